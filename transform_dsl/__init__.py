@@ -1,0 +1,1 @@
+"""Tile, fuse, pack and unroll MLIR linalg code with short, verified recipes."""

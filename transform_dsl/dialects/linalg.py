@@ -1,0 +1,117 @@
+"""Structured ops. Generic and named ones are one class: maps, iterator kinds and a scalar body."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from transform_dsl.dialects.builtin import Yield
+from transform_dsl.ir import INDEX, AffineMap, Attribute, Block, Op, Type, Value, inverse_permutation
+from transform_dsl.ir.fields import op_name, operand, operands, prop, region
+
+IteratorKind = Literal["parallel", "reduction"]
+
+GENERIC, FILL, COPY, TRANSPOSE = "linalg.generic", "linalg.fill", "linalg.copy", "linalg.transpose"
+
+
+class Structured(Op, names=[GENERIC, FILL, COPY, TRANSPOSE]):
+    """A perfect loop nest. There is a map and a body argument for each operand: inputs, then outputs.
+
+    A named op holds the maps and body that its name stands for, so `name=GENERIC, options=()` generalizes it.
+    """
+
+    name: str = op_name()
+    inputs: Sequence[Value] = operands()
+    outputs: Sequence[Value] = operands()
+    maps: Sequence[AffineMap] = prop()
+    iterators: Sequence[IteratorKind] = prop()
+    body: Block = region()
+    options: Sequence[tuple[str, Attribute]] = prop(default=())  # strides, dilations, cast, kind, ...
+
+    def infer_types(self) -> Sequence[Type]:
+        return [output.type for output in self.outputs]
+
+    def tied_operand(self, result: Value) -> Value:
+        return self.outputs[result.index]
+
+    @property
+    def loop_count(self) -> int:
+        return len(self.iterators)
+
+    @property
+    def reduction_dims(self) -> list[int]:
+        return [dim for dim, kind in enumerate(self.iterators) if kind == "reduction"]
+
+    @property
+    def input_maps(self) -> Sequence[AffineMap]:
+        return self.maps[: self.segments[0]]
+
+    @property
+    def output_maps(self) -> Sequence[AffineMap]:
+        return self.maps[self.segments[0] :]
+
+    @property
+    def output_arguments(self) -> list[Value]:
+        return self.body.arguments[self.segments[0] :]
+
+    @property
+    def index_ops(self) -> list[Index]:
+        return [op for op in self.find(Index) if op.enclosing(Structured) is self]
+
+    def loop_sources(self) -> list[list[tuple[Value, int]]]:
+        """For each loop, the operand dims that it indexes bare, all of which have its extent."""
+        sources: list[list[tuple[Value, int]]] = [[] for _ in self.iterators]
+        for value, indexing in zip(self.operands, self.maps):
+            for dim, loop in enumerate(indexing.positions):
+                if loop is not None:
+                    sources[loop].append((value, dim))
+        return sources
+
+    @property
+    def loop_shape(self) -> tuple[int | None, ...]:
+        """The static extent of each loop, or None."""
+        sizes = ([value.type.shape[dim] for value, dim in sources] for sources in self.loop_sources())
+        return tuple(next((size for size in known if size is not None), None) for known in sizes)
+
+
+class Index(Op, name="linalg.index"):
+    dim: int = prop()
+
+    def infer_types(self) -> Sequence[Type]:
+        return [INDEX]
+
+
+class Softmax(Op, name="linalg.softmax"):
+    source: Value = operand()
+    dest: Value = operand()
+    dim: int = prop()
+
+    def infer_types(self) -> Sequence[Type]:
+        return [self.dest.type]
+
+    def tied_operand(self, result: Value) -> Value:
+        return self.dest
+
+
+def empty_body(operands: Sequence[Value]) -> Block:
+    """A block with a scalar argument for each operand."""
+    return Block(value.type.element for value in operands)
+
+
+def _moving(name: str, source: Value, dest: Value, source_map: AffineMap) -> Structured:
+    body, rank = empty_body([source, dest]), dest.type.rank
+    body.insert(Yield("linalg.yield", body.arguments[:1]))
+    return Structured(name, [source], [dest], [source_map, AffineMap.identity(rank)], ["parallel"] * rank, body)
+
+
+def fill(value: Value, dest: Value) -> Structured:
+    return _moving(FILL, value, dest, AffineMap(dest.type.rank, ()))
+
+
+def copy(source: Value, dest: Value) -> Structured:
+    return _moving(COPY, source, dest, AffineMap.identity(dest.type.rank))
+
+
+def transpose(source: Value, dest: Value, permutation: Sequence[int]) -> Structured:
+    """Dim i of the result is dim `permutation[i]` of the source."""
+    return _moving(TRANSPOSE, source, dest, AffineMap.projection(len(permutation), inverse_permutation(permutation)))

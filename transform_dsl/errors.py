@@ -1,0 +1,73 @@
+"""Source locations, and the ways in which a job can fail."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import ClassVar, NamedTuple, Protocol
+
+
+class Location(NamedTuple):
+    """A place in a file. Lines and columns count from 1; 0 means unknown."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in self if part)
+
+
+class Located(Protocol):
+    """What an error needs to know about a payload op."""
+
+    name: str
+    location: Location | None
+
+
+class Error(Exception):
+    """A failure with a cause, a place and a likely fix. `notes` are further lines of context."""
+
+    exit_status: ClassVar[int]
+
+    def __init__(
+        self, cause: str, location: Location | None = None, fix: str | None = None, notes: Iterable[str] = ()
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.location = location
+        self.fix = fix
+        self.notes = list(notes)
+
+    def __str__(self) -> str:
+        headline = f"{self.location}: {self.cause}" if self.location else self.cause
+        return "\n  ".join([headline, *self.notes, *([f"fix: {self.fix}"] if self.fix else [])])
+
+
+class BadInput(Error):
+    """A file, option or argument is malformed, unsupported or past a limit."""
+
+    exit_status = 2
+
+
+class Refused(Error):
+    """A step is illegal or pointless for this payload, and has left the IR as it was."""
+
+    exit_status = 2
+
+    def __init__(self, cause: str, op: Located | None = None, fix: str | None = None) -> None:
+        super().__init__(cause, fix=fix)
+        self.op = op
+
+
+class Bug(Error):
+    """An invariant of this package does not hold."""
+
+    exit_status = 70
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    """A fix that names the closest of `known`, if one is close."""
+    from difflib import get_close_matches
+
+    matches = get_close_matches(word, list(known), n=1)
+    return f"did you mean '{matches[0]}'?" if matches else None

@@ -1,0 +1,32 @@
+"""The in-memory IR. It knows no dialect."""
+
+from transform_dsl.ir.affine import AffineMap, Binary, Const, Dim, Expr, Symbol, inverse_permutation
+from transform_dsl.ir.attributes import UNIT, Attribute, Dense, DenseArray, Dictionary, Opaque, Scalar, SymbolRef
+from transform_dsl.ir.core import Block, Op, Size, Value
+from transform_dsl.ir.types import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    I1,
+    I8,
+    I16,
+    I32,
+    I64,
+    INDEX,
+    FunctionType,
+    ScalarType,
+    Shape,
+    TensorType,
+    Type,
+    VectorType,
+    integer,
+    tensor_type,
+)
+
+__all__ = [
+    "BF16", "F16", "F32", "F64", "I1", "I8", "I16", "I32", "I64", "INDEX", "UNIT",
+    "AffineMap", "Attribute", "Binary", "Block", "Const", "Dense", "DenseArray", "Dictionary", "Dim", "Expr",
+    "FunctionType", "Op", "Opaque", "Scalar", "ScalarType", "Shape", "Size", "Symbol", "SymbolRef", "TensorType",
+    "Type", "Value", "VectorType", "integer", "inverse_permutation", "tensor_type",
+]  # fmt: skip

@@ -1,0 +1,395 @@
+"""SSA values, ops and blocks. A region is always a single block.
+
+The methods that edit are the rewriter's tools: transforms go through it, so that handles follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+
+from transform_dsl.errors import Bug, Location
+from transform_dsl.ir import fields
+from transform_dsl.ir.types import Type
+
+if TYPE_CHECKING:
+    from transform_dsl.ir.attributes import Attribute
+
+OpT = TypeVar("OpT", bound="Op")
+
+_serials = count()
+_ORDER_GAP = 1 << 20
+
+
+class Value:
+    """A result of an op or an argument of a block; `index` is its place there."""
+
+    __slots__ = ("hint", "index", "owner", "serial", "type", "uses")
+
+    def __init__(self, type: Type, owner: Op | Block, index: int) -> None:
+        self.type = type
+        self.owner = owner
+        self.index = index
+        self.uses: dict[tuple[Op, int], None] = {}  # an ordered set of (user, operand index)
+        self.hint: str | None = None  # a name to print it by
+        self.serial = next(_serials)
+
+    @property
+    def producer(self) -> Op | None:
+        return self.owner if isinstance(self.owner, Op) else None
+
+    @property
+    def block(self) -> Block | None:
+        return self.owner.parent if isinstance(self.owner, Op) else self.owner
+
+    @property
+    def users(self) -> list[Op]:
+        return list(dict.fromkeys(user for user, _ in self.uses))
+
+    def is_defined_in(self, op: Op) -> bool:
+        """Whether it is defined inside one of the op's regions."""
+        block = self.block
+        return block is not None and block.parent is not None and op.contains(block.parent)
+
+    def dominates(self, op: Op) -> bool:
+        """Whether the op could take it as an operand."""
+        user = op.ancestor_in(self.block) if self.block else None
+        return user is not None and (isinstance(self.owner, Block) or self.owner.order < user.order)
+
+    def __repr__(self) -> str:
+        return f"<%{self.hint or self.serial}: {self.type}>"
+
+
+Size: TypeAlias = int | Value
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(
+    fields.operand, fields.optional_operand, fields.operands, fields.mixed, fields.prop,
+    fields.result_type, fields.result_types, fields.region, fields.op_name,
+))  # fmt: skip
+class Op:
+    """An operation. A subclass lists its fields, which give its constructor and accessors.
+
+    Making an op records its uses, so make only ops that will be inserted.
+    """
+
+    registry: ClassVar[dict[str, type[Op]]] = {}
+    declared: ClassVar[tuple[fields.Field, ...]] = ()
+
+    is_terminator: ClassVar[bool] = False
+    is_pinned: ClassVar[bool] = False  # stays although nothing uses it
+    is_isolated: ClassVar[bool] = False  # its regions use no outer value
+    has_effects: ClassVar[bool] = False
+
+    name: str
+    operands: list[Value]
+    segments: Sequence[int]  # how many operands each operand field has
+    props: dict[str, Any]
+    attrs: dict[str, Attribute]  # discardable attributes
+    results: list[Value]
+    regions: list[Block]
+    location: Location | None = None
+    parent: Block | None = None
+    previous: Op | None = None
+    next: Op | None = None
+    order: int = 0  # grows along the block
+
+    def __init_subclass__(cls, name: str | None = None, names: Iterable[str] = ()) -> None:
+        """`name` registers one op, `names` a family; an abstract class gives neither."""
+        own = [field for field in vars(cls).values() if isinstance(field, fields.Field)]
+        cls.declared = (*cls.declared, *own)
+        for group, operand in enumerate(f for f in cls.declared if isinstance(f, fields.OperandField)):
+            operand.group = group
+        for index, region in enumerate(f for f in cls.declared if isinstance(f, fields.RegionField)):
+            region.index = index
+        if name:
+            cls.name = name
+        Op.registry.update(dict.fromkeys([name] if name else names, cls))
+
+    def __init__(self, *positional: Any, **named: Any) -> None:
+        named.update(zip([field.name for field in self.declared], positional))
+        self.operands, self.attrs = [], {}
+        types = self._assign(named)
+        self.results = [Value(t, self, i) for i, t in enumerate(self.infer_types() if types is None else types)]
+
+    @classmethod
+    def from_parts(
+        cls,
+        name: str,
+        operands: list[Value],
+        segments: Sequence[int],
+        props: dict[str, Any],
+        types: Iterable[Type],
+        regions: list[Block],
+        attrs: dict[str, Attribute],
+    ) -> Self:
+        """The fast way to make an op: straight from its storage, which it takes over."""
+        op = cls.__new__(cls)
+        op.name, op.operands, op.segments, op.props, op.regions, op.attrs = (
+            name, operands, segments, props, regions, attrs,
+        )  # fmt: skip
+        op.results = [Value(type, op, index) for index, type in enumerate(types)]
+        op._link()
+        return op
+
+    def _assign(self, values: dict[str, Any]) -> Sequence[Type] | None:
+        """Store the fields' values, and return the result types among them."""
+        operands: list[Value] = []
+        segments, props, regions, types = [], {}, [], None
+        for field in self.declared:
+            value = values.pop(field.name, field.default)
+            if value is fields.REQUIRED:
+                raise Bug(f"{type(self).__name__} needs '{field.name}'")
+            if isinstance(field, fields.OperandField):
+                start = len(operands)
+                if field.arity == "mixed":
+                    props[field.name] = tuple([None if isinstance(entry, Value) else entry for entry in value])
+                    operands += [entry for entry in value if isinstance(entry, Value)]
+                elif value is not None:
+                    operands += value if field.arity == "many" else [value]
+                segments.append(len(operands) - start)
+            elif isinstance(field, fields.PropertyField):
+                props[field.name] = tuple(value) if isinstance(value, list | range) else value
+            elif isinstance(field, fields.ResultField):
+                types = value if field.many else [value]
+            elif isinstance(field, fields.RegionField):
+                regions += [] if value is None else [value]
+            else:
+                self.name = value
+        if values:
+            raise Bug(f"{type(self).__name__} has no field {', '.join(values)}")
+        self._unlink()
+        self.operands, self.segments, self.props, self.regions = operands, segments, props, regions
+        self._link()
+        return types
+
+    def _link(self) -> None:
+        for index, value in enumerate(self.operands):
+            value.uses[self, index] = None
+        for block in self.regions:
+            block.parent = self
+
+    def _unlink(self) -> None:
+        for index, value in enumerate(self.operands):
+            value.uses.pop((self, index), None)
+
+    def infer_types(self) -> Sequence[Type]:
+        """The result types of an op that has no result field."""
+        return ()
+
+    def verify(self) -> None:
+        """Raise `BadInput` if the op breaks one of its own rules."""
+
+    def tied_operand(self, result: Value) -> Value | None:
+        """The destination that the result is an updated version of, with the same shape."""
+        return None
+
+    # Reading
+
+    @property
+    def result(self) -> Value:
+        if len(self.results) != 1:
+            raise Bug(f"{self.name} has {len(self.results)} results, not one", self.location)
+        return self.results[0]
+
+    @property
+    def parent_op(self) -> Op | None:
+        return self.parent.parent if self.parent else None
+
+    def field_values(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in self.declared}
+
+    def ancestors(self) -> Iterator[Op]:
+        """The enclosing ops, innermost first."""
+        op = self.parent_op
+        while op is not None:
+            yield op
+            op = op.parent_op
+
+    def enclosing(self, kind: type[OpT]) -> OpT | None:
+        return next((op for op in self.ancestors() if isinstance(op, kind)), None)
+
+    def ancestor_in(self, block: Block) -> Op | None:
+        """This op or the one around it that sits directly in `block`."""
+        op: Op | None = self
+        while op is not None and op.parent is not block:
+            op = op.parent_op
+        return op
+
+    def contains(self, other: Op) -> bool:
+        """Whether `other` is this op or nested in it."""
+        return other is self or self in other.ancestors()
+
+    def walk(self, post_order: bool = False) -> list[Op]:
+        """This op and all ops in it. It is a snapshot, so the caller may edit as it goes."""
+        found: list[Op] = []
+        self._collect(found, post_order)
+        return found
+
+    def _collect(self, found: list[Op], post_order: bool) -> None:
+        if not post_order:
+            found.append(self)
+        for block in self.regions:
+            op = block.first
+            while op is not None:
+                if op.regions:
+                    op._collect(found, post_order)
+                else:
+                    found.append(op)
+                op = op.next
+        if post_order:
+            found.append(self)
+
+    def find(self, kind: type[OpT]) -> list[OpT]:
+        return [op for op in self.walk() if isinstance(op, kind)]
+
+    def captures(self) -> list[Value]:
+        """The outer values that its regions use."""
+        inner = self.walk()
+        blocks = {block for op in inner for block in op.regions}
+        return list(dict.fromkeys(v for op in inner[1:] for v in op.operands if v.block not in blocks))
+
+    @property
+    def is_pure(self) -> bool:
+        return not (self.has_effects or (self.regions and any(op.has_effects for op in self.walk())))
+
+    @property
+    def is_dead(self) -> bool:
+        return not (self.is_terminator or self.is_pinned or any(r.uses for r in self.results)) and self.is_pure
+
+    # Copying
+
+    def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
+        """A detached copy whose operands go through `mapping`, which gains the values that it defines."""
+        mapping = {} if mapping is None else mapping
+        copy = self.from_parts(
+            self.name,
+            [mapping.get(value, value) for value in self.operands],
+            self.segments,
+            dict(self.props),
+            [result.type for result in self.results],
+            [block.clone(mapping) for block in self.regions],
+            dict(self.attrs),
+        )
+        copy.location = self.location
+        for old, new in zip(self.results, copy.results):
+            mapping[old], new.hint = new, old.hint
+        return copy
+
+    def copy_with(self, **changes: Any) -> Self:
+        """A detached copy with other field values. Inferred result types are inferred again."""
+        values = {
+            k: v.clone({}) if isinstance(v, Block) else v for k, v in self.field_values().items() if k not in changes
+        }
+        copy = type(self)(**values, **changes)
+        copy.attrs, copy.location = dict(self.attrs), self.location
+        return copy
+
+    # Editing
+
+    def set_operand(self, index: int, value: Value) -> None:
+        del self.operands[index].uses[self, index]
+        self.operands[index] = value
+        value.uses[self, index] = None
+
+    def set_fields(self, **changes: Any) -> None:
+        """Change operands or properties. The results stay as they are."""
+        self._assign(self.field_values() | changes)
+
+    def detach(self) -> None:
+        """Take it out of its block, keeping its uses."""
+        block = self.parent
+        if block is None:
+            return
+        if self.previous is None:
+            block.first = self.next
+        else:
+            self.previous.next = self.next
+        if self.next is None:
+            block.last = self.previous
+        else:
+            self.next.previous = self.previous
+        self.parent = self.previous = self.next = None
+
+    def destroy(self) -> None:
+        """Detach it and all that it holds, and drop their uses. An op with no `parent` is gone."""
+        for op in self.walk(post_order=True):
+            op._unlink()
+            op.detach()
+
+    def __repr__(self) -> str:
+        return f"<{self.name}{f' at {self.location}' if self.location else ''}>"
+
+
+class Block:
+    """Arguments and a doubly linked list of ops."""
+
+    __slots__ = ("arguments", "first", "last", "parent")
+
+    def __init__(self, argument_types: Iterable[Type] = ()) -> None:
+        self.arguments = [Value(type, self, index) for index, type in enumerate(argument_types)]
+        self.first: Op | None = None
+        self.last: Op | None = None
+        self.parent: Op | None = None
+
+    def __iter__(self) -> Iterator[Op]:
+        """Its ops. The current one may be erased or moved meanwhile."""
+        op = self.first
+        while op is not None:
+            following = op.next
+            yield op
+            op = following
+
+    @property
+    def terminator(self) -> Op:
+        if self.last is None or not self.last.is_terminator:
+            raise Bug("the block has no terminator")
+        return self.last
+
+    @property
+    def yielded(self) -> list[Value]:
+        return list(self.terminator.operands)
+
+    @property
+    def inner_ops(self) -> list[Op]:
+        """Its ops without the terminator."""
+        return [op for op in self if not op.is_terminator]
+
+    def add_argument(self, type: Type) -> Value:
+        self.arguments.append(Value(type, self, len(self.arguments)))
+        return self.arguments[-1]
+
+    def insert(self, op: Op, before: Op | None = None) -> None:
+        """Put a detached op before another, or at the end."""
+        previous = self.last if before is None else before.previous
+        op.parent, op.previous, op.next = self, previous, before
+        if previous is None:
+            self.first = op
+        else:
+            previous.next = op
+        if before is None:
+            self.last = op
+            op.order = previous.order + _ORDER_GAP if previous else 0
+        else:
+            before.previous = op
+            _spread_from(op, previous.order if previous else before.order - _ORDER_GAP)
+
+    def clone(self, mapping: dict[Value, Value]) -> Block:
+        copy = Block(argument.type for argument in self.arguments)
+        for old, new in zip(self.arguments, copy.arguments):
+            mapping[old], new.hint = new, old.hint
+        for op in self:
+            copy.insert(op.clone(mapping))
+        return copy
+
+
+def _spread_from(op: Op, base: int) -> None:
+    """Number `op` after `base`, renumbering the shortest run that has room: amortised O(log n) (Dietz and Sleator)."""
+    run, end = [op], op.next
+    while end is not None and end.order - base <= len(run) ** 2:
+        run.append(end)
+        end = end.next
+    gap = _ORDER_GAP if end is None else (end.order - base) // (len(run) + 1)
+    for position, member in enumerate(run, 1):
+        member.order = base + position * gap

@@ -1,0 +1,123 @@
+"""The fields with which an op class declares its operands, properties, results and regions.
+
+A field is a read-only view of the op's flat storage. Declare operands in MLIR's order.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from transform_dsl.ir.core import Op
+
+REQUIRED: Any = object()
+
+
+class Field:
+    name: str
+
+    def __init__(self, default: Any = REQUIRED) -> None:
+        self.default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+
+class OperandField(Field):
+    """A group of operands. A mixed group keeps its ints in `op.props`, with None for each operand."""
+
+    group: int
+
+    def __init__(self, arity: Literal["one", "optional", "many", "mixed"], default: Any = REQUIRED) -> None:
+        super().__init__(default)
+        self.arity = arity
+
+    def __get__(self, op: Op | None, owner: type) -> Any:
+        if op is None:
+            return self
+        start = sum(op.segments[: self.group]) if self.group else 0
+        if self.arity == "one":
+            return op.operands[start]
+        values = op.operands[start : start + op.segments[self.group]]
+        if self.arity == "optional":
+            return values[0] if values else None
+        if self.arity == "many":
+            return tuple(values)
+        static: tuple[int | None, ...] = op.props[self.name]
+        if not values:
+            return static
+        dynamic = iter(values)
+        return tuple([next(dynamic) if entry is None else entry for entry in static])
+
+
+class PropertyField(Field):
+    def __get__(self, op: Op | None, owner: type) -> Any:
+        return self if op is None else op.props[self.name]
+
+
+class ResultField(Field):
+    """The type of the one result, or the types of all of them."""
+
+    def __init__(self, many: bool) -> None:
+        super().__init__()
+        self.many = many
+
+    def __get__(self, op: Op | None, owner: type) -> Any:
+        if op is None:
+            return self
+        return tuple(result.type for result in op.results) if self.many else op.results[0].type
+
+
+class RegionField(Field):
+    """A region of one block. Only the last regions of an op may be absent."""
+
+    index: int
+
+    def __get__(self, op: Op | None, owner: type) -> Any:
+        if op is None:
+            return self
+        return op.regions[self.index] if self.index < len(op.regions) else None
+
+
+class NameField(Field):
+    """The op's name, in a class that serves a family of ops."""
+
+
+# These return Any so that a field can be annotated with the type that reading it gives.
+
+
+def operand() -> Any:
+    return OperandField("one")
+
+
+def optional_operand(*, default: Any = REQUIRED) -> Any:
+    return OperandField("optional", default)
+
+
+def operands(*, default: Any = REQUIRED) -> Any:
+    return OperandField("many", default)
+
+
+def mixed() -> Any:
+    return OperandField("mixed")
+
+
+def prop(*, default: Any = REQUIRED) -> Any:
+    """A hashable Python value; a list is stored as a tuple."""
+    return PropertyField(default)
+
+
+def result_type() -> Any:
+    return ResultField(many=False)
+
+
+def result_types() -> Any:
+    return ResultField(many=True)
+
+
+def region(*, default: Any = REQUIRED) -> Any:
+    return RegionField(default)
+
+
+def op_name() -> Any:
+    return NameField()

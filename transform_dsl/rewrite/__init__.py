@@ -1,0 +1,18 @@
+"""Editing IR: the rewriter and the pattern driver."""
+
+from transform_dsl.rewrite.patterns import (
+    EDITED,
+    Applied,
+    Declined,
+    Outcome,
+    Pattern,
+    Patterns,
+    apply_patterns,
+    pattern,
+)
+from transform_dsl.rewrite.rewriter import Listener, Rewriter
+
+__all__ = [
+    "EDITED", "Applied", "Declined", "Listener", "Outcome", "Pattern", "Patterns", "Rewriter",
+    "apply_patterns", "pattern",
+]  # fmt: skip

@@ -1,0 +1,64 @@
+"""Emitting the tensor ops that many transforms need, with their types worked out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from transform_dsl.analysis.symbolic import SizeLike, expression
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.builtin import Yield
+from transform_dsl.ir import INDEX, Block, Const, ScalarType, Size, Type, Value, tensor_type
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.sizes import emit_size, emit_value, extents
+
+
+def emit_sizes(rw: Rewriter, sizes: Sequence[SizeLike]) -> list[Size]:
+    return [emit_size(rw, size) for size in sizes]
+
+
+def emit_empty(rw: Rewriter, sizes: Sequence[SizeLike], element: ScalarType) -> Value:
+    emitted = emit_sizes(rw, sizes)
+    return rw.emit(tensor.Empty(tensor_type(emitted, element), [size for size in emitted if isinstance(size, Value)]))
+
+
+def emit_empty_like(rw: Rewriter, value: Value) -> Value:
+    """An undefined tensor of exactly the value's type and shape."""
+    dynamic = [emit_value(rw, size) for size, static in zip(extents(value), value.type.shape) if static is None]
+    return rw.emit(tensor.Empty(value.type, dynamic))
+
+
+def emit_cast(rw: Rewriter, value: Value, type: Type) -> Value:
+    """The value as a type that differs at most in which sizes are static."""
+    return value if value.type == type else rw.emit(tensor.Cast(value, type))
+
+
+def emit_slice(
+    rw: Rewriter,
+    source: Value,
+    offsets: Sequence[SizeLike],
+    sizes: Sequence[SizeLike],
+    strides: Sequence[SizeLike] | None = None,
+) -> Value:
+    """A window of the same rank as the source."""
+    starts, lengths, steps = (emit_sizes(rw, part) for part in (offsets, sizes, strides or [1] * len(sizes)))
+    return rw.emit(tensor.ExtractSlice(source, starts, lengths, steps, tensor_type(lengths, source.type.element)))
+
+
+def window_sizes(rw: Rewriter, source: Value) -> list[Size]:
+    """The sizes that an insertion of `source` must state: static exactly where its type is."""
+    return [emit_value(rw, size) if n is None else n for size, n in zip(extents(source), source.type.shape)]
+
+
+def emit_insert(rw: Rewriter, source: Value, dest: Value, offsets: Sequence[SizeLike]) -> Value:
+    """`dest` with all of `source`, which has the same rank, written at `offsets`."""
+    strides = [1] * len(offsets)
+    return rw.emit(tensor.InsertSlice(source, dest, emit_sizes(rw, offsets), window_sizes(rw, source), strides))
+
+
+def emit_pad(rw: Rewriter, source: Value, low: Sequence[SizeLike], high: Sequence[SizeLike], padding: Value) -> Value:
+    """A uniform pad. Its type is static wherever the padded size is, even if the source's is not."""
+    totals = [(size + expression(a) + expression(b)).simplified() for size, a, b in zip(extents(source), low, high)]
+    type = tensor_type([total.value if isinstance(total, Const) else None for total in totals], source.type.element)
+    body = Block([INDEX] * source.type.rank)
+    body.insert(Yield("tensor.yield", [padding]))
+    return rw.emit(tensor.Pad(source, emit_sizes(rw, low), emit_sizes(rw, high), type, body))
