@@ -1,0 +1,77 @@
+"""Making scf loops, and changing what they carry."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from transform_dsl.analysis.symbolic import SizeLike, expression
+from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.scf import For, Forall, InParallel, Loop
+from transform_dsl.ir import INDEX, Attribute, Block, Expr, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.sizes import emit_size, emit_value
+
+
+def emit_for(rw: Rewriter, lower: SizeLike, upper: SizeLike, step: SizeLike, inits: Sequence[Value]) -> For:
+    """A loop with an empty body. Fill it through `rw.at_end(loop.body)`, and end it with `emit_yield`."""
+    limits = [emit_value(rw, limit) for limit in (lower, upper, step)]
+    body = Block([limits[0].type, *(init.type for init in inits)])
+    return rw.add(For(limits[0], limits[1], limits[2], inits, body))
+
+
+def emit_yield(rw: Rewriter, block: Block, values: Sequence[Value]) -> None:
+    rw.at_end(block).add(Yield("scf.yield", values))
+
+
+def close_nest(rw: Rewriter, nest: Sequence[For], values: Sequence[Value]) -> list[Value]:
+    """End each of the nested loops, given outermost first, so that the innermost yields `values`. Gives the results."""
+    for loop in reversed(nest):
+        emit_yield(rw, loop.body, values)
+        values = loop.results
+    return list(values)
+
+
+def emit_forall(
+    rw: Rewriter, counts: Sequence[SizeLike], inits: Sequence[Value], mapping: Sequence[Attribute] | None = None
+) -> Forall:
+    """A loop from 0 to each count. Fill it through `rw.at_end(loop.body)` and `rw.at_end(loop.writes)`."""
+    body = Block([*[INDEX] * len(counts), *(init.type for init in inits)])
+    body.insert(InParallel(Block()))
+    uppers = [emit_size(rw, count) for count in counts]
+    return rw.add(Forall([0] * len(counts), uppers, [1] * len(counts), inits, body, mapping))
+
+
+def trip_count(lower: SizeLike, upper: SizeLike, step: SizeLike) -> Expr:
+    """The number of iterations, if `upper` is not below `lower`; otherwise it is at most 0."""
+    return (expression(upper) - expression(lower)).ceildiv(expression(step)).simplified()
+
+
+def add_carried(rw: Rewriter, loop: Loop, inits: Sequence[Value]) -> list[Value]:
+    """Make the loop carry more values, in place, so its handles stay. Gives the new body arguments.
+
+    The caller then yields them (`add_yielded`) or, in a forall, writes into them.
+    """
+    arguments = [loop.body.add_argument(init.type) for init in inits]
+    loop.results += [Value(init.type, loop, index) for index, init in enumerate(inits, len(loop.results))]
+    rw.update(loop, inits=[*loop.inits, *inits])
+    return arguments
+
+
+def add_yielded(rw: Rewriter, loop: For, values: Sequence[Value]) -> None:
+    rw.update(loop.body.terminator, values=[*loop.body.yielded, *values])
+
+
+def drop_carried(rw: Rewriter, loop: Loop, positions: Collection[int]) -> None:
+    """Stop carrying some values, in place. Nothing but their own yield may use their results or body arguments."""
+
+    def kept(values: Sequence[Value]) -> list[Value]:
+        return [value for position, value in enumerate(values) if position not in positions]
+
+    if isinstance(loop, For):
+        rw.update(loop.body.terminator, values=kept(loop.body.yielded))
+    loop.body.arguments = [*loop.inductions, *kept(loop.carried)]
+    loop.results = kept(loop.results)
+    for values in (loop.body.arguments, loop.results):
+        for index, value in enumerate(values):
+            value.index = index
+    rw.update(loop, inits=kept(loop.inits))
