@@ -1,0 +1,108 @@
+"""What kind of computation a structured op is, judged by its maps and body and never by its name."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from transform_dsl.analysis.combiners import Combiner, match_combiner
+from transform_dsl.dialects.arith import CASTS, Arith
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.ir import Op, Value
+
+
+class Product(NamedTuple):
+    """A body that is `out += cast(inputs[lhs]) * cast(inputs[rhs])`. On i1, `or` and `and` count too."""
+
+    lhs: int
+    rhs: int
+    multiply: Arith
+    combiner: Combiner
+
+
+class Roles(NamedTuple):
+    """The loops of a two-input op, by the operands that they index."""
+
+    batch: tuple[int, ...]  # parallel; in both inputs
+    m: tuple[int, ...]  # parallel; in the first input only
+    n: tuple[int, ...]  # parallel; in the second input only
+    k: tuple[int, ...]  # reduced; in both inputs
+
+
+def uncast(value: Value) -> Value:
+    """The value before any casts that its own block applies to it."""
+    while isinstance(op := value.owner, Arith) and op.name in CASTS and op.inputs[0].block is value.block:
+        value = op.inputs[0]
+    return value
+
+
+def _input_position(op: Structured, value: Value) -> int | None:
+    source = uncast(value)
+    return source.index if source.owner is op.body and source.index < len(op.inputs) else None
+
+
+def match_product(op: Op) -> Product | None:
+    if not isinstance(op, Structured) or len(op.inputs) != 2 or len(op.outputs) != 1:
+        return None
+    combiner = match_combiner(op, 0)
+    if combiner is None or not isinstance(multiply := combiner.term.owner, Arith):
+        return None
+    is_boolean = multiply.type.element.width == 1 and (combiner.kind, multiply.name) == ("or", "arith.andi")
+    if not is_boolean and not (combiner.kind == "add" and multiply.name in ("arith.mulf", "arith.muli")):
+        return None
+    lhs, rhs = (_input_position(op, value) for value in multiply.inputs)
+    return None if lhs is None or rhs is None or lhs == rhs else Product(lhs, rhs, multiply, combiner)
+
+
+def loop_roles(op: Structured) -> Roles:
+    """The roles of the loops of an op that has two inputs. A loop that fits none is left out."""
+    first, second = (indexing.dims for indexing in op.input_maps)
+    reduced = set(op.reduction_dims)
+    groups = (first & second) - reduced, first - second - reduced, second - first - reduced, first & second & reduced
+    return Roles(*(tuple(sorted(group)) for group in groups))
+
+
+def has_plain_maps(op: Structured) -> bool:
+    """Whether every operand is indexed by distinct bare loops."""
+    return all(indexing.projected_dims is not None for indexing in op.maps)
+
+
+def _slides_a_window(op: Structured) -> bool:
+    """Whether an input index adds a reduced loop to a parallel one."""
+    reduced = set(op.reduction_dims)
+    indices = (index.dims for indexing in op.input_maps for index in indexing.results)
+    return any(dims & reduced and dims - reduced for dims in indices)
+
+
+def is_contraction(op: Op) -> bool:
+    """A sum of products over plainly indexed operands: matmul, matvec, dot and their batched and packed forms."""
+    return isinstance(op, Structured) and bool(op.reduction_dims) and has_plain_maps(op) and bool(match_product(op))
+
+
+def is_convolution(op: Op) -> bool:
+    """A reduction that slides a window and combines the image with a filter. Quantized ones count."""
+    if not isinstance(op, Structured) or len(op.inputs) < 2 or len(op.outputs) != 1 or not _slides_a_window(op):
+        return False
+    combiner = match_combiner(op, 0)
+    return combiner is not None and _input_position(op, combiner.term) is None and bool(op.body.arguments[1].uses)
+
+
+def is_pooling(op: Op) -> bool:
+    """A reduction that slides a window and combines the image's own elements."""
+    if not isinstance(op, Structured) or len(op.outputs) != 1 or not _slides_a_window(op):
+        return False
+    combiner = match_combiner(op, 0)
+    return combiner is not None and _input_position(op, combiner.term) is not None
+
+
+def is_reduction(op: Op) -> bool:
+    return isinstance(op, Structured) and bool(op.reduction_dims)
+
+
+def is_elementwise(op: Op) -> bool:
+    """All loops are parallel, each output element is written once, and inputs are at most broadcast or transposed."""
+    if not isinstance(op, Structured) or op.reduction_dims:
+        return False
+    picks_loops = all(
+        index is not None or not expr.dims for m in op.input_maps for index, expr in zip(m.positions, m.results)
+    )
+    return picks_loops and all(indexing.is_permutation for indexing in op.output_maps)

@@ -1,0 +1,1 @@
+"""Turning small ops into vector ops, and keeping their values in registers."""
