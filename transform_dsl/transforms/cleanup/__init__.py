@@ -1,0 +1,1 @@
+"""Clean-ups: rewrites that keep the schedule and only tighten the IR."""
