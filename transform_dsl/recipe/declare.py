@@ -1,0 +1,162 @@
+"""How a step is declared. Its schema, reference entry, builder method and MLIR mapping all derive from this."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, get_type_hints
+
+from transform_dsl.errors import Bug, Refused
+from transform_dsl.ir import Op
+from transform_dsl.recipe import kinds
+from transform_dsl.recipe.upstream import Counterpart, Fields
+
+if TYPE_CHECKING:
+    from transform_dsl.recipe.interpreter import Interpreter
+    from transform_dsl.rewrite import Rewriter
+
+T = TypeVar("T")
+
+# Besides these, a field may be an int, float, bool, str, Literal, tuple[X, ...], Mapping[str, X], X | None, a Size
+# (an int, or a handle to the op that computes it), or an op class. A step whose `target` is an op class is applied
+# to each op of the handle in turn, and its other op fields take one op, or one for each target.
+Scope = Annotated[Op, kinds.OneOp(defaults_to_functions=True)]  # as an op class; with no handle, each function
+Ops = Annotated[list[Op], kinds.WholeHandle()]  # all the ops of a handle at once
+Dim = Annotated[int, kinds.LoopDim()]  # a loop of the target, by position or by name
+PerDim = Annotated[tuple[T, ...], kinds.ByDim]  # a list as written, or a mapping filled out to every loop
+OneOrMore = Annotated[tuple[T, ...], kinds.OneOrList]
+OpNames = Annotated[tuple[str, ...], kinds.OneOrList(kinds.OpName())]
+Name = Annotated[str, kinds.NewName()]
+HandleName = Annotated[str, kinds.HandleName()]  # a handle that the step looks up itself
+Steps = Annotated[list[Any], kinds.StepList()]
+
+REQUIRED: Any = object()
+
+Effect = Literal["edits", "may edit", "reads"]
+
+
+class NoEffect(Refused):
+    """The step matched nothing or has nothing to do. A recipe with `allow_noop` goes on."""
+
+
+class Example(NamedTuple):
+    payload: str  # the name of a file in recipes/payloads, without its suffix
+    steps: str  # a YAML list
+
+
+@dataclass
+class Field:
+    doc: str
+    default: Any = REQUIRED
+    minimum: int | None = None
+    fill: object = 0
+    result: Literal["one", "many"] | None = None
+    attribute: str = ""
+    kind: kinds.Kind = kinds.TEXT
+
+    @property
+    def key(self) -> str:
+        """Its name in a recipe."""
+        return self.attribute.rstrip("_")
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is REQUIRED
+
+
+def option(doc: str, *, default: Any = REQUIRED, minimum: int | None = None, fill: object = 0) -> Any:
+    """An input. `minimum` bounds each integer in it; `fill` is what a `PerDim` mapping leaves out."""
+    return Field(doc, default, minimum, fill)
+
+
+def result(doc: str) -> Any:
+    """A field that names a handle which the step makes. It needs no annotation."""
+    return Field(doc, None, result="one", kind=kinds.NewName())
+
+
+def results(doc: str) -> Any:
+    """A field that names a row of handles, such as one for each loop. It needs no annotation."""
+    return Field(doc, None, result="many", kind=kinds.OneOrList(kinds.NewName()))
+
+
+Made = Op | Sequence[Op] | None
+
+
+class Done:
+    """What `apply` did, in a few words, and the ops for each result field. A `results` field takes a row of them."""
+
+    def __init__(self, summary: str = "", **made: Made | Sequence[Made]) -> None:
+        self.summary = summary
+        self.made: dict[str, Any] = made
+
+
+class Step:
+    """A subclass declares a step: its docstring and fields describe it, and `apply` sees the fields resolved."""
+
+    declared: ClassVar[dict[str, type[Step]]] = {}
+
+    name: ClassVar[str]
+    group: ClassVar[str]
+    effect: ClassVar[Effect]  # a step that "edits" fails if it changed nothing
+    example: ClassVar[Example]
+    mlir: ClassVar[Sequence[Counterpart]] = ()
+
+    optional: bool = option("If the step is refused or does nothing, note it and go on.", default=False)
+
+    def __init_subclass__(cls, name: str | None = None, group: str = "Other", effect: Effect = "edits") -> None:
+        """A class without a name only shares fields."""
+        if name in Step.declared:
+            raise Bug(f"two steps are named '{name}'")
+        if name:
+            cls.name, cls.group, cls.effect = name, group, effect
+            Step.declared[name] = cls
+
+    def __init__(self, **values: Any) -> None:
+        self.__dict__.update(values)
+
+    def apply(self, rw: Rewriter) -> Done | None:
+        """Do the work, or raise `Refused` before the first edit."""
+        raise NotImplementedError
+
+    def run(self, interpreter: Interpreter) -> Done | None:
+        """As `apply`, for a step that needs more than a rewriter."""
+        return self.apply(interpreter.rw)
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        """Raise `BadInput` if the fields, as written and each valid alone, do not go together."""
+
+    @classmethod
+    def kills(cls, fields: Fields) -> Iterable[str]:
+        """The fields whose handles are sure to be dead afterwards."""
+        return ()
+
+
+@cache
+def fields_of(step: type[Step]) -> dict[str, Field]:
+    """A step's fields by key: `target`, the other inputs, the results, and `optional`."""
+    found: dict[str, Field] = {}
+    for owner in reversed(step.__mro__):
+        for attribute, field in vars(owner).items():
+            if isinstance(field, Field):
+                field.attribute = attribute
+                if not field.result:
+                    field.kind = kinds.kind_of(_annotation(owner, attribute), field.minimum, field.fill)
+                if isinstance(field.kind, kinds.OneOp) and field.kind.defaults_to_functions:
+                    field.default = None
+                found[field.key] = field
+    order = sorted(found, key=lambda key: (key != "target", key == "optional", bool(found[key].result)))
+    return {key: found[key] for key in order}
+
+
+def _annotation(owner: type, attribute: str) -> Any:
+    """Only a field's own annotation is evaluated: others may name what is imported for type checking alone."""
+    annotations = {attribute: inspect.get_annotations(owner)[attribute]}
+    holder = type("Holder", (), {"__annotations__": annotations, "__module__": owner.__module__})
+    return get_type_hints(holder, include_extras=True)[attribute]
+
+
+def description_of(step: type[Step]) -> str:
+    return inspect.cleandoc(step.__doc__ or "")

@@ -1,0 +1,282 @@
+"""The kinds of value that a step's field can hold, read from the field's annotation.
+
+A kind gives the field's schema, its words in the reference, its type in the builder and its value at run time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin
+
+from transform_dsl.errors import Bug
+from transform_dsl.ir import Op, Value
+
+Schema = dict[str, Any]
+
+NAME_PATTERN = r"^[A-Za-z_][A-Za-z0-9_]*(?![\s\S])"  # `$` would let a trailing newline pass
+PARAMETER_PATTERN = r"^\$" + NAME_PATTERN[1:]
+LARGEST_INTEGER = 2**63 - 1
+
+
+class Resolver(Protocol):
+    """What turns a recipe's names into parts of the payload, for one target op."""
+
+    def ops(self, handle: str) -> list[Op]: ...
+    def op(self, handle: str, classes: tuple[type[Op], ...]) -> Op: ...
+    def size(self, handle: str) -> Value: ...
+    def dim(self, name: str) -> int: ...
+    def dim_count(self) -> int: ...
+
+
+class Kind:
+    words: str  # "an integer"
+    plural: str
+    python: str
+    takes_parameter = True
+
+    def schema(self, parameters: bool = False) -> Schema:
+        """With `parameters`, `$name` passes wherever it may stand."""
+        own = self.own_schema(parameters)
+        return {"anyOf": [own, {"$ref": "#/$defs/parameter"}]} if parameters and self.takes_parameter else own
+
+    def own_schema(self, parameters: bool) -> Schema:
+        raise NotImplementedError
+
+    def parts(self, value: Any) -> Iterator[tuple[Kind, Any]]:
+        """The innermost values in a valid value, with their kinds."""
+        yield self, value
+
+    def resolve(self, value: Any, resolver: Resolver) -> Any:
+        """What the step's `apply` sees for a valid value."""
+        return value
+
+    @property
+    def builder_type(self) -> str:
+        return f"{self.python} | Parameter" if self.takes_parameter else self.python
+
+
+@dataclass
+class Plain(Kind):
+    keywords: Schema
+    words: str
+    plural: str
+    python: str
+
+    def own_schema(self, parameters: bool) -> Schema:
+        return dict(self.keywords)
+
+
+class NewName(Kind):
+    """A name that the step gives to something."""
+
+    words, plural, python, takes_parameter = "a name", "names", "str", False
+
+    def own_schema(self, parameters: bool) -> Schema:
+        return {"type": "string", "pattern": NAME_PATTERN}
+
+
+class HandleName(NewName):
+    words, plural, python = "a handle", "handles", "Handle | str"
+
+
+class WholeHandle(HandleName):
+    def resolve(self, value: str, resolver: Resolver) -> list[Op]:
+        return resolver.ops(value)
+
+
+@dataclass
+class OneOp(HandleName):
+    classes: tuple[type[Op], ...] = (Op,)
+    defaults_to_functions: bool = False
+
+    def resolve(self, value: str, resolver: Resolver) -> Op:
+        return resolver.op(value, self.classes)
+
+
+class SizeHandle(HandleName):
+    def resolve(self, value: str, resolver: Resolver) -> Value:
+        return resolver.size(value)
+
+
+class OpName(Kind):
+    words, plural, python = "an op name", "op names", "str"
+
+    def own_schema(self, parameters: bool) -> Schema:
+        return {"type": "string"}
+
+
+class LoopDim(Kind):
+    words, plural, python = "a dim (number or name)", "dims (numbers or names)", "int | str"
+
+    def own_schema(self, parameters: bool) -> Schema:
+        return {"type": ["integer", "string"], "minimum": 0, "maximum": 1000, "pattern": NAME_PATTERN}
+
+    def resolve(self, value: int | str, resolver: Resolver) -> int:
+        return resolver.dim(value) if isinstance(value, str) else value
+
+
+class StepList(Kind):
+    """Nested steps. Each is validated on its own, by its key."""
+
+    words, plural, python, takes_parameter = "a list of steps", "lists of steps", "Sequence[object]", False
+
+    def own_schema(self, parameters: bool) -> Schema:
+        return {"$ref": "#/$defs/steps"} if parameters else {"type": "array"}
+
+
+class ListOf(Kind):
+    def __init__(self, item: Kind) -> None:
+        self.item, self.takes_parameter = item, item.takes_parameter
+        self.words, self.plural = f"a list of {item.plural}", f"lists of {item.plural}"
+        self.python = f"Sequence[{item.builder_type}]"
+
+    def own_schema(self, parameters: bool) -> Schema:
+        return {"type": "array", "items": self.item.schema(parameters)}
+
+    def parts(self, value: list[Any]) -> Iterator[tuple[Kind, Any]]:
+        for entry in value:
+            yield from self.item.parts(entry)
+
+    def resolve(self, value: list[Any], resolver: Resolver) -> tuple[Any, ...]:
+        return tuple(self.item.resolve(entry, resolver) for entry in value)
+
+
+class MappingOf(Kind):
+    takes_parameter = False
+
+    def __init__(self, item: Kind) -> None:
+        self.item = item
+        self.words, self.plural = f"a mapping of names to {item.plural}", f"mappings of names to {item.plural}"
+        self.python = f"Mapping[str, {item.builder_type}]"
+
+    def own_schema(self, parameters: bool) -> Schema:
+        return {"type": "object", "additionalProperties": self.item.schema(parameters)}
+
+    def parts(self, value: dict[str, Any]) -> Iterator[tuple[Kind, Any]]:
+        for entry in value.values():
+            yield from self.item.parts(entry)
+
+    def resolve(self, value: dict[str, Any], resolver: Resolver) -> dict[str, Any]:
+        return {key: self.item.resolve(entry, resolver) for key, entry in value.items()}
+
+
+_JSON_TYPES: dict[str, tuple[type, ...]] = {
+    "integer": (int,), "number": (int, float), "boolean": (bool,), "string": (str,), "array": (list,), "object": (dict,)
+}  # fmt: skip
+
+
+def _json_types(kind: Kind) -> list[str]:
+    names = kind.schema()["type"]
+    return [names] if isinstance(names, str) else names
+
+
+class Either(Kind):
+    """One of several kinds that differ in their JSON type, so their keywords merge into one schema."""
+
+    def __init__(self, *members: Kind) -> None:
+        self.members, self.takes_parameter = members, any(member.takes_parameter for member in members)
+        self.words, self.plural = (" or ".join(getattr(m, part) for m in members) for part in ("words", "plural"))
+        self.python = " | ".join(dict.fromkeys(member.python for member in members))
+        self._by_type = {t: m for m in reversed(members) for name in _json_types(m) for t in _JSON_TYPES[name]}
+
+    def own_schema(self, parameters: bool) -> Schema:
+        merged: Schema = {}
+        for member in self.members:
+            merged |= member.own_schema(parameters)
+        if "enum" in merged:  # unlike the other keywords, it would apply to values of every type
+            merged |= {"if": {"type": "string"}, "then": {"enum": merged.pop("enum")}}
+        return merged | {"type": list(dict.fromkeys(name for member in self.members for name in _json_types(member)))}
+
+    def member_for(self, value: Any) -> Kind:
+        return self._by_type[next(base for base in type(value).__mro__ if base in self._by_type)]
+
+    def parts(self, value: Any) -> Iterator[tuple[Kind, Any]]:
+        return self.member_for(value).parts(value)
+
+    def resolve(self, value: Any, resolver: Resolver) -> Any:
+        return self.member_for(value).resolve(value, resolver)
+
+
+class OneOrList(Either):
+    """A list, in which one entry may be written without the brackets."""
+
+    def __init__(self, item: Kind) -> None:
+        super().__init__(item, ListOf(item))
+        self.words = f"{item.words} or a list of them"
+
+    def resolve(self, value: Any, resolver: Resolver) -> Any:
+        return self.members[1].resolve(listed(value), resolver)
+
+
+class ByDim(Either):
+    """A value for each loop of the target: a list, or a mapping whose keys are dims."""
+
+    def __init__(self, item: Kind, fill: object) -> None:
+        super().__init__(ListOf(item), MappingOf(item))
+        self.fill, self.words = fill, f"a list of {item.plural}, or a mapping of dims to them"
+
+    def resolve(self, value: Any, resolver: Resolver) -> Any:
+        return self.members[0].resolve(self.as_list(value, resolver), resolver)
+
+    def as_list(self, value: Any, resolver: Resolver) -> list[Any]:
+        if not isinstance(value, dict):
+            return list(value)
+        by_position = {resolver.dim(key): entry for key, entry in value.items()}
+        count = max([resolver.dim_count(), *(position + 1 for position in by_position)])
+        return [by_position.get(position, self.fill) for position in range(count)]
+
+
+def listed(value: Any) -> list[Any]:
+    """The entries of a value that may be one entry, a list of them, or absent."""
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+BOOLEAN = Plain({"type": "boolean"}, "true or false", "booleans", "bool")
+NUMBER = Plain({"type": "number"}, "a number", "numbers", "float")
+TEXT = Plain({"type": "string"}, "a string", "strings", "str")
+
+
+def integer(minimum: int | None = None) -> Kind:
+    bound = "" if minimum is None else f" of at least {minimum}"
+    least = -LARGEST_INTEGER if minimum is None else minimum
+    keywords = {"type": "integer", "minimum": least, "maximum": LARGEST_INTEGER}
+    return Plain(keywords, f"an integer{bound}", f"integers{bound}", "int")
+
+
+def choice(*words: str) -> Kind:
+    text = ", ".join(words)
+    python = f"Literal[{', '.join(map(repr, words))}]"
+    return Plain({"type": "string", "enum": list(words)}, f"one of {text}", f"words ({text})", python)
+
+
+def kind_of(annotation: Any, minimum: int | None = None, fill: object = 0) -> Kind:
+    origin, arguments = get_origin(annotation), [a for a in get_args(annotation) if a is not NoneType]
+    if origin is Annotated:
+        inner, marker = arguments
+        if isinstance(marker, Kind):
+            return marker
+        item = kind_of(get_args(inner)[0], minimum)
+        return ByDim(item, fill) if marker is ByDim else OneOrList(item)
+    if origin is Literal:
+        return choice(*arguments)
+    if origin in (tuple, list, Sequence):
+        return ListOf(kind_of(arguments[0], minimum))
+    if origin in (dict, Mapping):
+        return MappingOf(kind_of(arguments[1], minimum))
+    if origin in (Union, UnionType):
+        if all(map(_is_op_class, arguments)):
+            return OneOp(tuple(arguments))
+        members = [kind_of(argument, minimum, fill) for argument in arguments]
+        return members[0] if len(members) == 1 else Either(*members)
+    if _is_op_class(annotation):
+        return OneOp((annotation,))
+    simple = {int: integer(minimum), float: NUMBER, bool: BOOLEAN, str: TEXT, Value: SizeHandle()}
+    if annotation not in simple:
+        raise Bug(f"a step's field cannot have the type {annotation}")
+    return simple[annotation]
+
+
+def _is_op_class(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Op)
