@@ -1,0 +1,1 @@
+"""Data layouts: packing, padding, and moving packs through a program."""

@@ -1,0 +1,191 @@
+"""The clean-ups of packs and unpacks that `canonicalize` includes."""
+
+from __future__ import annotations
+
+from transform_dsl.analysis import bounds
+from transform_dsl.dialects import linalg, tensor
+from transform_dsl.dialects.arith import constant, constant_int, uniform_constant
+from transform_dsl.dialects.misc import Poison
+from transform_dsl.dialects.packing import Pack, Relayout, Unpack
+from transform_dsl.ir import Op, Shape, Size, TensorType, Value
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
+from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, permuted, same_scalar
+from transform_dsl.transforms.layout.lower import emit_cropped
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_cast, emit_slice
+
+
+def are_compatible(left: Shape, right: Shape) -> bool:
+    return all(a is None or b is None or a == b for a, b in zip(left, right))
+
+
+def undone_unpack(op: Pack) -> Unpack | None:
+    """The unpack whose source the pack rebuilds, but for the padding."""
+    unpack = op.source.owner
+    if not isinstance(unpack, Unpack) or not Layout.of(op).same_as(Layout.of(unpack)):
+        return None
+    return unpack if are_compatible(unpack.source.type.shape, op.dest.type.shape) else None
+
+
+@pattern(Pack)
+def pack_of_unpack(op: Pack, rw: Rewriter) -> Outcome:
+    """The pair cancels, unless the pack gives the padding a value."""
+    unpack = undone_unpack(op)
+    if unpack is None or (op.padding and not isinstance(op.padding.owner, Poison) and padded_dims(op)):
+        return None
+    return emit_cast(rw, unpack.source, op.dest.type)
+
+
+@pattern(Unpack)
+def unpack_of_pack(op: Unpack, rw: Rewriter) -> Outcome:
+    """The pair cancels if the unpack keeps no padding. Equal types do not show that: dynamic sizes may differ."""
+    pack = op.source.owner
+    if not isinstance(pack, Pack) or not Layout.of(op).same_as(Layout.of(pack)):
+        return None
+    kept, given = extents(op.dest), extents(pack.source)
+    if not all(bounds.at_most(kept[dim], given[dim]) for dim in padded_dims(pack)):
+        return None
+    return emit_cast(rw, emit_cropped(rw, pack.source, op.dest), op.dest.type)
+
+
+@pattern(Pack)
+def unneeded_padding(op: Pack, rw: Rewriter) -> Outcome:
+    if op.padding is None or padded_dims(op):
+        return None
+    rw.update(op, padding=None)
+    return EDITED
+
+
+def _before_cast(value: Value) -> Value:
+    """The source of a cast that only hides static sizes."""
+    cast = value.owner
+    if isinstance(cast, tensor.Cast) and all(b in (a, None) for a, b in zip(cast.source.type.shape, cast.type.shape)):
+        return cast.source
+    return value
+
+
+def _is_valid(plain: Shape, packed: Shape, layout: Layout, may_pad: bool) -> bool:
+    """Whether the static sizes are those that a pack or unpack may state."""
+    for dim, tile in layout.tile_of.items():
+        count, inner = permuted(packed, layout.axes(dim))
+        if inner != (tile if isinstance(tile, int) else None):
+            return False
+        size, divisor = plain[dim], inner or count
+        if size is not None and divisor and size % divisor and not may_pad:
+            return False
+        if size is not None and inner and count not in (None, -(-size // inner)):
+            return False
+    return all(are_compatible((plain[d],), (packed[i],)) for i, d in enumerate(layout.order) if d not in layout.dims)
+
+
+@pattern(Relayout)
+def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
+    """State the sizes that casts hide, constant tiles, and the untiled sizes that the other side knows."""
+    source, dest, layout = _before_cast(op.source), _before_cast(op.dest), Layout.of(op)
+    plain, packed = (list(v.type.shape) for v in ((source, dest) if isinstance(op, Pack) else (dest, source)))
+    tiles: list[Size] = [constant_int(tile) or tile for tile in layout.tiles]
+    for axis, tile in enumerate(tiles, len(plain)):
+        if packed[axis] is None and isinstance(tile, int):
+            packed[axis] = tile
+    for axis, dim in enumerate(layout.order):
+        if dim not in layout.dims and None in (plain[dim], packed[axis]):
+            plain[dim] = packed[axis] = packed[axis] if plain[dim] is None else plain[dim]
+    shapes = (tuple(plain), tuple(packed)) if isinstance(op, Pack) else (tuple(packed), tuple(plain))
+    if shapes == (op.source.type.shape, op.dest.type.shape):
+        return None
+    may_pad = isinstance(op, Unpack) or op.padding is not None
+    if not _is_valid(tuple(plain), tuple(packed), layout._replace(tiles=tuple(tiles)), may_pad):
+        return None
+    source, dest = (emit_cast(rw, v, TensorType(s, v.type.element)) for v, s in zip((source, dest), shapes))
+    sharper = rw.add(op.copy_with(source=source, dest=dest, tiles=tiles))
+    rw.replace(op, [emit_cast(rw, sharper.result, op.dest.type)], successor=sharper)
+    return EDITED
+
+
+def shape_donor(dest: Value) -> Value:
+    """What a tensor was computed into, for a user that needs only its shape."""
+    producer = dest.owner
+    return producer.tied_operand(dest) if isinstance(producer, linalg.Structured | Relayout) else dest
+
+
+@pattern(Unpack)
+def computed_destination(op: Unpack, rw: Rewriter) -> Outcome:
+    """An unpack overwrites all of its destination."""
+    if shape_donor(op.dest) is op.dest:
+        return None
+    rw.update(op, dest=shape_donor(op.dest))
+    return EDITED
+
+
+@pattern(tensor.ExtractSlice)
+def slice_of_unpack(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
+    """An unpack can crop its last tiles itself. Any cut of an untiled dim moves to its source."""
+    unpack = op.source.owner
+    if not isinstance(unpack, Unpack) or unpack.parent is not op.parent or op.type.rank != op.source.type.rank:
+        return None
+    if any(constant_int(offset) != 0 for offset in op.offsets) or any(constant_int(s) != 1 for s in op.strides):
+        return None
+    layout, sizes, packed = Layout.of(unpack), extents(op.result), extents(unpack.source)
+    counts = layout.tile_counts(sizes)
+    keeps_tiles = all(bounds.equal(counts[dim], packed[layout.axes(dim)[0]]) for dim in layout.dims)
+    crops = any(not bounds.equal(sizes[dim], extents(op.source)[dim]) for dim in layout.dims)
+    if not (keeps_tiles and crops and is_only_reader(op, unpack.result)):
+        return None
+    source = unpack.source
+    cut = {axis: sizes[dim] for axis, dim in enumerate(layout.order) if dim not in layout.dims}
+    if not all(bounds.equal(size, packed[axis]) for axis, size in cut.items()):
+        window = emit_slice(rw, source, [0] * len(packed), [cut.get(axis, size) for axis, size in enumerate(packed)])
+        shape = window.type.shape[: len(sizes)] + source.type.shape[len(sizes) :]
+        source = emit_cast(rw, window, TensorType(shape, source.type.element))
+    cropping = rw.add(unpack.copy_with(source=source, dest=rw.emit(op.copy_with(source=unpack.dest))))
+    rw.follow(unpack, cropping)
+    return cropping
+
+
+def filling(value: Value) -> Value | None:
+    """The scalar that a linalg.fill writes, as it is, to every element of the value."""
+    fill = value.owner
+    if not isinstance(fill, linalg.Structured) or fill.name != linalg.FILL:
+        return None
+    return fill.inputs[0] if fill.inputs[0].type == value.type.element else None
+
+
+def _pads_with(op: Pack | Unpack, value: Value) -> bool:
+    """Whether any padding that the op adds is `value`."""
+    if isinstance(op, Unpack) or op.padding is None:
+        return True
+    return isinstance(op.padding.owner, Poison) or same_scalar(op.padding, value) or not padded_dims(op)
+
+
+@pattern(Relayout)
+def relayout_of_splat(op: Pack | Unpack, rw: Rewriter) -> Outcome:
+    scalar = uniform_constant(op.source)
+    if scalar is None or not op.dest.type.is_static or not _pads_with(op, op.source):
+        return None
+    return rw.emit(constant(scalar, op.dest.type))
+
+
+def emit_packed_fill(rw: Rewriter, op: Pack, value: Value) -> Op:
+    """A fill in place of the pack of one. It inherits the old fill's handles if that has no other reader."""
+    fill = rw.add(linalg.fill(value, op.dest))
+    if op.source.producer is not None and is_only_reader(op, op.source):
+        rw.follow(op.source.producer, fill)
+    return fill
+
+
+@pattern(Pack)
+def pack_of_fill(op: Pack, rw: Rewriter) -> Outcome:
+    value = filling(op.source)
+    return emit_packed_fill(rw, op, value) if value and _pads_with(op, value) else None
+
+
+PACK_CANONICAL = Patterns(
+    pack_of_unpack,
+    unpack_of_pack,
+    unneeded_padding,
+    static_sizes,
+    computed_destination,
+    slice_of_unpack,
+    relayout_of_splat,
+    pack_of_fill,
+)

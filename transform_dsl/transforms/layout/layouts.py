@@ -1,0 +1,126 @@
+"""A packed layout as a value, and the packs and unpacks that convert to and from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import expression
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.arith import uniform_constant
+from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.ir import Const, Expr, Op, Size, Value, tensor_type
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.sizes import emit_value, extents
+
+T = TypeVar("T")
+
+
+class Layout(NamedTuple):
+    """A packed tensor has one outer dim for each plain dim, in `order`, and then a tile for each of `dims`."""
+
+    order: tuple[int, ...]
+    dims: tuple[int, ...]
+    tiles: tuple[Size, ...]
+
+    @staticmethod
+    def of(op: Pack | Unpack) -> Layout:
+        return Layout(op.outer_order, tuple(op.tiled_dims), tuple(op.tiles))
+
+    @property
+    def tile_of(self) -> dict[int, Size]:
+        return dict(zip(self.dims, self.tiles))
+
+    @property
+    def outer_perm(self) -> tuple[int, ...]:
+        """The order as a pack states it: empty for the identity."""
+        return () if list(self.order) == sorted(self.order) else self.order
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.dims and not self.outer_perm
+
+    def same_as(self, other: Layout) -> bool:
+        same_dims = (self.order, self.dims) == (other.order, other.dims)
+        return same_dims and all(map(bounds.equal, self.tiles, other.tiles))
+
+    def axes(self, dim: int) -> tuple[int, int]:
+        """The outer and inner dims of the packed tensor into which a tiled dim is split."""
+        return self.order.index(dim), len(self.order) + self.dims.index(dim)
+
+    def tile_counts(self, plain: Sequence[Expr]) -> list[Expr]:
+        """For each plain dim, the size of its outer dim."""
+        tiles = self.tile_of
+        return [size.ceildiv(expression(tiles.get(dim, 1))).simplified() for dim, size in enumerate(plain)]
+
+    def ragged_dims(self, plain: Sequence[Expr]) -> list[int]:
+        """The dims that their tiles may not divide."""
+        return [dim for dim, tile in self.tile_of.items() if not divides(tile, plain[dim])]
+
+    def transposed(self, outer: Sequence[int], inner: Sequence[int]) -> Layout:
+        """The layout after a transpose of the packed tensor's outer dims and of its tile dims."""
+        return Layout(permuted(self.order, outer), permuted(self.dims, inner), permuted(self.tiles, inner))
+
+    def renamed(self, new_dim: Sequence[int]) -> Layout:
+        """The same packed tensor, for a plain tensor that has dim d at `new_dim[d]`."""
+        return Layout(permuted(new_dim, self.order), permuted(new_dim, self.dims), self.tiles)
+
+    def __str__(self) -> str:
+        return tiles_text(self.tiles) or "no tiles"
+
+
+def permuted(items: Sequence[T], positions: Sequence[int]) -> tuple[T, ...]:
+    return tuple(items[position] for position in positions)
+
+
+def tiles_text(tiles: Sequence[Size]) -> str:
+    return "x".join(str(tile) if isinstance(tile, int) else "?" for tile in tiles)
+
+
+def divides(tile: Size, size: Expr) -> bool:
+    known = expression(tile)
+    if isinstance(known, Const) and known.value > 0:
+        return bounds.is_multiple(size, known.value)
+    return bounds.equal(size, tile)
+
+
+def padded_dims(pack: Pack) -> list[int]:
+    """The dims along which the pack may add padding. One without a padding value promises to add none."""
+    return [] if pack.padding is None else Layout.of(pack).ragged_dims(extents(pack.source))
+
+
+def same_scalar(left: Value, right: Value) -> bool:
+    known = uniform_constant(left)
+    return left is right or (known is not None and known == uniform_constant(right))
+
+
+def readers(value: Value) -> Iterator[tuple[Op, int]]:
+    """The uses of a tensor, but for those that ask only for its shape."""
+    for user, index in value.uses:
+        if not isinstance(user, tensor.DimOf) and not (isinstance(user, Pack | Unpack) and index == 1):
+            yield user, index
+
+
+def is_only_reader(op: Op, value: Value) -> bool:
+    return all(user is op for user, _ in readers(value))
+
+
+def pack_into(source: Value, dest: Value, layout: Layout, padding: Value | None) -> Pack:
+    return Pack(source, dest, padding, layout.tiles, layout.dims, layout.outer_perm)
+
+
+def unpack_into(source: Value, dest: Value, layout: Layout) -> Unpack:
+    return Unpack(source, dest, layout.tiles, layout.dims, layout.outer_perm)
+
+
+def emit_packed_empty(rw: Rewriter, plain: Value, layout: Layout) -> Value:
+    """An undefined tensor of the shape that `plain` has once packed."""
+    counts = permuted(layout.tile_counts(extents(plain)), layout.order)
+    outer = [size.value if isinstance(size, Const) else emit_value(rw, size) for size in counts]
+    sizes = [*outer, *layout.tiles]
+    return rw.emit(tensor.Empty(tensor_type(sizes, plain.type.element), [s for s in sizes if isinstance(s, Value)]))
+
+
+def emit_pack(rw: Rewriter, source: Value, layout: Layout, padding: Value | None) -> Pack:
+    return rw.add(pack_into(source, emit_packed_empty(rw, source, layout), layout, padding))

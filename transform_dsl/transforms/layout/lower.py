@@ -1,0 +1,172 @@
+"""Lowering packs and unpacks to pads, reshapes and transposes, and pads to fills and copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import expression
+from transform_dsl.dialects import linalg, tensor
+from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.ir import AffineMap, Const, Expr, Op, Value, inverse_permutation
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted
+from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import (
+    emit_cast,
+    emit_empty,
+    emit_empty_like,
+    emit_insert,
+    emit_pad,
+    emit_slice,
+    window_sizes,
+)
+
+
+class Lowered(NamedTuple):
+    """The ops that a lowering made. Those that it did not need are None."""
+
+    pad: Op | None = None
+    reshape: Op | None = None
+    transpose: Op | None = None
+    slice: Op | None = None
+    empty: Op | None = None
+
+
+def split_axes(layout: Layout) -> list[int]:
+    """The dims of the packed tensor, in the order that has each tile right after its outer dim."""
+    rank = len(layout.order)
+    return [a for dim in range(rank) for a in (layout.axes(dim) if dim in layout.dims else [layout.order.index(dim)])]
+
+
+def _split_groups(layout: Layout) -> tensor.Groups:
+    return consecutive_groups(1 + (dim in layout.dims) for dim in range(len(layout.order)))
+
+
+def emit_padded(rw: Rewriter, source: Value, sizes: Sequence[Expr], padding: Value) -> Value:
+    """The source, grown at the high end of each dim to `sizes`."""
+    high = [(size - old).simplified() for size, old in zip(sizes, extents(source))]
+    return emit_pad(rw, source, [0] * len(high), high, padding)
+
+
+def emit_cropped(rw: Rewriter, source: Value, like: Value) -> Value:
+    """The leading part of the source that has the shape of `like`. The caller casts it if the type matters."""
+    sizes = extents(like)
+    is_whole = all(map(bounds.equal, sizes, extents(source)))
+    return source if is_whole else emit_slice(rw, source, [0] * len(sizes), sizes)
+
+
+def _emit_whole_tiles(
+    rw: Rewriter, source: Value, layout: Layout, counts: Sequence[Expr], padding: Value | None
+) -> Value:
+    if padding is None:
+        return source
+    tiles, sizes = layout.tile_of, extents(source)
+    grown = [counts[dim] * expression(tiles[dim]) if dim in tiles else size for dim, size in enumerate(sizes)]
+    return emit_padded(rw, source, grown, padding)
+
+
+def _emit_expanded(rw: Rewriter, source: Value, layout: Layout, counts: Sequence[Expr]) -> Value:
+    packed = [*permuted(counts, layout.order), *map(expression, layout.tiles)]
+    return emit_expand(rw, source, _split_groups(layout), permuted(packed, split_axes(layout)))
+
+
+def emit_split(rw: Rewriter, source: Value, layout: Layout, padding: Value | None) -> Value:
+    """The source with its tiled dims split where they are, which moves no data unless it pads."""
+    counts = layout.tile_counts(extents(source))
+    return _emit_expanded(rw, _emit_whole_tiles(rw, source, layout, counts, padding), layout, counts)
+
+
+def emit_merged(rw: Rewriter, source: Value, layout: Layout, like: Value) -> Value:
+    """The inverse of `emit_split`."""
+    return emit_cast(rw, emit_cropped(rw, emit_collapse(rw, source, _split_groups(layout)), like), like.type)
+
+
+def _is_one_tile(layout: Layout, packed: Value) -> bool:
+    """Whether the packed tensor is the plain one, padded, under leading unit dims."""
+    rank = len(layout.order)
+    return rank > 0 and layout.dims == tuple(range(rank)) and packed.type.shape[:rank] == (1,) * rank
+
+
+def _made(value: Value, previous: Value, kind: type[Op]) -> Op | None:
+    return value.owner if value is not previous and isinstance(value.owner, kind) else None
+
+
+def lower_pack(op: Pack, rw: Rewriter, shortcut: bool = True) -> Lowered:
+    """Pad, expand and transpose into the destination. With `shortcut`, one tile is padded and inserted."""
+    rw, layout = rw.before(op), Layout.of(op)
+    stated = permuted(extents(op.dest), inverse_permutation(layout.order))
+    derived = layout.tile_counts(extents(op.source))
+    counts = [given if isinstance(given, Const) else count for given, count in zip(stated, derived)]
+    padded = _emit_whole_tiles(rw, op.source, layout, counts, op.padding if padded_dims(op) else None)
+    pad = _made(padded, op.source, tensor.Pad)
+    if shortcut and _is_one_tile(layout, op.dest):
+        ones = [1] * len(layout.order)
+        sizes = ones + window_sizes(rw, padded)
+        rw.replace(op, rw.add(tensor.InsertSlice(padded, op.dest, [0] * len(sizes), sizes, ones * 2)))
+        return Lowered(pad)
+    split = _emit_expanded(rw, padded, layout, counts)
+    transpose = rw.add(linalg.transpose(split, op.dest, inverse_permutation(split_axes(layout))))
+    rw.replace(op, transpose)
+    return Lowered(pad, _made(split, padded, tensor.ExpandShape), transpose)
+
+
+def lower_unpack(op: Unpack, rw: Rewriter, shortcut: bool = True, into_dest: bool = True) -> Lowered:
+    """Transpose, collapse, crop and, if `into_dest`, copy. With `shortcut`, one tile is just sliced."""
+    rw, layout = rw.before(op), Layout.of(op)
+    if shortcut and _is_one_tile(layout, op.source):
+        ones = [1] * len(layout.order)
+        sizes = ones + window_sizes(rw, op.dest)
+        window = rw.add(tensor.ExtractSlice(op.source, [0] * len(sizes), sizes, ones * 2, op.dest.type))
+        rw.replace(op, window)
+        return Lowered(slice=window)
+    axes = split_axes(layout)
+    empty = emit_empty(rw, permuted(extents(op.source), axes), op.source.type.element)
+    transpose = rw.add(linalg.transpose(op.source, empty, axes))
+    merged = emit_collapse(rw, transpose.result, _split_groups(layout))
+    cropped = emit_cropped(rw, merged, op.dest)
+    result = rw.emit(linalg.copy(cropped, op.dest)) if into_dest else emit_cast(rw, cropped, op.dest.type)
+    rw.replace(op, [result], successor=transpose)
+    reshape, window_op = _made(merged, transpose.result, tensor.CollapseShape), _made(cropped, merged, Op)
+    return Lowered(None, reshape, transpose, window_op, empty.producer)
+
+
+def emit_padding_value(rw: Rewriter, op: tensor.Pad) -> Value | None:
+    """The padding of a uniform pad, as a value outside its body."""
+    value = op.uniform_value
+    return rw.clone(value.owner).result if value and isinstance(value.owner, Op) and value.block is op.body else value
+
+
+def lower_pad(op: tensor.Pad, rw: Rewriter) -> Op:
+    """Fill a new tensor with the padding and insert the source. Gives the insertion."""
+    rw = rw.before(op)
+    empty = emit_empty_like(rw, op.result)
+    if padding := emit_padding_value(rw, op):
+        background = rw.emit(linalg.fill(padding, empty))
+    else:
+        rank, body = op.type.rank, linalg.empty_body([empty])
+        identity = [AffineMap.identity(rank)]
+        background = rw.emit(linalg.Structured(linalg.GENERIC, [], [empty], identity, ["parallel"] * rank, body))
+        inside = rw.at_end(body)
+        inside.add(
+            Yield("linalg.yield", inside.clone_body(op.body, [inside.emit(linalg.Index(d)) for d in range(rank)]))
+        )
+    insertion = emit_insert(rw, op.source, background, op.low).owner
+    assert isinstance(insertion, Op)
+    rw.replace(op, insertion)
+    return insertion
+
+
+def insert_to_copy(op: tensor.SliceWrite, rw: Rewriter) -> Op:
+    """Copy the source into the destination's window before inserting it, so that the move can be tiled."""
+    if isinstance(op.source.owner, linalg.Structured) and op.source.owner.name == linalg.COPY:
+        return op.source.owner
+    in_parallel = op.parent_op if isinstance(op, tensor.ParallelInsertSlice) else None
+    rw = rw.before(in_parallel or op)
+    window = rw.emit(tensor.ExtractSlice(op.dest, op.offsets, op.sizes, op.strides, op.source.type))
+    copy = rw.add(linalg.copy(op.source, window))
+    rw.update(op, source=copy.result)
+    return copy
