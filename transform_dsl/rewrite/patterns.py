@@ -100,6 +100,9 @@ class _Worklist(Listener):
     def succeeded(self, op: Op, successor: Op) -> None:
         self.outer.succeeded(op, successor)
 
+    def loops_mapped(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
+        self.outer.loops_mapped(op, successor, origins)
+
     def erasing(self, op: Op) -> None:
         self._push_producers(op)
         self.outer.erasing(op)

@@ -23,6 +23,9 @@ class Listener:
     def succeeded(self, op: Op, successor: Op) -> None:
         """`successor` takes the role of `op`, so handles move there."""
 
+    def loops_mapped(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
+        """Loop i of `successor` comes from loop `origins[i]` of `op`; None is a new loop."""
+
     def erasing(self, op: Op) -> None:
         """`op` is about to go. Called for each nested op too."""
 
@@ -123,6 +126,10 @@ class Rewriter:
         """Move handles from `op` to `successor`."""
         if successor is not op:
             self.listener.succeeded(op, successor)
+
+    def map_loops(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
+        """Let dimension names follow when loops are added, dropped or permuted."""
+        self.listener.loops_mapped(op, successor, origins)
 
     def replace(self, op: Op, new: Op | Sequence[Value], successor: Op | None = None) -> None:
         """Replace the op's results and erase it. Handles move to `successor`, or else to `new` if that is an op."""
