@@ -15,6 +15,13 @@ _SEARCH_STEPS = 400
 _DIVISOR_DEPTH = 8
 
 
+class Bounded(Expr):
+    """A leaf that brings its own bounds. Every group holds; within a group, at least one member does."""
+
+    below: list[list[Expr]]
+    above: list[list[Expr]]
+
+
 def upper_bound(size: SizeLike) -> int | None:
     """A number that the size never exceeds."""
     terms, constant = expression(size).linear()
@@ -90,6 +97,8 @@ class _Limits(NamedTuple):
 
 
 def _limits(atom: Expr) -> _Limits:
+    if isinstance(atom, Bounded):
+        return _Limits(atom.below, atom.above)
     if isinstance(atom, Extent):
         return _Limits([[Const(0)]], [])
     if loop := induction_range(atom):

@@ -94,11 +94,11 @@ def _same_shape_as(value: Value) -> Value | None:
     loop = owner.parent if isinstance(owner, Block) else owner
     if isinstance(loop, For | Forall):
         position = value.index - (len(loop.inductions) if isinstance(owner, Block) else 0)
-        return loop.inits[position] if isinstance(loop, Forall) or _keeps_shape(loop, position) else None
+        return loop.inits[position] if isinstance(loop, Forall) or keeps_shape(loop, position) else None
     return owner.tied_operand(value) if isinstance(owner, Op) else None
 
 
-def _keeps_shape(loop: For, position: int) -> bool:
+def keeps_shape(loop: For, position: int) -> bool:
     """Whether the loop yields an update of the tensor that it carries. One still being built does."""
     if loop.body.last is None or not loop.body.last.is_terminator:
         return True

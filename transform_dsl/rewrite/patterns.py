@@ -100,6 +100,9 @@ class _Worklist(Listener):
     def succeeded(self, op: Op, successor: Op) -> None:
         self.outer.succeeded(op, successor)
 
+    def copied(self, op: Op, copy: Op) -> None:
+        self.outer.copied(op, copy)
+
     def loops_mapped(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
         self.outer.loops_mapped(op, successor, origins)
 

@@ -23,6 +23,9 @@ class Listener:
     def succeeded(self, op: Op, successor: Op) -> None:
         """`successor` takes the role of `op`, so handles move there."""
 
+    def copied(self, op: Op, copy: Op) -> None:
+        """`copy` does part of the work of `op`, so handles to `op` gain it."""
+
     def loops_mapped(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
         """Loop i of `successor` comes from loop `origins[i]` of `op`; None is a new loop."""
 
@@ -126,6 +129,10 @@ class Rewriter:
         """Move handles from `op` to `successor`."""
         if successor is not op:
             self.listener.succeeded(op, successor)
+
+    def share(self, op: Op, copy: Op) -> None:
+        """Add `copy` to the handles that hold `op`."""
+        self.listener.copied(op, copy)
 
     def map_loops(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
         """Let dimension names follow when loops are added, dropped or permuted."""
