@@ -1,0 +1,102 @@
+"""Dead code elimination: ops, and results of loops and branches, that nothing uses."""
+
+from __future__ import annotations
+
+from transform_dsl.dialects.scf import For, Forall, If
+from transform_dsl.dialects.tensor import ParallelInsertSlice
+from transform_dsl.ir import Op, Value
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern
+from transform_dsl.transforms.loops import drop_carried
+
+_FOR_BOUNDS = 3  # operands before the inits
+
+
+def dce(scope: Op, rw: Rewriter) -> None:
+    apply_patterns(scope, UNUSED_RESULTS, rw)
+
+
+@pattern(For)
+def unchanged_carried_value(loop: For, rw: Rewriter) -> Outcome:
+    """A value that no iteration changes is its init, and need not be carried."""
+    unchanged = set()
+    for position, (init, carried, yielded) in enumerate(zip(loop.inits, loop.carried, loop.body.yielded)):
+        if yielded is carried or yielded is init:
+            rw.replace_uses(carried, init)
+            rw.replace_uses(loop.results[position], init)
+            unchanged.add(position)
+    if not unchanged:
+        return None
+    drop_carried(rw, loop, unchanged)
+    return EDITED
+
+
+@pattern(For)
+def unused_for_result(loop: For, rw: Rewriter) -> Outcome:
+    """A value that feeds nothing but its own next version need not be updated."""
+    for result, carried, yielded in zip(loop.results, loop.carried, loop.body.yielded):
+        if not result.uses and not _escapes(loop, result.index):
+            rw.set_operand(loop.body.terminator, result.index, carried)
+            rw.erase_dead([yielded])
+            return EDITED
+    return None
+
+
+def _escapes(loop: For, position: int) -> bool:
+    """Whether the carried value can reach a side effect or another carried value."""
+    pending = [loop.carried[position]]
+    seen = set(pending)
+    while pending:
+        for user, index in pending.pop().uses:
+            if user is loop.body.last:
+                if index != position:
+                    return True
+            elif (reached := _reached_through(user, index)) is None:
+                return True
+            else:
+                pending += [value for value in reached if value not in seen]
+                seen.update(reached)
+    return False
+
+
+def _reached_through(user: Op, index: int) -> list[Value] | None:
+    """The values that depend on one operand of an op, or None if an effect may."""
+    if isinstance(user, For) and index >= _FOR_BOUNDS:
+        return [user.carried[index - _FOR_BOUNDS], user.results[index - _FOR_BOUNDS]]
+    parent = user.enclosing(Forall) if isinstance(user, ParallelInsertSlice) else user.parent_op
+    if user.is_terminator and isinstance(parent, For):
+        return [parent.carried[index], parent.results[index]]
+    affected = parent if parent is not None and (user.is_terminator or user.is_pinned) else user
+    return affected.results if affected.is_pure else None
+
+
+@pattern(Forall)
+def unused_forall_result(loop: Forall, rw: Rewriter) -> Outcome:
+    """Iterations see none of each other's writes, so an output that is unused or never written is its init."""
+    for result, shared, init in zip(loop.results, loop.carried, loop.inits):
+        writes = [write for write in loop.writes if isinstance(write, ParallelInsertSlice) and write.dest is shared]
+        if not (result.uses and writes):
+            for write in writes:
+                rw.erase(write)
+            rw.replace_uses(shared, init)
+            rw.replace_uses(result, init)
+            drop_carried(rw, loop, {result.index})
+            return EDITED
+    return None
+
+
+@pattern(If)
+def unused_if_result(branch: If, rw: Rewriter) -> Outcome:
+    used = [result for result in branch.results if result.uses]
+    if len(used) == len(branch.results):
+        return None
+    before = [value for block in branch.regions for value in block.yielded]
+    for block in branch.regions:
+        rw.update(block.terminator, values=[block.terminator.operands[result.index] for result in used])
+    branch.results = used
+    for index, result in enumerate(used):
+        result.index = index
+    rw.erase_dead(before)
+    return EDITED
+
+
+UNUSED_RESULTS = Patterns(unchanged_carried_value, unused_for_result, unused_forall_result, unused_if_result)

@@ -1,0 +1,120 @@
+"""Clean-ups of index computations: affine ops, and queries of a tensor's shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import Extent, Term, expression, extent, results_of
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
+from transform_dsl.dialects.arith import constant, constant_int
+from transform_dsl.dialects.linalg import Index, Structured
+from transform_dsl.ir import Binary, Const, Expr, Size
+from transform_dsl.ir.affine import combine
+from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
+from transform_dsl.transforms.sizes import affine_form, emit_max, emit_min, emit_value, needed_for_extreme
+
+_MAX_COMPOSED_LEAVES = 12  # composing a chain of divisions doubles its size at each link
+
+
+def _is_traced_to_the_end(expr: Expr) -> bool:
+    """Tracing gives up on long chains. Rewriting to where it stopped would walk the chain once for each link."""
+    return all(
+        leaf == (extent(leaf.value, leaf.dim) if isinstance(leaf, Extent) else expression(leaf.value))
+        for leaf in expr.leaves()
+        if isinstance(leaf, Term | Extent)
+    )
+
+
+def _without_needless_division(expr: Expr) -> Expr:
+    """Uses what is known of a numerator's range and factors."""
+    if not isinstance(expr, Binary):
+        return expr
+    left, right = _without_needless_division(expr.left), _without_needless_division(expr.right)
+    if expr.operator not in ("+", "*") and isinstance(right, Const) and right.value > 0:
+        if expr.operator == "mod" and bounds.is_multiple(left, right.value):
+            return Const(0)
+        least, greatest = bounds.lower_bound(left), bounds.upper_bound(left)
+        if least is not None and greatest is not None:
+            division = "ceildiv" if expr.operator == "ceildiv" else "floordiv"
+            quotient = combine(division, least, right)
+            if quotient == combine(division, greatest, right):
+                return left - quotient * right if expr.operator == "mod" else quotient
+    return combine(expr.operator, left, right)
+
+
+@pattern(Affine)
+def simplest_affine_form(op: Affine, rw: Rewriter) -> Outcome:
+    """One op over the values that the inputs derive from, without the results that never decide a min or max."""
+    exprs = results_of(op)
+    if any(len(list(expr.leaves())) > _MAX_COMPOSED_LEAVES or not _is_traced_to_the_end(expr) for expr in exprs):
+        return None
+    exprs = [_without_needless_division(expr).simplified() for expr in exprs]
+    if len(exprs) > 1:
+        exprs = needed_for_extreme(op.name, exprs)
+    if len(exprs) > 1:
+        if _already_computes(op, exprs):
+            return None
+        value = emit_value(rw, (emit_min if op.name == "affine.min" else emit_max)(rw, *exprs))
+    elif isinstance(exprs[0], Binary) and op.name == "affine.apply" and _already_computes(op, exprs):
+        return None
+    else:
+        value = emit_value(rw, exprs[0])
+    return value.owner if isinstance(value.owner, Affine) else value
+
+
+def _already_computes(op: Affine, exprs: Sequence[Expr]) -> bool:
+    affine_map, leaves = affine_form(exprs)
+    return affine_map == op.map and leaves == [expression(value) for value in op.inputs]
+
+
+@pattern(tensor.DimOf)
+def dim_at_its_origin(op: tensor.DimOf, rw: Rewriter) -> Outcome:
+    size = expression(op.result)
+    is_itself = size == Term(op.result) or (isinstance(size, Extent) and size.value is op.source)
+    return None if is_itself or not _is_traced_to_the_end(size) else emit_value(rw, size)
+
+
+@pattern(tensor.Rank)
+def known_rank(op: tensor.Rank, rw: Rewriter) -> Outcome:
+    return rw.add(constant(op.source.type.rank))
+
+
+@pattern(Index)
+def index_of_a_unit_loop(op: Index, rw: Rewriter) -> Outcome:
+    parent = op.enclosing(Structured)
+    return rw.add(constant(0)) if parent is not None and parent.loop_shape[op.dim] == 1 else None
+
+
+def _positive_ints(sizes: Sequence[Size]) -> list[int] | None:
+    known = [number for size in sizes if (number := constant_int(size)) is not None and number > 0]
+    return known if len(known) == len(sizes) else None
+
+
+@pattern(Linearize)
+def linearize_constants(op: Linearize, rw: Rewriter) -> Outcome:
+    basis = _positive_ints(op.basis[len(op.basis) - len(op.indices) + 1 :])
+    if basis is None or any(constant_int(index) is None for index in op.indices):
+        return None
+    total: Expr = Const(0)
+    for index, size in zip(op.indices, [1, *basis]):
+        total = total * size + expression(index)
+    return emit_value(rw, total)
+
+
+@pattern(Delinearize)
+def delinearize_constant(op: Delinearize, rw: Rewriter) -> Outcome:
+    basis, rest = _positive_ints(op.basis[len(op.basis) - op.count + 1 :]), constant_int(op.index)
+    if basis is None or rest is None:
+        return None
+    digits = []
+    for size in reversed(basis):
+        rest, digit = divmod(rest, size)
+        digits.append(digit)
+    return [emit_value(rw, number) for number in (rest, *reversed(digits))]
+
+
+INDICES = Patterns(
+    simplest_affine_form, dim_at_its_origin, known_rank, index_of_a_unit_loop, linearize_constants, delinearize_constant
+)

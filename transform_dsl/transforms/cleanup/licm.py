@@ -1,0 +1,36 @@
+"""Loop-invariant code motion."""
+
+from __future__ import annotations
+
+from transform_dsl.analysis.speculation import can_speculate
+from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.ir import Op
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.cleanup.control import always_runs
+
+
+def licm(scope: Op, rw: Rewriter) -> int:
+    """Move invariant ops out of the loops in `scope`, which may itself be one. Gives the number of ops moved."""
+    moved: set[Op] = set()
+    for op in scope.walk(post_order=True):
+        if isinstance(op, For | Forall):
+            moved.update(_hoist_from(op, rw))
+    return len(moved)
+
+
+def _hoist_from(loop: Loop, rw: Rewriter) -> list[Op]:
+    """An op that can fail moves only if it was sure to run: the loop has a first trip, and no assert comes first."""
+    moved = []
+    is_reached = always_runs(loop)
+    for op in loop.body.inner_ops:
+        if not op.is_pure:
+            is_reached = False
+        elif _is_invariant(op) and (is_reached or can_speculate(op)):
+            moved.append(rw.before(loop).add(op))
+    return moved
+
+
+def _is_invariant(op: Op) -> bool:
+    if any(value.block is op.parent for value in op.operands):
+        return False
+    return not op.regions or all(value.block is not op.parent for value in op.captures())

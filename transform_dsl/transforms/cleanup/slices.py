@@ -1,0 +1,141 @@
+"""Clean-ups of slices, element accesses and pads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import SizeLike, expression
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.arith import Constant, constant_int
+from transform_dsl.ir import Dense, Scalar, Value
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
+from transform_dsl.transforms.cleanup.static import fits
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_cast, emit_sizes
+
+Window = tensor.ExtractSlice | tensor.SliceWrite
+
+
+def all_equal(first: Sequence[SizeLike], second: Sequence[SizeLike]) -> bool:
+    return len(first) == len(second) and all(map(bounds.equal, first, second))
+
+
+def _same_window(first: Window, second: Window) -> bool:
+    return (
+        first.strides == second.strides
+        and all_equal(first.offsets, second.offsets)
+        and all_equal(first.sizes, second.sizes)
+    )
+
+
+def _covers(window: Window, whole: Value) -> bool:
+    if any(offset != 0 for offset in window.offsets) or any(stride != 1 for stride in window.strides):
+        return False
+    return len(window.kept_dims) == whole.type.rank and all_equal(window.sizes, extents(whole))
+
+
+@pattern(tensor.ExtractSlice)
+def whole_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
+    return emit_cast(rw, op.source, op.type) if _covers(op, op.source) else None
+
+
+@pattern(tensor.ExtractSlice)
+def slice_of_insertion(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
+    insert = op.source.owner
+    if isinstance(insert, tensor.InsertSlice) and insert.kept_dims == op.kept_dims and _same_window(insert, op):
+        return emit_cast(rw, insert.source, op.type)
+    return None
+
+
+@pattern(tensor.ExtractSlice)
+def slice_of_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
+    """A slice in an outer loop stays, as a place to fuse at; so does one that is also written into."""
+    outer = op.source.owner
+    if not isinstance(outer, tensor.ExtractSlice) or outer.parent is not op.parent or len(op.source.uses) != 1:
+        return None
+    return EDITED if merge_with_source_slice(op, rw) else None
+
+
+def merge_with_source_slice(op: tensor.ExtractSlice, rw: Rewriter) -> bool:
+    """Make a slice of a unit-stride slice read the first source, in place. Gives whether it did."""
+    outer = op.source.owner
+    if not isinstance(outer, tensor.ExtractSlice) or any(stride != 1 for stride in outer.strides):
+        return False
+    starts: list[SizeLike] = list(outer.offsets)
+    sizes, strides = list(outer.sizes), list(outer.strides)
+    for dim, offset, size, stride in zip(outer.kept_dims, op.offsets, op.sizes, op.strides):
+        starts[dim], sizes[dim], strides[dim] = expression(starts[dim]) + expression(offset), size, stride
+    offsets = emit_sizes(rw.before(op), starts)
+    if not fits(outer.source.type.shape, offsets, sizes, strides):
+        rw.erase_dead(offsets)
+        return False
+    rw.update(op, source=outer.source, offsets=offsets, sizes=sizes, strides=strides)
+    return True
+
+
+@pattern(tensor.InsertSlice)
+def whole_insertion(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
+    return emit_cast(rw, op.source, op.dest.type) if _covers(op, op.dest) else None
+
+
+@pattern(tensor.SliceWrite)
+def insertion_that_changes_nothing(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
+    read = op.source.owner
+    writes_back = isinstance(read, tensor.ExtractSlice) and read.source is op.dest and _same_window(read, op)
+    return [op.dest for _ in op.results] if writes_back or 0 in op.sizes else None
+
+
+@pattern(tensor.InsertSlice)
+def overwritten_insertion(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
+    earlier = op.dest.owner
+    if not isinstance(earlier, tensor.InsertSlice) or len(op.dest.uses) != 1 or not _same_window(earlier, op):
+        return None
+    rw.update(op, dest=earlier.dest)
+    return EDITED
+
+
+@pattern(tensor.Extract)
+def known_element(op: tensor.Extract, rw: Rewriter) -> Outcome:
+    producer = op.source.owner
+    if isinstance(producer, tensor.Insert) and all_equal(producer.indices, op.indices):
+        return producer.value
+    if not isinstance(producer, tensor.FromElements | Constant):
+        return None
+    position = 0
+    for index, size in zip(map(constant_int, op.indices), op.source.type.static_shape):
+        if index is None or not 0 <= index < size:
+            return None
+        position = position * size + index
+    if isinstance(producer, tensor.FromElements):
+        return producer.elements[position]
+    element, held = op.result.type.element, producer.value
+    if not isinstance(held, Dense) or len(held.data) < (position + 1) * element.byte_size:
+        return None
+    data = held.data[position * element.byte_size : (position + 1) * element.byte_size]
+    return rw.add(Constant(Scalar(element, int.from_bytes(data, "little"))))
+
+
+@pattern(tensor.Pad)
+def pad_by_nothing(op: tensor.Pad, rw: Rewriter) -> Outcome:
+    if op.nofold or any(amount != 0 for amount in (*op.low, *op.high)):
+        return None
+    return emit_cast(rw, op.source, op.type)
+
+
+@pattern(tensor.Concat)
+def concat_of_one(op: tensor.Concat, rw: Rewriter) -> Outcome:
+    return emit_cast(rw, op.inputs[0], op.type) if len(op.inputs) == 1 else None
+
+
+SLICES = Patterns(
+    whole_slice,
+    slice_of_insertion,
+    slice_of_slice,
+    whole_insertion,
+    insertion_that_changes_nothing,
+    overwritten_insertion,
+    known_element,
+    pad_by_nothing,
+    concat_of_one,
+)

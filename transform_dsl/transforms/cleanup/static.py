@@ -1,0 +1,277 @@
+"""Making static what is provably static.
+
+Ops are retyped in place, so handles stay. A cast back to the old type serves the users, which then absorb it in turn.
+Every pattern here adds static sizes and none drops any, so together they end.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from transform_dsl.analysis.symbolic import expression, extent
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.linalg import Softmax, Structured
+from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.ir import Const, Op, Shape, Size, TensorType, Type, Value
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
+from transform_dsl.transforms.cleanup.roots import pattern_of_any
+from transform_dsl.transforms.reshapes import collapsed_shape
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_cast
+
+
+def folded(sizes: Sequence[Size], minimum: int = 0) -> tuple[Size, ...]:
+    """The sizes with ints for constants. A constant below `minimum` can only be in dead code, and stays a value."""
+    numbers = map(constant_int, sizes)
+    return tuple(size if number is None or number < minimum else number for size, number in zip(sizes, numbers))
+
+
+def fits(shape: Shape, offsets: Sequence[Size], sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
+    """Whether MLIR's verifier accepts the window: it rejects a static overrun even in code that never runs."""
+    for limit, offset, size, stride in zip(shape, offsets, sizes, strides):
+        if limit is not None and isinstance(offset, int):
+            reach = (size - 1) * stride if isinstance(size, int) and isinstance(stride, int) else 0
+            if offset >= limit or offset + reach >= limit:
+                return False
+    return True
+
+
+def _refined(type: Type, sizes: Iterable[object]) -> Type:
+    """The type with each dynamic size that is an int or a constant expression in `sizes` made static."""
+    if not isinstance(type, TensorType) or type.is_static:
+        return type
+    numbers = (size.value if isinstance(size, Const) else size for size in sizes)
+    shape = (n if old is None and isinstance(n, int) and n >= 0 else old for old, n in zip(type.shape, numbers))
+    return TensorType(tuple(shape), type.element, type.encoding)
+
+
+def _agree(first: Shape, second: Shape) -> bool:
+    return all(a is None or b is None or a == b for a, b in zip(first, second))
+
+
+def revealed(value: Value) -> Value:
+    """The value from before a cast that only hides static sizes."""
+    cast = value.owner
+    if isinstance(cast, tensor.Cast) and _refined(cast.type, cast.source.type.shape) == cast.source.type:
+        return cast.source
+    return value
+
+
+def _retype(value: Value, type: Type, rw: Rewriter, keeps: Callable[[Op, int], bool] | None = None) -> None:
+    """Change the type of a value. Its uses, but for those that `keeps` picks, see the old type."""
+    old, uses = value.type, [use for use in value.uses if keeps is None or not keeps(*use)]
+    value.type = type
+    if type != old and uses:
+        hidden = emit_cast(rw.after_definition(value), value, old)
+        for user, index in uses:
+            rw.set_operand(user, index, hidden)
+
+
+def _sharpen(op: Op, type: Type, rw: Rewriter, **fields: object) -> Outcome:
+    """Give an op of one result that type and those fields, unless it has them."""
+    if type == op.result.type and all(getattr(op, name) == value for name, value in fields.items()):
+        return None
+    _retype(op.result, type, rw)
+    rw.update(op, **fields)
+    return EDITED
+
+
+def _with_static(sizes: Sequence[Size], dims: Sequence[int], shape: Shape) -> tuple[Size, ...]:
+    """The folded sizes, with those at `dims` taken from the static sizes of `shape`."""
+    merged = list(folded(sizes))
+    for dim, static in zip(dims, shape):
+        if static is not None and isinstance(merged[dim], Value):
+            merged[dim] = static
+    return tuple(merged)
+
+
+@pattern(tensor.Cast)
+def cast_of_cast(cast: tensor.Cast, rw: Rewriter) -> Outcome:
+    if cast.type == cast.source.type:
+        return cast.source
+    inner = cast.source.owner
+    if not isinstance(inner, tensor.Cast) or not _agree(inner.source.type.shape, cast.type.shape):
+        return None
+    known = _refined(inner.source.type, cast.type.shape)
+    if _refined(known, inner.type.shape) != known:  # only the inner cast tells this size
+        return None
+    rw.update(cast, source=inner.source)
+    return EDITED
+
+
+@pattern(tensor.Cast)
+def cast_into_producer(cast: tensor.Cast, rw: Rewriter) -> Outcome:
+    """A cast that is sure to run tells the sizes of the op before it."""
+    source, op = cast.source, cast.source.owner
+    type = _refined(source.type, cast.type.shape)
+    if type == source.type or source.block is not cast.parent:
+        return None
+    if isinstance(op, tensor.Empty):
+        return _sharpen_creation(op, type.shape, rw)
+    if isinstance(op, tensor.ExtractSlice):
+        return _sharpen_slice(op, type.shape, rw)
+    if isinstance(op, Structured):
+        init = op.outputs[source.index]
+        rw.set_operand(op, len(op.inputs) + source.index, emit_cast(rw.before(op), init, type))
+        _retype(source, type, rw)
+        return EDITED
+    return None
+
+
+def _sharpen_creation(op: tensor.Empty | tensor.Splat | tensor.Generate, shape: Shape, rw: Rewriter) -> Outcome:
+    if op.type.is_static:
+        return None
+    sizes = _with_static(tensor.merged_sizes(op.type, op.dynamic_sizes), range(len(shape)), shape)
+    dynamic = tuple(size for size in sizes if isinstance(size, Value))
+    return _sharpen(op, _refined(op.type, sizes), rw, dynamic_sizes=dynamic)
+
+
+@pattern_of_any(tensor.Empty, tensor.Splat, tensor.Generate)
+def static_creation(op: tensor.Empty | tensor.Splat | tensor.Generate, rw: Rewriter) -> Outcome:
+    return _sharpen_creation(op, op.type.shape, rw)
+
+
+def _sharpen_slice(op: tensor.ExtractSlice, shape: Shape, rw: Rewriter) -> Outcome:
+    source, kept = revealed(op.source), op.kept_dims
+    offsets, sizes, strides = folded(op.offsets), _with_static(op.sizes, kept, shape), folded(op.strides, minimum=1)
+    if not fits(source.type.shape, offsets, sizes, strides):
+        return None
+    type = _refined(op.type, [sizes[dim] for dim in kept])
+    return _sharpen(op, type, rw, source=source, offsets=offsets, sizes=sizes, strides=strides)
+
+
+@pattern(tensor.ExtractSlice)
+def static_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
+    return _sharpen_slice(op, op.type.shape, rw)
+
+
+@pattern(tensor.SliceWrite)
+def static_insertion(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
+    source, dest, kept = revealed(op.source), revealed(op.dest), op.kept_dims
+    offsets, strides = folded(op.offsets), folded(op.strides, minimum=1)
+    sizes = _with_static(op.sizes, kept, source.type.shape)
+    if (source, dest, offsets, sizes, strides) == (op.source, op.dest, op.offsets, op.sizes, op.strides):
+        return None
+    source_type = _refined(op.source.type, [sizes[dim] for dim in kept])
+    if not fits(dest.type.shape, offsets, sizes, strides) or not _agree(source.type.shape, source_type.shape):
+        return None
+    if op.results:
+        _retype(op.result, dest.type, rw)
+    elif op.parent_op is not None:  # a forall's terminator holds nothing but writes
+        rw = rw.before(op.parent_op)
+    rw.update(op, source=emit_cast(rw, source, source_type), dest=dest, offsets=offsets, sizes=sizes, strides=strides)
+    return EDITED
+
+
+@pattern(tensor.Extract)
+def extract_through_cast(op: tensor.Extract, rw: Rewriter) -> Outcome:
+    return _sharpen(op, op.result.type, rw, source=revealed(op.source))
+
+
+@pattern(tensor.Insert)
+def insert_through_cast(op: tensor.Insert, rw: Rewriter) -> Outcome:
+    dest = revealed(op.dest)
+    return _sharpen(op, dest.type, rw, dest=dest)
+
+
+@pattern(tensor.Pad)
+def static_pad(op: tensor.Pad, rw: Rewriter) -> Outcome:
+    source, low, high = revealed(op.source), folded(op.low), folded(op.high)
+    totals = [(size + expression(a) + expression(b)).simplified() for size, a, b in zip(extents(source), low, high)]
+    if not _agree(op.type.shape, tuple(total.value if isinstance(total, Const) else None for total in totals)):
+        return None
+    return _sharpen(op, _refined(op.type, totals), rw, source=source, low=low, high=high)
+
+
+@pattern(tensor.CollapseShape)
+def static_collapse(op: tensor.CollapseShape, rw: Rewriter) -> Outcome:
+    source = revealed(op.source)
+    return _sharpen(op, _refined(op.type, collapsed_shape(source.type.shape, op.groups)), rw, source=source)
+
+
+@pattern(tensor.ExpandShape)
+def static_expand(op: tensor.ExpandShape, rw: Rewriter) -> Outcome:
+    """A static source size tells the last unknown size of its group."""
+    source, sizes = revealed(op.source), list(_with_static(op.sizes, range(op.type.rank), op.type.shape))
+    for group, total in zip(op.groups, source.type.shape):
+        unknown = [dim for dim in group if isinstance(sizes[dim], Value)]
+        rest = math.prod(size for dim in group if isinstance(size := sizes[dim], int))
+        if total is not None and len(unknown) == 1 and rest and total % rest == 0:
+            sizes[unknown[0]] = total // rest
+    type = _refined(op.type, sizes)
+    source_type = _refined(op.source.type, collapsed_shape(type.shape, op.groups))
+    if type == op.type or not _agree(source.type.shape, source_type.shape):
+        return None
+    return _sharpen(op, type, rw, source=emit_cast(rw, source, source_type), sizes=tuple(sizes))
+
+
+@pattern(Structured)
+def static_operands(op: Structured, rw: Rewriter) -> Outcome:
+    """An extent that one operand tells holds for all that share the loop."""
+    if all(value.type.is_static for value in op.operands):
+        return None
+    operands = list(map(revealed, op.operands))
+    known: dict[int | None, int] = {}
+    for value, indexing in zip(operands, op.maps):
+        for loop, size in zip(indexing.positions, value.type.shape):
+            if loop is not None and size is not None and known.setdefault(loop, size) != size:
+                return None
+    types = [_refined(value.type, map(known.get, indexing.positions)) for value, indexing in zip(operands, op.maps)]
+    if types == [value.type for value in op.operands] or 0 in known.values():
+        return None
+    operands = [emit_cast(rw, value, type) for value, type in zip(operands, types)]
+    inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]
+    for result, output in zip(op.results, outputs):
+        _retype(result, output.type, rw)
+    rw.update(op, inputs=inputs, outputs=outputs)
+    return EDITED
+
+
+@pattern(Softmax)
+def static_softmax(op: Softmax, rw: Rewriter) -> Outcome:
+    source, dest = revealed(op.source), revealed(op.dest)
+    type = _refined(dest.type, source.type.shape)
+    if type == op.dest.type or not _agree(source.type.shape, dest.type.shape):
+        return None
+    return _sharpen(op, type, rw, source=emit_cast(rw, source, type), dest=emit_cast(rw, dest, type))
+
+
+@pattern_of_any(For, Forall)
+def static_carried_value(loop: Loop, rw: Rewriter) -> Outcome:
+    """A loop that keeps the shape of what it carries has its init's static sizes."""
+    for result, init, carried in zip(loop.results, loop.inits, loop.carried):
+        type = revealed(init).type
+        if type == init.type or any(n is not None and extent(result, d) != Const(n) for d, n in enumerate(type.shape)):
+            continue
+        writes = [user for user in carried.users if isinstance(user, tensor.ParallelInsertSlice)]
+        if not all(fits(type.shape, write.offsets, write.sizes, write.strides) for write in writes):
+            continue
+        _retype(
+            carried, type, rw, keeps=lambda user, index: isinstance(user, tensor.ParallelInsertSlice) and index == 1
+        )
+        _retype(result, type, rw)
+        if isinstance(loop, For):
+            yielded = emit_cast(rw.at_end(loop.body), loop.body.yielded[result.index], type)
+            rw.set_operand(loop.body.terminator, result.index, yielded)
+        rw.set_operand(loop, len(loop.operands) - len(loop.results) + result.index, revealed(init))
+        return EDITED
+    return None
+
+
+STATIC = Patterns(
+    cast_of_cast,
+    cast_into_producer,
+    static_creation,
+    static_slice,
+    static_insertion,
+    extract_through_cast,
+    insert_through_cast,
+    static_pad,
+    static_collapse,
+    static_expand,
+    static_operands,
+    static_softmax,
+    static_carried_value,
+)

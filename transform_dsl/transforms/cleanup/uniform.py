@@ -1,0 +1,106 @@
+"""Clean-ups of tensors that are the same everywhere: undefined ones, splat constants and fills."""
+
+from __future__ import annotations
+
+from transform_dsl.dialects import linalg, tensor
+from transform_dsl.dialects.arith import constant, uniform_constant
+from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Structured
+from transform_dsl.ir import Scalar, Value
+from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
+from transform_dsl.transforms.cleanup.roots import pattern_of_any
+from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.tensors import emit_empty_like
+
+View = tensor.ExtractSlice | tensor.ExpandShape | tensor.CollapseShape
+
+
+def fill_of(value: Value) -> Structured | None:
+    """The fill that makes the value, unless it converts its scalar."""
+    op = value.owner
+    return op if isinstance(op, Structured) and op.name == FILL and op.inputs[0].type == value.type.element else None
+
+
+def uniform_element(value: Value) -> Value | Scalar | None:
+    """What every element of the tensor is."""
+    if isinstance(value.owner, tensor.Splat):
+        return value.owner.value
+    fill = fill_of(value)
+    return uniform_constant(value) if fill is None else fill.inputs[0]
+
+
+def emit_element(rw: Rewriter, element: Value | Scalar) -> Value:
+    return element if isinstance(element, Value) else rw.emit(constant(element, element.type))
+
+
+@pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
+def view_of_empty(op: View, rw: Rewriter) -> Outcome:
+    if not isinstance(op.source.owner, tensor.Empty):
+        return None
+    if isinstance(op, tensor.CollapseShape):
+        return emit_empty_like(rw, op.result).producer
+    sizes = op.sizes if isinstance(op, tensor.ExpandShape) else [op.sizes[dim] for dim in op.kept_dims]
+    return rw.add(tensor.Empty(op.type, [emit_value(rw, size) for size, n in zip(sizes, op.type.shape) if n is None]))
+
+
+@pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
+def view_of_splat(op: View, rw: Rewriter) -> Outcome:
+    scalar = uniform_constant(op.source)
+    return rw.add(constant(scalar, op.type)) if scalar is not None and op.type.is_static else None
+
+
+@pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
+def view_of_fill(op: View, rw: Rewriter) -> Outcome:
+    """Fill the view instead. No fill moves into a loop, nor is one repeated for the sake of a slice."""
+    fill = fill_of(op.source)
+    is_only_use = len(op.source.uses) == 1
+    if fill is None or fill.parent is not op.parent or (isinstance(op, tensor.ExtractSlice) and not is_only_use):
+        return None
+    view = rw.clone(op, {op.source: fill.outputs[0]})
+    smaller = rw.add(linalg.fill(fill.inputs[0], view.result))
+    smaller.attrs = dict(fill.attrs)
+    rw.follow(op, view)
+    if is_only_use:
+        rw.follow(fill, smaller)
+    return smaller.result
+
+
+@pattern(tensor.Extract)
+def element_of_uniform(op: tensor.Extract, rw: Rewriter) -> Outcome:
+    element = uniform_element(op.source)
+    return None if element is None else emit_element(rw, element)
+
+
+@pattern(tensor.Splat)
+def splat_of_constant(op: tensor.Splat, rw: Rewriter) -> Outcome:
+    scalar = uniform_constant(op.value)
+    return rw.add(constant(scalar, op.type)) if scalar is not None and op.type.is_static else None
+
+
+@pattern(tensor.Pad)
+def pad_of_fill(op: tensor.Pad, rw: Rewriter) -> Outcome:
+    fill, padding = fill_of(op.source), op.uniform_value
+    if fill is None or padding is None:
+        return None
+    value = fill.inputs[0]
+    if (uniform_constant(value) or value) != (uniform_constant(padding) or padding):
+        return None
+    return rw.add(linalg.fill(value, emit_empty_like(rw, op.result)))
+
+
+@pattern(Structured)
+def move_of_uniform(op: Structured, rw: Rewriter) -> Outcome:
+    """A copy or transpose of a fill is a fill."""
+    if op.name not in (COPY, TRANSPOSE) or op.inputs[0].type.element != op.result.type.element:
+        return None
+    source = op.inputs[0]
+    if fill := fill_of(source):
+        return rw.add(linalg.fill(fill.inputs[0], op.outputs[0]))
+    scalar = uniform_constant(source)
+    if op.name == TRANSPOSE and scalar is not None and op.result.type.is_static:
+        return rw.emit(constant(scalar, op.result.type))
+    return None
+
+
+UNIFORM = Patterns(
+    view_of_empty, view_of_splat, view_of_fill, element_of_uniform, splat_of_constant, pad_of_fill, move_of_uniform
+)
