@@ -102,6 +102,7 @@ class Step:
     effect: ClassVar[Effect]  # a step that "edits" fails if it changed nothing
     example: ClassVar[Example]
     mlir: ClassVar[Sequence[Counterpart]] = ()
+    takes_empty: ClassVar[bool] = False  # its `Ops` may be empty
 
     optional: bool = option("If the step is refused or does nothing, note it and go on.", default=False)
 
@@ -132,6 +133,16 @@ class Step:
     def kills(cls, fields: Fields) -> Iterable[str]:
         """The fields whose handles are sure to be dead afterwards."""
         return ()
+
+    @classmethod
+    def result_names(cls, fields: Fields) -> list[str]:
+        declared = fields_of(cls)
+        return [name for key in fields if declared[key].result for name in kinds.listed(fields[key]) if name != "_"]
+
+    @classmethod
+    def makes(cls, fields: Fields) -> list[str]:
+        """The handles that exist afterwards. If the step is skipped they are empty."""
+        return cls.result_names(fields)
 
 
 @cache

@@ -5,8 +5,10 @@ A kind gives the field's schema, its words in the reference, its type in the bui
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin
 
@@ -57,7 +59,7 @@ class Kind:
         return f"{self.python} | Parameter" if self.takes_parameter else self.python
 
 
-@dataclass
+@dataclass(eq=False)
 class Plain(Kind):
     keywords: Schema
     words: str
@@ -77,6 +79,10 @@ class NewName(Kind):
         return {"type": "string", "pattern": NAME_PATTERN}
 
 
+class DimName(NewName):
+    """A name that the step gives to a loop of an op."""
+
+
 class HandleName(NewName):
     words, plural, python = "a handle", "handles", "Handle | str"
 
@@ -86,7 +92,7 @@ class WholeHandle(HandleName):
         return resolver.ops(value)
 
 
-@dataclass
+@dataclass(eq=False)
 class OneOp(HandleName):
     classes: tuple[type[Op], ...] = (Op,)
     defaults_to_functions: bool = False
@@ -98,6 +104,15 @@ class OneOp(HandleName):
 class SizeHandle(HandleName):
     def resolve(self, value: str, resolver: Resolver) -> Value:
         return resolver.size(value)
+
+
+class FixedText(Kind):
+    """A string that is needed before parameters have values."""
+
+    words, plural, python, takes_parameter = "a string", "strings", "str", False
+
+    def own_schema(self, parameters: bool) -> Schema:
+        return {"type": "string"}
 
 
 class OpName(Kind):
@@ -144,10 +159,8 @@ class ListOf(Kind):
 
 
 class MappingOf(Kind):
-    takes_parameter = False
-
     def __init__(self, item: Kind) -> None:
-        self.item = item
+        self.item, self.takes_parameter = item, item.takes_parameter
         self.words, self.plural = f"a mapping of names to {item.plural}", f"mappings of names to {item.plural}"
         self.python = f"Mapping[str, {item.builder_type}]"
 
@@ -231,6 +244,12 @@ class ByDim(Either):
 def listed(value: Any) -> list[Any]:
     """The entries of a value that may be one entry, a list of them, or absent."""
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def fresh_name(hint: str, taken: Container[str]) -> str:
+    """A valid name like `hint` that is not taken."""
+    stem = re.sub(r"\W|^(?=\d|$)", "_", hint, flags=re.ASCII)
+    return next(name for name in chain([stem], (f"{stem}_{n}" for n in count(2))) if name not in taken)
 
 
 BOOLEAN = Plain({"type": "boolean"}, "true or false", "booleans", "bool")

@@ -1,0 +1,124 @@
+"""The conditions on an op that `match`, `parent` and `expect` share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.linalg import Softmax, Structured
+from transform_dsl.dialects.packing import Relayout
+from transform_dsl.dialects.scf import For, Forall
+from transform_dsl.dialects.tensor import Pad
+from transform_dsl.ir import Attribute, Op, Scalar, Type
+from transform_dsl.recipe.declare import OneOrMore, OpNames, Step, option
+from transform_dsl.recipe.parameters import shown
+
+OpKind = Literal["structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "tileable", "loop"]
+Test = Callable[[Op], bool]
+
+_CLASSES = {"structured": Structured, "tileable": (Structured, Relayout, Pad, Softmax), "loop": (For, Forall)}
+
+
+class Filtered(Step):
+    op: OpNames = option("The op's name, or any of several.", default=())
+    kind: OneOrMore[OpKind] = option("The kind of op, or any of several.", default=())
+    contains: OpNames = option("Ops that its body holds, all of them, such as `math.exp`.", default=())
+    iterators: tuple[Literal["parallel", "reduction"], ...] | None = option("The kind of each loop.", default=None)
+    shape: tuple[int | Literal["?", "any"], ...] | None = option(
+        "The shape of its first result: `?` is a dynamic size, and `any` is any size.", default=None, minimum=0
+    )
+    dtype: str | None = option("The element type of its first result, such as `f32`.", default=None)
+    type: str | None = option("The type of its one result, as MLIR prints it; `*` stands for any text.", default=None)
+    operand_types: OneOrMore[str] = option("The type of each operand, or one type for all of them.", default=())
+    attributes: str | tuple[str, ...] | Mapping[str, bool | float | str] = option(
+        "Attributes that it has: names, or names with values.", default=()
+    )
+    function: OneOrMore[str] = option("The function that it is, or is in.", default=())
+
+    def conditions(self) -> Iterator[tuple[str, Test]]:
+        """Each condition that is set, in words and as a test."""
+        tests: dict[str, Test] = {
+            "function": lambda op: _is_in_function(op, self.function),
+            "op": lambda op: op.name in self.op,
+            "kind": lambda op: any(_is_of_kind(op, kind) for kind in self.kind),
+            "iterators": lambda op: isinstance(op, Structured) and tuple(op.iterators) == self.iterators,
+            "contains": lambda op: set(self.contains) <= {inner.name for inner in op.walk()[1:]},
+            "shape": lambda op: bool(op.results) and _has_shape(op.results[0].type, self.shape or ()),
+            "dtype": lambda op: bool(op.results) and op.results[0].type.element.name == self.dtype,
+            "type": lambda op: len(op.results) == 1 and _is_type(op.result.type, self.type or ""),
+            "operand_types": lambda op: _has_operand_types(op, self.operand_types),
+            "attributes": lambda op: _has_attributes(op, self.attributes),
+        }
+        for key, test in tests.items():
+            if (value := getattr(self, key)) != vars(Filtered)[key].default:
+                yield f"{key} {shown(value[0] if isinstance(value, tuple) and len(value) == 1 else value)}", test
+
+    def filtered(self, ops: list[Op]) -> tuple[list[Op], str]:
+        """The ops that meet every condition. If none does, also which condition the last candidates failed."""
+        for words, test in self.conditions():
+            if not (kept := [op for op in ops if test(op)]):
+                return [], f"{words} fits none of: {census(_most_telling(ops))}"
+            ops = kept
+        return ops, ""
+
+
+def _most_telling(ops: list[Op]) -> list[Op]:
+    return [op for op in ops if _is_of_kind(op, "tileable") or _is_of_kind(op, "loop")] or ops
+
+
+def census(ops: Iterable[Op]) -> str:
+    """As in "2 linalg.generic, linalg.matmul"."""
+    counted = [name if n == 1 else f"{n} {name}" for name, n in Counter(op.name for op in ops).most_common()]
+    return ", ".join(counted[:8] + ["..."] * (len(counted) > 8)) or "no ops"
+
+
+def _is_of_kind(op: Op, kind: str) -> bool:
+    if kind in _CLASSES:
+        return isinstance(op, _CLASSES[kind])
+    from transform_dsl.analysis import contraction
+
+    return isinstance(op, Structured) and bool(getattr(contraction, f"is_{kind}")(op))
+
+
+def _is_in_function(op: Op, names: Sequence[str]) -> bool:
+    function = op if isinstance(op, Func) else op.enclosing(Func)
+    return function is not None and any(
+        n.removeprefix("@") in (function.symbol, function.qualified_name) for n in names
+    )
+
+
+def _has_shape(type: Type, shape: Sequence[int | str]) -> bool:
+    sizes = ["?" if size is None else size for size in type.shape]
+    return len(sizes) == len(shape) and all(wanted in (size, "any") for size, wanted in zip(sizes, shape))
+
+
+def _is_type(type: Type, pattern: str) -> bool:
+    return fnmatchcase(str(type).replace(" ", ""), pattern.replace(" ", "").replace("[", "[[]").replace("?", "[?]"))
+
+
+def _has_operand_types(op: Op, patterns: Sequence[str]) -> bool:
+    patterns = list(patterns) * (len(op.operands) if len(patterns) == 1 else 1)
+    return len(patterns) == len(op.operands) and all(map(_is_type, (value.type for value in op.operands), patterns))
+
+
+def _has_attributes(op: Op, wanted: str | Sequence[str] | Mapping[str, object]) -> bool:
+    found: dict[str, Attribute] = {**dict(op.options), **op.attrs} if isinstance(op, Structured) else op.attrs
+    if not isinstance(wanted, Mapping):
+        return found.keys() >= ({wanted} if isinstance(wanted, str) else set(wanted))
+    return all(name in found and _attribute_is(found[name], value) for name, value in wanted.items())
+
+
+def _attribute_is(attribute: Attribute, value: object) -> bool:
+    if isinstance(attribute, Scalar):
+        if isinstance(value, int | float) and attribute.type.is_float:
+            return attribute == Scalar.of(value, attribute.type)
+        return attribute.value == value
+    if isinstance(attribute, bool | str):
+        return attribute == value
+    from transform_dsl.syntax import attribute_text
+
+    text = attribute_text(attribute)
+    return text == "unit" if value is True else text.replace(" ", "") == str(value).replace(" ", "")

@@ -1,0 +1,128 @@
+"""Checks on names that need no payload: handles that are unknown or sure to be dead, dims, and includes."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable
+
+from transform_dsl.errors import BadInput, Location, did_you_mean
+from transform_dsl.recipe import kinds, parameters
+from transform_dsl.recipe.declare import fields_of
+from transform_dsl.recipe.handles import INNER_SUFFIX
+from transform_dsl.recipe.model import Call, Procedure, Recipe
+from transform_dsl.recipe.upstream import Fields
+
+Names = ChainMap[str, Call | None]  # each handle, with the step that is sure to have killed it
+
+
+def unknown_handle(name: str, known: Iterable[str], location: Location | None = None) -> BadInput:
+    known = list(known)[-200:]
+    listing = f"; so far there are: {', '.join(known[-8:])}" if known else ""
+    fix = did_you_mean(name, known) or f"name it first, with 'as: {name}' on a step{listing}"
+    return BadInput(f"there is no handle named '{name}'", location, fix)
+
+
+class Flow:
+    """Follows the names of one procedure, with its parameters at their defaults."""
+
+    def __init__(self, procedure: Procedure, faulty: set[Call], report: Callable[[BadInput], None]) -> None:
+        self.procedure, self.faulty, self.report = procedure, faulty, report
+        self.defaults = {name: parameter.default for name, parameter in procedure.params.items()}
+        self.dims: set[str] | None = None if procedure.inputs or not isinstance(procedure, Recipe) else set()
+        self.is_blind = False  # a step could not be read, so any name may exist
+
+    def check(self) -> None:
+        names: Names = ChainMap(dict.fromkeys(self.procedure.inputs))
+        self.steps(self.procedure.steps, names)
+        for name in self.procedure.outputs:
+            self.use(name, names, self.procedure.location)
+
+    def steps(self, calls: list[Call], names: Names) -> None:
+        for call in calls:
+            if call in self.faulty:
+                self.guess(call, names)
+                continue
+            fields = call.with_values(self.defaults)
+            for key, name in call.parts(kinds.HandleName, fields):
+                self.use(name, names, call.place(key))
+            self.check_dims(call, fields)
+            control = {"foreach": self.foreach, "alternatives": self.alternatives, "include": self.include}
+            control.get(call.step.name, self.plain)(call, fields, names)
+
+    def use(self, name: str, names: Names, place: Location) -> None:
+        if name not in names:
+            if not self.is_blind:
+                self.report(unknown_handle(name, names, place))
+        elif killer := names[name]:
+            cause = f"the handle '{name}' is dead: '{killer.step.name}' on line {killer.location.line} removes its ops"
+            self.report(BadInput(cause, place, "use it before that step, or match the new ops"))
+
+    def guess(self, call: Call, names: Names) -> None:
+        """Take every word of a faulty step for a name that it makes, so that one fault gives one message."""
+        self.dims = None
+        for value in call.fields.values():
+            for word in kinds.listed(list(value.values()) if isinstance(value, dict) else value):
+                if isinstance(word, str):
+                    names[word] = None
+                elif isinstance(word, Call | list | dict):
+                    self.is_blind = True
+
+    def plain(self, call: Call, fields: Fields, names: Names) -> None:
+        if not fields.get("optional") and not self.procedure.allow_noop:
+            names.update({fields[key]: call for key in call.step.kills(fields) if key in fields})
+        made = call.step.result_names(fields)
+        for name in [name for name, count in Counter(made).items() if count > 1]:
+            self.report(BadInput(f"the step gives the name '{name}' twice", call.location, "rename one"))
+        names.update(dict.fromkeys(made))
+
+    def check_dims(self, call: Call, fields: Fields) -> None:
+        if self.dims is None:
+            return
+        if call.step.name == "include":
+            self.dims = None
+            return
+        self.dims.update(name for _, name in call.parts(kinds.DimName, fields))
+        declared = fields_of(call.step)
+        used = [(key, dim) for key, dim in call.parts(kinds.LoopDim, fields) if isinstance(dim, str)]
+        for key, value in fields.items():
+            if isinstance(declared[key].kind, kinds.ByDim) and isinstance(value, dict):
+                used += [(key, dim) for dim in value if not dim.isdecimal()]
+        for key, dim in used:
+            if dim not in self.dims and re.sub(f"({INNER_SUFFIX})+$", "", dim) not in self.dims:
+                fix = did_you_mean(dim, self.dims) or "name the op's loops where it is matched, as in 'dims: [m, n, k]'"
+                self.report(BadInput(f"no dim is named {parameters.shown(dim)}", call.place(key, dim), fix))
+
+    def foreach(self, call: Call, fields: Fields, names: Names) -> None:
+        inner = names.new_child({fields.get("as", fields["target"]): None})
+        self.steps(fields["steps"], inner)
+        for name in fields.get("outputs", ()):
+            self.use(name, inner, call.place("outputs"))
+            names[name] = None
+
+    def alternatives(self, call: Call, fields: Fields, names: Names) -> None:
+        branches = [names.new_child() for _ in fields["options"]]
+        for option, branch in zip(fields["options"], branches):
+            self.steps(option, branch)
+        for name in dict.fromkeys(name for branch in branches for name in branch.maps[0]):
+            killers = [branch.get(name) for branch in branches]
+            names[name] = killers[0] if all(killers) and not fields.get("optional") else None
+
+    def include(self, call: Call, fields: Fields, names: Names) -> None:
+        names.update(dict.fromkeys(fields.get("outputs", {}).values()))
+        if (callee := call.included) is None:
+            return
+        for key, declared in (("inputs", callee.inputs), ("outputs", callee.outputs)):
+            for name in fields.get(key, {}):
+                if name not in declared:
+                    fix = did_you_mean(name, declared) or f"its {key} are: {', '.join(declared) or 'none'}"
+                    self.report(BadInput(f"'{callee.name}' has no {key[:-1]} '{name}'", call.place(key, name), fix))
+        for name in callee.inputs:
+            if name not in fields.get("inputs", {}):
+                cause = f"'{callee.name}' needs the input '{name}'"
+                self.report(BadInput(cause, call.location, f"pass a handle: 'inputs: {{{name}: ...}}'"))
+        try:
+            parameters.bind(callee.params, fields.get("params", {}), None)
+        except BadInput as fault:
+            fault.location = call.place("params")
+            self.report(fault)

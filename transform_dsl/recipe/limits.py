@@ -1,0 +1,12 @@
+"""What a recipe or script may not exceed. Past a limit, the refusal is quick."""
+
+FILE_BYTES = 4_000_000
+NESTING = 64  # of lists, mappings and regions
+VALUES = 500_000  # in one file, with aliases expanded
+INCLUDE_DEPTH = 16
+STEP_DEPTH = 64  # steps within steps, through includes too
+STEPS = 100_000  # with includes expanded
+STEPS_PER_PAYLOAD_OP = 25  # what `foreach` may run beyond STEPS
+HANDLE_OPS = 1_000_000
+FAULTS = 100  # reported for one recipe
+CHECKED_CHOICES = 64  # choices that loading tries on one step; the value in use is always checked

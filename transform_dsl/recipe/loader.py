@@ -1,0 +1,330 @@
+"""From text to a valid `Recipe`, with the files that it includes. It gathers every fault, not only the first."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from transform_dsl.errors import BadInput, Location, did_you_mean
+from transform_dsl.recipe import kinds, limits, parameters, schema, sources
+from transform_dsl.recipe.declare import Step, fields_of
+from transform_dsl.recipe.document import Table, locate, read_document, source_lines
+from transform_dsl.recipe.flow import Flow
+from transform_dsl.recipe.model import Call, Procedure, Recipe, show_source
+from transform_dsl.recipe.parameters import Parameter, shown
+from transform_dsl.recipe.registry import all_steps, find_step
+from transform_dsl.recipe.validation import Form, form_of
+
+_SCRIPT = re.compile(r"^[ \t]*(%[^=\n]*= *)?\"?transform\.(named_)?sequence\b", re.MULTILINE)
+
+
+class _TooManyFaults(Exception):
+    pass
+
+
+class Loader:
+    def __init__(self) -> None:
+        self.faults: list[BadInput] = []
+        self._lines: dict[str, list[str]] = {}
+        self._files: dict[Path, Recipe | None] = {}
+        self._owners: dict[int, tuple[Recipe, Path]] = {}  # each procedure's file, and the folder of that
+        self._faulty: set[Call] = set()
+        self._extents: dict[int, tuple[int, int]] = {}  # each linked procedure's steps and depth, includes expanded
+        self._active: list[Procedure] = []
+        self._chain: list[Call] = []
+
+    def report(self, fault: BadInput) -> None:
+        if fault.location:
+            show_source(fault, self._line(fault.location))
+        fault.notes += [f"included from {call.location}" for call in reversed(self._chain)]
+        self.faults.append(fault)
+        if len(self.faults) >= limits.FAULTS:
+            raise _TooManyFaults
+
+    def _line(self, place: Location) -> str:
+        return "".join(self._lines.get(place.file, [])[place.line - 1 : place.line])
+
+    def _passes(self, faults: list[BadInput]) -> bool:
+        for fault in faults:
+            self.report(fault)
+        return not faults
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        with suppress(_TooManyFaults):
+            try:
+                yield
+            except BadInput as fault:
+                self.report(fault)
+
+    def result(self, recipe: Recipe | None) -> Recipe:
+        if recipe is None or self.faults:
+            first, *others = self.ordered_faults()
+            first.notes += [f"({len(others)} more in this recipe; 'transform-dsl check' lists them)"] if others else []
+            raise first
+        return recipe
+
+    def ordered_faults(self) -> list[BadInput]:
+        files = {file: position for position, file in enumerate(self._lines)}
+        return sorted(
+            self.faults, key=lambda f: (files.get(f.location.file, 0), f.location.line) if f.location else (0, 0)
+        )
+
+    # Files
+
+    def file(self, path: Path | None) -> Recipe | None:
+        key = path.resolve() if path else Path()
+        if key not in self._files:
+            self._files[key] = None
+            name = os.path.normpath(path) if path else sources.STDIN
+            is_script = path is not None and path.suffix == ".mlir"
+            text = _script_text(path) if path and is_script else sources.read_text(path)
+            self._files[key] = self.text(text, name, path.parent if path else Path())
+        return self._files[key]
+
+    def text(self, text: str, file: str, folder: Path) -> Recipe | None:
+        text = text.removeprefix("\ufeff")
+        self._lines[file] = source_lines(text)
+        if file.endswith(".mlir") or (not file.endswith((".yaml", ".yml", ".json")) and _SCRIPT.search(text)):
+            from transform_dsl.recipe.mlir.importer import script_as_data
+
+            return self.data(script_as_data(text, file), Location(file, 1), folder)
+        sources.check_size(len(text), file)
+        return self.data(read_document(text, file), Location(file, 1), folder)
+
+    def data(self, data: Any, place: Location, folder: Path) -> Recipe | None:
+        if not isinstance(data, dict):
+            cause = "the recipe is empty" if data is None else f"a recipe is a mapping, not {shown(data)}"
+            raise BadInput(cause, place, "start it with 'version: 1', and list its steps under 'steps:'")
+        self._passes(Form("a recipe", schema.RECIPE_FIELDS).faults(data, place))
+        recipe = Recipe(Path(place.file).stem, place)
+        self._fill(recipe, data)
+        for name, body in _entries(data, "sequences"):
+            at = locate(data, ["sequences", name], place)
+            sequence = recipe.sequences[name] = Procedure(name, at, allow_noop=recipe.allow_noop)
+            self._passes(Form(f"the sequence '{name}'", schema.SEQUENCE_FIELDS).faults(body, at))
+            self._fill(sequence, body if isinstance(body, dict) else {})
+        self._owners.update({id(procedure): (recipe, folder) for procedure in (recipe, *recipe.sequences.values())})
+        return recipe
+
+    # Parts of a file. Each is read as far as it goes, whatever faults are near it.
+
+    def _fill(self, procedure: Procedure, data: dict[str, Any]) -> None:
+        procedure.description = data.get("description", "")
+        procedure.allow_noop = data.get("allow_noop", procedure.allow_noop)
+        procedure.inputs, procedure.outputs = (
+            [name for name in kinds.listed(data.get(key)) if isinstance(name, str)] for key in ("inputs", "outputs")
+        )
+        broken = set()
+        for name, declaration in _entries(data, "params"):
+            if parameter := self._parameter(name, declaration, locate(data, ["params", name], procedure.location)):
+                procedure.params[name] = parameter
+            else:
+                broken.add(name)
+        scope = {**procedure.params, **dict.fromkeys(broken)}
+        procedure.steps = self.calls(data.get("steps"), scope, locate(data, ["steps"], procedure.location))
+
+    def _parameter(self, name: str, declaration: Any, place: Location) -> Parameter | None:
+        fields = declaration if isinstance(declaration, dict) else {"default": declaration}
+        if not self._passes(Form(f"the parameter '{name}'", schema.PARAMETER_FIELDS).faults(fields, place)):
+            return None
+        default, choices = parameters.plain(fields["default"]), tuple(parameters.plain(fields.get("choices", ())))
+        type = fields.get("type") or str(parameters.type_of(default))
+        parameter = Parameter(name, type, default, choices, fields.get("description", ""), place)
+        try:
+            for value in (default, *choices):
+                if any(parameters.references(parameter.checked(value))):
+                    raise BadInput(f"the parameter '{name}' cannot use another", place, "give it a plain value")
+        except BadInput as fault:
+            self.report(fault)
+            return None
+        return parameter
+
+    def calls(self, entries: Any, params: Mapping[str, Parameter | None], place: Location) -> list[Call]:
+        entries = entries if isinstance(entries, list) else []
+        return [self._call(entry, params, locate(entries, [index], place)) for index, entry in enumerate(entries)]
+
+    def _call(self, entry: Any, params: Mapping[str, Parameter | None], place: Location) -> Call:
+        entry = {entry: None} if isinstance(entry, str) else entry
+        name, written = next(iter(entry.items()), ("", None)) if isinstance(entry, dict) else ("", None)
+        step = find_step(name)
+        call = Call(step or Step, written if isinstance(written, dict) else {}, place, self._line(place))
+        if step is None or len(entry) > 1:
+            call.fields = {**entry, **call.fields, name: None} if name else {}
+            faults = [_misshapen_step(entry, place)]
+        elif isinstance(written, dict | None):
+            faults = self._read_fields(call, params)
+        else:
+            faults = form_of(step).faults(written, place)
+        if faults is None or not self._passes(faults):
+            self._faulty.add(call)
+        return call
+
+    def _read_fields(self, call: Call, params: Mapping[str, Parameter | None]) -> list[BadInput] | None:
+        """The faults of its fields; None if it uses a parameter whose own fault is reported."""
+        declared, written = fields_of(call.step), call.fields
+        call.fields, uses = Table(), {}
+        call.fields.at = getattr(written, "at", {})
+        for key, value in written.items():
+            kind = declared[key].kind if key in declared else kinds.NewName()
+            call.fields[key] = self._nested(kind, value, params, call.place(key))
+            if kind.takes_parameter and (names := list(parameters.references(value))):
+                uses[key] = names
+        known = {name: parameter for name, parameter in params.items() if parameter} if uses else {}
+        unknown = {name: key for key, names in uses.items() for name in names if name not in params}
+        if unknown:
+            return [parameters.unknown_parameter(name, known, call.place(key)) for name, key in unknown.items()]
+        if any(name not in known for names in uses.values() for name in names):
+            return None
+        call.uses = uses
+        defaults = {name: known[name].default for names in uses.values() for name in names}
+        others = [defaults | {name: c} for name in defaults for c in known[name].choices if c != defaults[name]]
+        return next(filter(None, map(call.faults, [defaults, *others[: limits.CHECKED_CHOICES]])), [])
+
+    def _nested(self, kind: kinds.Kind, value: Any, params: Mapping[str, Parameter | None], place: Location) -> Any:
+        if isinstance(value, list) and isinstance(kind, kinds.StepList):
+            return self.calls(value, params, place)
+        if isinstance(value, list) and isinstance(kind, kinds.ListOf) and isinstance(kind.item, kinds.StepList):
+            return [self._nested(kind.item, entry, params, place) for entry in value]
+        return value
+
+    # Includes
+
+    def link_all(self, recipe: Recipe | None) -> Recipe | None:
+        for procedure in (recipe, *recipe.sequences.values()) if recipe else ():
+            self._link(procedure)
+        return recipe
+
+    def _link(self, procedure: Procedure) -> tuple[int, int]:
+        """Resolve its includes and check its names. Gives its count of steps and their depth, includes expanded."""
+        if id(procedure) not in self._extents:
+            self._active.append(procedure)
+            self._extents[id(procedure)] = self._link_steps(procedure.steps, procedure)
+            self._active.pop()
+            Flow(procedure, self._faulty, self.report).check()
+        return self._extents[id(procedure)]
+
+    def _link_steps(self, calls: list[Call], procedure: Procedure) -> tuple[int, int]:
+        total = deepest = 0
+        for call in calls:
+            if call in self._faulty:
+                continue
+            inner = [self._link_steps(steps, procedure) for steps in call.step_lists()]
+            inner += [self._link_include(call, procedure)] if call.step.name == "include" else []
+            total += 1 + sum(count for count, _ in inner)
+            deepest = max([deepest, 1, *(depth + 1 for _, depth in inner)])
+            if total > limits.STEPS or deepest > limits.STEP_DEPTH:
+                excess = (
+                    f"number over {limits.STEPS:,}" if total > limits.STEPS else f"nest over {limits.STEP_DEPTH} deep"
+                )
+                self.report(BadInput(f"with includes expanded, the steps {excess}", call.location, "include less"))
+                raise _TooManyFaults
+        return total, deepest
+
+    def _link_include(self, call: Call, procedure: Procedure) -> tuple[int, int]:
+        try:
+            callee = self._callee(call, *self._owners[id(procedure)])
+        except BadInput as fault:
+            is_inside = fault.location is not None
+            fault.notes += [f"included from {call.location}"] if is_inside else []
+            fault.location = fault.location or call.location
+            self.report(fault)
+            callee = None
+        if callee is None:
+            return 0, 0
+        call.included = callee
+        self._chain.append(call)
+        extent = self._link(callee)
+        self._chain.pop()
+        return extent
+
+    def _callee(self, call: Call, recipe: Recipe | None, folder: Path) -> Procedure | None:
+        if len(self._active) > limits.INCLUDE_DEPTH:
+            raise BadInput(f"includes nest more than {limits.INCLUDE_DEPTH} deep", fix="merge some of them")
+        if "file" in call.fields:
+            path = sources.find_recipe(call.fields["file"], folder)
+            if not path.is_file():
+                raise BadInput(f"'{path}' is not a regular file", fix="include a recipe file")
+            self._chain.append(call)
+            try:
+                recipe = self.file(path)
+            finally:
+                self._chain.pop()
+        callee: Procedure | None = recipe
+        if recipe and (name := call.fields.get("sequence")) and not (callee := recipe.sequences.get(name)):
+            fix = did_you_mean(name, recipe.sequences) or "define it under 'sequences', or give its 'file'"
+            raise BadInput(f"{recipe.location.file} has no sequence '{name}'", fix=fix)
+        if cycle := next((self._active[i:] for i, active in enumerate(self._active) if active is callee), None):
+            path_taken = " -> ".join(active.name for active in [*cycle, cycle[0]])
+            raise BadInput(
+                f"the includes form a cycle: {path_taken}", fix="move the shared steps into a sequence of their own"
+            )
+        return callee
+
+
+def _script_text(path: Path) -> str:
+    """A script may be embedded in a payload, so it may be as large as one."""
+    return sources.read_text(path)
+
+
+def _entries(data: dict[str, Any], key: str) -> list[tuple[str, Any]]:
+    return list(data[key].items()) if isinstance(data.get(key), dict) else []
+
+
+def _misshapen_step(entry: Any, place: Location) -> BadInput:
+    if not isinstance(entry, dict) or not entry:
+        return BadInput(
+            f"a step is a mapping with one key, not {shown(entry)}", place, "write '- name: {field: value}'"
+        )
+    name, *others = entry
+    names = [step.name for step in all_steps()]
+    if name not in names and not set(others) & set(names):
+        spaced = "put a colon and a space after the step's name" if re.split("[ :]", name)[0] in names else None
+        fix = spaced or did_you_mean(name.rpartition(".")[2], names) or "'transform-dsl steps' lists them"
+        return BadInput(f"there is no step {shown(name)}", place, fix)
+    is_two_steps = name in names and others[0] in names
+    fix = (
+        "start each step with '- '"
+        if is_two_steps
+        else "indent the fields under the step's name, or put them in its braces"
+    )
+    cause = f"a step has one key, its name, but this one has {shown(name)} and {shown(others[0])}"
+    return BadInput(cause, locate(entry, others[:1], place), fix)
+
+
+def _loaded(path: str | os.PathLike[str]) -> tuple[Loader, Recipe | None]:
+    loader, recipe = Loader(), None
+    with loader.gathering():
+        recipe = loader.link_all(loader.file(None if path == "-" else sources.find_recipe(os.fspath(path))))
+    return loader, recipe
+
+
+def load_recipe(path: str | os.PathLike[str]) -> Recipe:
+    """Read a YAML or JSON recipe or a transform-dialect script: a file, a shipped recipe's name, or "-" for stdin."""
+    loader, recipe = _loaded(path)
+    return loader.result(recipe)
+
+
+def check_recipe(path: str | os.PathLike[str]) -> list[BadInput]:
+    """Every fault that shows without a payload, in the recipe and in what it includes."""
+    return _loaded(path)[0].ordered_faults()
+
+
+def parse_recipe(text: str, filename: str = "<string>") -> Recipe:
+    """As `load_recipe`, from text. Included files are relative to the folder of `filename`."""
+    loader, recipe = Loader(), None
+    with loader.gathering():
+        recipe = loader.link_all(loader.text(text, filename, Path(filename).parent))
+    return loader.result(recipe)
+
+
+def recipe_from_data(data: dict[str, Any], place: Location) -> Recipe:
+    """As `load_recipe`, from plain data. Included files are relative to the working directory."""
+    loader, recipe = Loader(), None
+    with loader.gathering():
+        recipe = loader.link_all(loader.data(data, place, Path()))
+    return loader.result(recipe)

@@ -1,0 +1,177 @@
+"""A loaded, valid recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from transform_dsl import dialects
+from transform_dsl.errors import BadInput, Error, Location, did_you_mean
+from transform_dsl.ir import Op
+from transform_dsl.recipe import kinds, parameters
+from transform_dsl.recipe.declare import Step, fields_of
+from transform_dsl.recipe.document import locate, write_document
+from transform_dsl.recipe.parameters import Parameter
+from transform_dsl.recipe.schema import VERSION
+from transform_dsl.recipe.upstream import Fields
+from transform_dsl.recipe.validation import form_of
+
+
+@dataclass(eq=False)
+class Call:
+    """One step of a recipe."""
+
+    step: type[Step]
+    fields: Fields  # as written, except that nested steps are calls
+    location: Location
+    source: str = ""  # the text of its first line
+    uses: Mapping[str, list[str]] = field(default_factory=dict)  # for each field with parameters, their names
+    included: Procedure | None = None
+
+    def place(self, *path: str | int) -> Location:
+        return locate(self.fields, path, self.location)
+
+    def with_values(self, values: Mapping[str, Any]) -> Fields:
+        return {k: parameters.substituted(v, values) if k in self.uses else v for k, v in self.fields.items()}
+
+    def faults(self, values: Mapping[str, Any]) -> list[BadInput]:
+        """What is wrong with its fields, given the values of the parameters."""
+        fields = self.with_values(values)
+        found = form_of(self.step).faults(fields, self.location, self.fields) or list(self._misfits(fields))
+        for fault in found:
+            involved = [name for key, names in self.uses.items() if f"'{key}'" in fault.cause for name in names]
+            fault.notes += [f"${name} is {parameters.shown(values[name])}" for name in dict.fromkeys(involved)]
+        return found
+
+    def _misfits(self, fields: Fields) -> Iterator[BadInput]:
+        for key, name in self.parts(kinds.OpName, fields):
+            if name not in Op.registry:
+                yield BadInput(f"there is no op named {parameters.shown(name)}", self.place(key), _op_name_fix(name))
+        try:
+            self.step.check(fields)
+        except BadInput as fault:
+            fault.location = self.location
+            yield fault
+
+    def parts(self, kind: type[kinds.Kind], fields: Fields) -> Iterator[tuple[str, Any]]:
+        """The values of one kind within valid fields, each with its field's key."""
+        declared = fields_of(self.step)
+        for key, value in fields.items():
+            yield from ((key, part) for found, part in declared[key].kind.parts(value) if isinstance(found, kind))
+
+    def step_lists(self) -> list[list[Call]]:
+        """The lists of steps that are written inside it."""
+        fields = {key: value for key, value in self.fields.items() if key not in self.uses}
+        return [steps for _, steps in self.parts(kinds.StepList, fields)]
+
+
+def _op_name_fix(name: str) -> str:
+    by_short_name = {known.partition(".")[2]: known for known in Op.registry}
+    exact = by_short_name.get(name.rpartition(".")[2])
+    close = f"did you mean '{exact}'?" if exact else did_you_mean(name, Op.registry)
+    return close or f"an op's name starts with its dialect, such as '{dialects.linalg.GENERIC}'"
+
+
+def show_source(error: Error, line: str) -> None:
+    """Put the line that an error points at first among its notes."""
+    if error.location and (text := line.strip()):
+        text = "".join(c if c.isprintable() else " " for c in text[:160]) + ("..." if len(text) > 160 else "")
+        error.notes.insert(0, f"{error.location.line} | {text}")
+
+
+@dataclass(eq=False)
+class Procedure:
+    """Steps with their parameters, and the handles that go in and out: a whole recipe, or a named sequence."""
+
+    name: str
+    location: Location
+    description: str = ""
+    params: dict[str, Parameter] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    allow_noop: bool = False
+    steps: list[Call] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Recipe(Procedure):
+    """Two recipes are equal when they say the same, wherever they came from."""
+
+    sequences: dict[str, Procedure] = field(default_factory=dict)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self.to_data() == other.to_data()
+
+    def __repr__(self) -> str:
+        return f"<Recipe {self.name}: {len(self.steps)} steps>"
+
+    def parse_definitions(self, texts: Iterable[str]) -> dict[str, Any]:
+        """The values of `name=value` texts, each read by its parameter's type."""
+        return parameters.parse_definitions(self.params, texts, self.location)
+
+    def bind(self, values: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The value of every parameter, with `values` checked and put in place of the defaults."""
+        return parameters.bind(self.params, values or {}, self.location)
+
+    def with_defaults(self, values: Mapping[str, Any]) -> Recipe:
+        bound = self.bind(values)
+        return replace(self, params={name: replace(p, default=bound[name]) for name, p in self.params.items()})
+
+    def to_data(self, standalone: bool = False) -> dict[str, Any]:
+        return _Writer(self, standalone).document()
+
+    def to_yaml(self, standalone: bool = False) -> str:
+        """With `standalone`, included files are copied in as sequences, so the text runs from any folder."""
+        return write_document(self.to_data(standalone))
+
+
+class _Writer:
+    def __init__(self, recipe: Recipe, standalone: bool) -> None:
+        self.recipe, self.standalone = recipe, standalone
+        self.sequences = list(recipe.sequences.values())
+        self.names = {id(sequence): name for name, sequence in recipe.sequences.items()}
+
+    def document(self) -> dict[str, Any]:
+        main = self.procedure(self.recipe, inherited=False)
+        # The list grows as includes are met.
+        sequences = {self.names[id(s)]: self.procedure(s, self.recipe.allow_noop) for s in self.sequences}
+        steps = main.pop("steps")
+        return {"version": VERSION, **main, **({"sequences": sequences} if sequences else {}), "steps": steps}
+
+    def procedure(self, procedure: Procedure, inherited: bool) -> dict[str, Any]:
+        head = {
+            "description": procedure.description,
+            "params": {name: _declaration(parameter) for name, parameter in procedure.params.items()},
+            "inputs": list(procedure.inputs),
+            "outputs": list(procedure.outputs),
+        }
+        rule = {} if procedure.allow_noop == inherited else {"allow_noop": procedure.allow_noop}
+        return {key: value for key, value in head.items() if value} | rule | {"steps": self.data(procedure.steps)}
+
+    def data(self, value: Any) -> Any:
+        if isinstance(value, Call):
+            fields = value.fields
+            if value.included and self.standalone:
+                rest = {key: entry for key, entry in fields.items() if key not in ("file", "sequence")}
+                fields = {"sequence": self.name_for(value.included), **rest}
+            return {value.step.name: self.data(fields)}
+        if isinstance(value, dict):
+            return {key: self.data(entry) for key, entry in value.items()}
+        return [self.data(entry) for entry in value] if isinstance(value, list) else value
+
+    def name_for(self, procedure: Procedure) -> str:
+        if id(procedure) not in self.names:
+            self.names[id(procedure)] = kinds.fresh_name(procedure.name, set(self.names.values()))
+            self.sequences.append(procedure)
+        return self.names[id(procedure)]
+
+
+def _declaration(parameter: Parameter) -> Any:
+    default = parameters.plain(parameter.default)
+    details = {
+        "choices": parameters.plain(parameter.choices),
+        "type": parameter.type if parameter.type != parameters.type_of(default) else None,
+        "description": parameter.description,
+    }
+    return {"default": default} | {k: v for k, v in details.items() if v} if any(details.values()) else default

@@ -1,0 +1,49 @@
+"""What a run of a recipe did."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from transform_dsl.errors import Location
+
+
+@dataclass(eq=False)
+class StepRecord:
+    """One executed step. A step that holds steps comes after them."""
+
+    number: str  # "3", or "3.2" for the second step inside the third
+    name: str
+    location: Location
+    summary: str = ""
+    notes: list[str] = field(default_factory=list)
+    skipped: bool = False  # optional, or allowed to do nothing; `summary` has the reason
+    changed: bool = False  # by itself: edits of the steps inside it do not count, but rolling them back does
+    rolled_back: bool = False  # by a step around it, later
+    functions: list[str] = field(default_factory=list)  # the qualified names of those that it edited
+    seconds: float = 0.0
+
+    @property
+    def label(self) -> str:
+        return f"step {self.number} ({self.name})"
+
+    @property
+    def depth(self) -> int:
+        return self.number.count(".")
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"location": self.location._asdict()}
+
+
+@dataclass
+class Report:
+    steps: list[StepRecord] = field(default_factory=list)
+    params: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def functions(self) -> list[str]:
+        """The qualified names of the functions that the recipe edited."""
+        return list(dict.fromkeys(name for step in self.steps for name in step.functions))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"params": self.params, "steps": [step.to_json() for step in self.steps]}

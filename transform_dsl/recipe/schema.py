@@ -1,0 +1,119 @@
+"""The JSON Schema of recipes, made from the step declarations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from transform_dsl.recipe import kinds, parameters
+from transform_dsl.recipe.declare import REQUIRED, Field, Step, description_of, fields_of
+from transform_dsl.recipe.kinds import Schema
+from transform_dsl.recipe.registry import all_steps
+
+VERSION = 1
+
+_NAMES = kinds.ListOf(kinds.NewName())
+_SCALAR = ["boolean", "number", "string"]
+_VALUE = kinds.Plain(
+    {"type": [*_SCALAR, "array"], "items": {"type": _SCALAR}}, "a number, a boolean, a string or a list of them", "", ""
+)
+
+
+class _Declarations(kinds.Kind):
+    """A mapping from new names to things that are validated on their own."""
+
+    takes_parameter = False
+
+    def __init__(self, words: str, definition: str) -> None:
+        self.words, self.definition = words, definition
+
+    def own_schema(self, parameters: bool) -> Schema:
+        own = {"type": "object", "propertyNames": kinds.NewName().schema()}
+        return own | ({"additionalProperties": {"$ref": f"#/$defs/{self.definition}"}} if parameters else {})
+
+
+def _field(doc: str, kind: kinds.Kind, default: Any = None) -> Field:
+    kind.takes_parameter = False
+    return Field(doc, default, kind=kind)
+
+
+def _plain(keywords: Schema, words: str) -> kinds.Kind:
+    return kinds.Plain(keywords, words, "", "")
+
+
+_DESCRIPTION = _field("What it is for.", _plain({"type": "string"}, "a string"))
+
+PARAMETER_FIELDS = {
+    "default": _field("The value when none is given.", _VALUE, REQUIRED),
+    "choices": _field(
+        "The values that it may take, and that `tune` tries.",
+        _plain({"type": "array", "minItems": 1, "items": _VALUE.schema()}, "a list of values"),
+    ),
+    "type": _field("Its type; by default that of `default`.", kinds.choice(*parameters.TYPES)),
+    "description": _DESCRIPTION,
+}
+SEQUENCE_FIELDS = {
+    "description": _DESCRIPTION,
+    "params": _field(
+        "Parameters, which steps use as `$name`.", _Declarations("a mapping of parameters", "declaration")
+    ),
+    "inputs": _field("Handles that the including recipe passes in.", _NAMES),
+    "outputs": _field("Handles that the including recipe may take out.", _NAMES),
+    "allow_noop": _field(
+        "Go on when a step matches nothing or changes nothing, as MLIR does. A refused step still stops the recipe.",
+        _plain({"type": "boolean"}, "true or false"),
+    ),
+    "steps": _field("The steps, in order.", kinds.StepList(), REQUIRED),
+}
+RECIPE_FIELDS = {
+    "$schema": _field("For editors; it has no effect.", _plain({"type": "string"}, "a string")),
+    "version": _field("The recipe format.", _plain({"type": "integer", "const": VERSION}, str(VERSION)), REQUIRED),
+    **SEQUENCE_FIELDS,
+    "sequences": _field("Named lists of steps, for `include`.", _Declarations("a mapping of sequences", "sequence")),
+}
+
+
+def object_schema(fields: dict[str, Field], published: bool = False) -> Schema:
+    """The published form has descriptions and admits `$name`; the other is for values with parameters put in."""
+    properties = {key: field.kind.schema(published) for key, field in fields.items()}
+    if published:
+        for key, field in fields.items():
+            has_default = not field.is_required and field.default is not None
+            default = {"default": parameters.plain(field.default)} if has_default else {}
+            properties[key] = {"description": field.doc, **properties[key], **default}
+    required = [key for key, field in fields.items() if field.is_required]
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _step_schema(step: type[Step]) -> Schema:
+    schema = {"description": description_of(step), **object_schema(fields_of(step), published=True)}
+    return schema if schema["required"] else schema | {"type": ["object", "null"]}
+
+
+def recipe_schema(steps: Iterable[type[Step]] | None = None) -> Schema:
+    """The schema for editors, of the given steps or of all that are installed."""
+    by_name = {step.name: _step_schema(step) for step in (all_steps() if steps is None else steps)}
+    step = {
+        "description": "A mapping with one key, the step's name. A step that needs no fields may be its name alone.",
+        "anyOf": [
+            {
+                "type": "object",
+                "minProperties": 1,
+                "maxProperties": 1,
+                "properties": by_name,
+                "additionalProperties": False,
+            },
+            {"enum": [name for name, schema in by_name.items() if not schema["required"]]},
+        ],
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "transform-dsl recipe",
+        **object_schema(RECIPE_FIELDS, published=True),
+        "$defs": {
+            "parameter": {"description": "A parameter: `$name`.", "type": "string", "pattern": kinds.PARAMETER_PATTERN},
+            "declaration": {"anyOf": [_VALUE.schema(), object_schema(PARAMETER_FIELDS, published=True)]},
+            "sequence": object_schema(SEQUENCE_FIELDS, published=True),
+            "steps": {"type": "array", "items": step},
+        },
+    }

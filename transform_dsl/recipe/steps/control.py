@@ -1,0 +1,219 @@
+"""Steps that run other steps, assert, or show the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated
+
+from transform_dsl.errors import BadInput, Refused
+from transform_dsl.recipe import kinds, parameters
+from transform_dsl.recipe.declare import Done, Example, HandleName, Name, Ops, Step, Steps, option
+from transform_dsl.recipe.filters import Filtered, census
+from transform_dsl.recipe.handles import Binding, Cell, check_handle_size, describe
+from transform_dsl.recipe.upstream import Fields, Upstream
+
+if TYPE_CHECKING:
+    from transform_dsl.recipe.interpreter import Interpreter
+
+FixedText = Annotated[str, kinds.FixedText()]
+AnyValue = bool | float | str | tuple[bool | float | str, ...]
+
+
+class Foreach(Step, name="foreach", group="Control", effect="may edit"):
+    """Run steps once for each op of a handle.
+
+    Handles that the steps make last for one round, unless they are in `outputs`.
+    An op that an earlier round has removed is passed over.
+    """
+
+    target: HandleName = option("The ops to go through.")
+    as_: Name | None = option("The name of the current op; by default that of the target.", default=None)
+    outputs: tuple[Name, ...] = option("Handles to keep, each joined over all rounds.", default=())
+    steps: Steps = option("The steps of one round.")
+
+    example = Example(
+        "dense",
+        "- match: {op: linalg.generic, as: ops}\n"
+        "- foreach:\n"
+        "    target: ops\n"
+        "    as: op\n"
+        "    outputs: [rows]\n"
+        "    steps:\n"
+        "      - tile: {target: op, sizes: [1], loops: [rows]}\n"
+        "      - tile: {target: op, sizes: [0, 256]}\n"
+        "- expect: {target: rows, count: 2}",
+    )
+
+    def run(self, interpreter: Interpreter) -> Done:
+        gathered: dict[str, list[Cell]] = {name: [] for name in self.outputs}
+        rounds = 0
+        for cell in interpreter.require_ops(self.target):
+            if (now := interpreter.tracker.current(cell)[0]).killer:
+                continue
+            rounds, frame = rounds + 1, interpreter.frame.child()
+            frame.handles[self.as_ or self.target] = Binding([cell], interpreter.record)
+            interpreter.run_nested(self.steps, frame, f"for {describe(now.op)}, in the 'foreach' at")
+            for name, cells in gathered.items():
+                cells += frame.handles[name].cells
+                check_handle_size(len(cells))
+        for name, cells in gathered.items():
+            interpreter.bind(name, cells)
+        return Done(f"{rounds} round{'s' * (rounds != 1)}")
+
+    @classmethod
+    def makes(cls, fields: Fields) -> list[str]:
+        return list(fields.get("outputs", ()))
+
+
+class Alternatives(Step, name="alternatives", group="Control", effect="may edit"):
+    """Run the first list of steps that succeeds.
+
+    When a step is refused, the IR and the handles go back to what they were, and the next list is tried.
+    An empty list always succeeds. A handle that only some lists make is empty after the others.
+    """
+
+    options: tuple[Steps, ...] = option("The lists of steps, in order of preference.")
+    choose: int | None = option(
+        "Run only this one, from 0. As a parameter, it lets `tune` choose.", default=None, minimum=0
+    )
+
+    example = Example(
+        "softmax",
+        "- alternatives:\n"
+        "    options:\n"
+        "      - - match: {kind: contraction, as: heavy}\n"
+        "        - tile: {target: heavy, sizes: [4, 16]}\n"
+        "      - - match: {kind: reduction, as: heavy}\n"
+        "        - tile: {target: heavy, sizes: [1]}",
+    )
+
+    def run(self, interpreter: Interpreter) -> Done:
+        failures = []
+        for position in range(len(self.options)) if self.choose is None else [self.choose]:
+            frame = interpreter.frame.child()
+            try:
+                with interpreter.atomic():
+                    interpreter.run_nested(
+                        self.options[position], frame, f"in option {position} of the 'alternatives' at"
+                    )
+            except Refused as refusal:
+                if self.choose is not None:
+                    raise
+                failures.append(refusal)
+                interpreter.rw.note(f"option {position} failed at {refusal.location}: {refusal.cause}")
+                continue
+            for name in self.makes({"options": self.options}):
+                if name not in frame.handles:
+                    interpreter.bind(name, ())
+            interpreter.frame.handles.update(frame.handles.maps[0])
+            return Done(f"option {position}")
+        raise Refused("every option failed", failures[-1].op, "add an option that fits, or an empty one: '- []'")
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        if fields.get("choose", 0) >= (count := len(fields["options"])):
+            cause = (
+                f"'choose' is {fields['choose']}, but there are {count} options" if count else "there are no options"
+            )
+            raise BadInput(cause, fix="options count from 0" if count else "give a list of lists of steps")
+
+    @classmethod
+    def makes(cls, fields: Fields) -> list[str]:
+        return [name for steps in fields["options"] for call in steps for name in call.step.makes(call.fields)]
+
+
+class Include(Step, name="include", group="Control", effect="may edit"):
+    """Run a named sequence, another recipe, or a sequence of another recipe.
+
+    It sees only the handles and parameters that are passed to it.
+    """
+
+    file: FixedText | None = option("A recipe's path, relative to this file, or a shipped recipe's name.", default=None)
+    sequence: Name | None = option("A name under `sequences`, in this file or in `file`.", default=None)
+    params: Mapping[str, AnyValue] = option("Values for its parameters.", default={})
+    inputs: Mapping[str, HandleName] = option("For each of its `inputs`, a handle of ours.", default={})
+    outputs: Mapping[str, Name] = option("For some of its `outputs`, a name of ours.", default={})
+
+    example = Example("dense", "- include: {file: dense}")
+
+    def run(self, interpreter: Interpreter) -> Done:
+        callee, outer = interpreter.call.included, interpreter.frame
+        assert callee is not None  # the loader has linked it
+        frame = type(outer)(parameters.bind(callee.params, self.params, None), callee.allow_noop)
+        frame.handles.update({name: outer.handles[handle] for name, handle in self.inputs.items()})
+        interpreter.run_nested(callee.steps, frame, "included from")
+        outer.handles.update({name: frame.handles[output] for output, name in self.outputs.items()})
+        return Done(" ".join(filter(None, [self.file, self.sequence])))
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        if not fields.keys() & {"file", "sequence"}:
+            raise BadInput("'include' needs a 'file', a 'sequence' or both", fix="say what to include")
+
+    @classmethod
+    def makes(cls, fields: Fields) -> list[str]:
+        return list(fields.get("outputs", {}).values())
+
+
+class Expect(Filtered, name="expect", group="Control", effect="reads"):
+    """Assert how many ops meet the conditions: by default, at least one.
+
+    With a `target` and no count, every op of the target must meet them.
+    """
+
+    target: Ops | None = option("Look only at these ops.", default=None)
+    within: Ops | None = option("Look only at these ops and inside them.", default=None)
+    count: int | None = option("Exactly this many.", default=None, minimum=0)
+    at_least: int | None = option("No fewer than this.", default=None, minimum=0)
+    at_most: int | None = option("No more than this.", default=None, minimum=0)
+    message: str = option("What to say if it fails.", default="")
+
+    takes_empty = True
+    example = Example("dense", "- expect: {kind: contraction, count: 1}\n- expect: {op: linalg.pack, count: 0}")
+
+    def run(self, interpreter: Interpreter) -> Done:
+        roots = [interpreter.module] if self.within is None else self.within
+        inside = (op for root in roots for op in root.walk(post_order=True))
+        ops = list(dict.fromkeys(inside)) if self.target is None else self.target
+        found, reason = self.filtered(ops)
+        least, most = (self.at_least, self.at_most) if self.count is None else (self.count, self.count)
+        if least is None and most is None:
+            least = max(1, len(self.target or ()))
+        if (least or 0) <= len(found) <= (len(found) if most is None else most):
+            return Done(census(found))
+        bounds = [f"at least {least}"] * (least is not None) + [f"at most {most}"] * (most is not None)
+        conditions = " and ".join(words for words, _ in self.conditions())
+        wanted = f"{least if least == most else ' and '.join(bounds)} ops{f' with {conditions}' if conditions else ''}"
+        cause = f"expected {wanted}, but found {len(found)}" + (f": {reason}" if reason else "")
+        misfits = found if len(found) >= (least or 0) else [op for op in self.target or () if op not in set(found)]
+        fix = "look at the IR with a 'print' step, and change the steps before this one or the expectation"
+        raise Refused(f"{self.message}: {cause}" if self.message else cause, next(iter(misfits), None), fix)
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        for first, second in (("target", "within"), ("count", "at_least"), ("count", "at_most")):
+            if first in fields and second in fields:
+                raise BadInput(f"'expect' takes '{first}' or '{second}', not both", fix="remove one")
+
+
+class Print(Step, name="print", group="Control", effect="reads"):
+    """Put the IR, as it is now, in the report."""
+
+    target: Ops | None = option("The ops to show; by default the whole module.", default=None)
+    message: str = option("A heading.", default="")
+
+    takes_empty = True
+    example = Example("matmul", "- match: {op: linalg.matmul, as: mm}\n- print: {target: mm, message: before tiling}")
+    mlir = (
+        Upstream("transform.print", attributes={"name": "message"}, consumes=[], bare_type=True,
+                 ignores=["assume_verified", "use_local_scope", "skip_regions"]),
+        Upstream("transform.debug.emit_remark_at", ["{target}", ", {message}"], consumes=[], direction="import"),
+    )  # fmt: skip
+
+    def run(self, interpreter: Interpreter) -> Done:
+        from transform_dsl.syntax import print_op
+
+        ops = [interpreter.module] if self.target is None else self.target
+        for op in ops:
+            interpreter.rw.note(print_op(op).rstrip())
+        return Done(self.message or census(ops))

@@ -1,0 +1,212 @@
+"""Steps that name ops, and change nothing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from transform_dsl.errors import BadInput, Refused
+from transform_dsl.ir import Op
+from transform_dsl.recipe import kinds
+from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, Step, option, result, results
+from transform_dsl.recipe.filters import Filtered, census
+from transform_dsl.recipe.handles import check_handle_size, describe, dim_count
+from transform_dsl.recipe.upstream import Fields, Upstream
+
+if TYPE_CHECKING:
+    from transform_dsl.recipe.interpreter import Interpreter
+    from transform_dsl.rewrite import Rewriter
+
+DimNames = Annotated[tuple[str, ...], kinds.ListOf(kinds.DimName())]
+
+
+class Selecting(Step):
+    """A step that finds ops, and may name their loops."""
+
+    dims: DimNames = option("Names for the loops of the ops found, in order; `_` leaves one unnamed.", default=())
+    as_ = result("The ops found.")
+
+    def select(self, interpreter: Interpreter) -> list[Op]:
+        raise NotImplementedError
+
+    def run(self, interpreter: Interpreter) -> Done:
+        found = self.select(interpreter)
+        for op in found if self.dims else ():
+            if (count := dim_count(op)) != len(self.dims):
+                kinds_of_loops = f" ({', '.join(iterators)})" if (iterators := getattr(op, "iterators", ())) else ""
+                cause = f"'dims' gives {len(self.dims)} names, but {op.name} has {count} loops{kinds_of_loops}"
+                raise Refused(cause, op, "give one name for each loop")
+            interpreter.tracker.name_dims(op, {name: i for i, name in enumerate(self.dims) if name != "_"})
+        return Done(describe(found[0]) if len(found) == 1 else census(found), as_=found)
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        names = [name for name in fields.get("dims", ()) if name != "_"]
+        if len(set(names)) < len(names):
+            raise BadInput("'dims' gives two loops the same name", fix="give each loop a name of its own")
+
+
+class Match(Selecting, Filtered, name="match", group="Select", effect="reads"):
+    """Find the ops that meet every condition given.
+
+    They come in the order of the text, except that an op comes after the ops inside it: inner loops are first.
+    """
+
+    within: Ops | None = option("Look only at these ops and inside them.", default=None)
+    count: int | None = option("How many ops must meet the conditions.", default=None, minimum=0)
+    index: int | None = option("Keep just this one: 0 is the first, -1 the last.", default=None)
+
+    example = Example("softmax", "- match: {kind: reduction, contains: arith.addf, count: 1, as: sum, dims: [i, j]}")
+
+    def select(self, interpreter: Interpreter) -> list[Op]:
+        roots = self.within or [interpreter.module]
+        found, reason = self.filtered(list(dict.fromkeys(op for root in roots for op in root.walk(post_order=True))))
+        if not found and self.count is None and self.index is None:
+            raise NoEffect(f"nothing matches: {reason}", fix="loosen the conditions, or add 'optional: true'")
+        if self.count not in (None, len(found)):
+            cause = f"{len(found)} ops match, not {self.count}: {reason or census(found)}"
+            raise Refused(cause, found[0] if found else None, "change the conditions or 'count'")
+        if self.index is None:
+            return found
+        if not -len(found) <= self.index < len(found):
+            cause = f"'index' is {self.index}, but {len(found)} ops match: {reason or census(found)}"
+            raise Refused(cause, found[-1] if found else None, "indices count from 0, and -1 is the last")
+        return [found[self.index]]
+
+
+class Producer(Selecting, name="producer", group="Select", effect="reads"):
+    """Find the op that computes an operand of each target."""
+
+    target: Op = option("The ops whose operand it is.")
+    operand: int = option("The operand's position: inputs first, then outputs; -1 is the last.", default=0)
+
+    example = Example("dense", "- match: {op: linalg.matmul, as: mm}\n- producer: {target: mm, operand: 2, as: fill}")
+    mlir = (
+        Upstream(
+            "transform.get_producer_of_operand",
+            ["{target}", "{position}"],
+            results=["as"],
+            consumes=[],
+            ignores=["dims"],
+            imported=lambda fields: {"operand": fields.pop("position")[0], **fields},
+            exported=lambda fields: {"position": [_position(fields.pop("operand", 0))], **fields},
+        ),
+    )
+
+    def select(self, interpreter: Interpreter) -> list[Op]:
+        operands = self.target.operands
+        if not -len(operands) <= self.operand < len(operands):
+            cause = f"{self.target.name} has {len(operands)} operands, so there is no operand {self.operand}"
+            raise Refused(cause, self.target, "operands count from 0")
+        if producer := operands[self.operand].producer:
+            return [producer]
+        computed = [f"{i} ({value.producer.name})" for i, value in enumerate(operands) if value.producer]
+        fix = f"the operands with a producer are: {', '.join(computed)}" if computed else "remove the step"
+        raise Refused(
+            f"operand {self.operand} is an argument of a function or loop: no op computes it", self.target, fix
+        )
+
+
+def _position(index: int) -> int:
+    if index < 0:
+        raise BadInput("MLIR cannot count operands from the end", fix="give the position from the start")
+    return index
+
+
+class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
+    """Find the ops that use a result of each target, in the order of the text."""
+
+    target: Op = option("The ops whose result it is.")
+    result: int = option("The result's position.", default=0, minimum=0)
+
+    example = Example("dense", "- match: {op: linalg.matmul, as: mm}\n- consumers: {target: mm, as: bias}")
+    mlir = (
+        Upstream(
+            "transform.get_consumers_of_result",
+            ["{target}", "{position}"],
+            results=["as"],
+            consumes=[],
+            ignores=["dims"],
+            imported=lambda fields: {"result": fields.pop("position")[0], **fields},
+            exported=lambda fields: {"position": [fields.pop("result", 0)], **fields},
+        ),
+    )
+
+    def select(self, interpreter: Interpreter) -> list[Op]:
+        if self.result >= len(self.target.results):
+            cause = f"{self.target.name} has {len(self.target.results)} results, so there is no result {self.result}"
+            raise Refused(cause, self.target, "results count from 0")
+        if not (users := self.target.results[self.result].users):
+            raise NoEffect(f"nothing uses result {self.result}", self.target, "remove the step")
+        return sorted(users, key=lambda op: [outer.order for outer in reversed([op, *op.ancestors()])])
+
+
+class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads"):
+    """Find, for each target, the closest op around it that meets every condition given."""
+
+    target: Ops = option("The inner ops.")
+    level: int = option("1 is the closest such op, 2 the next one out.", default=1, minimum=1)
+    unique: bool = option("List an op once, even if it is around several targets.", default=False)
+
+    example = Example(
+        "matmul",
+        "- match: {op: linalg.matmul, as: mm}\n"
+        "- tile: {target: mm, sizes: [32, 32]}\n"
+        "- parent: {target: mm, kind: loop, level: 2, as: rows}",
+    )
+
+    def select(self, interpreter: Interpreter) -> list[Op]:
+        found = []
+        for op in self.target:
+            fitting, reason = self.filtered(list(op.ancestors()))
+            if len(fitting) < self.level:
+                cause = f"{op.name} has {len(fitting)} such ops around it, not {self.level}"
+                raise Refused(f"{cause}: {reason}" if reason else cause, op, "tile it first, or loosen the conditions")
+            found.append(fitting[self.level - 1])
+        return list(dict.fromkeys(found)) if self.unique else found
+
+
+class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
+    """Give each op of a handle a name of its own. There must be as many names as ops."""
+
+    target: Ops = option("The handle to split.")
+    as_ = results("A name for each op; `_` leaves one out.")
+
+    example = Example(
+        "dense", "- match: {op: linalg.generic, as: ops}\n- split_handle: {target: ops, as: [bias, relu]}"
+    )
+    mlir = (
+        Upstream("transform.split_handle", results=["*as"], consumes=[], count=lambda f: len(kinds.listed(f["as"]))),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        if len(self.target) != len(self.as_):
+            cause = (
+                f"the handle holds {len(self.target)} ops ({census(self.target)}), but 'as' has {len(self.as_)} names"
+            )
+            raise Refused(cause, self.target[0], "give one name for each op; '_' leaves one out")
+        return Done(census(self.target), as_=self.target)
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        if not fields.get("as"):
+            raise BadInput("'split_handle' needs the field 'as'", fix="name each op, as in 'as: [first, second]'")
+
+
+class MergeHandles(Selecting, name="merge_handles", group="Select", effect="reads"):
+    """Join handles into one, in order."""
+
+    handles: tuple[Ops, ...] = option("The handles to join. Some may be empty.")
+    unique: bool = option("List an op once, even if several handles hold it.", default=False)
+
+    takes_empty = True
+    example = Example(
+        "dense",
+        "- match: {op: linalg.fill, as: fill}\n"
+        "- match: {op: linalg.generic, as: rest}\n"
+        "- merge_handles: {handles: [fill, rest], as: cheap}",
+    )
+
+    def select(self, interpreter: Interpreter) -> list[Op]:
+        check_handle_size(sum(map(len, self.handles)))
+        merged = [op for ops in self.handles for op in ops]
+        return list(dict.fromkeys(merged)) if self.unique else merged

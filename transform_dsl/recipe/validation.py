@@ -1,0 +1,113 @@
+"""Validating one mapping against its fields with jsonschema, and wording each fault for the recipe's author."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from transform_dsl.errors import BadInput, Location, did_you_mean
+from transform_dsl.recipe.declare import Field, Step, fields_of
+from transform_dsl.recipe.document import locate
+from transform_dsl.recipe.parameters import shown
+from transform_dsl.recipe.schema import object_schema
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+
+
+@cache
+def _validator_class() -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    checker = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)  # not 32.0
+    return validators.extend(Draft202012Validator, type_checker=checker)  # type: ignore[no-untyped-call]
+
+
+class Form:
+    """The fields of one kind of mapping."""
+
+    def __init__(self, title: str, fields: dict[str, Field]) -> None:
+        self.title, self.fields = title, fields
+        self._validator = _validator_class()(object_schema(fields))
+
+    def faults(self, data: Any, place: Location, written: Any = None) -> list[BadInput]:
+        """`written` is the data as the file has it, if `data` has had parameters put in."""
+        written = data if written is None else written
+        if not isinstance(data, dict):
+            first = next(iter(self.fields))
+            cause = f"{self.title} takes a mapping of fields, not {shown(data)}"
+            return [BadInput(cause, place, f"write its fields as {{{first}: ...}}")]
+        errors = list(self._validator.iter_errors(data))
+        found = list(self._key_faults(written, place)) if any(not error.path for error in errors) else []
+        by_field = {error.path[0]: error for error in reversed(errors) if error.path}
+        return found + [self._value_fault(error, written, place) for error in reversed(by_field.values())]
+
+    def _key_faults(self, data: dict[str, Any], place: Location) -> Iterator[BadInput]:
+        unused = [key for key in self.fields if key not in data]
+        fixes = {key: _key_fix(key, data[key], unused) for key in data if key not in self.fields}
+        for key, fix in fixes.items():
+            listing = f"its fields are: {', '.join(self.fields)}"
+            yield BadInput(f"{self.title} has no field {shown(key)}", locate(data, [key], place), fix or listing)
+        for key in unused:
+            field = self.fields[key]
+            if field.is_required and not any(f"'{key}" in fix for fix in fixes.values() if fix):
+                fix = "add 'version: 1'" if key == "version" else f"add '{key}:' with {field.kind.words}. {field.doc}"
+                yield BadInput(f"{self.title} needs the field '{key}'", place, fix)
+
+    def _value_fault(self, error: ValidationError, written: dict[str, Any], place: Location) -> BadInput:
+        key, value = str(error.path[0]), error.instance
+        field, place = self.fields[key], locate(written, error.path, place)
+        ending = f"but holds {shown(value)}" if len(error.path) > 1 else f"not {shown(value)}"
+        if error.validator == "maximum":
+            return BadInput(f"{shown(value)} is too large for '{key}'", place, f"stay within {error.validator_value}")
+        cause = f"'{key}' of {self.title} takes {field.kind.words}, {ending}"
+        return BadInput(cause, place, _value_fix(error) or f"'{key}' means: {field.doc}")
+
+
+@cache
+def form_of(step: type[Step]) -> Form:
+    return Form(f"'{step.name}'", fields_of(step))
+
+
+def _key_fix(key: str, value: Any, unused: list[str]) -> str | None:
+    if value is None and (glued := re.match(r"(\w+) ?[:=] ?(.*)", key)):
+        return f"write '{glued[1]}: {glued[2]}', with a colon and a space"
+    if value is None and re.fullmatch(r"[-\d.]+|\$\w+", key):
+        return "put the values of a list in square brackets"
+    return did_you_mean(key, unused) or next((f"did you mean '{k}'?" for k in unused if k in key.split("_")), None)
+
+
+_STRING_FIXES = [
+    (r"\$\{.*", "write a parameter as $name, without braces"),
+    (r"\$\w+", "a parameter cannot stand here; a handle is written without '$'"),
+    (r".*\$.*", "a parameter is a whole value: there are no expressions"),
+    (r"[-+]?\d+(\.\d+)?|true|false", "remove the quotes"),
+    (r"\d+(\s*[x:,\s]\s*\d+)+", "write a list with commas, such as [4, 16]"),
+    (r"\(.*|.*\)", "write a list in square brackets"),
+    (r"(?i)yes|no|on|off", "write true or false"),
+    (r"[%@].*", "leave out the first character"),
+]
+
+
+def _value_fix(error: ValidationError) -> str | None:
+    value, schema = error.instance, error.schema if isinstance(error.schema, dict) else {}
+    if isinstance(value, str):
+        if "enum" in schema:
+            return did_you_mean(value, schema["enum"])
+        fix = next((fix for pattern, fix in _STRING_FIXES if re.fullmatch(pattern, value[:200])), None)
+        if fix or error.validator == "pattern":
+            return fix or "a name has letters, digits and underscores, and does not start with a digit"
+    if error.validator == "const":
+        return f"write {error.validator_value}; a later format needs a later transform-dsl"
+    if error.validator != "type":
+        return None
+    wanted = schema.get("type", ())
+    if isinstance(value, float) and value.is_integer() and "integer" in wanted:
+        return f"write {value:.0f}"
+    if "array" in wanted and isinstance(value, int | float | str):
+        return f"write it as a list: [{value}]"
+    if "array" in wanted and isinstance(value, dict):
+        return "write a list: start each entry with '- ', or use square brackets"
+    return "put it in quotes" if wanted == "string" and isinstance(value, int | float) else None
