@@ -47,7 +47,7 @@ def _refined(type: Type, sizes: Iterable[object]) -> Type:
     return TensorType(tuple(shape), type.element, type.encoding)
 
 
-def _agree(first: Shape, second: Shape) -> bool:
+def are_compatible(first: Shape, second: Shape) -> bool:
     return all(a is None or b is None or a == b for a, b in zip(first, second))
 
 
@@ -92,7 +92,7 @@ def cast_of_cast(cast: tensor.Cast, rw: Rewriter) -> Outcome:
     if cast.type == cast.source.type:
         return cast.source
     inner = cast.source.owner
-    if not isinstance(inner, tensor.Cast) or not _agree(inner.source.type.shape, cast.type.shape):
+    if not isinstance(inner, tensor.Cast) or not are_compatible(inner.source.type.shape, cast.type.shape):
         return None
     known = _refined(inner.source.type, cast.type.shape)
     if _refined(known, inner.type.shape) != known:  # only the inner cast tells this size
@@ -155,7 +155,7 @@ def static_insertion(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
     if (source, dest, offsets, sizes, strides) == (op.source, op.dest, op.offsets, op.sizes, op.strides):
         return None
     source_type = _refined(op.source.type, [sizes[dim] for dim in kept])
-    if not fits(dest.type.shape, offsets, sizes, strides) or not _agree(source.type.shape, source_type.shape):
+    if not fits(dest.type.shape, offsets, sizes, strides) or not are_compatible(source.type.shape, source_type.shape):
         return None
     if op.results:
         _retype(op.result, dest.type, rw)
@@ -180,7 +180,7 @@ def insert_through_cast(op: tensor.Insert, rw: Rewriter) -> Outcome:
 def static_pad(op: tensor.Pad, rw: Rewriter) -> Outcome:
     source, low, high = revealed(op.source), folded(op.low), folded(op.high)
     totals = [(size + expression(a) + expression(b)).simplified() for size, a, b in zip(extents(source), low, high)]
-    if not _agree(op.type.shape, tuple(total.value if isinstance(total, Const) else None for total in totals)):
+    if not are_compatible(op.type.shape, tuple(total.value if isinstance(total, Const) else None for total in totals)):
         return None
     return _sharpen(op, _refined(op.type, totals), rw, source=source, low=low, high=high)
 
@@ -202,7 +202,7 @@ def static_expand(op: tensor.ExpandShape, rw: Rewriter) -> Outcome:
             sizes[unknown[0]] = total // rest
     type = _refined(op.type, sizes)
     source_type = _refined(op.source.type, collapsed_shape(type.shape, op.groups))
-    if type == op.type or not _agree(source.type.shape, source_type.shape):
+    if type == op.type or not are_compatible(source.type.shape, source_type.shape):
         return None
     return _sharpen(op, type, rw, source=emit_cast(rw, source, source_type), sizes=tuple(sizes))
 
@@ -233,7 +233,7 @@ def static_operands(op: Structured, rw: Rewriter) -> Outcome:
 def static_softmax(op: Softmax, rw: Rewriter) -> Outcome:
     source, dest = revealed(op.source), revealed(op.dest)
     type = _refined(dest.type, source.type.shape)
-    if type == op.dest.type or not _agree(source.type.shape, dest.type.shape):
+    if type == op.dest.type or not are_compatible(source.type.shape, dest.type.shape):
         return None
     return _sharpen(op, type, rw, source=emit_cast(rw, source, type), dest=emit_cast(rw, dest, type))
 
