@@ -9,14 +9,12 @@ from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.packing import Pack, Relayout, Unpack
 from transform_dsl.ir import Op, Shape, Size, TensorType, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
+from transform_dsl.transforms.cleanup.static import are_compatible, revealed
+from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, permuted, same_scalar
 from transform_dsl.transforms.layout.lower import emit_cropped
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_slice
-
-
-def are_compatible(left: Shape, right: Shape) -> bool:
-    return all(a is None or b is None or a == b for a, b in zip(left, right))
 
 
 def undone_unpack(op: Pack) -> Unpack | None:
@@ -56,14 +54,6 @@ def unneeded_padding(op: Pack, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-def _before_cast(value: Value) -> Value:
-    """The source of a cast that only hides static sizes."""
-    cast = value.owner
-    if isinstance(cast, tensor.Cast) and all(b in (a, None) for a, b in zip(cast.source.type.shape, cast.type.shape)):
-        return cast.source
-    return value
-
-
 def _is_valid(plain: Shape, packed: Shape, layout: Layout, may_pad: bool) -> bool:
     """Whether the static sizes are those that a pack or unpack may state."""
     for dim, tile in layout.tile_of.items():
@@ -81,7 +71,7 @@ def _is_valid(plain: Shape, packed: Shape, layout: Layout, may_pad: bool) -> boo
 @pattern(Relayout)
 def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     """State the sizes that casts hide, constant tiles, and the untiled sizes that the other side knows."""
-    source, dest, layout = _before_cast(op.source), _before_cast(op.dest), Layout.of(op)
+    source, dest, layout = revealed(op.source), revealed(op.dest), Layout.of(op)
     plain, packed = (list(v.type.shape) for v in ((source, dest) if isinstance(op, Pack) else (dest, source)))
     tiles: list[Size] = [constant_int(tile) or tile for tile in layout.tiles]
     for axis, tile in enumerate(tiles, len(plain)):
@@ -142,14 +132,6 @@ def slice_of_unpack(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     return cropping
 
 
-def filling(value: Value) -> Value | None:
-    """The scalar that a linalg.fill writes, as it is, to every element of the value."""
-    fill = value.owner
-    if not isinstance(fill, linalg.Structured) or fill.name != linalg.FILL:
-        return None
-    return fill.inputs[0] if fill.inputs[0].type == value.type.element else None
-
-
 def _pads_with(op: Pack | Unpack, value: Value) -> bool:
     """Whether any padding that the op adds is `value`."""
     if isinstance(op, Unpack) or op.padding is None:
@@ -165,19 +147,21 @@ def relayout_of_splat(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     return rw.emit(constant(scalar, op.dest.type))
 
 
-def emit_packed_fill(rw: Rewriter, op: Pack, value: Value) -> Op:
+def emit_packed_fill(rw: Rewriter, op: Pack, fill: linalg.Structured) -> Op:
     """A fill in place of the pack of one. It inherits the old fill's handles if that has no other reader."""
-    fill = rw.add(linalg.fill(value, op.dest))
-    if op.source.producer is not None and is_only_reader(op, op.source):
-        rw.follow(op.source.producer, fill)
-    return fill
+    packed = rw.add(linalg.fill(fill.inputs[0], op.dest))
+    if is_only_reader(op, fill.result):
+        rw.follow(fill, packed)
+    return packed
 
 
 @pattern(Pack)
 def pack_of_fill(op: Pack, rw: Rewriter) -> Outcome:
-    value = filling(op.source)
-    return emit_packed_fill(rw, op, value) if value and _pads_with(op, value) else None
+    fill = fill_of(op.source)
+    return emit_packed_fill(rw, op, fill) if fill and _pads_with(op, fill.inputs[0]) else None
 
+
+PACK_STATIC = Patterns(static_sizes)
 
 PACK_CANONICAL = Patterns(
     pack_of_unpack,

@@ -9,10 +9,13 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import uniform_constant
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import Const, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.cleanup.slices import all_equal
 from transform_dsl.transforms.sizes import emit_value, extents
+from transform_dsl.transforms.tensors import emit_cast
 
 T = TypeVar("T")
 
@@ -43,7 +46,7 @@ class Layout(NamedTuple):
 
     def same_as(self, other: Layout) -> bool:
         same_dims = (self.order, self.dims) == (other.order, other.dims)
-        return same_dims and all(map(bounds.equal, self.tiles, other.tiles))
+        return same_dims and all_equal(self.tiles, other.tiles)
 
     def axes(self, dim: int) -> tuple[int, int]:
         """The outer and inner dims of the packed tensor into which a tiled dim is split."""
@@ -66,16 +69,9 @@ class Layout(NamedTuple):
         """The same packed tensor, for a plain tensor that has dim d at `new_dim[d]`."""
         return Layout(permuted(new_dim, self.order), permuted(new_dim, self.dims), self.tiles)
 
-    def __str__(self) -> str:
-        return tiles_text(self.tiles) or "no tiles"
-
 
 def permuted(items: Sequence[T], positions: Sequence[int]) -> tuple[T, ...]:
     return tuple(items[position] for position in positions)
-
-
-def tiles_text(tiles: Sequence[Size]) -> str:
-    return "x".join(str(tile) if isinstance(tile, int) else "?" for tile in tiles)
 
 
 def divides(tile: Size, size: Expr) -> bool:
@@ -124,3 +120,19 @@ def emit_packed_empty(rw: Rewriter, plain: Value, layout: Layout) -> Value:
 
 def emit_pack(rw: Rewriter, source: Value, layout: Layout, padding: Value | None) -> Pack:
     return rw.add(pack_into(source, emit_packed_empty(rw, source, layout), layout, padding))
+
+
+def emit_unpack(rw: Rewriter, source: Value, dest: Value, layout: Layout) -> Unpack:
+    """The source is cast if need be, since a tile dim must be static exactly where its tile is."""
+    type = tensor_type([*source.type.shape[: len(layout.order)], *layout.tiles], source.type.element)
+    return rw.add(unpack_into(emit_cast(rw, source, type), dest, layout))
+
+
+def transposition(op: Structured) -> tuple[int, ...] | None:
+    """If the op only transposes its input: for each dim of the result, the dim of the input that it is."""
+    if len(op.inputs) != 1 or len(op.outputs) != 1 or op.body.first is not op.body.last:
+        return None
+    if op.body.yielded != op.body.arguments[:1] or not all(indexing.is_permutation for indexing in op.maps):
+        return None
+    source, result = (indexing.positions for indexing in op.maps)
+    return tuple(map(source.index, result)) if op.inputs[0].type != op.inputs[0].type.element else None

@@ -1,0 +1,387 @@
+"""Steps that change how tensors are laid out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from transform_dsl.dialects import packing, tensor
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.errors import BadInput, Refused
+from transform_dsl.ir import Size
+from transform_dsl.recipe.declare import (
+    Dim,
+    Done,
+    Example,
+    NoEffect,
+    OneOrMore,
+    Ops,
+    PerDim,
+    Scope,
+    Step,
+    option,
+    result,
+)
+from transform_dsl.recipe.upstream import Fields, PatternSets, RegisteredPass, Upstream, Verbatim
+from transform_dsl.rewrite import Rewriter
+
+if TYPE_CHECKING:
+    from transform_dsl.recipe.interpreter import Interpreter
+
+_MATMUL = "- match: {op: linalg.matmul, as: mm, dims: [m, n, k]}\n"
+_COPY_BACK_OPS = {"none": "none", "copy": "linalg.copy", "materialize": "bufferization.materialize_in_destination"}
+
+
+class Padding(Step):
+    """A step that may add iterations to a structured op."""
+
+    target: Structured = option("The structured ops.")
+    padding: float | tuple[float | Literal["auto"], ...] = option(
+        "The padding value, for all operands or for each. One that would change the result is refused. "
+        "By default it is worked out from the body; where no value will do, the body is masked.",
+        default=(),
+    )
+
+    @property
+    def padding_values(self) -> list[float | None]:
+        if not isinstance(self.padding, tuple):
+            return [self.padding] * len(self.target.operands)
+        return [None if isinstance(value, str) else value for value in self.padding]
+
+
+def _packed_origins(fields: Fields, count: int) -> Sequence[int]:
+    return [*range(count), *(loop for loop, size in enumerate(fields["sizes"]) if size != 0)]
+
+
+class Pack(Padding, name="pack", group="Layout"):
+    """Split loops into tiles, and lay the operands out tile by tile.
+
+    The op becomes a linalg.generic between packs and unpacks. Its loops keep their names and now count tiles; the
+    loop inside the tiles of `m` is `m_inner`. Sizes need not divide.
+    """
+
+    sizes: PerDim[Size] = option("Tile size per dim; 0 leaves it unpacked.", minimum=0)
+    operand: OneOrMore[int] = option(
+        "Pack only these operands, counted from 0. The others are just reshaped.", default=(), minimum=0
+    )
+    outer_order: tuple[Dim, ...] = option(
+        "The order of these dims among each operand's outer dims: `[n, k]` makes panels of a matmul's B.", default=()
+    )
+    inner_order: tuple[Dim, ...] = option("The order of the dims inside a tile, outermost first.", default=())
+    as_ = result("The packed ops.")
+    packs = result("The new packs, in the order of the operands.")
+    unpacks = result("The new unpacks.")
+
+    example = Example("matmul", _MATMUL + "- pack: {target: mm, sizes: {n: 16}, operand: 1, outer_order: [n, k]}")
+    mlir = (
+        Upstream(
+            "transform.structured.pack", ["{target}", "packed_sizes = {sizes}"], results=["as"], origins=_packed_origins
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.layout.pack import pack
+
+        if not any(self.sizes) and not self.outer_order:
+            raise NoEffect("every size is 0", self.target, "give at least one dim a size")
+        name = self.target.name
+        packed = pack(
+            self.target, self.sizes, rw, self.operand, self.outer_order, self.inner_order, self.padding_values
+        )
+        packs = list(packed.packs.values())
+        shapes = ", ".join(str(each.dest.type).removeprefix("tensor<").rpartition("x")[0] for each in packs)
+        return Done(f"{name} on {shapes}" if packs else name, as_=packed.op, packs=packs, unpacks=packed.unpacks)
+
+
+def _needs_packed_op(fields: Fields) -> Fields:
+    if not fields.get("packed_op"):
+        raise BadInput("MLIR's pack_transpose has to be told the packed op", fix="add `packed_op`")
+    return fields
+
+
+class PackTranspose(Step, name="pack_transpose", group="Layout"):
+    """Reorder the dims of one packed operand.
+
+    The packed op's indexing map changes to match. The pack of an init and the unpack of its result change together.
+    """
+
+    target: packing.Pack | packing.Unpack = option("The pack of an operand, or the unpack of a result.")
+    packed_op: Structured | None = option("The op that it serves. By default, its only one.", default=None)
+    outer_order: tuple[int, ...] = option("The present outer dims, in their new order.", default=(), minimum=0)
+    inner_order: tuple[int, ...] = option("The present tile dims, in their new order.", default=(), minimum=0)
+    as_ = result("The packed op.")
+    packs = result("The new pack.")
+    unpacks = result("The new unpack, if the operand is an init.")
+
+    example = Example(
+        "matmul",
+        _MATMUL + "- pack: {target: mm, sizes: {n: 16}}\n- producer: {target: mm, operand: 1, as: b}\n"
+        "- pack_transpose: {target: b, outer_order: [1, 0]}",
+    )
+    mlir = (
+        Upstream(
+            "transform.structured.pack_transpose",
+            ["{target}", "with_compute_op({packed_op})", "outer_perm = {outer_order}", "inner_perm = {inner_order}"],
+            results=["as", "packs", "unpacks"],
+            consumes=["target", "packed_op"],
+            follows={"packed_op": "as"},
+            exported=_needs_packed_op,
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.layout.transpose import pack_transpose
+
+        new = pack_transpose(self.target, self.outer_order, self.inner_order, rw, self.packed_op)
+        return Done(f"to {new.type}", as_=new.op, packs=new.pack, unpacks=new.unpack)
+
+
+class PackPropagate(Step, name="pack_propagate", group="Layout"):
+    """Move packs up and unpacks down until they cancel or cannot go on.
+
+    They cross generics, named elementwise ops, pads and reshapes; slices move below generics and elementwise ops.
+    The report says where each one stopped, and why.
+    """
+
+    target: Ops | None = option(
+        "Packs, unpacks or slices; structured ops, for those next to them; or functions and loops, for all inside. "
+        "By default, every function.",
+        default=None,
+    )
+    direction: Literal["both", "up", "down"] = option("`up` moves only packs, `down` the others.", default="both")
+
+    example = Example("dense", _MATMUL + "- pack: {target: mm, sizes: {m: 6, n: 16}}\n- pack_propagate: {}")
+    mlir = (
+        RegisteredPass("test-linalg-data-layout-propagation"),
+        PatternSets(["linalg.data_layout_propagation"], also=["linalg.extract_slice_sinking"], direction="import"),
+    )
+
+    def run(self, interpreter: Interpreter) -> Done:
+        from transform_dsl.transforms.layout.propagate import movable_at, propagate
+
+        module, rw = interpreter.module, interpreter.rw
+        targets = [op for target in ([module] if self.target is None else self.target) for op in movable_at(target)]
+        if not targets:
+            raise NoEffect("there is no pack, unpack or slice to move", fix="`pack` an op first")
+        moves, stops = propagate(module, rw, targets, self.direction)
+        for op, reason in stops.items():
+            rw.note(f"{op.name} to {op.result.type} {reason}", op)
+        return Done(f"{moves} {'move' if moves == 1 else 'moves'}")
+
+
+class FoldPacks(Step, name="fold_packs", group="Layout"):
+    """Fold pads, slices and transposes into packs and unpacks, and do those of constants ahead of time."""
+
+    target: Scope = option("The functions or loops to fold in. By default, every function.")
+
+    example = Example("torch/mlp", _MATMUL + "- pack: {target: mm, sizes: {n: 4}}\n- fold_packs: {}")
+    mlir = (PatternSets(["tensor.fold_into_pack_and_unpack"], also=["linalg.fold_pack_unpack_into_empty"]),)
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.layout.fold import fold_packs
+
+        folds = fold_packs(self.target, rw)
+        return Done(f"{folds} {'fold' if folds == 1 else 'folds'}")
+
+
+def _lowering(kind: str, shortcut: str, results: Sequence[str]) -> Upstream:
+    def imported(fields: Fields) -> Fields:
+        return {k: v for k, v in fields.items() if k != "shortcut"} | (
+            {} if fields.get("shortcut", True) else {"always_transpose": True}
+        )
+
+    def exported(fields: Fields) -> Fields:
+        return {k: v for k, v in fields.items() if k != "always_transpose"} | (
+            {"shortcut": Verbatim("false")} if fields.get("always_transpose") else {}
+        )
+
+    return Upstream(
+        f"transform.structured.lower_{kind}",
+        attributes={shortcut: "shortcut"},
+        results=results,
+        when={"only": kind},
+        imported=imported,
+        exported=exported,
+    )
+
+
+class LowerPack(Step, name="lower_pack", group="Layout"):
+    """Turn packs and unpacks into pads, reshapes, transposes and slices.
+
+    A pack into a single tile is just padded and inserted, and an unpack of one just sliced. The handle to a kind of
+    op that was not needed is empty.
+    """
+
+    target: packing.Pack | packing.Unpack = option("The packs and unpacks.")
+    only: Literal["pack", "unpack"] | None = option("Refuse the other kind. `export` needs it.", default=None)
+    always_transpose: bool = option("Do not take the shortcut for a single tile.", default=False)
+    as_ = result("The transposes.")
+    pads = result("The pads.")
+    reshapes = result("The expand_shape and collapse_shape ops.")
+    slices = result("The slices that crop unpacked results.")
+    empties = result("The tensors that unpacks are transposed into.")
+
+    example = Example(
+        "matmul",
+        _MATMUL + "- pack: {target: mm, sizes: {n: 16}, packs: moves}\n- lower_pack: {target: moves, only: pack}",
+    )
+    mlir = (
+        _lowering("pack", "lowerPadLikeWithInsertSlice", ["pads", "reshapes", "as"]),
+        _lowering("unpack", "lowerUnpadLikeWithExtractSlice", ["empties", "as", "reshapes", "slices"]),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
+
+        op, shortcut = self.target, not self.always_transpose
+        if self.only and op.name != f"linalg.{self.only}":
+            raise Refused(f"the target is a {op.name}, but `only` is {self.only}", op)
+        made = lower_pack(op, rw, shortcut) if isinstance(op, packing.Pack) else lower_unpack(op, rw, shortcut)
+        return Done(
+            op.name, as_=made.transpose, pads=made.pad, reshapes=made.reshape, slices=made.slice, empties=made.empty
+        )
+
+
+def _padding_imported(values: Sequence[object]) -> list[object]:
+    """MLIR also takes a number in a string, and poison, for which any harmless value will do."""
+
+    def number(text: str) -> object:
+        try:
+            return float(text)
+        except ValueError:
+            return "auto"
+
+    return [
+        number(value) if isinstance(value, str) else int(value) if isinstance(value, bool) else value
+        for value in values
+    ]
+
+
+def _pad_imported(fields: Fields) -> Fields:
+    dims, multiples = fields.pop("dims", []), fields.pop("multiples", None)
+    if multiples is not None and len(multiples) != len(dims):
+        raise BadInput("pad_to_multiple_of needs one entry for each of padding_dimensions")
+    if not all(isinstance(dim, int) and 0 <= dim < 100 for dim in dims):
+        raise BadInput(f"padding_dimensions {dims} are not loops")
+    by_dim = dict(zip(dims, multiples or [1] * len(dims)))
+    copy_op = fields.pop("copy_op", _COPY_BACK_OPS["materialize"])
+    return fields | {
+        "multiple_of": [by_dim.get(dim, 0) for dim in range(max(dims, default=-1) + 1)],
+        "padding": _padding_imported(fields.pop("values", [])),
+        "nofold": [index for index, flag in enumerate(fields.pop("flags", [])) if flag],
+        "copy_back": {name: word for word, name in _COPY_BACK_OPS.items()}.get(copy_op, copy_op),
+    }
+
+
+def _pad_exported(fields: Fields) -> Fields:
+    multiples, nofold, values = fields.pop("multiple_of", None), fields.pop("nofold", []), fields.pop("padding", [])
+    if not multiples:
+        raise BadInput("MLIR's pad has to be told which dims to pad", fix="add `multiple_of`")
+    if not isinstance(values, list | tuple) or not all(not isinstance(v, str) and math.isfinite(v) for v in values):
+        raise BadInput("MLIR's pad needs a finite padding value for each operand", fix="list them in `padding`")
+    return fields | {
+        "dims": [dim for dim, multiple in enumerate(multiples) if multiple],
+        "multiples": [multiple for multiple in multiples if multiple],
+        # MLIR reads a string as a number of the operand's element type, which is not known here.
+        "values": [f"{value:.17e}" if isinstance(value, float) else str(value) for value in values],
+        "flags": [int(index in nofold) for index in range(max(nofold, default=-1) + 1)],
+        "copy_op": _COPY_BACK_OPS[fields.pop("copy_back", "none")],
+    }
+
+
+def _pad_loops_imported(fields: Fields) -> Fields:
+    sizes, key = fields.pop("counts", []), "multiple_of" if fields.pop("rounds", False) else "sizes"
+    return fields | {key: sizes, "padding": _padding_imported(fields.pop("values", []))}
+
+
+class Pad(Padding, name="pad", group="Layout"):
+    """Lengthen loops by padding the operands, and crop the results.
+
+    A dynamic loop with a known bound, such as that of a ragged tile, gets a static length. With neither `multiple_of`
+    nor `sizes`, every such loop is padded to its bound.
+    """
+
+    multiple_of: PerDim[int] | None = option("Per dim, what to round it up to; 0 leaves it.", default=None, minimum=0)
+    sizes: PerDim[int] = option("Per dim, the length to pad it to; 0 leaves it.", default=(), minimum=0)
+    nofold: OneOrMore[int] = option("Operands that get a pad, and so a copy, in any case.", default=(), minimum=0)
+    copy_back: Literal["none", "copy", "materialize"] = option(
+        "Write each result into its init by a linalg.copy or a materialize_in_destination.", default="none"
+    )
+    as_ = result("The padded ops.")
+    pads = result("The new pads.")
+    copies = result("The ops that copy the results back.")
+
+    example = Example("matmul_odd", _MATMUL + "- pad: {target: mm, multiple_of: {m: 4, n: 16}}")
+    mlir = (
+        Upstream(
+            "transform.structured.pad",
+            ["{target}", "pad_to_multiple_of {multiples}"],
+            attributes={
+                "padding_values": "values",
+                "padding_dimensions": "dims",
+                "nofold_flags": "flags",
+                "copy_back_op": "copy_op",
+            },
+            results=["as", "pads", "copies"],
+            ignores=["transpose_paddings"],
+            imported=_pad_imported,
+            exported=_pad_exported,
+        ),
+        Upstream(
+            "transform.structured.pad_tiling_interface",
+            ["{target} to", "padding_sizes {counts}", "pad_to_multiple_of {rounds}"],
+            attributes={"padding_values": "values"},
+            results=["as", "pads"],
+            imported=_pad_loops_imported,
+            direction="import",
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.layout.pad import pad, padded_extents
+
+        op = self.target
+        every_loop = [] if self.sizes else [1] * op.loop_count
+        grown = padded_extents(op, every_loop if self.multiple_of is None else self.multiple_of, self.sizes)
+        if not grown and not self.nofold:
+            return Done(f"{op.name} needs no padding", as_=op)
+        padded = pad(op, grown, rw, self.padding_values, self.nofold, self.copy_back)
+        shape = "x".join("?" if size is None else str(size) for size in padded.op.loop_shape)
+        return Done(f"{op.name} to {shape}", as_=padded.op, pads=padded.pads, copies=padded.copies)
+
+
+class LowerPad(Step, name="lower_pad", group="Layout"):
+    """Turn pads into a fill and an insertion of the source."""
+
+    target: tensor.Pad = option("The pads.")
+    as_ = result("The insertions.")
+    fills = result("The fills; a generic, if the padding varies with the position.")
+
+    example = Example("conv", "- match: {op: tensor.pad, as: border}\n- lower_pad: {target: border, fills: zeros}")
+    mlir = (Upstream("transform.structured.rewrite_in_destination_passing_style", results=["as"]),)
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.layout.lower import lower_pad
+
+        insertion = lower_pad(self.target, rw)
+        return Done(str(insertion.result.type), as_=insertion, fills=insertion.operands[1].producer)
+
+
+class InsertToCopy(Step, name="insert_to_copy", group="Layout"):
+    """Make the data movement of an insert_slice a linalg.copy, which can be tiled and vectorized."""
+
+    target: tensor.InsertSlice | tensor.ParallelInsertSlice = option("The insertions.")
+    as_ = result("The copies.")
+
+    example = Example(
+        "conv",
+        "- match: {op: tensor.pad, as: border}\n- lower_pad: {target: border, as: inner}\n"
+        "- insert_to_copy: {target: inner, as: copy}\n- tile: {target: copy, sizes: [0, 1]}",
+    )
+    mlir = (Upstream("transform.structured.insert_slice_to_copy", results=["as"], follows={}),)
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.layout.lower import insert_to_copy
+
+        return Done(str(self.target.source.type), as_=insert_to_copy(self.target, rw))

@@ -1,0 +1,77 @@
+"""Packing, unpacking and transposing constants ahead of time."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from transform_dsl.dialects.arith import Constant, uniform_constant
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.misc import Poison
+from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.ir import Dense, Op, Scalar, inverse_permutation
+from transform_dsl.rewrite import Declined, Outcome, Rewriter, pattern
+from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted, transposition
+from transform_dsl.transforms.layout.lower import split_axes
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+def _source_bits(op: Op) -> NDArray[np.generic] | None:
+    """The elements of the op's first operand as raw bytes, if the result can be a constant too."""
+    source = op.operands[0].owner
+    if not isinstance(source, Constant) or not isinstance(dense := source.value, Dense):
+        return None
+    shape, width = dense.type.static_shape, dense.type.element.byte_size
+    # A splat stays small, and a resource whose data is not in the file has no elements to move.
+    if not op.result.type.is_static or len(dense.data) != math.prod(shape) * width:
+        return None
+    import numpy as np
+
+    return np.frombuffer(dense.data, f"V{width}").reshape(shape)
+
+
+def _constant(op: Op, bits: NDArray[np.generic], rw: Rewriter) -> Outcome:
+    return rw.emit(Constant(Dense(op.result.type, bits.tobytes())))
+
+
+def _whole_tiles(layout: Layout, packed: tuple[int, ...]) -> list[int]:
+    """The plain shape, padding included."""
+    counts = permuted(packed, inverse_permutation(layout.order))
+    return [count * (packed[layout.axes(dim)[1]] if dim in layout.dims else 1) for dim, count in enumerate(counts)]
+
+
+@pattern(Structured)
+def transpose_of_constant(op: Structured, rw: Rewriter) -> Outcome:
+    if (permutation := transposition(op)) is None or (bits := _source_bits(op)) is None:
+        return None
+    return _constant(op, bits.transpose(permutation), rw)
+
+
+@pattern(Pack)
+def pack_of_constant(op: Pack, rw: Rewriter) -> Outcome:
+    if (bits := _source_bits(op)) is None:
+        return None
+    padding: Scalar | None = Scalar(op.source.type.element, 0)
+    if op.padding and padded_dims(op) and not isinstance(op.padding.owner, Poison):
+        padding = uniform_constant(op.padding)
+    if padding is None:
+        return Declined("its padding is not a constant")
+    import numpy as np
+
+    layout, packed = Layout.of(op), op.dest.type.static_shape
+    padded = np.full(_whole_tiles(layout, packed), np.void(Dense.splat_of(padding, op.dest.type).data))
+    padded[tuple(map(slice, bits.shape))] = bits
+    axes = split_axes(layout)
+    return _constant(op, padded.reshape(permuted(packed, axes)).transpose(inverse_permutation(axes)), rw)
+
+
+@pattern(Unpack)
+def unpack_of_constant(op: Unpack, rw: Rewriter) -> Outcome:
+    if (bits := _source_bits(op)) is None:
+        return None
+    layout = Layout.of(op)
+    padded = bits.transpose(split_axes(layout)).reshape(_whole_tiles(layout, bits.shape))
+    return _constant(op, padded[(*map(slice, op.dest.type.static_shape), ...)], rw)

@@ -1,0 +1,153 @@
+"""Moving packs above, and unpacks below, pads and reshapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from transform_dsl.analysis.symbolic import expression
+from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups, Pad
+from transform_dsl.errors import Refused
+from transform_dsl.ir import Expr, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.layout.layouts import (
+    Layout,
+    divides,
+    emit_pack,
+    emit_unpack,
+    is_only_reader,
+    padded_dims,
+    permuted,
+    same_scalar,
+)
+from transform_dsl.transforms.layout.lower import emit_padding_value
+from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_cast, emit_empty_like, emit_pad
+
+Reshape = CollapseShape | ExpandShape
+
+
+def _check_pad(pad: Pad, layout: Layout) -> Value:
+    """Gives the pad's value."""
+    if (value := pad.uniform_value) is None:
+        raise Refused("its padding varies with the position")
+    for dim in layout.dims:
+        if constant_int(pad.low[dim]) != 0 or constant_int(pad.high[dim]) != 0:
+            raise Refused(f"it pads dim {dim}, which is tiled")
+    return value
+
+
+def _emit_packed_pad(rw: Rewriter, pad: Pad, source: Value, layout: Layout) -> Value:
+    low, high = ([*permuted(side, layout.order), *[0] * len(layout.dims)] for side in (pad.low, pad.high))
+    value = emit_padding_value(rw, pad)
+    assert value is not None
+    packed = emit_pad(rw, source, low, high, value).owner
+    assert isinstance(packed, Pad)
+    rw.update(packed, nofold=pad.nofold)
+    rw.follow(pad, packed)
+    return packed.result
+
+
+def raise_above_pad(pack: Pack, pad: Pad, padding_is_seen: bool, rw: Rewriter) -> Pack:
+    """Any other reader of the pad gets an unpack."""
+    layout = Layout.of(pack)
+    value = _check_pad(pad, layout)
+    if pack.padding and padding_is_seen and not same_scalar(pack.padding, value):
+        raise Refused("it pads with another value than the pack")
+    is_shared = not is_only_reader(pack, pad.result)
+    if is_shared and not all(value.dominates(pad) for value in pack.operands[2:]):
+        raise Refused("it has other users, and the pack's tiles or padding are computed after it")
+    rw = rw.before(pad if is_shared else pack)
+    raised = emit_pack(rw, pad.source, layout, pack.padding)
+    padded = _emit_packed_pad(rw, pad, raised.result, layout)
+    rw.replace(pack, [emit_cast(rw, padded, pack.dest.type)], successor=raised)
+    if is_shared:
+        rw.replace(pad, emit_unpack(rw, padded, emit_empty_like(rw, pad.result), layout).results)
+    return raised
+
+
+def sink_below_pad(unpack: Unpack, pad: Pad, rw: Rewriter) -> Unpack:
+    layout, rw = Layout.of(unpack), rw.before(pad)
+    _check_pad(pad, layout)
+    sunk = emit_unpack(rw, _emit_packed_pad(rw, pad, unpack.source, layout), emit_empty_like(rw, pad.result), layout)
+    rw.replace(pad, sunk.results)
+    return sunk
+
+
+def _tile_carrier(group: Sequence[int], expanded: Value) -> int:
+    """The dim of a group along which consecutive elements of the collapsed dim lie."""
+    return next((dim for dim in reversed(group) if expanded.type.shape[dim] != 1), group[-1])
+
+
+def _check_tiles_align(layout: Layout, groups: Groups, expanded: Value) -> None:
+    """Tiles of the expanded tensor must not be cut short inside a collapsed dim, or padding would land among data."""
+    for group in groups:
+        carrier = _tile_carrier(group, expanded)
+        is_alone = all(expanded.type.shape[dim] == 1 for dim in group if dim != carrier)
+        if carrier in layout.dims and not is_alone and not divides(layout.tile_of[carrier], extents(expanded)[carrier]):
+            raise Refused(f"a tile does not divide dim {carrier} of {expanded.type}")
+
+
+def _expanded_layout(collapsed: Layout, groups: Groups, expanded: Value) -> Layout:
+    order = tuple(dim for group in permuted(groups, collapsed.order) for dim in group)
+    layout = Layout(order, tuple(_tile_carrier(groups[dim], expanded) for dim in collapsed.dims), collapsed.tiles)
+    _check_tiles_align(layout, groups, expanded)
+    return layout
+
+
+def _collapsed_layout(layout: Layout, groups: Groups, expanded: Value) -> Layout:
+    group_of = {dim: index for index, group in enumerate(groups) for dim in group}
+    order = tuple(dict.fromkeys(group_of[dim] for dim in layout.order))
+    collapsed = Layout(order, tuple(group_of[dim] for dim in layout.dims), layout.tiles)
+    again = _expanded_layout(collapsed, groups, expanded)
+    if again.order != layout.order:
+        raise Refused("the outer order separates dims that it merges or splits")
+    if again.dims != layout.dims:
+        raise Refused("a tiled dim is not the innermost of those that it merges or splits")
+    return collapsed
+
+
+def _layouts(op: Reshape, known: Layout, on_source: bool) -> tuple[Layout, Layout]:
+    """The layouts of a reshape's source and result, given one of them."""
+    if not op.groups:
+        raise Refused("one side of it has no dims")
+    expands = isinstance(op, ExpandShape)
+    translate = _expanded_layout if expands == on_source else _collapsed_layout
+    other = translate(known, op.groups, op.result if expands else op.source)
+    return (known, other) if on_source else (other, known)
+
+
+def _emit_packed_reshape(rw: Rewriter, op: Reshape, source: Value, before: Layout, after: Layout) -> Value:
+    collapsed = before if isinstance(op, ExpandShape) else after
+    groups = consecutive_groups([*(len(op.groups[dim]) for dim in collapsed.order), *[1] * len(collapsed.dims)])
+    if isinstance(op, CollapseShape):
+        reshaped = emit_collapse(rw, source, groups)
+    else:
+        sizes: list[Expr] = [
+            *permuted(after.tile_counts(extents(op.result)), after.order),
+            *map(expression, after.tiles),
+        ]
+        reshaped = emit_expand(rw, source, groups, sizes)
+    if isinstance(reshaped.owner, type(op)):
+        rw.follow(op, reshaped.owner)
+    return reshaped
+
+
+def raise_above_reshape(pack: Pack, op: Reshape, rw: Rewriter) -> Pack:
+    before, after = _layouts(op, Layout.of(pack), on_source=False)
+    rw = rw.before(pack)
+    raised = emit_pack(rw, op.source, before, pack.padding if padded_dims(pack) else None)
+    reshaped = _emit_packed_reshape(rw, op, raised.result, before, after)
+    rw.replace(pack, [emit_cast(rw, reshaped, pack.dest.type)], successor=raised)
+    return raised
+
+
+def sink_below_reshape(unpack: Unpack, op: Reshape, rw: Rewriter) -> Unpack:
+    before, after = _layouts(op, Layout.of(unpack), on_source=True)
+    rw = rw.before(op)
+    reshaped = _emit_packed_reshape(rw, op, unpack.source, before, after)
+    sunk = emit_unpack(rw, reshaped, emit_empty_like(rw, op.result), after)
+    rw.replace(op, sunk.results)
+    return sunk

@@ -1,0 +1,121 @@
+"""Folding pads, slices and transposes into packs and unpacks, and all three into constants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from transform_dsl.analysis import bounds
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.packing import Pack, Relayout, Unpack
+from transform_dsl.ir import Op, inverse_permutation
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern
+from transform_dsl.transforms.layout.canonical import relayout_of_splat, slice_of_unpack
+from transform_dsl.transforms.layout.constants import pack_of_constant, transpose_of_constant, unpack_of_constant
+from transform_dsl.transforms.layout.layouts import (
+    Layout,
+    emit_pack,
+    emit_unpack,
+    is_only_reader,
+    padded_dims,
+    same_scalar,
+    transposition,
+)
+from transform_dsl.transforms.layout.lower import emit_padding_value
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_cast, emit_empty_like
+
+
+def fold_packs(scope: Op, rw: Rewriter) -> int:
+    """Fold to a fixed point, and give the number of folds."""
+    return apply_patterns(scope, FOLD_PACKS, rw).rewrites
+
+
+def _has_sole_source(op: Op) -> bool:
+    """Whether folding the producer of the op's first operand into it saves that producer's work."""
+    source = op.operands[0]
+    return source.block is op.parent and is_only_reader(op, source)
+
+
+def _replace(op: Op, new: Pack | Unpack, rw: Rewriter) -> Outcome:
+    """Replace the op and the producer of its first operand by `new`, which inherits the handles of a pack or unpack."""
+    if isinstance(producer := op.operands[0].owner, Relayout):
+        rw.follow(producer, new)
+    rw.replace(op, [emit_cast(rw, new.result, op.result.type)], successor=new)
+    return EDITED
+
+
+@pattern(Pack)
+def pack_of_pad(op: Pack, rw: Rewriter) -> Outcome:
+    """A pack fills up its last tiles itself."""
+    pad, layout = op.source.owner, Layout.of(op)
+    if not isinstance(pad, tensor.Pad) or pad.nofold or (value := pad.uniform_value) is None:
+        return None
+    if any(constant_int(low) != 0 for low in pad.low) or not _has_sole_source(op):
+        return None
+    if op.padding and padded_dims(op) and not same_scalar(op.padding, value):
+        return None
+    if not all(map(bounds.equal, layout.tile_counts(extents(pad.source)), layout.tile_counts(extents(op.source)))):
+        return None
+    return rw.add(op.copy_with(source=pad.source, padding=emit_padding_value(rw, pad)))
+
+
+def _transposed(layout: Layout, permutation: Sequence[int]) -> Layout | None:
+    """The layout after a transpose of the packed tensor, unless that mixes outer dims and tiles."""
+    rank = len(layout.order)
+    outer, inner = permutation[:rank], [axis - rank for axis in permutation[rank:]]
+    return layout.transposed(outer, inner) if all(axis >= 0 for axis in inner) else None
+
+
+@pattern(Pack)
+def pack_of_transpose(op: Pack, rw: Rewriter) -> Outcome:
+    transpose = op.source.owner
+    if not isinstance(transpose, Structured) or (permutation := transposition(transpose)) is None:
+        return None
+    if not _has_sole_source(op):
+        return None
+    return _replace(op, emit_pack(rw, transpose.inputs[0], Layout.of(op).renamed(permutation), op.padding), rw)
+
+
+@pattern(Unpack)
+def unpack_of_transpose(op: Unpack, rw: Rewriter) -> Outcome:
+    transpose = op.source.owner
+    if not isinstance(transpose, Structured) or (permutation := transposition(transpose)) is None:
+        return None
+    layout = _transposed(Layout.of(op), inverse_permutation(permutation))
+    return emit_unpack(rw, transpose.inputs[0], op.dest, layout) if layout and _has_sole_source(op) else None
+
+
+@pattern(Structured)
+def transpose_of_relayout(op: Structured, rw: Rewriter) -> Outcome:
+    if (permutation := transposition(op)) is None or not _has_sole_source(op):
+        return None
+    producer = op.inputs[0].owner
+    if isinstance(producer, Unpack):
+        renamed = Layout.of(producer).renamed(inverse_permutation(permutation))
+        return _replace(op, emit_unpack(rw, producer.source, op.outputs[0], renamed), rw)
+    if isinstance(producer, Pack) and (layout := _transposed(Layout.of(producer), permutation)):
+        return _replace(op, emit_pack(rw, producer.source, layout, producer.padding), rw)
+    return None
+
+
+@pattern(Relayout)
+def relayout_of_empty(op: Pack | Unpack, rw: Rewriter) -> Outcome:
+    if not isinstance(op.source.owner, tensor.Empty) or (isinstance(op, Pack) and padded_dims(op)):
+        return None
+    return op.dest if isinstance(op.dest.owner, tensor.Empty) else emit_empty_like(rw, op.dest)
+
+
+FOLD_PACKS = Patterns(
+    relayout_of_splat,
+    pack_of_constant,
+    unpack_of_constant,
+    transpose_of_constant,
+    pack_of_pad,
+    slice_of_unpack,
+    pack_of_transpose,
+    unpack_of_transpose,
+    transpose_of_relayout,
+    relayout_of_empty,
+)

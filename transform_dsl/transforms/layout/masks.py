@@ -1,0 +1,52 @@
+"""Masking a structured op's body in the iterations that padding adds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+from transform_dsl.analysis.combiners import match_combiner, neutral_element
+from transform_dsl.analysis.padding import Padding, assumes_finite
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.arith import constant, lanewise
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.ir import Dim, Expr, Op, Scalar, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.bodies import emit_index
+from transform_dsl.transforms.sizes import emit_value
+
+
+def emit_is_real(op: Structured, ends: Mapping[Expr, Expr], rw: Rewriter) -> Value:
+    """A flag, at the start of the body, for whether each expression over the loops is below its end."""
+    inside = rw.at_start(op.body)
+    below = [
+        inside.emit(lanewise("arith.cmpi", emit_index(inside, index), emit_value(rw.before(op), end), predicate="slt"))
+        for index, end in ends.items()
+    ]
+    return reduce(lambda left, right: inside.emit(lanewise("arith.andi", left, right)), below)
+
+
+def select_operand(user: Op, index: int, is_real: Value, otherwise: Value | Scalar | int, rw: Rewriter) -> None:
+    """Have an op of the body take another operand in the added iterations."""
+    rw, value = rw.before(user), user.operands[index]
+    other = otherwise if isinstance(otherwise, Value) else rw.emit(constant(otherwise, value.type))
+    rw.set_operand(user, index, rw.emit(lanewise("arith.select", is_real, value, other)))
+
+
+def mask_body(op: Structured, padding: Padding, loops: Sequence[int], ends: Sequence[Expr], rw: Rewriter) -> None:
+    """Apply the masks and guards that `padding` asks for. `ends` has the true trip count of every loop."""
+    if not padding.needs_mask:
+        return
+    is_real = emit_is_real(op, {Dim(loop): ends[loop] for loop in loops}, rw)
+    for hazard in padding.guarded:
+        for index in range(1, len(hazard.operands)):
+            select_operand(hazard, index, is_real, 0 if isinstance(hazard, tensor.Extract) else 1, rw)
+    for output in padding.masked:
+        combiner = match_combiner(op, output)
+        if combiner and not (assumes_finite(combiner.op) and combiner.kind not in ("add", "mul")):
+            # Masking the term leaves a reduction that later steps still recognise.
+            neutral = neutral_element(combiner.kind, combiner.term.type.element)
+            select_operand(combiner.op, combiner.op.operands.index(combiner.term), is_real, neutral, rw)
+        else:
+            select_operand(op.body.terminator, output, is_real, op.output_arguments[output], rw)
+    rw.note("padding is masked in the body, since no padding value leaves the result as it is", op)

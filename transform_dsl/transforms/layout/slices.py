@@ -1,0 +1,70 @@
+"""Moving a slice below the structured op that reads it: the op works on the whole tensor, and its result is sliced."""
+
+from __future__ import annotations
+
+import math
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.padding import tolerates_any_padding
+from transform_dsl.analysis.symbolic import expression
+from transform_dsl.dialects.arith import constant, constant_int
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.tensor import Empty, ExtractSlice
+from transform_dsl.errors import Refused
+from transform_dsl.ir import AffineMap, Const, Dim, Expr, TensorType, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.bodies import remap_indices
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_cast, emit_empty, emit_pad, emit_slice
+
+_MOST_GROWTH = 4  # the factor by which the op's work may be known to grow
+
+Margins = dict[int | None, tuple[Expr, Expr]]  # by loop: what the slice cuts off before and after
+
+
+def sink_slice(window: ExtractSlice, op: Structured, index: int, rw: Rewriter) -> None:
+    margins = _checked_margins(window, op, index)
+    rw = rw.before(op)
+    operands = [
+        window.source if position == index else _emit_widened(rw, value, indexing, margins)
+        for position, (value, indexing) in enumerate(zip(op.operands, op.maps))
+    ]
+    whole = rw.add(op.copy_with(inputs=operands[: len(op.inputs)], outputs=operands[len(op.inputs) :]))
+    remap_indices(whole, [Dim(n) - margins[n][0] if n in margins else Dim(n) for n in range(op.loop_count)], rw)
+    results = []
+    for result, init, indexing in zip(whole.results, op.outputs, op.output_maps):
+        offsets = [margins[loop][0] if loop in margins else Const(0) for loop in indexing.positions]
+        results.append(emit_cast(rw, emit_slice(rw, result, offsets, extents(init)), init.type))
+    rw.replace(op, results, successor=whole)
+
+
+def _checked_margins(window: ExtractSlice, op: Structured, index: int) -> Margins:
+    if window.type.rank != window.source.type.rank or any(constant_int(step) != 1 for step in window.strides):
+        raise Refused("the slice has strides or drops dims")
+    full, sizes = extents(window.source), extents(window.result)
+    margins: Margins = {}
+    growth = 1.0
+    for dim, loop in enumerate(op.maps[index].positions):
+        if bounds.equal(sizes[dim], full[dim]):
+            continue
+        if loop is None or any([r for r in m.results if loop in r.dims] not in ([], [Dim(loop)]) for m in op.maps):
+            raise Refused(f"the sliced dim {dim} is not indexed by a loop of its own")
+        offset = expression(window.offsets[dim])
+        margins[loop] = offset, (full[dim] - offset - sizes[dim]).simplified()
+        growth *= max(1, (bounds.lower_bound(full[dim]) or 0) / max(1, bounds.upper_bound(sizes[dim]) or math.inf))
+    if not all(isinstance(value.type, TensorType) or not value.type.rank for value in op.operands):
+        raise Refused("it has a vector operand")
+    if not op.is_pure or not tolerates_any_padding(op, [loop for loop in margins if loop is not None]):
+        raise Refused("it reduces over a sliced dim, or its body could fault outside the slice")
+    if growth > _MOST_GROWTH:
+        raise Refused(f"it would do {growth:.0f} times the work")
+    return margins
+
+
+def _emit_widened(rw: Rewriter, value: Value, indexing: AffineMap, margins: Margins) -> Value:
+    if not margins.keys() & set(indexing.positions):
+        return value
+    low, high = zip(*(margins.get(loop, (Const(0), Const(0))) for loop in indexing.positions))
+    if isinstance(value.owner, Empty):
+        return emit_empty(rw, [a + size + b for a, size, b in zip(low, extents(value), high)], value.type.element)
+    return emit_pad(rw, value, low, high, rw.emit(constant(0, value.type.element)))
