@@ -1,1 +1,49 @@
-"""Tile, fuse, pack and unroll MLIR linalg code with short, verified recipes."""
+"""Tile, fuse, pack and unroll MLIR linalg code with short, verified recipes.
+
+Each name is imported on first use, so that a command pays only for what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from transform_dsl.application import MeaningChanged, Result, Undecided, apply
+    from transform_dsl.dialects.builtin import Module
+    from transform_dsl.dialects.reading import load_module, parse_module
+    from transform_dsl.errors import BadInput, Bug, Error, Refused
+    from transform_dsl.recipe import Recipe, check_recipe, load_recipe, parse_recipe, shipped_recipes
+    from transform_dsl.report.explanation import explain
+    from transform_dsl.running import compile, run
+    from transform_dsl.tuning.benchmark import bench
+    from transform_dsl.tuning.search import tune
+    from transform_dsl.verifier import Verdict, verify
+
+_HOMES = {
+    "application": "MeaningChanged Result Undecided apply",
+    "dialects.builtin": "Module",
+    "dialects.reading": "load_module parse_module",
+    "errors": "BadInput Bug Error Refused",
+    "recipe": "Recipe check_recipe load_recipe parse_recipe shipped_recipes",
+    "report.explanation": "explain",
+    "running": "compile run",
+    "tuning.benchmark": "bench",
+    "tuning.search": "tune",
+    "verifier": "Verdict verify",
+}
+
+__all__ = [
+    "BadInput", "Bug", "Error", "MeaningChanged", "Module", "Recipe", "Refused", "Result", "Undecided", "Verdict",
+    "apply", "bench", "check_recipe", "compile", "explain", "load_module", "load_recipe", "parse_module",
+    "parse_recipe", "run", "shipped_recipes", "tune", "verify",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(f"{__name__}.{home}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

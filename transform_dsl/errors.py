@@ -42,6 +42,10 @@ class Error(Exception):
         headline = f"{self.location}: {self.cause}" if self.location else self.cause
         return "\n  ".join([headline, *self.notes, *([f"fix: {self.fix}"] if self.fix else [])])
 
+    def to_json(self) -> dict[str, object]:
+        place = self.location._asdict() if self.location else {}
+        return {**place, "cause": self.cause, "notes": self.notes, "fix": self.fix}
+
 
 class BadInput(Error):
     """A file, option or argument is malformed, unsupported or past a limit."""
@@ -71,3 +75,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str | None:
 
     matches = get_close_matches(word, list(known), n=1)
     return f"did you mean '{matches[0]}'?" if matches else None
+
+
+def missing_extra(extra: str, purpose: str) -> BadInput:
+    fix = f"in a clone of transform-dsl, run: pip install '.[{extra}]'"
+    return BadInput(f"{purpose} needs the '{extra}' extra, which is not installed", fix=fix)

@@ -1,0 +1,3 @@
+from transform_dsl.cli import main
+
+main()

@@ -1,0 +1,80 @@
+"""The `transform-dsl` command. Each command imports what it needs when it runs, to keep start-up short."""
+
+from __future__ import annotations
+
+import gc
+import json
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from transform_dsl.cli import measuring, programs, recipes
+from transform_dsl.cli.terminal import say
+from transform_dsl.errors import BadInput, Bug, Error
+
+app = typer.Typer(
+    help="Tile, fuse, pack and unroll MLIR linalg code with short YAML recipes, and verify the result.",
+    epilog="Exit status: 0 done; 1 the programs differ; 2 bad input or a refused step; 3 could not verify.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for _name, _command in {
+    "apply": programs.apply,
+    "verify": programs.verify,
+    "run": programs.run,
+    "print": programs.print_payload,
+    "check": recipes.check,
+    "import": recipes.import_script,
+    "export": recipes.export_script,
+    "steps": recipes.steps,
+    "recipes": recipes.shipped,
+    "schema": recipes.schema,
+    "explain": measuring.explain,
+    "bench": measuring.bench,
+    "tune": measuring.tune,
+}.items():
+    app.command(_name)(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"transform-dsl {version('transform-dsl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # IR is many small, long-lived objects, which the collector would otherwise scan again and again.
+    gc.set_threshold(200_000, 30, 100)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written draft is removed
+    try:
+        app(prog_name="transform-dsl")
+    except MemoryError:
+        _fail(BadInput("this machine ran out of memory", fix="use smaller sizes, or a lower --memory"))
+    except Error as error:
+        _fail(error)
+    except Exception:  # Python would exit with 1, which means "the programs differ"
+        import traceback
+
+        _fail(Bug("internal error", fix="please report it with the input files", notes=[traceback.format_exc()]))
+
+
+def _fail(error: Error) -> None:
+    say(f"error: {error}")
+    if "--json" in sys.argv:
+        print(json.dumps({"error": error.to_json()}, indent=2))
+    sys.exit(error.exit_status)

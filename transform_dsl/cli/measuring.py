@@ -1,0 +1,132 @@
+"""The commands that explain, time and tune a recipe."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import transform_dsl as td
+from transform_dsl.cli import options as shared
+from transform_dsl.cli.terminal import emit, emit_json, printable, say
+
+
+class Listing(StrEnum):
+    llvm = "llvm"
+    assembly = "assembly"
+
+
+def explain(
+    first: Annotated[str, Argument(metavar="[RECIPE]", help="A recipe; with no second file, the payload to outline.")],
+    payload: Annotated[str | None, Argument(metavar="PAYLOAD", help="An MLIR file.")] = None,
+    definitions: shared.Definitions = None,
+    diff: Annotated[bool, Option("--diff", help="Show each step's change to the IR too.")] = False,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write one page to step through.")] = None,
+    verify: Annotated[bool, Option(help="End with the verdict.")] = True,
+    as_json: shared.Json = False,
+) -> None:
+    """Outline a payload and how to match its ops, or show what each step of a recipe does to it."""
+    from transform_dsl.report import console
+    from transform_dsl.report.outline import outline
+
+    if payload is None:
+        if html or diff or definitions:
+            raise td.BadInput("--html, --diff and -D need a recipe", fix="run: explain RECIPE PAYLOAD")
+        entries = outline(td.load_module(first))
+        if as_json:
+            emit_json({"ops": [entry._asdict() for entry in entries]})
+        else:
+            console.show(console.outline_view(entries))
+        return
+    explanation = td.explain(*shared.load_job(first, payload, definitions), verify=verify, diffs=diff or bool(html))
+    if html:
+        emit(explanation.to_html(), html)
+        say(f"wrote {html}")
+    elif not as_json:
+        console.show(console.explanation_view(explanation))
+    if explanation.error:
+        raise explanation.error
+    if as_json:
+        emit_json(explanation.to_json())
+
+
+def bench(
+    recipe: shared.RecipePath,
+    payload: shared.PayloadPath,
+    definitions: shared.Definitions = None,
+    threads: shared.Threads = 1,
+    function: shared.Function = None,
+    sizes: shared.Sizes = None,
+    seconds: Annotated[float, Option(min=0, max=3600, help="How long to time for.")] = 1.0,
+    show: Annotated[Listing | None, Option(help="Print the kernel's code too.")] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Apply, verify, compile and check a recipe, and time it beside the untransformed payload."""
+    job = shared.load_job(recipe, payload, definitions)
+    result = td.bench(*job, threads=threads, function=function, sizes=shared.parse_sizes(sizes), seconds=seconds)
+    code = {} if show is None else {"code": result.kernel.llvm_ir if show is Listing.llvm else result.kernel.assembly}
+    if as_json:
+        emit_json(result.to_json() | code)
+    elif code:
+        emit(code["code"])
+        say(result)
+    else:
+        emit(printable(str(result)))
+
+
+def tune(
+    recipe: shared.RecipePath,
+    payload: shared.PayloadPath,
+    trials: Annotated[int, Option(min=1, help="How many candidates the study should hold.")] = 60,
+    output: Annotated[Path | None, Option("-o", "--output", metavar="TUNED.yaml", help="Save the winner.")] = None,
+    definitions: shared.Definitions = None,
+    study: Annotated[
+        Path | None, Option(metavar="FILE", help="Where trials are stored and resumed. [default: RECIPE-PAYLOAD.study]")
+    ] = None,
+    threads: shared.Threads = 1,
+    function: shared.Function = None,
+    sizes: shared.Sizes = None,
+    workers: Annotated[int | None, Option(min=1, help="Trials at once. [default: as many as have cores]")] = None,
+    time_limit: Annotated[float, Option(min=0.001, max=86400, help="Seconds that one trial may take.")] = 30.0,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask cluster.")] = None,
+    seed: shared.Seed = 0,
+    as_json: shared.Json = False,
+) -> None:
+    """Search the choices of a recipe's parameters for the fastest kernel. -D holds a parameter fixed."""
+    from transform_dsl.report import console, search_views
+
+    loaded, module, params = shared.load_job(recipe, payload, definitions)
+    study = study or Path(f"{loaded.name}-{Path(payload).stem}.study")
+    with search_views.progress_bar(trials) as advance:
+        try:
+            result = td.tune(
+                loaded,
+                module,
+                params,
+                trials=trials,
+                study=study,
+                threads=threads,
+                function=function,
+                sizes=shared.parse_sizes(sizes),
+                workers=workers,
+                time_limit=time_limit,
+                scheduler=scheduler,
+                seed=seed,
+                on_trial=advance,
+            )
+        except KeyboardInterrupt:
+            say(f"stopped; the finished trials are in {study}, and the same command resumes")
+            raise
+    text = result.recipe.to_yaml(standalone=True)
+    if output:
+        emit(text, output)
+    if as_json:
+        emit_json(result.to_json() | ({} if output else {"recipe": text}))
+        return
+    console.show(search_views.search_view(result), stderr=True)
+    if output:
+        say(f"wrote {output}; the trials are in {study}")
+    else:
+        emit(text)

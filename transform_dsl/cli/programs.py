@@ -1,0 +1,185 @@
+"""The commands that transform, compare, run and print payloads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import StrEnum
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import transform_dsl as td
+from transform_dsl.cli import options as shared
+from transform_dsl.cli.terminal import emit, emit_json, progress_line, say
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from transform_dsl.recipe import StepRecord
+
+_INNER_STEPS_SHOWN = 60
+_NOTES_SHOWN = 12
+
+
+class When(StrEnum):
+    final = "final"
+    each = "each"
+    none = "none"
+
+
+class Backend(StrEnum):
+    numpy = "numpy"
+    native = "native"
+
+
+def _step_printer() -> Callable[[StepRecord], None]:
+    inner_steps = count()
+
+    def show(step: StepRecord) -> None:
+        if step.depth and (shown := next(inner_steps)) >= _INNER_STEPS_SHOWN:
+            if shown == _INNER_STEPS_SHOWN:
+                say("      (further inner steps are not shown; --json lists them)")
+            return
+        say(f"{step.number:<5} {step.name:<16} {'skipped: ' * step.skipped}{step.summary}".rstrip())
+        hidden = len(step.notes) - _NOTES_SHOWN
+        for note in step.notes[:_NOTES_SHOWN] + [f"and {hidden} more; --json lists them"] * (hidden > 0):
+            say(f"{'':<5} note: {note}")
+
+    return show
+
+
+def apply(
+    recipe: shared.RecipePath,
+    payload: shared.PayloadPath,
+    output: shared.Output = None,
+    definitions: shared.Definitions = None,
+    verify: Annotated[When, Option(help="Check the result, check after each step, or do not check.")] = When.final,
+    sizes: shared.Sizes = None,
+    inputs: shared.Inputs = None,
+    seed: shared.Seed = 0,
+    memory: shared.Memory = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Transform a payload with a recipe, and verify that it computes the same values."""
+    loaded, module, params = shared.load_job(recipe, payload, definitions)
+    with progress_line() as progress:
+        result = td.apply(
+            loaded,
+            module,
+            params,
+            verify.value,
+            on_step=None if as_json else _step_printer(),
+            sizes=shared.parse_sizes(sizes),
+            inputs=_given_inputs(inputs, module, None),
+            seed=seed,
+            memory_budget=shared.budget_bytes(memory),
+            progress=progress,
+        )
+    if not as_json:
+        say("not verified" if result.verdict is None else result.verdict)
+    if output or not as_json:
+        emit(str(result.module), output)
+    if as_json:
+        emit_json(result.to_json() | ({} if output else {"ir": str(result.module)}))
+
+
+def _given_inputs(path: Path | None, module: td.Module, function: str | None) -> list[ArrayLike] | None:
+    if path is None:
+        return None
+    from transform_dsl.cli.arrays import load_arrays
+    from transform_dsl.dialects.func import entry_function
+
+    return list(load_arrays(path, entry_function(module, function)))
+
+
+def verify(
+    before: Annotated[str, Argument(metavar="BEFORE", help="The original MLIR file.")],
+    after: Annotated[str, Argument(metavar="AFTER", help="The transformed one.")],
+    functions: Annotated[list[str] | None, Option("--function", metavar="NAME", help="Check only these.")] = None,
+    sizes: shared.Sizes = None,
+    inputs: shared.Inputs = None,
+    seed: shared.Seed = 0,
+    memory: shared.Memory = None,
+    save_inputs: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="If they differ, save the inputs that show it, for 'run'.")
+    ] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Check that two MLIR files compute the same values."""
+    original, transformed = td.load_module(before), td.load_module(after)
+    with progress_line() as progress:
+        verdict = td.verify(
+            original,
+            transformed,
+            function=functions,
+            sizes=shared.parse_sizes(sizes),
+            inputs=_given_inputs(inputs, original, functions[0] if functions else None),
+            seed=seed,
+            memory_budget=shared.budget_bytes(memory),
+            progress=progress,
+        )
+    if as_json:
+        emit_json(verdict.to_json())
+    else:
+        say(verdict)
+    if save_inputs and verdict.failure and verdict.failure.inputs is not None:
+        from transform_dsl.cli.arrays import save_arrays
+
+        save_arrays(save_inputs, verdict.failure.inputs)
+        say(f"saved the inputs in {save_inputs}")
+    raise Exit({"equal": 0, "different": 1, "undecided": 3}[verdict.status])
+
+
+def run(
+    payload: shared.PayloadPath,
+    function: shared.Function = None,
+    inputs: shared.Inputs = None,
+    output: Annotated[Path | None, Option("-o", "--output", metavar="OUT.npz", help="Save the results.")] = None,
+    backend: Annotated[Backend, Option(help="Interpret with NumPy, or compile for this machine.")] = Backend.numpy,
+    threads: shared.Threads = 1,
+    sizes: shared.Sizes = None,
+    seed: shared.Seed = 0,
+    memory: shared.Memory = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Run a function on the arrays in a file, or on generated ones."""
+    from transform_dsl.cli.arrays import load_arrays, save_arrays
+    from transform_dsl.dialects.func import entry_function
+    from transform_dsl.execute import Options, checked_arguments, run_function
+    from transform_dsl.running import as_arrays, zero_filled
+
+    module = td.load_module(payload)
+    entry = entry_function(module, function)
+    if inputs:
+        arguments = checked_arguments(entry, load_arrays(inputs, entry))
+    else:
+        from transform_dsl.verifier.samples import sample_for
+
+        arguments = sample_for(entry, shared.parse_sizes(sizes), seed).inputs
+    if backend is Backend.native:
+        results = as_arrays(td.compile(module, function, threads)(*(array.copy(order="C") for array in arguments)))
+        undefined: list[int | None] = [None] * len(results)
+    else:
+        tracked = run_function(
+            entry, arguments, Options(memory_budget=shared.budget_bytes(memory) or Options().memory_budget)
+        )
+        results = [zero_filled(result) for result in tracked]
+        undefined = [0 if result.undefined is None else int(result.undefined.sum()) for result in tracked]
+    if output:
+        save_arrays(output, results)
+    if as_json:
+        described = zip(results, undefined)
+        emit_json({"results": [{"shape": r.shape, "dtype": r.dtype.name, "undefined": n} for r, n in described]})
+        return
+    for index, (result, missing) in enumerate(zip(results, undefined)):
+        note = f"; {missing:,} undefined elements are given as zero" if missing else ""
+        say(f"result {index}: {result.dtype.name}{list(result.shape)}{note}")
+        if not output:
+            say(result)
+
+
+def print_payload(payload: shared.PayloadPath, output: shared.Output = None) -> None:
+    """Read and check a payload, and print it as MLIR 22."""
+    emit(str(td.load_module(payload)), output)

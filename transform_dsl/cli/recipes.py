@@ -1,0 +1,76 @@
+"""The commands on recipes alone."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Exit
+
+import transform_dsl as td
+from transform_dsl.cli import options as shared
+from transform_dsl.cli.terminal import emit, emit_json, say
+
+
+def check(
+    recipes: Annotated[list[str], Argument(metavar="RECIPE...", help="The files to check.")],
+    as_json: shared.Json = False,
+) -> None:
+    """Validate recipes with no payload, and report every fault."""
+    faults = {path: td.check_recipe(path) for path in recipes}
+    total = sum(map(len, faults.values()))
+    if as_json:
+        emit_json({"files": [{"file": path, "faults": [f.to_json() for f in found]} for path, found in faults.items()]})
+    else:
+        for found in faults.values():
+            for fault in found:
+                say(f"error: {fault}")
+        say(f"{len(faults)} file{'s' * (len(faults) != 1)} checked: {total or 'no'} fault{'s' * (total != 1)}")
+    raise Exit(td.BadInput.exit_status if total else 0)
+
+
+def import_script(
+    script: Annotated[str, Argument(metavar="SCRIPT.mlir", help="A transform-dialect script, alone or in a payload.")],
+    output: shared.Output = None,
+) -> None:
+    """Turn a transform-dialect script into a recipe."""
+    from transform_dsl import recipe
+
+    emit(recipe.import_script(script).to_yaml(), output)
+
+
+def export_script(
+    recipe: shared.RecipePath, output: shared.Output = None, definitions: shared.Definitions = None
+) -> None:
+    """Turn a recipe into a script for mlir-opt --transform-interpreter."""
+    from transform_dsl.recipe import export_script
+
+    loaded = td.load_recipe(recipe)
+    emit(export_script(loaded, loaded.parse_definitions(definitions or ())), output)
+
+
+def steps(name: Annotated[str | None, Argument(help="The step to describe.")] = None) -> None:
+    """List the steps, or describe one."""
+    from itertools import groupby
+
+    from transform_dsl.recipe import step_list, step_reference
+
+    if name:
+        emit(step_reference(name))
+        return
+    for group, members in groupby(step_list(), key=lambda entry: entry[0]):
+        emit("\n".join([group, *(f"  {step:<18}{summary}" for _, step, summary in members)]))
+
+
+def shipped(name: Annotated[str | None, Argument(help="The recipe to print.")] = None) -> None:
+    """List the recipes that come with the package, or print one to start from."""
+    if name:
+        emit(td.load_recipe(name).to_yaml(standalone=True))
+    else:
+        emit("\n".join(f"{stem:<14}{td.load_recipe(path).description}" for stem, path in td.shipped_recipes().items()))
+
+
+def schema() -> None:
+    """Print the JSON Schema of recipes."""
+    from transform_dsl.recipe import recipe_schema
+
+    emit_json(recipe_schema())

@@ -1,0 +1,68 @@
+"""What commands print, and where."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from transform_dsl.errors import BadInput
+from transform_dsl.files import write_file
+
+_QUIET_SECONDS = 2.0
+_LOG_INTERVAL = 10.0
+_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+def printable(text: str) -> str:
+    """Names from users' files must not reach the terminal as control codes."""
+    return text.translate(_ESCAPES)
+
+
+def say(text: object) -> None:
+    print(printable(str(text)), file=sys.stderr)
+
+
+def emit(text: str, path: Path | None = None) -> None:
+    """Write a command's product to a file, or to standard output."""
+    text = text if text.endswith("\n") else f"{text}\n"
+    if path is not None and str(path) != "-":
+        write_file(path, text)
+        return
+    try:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        if isinstance(error, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        raise BadInput(f"cannot write to standard output: {error.strerror}") from None
+
+
+def emit_json(data: object) -> None:
+    emit(json.dumps(data, indent=2))
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str], None]]:
+    """Shows what a long run is doing: in place on a terminal, and as a rare line in a log."""
+    started = time.monotonic()
+    due, is_live = started + _QUIET_SECONDS, sys.stderr.isatty()
+
+    def show(activity: str) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            text = printable(f"verifying {activity}, {now - started:.0f} s")
+            print(f"\r\x1b[K{text[:78]}\r" if is_live else f"{text}\n", end="", file=sys.stderr, flush=True)
+            due = now + (0.2 if is_live else _LOG_INTERVAL)
+
+    try:
+        yield show
+    finally:
+        if is_live:
+            print("\x1b[K", end="", file=sys.stderr)

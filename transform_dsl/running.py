@@ -1,0 +1,42 @@
+"""Running a module's function on arrays, with NumPy or as native code."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.func import entry_function
+from transform_dsl.execute import Options, Tracked, checked_arguments, run_function
+
+if TYPE_CHECKING:
+    from transform_dsl.native import Kernel
+
+
+def run(module: Module, *arguments: ArrayLike, function: str | None = None) -> Any:
+    """The function's result, or a tuple of its results, computed with NumPy. Undefined elements are zero."""
+    entry = entry_function(module, function)
+    results = [zero_filled(result) for result in run_function(entry, checked_arguments(entry, arguments), Options())]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def zero_filled(result: Tracked) -> NDArray[Any]:
+    """An array of its own, which shares no memory with an input or a constant."""
+    values = np.array(result.values, order="C")
+    if result.undefined is not None:
+        np.copyto(values, np.zeros((), values.dtype), where=result.undefined)
+    return values
+
+
+def compile(module: Module, function: str | None = None, threads: int = 1) -> Kernel:
+    """The function as native code for this machine: a callable on NumPy arrays."""
+    from transform_dsl.native import compile_module
+
+    return compile_module(module, function, threads)
+
+
+def as_arrays(returned: Any) -> list[NDArray[Any]]:
+    """The results of a kernel's call, however many there are."""
+    return [np.asarray(value) for value in (returned if isinstance(returned, tuple) else [returned])]

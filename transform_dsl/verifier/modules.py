@@ -1,0 +1,92 @@
+"""Pairs the functions of two modules, and checks each pair that is not the same IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import TypedDict, Unpack
+
+from numpy.typing import ArrayLike
+
+from transform_dsl.analysis.identity import is_same_ir
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.func import Call, Func, functions
+from transform_dsl.errors import BadInput, did_you_mean
+from transform_dsl.execute import Options
+from transform_dsl.verifier.compare import folding_error
+from transform_dsl.verifier.sizes import GivenSizes
+from transform_dsl.verifier.trials import Settings, Trials
+from transform_dsl.verifier.verdict import FunctionVerdict, Verdict
+
+
+class VerifyOptions(TypedDict, total=False):
+    function: str | Iterable[str] | None  # those to check; by default, all that can be called from outside
+    sizes: GivenSizes | None  # by an argument's position: its shape, or its value if it is an index
+    inputs: Sequence[ArrayLike] | None  # in place of the generated ones
+    seed: int
+    memory_budget: int | None  # bytes
+    progress: Callable[[str], None] | None  # told now and then what is running
+
+
+def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> Verdict:
+    """Whether `after` defines and equals every element that `before` defines, on several input sets."""
+    if unknown := options.keys() - VerifyOptions.__optional_keys__:
+        raise TypeError(f"unknown option {unknown.pop()!r}")
+    function, sizes, inputs = options.get("function"), options.get("sizes"), options.get("inputs")
+    originals = {each.qualified_name: each for each in functions(before)}
+    results = {each.qualified_name: each for each in functions(after)}
+    callees = _callees(originals)
+    names = _chosen(originals, [function] if isinstance(function, str) else list(function or ()))
+    if not names:
+        called = {callee for name in callees for callee in callees[name] - {name}}
+        names = [
+            name
+            for name, each in originals.items()
+            if each.body and (each.visibility != "private" or (name not in called and name in results))
+        ]
+    if (sizes or inputs is not None) and len(names) > 1:
+        raise BadInput("sizes and inputs are for one function", fix=f"pick one of {', '.join(names)} with --function")
+    if not names and not is_same_ir(before, after):
+        return Verdict((FunctionVerdict("", "undecided", "there is no function to run", "put the ops in a func.func"),))
+
+    budget, error = options.get("memory_budget") or Options().memory_budget, cache(lambda: folding_error(before, after))
+    settings = Settings(sizes or {}, inputs, options.get("seed", 0), budget, options.get("progress"), error)
+    changed = {name for name, each in originals.items() if name not in results or not is_same_ir(each, results[name])}
+    while callers := {name for name in callees.keys() - changed if callees[name] & changed}:
+        changed |= callers
+    return Verdict(
+        tuple(
+            _check(name, originals[name], results.get(name), settings)
+            if name in changed
+            else FunctionVerdict(name, "equal", "the IR is the same")
+            for name in names
+        )
+    )
+
+
+def _chosen(originals: dict[str, Func], wanted: list[str]) -> list[str]:
+    names = []
+    for name in (word.removeprefix("@") for word in wanted):
+        found = [name] if name in originals else [key for key, each in originals.items() if each.symbol == name]
+        if not found:
+            fix = did_you_mean(name, originals) or f"it has: {', '.join(originals) or 'none'}"
+            raise BadInput(f"the original has no function @{name}", fix=fix)
+        names += found
+    return names
+
+
+def _callees(by_name: dict[str, Func]) -> dict[str, set[str]]:
+    return {
+        name: {name.removesuffix(each.symbol) + call.callee for call in each.find(Call)}
+        for name, each in by_name.items()
+    }
+
+
+def _check(name: str, before: Func, after: Func | None, settings: Settings) -> FunctionVerdict:
+    if after is None or (before.body and not after.body):
+        return FunctionVerdict(name, "different", "the second program does not define it")
+    if before.signature != after.signature:
+        return FunctionVerdict(name, "different", f"its type changed from {before.signature} to {after.signature}")
+    if before.body is None:
+        return FunctionVerdict(name, "undecided", "the original only declares it", "give it a body")
+    return Trials(name, before, after, settings).verdict()

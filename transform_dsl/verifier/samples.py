@@ -1,0 +1,68 @@
+"""One valid set of inputs for a function, and a check of a compiled kernel on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from transform_dsl.dialects.func import Func
+from transform_dsl.errors import BadInput
+from transform_dsl.execute import Fault, Options, Tracked, dtype_of, run_function
+from transform_dsl.verifier.compare import Tolerance, find_mismatch
+from transform_dsl.verifier.inputs import MAIN_SETS, SAFER_INTEGERS, Array, make_inputs
+from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
+
+# A kernel rounds in its own types, and sums in its own order.
+_KERNEL_TOLERANCE = {"bf16": 1e-1, "f16": 2e-2, "f32": 1e-4, "f64": 1e-10}
+
+
+@dataclass(frozen=True)
+class Sample:
+    function: Func
+    sizes: Assignment
+    inputs: list[Array]  # in the arguments' own dtypes
+    expected: list[Tracked]  # floats in f64
+
+    @cached_property
+    def _rounded(self) -> list[Tracked]:
+        return run_function(self.function, self.inputs, Options())
+
+    def departure(self, results: Sequence[Array]) -> str | None:
+        """How a kernel's results differ from the executor's by more than rounding explains, if they do."""
+        for index, (want, got, type) in enumerate(zip(self.expected, results, self.function.signature.results)):
+            if want.values.shape != got.shape:
+                return f"result {index} has shape {list(got.shape)}, expected {list(want.values.shape)}"
+            relative = _KERNEL_TOLERANCE.get(type.element.name, 0.0)
+            actual = Tracked(got.astype(want.values.dtype), None)
+            if not find_mismatch(index, want, actual, Tolerance(relative)):
+                continue
+            rounded = Tracked(self._rounded[index].values.astype(want.values.dtype), want.undefined)
+            with np.errstate(all="ignore"):
+                errors = np.abs(np.subtract(rounded.values, want.values, dtype=np.float64))
+            leeway = Tolerance(relative, 8 * float(np.max(errors, initial=0, where=np.isfinite(errors))))
+            if mismatch := find_mismatch(index, rounded, actual, leeway):
+                return str(mismatch)
+        return None
+
+
+def sample_for(function: Func, sizes: GivenSizes | None = None, seed: int = 0) -> Sample:
+    assert function.body is not None
+    arguments, fault = function.body.arguments, None
+    for chosen in SizeSolver(function, function, sizes or {}, seed).proposals():
+        for integers in (MAIN_SETS[0].integers, *SAFER_INTEGERS):
+            wide = make_inputs(arguments, chosen, MAIN_SETS[0]._replace(integers=integers), seed, 0)
+            try:
+                expected = run_function(function, wide, Options(widen=True))
+            except Fault as error:
+                fault = fault or error
+                continue
+            return Sample(function, chosen, in_own_types(function, wide), expected)
+    cause = f"found no valid inputs for @{function.symbol}" + (f": {fault.cause}" if fault else "")
+    raise BadInput(cause, fault.location if fault else function.location, "give valid sizes with --size")
+
+
+def in_own_types(function: Func, inputs: Sequence[Array]) -> list[Array]:
+    return [array.astype(dtype_of(type.element)) for array, type in zip(inputs, function.signature.inputs)]

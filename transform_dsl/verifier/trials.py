@@ -1,0 +1,202 @@
+"""Runs two versions of a function side by side on one input set after another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import cycle
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from transform_dsl.analysis.symbolic import Extent, Term
+from transform_dsl.dialects.func import Func
+from transform_dsl.execute import CannotRun, Fault, Options, Tracked, checked_arguments, run_function
+from transform_dsl.verifier.compare import RELATIVE_TOLERANCE, Tolerance, find_mismatch, nudged, rounding_noise
+from transform_dsl.verifier.inputs import Array, ValueSet, make_inputs, shape_of
+from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
+from transform_dsl.verifier.verdict import FunctionVerdict, Mismatch, Status
+from transform_dsl.verify import inputs as sets
+
+_SIZE_CHOICES = 6
+_SMALL_INPUTS = 1 << 17  # elements; up to here the edge sets cost little
+_SMALL_PROGRAM = 2000  # ops
+
+
+@dataclass(frozen=True)
+class Settings:
+    sizes: GivenSizes
+    inputs: Sequence[ArrayLike] | None
+    seed: int
+    memory_budget: int
+    progress: Callable[[str], None] | None
+    folding_error: Callable[[], float]
+
+
+class _Differs(Exception):
+    def __init__(self, reason: str, inputs: list[Array], mismatch: Mismatch | None = None) -> None:
+        self.reason, self.inputs, self.mismatch = reason, inputs, mismatch
+
+
+class Trials:
+    def __init__(self, name: str, before: Func, after: Func, settings: Settings) -> None:
+        assert before.body is not None
+        self.name, self.before, self.after, self.settings = name, before, after, settings
+        self.arguments = before.body.arguments
+        self.tried: list[str] = []
+        self.fault: Fault | None = None  # why the original first rejected an input set
+        self.activity = ""
+        # For each result, which of "finite", "infinite", "NaN" and "undefined" elements were compared.
+        self.seen: list[set[str]] = [set() for _ in before.signature.results]
+
+    def verdict(self) -> FunctionVerdict:
+        try:
+            self._try_given(self.settings.inputs) if self.settings.inputs is not None else self._try_generated()
+        except _Differs as found:
+            reason = f"{found.reason} (inputs: {self.tried[-1]})"
+            tried, inputs = tuple(self.tried), tuple(found.inputs)
+            return FunctionVerdict(self.name, "different", reason, None, tried, found.mismatch, inputs)
+        except CannotRun as error:
+            return self._ending("undecided", _described(error), error.fix)
+        if not self.tried:
+            why = f"the original fails on each: {_described(self.fault)}" if self.fault else "no sizes fit its ops"
+            fix = "give valid ones with --size or --inputs, or mend the original"
+            return self._ending("undecided", f"found no valid inputs; {why}", fix)
+        if blind := self._blind_spot():
+            return self._ending("undecided", blind, "give inputs on which it has finite values with --inputs")
+        return self._ending("equal", f"same results on {len(self.tried)} input set{'s' * (len(self.tried) > 1)}")
+
+    def _ending(self, status: Status, reason: str, fix: str | None = None) -> FunctionVerdict:
+        return FunctionVerdict(self.name, status, reason, fix, tuple(self.tried))
+
+    def _blind_spot(self) -> str | None:
+        """Why the comparisons so far show nothing, if that is so."""
+        for index, kinds in enumerate(self.seen):
+            if "NaN" in kinds and "finite" not in kinds:
+                return f"result {index} of the original is never finite, so comparing it shows nothing"
+        if set().union(*self.seen) == {"undefined"}:
+            return "every result of the original is undefined, so comparing them shows nothing"
+        return None
+
+    def _try_given(self, given: Sequence[ArrayLike]) -> None:
+        arrays = checked_arguments(self.before, given)
+        floats = (argument.type.element.is_float for argument in self.arguments)
+        self._try([x.astype(np.float64) if is_float else x for x, is_float in zip(arrays, floats)], "given")
+
+    def _try_generated(self) -> None:
+        solver = SizeSolver(self.before, self.after, self.settings.sizes, self.settings.seed)
+        valid: list[Assignment] = []
+        for sizes in solver.proposals():
+            if self._try_set(sizes, sets.MAIN_SETS[0]):
+                valid.append(sizes)
+                if len(valid) == _SIZE_CHOICES:
+                    break
+            elif not valid and not solver.free:  # other values may still be valid
+                valid.append(sizes)
+        if not valid:
+            return
+        others = [*sets.MAIN_SETS[1:], *self._edge_sets(min(map(self._element_count, valid)))]
+        for values, sizes in zip(others, cycle(valid)):
+            self._try_set(
+                sizes if values in sets.MAIN_SETS else _small_among(valid, sizes, self._element_count), values
+            )
+        if self._blind_spot():
+            self._try_set(valid[0], sets.TINY_SET)
+
+    def _edge_sets(self, element_count: int) -> list[ValueSet]:
+        ops = self.before.walk() + self.after.walk()
+        if element_count > _SMALL_INPUTS or len(ops) > _SMALL_PROGRAM:
+            return []
+        takes_floats = any(argument.type.element.is_float for argument in self.arguments)
+        assumes_finite = any(op.props.get("fastmath") not in (None, "none") for op in ops)
+        return [*sets.EDGE_SETS, *([sets.SPECIAL_SET] if takes_floats and not assumes_finite else [])]
+
+    def _element_count(self, sizes: Assignment) -> int:
+        return sum(math.prod(shape_of(argument, sizes)) for argument in self.arguments)
+
+    def _try_set(self, sizes: Assignment, values: ValueSet) -> bool:
+        """Whether the original was valid."""
+        if (needed := 8 * self._element_count(sizes)) > self.settings.memory_budget:
+            cause = (
+                f"its inputs need {needed / 2**30:,.1f} GiB, over the budget of {self.settings.memory_budget / 2**30:g}"
+            )
+            raise CannotRun(cause, fix="verify at a smaller size, or raise --memory")
+        has_integers = any(not a.type.element.is_float and Term(a) not in sizes for a in self.arguments)
+        label = ", ".join([values.name, *self._size_labels(sizes)])
+        for integers in (values.integers, *(sets.SAFER_INTEGERS if has_integers else ())):
+            chosen = values._replace(integers=integers)
+            if self._try(
+                make_inputs(self.arguments, sizes, chosen, self.settings.seed, len(self.tried)), label, values
+            ):
+                return True
+        return False
+
+    def _size_labels(self, sizes: Assignment) -> list[str]:
+        unknown = {leaf.value for leaf in sizes if isinstance(leaf, Term | Extent)}
+        return [
+            f"arg{argument.index}=" + "x".join(map(str, shape_of(argument, sizes) or [sizes[Term(argument)]]))
+            for argument in self.arguments
+            if argument in unknown
+        ]
+
+    def _run(self, function: Func, inputs: list[Array]) -> list[Tracked]:
+        report = self.settings.progress
+        if report:
+            report(self.activity)
+        tick = (lambda *_: report(self.activity)) if report else None
+        options = Options(widen=True, memory_budget=self.settings.memory_budget, progress=tick)
+        return run_function(function, inputs, options)
+
+    def _try(self, inputs: list[Array], label: str, values: ValueSet | None = None) -> bool:
+        self.activity = f"@{self.name}: input set {len(self.tried) + 1} ({label})"
+        try:
+            expected = self._run(self.before, inputs)
+        except Fault as fault:
+            self.fault = self.fault or fault
+            return False
+        self.tried.append(label)
+        try:
+            actual = self._run(self.after, inputs)
+        except Fault as fault:
+            raise _Differs(f"the second program is invalid: {_described(fault)}", inputs) from None
+
+        @cache
+        def after_nudge() -> list[Tracked]:
+            try:
+                return self._run(self.before, nudged(inputs))
+            except Fault:
+                return expected
+
+        def leeway(index: int) -> Tolerance:
+            relative = max(RELATIVE_TOLERANCE, self.settings.folding_error())
+            return Tolerance(relative, rounding_noise(expected[index], after_nudge()[index]))
+
+        for index, (want, got) in enumerate(zip(expected, actual)):
+            if want.values.shape != got.values.shape:
+                shapes = f"{list(got.values.shape)}, expected {list(want.values.shape)}"
+                raise _Differs(f"result {index} has shape {shapes}", inputs)
+            compare = partial(find_mismatch, index, want, got, finite_only=bool(values and values.is_edge))
+            # Leeway costs another run, so it is worked out only for a result that is not plainly equal.
+            if compare(Tolerance()) and (mismatch := compare(leeway(index))):
+                raise _Differs(str(mismatch), inputs, mismatch)
+            if "finite" not in self.seen[index] and values is not sets.SPECIAL_SET:
+                self.seen[index] |= _kinds_of_element(want)
+        return True
+
+
+def _small_among(valid: list[Assignment], wanted: Assignment, cost: Callable[[Assignment], int]) -> Assignment:
+    return wanted if cost(wanted) <= _SMALL_INPUTS else min(valid, key=cost)
+
+
+def _kinds_of_element(result: Tracked) -> set[str]:
+    values = result.values
+    defined = np.True_ if result.undefined is None else ~result.undefined
+    tests = {"finite": np.isfinite, "NaN": np.isnan, "infinite": np.isinf}
+    found = next((kind for kind, test in tests.items() if (test(values) & defined).any()), "undefined")
+    return {found} if values.size else set()
+
+
+def _described(error: Fault | CannotRun) -> str:
+    return f"{error.cause} at {error.location}" if error.location else error.cause

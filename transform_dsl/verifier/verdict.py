@@ -1,0 +1,78 @@
+"""What verification found."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+Status = Literal["equal", "different", "undecided"]
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first differing element of a result. `actual` is None if the element became undefined."""
+
+    result: int
+    element: tuple[int, ...]
+    expected: float
+    actual: float | None
+    count: int
+    total: int
+
+    def __str__(self) -> str:
+        actual = "undefined" if self.actual is None else _number(self.actual)
+        return (
+            f"result {self.result} differs in {self.count:,} of {self.total:,} elements; "
+            f"at {list(self.element)} expected {_number(self.expected)}, got {actual}"
+        )
+
+
+def _number(value: float) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+@dataclass(frozen=True)
+class FunctionVerdict:
+    function: str
+    status: Status
+    reason: str
+    fix: str | None = None
+    tried: tuple[str, ...] = ()  # a description of each input set that was run
+    mismatch: Mismatch | None = None
+    inputs: tuple[NDArray[Any], ...] | None = field(default=None, repr=False, compare=False)  # those that differ
+
+    def __str__(self) -> str:
+        return f"@{self.function}: {self.reason}" + (f"\n  fix: {self.fix}" if self.fix else "")
+
+    def to_json(self) -> dict[str, Any]:
+        found = {name: getattr(self, name) for name in ("function", "status", "reason", "fix", "tried")}
+        # JSON has no NaN or infinity, so the two values are text.
+        texts = {name: str(getattr(self.mismatch, name, None)) for name in ("expected", "actual")}
+        return found | {"mismatch": self.mismatch and asdict(self.mismatch) | texts}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    functions: tuple[FunctionVerdict, ...]
+
+    @property
+    def failure(self) -> FunctionVerdict | None:
+        """The first function that differs, or else the first that is undecided."""
+        worst = min(self.functions, key=lambda f: ("different", "undecided", "equal").index(f.status), default=None)
+        return worst if worst and worst.status != "equal" else None
+
+    @property
+    def status(self) -> Status:
+        return self.failure.status if self.failure else "equal"
+
+    def __bool__(self) -> bool:
+        return self.status == "equal"
+
+    def __str__(self) -> str:
+        shown = [f for f in self.functions if f.status != "equal"] or [f for f in self.functions if f.tried]
+        return "\n".join(f"{f.status}: {f}" for f in shown) or "equal: the IR is the same, so nothing was run"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"status": self.status, "functions": [function.to_json() for function in self.functions]}
