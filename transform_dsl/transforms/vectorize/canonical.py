@@ -1,5 +1,81 @@
 """The clean-ups of vector ops."""
 
-from transform_dsl.rewrite import Patterns
+from __future__ import annotations
 
-VECTOR_CANONICAL = Patterns()
+from transform_dsl.dialects import vector
+from transform_dsl.dialects.arith import Arith, uniform_constant
+from transform_dsl.ir import Op
+from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, pattern
+from transform_dsl.transforms.vectorize.transfers import TRANSFER_PATTERNS
+from transform_dsl.transforms.vectorize.values import emit_broadcast, fills, mask_sizes, splat_source
+
+_MOVES = (vector.Broadcast, vector.ShapeCast, vector.Transpose, vector.Extract, vector.ExtractStridedSlice)
+
+
+def _moved_splat(op: Op, rw: Rewriter) -> Outcome:
+    """Moving equal lanes about gives equal lanes."""
+    source = op.operands[0]
+    if source.type == op.result.type and not isinstance(op, vector.Transpose):
+        return source
+    splat = uniform_constant(source) or splat_source(source)
+    return None if splat is None or splat is source else emit_broadcast(rw, splat, op.result.type)
+
+
+@pattern(vector.Broadcast)
+def broadcast_of_broadcast(op: vector.Broadcast, rw: Rewriter) -> Outcome:
+    inner = op.source.owner
+    return rw.add(vector.Broadcast(inner.source, op.type)) if isinstance(inner, vector.Broadcast) else None
+
+
+@pattern(vector.ShapeCast)
+def cast_of_cast(op: vector.ShapeCast, rw: Rewriter) -> Outcome:
+    inner = op.source.owner
+    return rw.add(vector.ShapeCast(inner.source, op.type)) if isinstance(inner, vector.ShapeCast) else None
+
+
+@pattern(vector.Transpose)
+def transpose_of_transpose(op: vector.Transpose, rw: Rewriter) -> Outcome:
+    if list(op.permutation) == sorted(op.permutation):
+        return op.source
+    if not isinstance(inner := op.source.owner, vector.Transpose):
+        return None
+    return rw.add(vector.Transpose(inner.source, [inner.permutation[dim] for dim in op.permutation]))
+
+
+@pattern(vector.ExtractStridedSlice)
+def part_of_insertion(op: vector.ExtractStridedSlice, rw: Rewriter) -> Outcome:
+    """Taking out what was just put in."""
+    inner = op.source.owner
+    if not isinstance(inner, vector.InsertStridedSlice) or inner.value.type != op.result.type:
+        return None
+    offsets = (*op.offsets, *[0] * (op.source.type.rank - len(op.offsets)))
+    return inner.value if offsets == tuple(inner.offsets) else None
+
+
+@pattern(Arith)
+def select_by_full_mask(op: Arith, rw: Rewriter) -> Outcome:
+    if op.name != "arith.select" or not isinstance(op.inputs[0].owner, vector.CreateMask | vector.ConstantMask):
+        return None
+    sizes = mask_sizes(op.inputs[0])
+    return op.inputs[1] if sizes is not None and fills(sizes, op.type.static_shape) else None
+
+
+@pattern(vector.Mask)
+def full_mask(op: vector.Mask, rw: Rewriter) -> Outcome:
+    sizes = mask_sizes(op.mask)
+    if sizes is None or not fills(sizes, op.mask.type.static_shape):
+        return None
+    rw.replace(op, rw.inline(op.body, []))
+    return EDITED
+
+
+VECTOR_CANONICAL = Patterns(
+    *(Pattern(root, _moved_splat) for root in _MOVES),
+    broadcast_of_broadcast,
+    cast_of_cast,
+    transpose_of_transpose,
+    part_of_insertion,
+    select_by_full_mask,
+    full_mask,
+    TRANSFER_PATTERNS,
+)

@@ -1,0 +1,209 @@
+"""Steps that vectorize, unroll and hoist."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from transform_dsl.dialects.scf import For, Forall
+from transform_dsl.errors import BadInput, Refused
+from transform_dsl.ir import Op
+from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, PerDim, Scope, Step, option, result
+from transform_dsl.recipe.upstream import Fields, RegisteredPass, Upstream
+
+if TYPE_CHECKING:
+    from transform_dsl.recipe.interpreter import Interpreter
+    from transform_dsl.rewrite import Rewriter
+
+_TILED_MATMUL = """\
+- match: {op: linalg.matmul, as: mm}
+- tile: {target: mm, sizes: [4, 16, 1], loops: [rows, cols, depth]}
+"""
+
+_VECTORIZE_FLAGS = [
+    "vectorize_nd_extract", "vectorize_padding", "flatten_1d_depthwise_conv", "create_named_contraction",
+    "assume_dynamic_dims_match_vec_sizes", "fold_type_extensions_into_contract",
+    "disable_multi_reduction_to_contract_patterns", "disable_transfer_permutation_map_lowering_patterns",
+]  # fmt: skip
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+class Vectorize(Step, name="vectorize", group="Unroll"):
+    """Turn small ops into vector ops, and keep their values in registers.
+
+    It takes structured ops with any scalar body, convolutions and pools, pack, unpack and pad. It forms contractions,
+    masks ragged tiles, folds slices into transfers, forwards writes to reads and hoists accumulators out of loops.
+    Handles to loops survive. No vector has more than 4,096 lanes, so tile first.
+    """
+
+    target: Ops | None = option(
+        "The ops, which must all vectorize. A function or a loop, and by default each function, stands for the ops "
+        "in it; the report then names those that stay scalar.",
+        default=None,
+    )
+    sizes: PerDim[int] = option(
+        "Lanes for each dim of the op, no fewer than its extent; 0 takes the most that the extent can be.",
+        default=(),
+        minimum=0,
+    )
+
+    example = Example("matmul", _TILED_MATMUL + "- vectorize: {}")
+    mlir = (
+        Upstream(
+            "transform.structured.vectorize",
+            ["{target}", "vector_sizes {sizes}"],
+            ignores=_VECTORIZE_FLAGS,
+            bare_type=True,
+        ),
+        Upstream(
+            "transform.structured.vectorize_children_and_apply_patterns",
+            results=["target"],
+            ignores=_VECTORIZE_FLAGS,
+        ),
+    )
+
+    def run(self, interpreter: Interpreter) -> Done:
+        from transform_dsl.transforms.vectorize.vectorize import vectorize
+
+        done, left = vectorize(self.target or [interpreter.module], interpreter.rw, self.sizes)
+        for op, refusal in left.items():
+            interpreter.rw.note(f"left scalar: {refusal.cause}" + (f"; {refusal.fix}" if refusal.fix else ""), op)
+        if not done:
+            raise NoEffect("no op can be vectorized", fix="tile the ops first" if left else None)
+        return Done(", ".join(name if n == 1 else f"{n} {name}" for name, n in Counter(done).items()))
+
+
+class Unrolling(Step):
+    target: Ops = option("The `scf.for` loops. Inner ones are unrolled before those around them.")
+    factor: int | None = option("Copies of the body; by default, one for each iteration.", default=None, minimum=1)
+    remainder = result("The loops that run the iterations left over.")
+
+    def loops(self) -> list[For]:
+        from transform_dsl.transforms.unroll.unroll import innermost_first
+
+        loops = [op for op in self.target if isinstance(op, For)]
+        if other := next((op for op in self.target if not isinstance(op, For)), None):
+            fix = "use `forall_to_for` first" if isinstance(other, Forall) else "name the loops with `tile`'s `loops`"
+            raise Refused(f"only an scf.for can be unrolled, not {other.name}", other, fix)
+        if self.factor == 1:
+            raise NoEffect("a factor of 1 leaves the loop as it is", fix="use a larger factor, or 'optional: true'")
+        return innermost_first(loops, self.factor)
+
+    def done(self, outcomes: list[tuple[For | None, For | None]]) -> Done:
+        remainders = [remainder for _, remainder in outcomes if remainder is not None and remainder.parent is not None]
+        extent = f"by {self.factor}" if any(main for main, _ in outcomes) else "in full"
+        rest = f", with {_plural(len(remainders), 'remainder loop')}" if remainders else ""
+        return Done(f"{_plural(len(outcomes), 'loop')} {extent}{rest}", remainder=remainders)
+
+
+def _needs_factor(fields: Fields) -> Fields:
+    if fields.get("factor") is None:
+        raise BadInput("MLIR's unrolling ops need a factor", fix="give the loop's trip count as 'factor'")
+    return fields
+
+
+def _unrolling_op(name: str) -> Upstream:
+    return Upstream(name, attributes={"factor": "factor"}, bare_type=True, exported=_needs_factor)
+
+
+class Unroll(Unrolling, name="unroll", group="Unroll"):
+    """Repeat a loop's body, so that the loop runs fewer times or not at all.
+
+    A remainder loop runs what is left over, and the bounds may be dynamic. A loop with no more iterations than the
+    factor is unrolled in full. Handles to the ops in the body die. No loop may grow past 50,000 ops.
+    """
+
+    example = Example("matmul", _TILED_MATMUL + "- vectorize: {}\n- unroll: {target: depth, factor: 4}")
+    mlir = (_unrolling_op("transform.loop.unroll"),)
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.unroll.unroll import unroll
+
+        return self.done([unroll(loop, self.factor, rw) for loop in self.loops()])
+
+
+class UnrollAndJam(Unrolling, name="unroll_and_jam", group="Unroll"):
+    """Unroll a loop, and merge the copies of the loops inside it.
+
+    This interleaves the iterations, so each must touch its own part of the tensors that the loop carries, and the
+    inner loops' bounds must be the same in all of them.
+    """
+
+    example = Example("matmul", _TILED_MATMUL + "- vectorize: {}\n- unroll_and_jam: {target: cols, factor: 2}")
+    mlir = (_unrolling_op("transform.loop.unroll_and_jam"),)
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.unroll.jam import check_jam, unroll_and_jam
+
+        loops = self.loops()
+        for loop in loops:
+            check_jam(loop)
+        return self.done([unroll_and_jam(loop, self.factor, rw) for loop in loops])
+
+
+class UnrollVector(Step, name="unroll_vector", group="Unroll"):
+    """Split vector ops into pieces of a native shape.
+
+    It takes transfers, contractions, reductions, elementwise ops, outer products, transposes, broadcasts, gathers and
+    masks, and keeps accumulators and masks. Where the shape does not divide, the last piece is smaller. An op that
+    is no larger than the shape, or has fewer dims, stays as it is.
+    """
+
+    target: Ops = option("The vector ops.")
+    shape: tuple[int, ...] = option(
+        "The size of a piece, aligned on the last dims: of the result, of a reduction's source, or of a contraction's "
+        "loops.",
+        minimum=1,
+    )
+    order: tuple[int, ...] = option("The dims in which pieces are visited, slowest first.", default=(), minimum=0)
+    as_ = result("The pieces.")
+
+    example = Example(
+        "matmul",
+        _TILED_MATMUL + "- vectorize: {}\n- match: {op: vector.contract, as: product}\n"
+        "- unroll_vector: {target: product, shape: [1, 8, 1]}",
+    )
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        if fields.get("shape") in ([], ()):
+            raise BadInput("'shape' is empty", fix="give a size for at least the last dim, such as [8]")
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.unroll.vectors import unroll_vectors
+
+        pieces: list[Op] = unroll_vectors(self.target, self.shape, self.order, rw)
+        shape = "x".join(map(str, self.shape))
+        if all(op.parent is not None for op in self.target):
+            raise NoEffect(f"no op is larger than {shape} and has as many dims", self.target[0], "use a smaller shape")
+        return Done(f"{_plural(len(pieces), 'piece')} of at most {shape}", as_=pieces)
+
+
+class Hoist(Step, name="hoist", group="Unroll"):
+    """Take out of loops the slices and transfers that are the same in each iteration.
+
+    A window that each iteration reads and writes is read before the loop, carried by it, and written after it.
+    Handles to loops survive. `vectorize` does this for its own accumulators.
+    """
+
+    target: Scope = option("The loops, or the functions whose loops, to hoist from.")
+
+    example = Example("matmul", _TILED_MATMUL + "- hoist: {}")
+    mlir = (
+        Upstream("transform.loop.hoist_loop_invariant_subsets", consumes=(), bare_type=True),
+        Upstream(
+            "transform.structured.hoist_redundant_vector_transfers",
+            results=["target"],
+            ignores=["verify_non_zero_trip"],
+            direction="import",
+        ),
+        RegisteredPass("loop-invariant-subset-hoisting", direction="import"),
+    )
+
+    def apply(self, rw: Rewriter) -> None:
+        from transform_dsl.transforms.unroll.hoist import hoist
+
+        hoist(self.target, rw)

@@ -1,0 +1,62 @@
+"""Following a value that a loop carries, from the start of an iteration to its end."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from transform_dsl.analysis.combiners import match_update
+from transform_dsl.analysis.symbolic import Extent, Term
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.arith import Arith
+from transform_dsl.dialects.scf import For
+from transform_dsl.ir import Expr, Op, TensorType, Value
+from transform_dsl.transforms.vectorize.access import Read, Window, Write, access_of, slice_window
+
+
+class Version(NamedTuple):
+    """One state of a carried value, the ops that read windows of it, and the op that makes the next state."""
+
+    value: Value
+    reads: list[Op]
+    update: Op | None  # a write, an inner loop or an associative op; None for the state that is yielded
+
+
+def _next_version(value: Value, user: Op, index: int) -> Value | None:
+    if isinstance(user, For):
+        position = index - (len(user.operands) - len(user.inits))
+        return user.results[position] if position >= 0 else None
+    if isinstance(user, Write | tensor.InsertSlice):
+        return user.result if index == 1 else None
+    is_reduced = isinstance(user, Arith) and not isinstance(value.type, TensorType) and match_update(value, user.result)
+    return user.result if is_reduced else None
+
+
+def versions(loop: For, position: int) -> list[Version] | None:
+    """The states of a carried value, if they form one line of updates and nothing else sees all of one."""
+    found: list[Version] = []
+    value = loop.carried[position]
+    while True:
+        reads: list[Op] = []
+        others: list[tuple[Op, int]] = []
+        for user, index in value.uses:
+            if isinstance(user, Read | tensor.ExtractSlice) and index == 0:
+                reads.append(user)
+            elif not isinstance(user, tensor.DimOf):
+                others.append((user, index))
+        if len(others) != 1 or others[0][0].parent is not loop.body:
+            return None
+        if others[0] == (loop.body.terminator, position):
+            return [*found, Version(value, reads, None)]
+        if (following := _next_version(value, *others[0])) is None:
+            return None
+        found.append(Version(value, reads, others[0][0]))
+        value = following
+
+
+def window_of(op: Op) -> Window | None:
+    """The box that a read or a write stays in."""
+    return slice_window(op) if isinstance(op, tensor.ExtractSlice | tensor.InsertSlice) else access_of(op)
+
+
+def is_invariant(size: Expr, loop: Op) -> bool:
+    return not any(isinstance(leaf, Term | Extent) and leaf.value.is_defined_in(loop) for leaf in size.leaves())

@@ -1,0 +1,182 @@
+"""Hoisting a window that every iteration updates: it is read once, carried by the loop, and written once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import extent
+from transform_dsl.dialects import tensor, vector
+from transform_dsl.dialects.arith import Constant
+from transform_dsl.dialects.misc import Poison
+from transform_dsl.dialects.scf import For
+from transform_dsl.ir import INDEX, Const, Op, TensorType, Value
+from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, apply_patterns
+from transform_dsl.transforms.cleanup.control import always_runs
+from transform_dsl.transforms.cleanup.licm import licm
+from transform_dsl.transforms.loops import add_carried, add_yielded, drop_carried
+from transform_dsl.transforms.unroll.chains import Version, is_invariant, versions, window_of
+from transform_dsl.transforms.vectorize.access import (
+    Access,
+    Read,
+    Window,
+    Write,
+    emit_overlaid,
+    emit_read,
+    emit_taken,
+    emit_write,
+    is_same_slice,
+    padding_of,
+    whole_window,
+)
+from transform_dsl.transforms.vectorize.transfers import with_mask_operand
+
+
+@dataclass(frozen=True)
+class _InRegisters:
+    """A window that the loop will carry as a vector or a scalar."""
+
+    window: Access
+
+    def holds(self, op: Op, window: Window) -> bool:
+        return isinstance(window, Access) and self.window.place_of(window) is not None
+
+    def load(self, rw: Rewriter, source: Value) -> Value:
+        return emit_read(rw, replace(self.window, tensor=source)).result
+
+    def store(self, rw: Rewriter, value: Value, dest: Value) -> Op:
+        return emit_write(rw, value, replace(self.window, tensor=dest))
+
+    def outcome(self, rw: Rewriter, op: Op, window: Window, value: Value) -> Value:
+        """What a read gives, or what the window holds after a write, when it held `value`."""
+        assert isinstance(window, Access) and isinstance(op, Read | Write)
+        if isinstance(op, Read):
+            return emit_taken(rw, value, self.window, window, padding_of(op))
+        return emit_overlaid(rw, value, self.window, op.value, window)
+
+
+@dataclass(frozen=True)
+class _InTile:
+    """A window that the loop will carry as a smaller tensor."""
+
+    window: Window
+    insert: tensor.InsertSlice
+
+    def holds(self, op: Op, window: Window) -> bool:
+        return isinstance(op, tensor.ExtractSlice | tensor.InsertSlice) and is_same_slice(op, self.insert)
+
+    def load(self, rw: Rewriter, source: Value) -> Value:
+        like = self.insert
+        return rw.emit(tensor.ExtractSlice(source, like.offsets, like.sizes, like.strides, like.source.type))
+
+    def store(self, rw: Rewriter, value: Value, dest: Value) -> Op:
+        return rw.add(self.insert.copy_with(source=value, dest=dest))
+
+    def outcome(self, rw: Rewriter, op: Op, window: Window, value: Value) -> Value:
+        return op.source if isinstance(op, tensor.InsertSlice) else value
+
+
+def _steady_access(access: Access, loop: For, init: Value) -> Access | None:
+    """The access, or if its mask changes from one iteration to the next, all the elements that it can reach."""
+    sizes = []
+    for dim, (offset, size) in enumerate(zip(access.offsets, access.sizes)):
+        room, lanes = (extent(init, dim) - offset).simplified(), Const(access.lanes(dim))
+        if not is_invariant(offset, loop):
+            return None
+        if is_invariant(size, loop):
+            sizes.append(size)
+        elif bounds.at_most(0, offset) and (bounds.at_most(lanes, room) or bounds.at_most(room, lanes)):
+            sizes.append(lanes if bounds.at_most(lanes, room) else room)
+        else:
+            return None
+    return replace(access, sizes=tuple(sizes))
+
+
+def _home_of(write: Op, window: Window, loop: For, init: Value) -> _InRegisters | _InTile | None:
+    """Where to keep what the write writes, if that is the same place in each iteration and safe to touch at all."""
+    home: _InRegisters | _InTile
+    if isinstance(window, Access) and (access := _steady_access(window, loop, init)):
+        home = _InRegisters(access)
+    elif isinstance(write, tensor.InsertSlice) and not any(value.is_defined_in(loop) for value in write.operands[2:]):
+        home = _InTile(window, write)
+    else:
+        return None
+    return home if always_runs(loop) or whole_window(init).covers(home.window) else None
+
+
+def _carry(loop: For, position: int, home: _InRegisters | _InTile, members: dict[Op, Window], rw: Rewriter) -> None:
+    (value,) = add_carried(rw, loop, [home.load(rw.before(loop), loop.inits[position])])
+    result = loop.results[position]
+    stored = home.store(rw.after(loop), loop.results[-1], result)
+    rw.replace_uses(result, stored.result, where=lambda user: user is not stored and not _feeds(user, stored))
+    for op, window in members.items():
+        outcome = home.outcome(rw.before(op), op, window, value)
+        if isinstance(op, Write | tensor.InsertSlice):
+            value = outcome
+            rw.replace(op, [op.dest])
+        else:
+            rw.replace(op, [outcome])
+    add_yielded(rw, loop, [value])
+
+
+def _feeds(op: Op, later: Op) -> bool:
+    return op.parent is later.parent and op.order < later.order
+
+
+def _touches(chain: Sequence[Version]) -> dict[Op, Window] | None:
+    """The reads and writes of the chain in order, if all their windows are known."""
+    ops = [op for version in chain for op in (*version.reads, version.update) if op is not None]
+    windows = {op: window for op in ops if (window := window_of(op)) is not None}
+    return windows if len(windows) == len(ops) else None
+
+
+def _hoist_from(loop: For, position: int, rw: Rewriter) -> bool:
+    touches = _touches(versions(loop, position) or ()) or {}
+    count = len(touches)
+    for write in [op for op in touches if isinstance(op, Write | tensor.InsertSlice)]:
+        home = _home_of(write, touches[write], loop, loop.inits[position]) if write in touches else None
+        if home is None:
+            continue
+        members = {op: window for op, window in touches.items() if home.holds(op, window)}
+        if write in members and all(op in members or home.window.avoids(window) for op, window in touches.items()):
+            _carry(loop, position, home, members, rw)
+            touches = {op: window for op, window in touches.items() if op not in members}
+    return len(touches) < count
+
+
+def _hoist_windows(loop: For, rw: Rewriter) -> Outcome:
+    tensors = [position for position, init in enumerate(loop.inits) if isinstance(init.type, TensorType)]
+    changed = [position for position in tensors if _hoist_from(loop, position, rw)]
+    unchanging = {position for position in changed if loop.body.yielded[position] is loop.carried[position]}
+    for position in unchanging:
+        rw.replace_uses(loop.carried[position], loop.inits[position])
+        rw.replace_uses(loop.results[position], loop.inits[position])
+    if unchanging:
+        drop_carried(rw, loop, unchanging)
+    return EDITED if changed else None
+
+
+def _is_bookkeeping(op: Op) -> bool:
+    """Whether the op only says where an access is: an index, a mask or a constant."""
+    if isinstance(op, Constant | Poison | vector.CreateMask | vector.ConstantMask):
+        return True
+    return not op.regions and bool(op.results) and all(result.type == INDEX for result in op.results)
+
+
+def hoist_updates(scope: Op, rw: Rewriter, cleanups: Patterns) -> None:
+    """Hoist the windows that the loops in `scope`, or `scope` itself, update. `cleanups` run on what that makes."""
+    loops = dict.fromkeys(op for op in scope.walk(post_order=True) if isinstance(op, For))
+    if loops:
+        licm(scope, rw, _is_bookkeeping)
+        hoisting = Pattern(For, lambda loop, rw: _hoist_windows(loop, rw) if loop in loops else None)
+        apply_patterns(scope.parent_op or scope, Patterns(cleanups, hoisting), rw, start=loops)
+
+
+def hoist(scope: Op, rw: Rewriter) -> None:
+    """Hoist the windows that loops update, and the slices and reads that do not change between iterations."""
+    for masked in scope.find(vector.Mask):
+        if masked.enclosing(For):
+            with_mask_operand(masked, rw)
+    hoist_updates(scope, rw, Patterns())
+    licm(scope, rw, lambda op: isinstance(op, Read | tensor.ExtractSlice))

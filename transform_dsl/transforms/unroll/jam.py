@@ -1,0 +1,175 @@
+"""Unroll-and-jam: unrolling a loop and merging the copies of the loops inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import Term, expression
+from transform_dsl.dialects.arith import Arith
+from transform_dsl.dialects.scf import For
+from transform_dsl.errors import Refused
+from transform_dsl.ir import Block, Expr, Op, Value
+from transform_dsl.ir.affine import Linear
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.loops import emit_for, emit_yield
+from transform_dsl.transforms.unroll.chains import is_invariant, versions, window_of
+from transform_dsl.transforms.unroll.unroll import EmitCopies, unroll
+from transform_dsl.transforms.vectorize.access import Window
+
+_INVARIANCE_DEPTH = 8
+_FIX = "use `unroll`, which keeps the order of the iterations"
+
+Mapping = dict[Value, Value]
+
+
+def _inner_loops(block: Block) -> list[For]:
+    """The loops that are jammed: those in the block, in them, and so on."""
+    return [nested for op in block if isinstance(op, For) for nested in (op, *_inner_loops(op.body))]
+
+
+def _same_each_time(value: Value, loop: For, depth: int = _INVARIANCE_DEPTH) -> bool:
+    op = value.producer
+    if not value.is_defined_in(loop):
+        return True
+    return bool(depth and op and not op.regions and all(_same_each_time(v, loop, depth - 1) for v in op.operands))
+
+
+def _trace(loop: For, position: int) -> tuple[list[Value], list[Op]] | None:
+    """All states of a carried value, in inner loops too, and the ops that read or update them."""
+    if loop.body.yielded[position] is loop.carried[position]:
+        return [loop.carried[position]], [user for user in loop.carried[position].users if not user.is_terminator]
+    if (chain := versions(loop, position)) is None:
+        return None
+    states, touches = [version.value for version in chain], [read for version in chain for read in version.reads]
+    for version, following in pairwise(chain):
+        update = version.update
+        assert update is not None
+        if any((read.ancestor_in(loop.body) or update).order >= update.order for read in version.reads):
+            return None  # it reads a state that is no longer the latest
+        inner = _trace(update, following.value.index) if isinstance(update, For) else ([], [update])
+        if inner is None:
+            return None
+        states, touches = states + inner[0], touches + inner[1]
+    return states, touches
+
+
+def _stay_apart(windows: Sequence[Window], dim: int, loop: For) -> bool:
+    """Whether, along one dim, each iteration has a band of its own that holds all its windows."""
+    form, induction = windows[0].offsets[dim].linear(), Term(loop.induction)
+    terms = {atom: factor for atom, factor in form.terms.items() if atom == induction or is_invariant(atom, loop)}
+    band: Expr = Linear(terms, 0).expression()
+    width = expression(loop.step) * abs(terms.get(induction, 0))
+    starts = [bounds.lower_bound(window.offsets[dim] - band) for window in windows]
+    known = [start for start in starts if start is not None]
+    if induction not in terms or len(known) < len(starts):
+        return False
+    return all(bounds.at_most(window.offsets[dim] + window.sizes[dim], band + min(known) + width) for window in windows)
+
+
+def _commute(touches: Sequence[Op], loop: For) -> bool:
+    """Whether the ops of one iteration may be interleaved with those of another."""
+    if all(isinstance(op, Arith) for op in touches):
+        return len({op.name for op in touches}) <= 1
+    windows = [window for op in touches if (window := window_of(op)) is not None]
+    if len(windows) < len(touches):
+        return False
+    return any(_stay_apart(windows, dim, loop) for dim in range(len(windows[0].offsets)))
+
+
+def shared_states(loop: For) -> dict[Value, int]:
+    """For each state of a carried value, the value's position. Refuses a loop that cannot be jammed."""
+    if not loop.is_pure:
+        raise Refused("jamming would reorder the loop's calls or assertions", loop, _FIX)
+    if not all(_same_each_time(limit, loop) for inner in _inner_loops(loop.body) for limit in inner.operands[:3]):
+        raise Refused("the bounds of an inner loop change from one outer iteration to the next", loop, _FIX)
+    shared: dict[Value, int] = {}
+    for position, carried in enumerate(loop.carried):
+        traced = ([carried], []) if loop.body.yielded[position] is carried else _trace(loop, position)
+        if traced is None or not _commute(traced[1], loop):
+            cause = f"an iteration may use what another wrote to carried value {position}, and jamming reorders them"
+            raise Refused(cause, loop, _FIX)
+        shared |= dict.fromkeys(traced[0], position)
+    return shared
+
+
+class _Jammer:
+    """Emits the copies side by side. They pass the latest state of each carried value from one to the next."""
+
+    def __init__(self, shared: dict[Value, int], latest: Sequence[Value], copies: Sequence[Mapping]) -> None:
+        self.shared, self.latest, self.copies = shared, list(latest), copies
+
+    def run(self, rw: Rewriter, ops: Sequence[Op]) -> None:
+        for is_loop, group in groupby(ops, lambda op: isinstance(op, For)):
+            run = list(group)
+            for op in run:
+                if isinstance(op, For):
+                    self._merge(rw, op)
+            for mapping in () if is_loop else self.copies:
+                for op in run:
+                    self._copy(rw, op, mapping)
+
+    def _copy(self, rw: Rewriter, op: Op, mapping: Mapping) -> None:
+        used = [*op.operands, *op.captures()]
+        mapping.update({value: self.latest[self.shared[value]] for value in used if value in self.shared})
+        rw.clone(op, mapping)
+        for result in op.results:
+            if result in self.shared:
+                self.latest[self.shared[result]] = mapping[result]
+
+    def _gathered(self, loop: For, values: Sequence[Value]) -> list[Value]:
+        """What the merged loop carries for the loop's `values`: a shared one once, and the others for each copy."""
+        gathered: list[Value] = []
+        for value, carried in zip(values, loop.carried):
+            own = [self._current(value, mapping) for mapping in self.copies]
+            gathered += [self.latest[self.shared[carried]]] if carried in self.shared else own
+        return gathered
+
+    def _current(self, value: Value, mapping: Mapping) -> Value:
+        return self.latest[self.shared[value]] if value in self.shared else mapping.get(value, value)
+
+    def _scatter(self, originals: Sequence[Value], gathered: Sequence[Value]) -> None:
+        values = iter(gathered)
+        for original in originals:
+            if original in self.shared:
+                self.latest[self.shared[original]] = next(values)
+            else:
+                for mapping in self.copies:
+                    mapping[original] = next(values)
+
+    def _merge(self, rw: Rewriter, loop: For) -> None:
+        lower, upper, step = (self._current(limit, self.copies[0]) for limit in loop.operands[:3])
+        merged = emit_for(rw, lower, upper, step, self._gathered(loop, loop.inits))
+        rw.update(merged, unsigned=loop.unsigned)
+        for mapping in self.copies:
+            mapping[loop.induction] = merged.induction
+        self._scatter(loop.carried, merged.carried)
+        self.run(rw.at_end(merged.body), loop.body.inner_ops)
+        emit_yield(rw, merged.body, self._gathered(loop, loop.body.yielded))
+        self._scatter(loop.results, merged.results)
+        rw.follow(loop, merged)
+
+
+def check_jam(loop: For) -> None:
+    if _inner_loops(loop.body):
+        shared_states(loop)
+
+
+def unroll_and_jam(loop: For, factor: int | None, rw: Rewriter) -> tuple[For | None, For | None]:
+    """As `unroll`. Handles to the inner loops move to the merged ones."""
+    if not _inner_loops(loop.body):
+        return unroll(loop, factor, rw)
+    shared = shared_states(loop)
+
+    def side_by_side(loop: For) -> EmitCopies:
+        ops = loop.body.inner_ops
+
+        def emit(rw: Rewriter, inductions: Sequence[Value], values: Sequence[Value]) -> Sequence[Value]:
+            jammer = _Jammer(shared, values, [{loop.induction: induction} for induction in inductions])
+            jammer.run(rw, ops)
+            return jammer.latest
+
+        return emit
+
+    return unroll(loop, factor, rw, side_by_side)

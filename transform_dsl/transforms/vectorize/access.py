@@ -1,0 +1,184 @@
+"""Which elements of a tensor a vector or a scalar is read from or written to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import expression, extent
+from transform_dsl.dialects import tensor, vector
+from transform_dsl.dialects.misc import Poison
+from transform_dsl.ir import AffineMap, Const, Expr, Op, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.sizes import emit_value, extents
+from transform_dsl.transforms.vectorize.values import (
+    emit_blend,
+    emit_mask,
+    emit_part,
+    emit_reordered,
+    emit_reshape,
+    lanes_type,
+    mask_sizes,
+)
+
+Read = vector.TransferRead | tensor.Extract
+Write = vector.TransferWrite | tensor.Insert
+
+
+@dataclass(frozen=True)
+class Window:
+    """A box of a tensor, with an offset and a size for each of its dims."""
+
+    tensor: Value
+    offsets: tuple[Expr, ...]
+    sizes: tuple[Expr, ...]
+
+    def covers(self, other: Window) -> bool:
+        return all(
+            bounds.at_most(start, other_start) and bounds.at_most(other_start + other_size, start + size)
+            for start, size, other_start, other_size in zip(self.offsets, self.sizes, other.offsets, other.sizes)
+        )
+
+    def avoids(self, other: Window) -> bool:
+        return any(
+            bounds.at_most(start + size, other_start) or bounds.at_most(other_start + other_size, start)
+            for start, size, other_start, other_size in zip(self.offsets, self.sizes, other.offsets, other.sizes)
+        )
+
+
+@dataclass(frozen=True)
+class Access(Window):
+    """A window that is held in a vector, or in a scalar. Lanes past the window's sizes are masked off."""
+
+    dims: tuple[int, ...]  # the tensor dim that each vector dim runs along
+    shape: tuple[int, ...]
+
+    def lanes(self, dim: int) -> int:
+        return self.shape[self.dims.index(dim)] if dim in self.dims else 1
+
+    @property
+    def active(self) -> list[Expr]:
+        """The window's size along each vector dim."""
+        return [self.sizes[dim] for dim in self.dims]
+
+    def place_of(self, part: Access) -> list[int] | None:
+        """For each tensor dim, the lane at which `part` starts, if its lanes and elements are all among these."""
+        starts = []
+        for dim, (offset, part_offset) in enumerate(zip(self.offsets, part.offsets)):
+            start = bounds.known_value(part_offset - offset)
+            if start is None or not 0 <= start <= self.lanes(dim) - part.lanes(dim):
+                return None
+            if not bounds.at_most(part.sizes[dim] + start, self.sizes[dim]):
+                return None
+            starts.append(start)
+        return starts
+
+
+def whole_window(value: Value) -> Window:
+    return Window(value, (Const(0),) * value.type.rank, tuple(extents(value)))
+
+
+def slice_window(op: tensor.ExtractSlice | tensor.SliceWrite) -> Window | None:
+    """The smallest box around the slice, if its strides are known and positive."""
+    strides = [bounds.known_value(stride) or 0 for stride in op.strides]
+    if any(stride < 1 for stride in strides):
+        return None
+    spans = (((expression(size) - 1) * stride + 1).simplified() for size, stride in zip(op.sizes, strides))
+    return Window(op.source if isinstance(op, tensor.ExtractSlice) else op.dest, _exprs(op.offsets), tuple(spans))
+
+
+def is_same_slice(op: tensor.ExtractSlice | tensor.InsertSlice, insert: tensor.InsertSlice) -> bool:
+    small = op.type if isinstance(op, tensor.ExtractSlice) else op.source.type
+    pairs = zip([*op.offsets, *op.sizes, *op.strides], [*insert.offsets, *insert.sizes, *insert.strides])
+    return small == insert.source.type and all(bounds.equal(first, second) for first, second in pairs)
+
+
+def _exprs(sizes: Sequence[Value | int]) -> tuple[Expr, ...]:
+    return tuple(map(expression, sizes))
+
+
+def access_of(op: object) -> Access | None:
+    """What a read or write touches, if that is a box known to lie in bounds, with one lane for each element."""
+    if not isinstance(op, Read | Write) or isinstance(op.parent_op, vector.Mask):
+        return None
+    base = op.source if isinstance(op, Read) else op.dest
+    offsets, sizes = _exprs(op.indices), [expression(1)] * base.type.rank
+    if isinstance(op, tensor.Extract | tensor.Insert):
+        return Access(base, offsets, tuple(sizes), (), ())
+    dims, shape = op.map.projected_dims, (op.type if isinstance(op, Read) else op.value.type).static_shape
+    if not dims:
+        return None
+    lanes = dict(sorted(zip(dims, shape)))
+    kept = _exprs(list(lanes.values())) if op.mask is None else mask_sizes(op.mask)
+    if kept is None:
+        return None
+    for dim, size in zip(lanes, kept):
+        sizes[dim] = Const(lanes[dim]) if bounds.at_most(lanes[dim], size) else size
+        is_inside = op.in_bounds[dims.index(dim)] or bounds.at_most(offsets[dim] + sizes[dim], extent(base, dim))
+        if not is_inside or not bounds.at_most(sizes[dim], lanes[dim]):
+            return None
+    return Access(base, offsets, tuple(sizes), dims, shape)
+
+
+def padding_of(op: Read) -> Value | None:
+    return op.padding if isinstance(op, vector.TransferRead) else None
+
+
+def _emit_transfer_mask(rw: Rewriter, access: Access) -> Value | None:
+    dims = sorted(access.dims)
+    return emit_mask(rw, [access.sizes[dim] for dim in dims], [access.lanes(dim) for dim in dims])
+
+
+def emit_read(rw: Rewriter, access: Access, padding: Value | None = None) -> Op:
+    """With no padding, masked lanes are poison, which leaves later rewrites free to put anything there."""
+    source = access.tensor
+    indices = [emit_value(rw, offset) for offset in access.offsets]
+    if not access.shape:
+        return rw.add(tensor.Extract(source, indices))
+    padding = padding or rw.emit(Poison(source.type.element))
+    type, layout = lanes_type(access.shape, source.type.element), AffineMap.projection(source.type.rank, access.dims)
+    mask = _emit_transfer_mask(rw, access)
+    return rw.add(vector.TransferRead(source, indices, padding, type, layout, [True] * type.rank, mask))
+
+
+def emit_write(rw: Rewriter, value: Value, access: Access) -> Op:
+    """`value` may differ from the access in unit dims."""
+    value, dest = emit_reshape(rw, value, access.shape), access.tensor
+    indices = [emit_value(rw, offset) for offset in access.offsets]
+    if not access.shape:
+        return rw.add(tensor.Insert(value, dest, indices))
+    layout, mask = AffineMap.projection(dest.type.rank, access.dims), _emit_transfer_mask(rw, access)
+    return rw.add(vector.TransferWrite(value, dest, indices, layout, [True] * len(access.dims), mask))
+
+
+def _emit_along(rw: Rewriter, value: Value, access: Access, dims: Sequence[int]) -> Value:
+    """The access's vector with a dim for each of the tensor's `dims`, which include all those with several lanes."""
+    long = [dim for dim in access.dims if access.lanes(dim) > 1]
+    order = [dim for dim in dims if dim in long]
+    if order != long:
+        value = emit_reordered(rw, emit_reshape(rw, value, [access.lanes(dim) for dim in long]), long, order)
+    return emit_reshape(rw, value, [access.lanes(dim) for dim in dims])
+
+
+def emit_taken(rw: Rewriter, value: Value, held: Access, part: Access, padding: Value | None = None) -> Value:
+    """What reading `part` gives after `value` was written to `held`, which has a place for it."""
+    starts = held.place_of(part) or ()
+    shape = tuple(part.lanes(dim) for dim in held.dims)
+    taken = emit_part(rw, value, [starts[dim] for dim in held.dims], shape)
+    taken = _emit_along(rw, taken, replace(held, shape=shape), part.dims)
+    return taken if padding is None else emit_blend(rw, part.active, taken, padding)
+
+
+def emit_overlaid(rw: Rewriter, value: Value, held: Access, update: Value, part: Access) -> Value:
+    """What `held` holds after `value` was written there, and then `update` to `part`, which it has a place for."""
+    starts = held.place_of(part) or ()
+    offsets, update = [starts[dim] for dim in held.dims], _emit_along(rw, update, part, held.dims)
+    shape = update.type.static_shape
+    # Lanes past the end of `held` are masked off anyway.
+    sizes = [
+        lanes if bounds.at_most(held.sizes[dim], part.sizes[dim] + start) else part.sizes[dim]
+        for dim, lanes, start in zip(held.dims, shape, offsets)
+    ]
+    update = emit_blend(rw, sizes, update, emit_part(rw, value, offsets, shape))
+    return update if shape == held.shape else rw.emit(vector.InsertStridedSlice(update, value, offsets))

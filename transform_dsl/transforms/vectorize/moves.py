@@ -1,0 +1,125 @@
+"""Vectorizing the ops that move or make elements: pack, unpack, pad and generate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.speculation import can_speculate
+from transform_dsl.analysis.symbolic import expression
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.errors import Refused
+from transform_dsl.ir import Const, Expr, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_empty_like
+from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write, whole_window
+from transform_dsl.transforms.vectorize.body import Body, check_body
+from transform_dsl.transforms.vectorize.lanes import (
+    Grid,
+    Run,
+    check_lane_limit,
+    emit_unchanged,
+    given_sizes,
+    lane_count,
+)
+from transform_dsl.transforms.vectorize.values import emit_reordered, emit_reshape
+
+
+def _whole_access(value: Value, lanes: Sequence[int]) -> Access:
+    """All of a tensor in a vector of these lanes, without the dims that are sure to hold one element."""
+    window = whole_window(value)
+    dims = tuple(dim for dim, size in enumerate(window.sizes) if lanes[dim] > 1 or not bounds.equal(size, 1))
+    return Access(value, window.offsets, window.sizes, dims, tuple(lanes[dim] for dim in dims))
+
+
+@dataclass(frozen=True)
+class RelayoutPlan:
+    op: Pack | Unpack
+    packed_lanes: Sequence[int]
+
+    def emit(self, rw: Rewriter) -> Sequence[Value]:
+        op, lanes = self.op, self.packed_lanes
+        if 0 in op.dest.type.shape:
+            return [emit_unchanged(rw, op.dest)]
+        # Each plain dim splits into an outer dim of the packed tensor and perhaps a tile dim.
+        parts = [[op.outer_order.index(dim)] for dim in range(len(op.outer_order))]
+        for position, dim in enumerate(op.tiled_dims, len(parts)):
+            parts[dim].append(position)
+        plain_lanes = [lanes[part[0]] * (lanes[part[1]] if part[1:] else 1) for part in parts]
+        split = [dim for part in parts for dim in part if lanes[dim] > 1]
+        if isinstance(op, Pack):
+            source, dest = _whole_access(op.source, plain_lanes), _whole_access(op.dest, lanes)
+            have, want = split, sorted(split)
+        else:
+            source, dest = _whole_access(op.source, lanes), _whole_access(op.dest, plain_lanes)
+            have, want = sorted(split), split
+        value = emit_read(rw, source, op.padding if isinstance(op, Pack) else None).result
+        if have != want:
+            value = emit_reordered(rw, emit_reshape(rw, value, [lanes[dim] for dim in have]), have, want)
+        return emit_write(rw, value, dest).results
+
+
+def plan_relayout(op: Pack | Unpack, sizes: Sequence[int]) -> RelayoutPlan:
+    """Sizes count the outer dims of the packed tensor. MLIR's sizes for an unpack, with the tiles, do too."""
+    known = [bounds.known_value(tile) for tile in op.tiles]
+    tiles = [tile for tile in known if tile is not None]
+    if len(tiles) != len(known):
+        raise Refused(f"{op.name} has a dynamic tile size", op, "use constant tile sizes")
+    rank = len(op.outer_order)
+    outer = given_sizes(op, sizes[:rank] if list(sizes[rank:]) == tiles else sizes, rank)
+    plain, packed = (op.source, op.dest) if isinstance(op, Pack) else (op.dest, op.source)
+    tile_of = dict(zip(op.tiled_dims, tiles))
+    counts = [extents(plain)[dim].ceildiv(tile_of.get(dim, 1)) for dim in op.outer_order]
+    counts = [own if bounds.upper_bound(own) is not None else count for own, count in zip(extents(packed), counts)]
+    lanes = [lane_count(op, dim, count, size) for dim, (count, size) in enumerate(zip(counts, outer))] + tiles
+    check_lane_limit(op, lanes)
+    return RelayoutPlan(op, lanes)
+
+
+@dataclass(frozen=True)
+class PaddingPlan:
+    """The body gives every element, and a pad's source then overwrites its own."""
+
+    op: tensor.Pad | tensor.Generate
+    grid: Grid
+    source_lanes: Sequence[int]
+
+    def emit(self, rw: Rewriter) -> Sequence[Value]:
+        op, grid = self.op, self.grid
+        result = emit_empty_like(rw, op.result)
+        if 0 in op.type.shape:
+            return [result]
+        loops = range(op.type.rank)
+        body = Body(rw, grid, {loop: Const(0) for loop in loops if loop not in grid.lanes})
+        body.loop_values.update(zip(op.body.arguments, loops))
+        body.run(op.body.inner_ops)
+        runs = [Run(Const(0), loop if loop in grid.lanes else None) for loop in loops]
+        result = grid.write(rw, body[op.body.yielded[0]], result, runs)
+        if isinstance(op, tensor.Generate) or 0 in op.source.type.shape:
+            return [result]
+        source = _whole_access(op.source, self.source_lanes)
+        target = replace(source, tensor=result, offsets=tuple(map(expression, op.low)))
+        return emit_write(rw, emit_read(rw, source).result, target).results
+
+
+def plan_padding(op: tensor.Pad | tensor.Generate, sizes: Sequence[int]) -> PaddingPlan:
+    check_body(op)
+    shape: list[Expr] = extents(op.result)
+    given = given_sizes(op, sizes, len(shape))
+    lanes = [lane_count(op, dim, size, count) for dim, (size, count) in enumerate(zip(shape, given))]
+    check_lane_limit(op, lanes)
+    whole = _whole_access(op.result, lanes)
+    grid = Grid(shape, dict(zip(whole.dims, whole.shape)))
+    if isinstance(op, tensor.Generate):
+        return PaddingPlan(op, grid, ())
+    if not all(map(can_speculate, op.body)):
+        raise Refused(f"the body of {op.name} may fail outside the padding", op)
+    # Where nothing comes before the source, it takes the result's lanes, so the two writes merge with no shuffle.
+    source_lanes = [
+        count if expression(low) == Const(0) else max(1, min(count, bounds.upper_bound(size) or count))
+        for count, low, size in zip(lanes, op.low, extents(op.source))
+    ]
+    return PaddingPlan(op, grid, source_lanes)

@@ -1,0 +1,226 @@
+"""Vectorizing a structured op.
+
+Each loop becomes a vector dim, or goes if it has one iteration, or stays serial: the window of a convolution, and
+any loop whose iterations depend on each other.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.combiners import Combiner, match_combiner, neutral_element
+from transform_dsl.analysis.contraction import match_product
+from transform_dsl.analysis.symbolic import Term
+from transform_dsl.dialects import vector
+from transform_dsl.dialects.arith import Arith
+from transform_dsl.dialects.linalg import IteratorKind, Structured
+from transform_dsl.errors import Refused
+from transform_dsl.ir import AffineMap, Const, Dim, Expr, Scalar, ScalarType, TensorType, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.loops import emit_for, emit_yield
+from transform_dsl.transforms.sizes import loop_extents
+from transform_dsl.transforms.vectorize.body import Body, check_body
+from transform_dsl.transforms.vectorize.lanes import (
+    MAX_LANES,
+    Grid,
+    Lanes,
+    check_lane_limit,
+    emit_unchanged,
+    given_sizes,
+    lane_count,
+    run_of,
+    runs_of,
+)
+from transform_dsl.transforms.vectorize.values import emit_blend
+
+_MAX_WORK = 8 * MAX_LANES  # iterations in straight-line code
+_MAX_COPIES = 64  # of the body, for serial loops; beyond that they stay loops
+
+
+@dataclass(frozen=True)
+class StructuredPlan:
+    op: Structured
+    grid: Grid
+    serial: Sequence[int]
+
+    def emit(self, rw: Rewriter) -> Sequence[Value]:
+        if any(bounds.at_most(extent, 0) for extent in self.grid.extents):
+            return [emit_unchanged(rw, output) for output in self.op.outputs]
+        position: dict[int, Expr] = {
+            loop: Const(0) for loop in range(self.op.loop_count) if loop not in self.grid.lanes
+        }
+        return self._sweep(rw, self.serial, position, self.op.outputs)
+
+    def _sweep(
+        self, rw: Rewriter, loops: Sequence[int], position: dict[int, Expr], outputs: Sequence[Value]
+    ) -> Sequence[Value]:
+        """Run the serial loops. Clean-ups then keep the accumulators in registers between their iterations."""
+        if not loops:
+            return _emit_step(self.op, Body(rw, self.grid, position), outputs)
+        counts = [bounds.known_value(self.grid.extents[loop]) or _MAX_WORK for loop in loops]
+        if math.prod(counts) <= min(_MAX_COPIES, _MAX_WORK // math.prod(self.grid.lanes.values())):
+            for at in range(counts[0]):
+                outputs = self._sweep(rw, loops[1:], position | {loops[0]: Const(at)}, outputs)
+            return outputs
+        loop = emit_for(rw, 0, self.grid.extents[loops[0]], 1, outputs)
+        inner = position | {loops[0]: Term(loop.induction)}
+        emit_yield(rw, loop.body, self._sweep(rw.at_end(loop.body), loops[1:], inner, loop.carried))
+        return loop.results
+
+
+def plan_structured(op: Structured, sizes: Sequence[int]) -> StructuredPlan:
+    sizes = given_sizes(op, sizes, op.loop_count)
+    check_body(op)
+    if not all(isinstance(value.type, TensorType | ScalarType) for value in op.operands):
+        raise Refused(f"{op.name} already has a vector operand", op)
+    extents = loop_extents(op)
+    if any(bounds.at_most(extent, 0) for extent in extents):
+        return StructuredPlan(op, Grid(extents, {}), ())
+    long = {loop for loop, extent in enumerate(extents) if sizes[loop] > 1 or not bounds.equal(extent, 1)}
+    serial = _dependent_loops(op, long)
+    if serial and serial == long:
+        cause = f"the iterations of {op.name} depend on each other, and not through one associative op"
+        raise Refused(cause, op, "tile it so that a parallel dim has more than one element")
+    serial |= _window_loops(op, long - serial)
+    lanes = {loop: lane_count(op, loop, extents[loop], sizes[loop]) for loop in _preferred_order(op, long - serial)}
+    lanes = dict.fromkeys(_unit_depth(op, set(lanes)), 1) | lanes
+    _check_size(op, lanes)
+    return StructuredPlan(op, Grid(extents, lanes), sorted(serial))
+
+
+def _moving(indexing: AffineMap, loops: set[int]) -> list[Expr]:
+    """The map's results with all other loops at 0."""
+    point = [Dim(loop) if loop in loops else Const(0) for loop in range(indexing.dim_count)]
+    return [index.simplified() for index in indexing.apply(point)]
+
+
+def _dependent_loops(op: Structured, loops: set[int]) -> set[int]:
+    """The loops that one write cannot follow, and those that update an element in a way that has no reduction."""
+    serial: set[int] = set()
+    for output, indexing in enumerate(op.output_maps):
+        seen: set[int] = set()
+        for index in indexing.results:
+            own = index.dims & loops
+            run = run_of(_moving(AffineMap(op.loop_count, (index,)), loops)[0])
+            serial |= own if run is None or run.stride != 1 or run.loop is None else own & seen
+            seen |= own
+        if match_combiner(op, output) is None:
+            serial |= loops - seen
+    return serial
+
+
+def _window_loops(op: Structured, loops: set[int]) -> set[int]:
+    """The reduced loops that share an index of an input with another loop."""
+    window: set[int] = set()
+    for index in (index for indexing in op.input_maps for index in _moving(indexing, loops)):
+        sharing = index.dims - window
+        if len(sharing) > 1:
+            reduced = sorted(sharing.intersection(op.reduction_dims))
+            window.update(reduced[:-1] if len(reduced) == len(sharing) else reduced)
+    return window
+
+
+def _preferred_order(op: Structured, loops: set[int]) -> list[int]:
+    """The order of the operand that has the most of the loops, an output if one has as many, after those it lacks."""
+    orders = ([loop for index in m.results for loop in sorted(index.dims & loops)] for m in reversed(op.maps))
+    order = list(dict.fromkeys(max(orders, key=lambda order: len(set(order)))))
+    return sorted(loops.difference(order)) + order
+
+
+def _unit_depth(op: Structured, loops: set[int]) -> list[int]:
+    """A reduced loop of one iteration to keep, so that an outer product is still a contraction."""
+    if not loops or match_product(op) is None or loops - op.output_maps[0].dims:
+        return []
+    first, second = op.input_maps
+    if first.dims & second.dims & loops:
+        return []
+    extents = loop_extents(op)
+    shared = [loop for loop in op.reduction_dims if first.positions.count(loop) == second.positions.count(loop) == 1]
+    return [loop for loop in shared if loop not in op.output_maps[0].dims and bounds.equal(extents[loop], 1)][-1:]
+
+
+def _check_size(op: Structured, lanes: dict[int, int]) -> None:
+    """A contraction makes no vector larger than an operand. Other ops may make one of all their loops."""
+    product = match_product(op)
+    reduced = lanes.keys() - op.output_maps[0].dims if product else set()
+    if product and _can_contract(product.combiner) and reduced and all(reduced <= m.dims for m in op.input_maps):
+        for indexing in op.maps:
+            check_lane_limit(op, [lanes[loop] for loop in sorted(indexing.dims & lanes.keys())])
+        check_lane_limit(op, [lanes[loop] for loop in sorted(lanes)], _MAX_WORK)
+    else:
+        check_lane_limit(op, [lanes[loop] for loop in sorted(lanes)])
+
+
+def _can_contract(combiner: Combiner) -> bool:
+    multiply, element = combiner.term.owner, combiner.term.type.element
+    is_product = isinstance(multiply, Arith) and multiply.name in ("arith.mulf", "arith.muli")
+    return combiner.kind == "add" and is_product and element.kind != "index" and element.width > 1
+
+
+def _emit_step(op: Structured, body: Body, outputs: Sequence[Value]) -> list[Value]:
+    """One iteration of the serial loops: read, compute, reduce and write."""
+    grid = body.grid
+    indices = [[body.placed(index) for index in indexing.results] for indexing in op.maps]
+    for argument, operand, place in zip(op.body.arguments, [*op.inputs, *outputs], indices):
+        if argument.uses:
+            body.lanes[argument] = body.load(operand, place) if isinstance(operand.type, TensorType) else Lanes(operand)
+    combiners = [match_combiner(op, output) for output in range(len(outputs))]
+    deferred = {combiner.op for combiner in combiners if combiner}
+    body.run([inner for inner in op.body.inner_ops if inner not in deferred])
+    results = []
+    for output, (dest, place, combiner) in enumerate(zip(outputs, indices[len(op.inputs) :], combiners)):
+        if combiner is not None:
+            _emit_update(op, body, combiner, body[op.output_arguments[output]])
+        results.append(grid.write(body.rw, body[op.body.yielded[output]], dest, runs_of(place) or ()))
+    return results
+
+
+def _emit_update(op: Structured, body: Body, combiner: Combiner, acc: Lanes) -> None:
+    """Fold the combiner's term into the accumulator, over the loops that the accumulator lacks."""
+    reduced = [loop for loop in body.grid.lanes if loop not in acc.loops]
+    multiply = combiner.term.producer
+    factors = [body[value] for value in multiply.operands] if multiply and _can_contract(combiner) else []
+    if reduced and factors and all(set(reduced) <= set(factor.loops) for factor in factors):
+        updated = _emit_contraction(body, factors, acc, reduced)
+    elif reduced:
+        updated = _emit_reduction(body, combiner.kind, body[combiner.term], acc, reduced)
+    elif factors and acc.loops and op.reduction_dims and acc.value.type.element.is_float:
+        updated = body.grid.apply(body.rw, "vector.fma", *factors, acc)
+    else:
+        body.run([combiner.op])
+        return
+    body.lanes[combiner.op.result] = updated
+
+
+def _neutralised(body: Body, value: Value, loops: Sequence[int], reduced: Sequence[int], neutral: Scalar) -> Value:
+    """The vector with the neutral element in the lanes past the end of a reduced loop."""
+    grid = body.grid
+    return emit_blend(body.rw, [grid.extents[i] if i in reduced else grid.lanes[i] for i in loops], value, neutral)
+
+
+def _emit_contraction(body: Body, factors: Sequence[Lanes], acc: Lanes, reduced: Sequence[int]) -> Lanes:
+    lhs, rhs = factors
+    if absent := [loop for loop in acc.loops if loop not in lhs.loops + rhs.loops]:
+        lhs = Lanes(body.grid.spread(body.rw, lhs, [*absent, *lhs.loops]), (*absent, *lhs.loops))
+    zero = Scalar.of(0, acc.value.type.element)
+    first, second = (_neutralised(body, factor.value, factor.loops, reduced, zero) for factor in (lhs, rhs))
+    loops = [*acc.loops, *reduced]
+    maps = [AffineMap.projection(len(loops), map(loops.index, operand.loops)) for operand in (lhs, rhs, acc)]
+    kinds: list[IteratorKind] = ["reduction" if loop in reduced else "parallel" for loop in loops]
+    return Lanes(body.rw.emit(vector.Contract(first, second, acc.value, maps, kinds)), acc.loops)
+
+
+def _emit_reduction(body: Body, kind: str, term: Lanes, acc: Lanes, reduced: Sequence[int]) -> Lanes:
+    rw, grid = body.rw, body.grid
+    loops = grid.common_loops(term.loops, acc.loops, reduced)
+    neutral = neutral_element(kind, acc.value.type.element)
+    source = _neutralised(body, grid.spread(rw, term, loops), loops, reduced, neutral)
+    kept = tuple(loop for loop in loops if loop not in reduced)
+    start = grid.spread(rw, acc, kept)
+    if len(loops) == 1:
+        return Lanes(rw.emit(vector.Reduction(kind, source, start)))
+    dims = [dim for dim, loop in enumerate(loops) if loop in reduced]
+    return Lanes(rw.emit(vector.MultiReduction(kind, source, start, dims)), kept)

@@ -1,0 +1,223 @@
+"""Patterns that keep values in registers: views fold into reads and writes, and writes are forwarded to reads."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import expression, extent
+from transform_dsl.dialects import tensor, vector
+from transform_dsl.dialects.arith import Arith, uniform_constant
+from transform_dsl.ir import Const, Op, Scalar, Value
+from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, pattern
+from transform_dsl.transforms.layout.lower import emit_padding_value
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.vectorize.access import (
+    Access,
+    Read,
+    Write,
+    access_of,
+    emit_overlaid,
+    emit_read,
+    emit_taken,
+    emit_write,
+    is_same_slice,
+    padding_of,
+    whole_window,
+)
+from transform_dsl.transforms.vectorize.values import (
+    emit_blend,
+    emit_broadcast,
+    emit_reshape,
+    fills,
+    is_poison,
+    mask_sizes,
+    splat_source,
+)
+from transform_dsl.transforms.vectorize.views import View, inside_slice, through_view
+
+_WRITES_SEARCHED = 32  # so that a read costs the same however long the chain of writes before it is
+
+
+def stores_bits(value: Value) -> bool:
+    """Whether a vector of this element type is laid out unlike a row of a tensor."""
+    return value.type.element.width < 8 * value.type.element.byte_size
+
+
+def _emit_uniform(rw: Rewriter, op: Read, access: Access, content: Value | Scalar) -> Value:
+    value, padding = emit_broadcast(rw, content, op.result.type), padding_of(op)
+    return value if padding is None else emit_blend(rw, access.active, value, padding)
+
+
+def _beneath_views(access: Access) -> Access:
+    while (inner := through_view(access)) is not None:
+        access = inner
+    return access
+
+
+def _forward_write(op: Read, rw: Rewriter) -> Outcome:
+    """A read of what was written, or filled, is the value itself."""
+    if (original := access_of(op)) is None:
+        return None
+    access = _beneath_views(original)
+    for _ in range(_WRITES_SEARCHED):
+        if (content := uniform_constant(access.tensor)) is not None:
+            return _emit_uniform(rw, op, original, content)
+        write = access.tensor.owner
+        if not isinstance(write, Write) or (written := access_of(write)) is None:
+            return None
+        if written.place_of(access) is not None:
+            return emit_reshape(rw, emit_taken(rw, write.value, written, access, padding_of(op)), original.shape)
+        if (splat := splat_source(write.value)) is not None and written.covers(access):
+            return _emit_uniform(rw, op, original, splat)
+        if not written.avoids(access):
+            return None
+        access = _beneath_views(replace(access, tensor=write.dest))
+    return None
+
+
+def _read_of_view(op: Read, rw: Rewriter) -> Outcome:
+    if not isinstance(op.source.owner, View) or (access := access_of(op)) is None:
+        return None
+    if (inner := through_view(access)) is None or (access.shape and stores_bits(op.source)):
+        return None
+    read = emit_read(rw, inner, padding_of(op))
+    return read if inner.shape == access.shape else emit_reshape(rw, read.result, access.shape)
+
+
+@pattern(vector.TransferRead)
+def read_of_pad(op: vector.TransferRead, rw: Rewriter) -> Outcome:
+    """A read from the origin of a tensor padded at its high ends is a masked read of that tensor."""
+    pad = op.source.owner
+    if not isinstance(pad, tensor.Pad) or pad.nofold or pad.uniform_value is None:
+        return None
+    access = access_of(op)
+    if access is None or not fills(access.active, access.shape) or any(expression(low) != Const(0) for low in pad.low):
+        return None
+    sizes = []
+    for dim, offset in enumerate(access.offsets):
+        rest = (extent(pad.source, dim) - offset).simplified()
+        is_whole = bounds.at_most(access.lanes(dim), rest)
+        if not is_whole and not (dim in access.dims and offset == Const(0) and bounds.at_most(rest, access.lanes(dim))):
+            return None
+        sizes.append(access.sizes[dim] if is_whole else rest)
+    return emit_read(rw, replace(access, tensor=pad.source, sizes=tuple(sizes)), emit_padding_value(rw, pad))
+
+
+def _write_of_read(op: Write, rw: Rewriter) -> Outcome:
+    """Writing back what was read changes nothing."""
+    read = op.value.owner
+    if isinstance(read, Read) and read.source is op.dest and (access := access_of(op)) and access == access_of(read):
+        return op.dest
+    return None
+
+
+def _write_over_write(op: Write, rw: Rewriter) -> Outcome:
+    """Of two writes in a row, one that lies within the other merges with it."""
+    earlier = op.dest.owner
+    if not isinstance(earlier, Write) or len(op.dest.uses) > 1 or earlier.parent is not op.parent:
+        return None
+    if (access := access_of(op)) is None or (written := access_of(earlier)) is None:
+        return None
+    if access.covers(written):
+        rw.update(op, dest=earlier.dest)
+        return EDITED
+    if written.place_of(access) is None:
+        return None
+    return emit_write(rw, emit_overlaid(rw, earlier.value, written, op.value, access), written)
+
+
+def _is_put_back(taken: object, put: tensor.InsertSlice) -> bool:
+    return isinstance(taken, tensor.ExtractSlice) and taken.source is put.dest and is_same_slice(taken, put)
+
+
+def _sole_write_beneath(value: Value) -> Write | None:
+    """The write that the tensor is a view of, if nothing else sees that write."""
+    while len(value.uses) == 1 and isinstance(value.owner, View):
+        value = value.owner.source
+    return value.owner if len(value.uses) == 1 and isinstance(value.owner, Write) else None
+
+
+def _as_whole_vector(value: Value, write: Write, written: Access) -> Access | None:
+    """All of a view of the write, as an access whose lanes are those of the written value."""
+    sizes = tuple(extents(value))
+    dims = tuple(dim for dim, size in enumerate(sizes) if not bounds.equal(size, 1))
+    # Distinct stand-ins for the lane counts show where each dim ends up.
+    probe = Access(value, whole_window(value).offsets, sizes, dims, tuple(range(2, len(dims) + 2)))
+    beneath = _beneath_views(probe)
+    if beneath.tensor is not write.result or not set(beneath.dims) <= set(written.dims):
+        return None
+    starts = [bounds.known_value(inner - outer) for inner, outer in zip(beneath.offsets, written.offsets)]
+    shape = tuple(written.lanes(dim) - (starts[dim] or 0) for dim in beneath.dims)
+    shape = tuple(size.value if isinstance(size, Const) else lanes for size, lanes in zip(probe.active, shape))
+    whole = replace(probe, shape=shape)
+    return whole if all(shape) and written.place_of(_beneath_views(whole)) is not None else None
+
+
+@pattern(tensor.InsertSlice)
+def insert_of_write(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
+    """A write into a tile that is then inserted goes straight to the large tensor."""
+    write = _sole_write_beneath(op.source)
+    if write is None or (written := access_of(write)) is None or (written.shape and stores_bits(op.source)):
+        return None
+    if write is op.source.owner:
+        is_all = written.covers(whole_window(op.source)) or _is_put_back(write.dest.owner, op)
+        if is_all and (target := inside_slice(written, op)) is not None:
+            return emit_write(rw, write.value, target)
+    whole = _as_whole_vector(op.source, write, written)
+    if whole is None or (target := inside_slice(whole, op)) is None:
+        return None
+    return emit_write(rw, emit_taken(rw, write.value, written, _beneath_views(whole)), target)
+
+
+def _full_mask(op: vector.TransferRead | vector.TransferWrite, rw: Rewriter) -> Outcome:
+    if op.mask is None or (sizes := mask_sizes(op.mask)) is None or not fills(sizes, op.mask.type.static_shape):
+        return None
+    rw.update(op, mask=None)
+    return EDITED
+
+
+@pattern(Arith)
+def select_of_masked_read(op: Arith, rw: Rewriter) -> Outcome:
+    """Choosing a scalar for lanes that a read left as poison is the read's padding."""
+    if op.name != "arith.select" or not isinstance(read := op.inputs[1].owner, vector.TransferRead):
+        return None
+    sizes, padding = mask_sizes(op.inputs[0]) if op.inputs[0].type.rank else None, splat_source(op.inputs[2])
+    if sizes is None or padding is None or not is_poison(read.padding) or len(read.result.uses) > 1:
+        return None
+    if (access := access_of(read)) is None or (isinstance(padding, Value) and not padding.dominates(read)):
+        return None
+    limits = zip(sizes, access.active, access.shape)
+    if not all(bounds.equal(size, active) or bounds.at_most(lanes, size) for size, active, lanes in limits):
+        return None
+    rw.update(read, padding=emit_broadcast(rw.before(read), padding, op.type.element))
+    return read.result
+
+
+def with_mask_operand(op: vector.Mask, rw: Rewriter) -> Op | None:
+    """Replace a `vector.mask` around a transfer with the transfer's own mask operand, and give that transfer."""
+    inner = op.masked
+    if not isinstance(inner, vector.TransferRead | vector.TransferWrite) or inner.mask or op.passthru:
+        return None
+    rw.before(op).add(inner)
+    rw.update(inner, mask=op.mask)
+    rw.replace(op, inner)
+    return inner
+
+
+@pattern(vector.Mask)
+def masked_transfer(op: vector.Mask, rw: Rewriter) -> Outcome:
+    return EDITED if with_mask_operand(op, rw) else None
+
+
+_READS, _WRITES = (vector.TransferRead, tensor.Extract), (vector.TransferWrite, tensor.Insert)
+
+TRANSFER_PATTERNS = Patterns(
+    *(Pattern(root, _full_mask) for root in (vector.TransferRead, vector.TransferWrite)),
+    *(Pattern(root, rewrite) for root in _READS for rewrite in (_forward_write, _read_of_view)),
+    *(Pattern(root, rewrite) for root in _WRITES for rewrite in (_write_of_read, _write_over_write)),
+    read_of_pad,
+    insert_of_write,
+    select_of_masked_read,
+    masked_transfer,
+)

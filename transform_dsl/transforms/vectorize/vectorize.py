@@ -1,0 +1,149 @@
+"""The whole job: vector ops for small ops, then the clean-ups that keep their values in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from transform_dsl.dialects import linalg, tensor, vector
+from transform_dsl.dialects.arith import Constant
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.misc import Poison
+from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.scf import For, Forall, If
+from transform_dsl.errors import Refused
+from transform_dsl.ir import AffineMap, Op, Value
+from transform_dsl.rewrite import Listener, Patterns, Rewriter, apply_patterns
+from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES, canonicalize
+from transform_dsl.transforms.reshapes import emit_collapse, emit_expand, groups_keeping
+from transform_dsl.transforms.sizes import emit_value, extents
+from transform_dsl.transforms.tensors import emit_cast
+from transform_dsl.transforms.unroll.hoist import hoist_updates
+from transform_dsl.transforms.vectorize.canonical import VECTOR_CANONICAL
+from transform_dsl.transforms.vectorize.moves import PaddingPlan, RelayoutPlan, plan_padding, plan_relayout
+from transform_dsl.transforms.vectorize.structured import StructuredPlan, plan_structured
+from transform_dsl.transforms.vectorize.transfers import stores_bits
+
+Plan = StructuredPlan | RelayoutPlan | PaddingPlan
+
+_CANDIDATES = linalg.Structured | linalg.Softmax | Pack | Unpack | tensor.Pad | tensor.Generate
+_SCOPES = Module | Func | For | Forall | If
+_CLEANUPS = Patterns(VECTOR_CANONICAL, STATIC_SHAPES)  # they remove no loop, so handles to loops survive
+
+
+class Vectorized(NamedTuple):
+    done: list[str]  # the names of the ops that became vector ops
+    left: dict[Op, Refused]  # the ops inside a target that stay as they are, and why
+
+
+class _Recorder(Listener):
+    """Records the ops that edits make or change."""
+
+    def __init__(self, outer: Listener) -> None:
+        self.outer = outer
+        self.ops: dict[Op, None] = {}
+        for name in ("succeeded", "copied", "loops_mapped", "erasing", "noted"):
+            setattr(self, name, getattr(outer, name))
+
+    def inserted(self, op: Op) -> None:
+        self.ops[op] = None
+        self.outer.inserted(op)
+
+    def modified(self, op: Op) -> None:
+        self.ops[op] = None
+        self.outer.modified(op)
+
+
+def _plan(op: Op, sizes: Sequence[int]) -> Plan:
+    if isinstance(op, linalg.Structured):
+        return plan_structured(op, sizes)
+    if isinstance(op, Pack | Unpack):
+        return plan_relayout(op, sizes)
+    if isinstance(op, tensor.Pad | tensor.Generate):
+        return plan_padding(op, sizes)
+    fix = "decompose it first" if isinstance(op, linalg.Softmax) else "aim at linalg ops, packs, unpacks or pads"
+    raise Refused(f"{op.name} has no vector form", op, fix)
+
+
+def _candidates(scope: Op) -> list[Op]:
+    found: list[Op] = []
+    for op in (op for block in scope.regions for op in block):
+        found += [op] if isinstance(op, _CANDIDATES) else _candidates(op) if op.regions else []
+    return found
+
+
+def vectorize(targets: Sequence[Op], rw: Rewriter, sizes: Sequence[int] = ()) -> Vectorized:
+    """Vectorize the targets, or refuse. A function or a loop stands for the ops in it that can be vectorized.
+
+    `sizes` gives the lanes for each dim of an op; 0, or no sizes, takes the most that the dim's extent can be.
+    """
+    plans: dict[Op, Plan] = {}
+    left: dict[Op, Refused] = {}
+    for target in targets:
+        if not isinstance(target, _SCOPES):
+            plans[target] = _plan(target, sizes)
+        elif sizes:
+            raise Refused(f"vector sizes need an op to size, not {target.name}", target, "aim at the tiled op")
+        for op in _candidates(target) if isinstance(target, _SCOPES) else ():
+            try:
+                plans[op] = _plan(op, ())
+            except Refused as refusal:
+                left[op] = refusal
+    whole = {func for target in targets if isinstance(target, Module | Func) for func in target.find(Func)}
+    by_function: dict[Func | None, list[Plan]] = {}
+    for op, plan in plans.items():
+        by_function.setdefault(op.enclosing(Func), []).append(plan)
+    for func, group in by_function.items():
+        changes = _Recorder(rw.listener)
+        _emit(group, Rewriter(changes))
+        if func is not None:
+            _clean_up(func, changes, func in whole)
+    return Vectorized([op.name for op in plans], {op: why for op, why in left.items() if op.parent is not None})
+
+
+def _emit(plans: Sequence[Plan], rw: Rewriter) -> None:
+    """All are emitted before any op is replaced, since a plan's sizes may refer to another op's result."""
+    results = [plan.emit(rw.before(plan.op)) for plan in plans]
+    for plan, values in zip(plans, results):
+        rw.replace(plan.op, values)
+
+
+def _clean_up(func: Func, changes: _Recorder, is_whole: bool) -> None:
+    """Unless `is_whole`, the cost is that of the changes and of the loop nests around them."""
+    rw = Rewriter(changes)
+    tops = dict.fromkeys(op.ancestor_in(func.regions[0]) for op in changes.ops)
+    nests: list[Op] = [func] if is_whole else [top for top in tops if isinstance(top, _SCOPES)]
+    apply_patterns(func, _CLEANUPS, rw, start=[] if is_whole else list(changes.ops))
+    for nest in nests:
+        canonicalize(nest, rw, patterns=_CLEANUPS)
+        if any(isinstance(op, For) for op in nest.walk()):
+            hoist_updates(nest, rw, _CLEANUPS)
+            canonicalize(nest, rw, patterns=_CLEANUPS)
+    for op in list(changes.ops):
+        if isinstance(op, vector.TransferRead | vector.TransferWrite) and op.parent is not None:
+            _spread_bits(op, rw)
+    _merge_constants(func, changes.ops, rw)
+
+
+def _merge_constants(func: Func, ops: Iterable[Op], rw: Rewriter) -> None:
+    constants = [op for op in ops if isinstance(op, Constant | Poison) and op.parent is func.body]
+    first: dict[object, Op] = {}
+    for op in sorted(constants, key=lambda op: op.order):
+        twin = first.setdefault((op.result.type, *op.props.values()), op)
+        if twin is not op:
+            rw.replace(op, twin)
+
+
+def _spread_bits(op: vector.TransferRead | vector.TransferWrite, rw: Rewriter) -> None:
+    """MLIR moves a row of i1 lanes as packed bits, though a tensor has a byte for each. A column goes byte by byte."""
+    field = "source" if isinstance(op, vector.TransferRead) else "dest"
+    base: Value = getattr(op, field)
+    rank = base.type.rank
+    if not stores_bits(base) or rank - 1 not in op.map.positions or isinstance(op.parent_op, vector.Mask):
+        return
+    rw, groups = rw.before(op), groups_keeping(range(rank), rank + 1)
+    column = emit_expand(rw, base, groups, [*extents(base), 1])
+    indices, layout = [*op.indices, emit_value(rw, 0)], AffineMap(rank + 1, op.map.results)
+    result = rw.emit(op.copy_with(**{field: column}, indices=indices, map=layout))
+    rw.replace(op, [result if field == "source" else emit_cast(rw, emit_collapse(rw, result, groups), base.type)])
