@@ -11,7 +11,7 @@ from transform_dsl.dialects.linalg import FILL, Index, Structured
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import Binary, Const, Expr, Op, Value
 
-_DIVISIONS = {f"arith.{word}" for word in ["divsi", "divui", "ceildivsi", "ceildivui", "floordivsi", "remsi", "remui"]}
+DIVISIONS = {f"arith.{word}" for word in ["divsi", "divui", "ceildivsi", "ceildivui", "floordivsi", "remsi", "remui"]}
 
 _ALWAYS_SAFE = (
     Constant, Poison, Extended, Index, tensor.Rank, tensor.FromElements, tensor.CollapseShape, tensor.Bitcast,
@@ -26,7 +26,7 @@ def can_speculate(op: Op) -> bool:
     if isinstance(op, _ALWAYS_SAFE) or op.is_terminator:
         return True
     if isinstance(op, Arith):
-        return op.type.is_static and (op.name not in _DIVISIONS or _is_safe_divisor(op.inputs[1]))
+        return op.type.is_static and (op.name not in DIVISIONS or _is_safe_divisor(op.inputs[1]))
     if isinstance(op, Affine):
         return all(map(_divides_by_constants, op.map.results))
     if isinstance(op, tensor.DimOf):

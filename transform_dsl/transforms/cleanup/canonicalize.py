@@ -16,13 +16,13 @@ from transform_dsl.transforms.cleanup.scalars import SCALARS
 from transform_dsl.transforms.cleanup.slices import SLICES
 from transform_dsl.transforms.cleanup.static import STATIC
 from transform_dsl.transforms.cleanup.uniform import UNIFORM
-from transform_dsl.transforms.layout.canonical import PACK_CANONICAL
+from transform_dsl.transforms.layout.canonical import PACK_CANONICAL, PACK_STATIC
 from transform_dsl.transforms.vectorize.canonical import VECTOR_CANONICAL
 
 _MAX_ROUNDS = 8  # each costs a walk of the scope; two are nearly always enough
 
 # For a transform that tidies its own output: these remove no loop, and no structured op that is in use.
-STATIC_SHAPES = Patterns(SCALARS, INDICES, STATIC, SLICES, RESHAPE_PAIRS)
+STATIC_SHAPES = Patterns(SCALARS, INDICES, STATIC, SLICES, RESHAPE_PAIRS, PACK_STATIC)
 
 CANONICAL = Patterns(STATIC_SHAPES, UNIFORM, MOVES, CONTROL, UNUSED_RESULTS, PACK_CANONICAL, VECTOR_CANONICAL)
 

@@ -66,11 +66,12 @@ def forall_dims_of_under_two_trips(loop: Forall, rw: Rewriter) -> Outcome:
     for dim, induction in enumerate(loop.inductions):
         if dim not in kept:
             rw.replace_uses(induction, emit_value(rw, loop.lowers[dim]))
-    loop.body.arguments = [*(loop.inductions[dim] for dim in kept), *loop.carried]
-    for index, argument in enumerate(loop.body.arguments):
-        argument.index = index
+    arguments = [*(loop.inductions[dim] for dim in kept), *loop.carried]
     lowers, uppers, steps = zip(*(loop.ranges[dim] for dim in kept))
     rw.update(loop, lowers=lowers, uppers=uppers, steps=steps)
+    loop.body.arguments = arguments
+    for index, argument in enumerate(arguments):
+        argument.index = index
     return EDITED
 
 

@@ -92,6 +92,7 @@ def unused_if_result(branch: If, rw: Rewriter) -> Outcome:
     before = [value for block in branch.regions for value in block.yielded]
     for block in branch.regions:
         rw.update(block.terminator, values=[block.terminator.operands[result.index] for result in used])
+    rw.update(branch)
     branch.results = used
     for index, result in enumerate(used):
         result.index = index

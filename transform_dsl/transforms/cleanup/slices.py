@@ -21,7 +21,7 @@ def all_equal(first: Sequence[SizeLike], second: Sequence[SizeLike]) -> bool:
     return len(first) == len(second) and all(map(bounds.equal, first, second))
 
 
-def _same_window(first: Window, second: Window) -> bool:
+def same_window(first: Window, second: Window) -> bool:
     return (
         first.strides == second.strides
         and all_equal(first.offsets, second.offsets)
@@ -43,7 +43,7 @@ def whole_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
 @pattern(tensor.ExtractSlice)
 def slice_of_insertion(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     insert = op.source.owner
-    if isinstance(insert, tensor.InsertSlice) and insert.kept_dims == op.kept_dims and _same_window(insert, op):
+    if isinstance(insert, tensor.InsertSlice) and insert.kept_dims == op.kept_dims and same_window(insert, op):
         return emit_cast(rw, insert.source, op.type)
     return None
 
@@ -82,14 +82,14 @@ def whole_insertion(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
 @pattern(tensor.SliceWrite)
 def insertion_that_changes_nothing(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
     read = op.source.owner
-    writes_back = isinstance(read, tensor.ExtractSlice) and read.source is op.dest and _same_window(read, op)
+    writes_back = isinstance(read, tensor.ExtractSlice) and read.source is op.dest and same_window(read, op)
     return [op.dest for _ in op.results] if writes_back or 0 in op.sizes else None
 
 
 @pattern(tensor.InsertSlice)
 def overwritten_insertion(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
     earlier = op.dest.owner
-    if not isinstance(earlier, tensor.InsertSlice) or len(op.dest.uses) != 1 or not _same_window(earlier, op):
+    if not isinstance(earlier, tensor.InsertSlice) or len(op.dest.uses) != 1 or not same_window(earlier, op):
         return None
     rw.update(op, dest=earlier.dest)
     return EDITED

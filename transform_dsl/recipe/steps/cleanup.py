@@ -1,0 +1,97 @@
+"""Steps that tighten the IR and keep the schedule. They may change nothing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from transform_dsl.ir import Op
+from transform_dsl.recipe.declare import Done, Example, Scope, Step, option
+from transform_dsl.recipe.upstream import PatternSets, RegisteredPass, Upstream
+
+if TYPE_CHECKING:
+    from transform_dsl.rewrite import Rewriter
+
+_TILED = "- match: {op: linalg.matmul, as: mm}\n- tile: {target: mm, sizes: [4, 16]}\n"
+
+
+def _in_place(op: str, *syntax: str) -> Upstream:
+    return Upstream(op, syntax, consumes=(), bare_type=True)
+
+
+class CleanUp(Step):
+    """A step that works inside its target, and says how many ops it leaves."""
+
+    target: Scope = option("The functions or loops to work inside.")
+
+    def clean(self, scope: Op, rw: Rewriter) -> None:
+        raise NotImplementedError
+
+    def apply(self, rw: Rewriter) -> Done:
+        before = len(self.target.walk()) - 1
+        self.clean(self.target, rw)
+        return Done(f"{before} ops to {len(self.target.walk()) - 1}")
+
+
+class Canonicalize(CleanUp, name="canonicalize", group="Clean up", effect="may edit"):
+    """Fold constants, simplify index arithmetic, make sizes static, and remove what does nothing.
+
+    It includes `cse` and `dce`, and changes no result by a single bit. A loop of no trips or one trip goes,
+    and its handle dies with it.
+    """
+
+    example = Example("matmul_odd", _TILED + "- canonicalize: {}")
+    mlir = (
+        PatternSets(
+            ["canonicalization", "tensor.fold_tensor_empty"],
+            also=["linalg.tiling_canonicalization", "scf.for_loop_canonicalization"],
+        ),
+        RegisteredPass("canonicalize", direction="import"),
+        RegisteredPass("resolve-shaped-type-result-dims", direction="import"),
+        RegisteredPass("resolve-ranked-shaped-type-result-dims", direction="import"),
+    )
+
+    def clean(self, scope: Op, rw: Rewriter) -> None:
+        from transform_dsl.transforms.cleanup.canonicalize import canonicalize
+
+        canonicalize(scope, rw)
+
+
+class Cse(CleanUp, name="cse", group="Clean up", effect="may edit"):
+    """Replace each op by an equal earlier one. Handles move to the op that stays."""
+
+    example = Example("dense", "- cse: {}")
+    mlir = (_in_place("transform.apply_cse", "to {target}"), RegisteredPass("cse", direction="import"))
+
+    def clean(self, scope: Op, rw: Rewriter) -> None:
+        from transform_dsl.transforms.cleanup.cse import cse
+
+        cse(scope, rw)
+
+
+class Dce(CleanUp, name="dce", group="Clean up", effect="may edit"):
+    """Remove ops, and results of loops and branches, that nothing uses. Calls and assertions stay."""
+
+    example = Example("dense", "- dce: {}")
+    mlir = (_in_place("transform.apply_dce", "to {target}"),)
+
+    def clean(self, scope: Op, rw: Rewriter) -> None:
+        from transform_dsl.transforms.cleanup.dce import dce
+
+        dce(scope, rw)
+
+
+class Licm(Step, name="licm", group="Clean up", effect="may edit"):
+    """Move ops that are the same in every iteration out of their loops.
+
+    An op that can trap or go out of bounds moves only out of a loop that provably runs.
+    """
+
+    target: Scope = option("The loops, or the ops that hold them.")
+
+    example = Example("matmul", _TILED + "- licm: {}")
+    mlir = (RegisteredPass("loop-invariant-code-motion"), _in_place("transform.apply_licm", "to {target}"))
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.cleanup.licm import licm
+
+        return Done(f"ops moved: {licm(self.target, rw)}")

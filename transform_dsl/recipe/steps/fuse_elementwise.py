@@ -1,0 +1,135 @@
+"""Steps that fuse by composing indexing maps, and make no loops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
+
+from transform_dsl.dialects.func import Func, functions
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.errors import Refused
+from transform_dsl.ir import Op
+from transform_dsl.recipe.declare import Dim, Done, Example, Ops, Step, option, result
+from transform_dsl.recipe.upstream import RegisteredPass, Upstream
+
+if TYPE_CHECKING:
+    from transform_dsl.recipe.interpreter import Interpreter
+    from transform_dsl.rewrite import Rewriter
+
+_TEST_PASS = "test-linalg-elementwise-fusion-patterns"
+
+
+def _targets(target: list[Op] | None, interpreter: Interpreter, *kinds: type[Op]) -> list[Op]:
+    """The ops to work on or inside, in program order within each block."""
+    for op in target or ():
+        if not isinstance(op, kinds) and not op.regions:
+            fix = "aim it at a structured linalg op, a loop or a function"
+            raise Refused(f"{op.name} is not an op that this step fuses, and holds none", op, fix)
+    return sorted(target, key=lambda op: op.order) if target else list(functions(interpreter.module))
+
+
+def _note_declined(declined: Mapping[Op, str], rw: Rewriter) -> None:
+    for op, reason in declined.items():
+        rw.note(f"not fused: {reason}", op)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _fuse_reshapes(targets: list[Op], by: Literal["expansion", "collapsing"], rw: Rewriter) -> list[Op]:
+    from transform_dsl.transforms.fusion.reshape_fusion import ReshapeFusion
+
+    candidates: dict[Op, list[Op]] = {}
+    for target in targets:
+        candidates.setdefault(target.enclosing(Func) or target, []).extend(target.walk())
+    fusion = ReshapeFusion(by)
+    for scope, ops in candidates.items():
+        fusion.run(scope, ops, rw)
+    _note_declined(fusion.declined, rw)
+    return fusion.ops
+
+
+class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
+    """Compute elementwise producers inside the body of their consumer, so that their results are never stored.
+
+    A consumer may be a reduction. Splat constants and fills become scalars in the body, and unused or repeated
+    operands go. The result is a `linalg.generic`, and handles to the consumer and the producers move to it.
+    A named matmul, convolution or pool takes in producers only if it is itself the target.
+    """
+
+    target: Ops | None = option("The consumers, or ops that hold them. By default, every function.", default=None)
+    multi_use: bool = option("Also fuse a producer that has later users; the fused op gives its result.", default=False)
+    avoid_recompute: bool = option("Leave a producer that a broadcast would compute more than once.", default=False)
+    generic_only: bool = option("Leave named ops other than fills as they are, as MLIR's pass does.", default=False)
+    through_reshapes: bool = option("First move reshapes away, as `fuse_reshapes` by expansion does.", default=False)
+    as_ = result("The fused ops, and any target consumer that stayed as it was.")
+
+    example = Example("dense", "- fuse_elementwise: {as: bias_and_relu}")
+    mlir = (
+        RegisteredPass("linalg-fuse-elementwise-ops", when={"generic_only": True, "through_reshapes": True}),
+        RegisteredPass(_TEST_PASS, {"fuse-generic-ops": True}, when={"generic_only": True}),
+        RegisteredPass(_TEST_PASS, {"fuse-multiuse-producer": True}, when={"generic_only": True, "multi_use": True}),
+        RegisteredPass("linalg-fuse-elementwise-ops", ignores=["through_reshapes"], direction="export"),
+    )
+
+    def run(self, interpreter: Interpreter) -> Done:
+        from transform_dsl.transforms.fusion.cluster import Policy
+        from transform_dsl.transforms.fusion.elementwise import consumers_in, fuse_elementwise
+
+        rw, policy = interpreter.rw, Policy(self.multi_use, self.avoid_recompute, self.generic_only)
+        targets = _targets(self.target, interpreter, Structured)
+        if self.through_reshapes:
+            cells = [interpreter.tracker.watch(op) for op in targets]
+            _fuse_reshapes(targets, "expansion", rw)
+            targets = [now.op for cell in cells for now in interpreter.tracker.current(cell) if not now.killer]
+        chosen = [op for op in targets if isinstance(op, Structured)]
+        inside = [op for scope in targets if not isinstance(scope, Structured) for op in consumers_in(scope, policy)]
+        fusion = fuse_elementwise([*inside, *chosen], rw, policy)
+        _note_declined(fusion.declined, rw)
+        summary = f"{_counted(fusion.producer_count, 'producer')} into {_counted(len(fusion.ops), 'op')}"
+        return Done(summary, as_=sorted([*fusion.ops, *(op for op in chosen if op.parent)], key=lambda op: op.order))
+
+
+class FuseReshapes(Step, name="fuse_reshapes", group="Fuse"):
+    """Move `expand_shape` and `collapse_shape` through structured ops and pads, so that those become neighbours.
+
+    By expansion an op gets the higher rank: it absorbs a collapse of an input or an expansion of a result.
+    By collapsing it gets the lower rank, as far as its loops can merge. Reshapes that meet cancel.
+    """
+
+    target: Ops | None = option("The ops to rewrite, or ops that hold them. By default, every function.", default=None)
+    by: Literal["expansion", "collapsing"] = option("Whether ops gain loops or lose them.", default="expansion")
+    as_ = result("The rewritten ops.")
+
+    example = Example("torch/attention", "- fuse_reshapes: {by: expansion}\n- fuse_elementwise: {}")
+    mlir = (
+        RegisteredPass(_TEST_PASS, {"fuse-with-reshape-by-expansion": True}, when={"by": "expansion"}),
+        RegisteredPass(_TEST_PASS, {"fuse-with-reshape-by-collapsing": True}, when={"by": "collapsing"}),
+    )
+
+    def run(self, interpreter: Interpreter) -> Done:
+        ops = _fuse_reshapes(_targets(self.target, interpreter, Structured), self.by, interpreter.rw)
+        return Done(f"{_counted(len(ops), 'op')} by {self.by}", as_=sorted(ops, key=lambda op: op.order))
+
+
+class Collapse(Step, name="collapse", group="Fuse"):
+    """Merge loops of a structured op into one, reshaping its operands to match.
+
+    The loops must be all parallel or all reductions, and each operand must have them side by side or not at all.
+    The merged loop has the name of the first.
+    """
+
+    target: Structured = option("The ops whose loops merge.")
+    dims: tuple[Dim, ...] = option("The loops to merge, outermost first. By default, all.", default=())
+    as_ = result("The collapsed ops.")
+
+    example = Example("dense", "- match: {op: linalg.generic, index: -1, as: relu}\n- collapse: {target: relu}")
+    mlir = (Upstream("transform.structured.flatten_elementwise", results=["as"], origins=lambda fields, count: [0]),)
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.fusion.reshape_loops import collapse
+
+        name, before = self.target.name, self.target.loop_count
+        collapsed = collapse(self.target, self.dims, rw)
+        return Done(f"{name} from {_counted(before, 'loop')} to {collapsed.loop_count}", as_=collapsed)

@@ -1,0 +1,200 @@
+"""Elementwise fusion: a consumer's body computes the elements of its producers where it needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from transform_dsl.analysis.contraction import is_contraction, is_convolution, is_pooling
+from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.linalg import FILL, GENERIC, Index, Structured, empty_body
+from transform_dsl.ir import Op, TensorType, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.bodies import emit_index
+from transform_dsl.transforms.cleanup.uniform import emit_element, uniform_element
+from transform_dsl.transforms.fusion.cluster import (
+    Cluster,
+    Member,
+    Policy,
+    Read,
+    bare_loops,
+    is_inlined,
+    needs_only_shape,
+    repeats,
+)
+from transform_dsl.transforms.tensors import emit_empty_like
+
+
+@dataclass
+class Fusion:
+    """What `fuse_elementwise` did."""
+
+    ops: list[Structured] = field(default_factory=list)  # the new ops, in program order
+    producer_count: int = 0
+    declined: dict[Op, str] = field(default_factory=dict)  # the producers that stay, and why
+
+
+def consumers_in(scope: Op, policy: Policy) -> list[Structured]:
+    """The ops that may take in producers unasked. A named matmul, convolution or pool would repeat their work."""
+    return [
+        op
+        for op in scope.find(Structured)
+        if op.name == GENERIC or not (policy.generic_only or is_contraction(op) or is_convolution(op) or is_pooling(op))
+    ]
+
+
+def fuse_elementwise(consumers: Iterable[Structured], rw: Rewriter, policy: Policy) -> Fusion:
+    """Fuse into each consumer, given in program order, the producers that it can take in, and theirs in turn."""
+    fusion = Fusion()
+    for consumer in reversed(list(consumers)):
+        if consumer.parent is None or consumer.name == FILL or not consumer.results:
+            continue
+        cluster = Cluster(consumer, policy)
+        fusion.declined |= cluster.declined
+        inputs = _inputs(cluster)
+        if cluster.producers or _has_operands_to_drop(cluster.consumer, inputs):
+            _note_repeats(cluster, rw)
+            fusion.ops.append(_fuse(cluster, inputs, rw.before(consumer)))
+            fusion.producer_count += len(cluster.producers)
+    fusion.ops = [op for op in reversed(fusion.ops) if op.parent is not None]
+    fusion.declined = {op: reason for op, reason in fusion.declined.items() if op.parent is not None}
+    return fusion
+
+
+def _members(cluster: Cluster) -> list[Member]:
+    """In program order, so the consumer is last."""
+    return [*reversed(cluster.producers.values()), cluster.consumer]
+
+
+def _outputs(cluster: Cluster) -> list[Read]:
+    return [member.accesses[len(member.op.inputs) + kept.index] for member in _members(cluster) for kept in member.kept]
+
+
+def _inputs(cluster: Cluster) -> list[Read]:
+    """Each distinct read once, with a producer's own in place of its result; then what only tells an extent."""
+    consumer = cluster.consumer
+    pending = [read for position, read in reversed(consumer.reads.items()) if position < len(consumer.op.inputs)]
+    inputs: dict[Read, None] = {}
+    unexpanded = dict(cluster.producers)
+    while pending:
+        read = pending.pop()
+        if (producer := read.value.producer) not in cluster.producers:
+            inputs |= {} if is_inlined(read.value) else {read: None}
+        elif producer in unexpanded:
+            pending += reversed(unexpanded.pop(producer).reads.values())
+    told = set(bare_loops([*inputs, *_outputs(cluster)]))
+    spares = (access for member in reversed(_members(cluster)) for access in member.accesses)
+    while len(told) < consumer.op.loop_count:
+        spare = next(spares)
+        if spare.value.owner not in cluster.producers and not told.issuperset(bare_loops([spare])):
+            inputs[spare] = None
+            told.update(bare_loops([spare]))
+    return list(inputs)
+
+
+def _has_operands_to_drop(consumer: Member, inputs: list[Read]) -> bool:
+    """A named op is not worth its name for less than a tensor that need not be read."""
+    op = consumer.op
+    inlines = any(
+        is_inlined(read.value) and (op.name == GENERIC or isinstance(read.value.type, TensorType))
+        for position, read in consumer.reads.items()
+        if position < len(op.inputs)
+    )
+    return inlines or (op.name == GENERIC and len(inputs) + len(consumer.kept) < len(op.operands))
+
+
+def _note_repeats(cluster: Cluster, rw: Rewriter) -> None:
+    for member in cluster.producers.values():
+        if (factor := repeats(member.op, member.loops, cluster.consumer.op)) != 1:
+            times = "once for each read of an element" if factor is None else f"{factor:g} times over"
+            rw.note(f"fused, and now computed {times}; 'avoid_recompute: true' leaves it", member.op)
+
+
+def _fuse(cluster: Cluster, inputs: list[Read], rw: Rewriter) -> Structured:
+    consumer, members, outputs = cluster.consumer.op, _members(cluster), _outputs(cluster)
+    operands = [*inputs, *outputs]
+    fused = Structured(
+        GENERIC,
+        [read.value for read in inputs],
+        [read.value for read in outputs],
+        [read.indexing for read in operands],
+        consumer.iterators,
+        empty_body([read.value for read in operands]),
+    )
+    fused.attrs = dict(consumer.attrs)
+    _fill_body(fused, members, inputs)
+    rw.add(fused)
+    results = dict(zip((kept for member in members for kept in member.kept), fused.results))
+    leftovers = [value for member in members for value in member.op.operands]
+    for member in reversed(members):
+        origins = {loop: own for own, loop in enumerate(member.loops.positions)}
+        rw.map_loops(member.op, fused, [origins.get(loop) for loop in range(fused.loop_count)])
+    for member in members:
+        _retire(member.op, fused, results, rw)
+    _forget_overwritten_inits(fused, rw.before(fused))
+    for value in leftovers:
+        if not value.uses and isinstance(fill := value.owner, Structured) and fill.parent and fill.name == FILL:
+            rw.map_loops(fill, fused, [None] * fused.loop_count)
+            rw.follow(fill, fused)
+    rw.erase_dead(leftovers)
+    return fused
+
+
+def _fill_body(fused: Structured, members: list[Member], inputs: list[Read]) -> None:
+    rw = Rewriter().at_end(fused.body)
+    elements = {read: argument for read, argument in zip(inputs, fused.body.arguments) if not is_inlined(read.value)}
+    computed: dict[Value, Value] = {}
+
+    def element(read: Read) -> Value:
+        if read.value not in computed and read not in elements:
+            computed[read.value] = _emit_inlined(rw, read.value)
+        return computed.get(read.value) or elements[read]
+
+    for member in members:
+        op, mapping = member.op, dict[Value, Value]()
+        if member is members[-1]:  # only the consumer accumulates: a producer's init is an input
+            accumulators = fused.body.arguments[len(fused.operands) - len(member.kept) :]
+            mapping = {op.output_arguments[kept.index]: argument for kept, argument in zip(member.kept, accumulators)}
+        for position, read in member.reads.items():
+            if op.body.arguments[position] not in mapping:
+                mapping[op.body.arguments[position]] = element(read)
+        for inner in member.live_ops:
+            _clone_inner(inner, member, mapping, rw)
+        computed |= {result: mapping.get(value, value) for result, value in zip(op.results, op.body.yielded)}
+    rw.add(Yield("linalg.yield", [computed[kept] for member in members for kept in member.kept]))
+
+
+def _emit_inlined(rw: Rewriter, value: Value) -> Value:
+    if (element := uniform_element(value)) is not None:
+        return value if value.type == element.type else emit_element(rw, element)
+    fill = value.owner
+    assert isinstance(fill, Structured)
+    return rw.clone_body(fill.body, [fill.inputs[0]] * 2)[0]  # it converts its scalar, and ignores its init
+
+
+def _clone_inner(inner: Op, member: Member, mapping: dict[Value, Value], rw: Rewriter) -> None:
+    """Copy one op of a member's body, with each `linalg.index` in terms of the fused loops."""
+    if isinstance(inner, Index):
+        mapping[inner.result] = emit_index(rw, member.loops.results[inner.dim])
+        return
+    copy = rw.clone(inner, mapping)
+    for index in copy.find(Index) if copy.regions else ():
+        if index.enclosing(Structured) is copy.parent_op:
+            rw.replace(index, [emit_index(rw.before(index), member.loops.results[index.dim])])
+
+
+def _retire(op: Structured, fused: Structured, results: dict[Value, Value], rw: Rewriter) -> None:
+    """What the fused op cannot serve needs only a shape, which the init has, or is about to go."""
+    for result, init in zip(op.results, op.outputs):
+        if (new := results.get(result)) is not None:
+            rw.replace_uses(result, new, where=new.dominates)
+        rw.replace_uses(result, init)
+    rw.follow(op, fused)
+    rw.erase(op)
+
+
+def _forget_overwritten_inits(fused: Structured, rw: Rewriter) -> None:
+    """A computed init whose every element is overwritten unread need not be computed."""
+    for position, init in enumerate(fused.outputs, len(fused.inputs)):
+        if isinstance(init.owner, Structured) and needs_only_shape(fused, position):
+            rw.set_operand(fused, position, emit_empty_like(rw, init))

@@ -1,0 +1,172 @@
+"""Moving reshapes through structured ops and pads, towards where they cancel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from transform_dsl.analysis.symbolic import Extent, Term, extent
+from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Pad
+from transform_dsl.ir import AffineMap, Expr, Op, Size, Value
+from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
+from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES
+from transform_dsl.transforms.cleanup.reshape_pairs import Reshape
+from transform_dsl.transforms.cleanup.uniform import view_of_empty, view_of_fill, view_of_splat
+from transform_dsl.transforms.fusion.reshape_loops import merge_loops, split_loops, why_not_mergeable, why_not_plain
+from transform_dsl.transforms.layout.lower import emit_padding_value
+from transform_dsl.transforms.reshapes import emit_collapse, emit_expand
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_cast, emit_pad
+
+# Unit dims can be split off for ever, and a reshape that goes round a cycle of ops would do so.
+_MAX_LOOPS = 16
+
+_TIDYING = Patterns(STATIC_SHAPES, view_of_empty, view_of_splat, view_of_fill)
+
+
+class ReshapeFusion:
+    """Gives ops the higher rank of the reshapes beside them ("expansion"), or the lower one ("collapsing").
+
+    `ops` holds the rewritten ops, and `declined` says why others are as they were.
+    """
+
+    def __init__(self, by: Literal["expansion", "collapsing"]) -> None:
+        self._expands = by == "expansion"
+        self._before, self._after = (CollapseShape, ExpandShape) if self._expands else (ExpandShape, CollapseShape)
+        self._allowed: set[Op] = set()
+        self.ops: list[Op] = []
+        self.declined: dict[Op, str] = {}
+
+    def run(self, scope: Op, candidates: Sequence[Op], rw: Rewriter) -> None:
+        """Rewrite those of the candidates, which are inside `scope`, that a reshape reaches."""
+        self._allowed = {op for op in candidates if isinstance(op, Structured | Pad)}
+        start = [op for op in candidates if op in self._allowed and any(self._reshapes_beside(op))]
+        own = Patterns(
+            *(Pattern(root, self._at_op) for root in (Structured, Pad)), Pattern(self._after, self._at_reshape)
+        )
+        self.declined |= apply_patterns(scope, Patterns(_TIDYING, own), rw, start).declined
+        self.ops = [op for op in self.ops if op.parent is not None]
+
+    def _reshapes_beside(self, op: Op) -> Iterator[tuple[Reshape, int]]:
+        """The reshapes that the op could absorb, each with the position of the operand or tied init that it shapes."""
+        is_structured = isinstance(op, Structured)
+        operands = op.operands if is_structured and not self._expands else op.operands[: op.segments[0]]
+        for position, value in enumerate(operands):
+            if isinstance(value.owner, self._before):
+                yield value.owner, position
+        for position, result in enumerate(op.results, op.segments[0] if is_structured else 0):
+            for user, _ in result.uses:
+                if isinstance(user, self._after) and user.parent is op.parent:
+                    yield user, position
+
+    def _at_reshape(self, reshape: Reshape, rw: Rewriter) -> Outcome:
+        producer = reshape.source.owner
+        if not isinstance(producer, Structured | Pad) or producer.parent is not reshape.parent:
+            return None
+        position = reshape.source.index + (producer.segments[0] if isinstance(producer, Structured) else 0)
+        outcome = self._absorb(producer, reshape, position, rw.before(producer))
+        return None if isinstance(outcome, Declined) else outcome
+
+    def _at_op(self, op: Structured | Pad, rw: Rewriter) -> Outcome:
+        outcome = None
+        for reshape, position in list(self._reshapes_beside(op)):
+            if (outcome := self._absorb(op, reshape, position, rw) or outcome) is EDITED:
+                break
+        return outcome
+
+    def _absorb(self, op: Structured | Pad, reshape: Reshape, position: int, rw: Rewriter) -> Outcome:
+        if op not in self._allowed or all(len(group) == 1 for group in reshape.groups):
+            return None
+        if isinstance(op, Pad):
+            new = _swap_with_pad(op, reshape, rw)
+        else:
+            new = (_expand if self._expands else _collapse)(op, reshape, op.maps[position], rw)
+        if isinstance(new, Declined):
+            return new
+        self._allowed.add(new)
+        self.ops.append(new)
+        return EDITED
+
+
+def _expand(op: Structured, reshape: Reshape, indexing: AffineMap, rw: Rewriter) -> Op | Declined:
+    sizes = extents(reshape.result if isinstance(reshape, ExpandShape) else reshape.source)
+    splits: dict[int, list[Expr]] = {}
+    for loop, group in zip(indexing.positions, reshape.groups):
+        if len(group) > 1:
+            if loop is None:
+                return Declined(f"a dim that {reshape.name} splits is not indexed by a bare loop: {indexing}")
+            splits[loop] = [sizes[dim] for dim in group]
+    if reason := why_not_plain(op, list(splits)):
+        return Declined(reason)
+    if op.loop_count + sum(len(parts) - 1 for parts in splits.values()) > _MAX_LOOPS:
+        return Declined(f"it would have more than {_MAX_LOOPS} loops")
+    if not _are_known_at(op, [size for parts in splits.values() for size in parts]):
+        if not all(_can_wait(result, reshape) for result in op.results) or not op.is_pure:
+            return Declined(f"the sizes of {reshape.name} are computed after its result is needed")
+        rw.before(reshape).add(op)
+    return split_loops(op, splits, rw.before(op))
+
+
+def _are_known_at(op: Op, sizes: Sequence[Expr]) -> bool:
+    return all(leaf.value.dominates(op) for size in sizes for leaf in size.leaves() if isinstance(leaf, Term | Extent))
+
+
+def _can_wait(result: Value, reshape: Reshape) -> bool:
+    return all(user is reshape or reshape.result.dominates(user) for user, _ in result.uses)
+
+
+def _collapse(op: Structured, reshape: Reshape, indexing: AffineMap, rw: Rewriter) -> Op | Declined:
+    """The groups that can merge do, and a smaller reshape stays for the rest."""
+    mergeable, reason = [], f"a dim that {reshape.name} merges is not indexed by a bare loop: {indexing}"
+    for group in reshape.groups:
+        loops = [loop for dim in group if (loop := indexing.positions[dim]) is not None]
+        if 1 < len(loops) == len(group):
+            if obstacle := why_not_mergeable(op, loops):
+                reason = obstacle
+            else:
+                mergeable.append(loops)
+    return merge_loops(op, mergeable, rw) if mergeable else Declined(reason)
+
+
+def _swap_with_pad(pad: Pad, reshape: Reshape, rw: Rewriter) -> Op | Declined:
+    """Pad on the other side of the reshape."""
+    first, second = (reshape, pad) if pad.source is reshape.result else (pad, reshape)
+    groups, pads_fine_side = reshape.groups, pad.type.rank > len(reshape.groups)
+    if pad.uniform_value is None:
+        return Declined("its padding depends on the position")
+    if len(first.result.uses) > 1:
+        return Declined(f"{first.name} has other users")
+    pad_groups = groups if pads_fine_side else [[dim] for dim in range(len(groups))]
+    regrouped = [dim for dims, group in zip(pad_groups, groups) if len(group) > 1 for dim in dims]
+    if any(constant_int(amounts[dim]) != 0 for amounts in (pad.low, pad.high) for dim in regrouped):
+        return Declined(f"it pads a dim that {reshape.name} splits or merges")
+
+    def moved(amounts: Sequence[Size]) -> list[Size]:
+        if pads_fine_side:
+            return [amounts[group[0]] for group in groups]
+        return [amount for amount, group in zip(amounts, groups) for _ in group]
+
+    rw = rw.before(second)
+    source = reshape.source if first is reshape else _emit_like(rw, reshape, pad.source)
+    padded = emit_pad(rw, source, moved(pad.low), moved(pad.high), emit_padding_value(rw, pad) or pad.uniform_value)
+    new = padded.owner
+    assert isinstance(new, Pad)
+    rw.update(new, nofold=pad.nofold)
+    rw.follow(pad, new)
+    result = _emit_like(rw, reshape, padded) if first is reshape else padded
+    rw.replace(second, [emit_cast(rw, result, second.result.type)])
+    rw.erase(first)
+    return new
+
+
+def _emit_like(rw: Rewriter, reshape: Reshape, source: Value) -> Value:
+    """The same reshape of a tensor that differs in the dims that it leaves alone."""
+    if isinstance(reshape, CollapseShape):
+        return emit_collapse(rw, source, reshape.groups)
+    sizes = extents(reshape.result)
+    for dim, group in enumerate(reshape.groups):
+        if len(group) == 1:
+            sizes[group[0]] = extent(source, dim)
+    return emit_expand(rw, source, reshape.groups, sizes)
