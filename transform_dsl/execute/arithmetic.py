@@ -1,0 +1,206 @@
+"""MLIR's lanewise arithmetic, on planes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from transform_dsl.execute.dtypes import Plane, dtype_of, from_bits, signed, unsigned, wrapped
+from transform_dsl.execute.erf import erf, erfc
+from transform_dsl.ir import ScalarType
+
+Function = Callable[..., Any]
+Reading = Callable[[Plane, ScalarType], Plane]
+
+
+def _bits(x: Plane) -> Plane:
+    return x.view(f"u{x.itemsize}")
+
+
+def _extreme(choose: np.ufunc, merge_signs: np.ufunc, a: Plane, b: Plane) -> Plane:
+    """NumPy takes either of two zeros, where MLIR puts -0 below +0."""
+    result = np.asarray(choose(a, b))
+    if min(a, b, key=np.size).all():
+        return result
+    ties = np.equal(a, b)
+    if ties.any():
+        merge_signs(_bits(a), _bits(b), out=_bits(result), where=ties)
+    return result
+
+
+def _maximum(a: Plane, b: Plane) -> Plane:
+    return _extreme(np.maximum, np.bitwise_and, a, b)
+
+
+def _minimum(a: Plane, b: Plane) -> Plane:
+    return _extreme(np.minimum, np.bitwise_or, a, b)
+
+
+def _round(x: Plane) -> Any:
+    whole = np.trunc(x)
+    return whole + np.copysign((abs(x - whole) >= 0.5).astype(x.dtype), x)
+
+
+def _fma(a: Plane, b: Plane, c: Plane) -> Any:
+    return np.multiply(a, b, dtype=np.float64) + c
+
+
+FLOAT: dict[str, Function] = {
+    "addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide, "remf": np.fmod,
+    "negf": np.negative, "absf": np.abs, "copysign": np.copysign, "powf": np.power, "fpowi": np.float_power,
+    "maximumf": _maximum, "minimumf": _minimum, "maxnumf": np.fmax, "minnumf": np.fmin,
+    "clampf": lambda x, low, high: _maximum(_minimum(x, high), low), "fma": _fma,
+    "acos": np.arccos, "acosh": np.arccosh, "asin": np.arcsin, "asinh": np.arcsinh,
+    "atan": np.arctan, "atanh": np.arctanh, "atan2": np.arctan2,
+    "cos": np.cos, "cosh": np.cosh, "sin": np.sin, "sinh": np.sinh, "tan": np.tan, "tanh": np.tanh,
+    "exp": np.exp, "exp2": np.exp2, "expm1": np.expm1, "log": np.log, "log10": np.log10, "log1p": np.log1p,
+    "log2": np.log2, "erf": erf, "erfc": erfc, "sqrt": np.sqrt, "cbrt": np.cbrt, "rsqrt": lambda x: 1 / np.sqrt(x),
+    "ceil": np.ceil, "floor": np.floor, "trunc": np.trunc, "round": _round, "roundeven": np.rint,
+    "isfinite": np.isfinite, "isinf": np.isinf, "isnan": np.isnan,
+}  # fmt: skip
+_STEPWISE = frozenset({"ceil", "floor", "trunc", "round", "roundeven"})
+
+
+def _truncating_division(a: Plane, b: Plane) -> Any:
+    return (a - np.fmod(a, b)) // b
+
+
+def _ceiling_division(a: Plane, b: Plane) -> Any:
+    return a // b + (a % b != 0)
+
+
+def _power(base: Plane, exponent: Plane) -> Any:
+    reciprocal = np.where(abs(base) == 1, np.power(base, exponent & 1), 0)
+    return np.where(exponent < 0, reciprocal, np.power(base, np.maximum(exponent, 0)))
+
+
+def _bit_length(x: Plane) -> Any:
+    for shift in (1, 2, 4, 8, 16, 32):
+        x = x | (x >> shift)
+    return np.bitwise_count(x)
+
+
+INTEGER: dict[str, tuple[Function, Reading]] = {
+    "addi": (np.add, signed), "subi": (np.subtract, signed), "muli": (np.multiply, signed), "absi": (np.abs, signed),
+    "andi": (np.bitwise_and, signed), "ori": (np.bitwise_or, signed), "xori": (np.bitwise_xor, signed),
+    "divsi": (_truncating_division, signed), "divui": (np.floor_divide, unsigned),
+    "ceildivsi": (_ceiling_division, signed), "ceildivui": (_ceiling_division, unsigned),
+    "floordivsi": (np.floor_divide, signed), "remsi": (np.fmod, signed), "remui": (np.remainder, unsigned),
+    "shli": (np.left_shift, unsigned), "shrsi": (np.right_shift, signed), "shrui": (np.right_shift, unsigned),
+    "maxsi": (np.maximum, signed), "maxui": (np.maximum, unsigned),
+    "minsi": (np.minimum, signed), "minui": (np.minimum, unsigned),
+    "ipowi": (_power, signed), "ctpop": (np.bitwise_count, unsigned),
+}  # fmt: skip
+_SIGNED_DIVISIONS = frozenset({"divsi", "ceildivsi", "floordivsi"})
+DIVISIONS = _SIGNED_DIVISIONS | {"divui", "ceildivui", "remsi", "remui"}
+
+_RELATIONS = {word: getattr(operator, word) for word in ("eq", "ne", "lt", "le", "gt", "ge")}
+_INTEGER_CASTS: dict[str, Reading] = {
+    "extsi": signed, "trunci": signed, "index_cast": signed, "sitofp": signed,
+    "extui": unsigned, "index_castui": unsigned, "uitofp": unsigned,
+}  # fmt: skip
+
+
+def compute(
+    word: str, planes: Sequence[Plane], source: ScalarType, result: ScalarType, widen: bool, predicate: str = ""
+) -> Any:
+    """The op `word` (its name without the dialect), from operands of type `source`."""
+    if word in FLOAT:
+        return _float(word, planes, widen)
+    if word in INTEGER:
+        function, reading = INTEGER[word]
+        return wrapped(function(*[reading(plane, source) for plane in planes]), result)
+    if word == "cmpf":
+        return _compare_floats(predicate, *planes)
+    if word == "cmpi":
+        reading = unsigned if predicate[0] == "u" else signed
+        return _RELATIONS[predicate[-2:]](*[reading(plane, source) for plane in planes])
+    (x,) = planes
+    if word == "isnormal":
+        smallest = from_bits(np.asarray(1 << {"f16": 10, "bf16": 7, "f32": 23, "f64": 52}[source.name]), source)
+        return np.isfinite(x) & (abs(x) >= smallest.astype(x.dtype))
+    if word in ("ctlz", "cttz"):
+        bits = unsigned(x, source)
+        zeros = source.width - _bit_length(bits) if word == "ctlz" else np.bitwise_count(~bits & (bits - 1))
+        return wrapped(np.minimum(zeros, source.width), result)
+    converted = _cast(word, x, source, result, widen)
+    return converted.astype(np.float64, copy=False) if widen and result.is_float else converted
+
+
+def _float(word: str, planes: Sequence[Plane], widen: bool) -> Any:
+    dtype = planes[0].dtype
+    if dtype.itemsize == 2:  # f32 has digits enough that rounding twice is the same as rounding once
+        planes = [plane.astype(np.float32) if plane.dtype == dtype else plane for plane in planes]
+    elif widen and word in _STEPWISE:
+        planes = [_snapped(planes[0])]
+    result = FLOAT[word](*planes)
+    return result if result.dtype in (dtype, bool) else result.astype(dtype)
+
+
+def _snapped(x: Plane) -> Plane:
+    """f64 rounded to 40 bits. Values that a reordered sum leaves on either side of a tie then round alike."""
+    bits = np.asarray((_bits(x) + (1 << 12)) >> 13 << 13)
+    return np.where(np.isfinite(x), bits.view(np.float64), x)
+
+
+def _compare_floats(predicate: str, a: Plane, b: Plane) -> Any:
+    if predicate[1:] in _RELATIONS and (predicate[0] == "o") != (predicate[1:] == "ne"):
+        return _RELATIONS[predicate[1:]](a, b)
+    unordered = np.isnan(a) | np.isnan(b)
+    if predicate[1:] in _RELATIONS:
+        return _RELATIONS[predicate[1:]](a, b) ^ unordered
+    return {"uno": unordered, "ord": ~unordered, "true": unordered | True, "false": unordered & False}[predicate]
+
+
+def _cast(word: str, x: Plane, source: ScalarType, result: ScalarType, widen: bool) -> Plane:
+    """Widened, a narrowing cast still rounds, so that a dropped one shows."""
+    if word in _INTEGER_CASTS:
+        number = _INTEGER_CASTS[word](x, source)
+        return number.astype(dtype_of(result)) if result.is_float else wrapped(number, result)
+    if word == "extf":
+        return x if widen else x.astype(dtype_of(result))
+    if word == "truncf":
+        return (_snapped(x) if widen else x).astype(dtype_of(result))
+    if word == "bitcast":
+        if widen and source.is_float and source.width < 64:
+            x = _snapped(x).astype(dtype_of(source))
+        return from_bits(_bits(x), result)
+    return wrapped(_whole_part(x, widen).astype(np.int64 if word == "fptosi" else np.uint64), result)
+
+
+def _whole_part(x: Plane, widen: bool) -> Plane:
+    return np.asarray(np.trunc(_snapped(x) if widen else x.astype(np.float64)))
+
+
+def poisoned(word: str, planes: Sequence[Plane], source: ScalarType, result: ScalarType, widen: bool) -> Plane | None:
+    """The lanes whose result is poison, if the op can give any."""
+    if word in ("shli", "shrsi", "shrui"):
+        return np.asarray(unsigned(planes[1], source) >= source.width)
+    if word in ("fptosi", "fptoui"):
+        whole, low = _whole_part(planes[0], widen), -(2.0 ** (result.width - 1)) if word == "fptosi" else 0.0
+        return np.asarray(~((whole >= low) & (whole < low + 2.0**result.width)))
+    return None
+
+
+def division_traps(word: str, a: Plane, b: Plane, element: ScalarType) -> Plane:
+    """The lanes that divide by zero or overflow."""
+    traps = np.asarray(b == 0)
+    if word in _SIGNED_DIVISIONS and (by_minus_one := signed(b, element) == -1).any():
+        return np.asarray(traps | (by_minus_one & (signed(a, element) == -(1 << (element.width - 1)))))
+    return traps
+
+
+def high_half(name: str, a: Plane, b: Plane, element: ScalarType) -> Plane:
+    """The second result of an extended op: the carry, or the upper half of the product."""
+    if name == "arith.addui_extended":
+        return np.asarray(
+            unsigned(wrapped(signed(a, element) + signed(b, element), element), element) < unsigned(a, element)
+        )
+    reading = signed if name == "arith.mulsi_extended" else unsigned
+    exact = object if element.width > 32 else np.int64
+    product = reading(a, element).astype(exact) * reading(b, element).astype(exact)
+    low_bits = np.asarray(product >> element.width, exact) & (2**element.width - 1)
+    return wrapped(np.asarray(low_bits).astype(np.uint64), element)

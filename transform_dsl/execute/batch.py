@@ -1,0 +1,130 @@
+"""The loops that are running all their iterations at once.
+
+Each is a *level*, numbered from the outermost, and has an array axis. Level 0 is the axis just before a value's own
+dims, level 1 the one before that, and so on; so NumPy's broadcasting lines up values of outer and inner loops.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from transform_dsl.execute.dtypes import Plane
+from transform_dsl.execute.faults import CannotRun
+
+FEW_CUTS = 4
+_WIDEST_ELEMENT = 8  # bytes
+
+
+class Split(Exception):
+    """Asks the loop at a level to start again in smaller runs: cut before these iterations, and no longer than this."""
+
+    def __init__(self, level: int, cuts: Iterable[int] = (), longest: int = sys.maxsize) -> None:
+        self.level = level
+        self.cuts = cuts
+        self.longest = longest
+
+
+def in_turn(level: int) -> Split:
+    """Says that the iterations of a level depend on each other."""
+    return Split(level, longest=1)
+
+
+def varying_levels(shape: Sequence[int], rank: int = 0) -> dict[int, int]:
+    """The levels that an array's shape has a real axis for, outermost first, with their lengths."""
+    return {level: size for level, size in enumerate(reversed(shape[: len(shape) - rank])) if size != 1}
+
+
+def batch_shape(levels: dict[int, int]) -> tuple[int, ...]:
+    return tuple(levels.get(level, 1) for level in range(max(levels, default=-1), -1, -1))
+
+
+def along(level: int, values: Plane) -> Plane:
+    """One scalar for each iteration of a level."""
+    return values.reshape((-1,) + (1,) * level)
+
+
+class Batch:
+    """The open levels, what they may allocate, and how to take back their writes."""
+
+    def __init__(self, enabled: bool, chunk: int, memory_budget: int) -> None:
+        self.enabled = enabled
+        self.chunk = chunk  # the most elements in an array that a smaller run could shrink
+        self.memory_budget = memory_budget
+        self.counts: list[int] = []  # iterations of each level
+        self.clock = 0  # attempts made so far
+        self._started = 0  # the clock when the innermost open attempt began
+        self._journal: list[tuple[int, Callable[[], object]]] = []
+
+    @contextmanager
+    def attempt(self, counts: Sequence[int]) -> Iterator[None]:
+        """Open levels. If an exception leaves the block, whatever was recorded in it is undone."""
+        depth, mark, outer_started = len(self.counts), len(self._journal), self._started
+        self.counts += counts
+        self._started = self.clock = self.clock + 1
+        try:
+            yield
+        except Exception:
+            while len(self._journal) > mark:
+                self._journal.pop()[1]()
+            raise
+        else:
+            self._journal[mark:] = [entry for entry in self._journal[mark:] if entry[0] < outer_started]
+        finally:
+            del self.counts[depth:]
+            self._started = outer_started
+
+    def outlives_attempt(self, born: int) -> bool:
+        """Whether something made at that clock would still be needed if the open attempt failed."""
+        return born < self._started
+
+    def record(self, born: int, undo: Callable[[], object]) -> None:
+        if self.outlives_attempt(born):
+            self._journal.append((born, undo))
+
+    def reserve(self, shape: Sequence[int], rank: int) -> None:
+        """Allow an array of this shape, whose last `rank` dims are its own, or ask for smaller runs."""
+        size = math.prod(shape)
+        if size > self.chunk:
+            for level, count in varying_levels(shape, rank).items():
+                raise Split(level, longest=max(1, count * self.chunk // size))
+            self.afford(size)
+
+    def afford(self, size: int) -> None:
+        if size * _WIDEST_ELEMENT > self.memory_budget:
+            raise CannotRun(
+                f"needs an array of {size:,} elements, over the memory budget of {self.memory_budget >> 20} MB",
+                "raise the budget, or use smaller sizes",
+            )
+
+
+def first_change(values: Plane) -> tuple[int, list[int]] | None:
+    """The outermost level along which scalars differ, and the iterations at which they do."""
+    for level, count in varying_levels(values.shape).items():
+        rows = np.moveaxis(values, -1 - level, 0).reshape(count, -1)
+        if cuts := (np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1).tolist():
+            return level, cuts
+    return None
+
+
+def uniform(values: Plane) -> int:
+    """The integer that every iteration must have, such as a size. If they differ, the loops are split."""
+    if values.size > 1 and (change := first_change(values)):
+        raise Split(*change)
+    return int(values.flat[0])
+
+
+def settled(values: Plane) -> Plane:
+    """Scalars that are cheaper when all are equal, such as a mask's extent. Loops are split if a few cuts will do."""
+    if values.size == 1:
+        return values
+    change = first_change(values)
+    if change is None:
+        return np.asarray(values.flat[0])
+    if len(change[1]) <= FEW_CUTS and values.shape[-1 - change[0]] > 1:
+        raise Split(*change)
+    return values

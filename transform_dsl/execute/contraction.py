@@ -1,0 +1,86 @@
+"""Sums of products of two planes, by BLAS."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from transform_dsl.execute.dtypes import Plane
+
+_BLOCK = 1 << 17  # elements of an operand that are copied into matrix form at a time
+
+
+def sum_of_products(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
+    """`(a * b).sum(axes, keepdims=True)`, for planes with as many axes and the same lengths along `axes`.
+
+    Integers wrap. They go through floats when those hold every partial sum.
+    """
+    if a.dtype.kind == "f":
+        return _contracted(a, b, axes)
+    bound = largest_magnitude(a) * largest_magnitude(b) * math.prod(a.shape[axis] for axis in axes)
+    if bound >= 2**53:
+        return _contracted(a, b, axes)
+    exact = np.float32 if bound < 2**24 else np.float64
+    return _contracted(a.astype(exact), b.astype(exact), axes).astype(np.int64).astype(a.dtype)
+
+
+def largest_magnitude(x: Plane) -> float:
+    return max(float(x.max()), -float(x.min()))
+
+
+def _contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
+    if a.size < b.size:
+        a, b = b, a
+    kept = [axis for axis in range(a.ndim) if axis not in axes]
+    shape = [1 if axis in axes else max(a.shape[axis], b.shape[axis]) for axis in range(a.ndim)]
+    shared = _outermost_first(a, [axis for axis in kept if a.shape[axis] > 1 and b.shape[axis] > 1])
+    rows = _outermost_first(a, [axis for axis in kept if a.shape[axis] > b.shape[axis]])
+    columns = _outermost_first(b, [axis for axis in kept if a.shape[axis] < b.shape[axis]])
+    depth = _outermost_first(a, [axis for axis in axes if a.shape[axis] > 1])
+    a, b, order = _only(a, shared + rows + depth), _only(b, shared + columns + depth), shared + rows + columns
+    if rows and columns:
+        product = _matrix_product(a, b, len(shared), len(depth))
+    else:  # nothing is used twice, so there is no gain to pay for a copy
+        label = {axis: position for position, axis in enumerate(order + depth)}
+        labels = [[label[axis] for axis in group] for group in (shared + rows + depth, shared + columns + depth, order)]
+        product = np.asarray(np.einsum(a, labels[0], b, labels[1], labels[2]))
+    return product.transpose(np.argsort(order)).reshape(shape)
+
+
+def _outermost_first(x: Plane, axes: list[int]) -> list[int]:
+    """Axes in the order of memory, in which they merge without a copy if they can at all."""
+    return sorted(axes, key=lambda axis: -abs(x.strides[axis]))
+
+
+def _only(x: Plane, axes: list[int]) -> Plane:
+    """A view with these axes, in this order. The others have length 1."""
+    return x.transpose(axes + [axis for axis in range(x.ndim) if axis not in axes]).reshape([x.shape[i] for i in axes])
+
+
+def _matrix_product(a: Plane, b: Plane, shared: int, depth: int) -> Plane:
+    """(shared, rows, depth) by (shared, columns, depth) gives (shared, rows, columns); each stands for several axes."""
+    right = _matrices(b, shared, depth).swapaxes(1, 2)
+    rows, columns = a.shape[shared:-depth], b.shape[shared:-depth]
+    product = np.empty((len(right), rows[0], math.prod(rows[1:]), right.shape[2]), a.dtype)
+    # A convolution's windows overlap, so in matrix form they are many times the size of its input.
+    overlap = a.size * a.itemsize > 2 * sum(abs(stride) * (size - 1) for stride, size in zip(a.strides, a.shape))
+    step = max(1, rows[0] * max(_BLOCK, b.size) // a.size) if overlap else rows[0]
+    for start in range(0, rows[0], step):
+        left = _matrices(a[(*[slice(None)] * shared, slice(start, start + step))], shared, depth)
+        np.matmul(left, right, out=product[:, start : start + step].reshape(len(right), -1, right.shape[2]))
+    return product.reshape(a.shape[:shared] + rows + columns)
+
+
+def _matrices(x: Plane, shared: int, depth: int) -> Plane:
+    """(shared, free, depth) as three axes that BLAS takes. A copy keeps the innermost axis innermost."""
+    free = x.ndim - depth
+    count, width = math.prod(x.shape[:shared]), math.prod(x.shape[free:])
+    flipped = abs(x.strides[free - 1]) < abs(x.strides[-1])
+    if flipped:
+        x = x.transpose(*range(shared), *range(free, x.ndim), *range(shared, free))
+    x = x.reshape((count, width, -1) if flipped else (count, -1, width))
+    if x.strides[2] != x.itemsize or x.strides[1] < x.shape[2] * x.itemsize:
+        x = np.ascontiguousarray(x)
+    return x.swapaxes(1, 2) if flipped else x

@@ -1,0 +1,195 @@
+"""The interpreter's state, through which each op's rule reaches its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from transform_dsl.execute import plan
+from transform_dsl.execute.arrays import Array, Sizes, undefined_array
+from transform_dsl.execute.batch import Batch, uniform
+from transform_dsl.execute.dtypes import DType, Plane, dtype_of
+from transform_dsl.execute.faults import Fault, FaultKind, RunError
+from transform_dsl.execute.loops import Body, Dimension, Lessons, run_nest
+from transform_dsl.execute.windows import Offset, Window, read
+from transform_dsl.ir import Block, Op, ScalarType, Size, Type, Value
+
+T = TypeVar("T")
+_F64 = np.dtype(np.float64)
+
+
+@dataclass(frozen=True)
+class Options:
+    widen: bool = False  # compute every float in f64
+    batching: bool = True  # off, every loop runs in turn, and every structured op one element at a time
+    memory_budget: int = 4 << 30  # bytes that one array may take
+    progress: Callable[[], object] | None = None  # called now and then
+
+
+class Deferred:
+    """A result that its user may be able to do without, such as the products in a sum of products."""
+
+    shape: Sizes
+
+    def compute(self) -> Array:
+        raise NotImplementedError
+
+
+Outcome = Array | Deferred | list[Array]
+Rule = Callable[[Any, "Machine"], Outcome]
+RuleT = TypeVar("RuleT", bound=Rule)
+RULES: dict[type[Op], Rule] = {}
+
+
+def rule(*kinds: type[Op]) -> Callable[[RuleT], RuleT]:
+    """Register how ops of these classes run. A rule is written once, for any number of batch axes."""
+
+    def register(function: RuleT) -> RuleT:
+        RULES.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
+
+
+class Machine:
+    """One run of a function. `facts` and `lessons` hold what later runs can use again."""
+
+    def __init__(self, options: Options, batch: Batch, facts: dict[Hashable, Any], lessons: Lessons) -> None:
+        self.options = options
+        self.batch = batch
+        self.facts = facts
+        self.lessons = lessons
+        self.values: dict[Value, Array | Deferred] = {}
+        self.movable: Collection[Value] = ()  # what the running op may update in place
+        self.active: Plane | None = None  # in a branch that only some iterations take: which
+        self.loop_index: Callable[[int], Plane] = np.asarray  # of the structured op whose body is running
+        self.call_depth = 0
+
+    def fact(self, derive: Callable[..., T], *subjects: Hashable) -> T:
+        """`derive(*subjects)`, worked out once."""
+        key = (derive, *subjects)
+        if key not in self.facts:
+            self.facts[key] = derive(*subjects)
+        return cast("T", self.facts[key])
+
+    def run(self, block: Block, arguments: Iterable[Array] = (), inherited: tuple[Value, ...] = ()) -> list[Array]:
+        """What the block yields. It may update its arguments, and the outer values `inherited`, in place."""
+        steps, outputs, movable = self.fact(plan.schedule, block, inherited)
+        values = self.values
+        values.update(zip(block.arguments, arguments))
+        for op, dying, self.movable in steps:
+            try:
+                outcome = RULES[type(op)](op, self)
+            except RunError as error:
+                error.blame(op)
+                raise
+            if isinstance(outcome, list):
+                values.update(zip(op.results, outcome))
+            else:
+                values[op.results[0]] = outcome
+            del outcome
+            for value in dying:
+                values.pop(value, None)
+        self.movable = movable
+        yielded = [self.take(value) for value in outputs]
+        for value in movable:
+            del values[value]
+        if self.options.progress:
+            self.options.progress()
+        return yielded
+
+    def run_nest(self, nest: Sequence[Dimension], carried: list[Array], body: Body) -> list[Array]:
+        return run_nest(self.batch, self.lessons, nest, carried, body)
+
+    # Operands, from the least that a rule can ask of one to the most
+
+    def shape(self, value: Value) -> Sizes:
+        return self.values[value].shape
+
+    def peek(self, value: Value) -> Array:
+        """The array as it is, to be passed to `windows.read` or `windows.write` and to nothing else."""
+        array = self.values[value]
+        if isinstance(array, Deferred):
+            array = self.values[value] = array.compute()
+        return array
+
+    def take(self, value: Value) -> Array:
+        """The array to be written into or handed on: the same buffer, if nothing else will need the old value."""
+        array = self.peek(value)
+        if array.owner is not None and value not in self.movable:
+            array.release()
+        return array
+
+    def read(self, value: Value, window: Window) -> Array:
+        array = self.peek(value)
+        return read(self.batch, array, window, copy=array.owner is not None and self.fact(plan.may_be_updated, value))
+
+    def whole(self, value: Value) -> Array:
+        """All its elements, to be moved or accumulated into."""
+        return self.expose(self.peek(value))
+
+    def expose(self, array: Array) -> Array:
+        if array.owner is not None:
+            array.release()
+        if not array.logs:
+            return array
+        for log in array.logs:
+            log.add(self.batch, Window.whole(array.shape), writes=False)
+        return array.with_logs(())
+
+    def operand(self, value: Value) -> Array:
+        """All its elements, to be computed with. An accumulator has no value for each iteration, and so will not do."""
+        array = self.whole(value)
+        if array.fold:
+            raise array.fold.broken()
+        return array
+
+    def known(self, value: Value) -> Plane:
+        """The elements of something that steers the run, such as an index or a mask."""
+        array = self.operand(value)
+        if array.undefined is not None:
+            self.forbid(
+                array.undefined, len(array.shape), "undefined", "depends on an undefined index, size or condition"
+            )
+        return array.data
+
+    def indices(self, size: Size) -> Plane:
+        return np.asarray(size) if isinstance(size, int) else self.known(size)
+
+    def sizes(self, sizes: Iterable[Size]) -> list[int]:
+        return [size if isinstance(size, int) else uniform(self.known(size)) for size in sizes]
+
+    def offsets(self, indices: Iterable[Size]) -> list[Offset]:
+        return [Offset.at(index) if isinstance(index, int) else self._offset(index) for index in indices]
+
+    def _offset(self, index: Value) -> Offset:
+        if self.active is not None:
+            return Offset.of(np.where(self.active, self.known(index), 0))
+        array = self.peek(index)
+        if array.offset is None:
+            array.offset = Offset.of(self.known(index))
+        return array.offset
+
+    # Results
+
+    def dtype(self, element: ScalarType) -> DType:
+        return _F64 if self.options.widen and element.is_float else dtype_of(element)
+
+    def undefined(self, type: Type, shape: Sequence[int]) -> Array:
+        return undefined_array(shape, self.dtype(type.element))
+
+    def forbid(self, lanes: Plane, rank: int, kind: FaultKind, cause: str) -> None:
+        """Raise a fault if any of the lanes, in an iteration that gets here, is set."""
+        if self.active is not None:
+            lanes = lanes & self.active[(..., *[None] * rank)]
+        if lanes.any():
+            raise Fault(kind, cause)
+
+
+def check_shape(actual: Sequence[int], wanted: Sequence[int | None], subject: str) -> None:
+    if len(actual) != len(wanted) or any(size not in (None, have) for size, have in zip(wanted, actual)):
+        shown = ", ".join("?" if size is None else str(size) for size in wanted)
+        raise Fault("shape", f"has {subject} of shape {list(actual)}, but needs [{shown}]")

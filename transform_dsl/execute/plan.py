@@ -1,0 +1,131 @@
+"""What is worked out once for a function: when values die, and how loops carry theirs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from transform_dsl.dialects import scf, tensor, vector
+from transform_dsl.dialects.linalg import Softmax, Structured
+from transform_dsl.dialects.packing import Relayout
+from transform_dsl.execute.loops import Carry
+from transform_dsl.ir import Block, Op, ScalarType, Value
+
+
+class Step(NamedTuple):
+    op: Op
+    dying: Sequence[Value]  # needed by nothing after this op
+    movable: Collection[Value]  # dying, and used once: the op may update them in place
+
+
+class Schedule(NamedTuple):
+    """A block's live ops, and the values that it gives."""
+
+    steps: list[Step]
+    outputs: list[Value]
+    movable: Collection[Value]
+
+
+def schedule(block: Block, inherited: Collection[Value] = ()) -> Schedule:
+    """`inherited` are outer values that die with a block that runs at most once."""
+
+    def last_uses(used: Sequence[Value]) -> tuple[list[Value], Collection[Value]]:
+        dying = [v for v in dict.fromkeys(used) if v not in live and (v.block is block or v in inherited)]
+        live.update(used)
+        if len(set(used)) == len(used):
+            return dying, dying
+        counts = Counter(used)
+        return dying, [value for value in dying if counts[value] == 1]
+
+    live: set[Value] = set()
+    ops = list(block)
+    if isinstance(block.parent, scf.Forall):
+        outputs, ops = block.parent.carried, ops[:-1] + list(block.parent.writes)
+    else:
+        outputs = ops.pop().operands
+    _, movable = last_uses(outputs)
+    steps = []
+    for op in reversed(ops):
+        if op.is_pinned or not live.isdisjoint(op.results) or not op.is_pure:
+            steps.append(Step(op, *last_uses(op.operands + op.captures() if op.regions else op.operands)))
+    return Schedule(steps[::-1], outputs, movable)
+
+
+def _written_at(op: Op, value: Value) -> Sequence[object] | None:
+    """The offsets at which the op writes into the value, if it does."""
+    if isinstance(op, tensor.SliceWrite) and op.dest is value:
+        return op.offsets
+    if isinstance(op, tensor.Insert | vector.TransferWrite) and op.dest is value:
+        return op.indices
+    if isinstance(op, vector.Insert) and op.dest is value:
+        return op.position
+    return None
+
+
+def may_be_updated(value: Value) -> bool:
+    """Whether some op may update it in place, so that reading a piece should copy the piece."""
+    return any(
+        user.is_terminator or isinstance(user, scf.Loop | tensor.Cast) or _written_at(user, value) is not None
+        for user, _ in value.uses
+    )
+
+
+def gives_only_shape(value: Value) -> bool:
+    return all(not _reads(user, position) for user, position in value.uses)
+
+
+def _reads(op: Op, position: int) -> bool:
+    if isinstance(op, Structured):
+        return reads_operand(op, position)
+    return not (isinstance(op, tensor.DimOf) or (isinstance(op, Relayout | Softmax) and position == 1))
+
+
+def reads_operand(op: Structured, position: int) -> bool:
+    """Whether the operand's elements matter. Those of an output that is only partly written do."""
+    is_output = position >= len(op.inputs)
+    return bool(op.body.arguments[position].uses) or (is_output and not op.maps[position].is_permutation)
+
+
+def carries(loop: scf.For) -> list[Carry]:
+    moving = _dependents(loop.induction)
+    return [
+        Carry.UNCHANGED if yielded is value else Carry.TILED if _is_tiled(value, moving) else Carry.ACCUMULATED
+        for value, yielded in zip(loop.carried, loop.body.yielded)
+    ]
+
+
+def _dependents(induction: Value) -> set[Value]:
+    """The integers that are computed from an induction variable."""
+    found, pending = {induction}, [induction]
+    while pending:
+        for user in pending.pop().users:
+            for value in user.inductions if isinstance(user, scf.Loop) else user.results:
+                if value not in found and isinstance(value.type, ScalarType) and not value.type.is_float:
+                    found.add(value)
+                    pending.append(value)
+    return found
+
+
+def _is_tiled(carried: Value, moving: set[Value]) -> bool:
+    """Whether the value, or a later version of it, is written at offsets that move with the loop."""
+    seen, pending = set(), [carried]
+    while pending:
+        value = pending.pop()
+        if value in seen:
+            continue
+        seen.add(value)
+        for user, position in value.uses:
+            parent = user.parent_op
+            if (offsets := _written_at(user, value)) is not None:
+                if any(isinstance(offset, Value) and offset in moving for offset in offsets):
+                    return True
+                pending += user.results
+            elif isinstance(user, scf.Loop):
+                index = position - (len(user.operands) - len(user.inits))
+                pending += [user.carried[index], user.results[index]]
+            elif isinstance(user, tensor.Cast):
+                pending += user.results
+            elif user.is_terminator and isinstance(parent, scf.If | vector.Mask):
+                pending.append(parent.results[position])
+    return False

@@ -1,0 +1,69 @@
+"""Running a function on NumPy arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from transform_dsl.dialects.func import Func
+from transform_dsl.execute import rules  # noqa: F401 (importing them registers them)
+from transform_dsl.execute.arrays import Array, deepened, expanded, read_only, tidied
+from transform_dsl.execute.batch import Batch
+from transform_dsl.execute.dtypes import Plane
+from transform_dsl.execute.faults import CannotRun
+from transform_dsl.execute.loops import Lessons
+from transform_dsl.execute.machine import Machine, Options
+from transform_dsl.execute.rules.control import body_of
+
+SMALLEST_CHUNK = 1 << 21  # elements; smaller chunks would save little memory and starve BLAS
+
+
+class Tracked(NamedTuple):
+    """A result. Its undefined elements, if it has any, hold zero."""
+
+    values: Plane
+    undefined: Plane | None
+
+
+class Program:
+    """A function to be run several times, and not to be edited meanwhile. Each run learns from those before."""
+
+    def __init__(self, func: Func) -> None:
+        self.func = func
+        self._facts: dict[Hashable, Any] = {}
+        self._lessons: dict[Hashable, Lessons] = {}
+
+    def run(self, inputs: Sequence[Plane], options: Options | None = None) -> list[Tracked]:
+        """The results for inputs that fit the signature. They are not written to."""
+        options = options or Options()
+        largest = max((np.size(array) for array in inputs), default=0)
+        chunk = min(max(SMALLEST_CHUNK, 2 * largest), max(1, options.memory_budget // 64))
+        lessons = self._lessons.setdefault((options.widen, chunk), {})
+        machine = Machine(options, Batch(options.batching, chunk, options.memory_budget), self._facts, lessons)
+        try:
+            with np.errstate(all="ignore"):
+                arguments = [
+                    Array(read_only(np.asarray(array, machine.dtype(type.element))), np.shape(array))
+                    for array, type in zip(inputs, self.func.signature.inputs, strict=True)
+                ]
+                return [_tracked(machine.batch, result) for result in machine.run(body_of(self.func), arguments)]
+        except MemoryError:
+            raise CannotRun("the machine is out of memory", "use smaller sizes") from None
+
+
+def run_function(func: Func, inputs: Sequence[Plane], options: Options | None = None) -> list[Tracked]:
+    return Program(func).run(inputs, options)
+
+
+def _tracked(batch: Batch, result: Array) -> Tracked:
+    shape = result.shape
+    batch.afford(math.prod(shape))
+    values = expanded(deepened(result.data, len(shape)), shape)
+    undefined = None if 0 in shape else tidied(result.undefined, len(shape))
+    if undefined is None:
+        return Tracked(np.require(values, requirements="CW"), None)
+    undefined = expanded(deepened(undefined, len(shape)), shape).copy()
+    return Tracked(np.where(undefined, np.zeros((), values.dtype), values), undefined)

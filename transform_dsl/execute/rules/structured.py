@@ -1,0 +1,212 @@
+"""Structured ops. The body runs once, on scalars that have the op's loops as further levels.
+
+An op that cannot run so, such as an argmax or one with a huge iteration space, runs as a loop nest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from transform_dsl.dialects import linalg
+from transform_dsl.execute import plan
+from transform_dsl.execute.arrays import Array, Sizes, deepened, reserve_joint, scalar
+from transform_dsl.execute.batch import Split, along
+from transform_dsl.execute.dtypes import Plane
+from transform_dsl.execute.faults import Fault
+from transform_dsl.execute.lanewise import apply
+from transform_dsl.execute.loops import Carry, Dimension, accumulated, as_accumulator
+from transform_dsl.execute.machine import Machine, check_shape, rule
+from transform_dsl.execute.reductions import accumulate, neutral
+from transform_dsl.execute.windows import Offset, Window, read, write
+from transform_dsl.ir import AffineMap, Const, inverse_permutation
+
+
+class _Operand(NamedTuple):
+    map: AffineMap
+    positions: tuple[int | None, ...]
+    dims: set[int]  # the loops that its map mentions
+    is_plain: bool  # its map has distinct loops and zeros only
+    is_read: bool
+
+
+def _operands(op: linalg.Structured) -> list[_Operand]:
+    found = []
+    for position, map in enumerate(op.maps):
+        dims = map.dims
+        is_plain = len(map.results) - map.results.count(Const(0)) == len({*map.positions} - {None})
+        found.append(_Operand(map, map.positions, dims, is_plain, plan.reads_operand(op, position)))
+    return found
+
+
+@rule(linalg.Structured)
+def structured(op: linalg.Structured, m: Machine) -> list[Array]:
+    operands, first_output = m.fact(_operands, op), op.segments[0]
+    shapes = [m.shape(value) for value in op.operands]
+    extents = _extents(op, operands, shapes)
+    if 0 in extents:
+        return [m.whole(value) for value in op.outputs]
+    _check_parallel_loops(op, operands[first_output:], extents)
+    arrays = [
+        m.whole(value) if operand.is_read else m.undefined(value.type, shape)
+        for value, operand, shape in zip(op.operands, operands, shapes)
+    ]
+    nest, depth = _Nest(op, operands, arrays, extents, m), len(m.batch.counts)
+    if m.batch.enabled and all(map(_is_filled, operands[first_output:], shapes[first_output:])):
+        try:
+            return nest.at_once()
+        except Split as split:
+            if split.level < depth:
+                raise
+    return nest.as_loops()
+
+
+def _is_filled(output: _Operand, shape: Sizes) -> bool:
+    return output.is_plain and all(size == 1 for size, loop in zip(shape, output.positions) if loop is None)
+
+
+def _extents(op: linalg.Structured, operands: Sequence[_Operand], shapes: Sequence[Sizes]) -> list[int]:
+    extents: dict[int, int] = {}
+    for position, (operand, shape) in enumerate(zip(operands, shapes)):
+        for dim, (loop, size) in enumerate(zip(operand.positions, shape)):
+            if loop is not None and extents.setdefault(loop, size) != size:
+                cause = f"has size {size} in dim {dim} of operand {position}, but d{loop} runs to {extents[loop]}"
+                raise Fault("shape", cause)
+    return [extents[loop] for loop in range(op.loop_count)]
+
+
+def _check_parallel_loops(op: linalg.Structured, outputs: Sequence[_Operand], extents: Sequence[int]) -> None:
+    for loop, kind in enumerate(op.iterators):
+        for position, output in enumerate(outputs):
+            if kind == "parallel" and extents[loop] > 1 and loop not in output.dims:
+                cause = f"has a race: loop d{loop} is parallel, but it reduces into result {position}"
+                raise Fault("race", cause, 'mark the loop "reduction"')
+
+
+class _Nest:
+    """A structured op with its operands."""
+
+    def __init__(
+        self, op: linalg.Structured, operands: list[_Operand], arrays: list[Array], extents: list[int], m: Machine
+    ) -> None:
+        self.op, self.operands, self.arrays, self.extents, self.m = op, operands, arrays, extents, m
+        self.first_output = op.segments[0]
+        self.depth = len(m.batch.counts)
+
+    def _body(self, arguments: list[Array], index: Callable[[int], Plane]) -> list[Array]:
+        outer, self.m.loop_index = self.m.loop_index, index
+        try:
+            return self.m.run(self.op.body, arguments)
+        finally:
+            self.m.loop_index = outer
+
+    def _window(self, operand: _Operand, indices: Sequence[Plane]) -> Window:
+        for result in operand.map.results if not operand.is_plain else ():
+            reserve_joint(self.m.batch, [indices[loop] for loop in result.dims], 0)
+        offsets = [Offset.of(np.asarray(index)) for index in operand.map.evaluate(indices)]
+        return Window(offsets, [1] * len(offsets))
+
+    def _element(self, operand: _Operand, array: Array, indices: Sequence[Plane]) -> Array:
+        return read(self.m.batch, array, self._window(operand, indices)).reshaped(())
+
+    # All loops at once
+
+    def at_once(self) -> list[Array]:
+        with self.m.batch.attempt(self.extents):
+            inits = [self._as_scalars(operand, array) for operand, array in zip(self.operands, self.arrays)]
+            arguments = inits.copy()
+            for position in range(self.first_output, len(inits)):
+                dims = self.operands[position].dims
+                if reduced := [self.depth + d for d, extent in enumerate(self.extents) if extent > 1 and d not in dims]:
+                    arguments[position] = as_accumulator(inits[position], reduced)
+            results = []
+            for position, yielded in enumerate(self._body(arguments, self._index), self.first_output):
+                if arguments[position] is not inits[position]:
+                    yielded = accumulated(inits[position], arguments[position], yielded)
+                if yielded.fold and yielded.fold.levels[-1] >= self.depth:
+                    raise yielded.fold.broken()
+                results.append(self._as_tensor(self.operands[position], yielded, self.arrays[position].shape))
+            return results
+
+    def _index(self, loop: int) -> Plane:
+        return along(self.depth + loop, np.arange(self.extents[loop]))
+
+    def _axes(self, operand: _Operand) -> tuple[list[int], list[int]]:
+        """The loops of its dims; and for each axis of its scalars, the axis in (batch, those loops, the others)."""
+        own = [loop for loop in operand.positions if loop is not None]
+        order = own + [loop for loop in range(len(self.extents)) if loop not in own]
+        return own, [self.depth + place for place in reversed(inverse_permutation(order))] + list(range(self.depth))
+
+    def _as_scalars(self, operand: _Operand, array: Array) -> Array:
+        if not _is_filled(operand, array.shape):
+            return self._element(operand, array, [self._index(loop) for loop in range(len(self.extents))])
+        own, axes = self._axes(operand)
+        missing = (1,) * (len(self.extents) - len(own))
+
+        def move(plane: Plane) -> Plane:
+            return plane.reshape((1,) * (self.depth + len(own) - plane.ndim) + plane.shape + missing).transpose(axes)
+
+        return array.reshaped([self.extents[loop] for loop in own]).moved(move, ())
+
+    def _as_tensor(self, output: _Operand, scalars: Array, shape: Sizes) -> Array:
+        own, axes = self._axes(output)
+        inverse = inverse_permutation(axes)
+
+        def move(plane: Plane) -> Plane:
+            plane = deepened(plane, len(axes)).transpose(inverse)
+            return plane.reshape(plane.shape[: self.depth + len(own)])
+
+        return scalars.moved(move, tuple(self.extents[loop] for loop in own)).reshaped(shape)
+
+    # As a loop nest
+
+    def as_loops(self) -> list[Array]:
+        """Outer loops pick an element of each output, and inner ones reduce into it."""
+        m, split = self.m, self.first_output
+        outputs, loops = self.operands[split:], range(len(self.extents))
+        moving = set().union(*[output.dims for output in outputs])
+        if not all(output.is_plain and output.dims == moving for output in outputs):  # the order of the loops matters
+            moving = set(range(max(moving, default=-1) + 1))
+        outer, inner = [d for d in loops if d in moving], [d for d in loops if d not in moving]
+
+        def nest(dims: Sequence[int]) -> list[Dimension]:
+            carries = [[Carry.TILED if d in output.dims else Carry.ACCUMULATED for output in outputs] for d in dims]
+            return [Dimension((self.op, d), self.extents[d], carry) for d, carry in zip(dims, carries)]
+
+        def in_order(numbers: Sequence[Plane]) -> list[Plane]:
+            by_loop = dict(zip(outer + inner, numbers))
+            return [by_loop.get(loop, np.asarray(0)) for loop in loops]
+
+        def update_elements(outer_numbers: list[Plane], tensors: list[Array]) -> list[Array]:
+            def step(inner_numbers: list[Plane], elements: list[Array]) -> list[Array]:
+                indices = in_order(outer_numbers + inner_numbers)
+                inputs = [self._element(*pair, indices) for pair in zip(self.operands[:split], self.arrays)]
+                return self._body(inputs + elements, indices.__getitem__)
+
+            windows = [self._window(output, in_order(outer_numbers)) for output in outputs]
+            elements = [read(m.batch, *pair, copy=True).reshaped(()) for pair in zip(tensors, windows)]
+            elements = m.run_nest(nest(inner), elements, step)
+            return [write(m.batch, *triple) for triple in zip(tensors, windows, map(m.expose, elements))]
+
+        return m.run_nest(nest(outer), self.arrays[split:], update_elements)
+
+
+@rule(linalg.Index)
+def index(op: linalg.Index, m: Machine) -> Array:
+    return scalar(m.loop_index(op.dim))
+
+
+@rule(linalg.Softmax)
+def softmax(op: linalg.Softmax, m: Machine) -> Array:
+    source, element = m.operand(op.source), op.source.type.element
+    check_shape(source.shape, m.shape(op.dest), "a source")
+    kept = [dim for dim in range(len(source.shape)) if dim != op.dim]
+
+    def reduced(kind: str, terms: Array) -> Array:
+        start = neutral(m, kind, element, tuple(source.shape[dim] for dim in kept))
+        return accumulate(m, kind, element, start, terms, [op.dim]).spread(kept, source.shape)
+
+    powers = apply(m, "exp", [apply(m, "subf", [source, reduced("maxnumf", source)], element)], element)
+    return apply(m, "divf", [powers, reduced("add", powers)], element)

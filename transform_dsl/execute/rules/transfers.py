@@ -1,0 +1,119 @@
+"""Moves between tensors and vectors. Only active lanes are checked against the bounds."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from transform_dsl.dialects import vector
+from transform_dsl.execute.arrays import Array, Sizes, deepened, expanded, reserve_joint, selected
+from transform_dsl.execute.batch import settled, uniform
+from transform_dsl.execute.dtypes import Plane
+from transform_dsl.execute.faults import Fault
+from transform_dsl.execute.machine import Machine, rule
+from transform_dsl.execute.windows import Offset, Window, padded, read, write
+from transform_dsl.ir import Value
+
+Transfer = vector.TransferRead | vector.TransferWrite
+
+
+class _Lanes(NamedTuple):
+    """A transfer's vector, as the tensor sees it."""
+
+    sizes: Sizes  # for each tensor dim
+    vector_dims: list[int]  # those that are not broadcast, in the order of their tensor dims
+    clipped: list[int]  # the tensor dims whose end it may run past
+
+
+def _lanes(op: Transfer) -> _Lanes:
+    shape = (op.type if isinstance(op, vector.TransferRead) else op.value.type).static_shape
+    spanned = {dim: vector_dim for vector_dim, dim in enumerate(op.map.positions) if dim is not None}
+    sizes = tuple(shape[spanned[dim]] if dim in spanned else 1 for dim in range(op.map.dim_count))
+    return _Lanes(sizes, [spanned[d] for d in sorted(spanned)], [d for d in spanned if not op.in_bounds[spanned[d]]])
+
+
+def mask_of(value: Value | None, m: Machine) -> Array | None:
+    """The mask, unless all its lanes are active."""
+    if value is None or (lanes := m.known(value)).all():
+        return None
+    return Array(lanes, m.shape(value))
+
+
+def _active_window(op: Transfer, shape: Sizes, mask: Array | None, m: Machine) -> tuple[Window, Array | None]:
+    """The box that holds the active lanes, and their mask in it unless they fill it."""
+    lanes, offsets = m.fact(_lanes, op), m.offsets(op.indices)
+    sizes = list(lanes.sizes)
+    for dim in lanes.clipped:
+        if offsets[dim].high + sizes[dim] > shape[dim]:
+            sizes[dim] = uniform(np.asarray(np.clip(shape[dim] - m.known(op.indices[dim]), 0, sizes[dim])))
+    if mask is None or 0 in sizes:
+        return Window(offsets, sizes), None
+    mask = read(m.batch, mask.reshaped(lanes.sizes), Window.whole(tuple(sizes)))
+    for dim, size in enumerate(sizes):
+        ends = settled(_ends(mask.data, dim - len(sizes), size, len(sizes)))
+        sizes[dim] = int(ends.max())
+        if offsets[dim].high + sizes[dim] > shape[dim]:
+            uniform(ends)
+    mask = read(m.batch, mask, Window.whole(tuple(sizes)))
+    return Window(offsets, sizes), None if mask.data.all() else mask
+
+
+def _ends(lanes: Plane, axis: int, size: int, rank: int) -> Plane:
+    """In each iteration, one past the last active lane along an axis."""
+    used = lanes.any(tuple(other for other in range(-rank, 0) if other != axis))
+    return np.asarray((used * np.arange(1, size + 1)).max(-1))
+
+
+@rule(vector.TransferRead)
+def transfer_read(op: vector.TransferRead, m: Machine, outer_mask: Array | None = None) -> Array:
+    window, mask = _active_window(op, m.shape(op.source), outer_mask or mask_of(op.mask, m), m)
+    piece = m.read(op.source, window)
+    if mask is not None:
+        piece = selected(m.batch, mask, piece, m.operand(op.padding).broadcast(piece.shape))
+    return as_vector(op, padded(m.batch, piece, m.fact(_lanes, op).sizes, m.operand(op.padding)), m)
+
+
+def as_vector(op: vector.TransferRead, piece: Array, m: Machine) -> Array:
+    """Lanes in the order of the tensor's dims, transposed and broadcast as the read's map says."""
+    dims, shape = m.fact(_lanes, op).vector_dims, op.type.static_shape
+    return piece.reshaped([shape[dim] for dim in dims]).spread(dims, shape)
+
+
+@rule(vector.TransferWrite)
+def transfer_write(op: vector.TransferWrite, m: Machine, outer_mask: Array | None = None) -> Array:
+    window, mask = _active_window(op, m.shape(op.dest), outer_mask or mask_of(op.mask, m), m)
+    lanes, dest = m.fact(_lanes, op), m.take(op.dest)
+    piece = m.whole(op.value).transposed(lanes.vector_dims).reshaped(lanes.sizes)
+    if window.sizes != lanes.sizes:
+        piece = read(m.batch, piece, Window.whole(window.sizes))
+    if mask is not None:
+        piece = selected(m.batch, mask, piece, read(m.batch, dest, window, copy=True))
+    return write(m.batch, dest, window, piece)
+
+
+@rule(vector.Gather)
+def gather(op: vector.Gather, m: Machine, outer_mask: Array | None = None) -> Array:
+    """Offsets count elements in row-major order from the place that the indices give."""
+    source, offsets, passthru = m.operand(op.source), m.operand(op.offsets), m.operand(op.passthru)
+    shape, lanes = offsets.shape, m.known(op.mask)
+    active = lanes if outer_mask is None else np.asarray(lanes & outer_mask.data)
+    if not active.any():
+        return passthru
+    if offsets.undefined is not None and (offsets.undefined & active).any():
+        raise Fault("undefined", "has an undefined offset in an active lane")
+    start, count = np.asarray(0), 1
+    for index, size in zip(op.indices, source.shape):
+        start, count = np.asarray(start * size + m.known(index)), count * size
+    start = start[(..., *[None] * len(shape))]
+    reserve_joint(m.batch, [start, offsets.data, active], len(shape))
+    places = Array(np.where(active, start + offsets.data, 0), shape).reshaped([math.prod(shape)]).data
+    Window([Offset(int(places.min()), int(places.max()), 0)], [1]).check((count,))
+
+    def picked(plane: Plane) -> Plane:
+        ndim = max(plane.ndim, places.ndim)
+        return np.take_along_axis(deepened(expanded(plane, (count,)), ndim), deepened(places, ndim), -1)
+
+    found = source.reshaped([count]).moved(picked, (math.prod(shape),)).reshaped(shape)
+    return selected(m.batch, Array(active, shape), found, passthru)
