@@ -3,39 +3,104 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Self
 
-from transform_dsl.ir import INDEX, AffineMap, Op, Size, Type, Value
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import (
+    INDEX,
+    AffineMap,
+    Op,
+    Size,
+    Type,
+    Value,
+)
 from transform_dsl.ir.fields import mixed, op_name, operand, operands, prop
+from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
 
 
-class Affine(Op, names=["affine.apply", "affine.min", "affine.max"]):
+class Affine(TextOp, names=["affine.apply", "affine.min", "affine.max"]):
     """The one result of a map, or the least or greatest of its results. Inputs are the dims, then the symbols."""
 
     name: str = op_name()
-    map: AffineMap = prop()
-    inputs: Sequence[Value] = operands()
+    map: AffineMap = prop(spellings.affine_map("map"))
+    inputs: Sequence[Value] = operands(INDEX)
 
     def infer_types(self) -> Sequence[Type]:
         return [INDEX]
 
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        affine_map = spellings.affine_map("map").read(reader)
+        dims = reader.list_of(reader.value, "(")
+        symbols = reader.list_of(reader.value) if reader.peek("[") else []
+        if (len(dims), len(symbols)) != (affine_map.dim_count, affine_map.symbol_count):
+            cause = f"the map takes {affine_map.dim_count} dims and {affine_map.symbol_count} symbols"
+            raise BadInput(cause, fix="pass its dims in (...) and then its symbols in [...]")
+        return cls.build(
+            name, Draft({"map": affine_map, "inputs": dims + symbols}, reader.optional_dictionary(), [INDEX])
+        )
 
-class Linearize(Op, name="affine.linearize_index"):
+    def print(self, printer: Printer) -> str:
+        dims, symbols = self.operands[: self.map.dim_count], self.operands[self.map.dim_count :]
+        bracketed = f"[{printer.values(symbols)}]" if symbols else ""
+        return f" {printer.attribute(self.map)}({printer.values(dims)}){bracketed}{printer.dictionary(self)}"
+
+    def verify(self) -> None:
+        needed, results = self.map.dim_count + self.map.symbol_count, len(self.map.results)
+        if len(self.operands) != needed:
+            raise self.invalid(f"has {len(self.operands)} operands, but its map takes {needed}")
+        if results == 0 or (results > 1 and self.name == "affine.apply"):
+            raise self.invalid(f"cannot use a map with {results} results", "use affine.apply once for each result")
+
+
+class Linearize(TextOp, name="affine.linearize_index"):
     """The basis has an entry for each index, or for all but the first."""
 
-    indices: Sequence[Value] = operands()
-    basis: Sequence[Size] = mixed()
-    disjoint: bool = prop(default=False)
+    syntax = "{? disjoint{disjoint}?} [{indices}] by ({basis}){attrs} : {result.type}"
+
+    indices: Sequence[Value] = operands(INDEX)
+    basis: Sequence[Size] = mixed("static_basis")
+    disjoint: bool = prop(spellings.Flag("disjoint"), default=False)
 
     def infer_types(self) -> Sequence[Type]:
         return [INDEX]
 
+    def verify(self) -> None:
+        _verify_basis(self, self.basis, len(self.indices))
 
-class Delinearize(Op, name="affine.delinearize_index"):
+
+class Delinearize(TextOp, name="affine.delinearize_index"):
     """The basis has an entry for each result, or for all but the first."""
 
-    index: Value = operand()
-    basis: Sequence[Size] = mixed()
+    index: Value = operand(INDEX)
+    basis: Sequence[Size] = mixed("static_basis")
     count: int = prop()
 
     def infer_types(self) -> Sequence[Type]:
         return [INDEX] * self.count
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        draft = cls.read_format(reader, name, "{index} into ({basis}){attrs} :")
+        draft.types = reader.types()
+        return cls.build(name, draft)
+
+    def print(self, printer: Printer) -> str:
+        return self.write_format(printer, "{index} into ({basis}){attrs} : {result.type}")
+
+    @classmethod
+    def build(cls, name: str, draft: Draft) -> Self:
+        draft.values["count"] = len(draft.types or ())
+        return super().build(name, draft)
+
+    def verify(self) -> None:
+        _verify_basis(self, self.basis, self.count)
+        if any(isinstance(size, int) and size <= 0 for size in self.basis):
+            raise self.invalid("has a basis entry that is not positive", "use sizes of 1 or more")
+
+
+def _verify_basis(op: Op, basis: Sequence[Size], count: int) -> None:
+    if len(basis) not in (count, count - 1):
+        raise op.invalid(
+            f"has {len(basis)} basis entries for {count} indices", "give one for each, or all but the first"
+        )

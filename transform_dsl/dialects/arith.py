@@ -3,9 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Self
 
-from transform_dsl.ir import I1, INDEX, Dense, Op, Scalar, ScalarType, Size, Type, Value
-from transform_dsl.ir.fields import op_name, operands, prop, result_type
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import (
+    I1,
+    I32,
+    INDEX,
+    Attribute,
+    Dense,
+    Op,
+    Scalar,
+    ScalarType,
+    Size,
+    Type,
+    Value,
+    VectorType,
+)
+from transform_dsl.ir.checker import listed
+from transform_dsl.ir.fields import op_name, operand, operands, prop, result_type
+from transform_dsl.syntax import Draft, Printer, Reader, TextOp, attribute_text, spellings
+from transform_dsl.syntax.parser import SUPPORTED_TYPES
+from transform_dsl.syntax.scanner import token
 
 
 def _named(dialect: str, words: str) -> frozenset[str]:
@@ -34,26 +53,220 @@ LANEWISE = (
     FLOAT_UNARY | FLOAT_BINARY | FLOAT_TERNARY | FLOAT_TESTS | INTEGER_UNARY | INTEGER_BINARY | CASTS | COMPARISONS
 ) | {"arith.select", "math.fpowi"}
 
+FASTMATH = spellings.Choice(
+    "fastmath", "#arith.fastmath", ("none", "reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "fast"), ","
+)
+_OVERFLOW = spellings.Choice("overflowFlags", "#arith.overflow", ("none", "nsw", "nuw"), ", ")
+_ROUNDING = spellings.Numbered("roundingmode", "to_nearest_even downward upward toward_zero to_nearest_away")
+_PREDICATES = {
+    "arith.cmpi": spellings.Numbered("predicate", "eq ne slt sle sgt sge ult ule ugt uge"),
+    "arith.cmpf": spellings.Numbered("predicate", "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"),
+}
 
-class Constant(Op, name="arith.constant"):
+_FLOAT_CASTS = _named("arith", "extf truncf")
+_ON_FLOATS = FLOAT_UNARY | FLOAT_BINARY | FLOAT_TERNARY | FLOAT_TESTS | {"arith.cmpf", "math.fpowi"}
+_FLAG_USERS = {
+    "fastmath": (_ON_FLOATS | _FLOAT_CASTS) - {"vector.fma"},
+    "overflow": _named("arith", "addi subi muli shli trunci"),
+    "exact": _named("arith", "divsi divui shrsi shrui"),
+    "rounding": _named("arith", "truncf"),
+}
+_NO_FLAGS = {"predicate": None, "fastmath": None, "overflow": None, "exact": False, "rounding": None}
+_ARITIES = dict.fromkeys(LANEWISE, 2) | dict.fromkeys(FLOAT_UNARY | FLOAT_TESTS | INTEGER_UNARY | CASTS, 1)
+_ARITIES |= dict.fromkeys(FLOAT_TERNARY | {"arith.select"}, 3)
+_UNIFORM = FLOAT_UNARY | FLOAT_BINARY | FLOAT_TERNARY | INTEGER_UNARY | INTEGER_BINARY  # one type throughout
+# For each cast: the kinds of element that it goes from and to, and the sign of the change in width.
+_CAST_RULES: dict[str, tuple[str, str, int | None]] = {
+    "arith.extf": ("float", "float", 1),
+    "arith.truncf": ("float", "float", -1),
+    "arith.trunci": ("integer", "integer", -1),
+    **dict.fromkeys(_named("arith", "extsi extui"), ("integer", "integer", 1)),
+    **dict.fromkeys(_named("arith", "sitofp uitofp"), ("integer", "float", None)),
+    **dict.fromkeys(_named("arith", "fptosi fptoui"), ("float", "integer", None)),
+}
+_SCALAR_TEXT = token(r"[-+.\w]{1,40} : \w+")
+
+
+class Constant(TextOp, name="arith.constant"):
     value: Scalar | Dense = prop()
 
     def infer_types(self) -> Sequence[Type]:
         return [self.value.type]
 
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        attrs = reader.optional_dictionary()
+        value = _constant_value(reader.remembered(_SCALAR_TEXT, reader.attribute))
+        return cls.from_parts(name, [], (), {"value": value}, [value.type], [], attrs)
 
-class Arith(Op, names=LANEWISE):
+    def print(self, printer: Printer) -> str:
+        return f"{printer.dictionary(self)} {printer.attribute(self.value)}"
+
+    @classmethod
+    def build(cls, name: str, draft: Draft) -> Self:
+        draft.values["value"] = _constant_value(spellings.Spelling("value", example="1.0 : f32").take(draft.attrs))
+        return super().build(name, draft)
+
+
+def _constant_value(attribute: Attribute) -> Scalar | Dense:
+    if isinstance(attribute, Scalar | Dense):
+        return attribute
+    if isinstance(attribute, bool):
+        return Scalar(I1, int(attribute))
+    text = attribute_text(attribute)
+    shown = text if len(text) < 100 else f"{text[:30]} ... {text[-60:]}"
+    raise BadInput(f"the constant {shown} is not supported", fix=f"use a number or dense elements of {SUPPORTED_TYPES}")
+
+
+class Arith(TextOp, names=LANEWISE):
     """A lanewise op with one result."""
 
     name: str = op_name()
     inputs: Sequence[Value] = operands()
     type: Type = result_type()
     predicate: str | None = prop(default=None)  # of a comparison: "slt", "oeq", ...
-    fastmath: str | None = prop(default=None)  # "nnan,ninf"
-    overflow: str | None = prop(default=None)  # "nsw, nuw"
+    fastmath: str | None = prop(FASTMATH, default=None)  # "nnan,ninf"
+    overflow: str | None = prop(_OVERFLOW, default=None)  # "nsw, nuw"
+    exact: bool = prop(spellings.Flag("isExact"), default=False)  # a division or shift that drops bits is poison
+    rounding: str | None = prop(_ROUNDING, default=None)  # of truncf: "downward", ...
+
+    @classmethod
+    def plain(cls, name: str, inputs: list[Value], type: Type) -> Arith:
+        """The fast way to make one that has no predicate and no flags."""
+        return cls.from_parts(name, inputs, [len(inputs)], dict(_NO_FLAGS), [type], [], {})
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        props: dict[str, object] = dict(_NO_FLAGS)
+        if name in COMPARISONS:
+            props["predicate"] = _PREDICATES[name].read(reader)
+            reader.expect(",")
+        inputs = reader.values()
+        if name == "math.clampf":
+            reader.expect_word("to")
+            inputs += reader.list_of(reader.value)
+        if len(inputs) != _ARITIES[name]:
+            raise reader.error(f"{name} takes {_ARITIES[name]} operands, not {len(inputs)}")
+        if reader.accept(":"):
+            return cls.from_parts(name, inputs, [len(inputs)], props, [_read_types(reader, name, inputs)], [], {})
+        _read_flags(reader, props)
+        attrs = reader.optional_dictionary()
+        reader.expect(":")
+        return cls.build(name, Draft(props | {"inputs": inputs}, attrs, [_read_types(reader, name, inputs)]))
+
+    def print(self, printer: Printer) -> str:
+        name, inputs = self.name, self.operands
+        text = f" {self.predicate}, " if self.predicate else " "
+        if name == "math.clampf":
+            text += f"{printer.value(inputs[0])} to [{printer.values(inputs[1:])}]"
+        else:
+            text += printer.values(inputs)
+        text += f" {self.rounding}" if self.rounding else " exact" if self.exact else ""
+        text += f" overflow<{self.overflow}>" if self.overflow else ""
+        inherent = []
+        if self.fastmath and name in FLOAT_TESTS:
+            inherent.append(FASTMATH.entry(printer, self.fastmath))
+        elif self.fastmath:
+            text += f" fastmath<{self.fastmath}>"
+        if name in CASTS:
+            types = f"{inputs[0].type} to {self.type}"
+        elif name == "math.fpowi" or (name == "arith.select" and inputs[0].type != I1):
+            types = printer.types_of(inputs[:2])
+        else:
+            types = str(inputs[-1].type)
+        return f"{text}{printer.dictionary(self, inherent)} : {types}"
+
+    @classmethod
+    def build(cls, name: str, draft: Draft) -> Self:
+        if name in COMPARISONS and "predicate" not in draft.values:
+            draft.values["predicate"] = _PREDICATES[name].take(draft.attrs)
+        op = super().build(name, draft)
+        for flag in ("fastmath", "overflow"):
+            # To MLIR "none" is the default, except on a float cast, where it differs from no flags at all.
+            if op.props[flag] == "none" and name not in _FLOAT_CASTS:
+                op.props[flag] = None
+        return op
+
+    def verify(self) -> None:
+        name, inputs, result = self.name, self.operands, self.results[0].type
+        if len(inputs) != _ARITIES[name]:
+            raise self.invalid(f"takes {_ARITIES[name]} operands, not {len(inputs)}")
+        if self.props != _NO_FLAGS or name in COMPARISONS:
+            self._verify_flags()
+        if name in CASTS:
+            return self._verify_cast(inputs[0].type, result)
+        like = result if name in _UNIFORM else inputs[-1 if name == "arith.select" else 0].type
+        expected = [like] * (len(inputs) + 1)
+        if name == "arith.select":
+            expected[0] = I1 if inputs[0].type == I1 else like.with_element(I1)
+        elif like.element.is_float != (name in _ON_FLOATS):
+            wanted, twin = ("floats", "i") if name in _ON_FLOATS else ("integers", "f")
+            twin = name[:-1] + twin
+            raise self.invalid(f"works on {wanted}, not {like}", f"use {twin}" if twin in LANEWISE else None)
+        elif name == "math.fpowi":
+            exponent = inputs[1].type.element
+            expected[1] = like.with_element(I32 if exponent.is_float else exponent)
+        elif name not in _UNIFORM:
+            expected[-1] = like.with_element(I1)
+        elif name == "vector.fma" and not isinstance(like, VectorType):
+            raise self.invalid(f"works on vectors, not {like}", "use math.fma")
+        found = [*[value.type for value in inputs], result]
+        if found != expected:
+            raise self.invalid(
+                f"needs the types {listed(expected[:-1])} -> {expected[-1]}, not {listed(found[:-1])} -> {result}"
+            )
+
+    def _verify_flags(self) -> None:
+        for flag, users in _FLAG_USERS.items():
+            if self.props[flag] and self.name not in users:
+                raise self.invalid(f"takes no {flag} flag", "remove it")
+        if self.predicate not in (_PREDICATES[self.name].words if self.name in COMPARISONS else [None]):
+            raise self.invalid(f"cannot have the predicate {self.predicate}")
+
+    def _verify_cast(self, source: Type, result: Type) -> None:
+        old, new = source.element, result.element
+        if type(source) is not type(result) or source.shape != result.shape:
+            raise self.invalid(f"cannot change the shape from {source} to {result}", "change only the element type")
+        if self.name == "arith.bitcast":
+            fits, rule = old.width == new.width and INDEX not in (old, new), "between integers and floats of one width"
+        elif self.name in _CAST_RULES:
+            start, end, sign = _CAST_RULES[self.name]
+            fits = (old.kind, new.kind) == (start, end) and (sign is None or (new.width - old.width) * sign > 0)
+            rule = f"from {start}s to {'' if sign is None else 'wider ' if sign > 0 else 'narrower '}{end}s"
+        else:
+            fits, rule = {old.kind, new.kind} == {"index", "integer"}, "between index and integers"
+        if not fits:
+            raise self.invalid(f"cannot go from {old} to {new}", f"it casts {rule}; use another cast")
 
 
-class Extended(Op, names=_named("arith", "addui_extended mulsi_extended mului_extended")):
+def _read_flags(reader: Reader, props: dict[str, object]) -> None:
+    while word := reader.optional_word():
+        if word in ("fastmath", "overflow"):
+            props[word] = (FASTMATH if word == "fastmath" else _OVERFLOW).read(reader)
+        elif word == "exact":
+            props[word] = True
+        else:
+            props["rounding"] = spellings.one_of(word, ["fastmath", "overflow", "exact", *_ROUNDING.words], "flag")
+
+
+def _read_types(reader: Reader, name: str, inputs: list[Value]) -> Type:
+    """Read the types after the colon, and return the result's."""
+    reader.type_of(
+        inputs[1] if name == "arith.select" and inputs[0].type == I1 and not reader.peek("i1,") else inputs[0]
+    )
+    if name in _UNIFORM:
+        return inputs[0].type
+    if name in CASTS:
+        reader.expect_word("to")
+        return reader.type()
+    if name in COMPARISONS or name in FLOAT_TESTS:
+        return inputs[0].type.with_element(I1)
+    if reader.accept(","):
+        reader.type_of(inputs[1])
+    return inputs[1 if name == "arith.select" else 0].type
+
+
+class Extended(TextOp, names=_named("arith", "addui_extended mulsi_extended mului_extended")):
     """Integer arithmetic that gives the low half, and the carry or the high half."""
 
     name: str = op_name()
@@ -62,6 +275,38 @@ class Extended(Op, names=_named("arith", "addui_extended mulsi_extended mului_ex
     def infer_types(self) -> Sequence[Type]:
         low = self.inputs[0].type
         return [low, low.with_element(I1) if self.name == "arith.addui_extended" else low]
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        draft = cls.read_format(reader, name, "{inputs}{attrs} :")
+        types = reader.types()
+        draft.types = types if name == "arith.addui_extended" else types * 2
+        return cls.build(name, draft)
+
+    def print(self, printer: Printer) -> str:
+        shown = self.results if self.name == "arith.addui_extended" else self.results[:1]
+        return f"{self.write_format(printer, '{inputs}{attrs}')} : {printer.types_of(shown)}"
+
+    def verify(self) -> None:
+        types = [value.type for value in self.operands]
+        if len(types) != 2 or types[0] != types[1] or types[0].element.is_float:
+            raise self.invalid(f"takes two integer operands of one type, not {listed(types)}")
+
+
+class SinCos(TextOp, name="math.sincos"):
+    """The sine and the cosine."""
+
+    syntax = "{source}{? fastmath{fastmath}?}{attrs} : {source.type}"
+
+    source: Value = operand()
+    fastmath: str | None = prop(FASTMATH, default=None)
+
+    def infer_types(self) -> Sequence[Type]:
+        return [self.source.type] * 2
+
+    def verify(self) -> None:
+        if not self.source.type.element.is_float:
+            raise self.invalid(f"works on floats, not {self.source.type}")
 
 
 def lanewise(name: str, *inputs: Value, to: ScalarType | None = None, predicate: str | None = None) -> Arith:

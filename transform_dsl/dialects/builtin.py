@@ -3,22 +3,84 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
-from transform_dsl.ir import Block, Op, Value
+from transform_dsl.ir import (
+    Block,
+    Op,
+    Value,
+)
+from transform_dsl.ir.checker import check_block
 from transform_dsl.ir.fields import op_name, operands, prop, region
+from transform_dsl.syntax import Draft, Printer, Reader, TextOp, print_file, spellings
+from transform_dsl.syntax.attribute_text import name_text
 
 
-class Module(Op, name="builtin.module"):
+class Module(TextOp, name="builtin.module"):
     """Functions and nested modules. `str(module)` is its MLIR text."""
 
     is_pinned = is_isolated = True
 
     body: Block = region()
-    symbol: str | None = prop(default=None)
+    symbol: str | None = prop(spellings.string("sym_name"), default=None)
+
+    def __str__(self) -> str:
+        return print_file(self)
+
+    def lookup(self, symbol: str) -> Op | None:
+        """The function or module of that name directly in this one."""
+        found = self._symbols.get(symbol)
+        if found is None or found.parent is not self.body or found.props["symbol"] != symbol:
+            self._symbols.clear()
+            self._symbols.update({op.props["symbol"]: op for op in self.body if op.props.get("symbol")})
+        return self._symbols.get(symbol)
+
+    @cached_property
+    def _symbols(self) -> dict[str, Op]:
+        return {}
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        symbol = reader.symbol() if reader.peek("@") else None
+        attrs = reader.dictionary() if reader.accept_word("attributes") else {}
+        return cls.build(name, Draft({"symbol": symbol, "body": reader.region(isolated=True)}, attrs))
+
+    def print(self, printer: Printer) -> str:
+        symbol = f" @{name_text(self.symbol)}" if self.symbol else ""
+        return f"{symbol}{printer.dictionary(self, keyword='attributes ')} {printer.region(self.body)}"
+
+    @classmethod
+    def empty_region(cls, name: str) -> Block:
+        return Block()
+
+    def verify(self) -> None:
+        check_block(self, self.body, [], None)
+        for op in self.body:
+            symbol = op.props.get("symbol")
+            if symbol and self.lookup(symbol) is not op:
+                raise op.invalid(f"@{symbol} is defined again further down", "rename one of them")
 
 
-class Yield(Op, names=["func.return", "linalg.yield", "scf.yield", "tensor.yield", "vector.yield"]):
+class Yield(TextOp, names=["func.return", "linalg.yield", "scf.yield", "tensor.yield", "vector.yield"]):
     is_terminator = True
 
     name: str = op_name()
     values: Sequence[Value] = operands(default=())
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        attrs, values = reader.optional_dictionary(), reader.values()
+        if values:
+            if not reader.accept(":"):
+                attrs |= reader.optional_dictionary()
+                reader.expect(":")
+            reader.types_of(values)
+        return cls.from_parts(name, values, [len(values)], {}, (), [], attrs)
+
+    def print(self, printer: Printer) -> str:
+        attrs = printer.dictionary(self)
+        if not self.operands:
+            return attrs
+        values = f" {printer.values(self.operands)}"
+        attrs_last = self.name in ("linalg.yield", "tensor.yield")
+        return f"{values + attrs if attrs_last else attrs + values} : {printer.types_of(self.operands)}"

@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from transform_dsl.dialects.builtin import Module
-from transform_dsl.ir import Attribute, Block, FunctionType, Op, Type, Value
+from transform_dsl.errors import BadInput, did_you_mean
+from transform_dsl.ir import (
+    Attribute,
+    Block,
+    Dictionary,
+    FunctionType,
+    Op,
+    Type,
+    Value,
+)
+from transform_dsl.ir.checker import check_block, listed
 from transform_dsl.ir.fields import operands, prop, region, result_types
+from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
+from transform_dsl.syntax.attribute_text import name_text
+
+_VISIBILITIES = ("private", "public", "nested")
 
 
-class Func(Op, name="func.func"):
+class Func(TextOp, name="func.func"):
     """A function; an external one has no body."""
 
     is_pinned = is_isolated = True
+    ends_with = "func.return"
 
-    symbol: str = prop()
-    signature: FunctionType = prop()
+    symbol: str = prop(spellings.string("sym_name"))
+    signature: FunctionType = prop(spellings.Spelling("function_type", FunctionType, "(f32) -> f32"))
     body: Block | None = region()
-    visibility: str | None = prop(default=None)
-    argument_attrs: Attribute | None = prop(default=None)
-    result_attrs: Attribute | None = prop(default=None)
+    visibility: str | None = prop(spellings.string("sym_visibility"), default=None)
+    argument_attrs: Attribute | None = prop(spellings.ListOf("arg_attrs", Dictionary, "[{}]"), default=None)
+    result_attrs: Attribute | None = prop(spellings.ListOf("res_attrs", Dictionary, "[{}]"), default=None)
 
     @property
     def qualified_name(self) -> str:
@@ -27,19 +43,108 @@ class Func(Op, name="func.func"):
         modules = [op.symbol for op in self.ancestors() if isinstance(op, Module) and op.parent and op.symbol]
         return "::".join([*reversed(modules), self.symbol])
 
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        visibility = next((word for word in _VISIBILITIES if reader.accept_word(word)), None)
+        symbol = reader.symbol()
+        inputs = reader.list_of(lambda: _read_parameter(reader), "(")
+        results = []
+        if reader.accept("->"):
+            has_list = reader.peek("(")
+            results = (
+                reader.list_of(lambda: _read_parameter(reader), "(")
+                if has_list
+                else [_Parameter("", reader.type(), {})]
+            )
+        attrs = reader.dictionary() if reader.accept_word("attributes") else {}
+        named = [(parameter.name, parameter.type) for parameter in inputs if parameter.name]
+        values = {
+            "symbol": symbol,
+            "signature": FunctionType(tuple(it.type for it in inputs), tuple(it.type for it in results)),
+            "body": reader.region(named, isolated=True) if reader.peek("{") and not reader.peek("{-#") else None,
+            "visibility": visibility,
+            "argument_attrs": _dictionaries(inputs),
+            "result_attrs": _dictionaries(results),
+        }
+        return cls.build(name, Draft(values, attrs))
 
-class Call(Op, name="func.call"):
+    def print(self, printer: Printer) -> str:
+        body = f" {printer.region(self.body)}" if self.body else ""
+        inputs = [printer.arguments([value]) for value in self.body.arguments] if self.body else self.signature.inputs
+        text = f" {self.visibility}" if self.visibility else ""
+        text += f" @{name_text(self.symbol)}({_annotated(printer, inputs, self.argument_attrs)})"
+        if self.signature.results:
+            results = _annotated(printer, self.signature.results, self.result_attrs)
+            text += f" -> ({results})" if len(self.signature.results) > 1 or self.result_attrs else f" -> {results}"
+        return text + printer.dictionary(self, keyword="attributes ") + body
+
+    @classmethod
+    def empty_region(cls, name: str) -> None:
+        return None
+
+    def verify(self) -> None:
+        if self.parent_op is not None and not isinstance(self.parent_op, Module):
+            raise self.invalid("must be directly inside a module", "move it out, or add the missing '}' before it")
+        if self.visibility not in (None, *_VISIBILITIES):
+            raise self.invalid(f"has the unknown visibility '{self.visibility}'", "use private, public or nested")
+        for attrs, types in ((self.argument_attrs, self.signature.inputs), (self.result_attrs, self.signature.results)):
+            if isinstance(attrs, tuple) and len(attrs) != len(types):
+                raise self.invalid(f"has {len(attrs)} attribute dictionaries for the types {listed(types)}")
+        if self.body:
+            check_block(self, self.body, self.signature.inputs, self.signature.results)
+        elif self.visibility in (None, "public"):
+            raise self.invalid(f"@{self.symbol} has no body, so it cannot be public", "write func.func private")
+
+
+class _Parameter(NamedTuple):
+    name: str  # empty in a declaration, and for a result
+    type: Type
+    attrs: dict[str, Attribute]
+
+
+def _read_parameter(reader: Reader) -> _Parameter:
+    name, type = reader.argument() if reader.peek("%") else ("", reader.type())
+    attrs = reader.optional_dictionary()
+    reader.skip_location()
+    return _Parameter(name, type, attrs)
+
+
+def _dictionaries(parameters: list[_Parameter]) -> Attribute | None:
+    return (
+        tuple(Dictionary(tuple(it.attrs.items())) for it in parameters) if any(it.attrs for it in parameters) else None
+    )
+
+
+def _annotated(printer: Printer, items: Sequence[object], dictionaries: Attribute | None) -> str:
+    if not isinstance(dictionaries, tuple):
+        return ", ".join(map(str, items))
+    return ", ".join(
+        f"{item} {printer.attribute(attrs)}".removesuffix(" {}") for item, attrs in zip(items, dictionaries)
+    )
+
+
+class Call(TextOp, name="func.call"):
+    syntax = "{callee}({arguments}){attrs} : {signature}"
+
     has_effects = True
 
-    callee: str = prop()
+    callee: str = prop(spellings.Callee("callee"))
     arguments: Sequence[Value] = operands()
     types: Sequence[Type] = result_types()
 
     def resolve(self) -> Func | None:
         module = self.enclosing(Module)
-        return (
-            next((f for f in module.body if isinstance(f, Func) and f.symbol == self.callee), None) if module else None
-        )
+        found = module.lookup(self.callee) if module else None
+        return found if isinstance(found, Func) else None
+
+    def verify(self) -> None:
+        module, callee = self.enclosing(Module), self.resolve()
+        if module and callee is None:
+            fix = did_you_mean(self.callee, (op.symbol for op in module.body if isinstance(op, Func)))
+            raise self.invalid(f"names @{self.callee}, which this module lacks", fix or "define or declare it")
+        written = FunctionType(tuple(value.type for value in self.operands), tuple(self.types))
+        if callee and written != callee.signature:
+            raise self.invalid(f"has the type {written}, but @{self.callee} has the type {callee.signature}")
 
 
 def functions(module: Module) -> list[Func]:
@@ -48,3 +153,34 @@ def functions(module: Module) -> list[Func]:
     for op in module.body:
         found += functions(op) if isinstance(op, Module) else [op] if isinstance(op, Func) else []
     return found
+
+
+def entry_function(module: Module, name: str | None = None) -> Func:
+    """The function of that name (`f`, `@f` or `inner::f`), or without a name the one that is plainly meant."""
+    everything = functions(module)
+    if name is None:
+        matches = _likely_entries([function for function in everything if function.body])
+    else:
+        name = name.replace("@", "")
+        matches = [it for it in everything if it.qualified_name == name] or [
+            it for it in everything if it.symbol == name
+        ]
+    if len(matches) == 1:
+        if matches[0].body is None:
+            raise matches[0].invalid(f"@{name} is only declared", "choose a function that has a body")
+        return matches[0]
+    choices = [function.qualified_name for function in matches or everything if function.body]
+    fix = f"name one of: {', '.join(choices[:20])}" if choices else "add a func.func with a body"
+    if matches:
+        raise BadInput("several functions could be meant", module.location, fix)
+    if name is None:
+        raise BadInput("there is no function with a body", module.location, fix)
+    raise BadInput(f"there is no function @{name}", module.location, did_you_mean(name, choices) or fix)
+
+
+def _likely_entries(candidates: list[Func]) -> list[Func]:
+    if len(candidates) > 1:
+        called = {call.resolve() for function in candidates for call in function.find(Call)}
+        candidates = [it for it in candidates if it.visibility != "private"] or candidates
+        candidates = [it for it in candidates if it not in called] or candidates
+    return [it for it in candidates if it.symbol == "main"] or candidates

@@ -5,24 +5,40 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from transform_dsl.dialects import linalg_rules, linalg_text
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.ir import INDEX, AffineMap, Attribute, Block, Op, Type, Value, inverse_permutation
+from transform_dsl.dialects.named_table import NAMES
+from transform_dsl.dialects.shapes import verify_dims, verify_shape
+from transform_dsl.ir import (
+    INDEX,
+    AffineMap,
+    Attribute,
+    Block,
+    Op,
+    TensorType,
+    Type,
+    Value,
+    inverse_permutation,
+)
 from transform_dsl.ir.fields import op_name, operand, operands, prop, region
+from transform_dsl.syntax import GenericForm, Printer, Reader, TextOp, spellings
 
 IteratorKind = Literal["parallel", "reduction"]
 
 GENERIC, FILL, COPY, TRANSPOSE = "linalg.generic", "linalg.fill", "linalg.copy", "linalg.transpose"
 
 
-class Structured(Op, names=[GENERIC, FILL, COPY, TRANSPOSE]):
+class Structured(TextOp, names=[GENERIC, *NAMES]):
     """A perfect loop nest. There is a map and a body argument for each operand: inputs, then outputs.
 
     A named op holds the maps and body that its name stands for, so `name=GENERIC, options=()` generalizes it.
     """
 
+    ends_with = "linalg.yield"
+
     name: str = op_name()
     inputs: Sequence[Value] = operands()
-    outputs: Sequence[Value] = operands()
+    outputs: Sequence[Value] = operands(TensorType)
     maps: Sequence[AffineMap] = prop()
     iterators: Sequence[IteratorKind] = prop()
     body: Block = region()
@@ -73,24 +89,52 @@ class Structured(Op, names=[GENERIC, FILL, COPY, TRANSPOSE]):
         sizes = ([value.type.shape[dim] for value, dim in sources] for sources in self.loop_sources())
         return tuple(next((size for size in known if size is not None), None) for known in sizes)
 
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        return cls.build(name, linalg_text.read_custom(reader, name))
 
-class Index(Op, name="linalg.index"):
-    dim: int = prop()
+    @classmethod
+    def from_generic(cls, reader: Reader, form: GenericForm) -> Op:
+        return cls.build(*linalg_text.read_generic(form))
+
+    def print(self, printer: Printer) -> str:
+        return linalg_text.custom_text(printer, self)
+
+    def verify(self) -> None:
+        linalg_rules.verify(self)
+
+
+class Index(TextOp, name="linalg.index"):
+    syntax = "{dim}{attrs} : {result.type}"
+
+    dim: int = prop(spellings.Int("dim"))
 
     def infer_types(self) -> Sequence[Type]:
         return [INDEX]
 
+    def verify(self) -> None:
+        owner = self.parent_op
+        if not isinstance(owner, Structured):
+            raise self.invalid("must be directly inside a linalg op's body", "move it there")
+        verify_dims(self, "dim", [self.dim], owner.loop_count)
 
-class Softmax(Op, name="linalg.softmax"):
-    source: Value = operand()
-    dest: Value = operand()
-    dim: int = prop()
+
+class Softmax(TextOp, name="linalg.softmax"):
+    syntax = "{attrs} dimension({dim}) ins({source} : {source.type}) outs({dest} : {dest.type}) -> {result.type}"
+
+    source: Value = operand(TensorType)
+    dest: Value = operand(TensorType)
+    dim: int = prop(spellings.Int("dimension"))
 
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
 
     def tied_operand(self, result: Value) -> Value:
         return self.dest
+
+    def verify(self) -> None:
+        verify_shape(self, self.dest.type, self.source.type.shape, exact=False)
+        verify_dims(self, "dimension", [self.dim], self.source.type.rank)
 
 
 def empty_body(operands: Sequence[Value]) -> Block:

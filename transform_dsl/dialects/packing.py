@@ -4,15 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from transform_dsl.ir import Op, Size, Type, Value
+from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.shapes import verify_dims, verify_permutation, verify_same_element, verify_shape
+from transform_dsl.ir import (
+    ScalarType,
+    Size,
+    TensorType,
+    Type,
+    Value,
+)
 from transform_dsl.ir.fields import mixed, operand, optional_operand, prop
+from transform_dsl.syntax import TextOp, spellings
+
+_LAYOUT = (
+    "{? outer_dims_perm = {outer_perm}?} inner_dims_pos = {tiled_dims} inner_tiles = [{tiles}]"
+    " into {dest}{attrs} : {source.type} -> {dest.type}"
+)
 
 
-class Relayout(Op):
+class Relayout(TextOp):
     """A move between a plain layout and a tiled one. The destination gives the shape only."""
 
-    source: Value = operand()
-    dest: Value = operand()
+    source: Value = operand(TensorType)
+    dest: Value = operand(TensorType)
 
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
@@ -22,22 +36,57 @@ class Relayout(Op):
 
 
 class Pack(Relayout, name="linalg.pack"):
-    padding: Value | None = optional_operand()
-    tiles: Sequence[Size] = mixed()
-    tiled_dims: Sequence[int] = prop()  # MLIR's inner_dims_pos
-    outer_perm: Sequence[int] = prop(default=())  # empty is the identity
+    syntax = "{source}{? padding_value({padding} : {padding.type})?}" + _LAYOUT
+
+    padding: Value | None = optional_operand(ScalarType)
+    tiles: Sequence[Size] = mixed("static_inner_tiles")
+    tiled_dims: Sequence[int] = prop(spellings.Ints("inner_dims_pos"))
+    outer_perm: Sequence[int] = prop(spellings.Ints("outer_dims_perm"), default=())  # empty is the identity
 
     @property
     def outer_order(self) -> tuple[int, ...]:
         """For each outer dim of the packed tensor, the plain dim that it counts."""
         return tuple(self.outer_perm or range(self.source.type.rank))
 
+    def verify(self) -> None:
+        _verify_layout(self, self.source.type, self.dest.type)
+        if self.padding is not None:
+            verify_same_element(self, self.padding.type, self.source.type)
+            return
+        for dim, tile in zip(self.tiled_dims, self.tiles):
+            size = self.source.type.shape[dim]
+            divisor = constant_int(tile) or self.dest.type.shape[self.outer_order.index(dim)]
+            if size and divisor and size % divisor:
+                raise self.invalid(f"does not split dim {dim}, of size {size}, into whole tiles", "add a padding_value")
+
 
 class Unpack(Relayout, name="linalg.unpack"):
-    tiles: Sequence[Size] = mixed()
-    tiled_dims: Sequence[int] = prop()
-    outer_perm: Sequence[int] = prop(default=())
+    syntax = "{source}" + _LAYOUT
+
+    tiles: Sequence[Size] = mixed("static_inner_tiles")
+    tiled_dims: Sequence[int] = prop(spellings.Ints("inner_dims_pos"))
+    outer_perm: Sequence[int] = prop(spellings.Ints("outer_dims_perm"), default=())
 
     @property
     def outer_order(self) -> tuple[int, ...]:
         return tuple(self.outer_perm or range(self.dest.type.rank))
+
+    def verify(self) -> None:
+        _verify_layout(self, self.dest.type, self.source.type)
+
+
+def _verify_layout(op: Pack | Unpack, plain: Type, packed: Type) -> None:
+    verify_same_element(op, plain, packed)
+    verify_dims(op, "inner_dims_pos", op.tiled_dims, plain.rank)
+    if op.outer_perm:
+        verify_permutation(op, "outer_dims_perm", op.outer_perm, plain.rank)
+    if len(op.tiles) != len(op.tiled_dims):
+        raise op.invalid(f"has {len(op.tiles)} inner_tiles for {len(op.tiled_dims)} inner_dims_pos", "give one each")
+    if any(tile is not None and tile <= 0 for tile in map(constant_int, op.tiles)):
+        raise op.invalid("has a tile size that is not positive", "use sizes of 1 or more")
+    tiles, counts = op.props["tiles"], list(plain.shape)
+    for dim, tile in zip(op.tiled_dims, tiles):
+        size = counts[dim]
+        counts[dim] = None if size is None or tile is None else -(-size // tile)
+    verify_shape(op, packed, [*(counts[dim] for dim in op.outer_order), *tiles], exact=False)
+    verify_shape(op, packed, [*packed.shape[: plain.rank], *tiles])

@@ -4,8 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from transform_dsl.ir import INDEX, Block, Op, Size, Type, Value
+from transform_dsl.dialects.shapes import (
+    shape_text,
+    verify_compatible,
+    verify_count,
+    verify_dims,
+    verify_dynamic_sizes,
+    verify_elements,
+    verify_groups,
+    verify_same_element,
+    verify_same_size,
+    verify_shape,
+    verify_window,
+)
+from transform_dsl.ir import (
+    INDEX,
+    Block,
+    ScalarType,
+    Size,
+    TensorType,
+    Type,
+    Value,
+)
+from transform_dsl.ir.checker import check_block
 from transform_dsl.ir.fields import mixed, operand, operands, prop, region, result_type
+from transform_dsl.syntax import TextOp, spellings
 
 Groups = tuple[tuple[int, ...], ...]  # a reassociation: for each collapsed dim, the expanded dims in it
 
@@ -16,71 +39,126 @@ def merged_sizes(type: Type, dynamic_sizes: Sequence[Value]) -> list[Size]:
     return [next(dynamic) if size is None else size for size in type.shape]
 
 
-class Empty(Op, name="tensor.empty"):
-    type: Type = result_type()
-    dynamic_sizes: Sequence[Value] = operands(default=())
+class Empty(TextOp, name="tensor.empty"):
+    syntax = "({dynamic_sizes}){attrs} : {result.type}"
+
+    type: Type = result_type(TensorType)
+    dynamic_sizes: Sequence[Value] = operands(INDEX, default=())
+
+    def verify(self) -> None:
+        verify_dynamic_sizes(self, self.operands)
 
 
-class Splat(Op, name="tensor.splat"):
-    value: Value = operand()
-    type: Type = result_type()
-    dynamic_sizes: Sequence[Value] = operands(default=())
+class Splat(TextOp, name="tensor.splat"):
+    syntax = "{value}{?[{dynamic_sizes}]?}{attrs} : {result.type}"
+
+    value: Value = operand(ScalarType)
+    type: Type = result_type(TensorType)
+    dynamic_sizes: Sequence[Value] = operands(INDEX, default=())
+
+    def verify(self) -> None:
+        verify_same_element(self, self.value.type, self.type)
+        verify_dynamic_sizes(self, self.dynamic_sizes)
 
 
-class Generate(Op, name="tensor.generate"):
-    type: Type = result_type()
-    dynamic_sizes: Sequence[Value] = operands()
+class Generate(TextOp, name="tensor.generate"):
+    syntax = "{dynamic_sizes} {body}{attrs} : {result.type}"
+    ends_with = "tensor.yield"
+
+    type: Type = result_type(TensorType)
+    dynamic_sizes: Sequence[Value] = operands(INDEX)
     body: Block = region()
 
+    def verify(self) -> None:
+        verify_dynamic_sizes(self, self.operands)
+        check_block(self, self.body, [INDEX] * self.type.rank, [self.type.element])
 
-class FromElements(Op, name="tensor.from_elements"):
+
+class FromElements(TextOp, name="tensor.from_elements"):
+    syntax = "{elements}{attrs} : {result.type}"
+
     elements: Sequence[Value] = operands()
-    type: Type = result_type()
+    type: Type = result_type(TensorType)
+
+    def verify(self) -> None:
+        verify_elements(self)
 
 
-class DimOf(Op, name="tensor.dim"):
-    source: Value = operand()
-    index: Value = operand()
+class DimOf(TextOp, name="tensor.dim"):
+    syntax = "{attrs} {source}, {index} : {source.type}"
+
+    source: Value = operand(TensorType)
+    index: Value = operand(INDEX)
+
+    def infer_types(self) -> Sequence[Type]:
+        return [INDEX]
+
+    def verify(self) -> None:
+        if self.source.type.rank == 0:
+            raise self.invalid("needs a tensor that has dims")
+
+
+class Rank(TextOp, name="tensor.rank"):
+    syntax = "{source}{attrs} : {source.type}"
+
+    source: Value = operand(TensorType)
 
     def infer_types(self) -> Sequence[Type]:
         return [INDEX]
 
 
-class Rank(Op, name="tensor.rank"):
-    source: Value = operand()
+class Cast(TextOp, name="tensor.cast"):
+    syntax = "{source}{attrs} : {source.type} to {result.type}"
 
-    def infer_types(self) -> Sequence[Type]:
-        return [INDEX]
+    source: Value = operand(TensorType)
+    type: Type = result_type(TensorType)
 
-
-class Cast(Op, name="tensor.cast"):
-    source: Value = operand()
-    type: Type = result_type()
+    def verify(self) -> None:
+        verify_compatible(self, self.source.type, self.type)
 
 
-class Bitcast(Op, name="tensor.bitcast"):
-    source: Value = operand()
-    type: Type = result_type()
+class Bitcast(TextOp, name="tensor.bitcast"):
+    syntax = "{source}{attrs} : {source.type} to {result.type}"
+
+    source: Value = operand(TensorType)
+    type: Type = result_type(TensorType)
+
+    def verify(self) -> None:
+        old, new = self.source.type.element, self.type.element
+        if old.width != new.width or INDEX in (old, new):
+            raise self.invalid(f"cannot take the bits of {old} as {new}", "use integers or floats of one width")
+        verify_shape(self, self.type, self.source.type.shape, exact=False)
 
 
-class Extract(Op, name="tensor.extract"):
-    source: Value = operand()
-    indices: Sequence[Value] = operands()
+class Extract(TextOp, name="tensor.extract"):
+    syntax = "{source}[{indices}]{attrs} : {source.type}"
+
+    source: Value = operand(TensorType)
+    indices: Sequence[Value] = operands(INDEX)
 
     def infer_types(self) -> Sequence[Type]:
         return [self.source.type.element]
 
+    def verify(self) -> None:
+        verify_count(self, "indices", self.indices, self.source.type)
 
-class Insert(Op, name="tensor.insert"):
-    value: Value = operand()
-    dest: Value = operand()
-    indices: Sequence[Value] = operands()
+
+class Insert(TextOp, name="tensor.insert"):
+    syntax = "{value} into {dest}[{indices}]{attrs} : {dest.type}"
+
+    value: Value = operand(ScalarType)
+    dest: Value = operand(TensorType)
+    indices: Sequence[Value] = operands(INDEX)
 
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
 
     def tied_operand(self, result: Value) -> Value:
         return self.dest
+
+    def verify(self) -> None:
+        verify_same_element(self, self.value.type, self.dest.type)
+        verify_count(self, "indices", self.indices, self.dest.type)
 
 
 def kept_dims(sizes: Sequence[Size], small: Type) -> list[int]:
@@ -93,32 +171,42 @@ def kept_dims(sizes: Sequence[Size], small: Type) -> list[int]:
     return kept[::-1]
 
 
-class ExtractSlice(Op, name="tensor.extract_slice"):
+class ExtractSlice(TextOp, name="tensor.extract_slice"):
     """A strided window of a tensor. The result may lack unit dims."""
 
-    source: Value = operand()
-    offsets: Sequence[Size] = mixed()
-    sizes: Sequence[Size] = mixed()
-    strides: Sequence[Size] = mixed()
-    type: Type = result_type()
+    syntax = "{source}[{offsets}] [{sizes}] [{strides}]{attrs} : {source.type} to {result.type}"
+
+    source: Value = operand(TensorType)
+    offsets: Sequence[Size] = mixed("static_offsets")
+    sizes: Sequence[Size] = mixed("static_sizes")
+    strides: Sequence[Size] = mixed("static_strides")
+    type: Type = result_type(TensorType)
 
     @property
     def kept_dims(self) -> list[int]:
         return kept_dims(self.sizes, self.type)
 
+    def verify(self) -> None:
+        verify_window(self, self.source.type, self.type)
 
-class SliceWrite(Op):
+
+class SliceWrite(TextOp):
     """Writes a tensor, which may lack unit dims, into a strided window of another."""
 
-    source: Value = operand()
-    dest: Value = operand()
-    offsets: Sequence[Size] = mixed()
-    sizes: Sequence[Size] = mixed()
-    strides: Sequence[Size] = mixed()
+    syntax = "{source} into {dest}[{offsets}] [{sizes}] [{strides}]{attrs} : {source.type} into {dest.type}"
+
+    source: Value = operand(TensorType)
+    dest: Value = operand(TensorType)
+    offsets: Sequence[Size] = mixed("static_offsets")
+    sizes: Sequence[Size] = mixed("static_sizes")
+    strides: Sequence[Size] = mixed("static_strides")
 
     @property
     def kept_dims(self) -> list[int]:
         return kept_dims(self.sizes, self.source.type)
+
+    def verify(self) -> None:
+        verify_window(self, self.dest.type, self.source.type)
 
 
 class InsertSlice(SliceWrite, name="tensor.insert_slice"):
@@ -132,41 +220,90 @@ class InsertSlice(SliceWrite, name="tensor.insert_slice"):
 class ParallelInsertSlice(SliceWrite, name="tensor.parallel_insert_slice"):
     is_pinned = True
 
-
-class CollapseShape(Op, name="tensor.collapse_shape"):
-    source: Value = operand()
-    groups: Groups = prop()
-    type: Type = result_type()
-
-
-class ExpandShape(Op, name="tensor.expand_shape"):
-    source: Value = operand()
-    groups: Groups = prop()
-    sizes: Sequence[Size] = mixed()
-    type: Type = result_type()
+    def verify(self) -> None:
+        super().verify()
+        if self.parent_op is not None and self.parent_op.name != "scf.forall.in_parallel":
+            raise self.invalid("must be directly inside scf.forall.in_parallel", "use tensor.insert_slice here")
 
 
-class Reshape(Op, name="tensor.reshape"):
-    source: Value = operand()
-    shape: Value = operand()
-    type: Type = result_type()
+class CollapseShape(TextOp, name="tensor.collapse_shape"):
+    syntax = "{source} {groups}{attrs} : {source.type} into {result.type}"
+
+    source: Value = operand(TensorType)
+    groups: Groups = prop(spellings.IntLists("reassociation"))
+    type: Type = result_type(TensorType)
+
+    def verify(self) -> None:
+        verify_groups(self, self.groups, self.source.type, self.type)
 
 
-class Concat(Op, name="tensor.concat"):
-    inputs: Sequence[Value] = operands()
-    dim: int = prop()
-    type: Type = result_type()
+class ExpandShape(TextOp, name="tensor.expand_shape"):
+    syntax = "{source} {groups} output_shape [{sizes}]{attrs} : {source.type} into {result.type}"
+
+    source: Value = operand(TensorType)
+    groups: Groups = prop(spellings.IntLists("reassociation"))
+    sizes: Sequence[Size] = mixed("static_output_shape")
+    type: Type = result_type(TensorType)
+
+    def verify(self) -> None:
+        verify_groups(self, self.groups, self.type, self.source.type)
+        verify_count(self, "output_shape entries", self.sizes, self.type)
+        if any(size is not None and size != given for size, given in zip(self.type.shape, self.props["sizes"])):
+            raise self.invalid(f"has the output_shape {shape_text(self.props['sizes'])}, but gives a {self.type}")
 
 
-class Pad(Op, name="tensor.pad"):
+class Reshape(TextOp, name="tensor.reshape"):
+    syntax = "{source}({shape}){attrs} : {signature}"
+
+    source: Value = operand(TensorType)
+    shape: Value = operand(TensorType)
+    type: Type = result_type(TensorType)
+
+    def verify(self) -> None:
+        source, shape = self.source.type, self.shape.type
+        verify_same_element(self, source, self.type)
+        if shape.element.is_float or shape.shape != (self.type.rank,):
+            raise self.invalid(f"needs its shape as a tensor<{self.type.rank}xindex>, or of integers, not a {shape}")
+        if source.is_static and self.type.is_static:
+            verify_same_size(self, source, self.type)
+
+
+class Concat(TextOp, name="tensor.concat"):
+    syntax = "dim({dim}) {inputs}{attrs} : {signature}"
+
+    inputs: Sequence[Value] = operands(TensorType)
+    dim: int = prop(spellings.Int("dim"))
+    type: Type = result_type(TensorType)
+
+    def verify(self) -> None:
+        if not self.inputs:
+            raise self.invalid("needs at least one input")
+        verify_dims(self, "dim", [self.dim], self.type.rank)
+        shape = [None if dim == self.dim else size for dim, size in enumerate(self.type.shape)]
+        for value in self.inputs:
+            verify_same_element(self, value.type, self.type)
+            verify_shape(self, value.type, shape, exact=False)
+            shape = [
+                None if dim == self.dim else known or size
+                for dim, (known, size) in enumerate(zip(shape, value.type.shape))
+            ]
+        lengths = [value.type.shape[self.dim] for value in self.inputs]
+        shape[self.dim] = None if None in lengths else sum(length or 0 for length in lengths)
+        verify_shape(self, self.type, shape, exact=False)
+
+
+class Pad(TextOp, name="tensor.pad"):
     """The body takes an index for each dim and yields the padding there."""
 
-    source: Value = operand()
-    low: Sequence[Size] = mixed()
-    high: Sequence[Size] = mixed()
-    type: Type = result_type()
+    syntax = "{source}{? nofold{nofold}?} low[{low}] high[{high}] {body}{attrs} : {source.type} to {result.type}"
+    ends_with = "tensor.yield"
+
+    source: Value = operand(TensorType)
+    low: Sequence[Size] = mixed("static_low")
+    high: Sequence[Size] = mixed("static_high")
+    type: Type = result_type(TensorType)
     body: Block = region()
-    nofold: bool = prop(default=False)
+    nofold: bool = prop(spellings.Flag("nofold"), default=False)
 
     @property
     def uniform_value(self) -> Value | None:
@@ -174,3 +311,67 @@ class Pad(Op, name="tensor.pad"):
         (value,) = self.body.yielded
         is_constant = value.producer is not None and value.producer.name in ("arith.constant", "ub.poison")
         return value if is_constant or value.block is not self.body else None
+
+    def verify(self) -> None:
+        source = self.source.type
+        verify_count(self, "low sizes", self.low, source)
+        verify_count(self, "high sizes", self.high, source)
+        verify_same_element(self, source, self.type)
+        verify_count(self, "result dims", self.type.shape, source)
+        sums = zip(source.shape, self.props["low"], self.props["high"], self.type.shape)
+        verify_shape(self, self.type, [given if None in parts else sum(parts) for *parts, given in sums])
+        check_block(self, self.body, [INDEX] * source.rank, [source.element])
+
+
+class Gather(TextOp, name="tensor.gather"):
+    """For each coordinate tuple along the last dim of `indices`, the slice of the source at it in `dims`.
+
+    The result has the other dims of `indices`, then the source's, with those in `dims` of size 1 or all left out.
+    """
+
+    syntax = "{source}[{indices}] gather_dims({dims}){? unique{unique}?}{attrs} : {signature}"
+
+    source: Value = operand(TensorType)
+    indices: Value = operand(TensorType)
+    dims: Sequence[int] = prop(spellings.Ints("gather_dims"))
+    type: Type = result_type(TensorType)
+    unique: bool = prop(spellings.Flag("unique"), default=False)
+
+    def verify(self) -> None:
+        _verify_gathered(self, self.source.type, self.type)
+
+
+class Scatter(TextOp, name="tensor.scatter"):
+    """The inverse of a gather: it writes the source's slices into the destination, at coordinates that all differ."""
+
+    syntax = "{source} into {dest}[{indices}] scatter_dims({dims}){? unique{unique}?}{attrs} : {signature}"
+
+    source: Value = operand(TensorType)
+    dest: Value = operand(TensorType)
+    indices: Value = operand(TensorType)
+    dims: Sequence[int] = prop(spellings.Ints("scatter_dims"))
+    unique: bool = prop(spellings.Flag("unique"), default=False)
+
+    def infer_types(self) -> Sequence[Type]:
+        return [self.dest.type]
+
+    def tied_operand(self, result: Value) -> Value:
+        return self.dest
+
+    def verify(self) -> None:
+        _verify_gathered(self, self.dest.type, self.source.type)
+        if not self.unique:
+            raise self.invalid("needs the keyword 'unique'", "add it, if no coordinates repeat")
+
+
+def _verify_gathered(op: Gather | Scatter, whole: Type, slices: Type) -> None:
+    indices = op.indices.type
+    verify_same_element(op, whole, slices)
+    verify_dims(op, "dims", op.dims, whole.rank, increasing=True)
+    if not op.dims or indices.element.is_float or indices.shape[-1:] != (len(op.dims),):
+        raise op.invalid(f"needs integer indices whose last dim has a coordinate for each of the dims {list(op.dims)}")
+    keeps_units = slices.rank == indices.rank - 1 + whole.rank
+    window = [
+        1 if dim in op.dims else size for dim, size in enumerate(whole.shape) if keeps_units or dim not in op.dims
+    ]
+    verify_shape(op, slices, [*indices.shape[:-1], *window])

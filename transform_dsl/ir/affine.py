@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 Operator = Literal["+", "*", "floordiv", "ceildiv", "mod"]
@@ -235,7 +236,7 @@ def combine(operator: Operator, left: Expr | int, right: Expr | int) -> Expr:
     return Binary(operator, left, right)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class AffineMap:
     dim_count: int
     results: tuple[Expr, ...]
@@ -250,12 +251,19 @@ class AffineMap:
         """The map that picks the dims at `positions`."""
         return AffineMap(dim_count, tuple(map(Dim, positions)))
 
-    @property
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.dim_count, self.results, self.symbol_count))
+
+    @cached_property
     def positions(self) -> tuple[int | None, ...]:
         """For each result, the dim that it is, or None if it is not a bare dim."""
         return tuple(result.position if isinstance(result, Dim) else None for result in self.results)
 
-    @property
+    @cached_property
     def projected_dims(self) -> tuple[int, ...] | None:
         """The dims that it picks, if its results are distinct bare dims."""
         picked = tuple(result.position for result in self.results if isinstance(result, Dim))

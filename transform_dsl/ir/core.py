@@ -5,11 +5,12 @@ The methods that edit are the rewriter's tools: transforms go through it, so tha
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
-from transform_dsl.errors import Bug, Location
+from transform_dsl.errors import BadInput, Bug, Location
 from transform_dsl.ir import fields
 from transform_dsl.ir.types import Type
 
@@ -20,6 +21,9 @@ OpT = TypeVar("OpT", bound="Op")
 
 _serials = count()
 _ORDER_GAP = 1 << 20
+
+# Hears of an op as it is made, and just before it changes or moves, so that a recipe can roll edits back.
+before_edit: ContextVar[Callable[[Op], None] | None] = ContextVar("before_edit", default=None)
 
 
 class Value:
@@ -81,6 +85,7 @@ class Op:
     is_pinned: ClassVar[bool] = False  # stays although nothing uses it
     is_isolated: ClassVar[bool] = False  # its regions use no outer value
     has_effects: ClassVar[bool] = False
+    ends_with: ClassVar[str | None] = None  # the terminator of its regions
 
     name: str
     operands: list[Value]
@@ -133,6 +138,15 @@ class Op:
         op._link()
         return op
 
+    @classmethod
+    def from_fields(cls, values: dict[str, Any], types: Iterable[Type], attrs: dict[str, Attribute]) -> Self:
+        """An op with just these result types, whether or not its operands give them."""
+        op = cls.__new__(cls)
+        op.operands, op.attrs = [], attrs
+        op._assign(values)
+        op.results = [Value(type, op, index) for index, type in enumerate(types)]
+        return op
+
     def _assign(self, values: dict[str, Any]) -> Sequence[Type] | None:
         """Store the fields' values, and return the result types among them."""
         operands: list[Value] = []
@@ -165,12 +179,16 @@ class Op:
         return types
 
     def _link(self) -> None:
+        if hook := before_edit.get():
+            hook(self)
         for index, value in enumerate(self.operands):
             value.uses[self, index] = None
         for block in self.regions:
             block.parent = self
 
     def _unlink(self) -> None:
+        if hook := before_edit.get():
+            hook(self)
         for index, value in enumerate(self.operands):
             value.uses.pop((self, index), None)
 
@@ -180,6 +198,10 @@ class Op:
 
     def verify(self) -> None:
         """Raise `BadInput` if the op breaks one of its own rules."""
+
+    def invalid(self, cause: str, fix: str | None = None) -> BadInput:
+        """The error for a broken rule. `cause` continues a sentence that starts with the op's name."""
+        return BadInput(f"{self.name} {cause}", self.location, fix or "correct the op, or the types of its operands")
 
     def tied_operand(self, result: Value) -> Value | None:
         """The destination that the result is an updated version of, with the same shape."""
@@ -289,16 +311,22 @@ class Op:
     # Editing
 
     def set_operand(self, index: int, value: Value) -> None:
+        if hook := before_edit.get():
+            hook(self)
         del self.operands[index].uses[self, index]
         self.operands[index] = value
         value.uses[self, index] = None
 
     def set_fields(self, **changes: Any) -> None:
         """Change operands or properties. The results stay as they are."""
+        if hook := before_edit.get():
+            hook(self)
         self._assign(self.field_values() | changes)
 
     def detach(self) -> None:
         """Take it out of its block, keeping its uses."""
+        if hook := before_edit.get():
+            hook(self)
         block = self.parent
         if block is None:
             return
@@ -357,11 +385,15 @@ class Block:
         return [op for op in self if not op.is_terminator]
 
     def add_argument(self, type: Type) -> Value:
+        if self.parent and (hook := before_edit.get()):
+            hook(self.parent)
         self.arguments.append(Value(type, self, len(self.arguments)))
         return self.arguments[-1]
 
     def insert(self, op: Op, before: Op | None = None) -> None:
         """Put a detached op before another, or at the end."""
+        if hook := before_edit.get():
+            hook(op)
         previous = self.last if before is None else before.previous
         op.parent, op.previous, op.next = self, previous, before
         if previous is None:

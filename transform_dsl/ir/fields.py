@@ -7,17 +7,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
+from transform_dsl.ir.types import INDEX, Type
+
 if TYPE_CHECKING:
     from transform_dsl.ir.core import Op
 
+Accepts = Type | type[Type] | None  # the one type, or the kind of type, that an operand or result must have
 REQUIRED: Any = object()
 
 
 class Field:
     name: str
 
-    def __init__(self, default: Any = REQUIRED) -> None:
+    def __init__(self, default: Any = REQUIRED, accepts: Accepts = None, spelling: Any = None) -> None:
         self.default = default
+        self.accepts = accepts
+        self.spelling = spelling  # how MLIR text holds it; only the syntax layer looks inside
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -28,8 +33,14 @@ class OperandField(Field):
 
     group: int
 
-    def __init__(self, arity: Literal["one", "optional", "many", "mixed"], default: Any = REQUIRED) -> None:
-        super().__init__(default)
+    def __init__(
+        self,
+        arity: Literal["one", "optional", "many", "mixed"],
+        accepts: Accepts,
+        default: Any = REQUIRED,
+        spelling: str | None = None,
+    ) -> None:
+        super().__init__(default, accepts, spelling)
         self.arity = arity
 
     def __get__(self, op: Op | None, owner: type) -> Any:
@@ -58,8 +69,8 @@ class PropertyField(Field):
 class ResultField(Field):
     """The type of the one result, or the types of all of them."""
 
-    def __init__(self, many: bool) -> None:
-        super().__init__()
+    def __init__(self, many: bool, accepts: Accepts = None) -> None:
+        super().__init__(accepts=accepts)
         self.many = many
 
     def __get__(self, op: Op | None, owner: type) -> Any:
@@ -86,29 +97,30 @@ class NameField(Field):
 # These return Any so that a field can be annotated with the type that reading it gives.
 
 
-def operand() -> Any:
-    return OperandField("one")
+def operand(accepts: Accepts = None) -> Any:
+    return OperandField("one", accepts)
 
 
-def optional_operand(*, default: Any = REQUIRED) -> Any:
-    return OperandField("optional", default)
+def optional_operand(accepts: Accepts = None, *, default: Any = REQUIRED) -> Any:
+    return OperandField("optional", accepts, default)
 
 
-def operands(*, default: Any = REQUIRED) -> Any:
-    return OperandField("many", default)
+def operands(accepts: Accepts = None, *, default: Any = REQUIRED) -> Any:
+    return OperandField("many", accepts, default)
 
 
-def mixed() -> Any:
-    return OperandField("mixed")
+def mixed(static_key: str = "") -> Any:
+    """Ints and index values. `static_key` names the array of its ints in MLIR's generic form."""
+    return OperandField("mixed", INDEX, spelling=static_key)
 
 
-def prop(*, default: Any = REQUIRED) -> Any:
+def prop(spelling: object = None, *, default: Any = REQUIRED) -> Any:
     """A hashable Python value; a list is stored as a tuple."""
-    return PropertyField(default)
+    return PropertyField(default, spelling=spelling)
 
 
-def result_type() -> Any:
-    return ResultField(many=False)
+def result_type(accepts: Accepts = None) -> Any:
+    return ResultField(many=False, accepts=accepts)
 
 
 def result_types() -> Any:

@@ -1,0 +1,135 @@
+"""The scalar bodies of the named linalg ops, as MLIR builds them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import repeat
+from typing import NamedTuple, TypeAlias
+
+from transform_dsl.dialects.arith import Arith, Constant, uniform_constant
+from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.named_table import ARITIES, CAST, DEFINITIONS, KIND, UNARY, Options
+from transform_dsl.errors import BadInput, Location
+from transform_dsl.ir import I1, Block, Op, Scalar, ScalarType, Value
+
+
+class Parameter(NamedTuple):
+    position: int
+    type: ScalarType
+
+
+class Application(NamedTuple):
+    name: str
+    type: ScalarType
+    inputs: tuple[Formula, ...]
+
+
+Formula: TypeAlias = Parameter | Scalar | Application
+
+# The arith op for floats, for integers and for i1; None where MLIR has none.
+_BINARY_OPS: dict[str, tuple[str | None, str | None, str | None]] = {
+    "add": ("arith.addf", "arith.addi", "arith.ori"),
+    "sub": ("arith.subf", "arith.subi", None),
+    "mul": ("arith.mulf", "arith.muli", "arith.andi"),
+    "div": ("arith.divf", "arith.divsi", None),
+    "div_unsigned": (None, "arith.divui", None),
+    "max_signed": ("arith.maximumf", "arith.maxsi", "arith.maxsi"),
+    "min_signed": ("arith.minimumf", "arith.minsi", "arith.minsi"),
+    "max_unsigned": ("arith.maximumf", "arith.maxui", "arith.maxui"),
+    "min_unsigned": ("arith.minimumf", "arith.minui", "arith.minui"),
+    "powf": ("math.powf", None, None),
+}
+_POOL_COMBINERS = {"sum": "add", "max": "max_signed", "min": "min_signed"}
+
+
+@lru_cache(maxsize=1024)
+def formula(name: str, elements: tuple[ScalarType, ...], options: Options) -> Formula:
+    """What a named op yields, given its operands' element types."""
+    given = dict(options)
+    kind = DEFINITIONS[name].formula or KIND.take(given)
+    unsigned = CAST.take(given) == "cast_unsigned" if "cast" in given else kind.endswith("_unsigned")
+    *inputs, output = (Parameter(position, element) for position, element in enumerate(elements))
+    if kind == "first":
+        return inputs[0]
+    if kind in ARITIES:
+        return applied(kind, *inputs)
+    if kind.startswith("pool_"):
+        combiner = _POOL_COMBINERS.get(kind[5:], kind[5:])
+        return applied(combiner, output, converted(inputs[0], output.type, unsigned))
+    wide = [converted(value, output.type, unsigned) for value in inputs]
+    if kind == "cast":
+        return wide[0]
+    if kind == "quantized":
+        wide = [applied("sub", wide[0], wide[2]), applied("sub", wide[1], wide[3])]
+    return applied("add", output, applied("mul", *wide))
+
+
+def converted(value: Formula, to: ScalarType, unsigned: bool = False) -> Formula:
+    source, sign = value.type, "ui" if unsigned else "si"
+    if source == to:
+        return value
+    name = {
+        ("float", "integer"): f"fpto{sign}",
+        ("integer", "float"): f"{sign}tofp",
+        ("index", "integer"): "index_cast",
+        ("integer", "integer"): f"ext{sign}" if to.width > source.width else "trunci",
+        ("float", "float"): "extf" if to.width > source.width else "truncf" if to.width < source.width else None,
+    }.get((source.kind, to.kind))
+    if name is None:
+        raise BadInput(
+            f"a named linalg op cannot cast {source} to {to}", fix="use linalg.generic, and cast in its body"
+        )
+    return Application(f"arith.{name}", to, (value,))
+
+
+def applied(function: str, *inputs: Formula) -> Formula:
+    """One of linalg's elementwise functions, applied."""
+    if len(inputs) != ARITIES[function]:
+        raise BadInput(f"'{function}' takes {ARITIES[function]} inputs, not {len(inputs)}", fix="correct the ins(...)")
+    type = inputs[-1].type
+    name: str | None = "arith.select"
+    if function in UNARY and not type.is_float:
+        name = None
+    elif function in ("reciprocal", "square"):
+        return applied("div", Scalar.of(1, type), *inputs) if function == "reciprocal" else applied("mul", *inputs * 2)
+    elif function in UNARY:
+        name = {"negf": "arith.negf", "abs": "math.absf"}.get(function, f"math.{function}")
+    elif function != "select":
+        name = None if type.kind == "index" else _BINARY_OPS[function][0 if type.is_float else 2 if type == I1 else 1]
+    expected = [I1, type, type] if function == "select" else [type] * len(inputs)
+    if name is None or [value.type for value in inputs] != expected:
+        types = " and ".join(str(value.type) for value in inputs)
+        raise BadInput(f"linalg has no '{function}' of {types}", fix="cast the operands first, or use linalg.generic")
+    return Application(name, type, inputs)
+
+
+def body_of(yielded: Formula, elements: Sequence[ScalarType], location: Location | None = None) -> Block:
+    body = Block(elements)
+
+    def add(op: Op) -> Op:
+        op.location = location
+        body.insert(op)
+        return op
+
+    def emit(part: Formula) -> Value:
+        if isinstance(part, Parameter):
+            return body.arguments[part.position]
+        if isinstance(part, Scalar):
+            return add(Constant(part)).results[0]
+        return add(Arith.plain(part.name, [emit(inner) for inner in part.inputs], part.type)).results[0]
+
+    add(Yield.from_parts("linalg.yield", [emit(yielded)], [1], {}, (), [], {}))
+    return body
+
+
+def computes(body: Block, value: Value, expected: Formula) -> bool:
+    """Whether a value in the body is that formula of the body's arguments."""
+    owner = value.owner
+    if isinstance(expected, Parameter):
+        return owner is body and value.index == expected.position
+    if isinstance(expected, Scalar):
+        return uniform_constant(value) == expected
+    if not isinstance(owner, Arith) or owner.name != expected.name or owner.rounding:
+        return False
+    return all(map(computes, repeat(body), owner.operands, expected.inputs))

@@ -1,0 +1,99 @@
+"""From MLIR text to a checked module."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.legacy import OLDER_SPELLINGS, renamed
+from transform_dsl.errors import BadInput, Location, did_you_mean
+from transform_dsl.ir import Block, Op
+from transform_dsl.ir.checker import check_rules
+from transform_dsl.syntax import Reader, TextOp
+from transform_dsl.syntax.reader import OpSyntax
+from transform_dsl.syntax.source import read_source
+
+_SHORT_NAMES = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
+_BUFFER_OPS = ("memref.", "bufferization.to_", "vector.load", "vector.store", "affine.load", "affine.store")
+
+
+def load_module(path: str | os.PathLike[str]) -> Module:
+    """The checked module in an MLIR file (`-` is standard input), without any transform script that the file embeds."""
+    return parse_module(*read_source(path))
+
+
+def parse_module(text: str, filename: str = "<string>") -> Module:
+    """The checked module in MLIR text, without any transform script that the text embeds."""
+    with _collector_paused():
+        reader = Reader(text, filename, _vocabulary(), _unknown_op)
+        module = _root(reader, reader.top_level())
+        check_rules(reader.ops)
+        _drop_script_modules(reader.scripts, module)
+    return module
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes many objects and frees none, so looking for garbage meanwhile only doubles its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@cache
+def _vocabulary() -> dict[str, OpSyntax]:
+    current = {
+        name: OpSyntax(kind.parse, kind.from_generic) for name, kind in Op.registry.items() if issubclass(kind, TextOp)
+    }
+    return current | {short: renamed(name) for short, name in _SHORT_NAMES.items()} | OLDER_SPELLINGS
+
+
+def _root(reader: Reader, top: Block) -> Module:
+    """The file's one module, or else a new one around its ops."""
+    only = top.first
+    if isinstance(only, Module) and only.next is None and top not in reader.scripts:
+        only.detach()
+        return only
+    module = Module(top)
+    module.location = Location(reader.filename, 1, 1)
+    reader.ops.append(module)
+    return module
+
+
+def _drop_script_modules(scripts: dict[Block, Location], root: Module) -> None:
+    for block, location in scripts.items():
+        if not isinstance(block.parent, Module):
+            raise BadInput("a transform op must be directly inside a module", location, "move it out of the function")
+        if block.first is None and block.parent is not root:
+            block.parent.destroy()
+
+
+def _unknown_op(name: str, location: Location) -> BadInput:
+    dialects = sorted({known.partition(".")[0] for known in Op.registry})
+    supported = f"the tensor-level ops of {', '.join(dialects)} are supported, as docs/payloads.md lists"
+    if name.startswith(_BUFFER_OPS):
+        return BadInput(
+            f"{name} works on memrefs, which are not supported",
+            location,
+            f"use the IR from before bufferization; {supported}",
+        )
+    dialect, suggestion = name.partition(".")[0], did_you_mean(name[:100], _vocabulary())
+    if "." in name and dialect not in dialects:
+        fix = f"lower it to linalg on tensors first; {supported}"
+        near = did_you_mean(dialect[:100], dialects) and suggestion
+        return BadInput(
+            f"{name[:100]} is in the {dialect[:100]} dialect, which is not supported", location, near or fix
+        )
+    return BadInput(
+        f"the op {name[:100]} is unknown or not supported",
+        location,
+        f"{suggestion} Otherwise, {supported}" if suggestion else supported,
+    )

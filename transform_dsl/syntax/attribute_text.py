@@ -1,0 +1,71 @@
+"""Attributes as MLIR text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from transform_dsl.ir import UNIT, AffineMap, Attribute, Dense, DenseArray, Dictionary, Opaque, Scalar, SymbolRef
+from transform_dsl.syntax.literals import dense_text, scalar_text
+from transform_dsl.syntax.scanner import BARE_NAME
+
+_BARE_NAME = re.compile(BARE_NAME, re.ASCII)
+
+
+def quoted(text: str) -> str:
+    """A string literal. Quotes and all but printable ASCII are escaped, so any text stays text."""
+    raw = text.encode(errors="surrogateescape")
+    return '"' + re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%02X" % match[0][0], raw).decode() + '"'
+
+
+def name_text(name: str) -> str:
+    return name if _BARE_NAME.fullmatch(name) else quoted(name)
+
+
+class AttributeWriter:
+    """Writes attributes, and gathers the aliases and resources that the text then needs."""
+
+    def __init__(self, use_aliases: bool = False) -> None:
+        self.use_aliases = use_aliases
+        self.aliases: dict[AffineMap, str] = {}
+        self.resources: dict[str, Dense] = {}
+
+    def attribute(self, value: Attribute) -> str:
+        match value:
+            case AffineMap() if self.use_aliases:
+                return self.aliases.setdefault(value, f"#map{len(self.aliases) or ''}")
+            case tuple():
+                return f"[{', '.join(map(self.attribute, value))}]"
+            case bool():
+                return "true" if value else "false"
+            case str():
+                return quoted(value)
+            case Scalar():
+                return scalar_text(value) if value.type.width == 1 else f"{scalar_text(value)} : {value.type}"
+            case Dense(resource=None):
+                return f"dense<{dense_text(value)}> : {value.type}"
+            case Dense(resource=str(key)):
+                return f"dense_resource<{name_text(self._resource_key(key, value))}> : {value.type}"
+            case DenseArray(element, values):
+                listed = ", ".join(scalar_text(Scalar.of(entry, element)) for entry in values)
+                return f"array<{element}: {listed}>" if values else f"array<{element}>"
+            case Dictionary(entries):
+                return f"{{{', '.join(self.entries(entries))}}}"
+            case SymbolRef(path):
+                return "::".join(f"@{name_text(part)}" for part in path)
+            case Opaque(text):
+                return text
+        return str(value)
+
+    def entries(self, entries: Iterable[tuple[str, Attribute]]) -> list[str]:
+        return [name_text(key) + ("" if value == UNIT else f" = {self.attribute(value)}") for key, value in entries]
+
+    def _resource_key(self, key: str, dense: Dense) -> str:
+        """The key, made longer if other data has taken it."""
+        while self.resources.setdefault(key, dense).data != dense.data:
+            key += "_"
+        return key
+
+
+def attribute_text(value: Attribute) -> str:
+    return AttributeWriter().attribute(value)

@@ -1,0 +1,171 @@
+"""The format strings from which a regular op's parser and printer derive.
+
+    {field}         an operand, a list of them, a property or a region
+    {field.type}    the types of an operand field; `result` stands for the results
+    {signature}     `(operand types) -> result types`
+    {attrs}         a dictionary of the attributes and of the properties that have no other place
+    {? ... ?}       a part that is there only if its first field is not empty; it starts with a literal
+
+Everything else is literal. Spaces matter only to the printer.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from transform_dsl.ir import Attribute, Op, Type, Value, fields
+
+if TYPE_CHECKING:
+    from transform_dsl.syntax.op import TextOp
+    from transform_dsl.syntax.printer import Printer
+    from transform_dsl.syntax.reader import Reader
+
+
+@dataclass(slots=True)
+class Draft:
+    """What has been read of an op. Without `types`, the op infers them."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    attrs: dict[str, Attribute] = field(default_factory=dict)
+    types: list[Type] | None = None
+
+
+Read = Callable[["Reader", Draft], object]
+Write = Callable[["Printer", "TextOp"], str]
+
+
+class Format(NamedTuple):
+    reads: list[Read]
+    writes: list[Write]
+
+    def read(self, reader: Reader, draft: Draft) -> None:
+        for step in self.reads:
+            step(reader, draft)
+
+    def write(self, printer: Printer, op: TextOp) -> str:
+        return "".join([step(printer, op) for step in self.writes])
+
+
+@cache
+def compiled(kind: type[Op], syntax: str) -> Format:
+    """The format of an op's text after its name."""
+    return _Compiler(kind, syntax).sequence(syntax if syntax.startswith(("(", "{?", "{attrs}")) else f" {syntax}")
+
+
+def usage(name: str, syntax: str) -> str:
+    """The format as a hint for users."""
+    shown = syntax.replace("{?", "[").replace("?}", "]").replace("{attrs}", "")
+    return f"{name} " + re.sub(r"\{([\w.]+)\}", lambda match: match[1].upper().replace(".", "_"), shown).strip()
+
+
+class _Compiler:
+    def __init__(self, kind: type[Op], syntax: str) -> None:
+        self.fields = {declared.name: declared for declared in kind.declared}
+        self.unplaced = [
+            declared
+            for declared in kind.declared
+            if isinstance(declared, fields.PropertyField) and declared.spelling and f"{{{declared.name}}}" not in syntax
+        ]
+
+    def sequence(self, syntax: str) -> Format:
+        format = Format([], [])
+        for optional, name, literal in re.findall(r"\{\?(.*?)\?\}|\{([\w.]+)\}|([^{]+)", syntax):
+            if literal:
+                format.reads.extend(map(_expecting, _tokens(literal)))
+                format.writes.append(_constant(literal))
+            else:
+                read, write = self.optional(optional) if optional else self.directive(name)
+                format.reads.append(read)
+                format.writes.append(write)
+        return format
+
+    def optional(self, syntax: str) -> tuple[Read, Write]:
+        inner = self.sequence(syntax)
+        first = _tokens(syntax)[0]
+        anchor = self.fields[re.findall(r"\{(\w+)", syntax)[0]]
+        absent = None if isinstance(anchor, fields.OperandField) and anchor.arity == "optional" else anchor.default
+
+        def read(reader: Reader, draft: Draft) -> None:
+            if reader.peek(first):
+                inner.read(reader, draft)
+            elif isinstance(anchor, fields.OperandField):
+                draft.values[anchor.name] = absent
+
+        return read, lambda printer, op: inner.write(printer, op) if getattr(op, anchor.name) else ""
+
+    def directive(self, name: str) -> tuple[Read, Write]:
+        if name == "attrs":
+            return _read_attrs, self.write_attrs
+        if name == "signature":
+            return self.read_signature, _write_signature
+        if name == "result.type":
+            return _read_result_type, lambda printer, op: printer.types_of(op.results)
+        if name.endswith(".type"):
+            return _operand_types(name.removesuffix(".type"))
+        read, write = _field_syntax(self.fields[name])
+        return (
+            lambda reader, draft: draft.values.__setitem__(name, read(reader)),
+            lambda printer, op: write(printer, getattr(op, name)),
+        )
+
+    def write_attrs(self, printer: Printer, op: TextOp) -> str:
+        changed = [prop for prop in self.unplaced if op.props[prop.name] != prop.default]
+        entries = [prop.spelling.entry(printer, op.props[prop.name]) for prop in changed]
+        return printer.dictionary(op, [*entries, *op.derived_entries(printer)])
+
+    def read_signature(self, reader: Reader, draft: Draft) -> None:
+        groups = [draft.values[name] for name, it in self.fields.items() if isinstance(it, fields.OperandField)]
+        draft.types = list(reader.signature([value for group in groups for value in _as_list(group)]))
+
+
+def _tokens(literal: str) -> list[str]:
+    return re.findall(r"\w+|->|\S", literal)
+
+
+def _expecting(token: str) -> Read:
+    if token[0].isalpha():
+        return lambda reader, draft: reader.expect_word(token)
+    return lambda reader, draft: reader.accept(token) or reader.expect(token)
+
+
+def _constant(text: str) -> Write:
+    return lambda printer, op: text
+
+
+def _as_list(group: Any) -> Any:
+    return [group] if isinstance(group, Value) else group or []
+
+
+def _read_attrs(reader: Reader, draft: Draft) -> None:
+    draft.attrs = reader.optional_dictionary()
+
+
+def _read_result_type(reader: Reader, draft: Draft) -> None:
+    draft.types = [reader.type()]
+
+
+def _write_signature(printer: Printer, op: TextOp) -> str:
+    return f"({printer.types_of(op.operands)}) -> {printer.result_types([result.type for result in op.results])}"
+
+
+def _operand_types(name: str) -> tuple[Read, Write]:
+    return (
+        lambda reader, draft: reader.types_of(_as_list(draft.values[name])),
+        lambda printer, op: printer.types_of(_as_list(getattr(op, name))),
+    )
+
+
+def _field_syntax(declared: fields.Field) -> tuple[Callable[[Reader], Any], Callable[[Printer, Any], str]]:
+    if isinstance(declared, fields.RegionField):
+        return lambda reader: reader.region(), lambda printer, block: printer.region(block, label=True)
+    if not isinstance(declared, fields.OperandField):
+        return declared.spelling.read, declared.spelling.text
+    if declared.arity == "mixed":
+        return lambda reader: reader.sizes(), lambda printer, sizes: printer.sizes(sizes)
+    if declared.arity == "many":
+        return lambda reader: reader.values(), lambda printer, values: printer.values(values)
+    return lambda reader: reader.value(), lambda printer, value: printer.value(value)

@@ -1,0 +1,135 @@
+"""The base class of ops that have MLIR text."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, ClassVar, Self
+
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import Op, Value, fields
+from transform_dsl.ir.checker import check_operand_types, result_field
+from transform_dsl.syntax.formats import Draft, compiled, usage
+from transform_dsl.syntax.printer import Printer
+from transform_dsl.syntax.reader import GenericForm, Reader
+from transform_dsl.syntax.spellings import Ints
+
+_DYNAMIC = -(1 << 63)  # stands for an operand in the static half of a mixed list
+_SEGMENTS = Ints("operandSegmentSizes", example="array<i32: 1, 1>")
+
+
+class TextOp(Op):
+    """A regular op gives its `syntax` (see `formats`); an irregular one overrides `parse` and `print`.
+
+    The generic form follows from the fields and their spellings.
+    """
+
+    syntax: ClassVar[str] = ""
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        """Read the custom form, from after the name."""
+        return cls.build(name, cls.read_format(reader, name, cls.syntax))
+
+    def print(self, printer: Printer) -> str:
+        """The custom form, from after the name."""
+        return self.write_format(printer, self.syntax)
+
+    def derived_entries(self, printer: Printer) -> list[str]:
+        """Further entries for `{attrs}`, which no field's spelling gives. Its `build` takes them back."""
+        return []
+
+    @classmethod
+    def read_format(cls, reader: Reader, name: str, syntax: str) -> Draft:
+        draft = Draft({}, {})
+        try:
+            compiled(cls, syntax).read(reader, draft)
+        except BadInput as error:
+            error.fix = error.fix or f"the syntax is: {usage(name, syntax)}"
+            raise
+        return draft
+
+    def write_format(self, printer: Printer, syntax: str) -> str:
+        return compiled(type(self), syntax).write(printer, self)
+
+    @classmethod
+    def from_generic(cls, reader: Reader, form: GenericForm) -> Op:
+        draft = Draft(_operand_groups(cls, form), form.attrs, list(form.types))
+        regions = [field for field in cls.declared if isinstance(field, fields.RegionField)]
+        if len(form.regions) != len(regions):
+            raise BadInput(f"{form.name} has {len(regions)} regions, not {len(form.regions)}")
+        for field, block in zip(regions, form.regions):
+            if block is not None:
+                draft.values[field.name] = block
+            elif field.default is fields.REQUIRED and field.name not in draft.values:
+                draft.values[field.name] = cls.empty_region(form.name)
+        return cls.build(form.name, draft)
+
+    @classmethod
+    def empty_region(cls, name: str) -> Any:
+        """What a region without a block stands for."""
+        raise BadInput(f"{name} has an empty region", fix="give it a body")
+
+    @classmethod
+    def build(cls, name: str, draft: Draft) -> Self:
+        """The op that a draft describes. Properties that it lacks are taken from its attributes."""
+        values, attrs, types = draft.values, draft.attrs, draft.types
+        spelled, is_family, result = _plan(cls)
+        for field in spelled:
+            if field.spelling.key in attrs or (field.default is fields.REQUIRED and field.name not in values):
+                values[field.name] = field.spelling.take(attrs)
+        if is_family:
+            values["name"] = name
+        if result:
+            if not result.many and len(types or ()) != 1:
+                raise BadInput(f"{name} has one result, not {len(types or ())}")
+            values[result.name] = None
+        op = cls.from_fields(values, types or (), attrs)
+        if types is None:
+            check_operand_types(op)
+            op.results = [Value(type, op, index) for index, type in enumerate(op.infer_types())]
+        return op
+
+
+@cache
+def _plan(kind: type[Op]) -> tuple[list[fields.Field], bool, fields.ResultField | None]:
+    spelled: list[fields.Field] = [f for f in kind.declared if isinstance(f, fields.PropertyField) and f.spelling]
+    return spelled, any(isinstance(field, fields.NameField) for field in kind.declared), result_field(kind)
+
+
+def segment_sizes(form: GenericForm, count: int) -> list[int]:
+    """How many operands each of the op's `count` groups has, by its `operandSegmentSizes`."""
+    sizes: list[int] = list(_SEGMENTS.take(form.attrs))
+    if len(sizes) != count or min(sizes) < 0 or sum(sizes) != len(form.operands):
+        raise BadInput(f"operandSegmentSizes must be {count} counts that add up to {len(form.operands)}")
+    return sizes
+
+
+def _operand_groups(kind: type[Op], form: GenericForm) -> dict[str, Any]:
+    groups = [field for field in kind.declared if isinstance(field, fields.OperandField)]
+    fixed = sum(field.arity == "one" for field in groups)
+    if len(groups) - fixed > 1:
+        sizes = segment_sizes(form, len(groups))
+    else:
+        sizes = [1 if field.arity == "one" else len(form.operands) - fixed for field in groups]
+    allowed = {"one": (1,), "optional": (0, 1)}
+    if sum(sizes) != len(form.operands) or any(
+        n < 0 or n not in allowed.get(f.arity, (n,)) for f, n in zip(groups, sizes)
+    ):
+        names = ", ".join(field.name for field in groups) or "none"
+        raise BadInput(f"{form.name} has the wrong number of operands", fix=f"its operands are: {names}")
+    values: dict[str, Any] = {}
+    start = 0
+    for field, size in zip(groups, sizes):
+        group, start = form.operands[start : start + size], start + size
+        if field.arity == "mixed":
+            values[field.name] = _mixed(Ints(field.spelling).take(form.attrs), group, field.spelling)
+        else:
+            values[field.name] = group if field.arity == "many" else group[0] if group else None
+    return values
+
+
+def _mixed(static: tuple[int, ...], dynamic: list[Value], key: str) -> list[int | Value]:
+    if static.count(_DYNAMIC) != len(dynamic):
+        raise BadInput(f"'{key}' leaves {static.count(_DYNAMIC)} places for {len(dynamic)} operands")
+    remaining = iter(dynamic)
+    return [next(remaining) if entry == _DYNAMIC else entry for entry in static]

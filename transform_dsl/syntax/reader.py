@@ -1,0 +1,286 @@
+"""Reading ops, values and regions. Each op's class supplies its own syntax."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from transform_dsl.errors import BadInput, Location, did_you_mean
+from transform_dsl.ir import Attribute, Block, Op, Size, Type, Value
+from transform_dsl.ir.checker import listed
+from transform_dsl.syntax.limits import MAX_OPS, MAX_RESULTS
+from transform_dsl.syntax.parser import Parser
+from transform_dsl.syntax.scanner import BARE_NAME, TRIVIA, VALUE_NAME, token
+from transform_dsl.syntax.scripts import at_script_op, skip_op
+
+_USE = rf"{VALUE_NAME}(?:#\d+)?"
+_VALUE = token(_USE)
+_LISTED_VALUE = re.compile(rf"({_USE}){TRIVIA}(,{TRIVIA}(?=%))?", re.ASCII)
+_NAME = token(VALUE_NAME)
+_ARGUMENT = re.compile(rf"({VALUE_NAME}){TRIVIA}:{TRIVIA}", re.ASCII)
+_SIMPLE_START = re.compile(rf"(?:({VALUE_NAME}) = )?({BARE_NAME}){TRIVIA}", re.ASCII)
+_LABEL = token(r"\^[\w$.-]+")
+
+Argument = tuple[str, Type]  # a block argument's name, with its %, and its type
+
+
+@dataclass(slots=True)
+class GenericForm:
+    """The parts of `"name"(operands) <{properties}> (regions) {attrs} : type`. `attrs` has the properties too."""
+
+    name: str
+    operands: list[Value]
+    attrs: dict[str, Attribute]
+    regions: list[Block | None]
+    types: Sequence[Type]
+
+
+@dataclass(frozen=True, slots=True)
+class OpSyntax:
+    """How to read an op's two forms."""
+
+    custom: Callable[[Reader, str], Op]
+    generic: Callable[[Reader, GenericForm], Op]
+
+
+class Reader(Parser):
+    """`vocabulary` has the syntax for each op name; `unknown_op` gives the error for any other name."""
+
+    def __init__(
+        self,
+        text: str,
+        filename: str,
+        vocabulary: Mapping[str, OpSyntax],
+        unknown_op: Callable[[str, Location], BadInput],
+    ) -> None:
+        super().__init__(text, filename)
+        self.vocabulary = vocabulary
+        self.unknown_op = unknown_op
+        self.block = Block()  # the one being filled
+        self.ops: list[Op] = []  # all that the text spells out, inner ones first
+        self.op_location = self.location()
+        self.scripts: dict[Block, Location] = {}  # the blocks in which a script was passed over
+        self._visible: dict[str, Value] = {}
+
+    # Values
+
+    def value(self) -> Value:
+        start, name = self.pos, self.need(_VALUE, "a value, such as %x")
+        return self._visible.get(name) or self._unusual_value(name, start)
+
+    def values(self) -> list[Value]:
+        """None or more, with commas."""
+        values: list[Value] = []
+        while match := _LISTED_VALUE.match(self.text, self.pos):
+            values.append(self._visible.get(match[1]) or self._unusual_value(match[1], self.pos))
+            self.pos = match.end()
+            if not match[2]:
+                break
+        return values
+
+    def sizes(self) -> list[Size]:
+        """None or more values and integers, with commas, up to a closing bracket."""
+        sizes: list[Size] = []
+        while self.accept(",") if sizes else not self.peek(("]", ")")):
+            sizes.append(self.value() if self.text.startswith("%", self.pos) else self.integer())
+        return sizes
+
+    def _unusual_value(self, name: str, start: int) -> Value:
+        base, _, number = name.partition("#")
+        if base not in self._visible:
+            nearby = list(self._visible)[-200:]
+            fix = did_you_mean(name, nearby) or "define it before this op, in this block or one around it"
+            raise self.error(f"{name} is not defined here", fix, start)
+        if number != "0":
+            raise self.error(f"{base} has no result #{number}", "results count from #0", start)
+        return self._visible[base]
+
+    def type_of(self, value: Value) -> None:
+        """Read a type, which must be the value's."""
+        start, written = self.pos, self.type()
+        if written is not value.type:
+            self.agree(value, written, start)
+
+    def types_of(self, values: Sequence[Value]) -> None:
+        for index, value in enumerate(values):
+            if index and not self.accept(","):
+                raise self.unexpected(f"',' and a type for each of the {len(values)} values")
+            self.type_of(value)
+
+    def agree(self, value: Value, written: Type, pos: int | None = None) -> None:
+        if written != value.type:
+            name = next((name for name, known in self._visible.items() if known is value), "the value")
+            cause = f"{name} has the type {value.type}, but is used as {written}"
+            fix = f"write {value.type} here, or convert the value first"
+            raise BadInput(cause, self.op_location if pos is None else self.location(pos), fix)
+
+    def typed_values(self) -> list[Value]:
+        """`%a, %b : type, type`, or nothing."""
+        values = self.values()
+        if values:
+            self.expect(":")
+            self.types_of(values)
+        return values
+
+    def signature(self, operands: Sequence[Value]) -> Sequence[Type]:
+        """Read `(operand types) -> result types`, and return the result types."""
+        start, written = self.pos, self.function_type()
+        if len(written.inputs) != len(operands):
+            fix = f"write {listed(value.type for value in operands)}"
+            raise self.error(f"{len(written.inputs)} types are given for {len(operands)} operands", fix, start)
+        for value, type in zip(operands, written.inputs):
+            self.agree(value, type, start)
+        return written.results
+
+    def new_name(self) -> str:
+        return self.need(_NAME, "a name, such as %x")
+
+    def argument(self) -> Argument:
+        """`%name: type`"""
+        match = _ARGUMENT.match(self.text, self.pos)
+        if match is None:
+            raise self.unexpected("an argument, such as %x: f32")
+        self.pos = match.end()
+        argument = match[1], self.type()
+        self.skip_location()
+        return argument
+
+    def _define(self, name: str, value: Value) -> None:
+        if self._visible.setdefault(name, value) is not value:
+            raise BadInput(f"{name} is defined twice", self.op_location, "rename one of them")
+        if not name[1].isdigit() and "#" not in name:
+            value.hint = name[1:]
+
+    # Regions
+
+    def region(self, arguments: Sequence[Argument] = (), isolated: bool = False) -> Block:
+        """`{ ops }`, whose arguments are given or follow a label. An isolated one also may hold scripts."""
+        self.expect("{")
+        self.descend()
+        if not arguments and self.take(_LABEL):
+            arguments = self.list_of(self.argument, "(") if self.peek("(") else []
+            self.expect(":")
+        outer = self.block, self._visible, self.op_location
+        visible = self._visible = {} if isolated else self._visible
+        outer_count = len(visible)
+        block = self.block = Block([type for _, type in arguments])
+        for (name, _), value in zip(arguments, block.arguments):
+            self._define(name, value)
+        while not self.accept("}"):
+            self.operation()
+        for _ in range(len(visible) - outer_count):
+            visible.popitem()
+        self.block, self._visible, self.op_location = outer
+        self.depth -= 1
+        return block
+
+    def top_level(self) -> Block:
+        """All the ops of the file."""
+        self.definitions()
+        while not self.at_end:
+            self.operation()
+            self.definitions()
+        return self.block
+
+    # Ops
+
+    def add(self, op: Op, block: Block | None = None) -> Op:
+        """Put an op at the end of a block, by default the one being read."""
+        op.location = self.op_location
+        (block or self.block).insert(op)
+        self.ops.append(op)
+        if len(self.ops) > MAX_OPS:
+            raise self.error(f"the file has more ops than the limit of {MAX_OPS:,}", "split it into several files")
+        return op
+
+    def discard(self, block: Block) -> None:
+        """Forget the region that was read last."""
+        for op in reversed(list(block)):
+            del self.ops[-len(op.walk()) :]
+            op.destroy()
+
+    def end_block(self, block: Block, terminator: Callable[[], Op]) -> Block:
+        """Add the terminator that custom syntax may leave out."""
+        if block.last is None or not block.last.is_terminator:
+            self.add(terminator(), block)
+        return block
+
+    def operation(self) -> None:
+        location = self.op_location = self.location()
+        start = self.pos
+        match = _SIMPLE_START.match(self.text, start)
+        if match:
+            self.pos, is_generic = match.end(), False
+            names, name = [(match[1], 1)] if match[1] else [], match[2]
+        else:
+            names = self._result_names()
+            is_generic, name = self.peek('"'), self.name("an op")
+        syntax = self.vocabulary.get(name)
+        if syntax is None:
+            return self._pass_over_script(name, start)
+        try:
+            op = syntax.generic(self, self._generic_form(name)) if is_generic else syntax.custom(self, name)
+        except BadInput as error:
+            error.location = error.location or location
+            error.fix = error.fix or f"compare this with how mlir-opt 22 prints {name}"
+            raise
+        self.add(op)
+        if names:
+            self._name_results(op, names)
+        self.skip_location()
+
+    def _pass_over_script(self, name: str, start: int) -> None:
+        self.pos = start
+        if not at_script_op(self):
+            raise self.unknown_op(name, self.op_location)
+        skip_op(self)
+        self.scripts[self.block] = self.op_location
+
+    def _result_names(self) -> list[tuple[str, int]]:
+        if self.peek("^"):
+            raise self.error("a region with several blocks is not supported", "use scf.if and scf.for for control flow")
+        names: list[tuple[str, int]] = []
+        while self.accept(",") if names else self.peek("%"):
+            names.append((self.new_name(), self.integer() if self.accept(":") else 1))
+            if not 0 < names[-1][1] <= MAX_RESULTS:
+                raise self.error(f"an op can have from 1 to {MAX_RESULTS:,} named results", "correct the count")
+        if names:
+            self.expect("=")
+        return names
+
+    def _name_results(self, op: Op, names: list[tuple[str, int]]) -> None:
+        named = names[0][1] if len(names) == 1 else sum(count for _, count in names)
+        if named != len(op.results):
+            raise op.invalid(f"has {len(op.results)} results, but {named} are named", "check the result types")
+        position = 0
+        for name, count in names:
+            self._define(name, op.results[position])
+            for number in range(1, count):
+                self._define(f"{name}#{number}", op.results[position + number])
+            position += count
+
+    def _generic_form(self, name: str) -> GenericForm:
+        self.expect("(")
+        operands = self.values()
+        self.expect(")")
+        attrs: dict[str, Attribute] = {}
+        if self.accept("<"):
+            attrs = self.dictionary()
+            self.expect(">")
+        kind = Op.registry.get(name)
+        isolated = kind is not None and kind.is_isolated
+        regions = self.list_of(lambda: self._generic_region(isolated), "(") if self.peek("(") else []
+        attrs |= self.optional_dictionary()
+        self.expect(":")
+        return GenericForm(name, operands, attrs, regions, self.signature(operands))
+
+    def _generic_region(self, isolated: bool) -> Block | None:
+        start = self.pos
+        if self.accept("{") and self.accept("}"):
+            return None
+        self.pos = start
+        self.depth -= 1  # the parentheses around regions are not a level of their own
+        block = self.region(isolated=isolated)
+        self.depth += 1
+        return block
