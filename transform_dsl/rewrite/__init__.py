@@ -10,9 +10,9 @@ from transform_dsl.rewrite.patterns import (
     apply_patterns,
     pattern,
 )
-from transform_dsl.rewrite.rewriter import Listener, Rewriter
+from transform_dsl.rewrite.rewriter import Listener, Relay, Rewriter
 
 __all__ = [
-    "EDITED", "Applied", "Declined", "Listener", "Outcome", "Pattern", "Patterns", "Rewriter",
+    "EDITED", "Applied", "Declined", "Listener", "Outcome", "Pattern", "Patterns", "Relay", "Rewriter",
     "apply_patterns", "pattern",
 ]  # fmt: skip

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from transform_dsl.errors import Bug
 from transform_dsl.ir import Op, Value
-from transform_dsl.rewrite.rewriter import Listener, Rewriter
+from transform_dsl.rewrite.rewriter import Listener, Relay, Rewriter
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -69,11 +69,11 @@ class Applied:
     declined: dict[Op, str] = field(default_factory=dict)  # of the ops that remain
 
 
-class _Worklist(Listener):
+class _Worklist(Relay):
     """Queues the ops that an edit may have given a new match, and passes the edit on."""
 
     def __init__(self, outer: Listener, ops: Iterable[Op]) -> None:
-        self.outer = outer
+        super().__init__(outer)
         self.pending = dict.fromkeys(reversed(list(ops)))
 
     def _push_producers(self, op: Op) -> None:
@@ -97,21 +97,9 @@ class _Worklist(Listener):
         self.pending[op] = None
         self.outer.modified(op)
 
-    def succeeded(self, op: Op, successor: Op) -> None:
-        self.outer.succeeded(op, successor)
-
-    def copied(self, op: Op, copy: Op) -> None:
-        self.outer.copied(op, copy)
-
-    def loops_mapped(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
-        self.outer.loops_mapped(op, successor, origins)
-
     def erasing(self, op: Op) -> None:
         self._push_producers(op)
         self.outer.erasing(op)
-
-    def noted(self, text: str, op: Op | None) -> None:
-        self.outer.noted(text, op)
 
 
 def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[Op] | None = None) -> Applied:

@@ -36,6 +36,34 @@ class Listener:
         """A transform has something for the report."""
 
 
+class Relay(Listener):
+    """Passes every edit on. Subclass it to listen in."""
+
+    def __init__(self, outer: Listener) -> None:
+        self.outer = outer
+
+    def inserted(self, op: Op) -> None:
+        self.outer.inserted(op)
+
+    def modified(self, op: Op) -> None:
+        self.outer.modified(op)
+
+    def succeeded(self, op: Op, successor: Op) -> None:
+        self.outer.succeeded(op, successor)
+
+    def copied(self, op: Op, copy: Op) -> None:
+        self.outer.copied(op, copy)
+
+    def loops_mapped(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
+        self.outer.loops_mapped(op, successor, origins)
+
+    def erasing(self, op: Op) -> None:
+        self.outer.erasing(op)
+
+    def noted(self, text: str, op: Op | None) -> None:
+        self.outer.noted(text, op)
+
+
 class Rewriter:
     """A listener and an insertion point. `before`, `after` and the like give a new rewriter and leave this one."""
 
