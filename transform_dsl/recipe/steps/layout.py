@@ -365,7 +365,8 @@ class LowerPad(Step, name="lower_pad", group="Layout"):
         from transform_dsl.transforms.layout.lower import lower_pad
 
         insertion = lower_pad(self.target, rw)
-        return Done(str(insertion.result.type), as_=insertion, fills=insertion.operands[1].producer)
+        fill = insertion.dest.producer if isinstance(insertion, tensor.InsertSlice) else insertion
+        return Done(str(insertion.result.type), as_=insertion, fills=fill)
 
 
 class InsertToCopy(Step, name="insert_to_copy", group="Layout"):

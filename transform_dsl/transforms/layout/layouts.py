@@ -9,7 +9,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import uniform_constant
-from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import Const, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
@@ -136,3 +136,9 @@ def transposition(op: Structured) -> tuple[int, ...] | None:
         return None
     source, result = (indexing.positions for indexing in op.maps)
     return tuple(map(source.index, result)) if op.inputs[0].type != op.inputs[0].type.element else None
+
+
+def generic_with(op: Structured, operands: Sequence[Value], **changes: object) -> Structured:
+    """A detached linalg.generic with the op's body, on other operands."""
+    inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]
+    return op.copy_with(inputs=inputs, outputs=outputs, **{"name": GENERIC, "options": (), **changes})

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.packing import Pack, Unpack
-from transform_dsl.ir import AffineMap, Const, Expr, Op, Value, inverse_permutation
+from transform_dsl.ir import AffineMap, Const, Expr, Op, TensorType, Value, inverse_permutation
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.cleanup.slices import all_equal
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted
 from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand
 from transform_dsl.transforms.sizes import extents
@@ -46,17 +46,19 @@ def _split_groups(layout: Layout) -> tensor.Groups:
     return consecutive_groups(1 + (dim in layout.dims) for dim in range(len(layout.order)))
 
 
-def emit_padded(rw: Rewriter, source: Value, sizes: Sequence[Expr], padding: Value) -> Value:
+def emit_padded(rw: Rewriter, source: Value, sizes: Sequence[Expr], padding: Value) -> tensor.Pad:
     """The source, grown at the high end of each dim to `sizes`."""
     high = [(size - old).simplified() for size, old in zip(sizes, extents(source))]
-    return emit_pad(rw, source, [0] * len(high), high, padding)
+    return cast(tensor.Pad, emit_pad(rw, source, [0] * len(high), high, padding).owner)
 
 
 def emit_cropped(rw: Rewriter, source: Value, like: Value) -> Value:
     """The leading part of the source that has the shape of `like`. The caller casts it if the type matters."""
     sizes = extents(like)
-    is_whole = all(map(bounds.equal, sizes, extents(source)))
-    return source if is_whole else emit_slice(rw, source, [0] * len(sizes), sizes)
+    if all_equal(sizes, extents(source)):
+        return source
+    # MLIR allows no slice of a tensor without elements.
+    return emit_empty_like(rw, like) if Const(0) in sizes else emit_slice(rw, source, [0] * len(sizes), sizes)
 
 
 def _emit_whole_tiles(
@@ -66,7 +68,7 @@ def _emit_whole_tiles(
         return source
     tiles, sizes = layout.tile_of, extents(source)
     grown = [counts[dim] * expression(tiles[dim]) if dim in tiles else size for dim, size in enumerate(sizes)]
-    return emit_padded(rw, source, grown, padding)
+    return emit_padded(rw, source, grown, padding).result
 
 
 def _emit_expanded(rw: Rewriter, source: Value, layout: Layout, counts: Sequence[Expr]) -> Value:
@@ -83,6 +85,12 @@ def emit_split(rw: Rewriter, source: Value, layout: Layout, padding: Value | Non
 def emit_merged(rw: Rewriter, source: Value, layout: Layout, like: Value) -> Value:
     """The inverse of `emit_split`."""
     return emit_cast(rw, emit_cropped(rw, emit_collapse(rw, source, _split_groups(layout)), like), like.type)
+
+
+def emit_transpose(rw: Rewriter, source: Value, dest: Value, permutation: Sequence[int]) -> Op:
+    """The source is cast if need be, since it must be static exactly where the destination is."""
+    type = TensorType(permuted(dest.type.shape, inverse_permutation(permutation)), source.type.element)
+    return rw.add(linalg.transpose(emit_cast(rw, source, type), dest, permutation))
 
 
 def _is_one_tile(layout: Layout, packed: Value) -> bool:
@@ -109,7 +117,7 @@ def lower_pack(op: Pack, rw: Rewriter, shortcut: bool = True) -> Lowered:
         rw.replace(op, rw.add(tensor.InsertSlice(padded, op.dest, [0] * len(sizes), sizes, ones * 2)))
         return Lowered(pad)
     split = _emit_expanded(rw, padded, layout, counts)
-    transpose = rw.add(linalg.transpose(split, op.dest, inverse_permutation(split_axes(layout))))
+    transpose = emit_transpose(rw, split, op.dest, inverse_permutation(split_axes(layout)))
     rw.replace(op, transpose)
     return Lowered(pad, _made(split, padded, tensor.ExpandShape), transpose)
 
@@ -125,12 +133,15 @@ def lower_unpack(op: Unpack, rw: Rewriter, shortcut: bool = True, into_dest: boo
         return Lowered(slice=window)
     axes = split_axes(layout)
     empty = emit_empty(rw, permuted(extents(op.source), axes), op.source.type.element)
-    transpose = rw.add(linalg.transpose(op.source, empty, axes))
+    transpose = emit_transpose(rw, op.source, empty, axes)
     merged = emit_collapse(rw, transpose.result, _split_groups(layout))
     cropped = emit_cropped(rw, merged, op.dest)
     result = rw.emit(linalg.copy(cropped, op.dest)) if into_dest else emit_cast(rw, cropped, op.dest.type)
     rw.replace(op, [result], successor=transpose)
-    reshape, window_op = _made(merged, transpose.result, tensor.CollapseShape), _made(cropped, merged, Op)
+    reshape, window_op = (
+        _made(merged, transpose.result, tensor.CollapseShape),
+        _made(cropped, merged, tensor.ExtractSlice),
+    )
     return Lowered(None, reshape, transpose, window_op, empty.producer)
 
 
@@ -154,8 +165,8 @@ def lower_pad(op: tensor.Pad, rw: Rewriter) -> Op:
         inside.add(
             Yield("linalg.yield", inside.clone_body(op.body, [inside.emit(linalg.Index(d)) for d in range(rank)]))
         )
-    insertion = emit_insert(rw, op.source, background, op.low).owner
-    assert isinstance(insertion, Op)
+    has_elements = Const(0) not in extents(op.source)
+    insertion = cast(Op, (emit_insert(rw, op.source, background, op.low) if has_elements else background).owner)
     rw.replace(op, insertion)
     return insertion
 

@@ -14,7 +14,7 @@ from transform_dsl.analysis.padding import Padding, find_padding
 from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant
-from transform_dsl.dialects.linalg import GENERIC, Structured
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Size, TensorType, Value
@@ -27,6 +27,7 @@ from transform_dsl.transforms.layout.layouts import (
     emit_pack,
     emit_packed_empty,
     emit_unpack,
+    generic_with,
     permuted,
 )
 from transform_dsl.transforms.layout.lower import emit_merged, emit_split, split_axes
@@ -147,11 +148,9 @@ def apply_packing(op: Structured, plan: Plan, rw: Rewriter) -> Packed:
     mask_body(op, plan.padding, plan.padded_loops, loop_extents(op), rw)
     operands, packs = _emit_operands(op, plan, rw)
     inner_loops: dict[int | None, int] = {loop: op.loop_count + i for i, loop in enumerate(plan.tiles)}
-    packed = op.copy_with(
-        name=GENERIC,
-        options=(),
-        inputs=operands[: len(op.inputs)],
-        outputs=operands[len(op.inputs) :],
+    packed = generic_with(
+        op,
+        operands,
         maps=[_packed_map(m, plan.layouts[i], inner_loops, i in plan.split) for i, m in enumerate(op.maps)],
         iterators=[*op.iterators, *permuted(op.iterators, list(plan.tiles))],
     )

@@ -8,13 +8,14 @@ from typing import Literal, NamedTuple
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.padding import find_padding
 from transform_dsl.analysis.symbolic import expression
-from transform_dsl.dialects import linalg, tensor
+from transform_dsl.dialects import linalg
 from transform_dsl.dialects.arith import constant
-from transform_dsl.dialects.linalg import GENERIC, Structured
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.misc import Materialize
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.layout.layouts import generic_with
 from transform_dsl.transforms.layout.lower import emit_cropped, emit_padded
 from transform_dsl.transforms.layout.masks import mask_body
 from transform_dsl.transforms.sizes import emit_max, extents, loop_extents
@@ -68,16 +69,15 @@ def pad(
     operands, pads = list(op.operands), []
     for index, (value, indexing) in enumerate(zip(op.operands, op.maps)):
         if index in nofold or indexing.dims & grown.keys():
-            sizes = _emit_sizes(rw, value, indexing, new_ends, grown)
-            operands[index] = emit_padded(
-                rw, value, sizes, rw.emit(constant(padding.values[index], value.type.element))
-            )
-            made = operands[index].owner
-            assert isinstance(made, tensor.Pad)
-            rw.update(made, nofold=index in nofold)
-            pads.append(made)
-    naming = {"name": GENERIC, "options": ()} if padding.needs_mask else {}
-    padded = rw.add(op.copy_with(inputs=operands[: len(op.inputs)], outputs=operands[len(op.inputs) :], **naming))
+            scalar = rw.emit(constant(padding.values[index], value.type.element))
+            pads.append(emit_padded(rw, value, _emit_sizes(rw, value, indexing, new_ends, grown), scalar))
+            rw.update(pads[-1], nofold=index in nofold)
+            # Some named ops want their operands static in the same dims.
+            shapes = zip(indexing.results, value.type.shape, pads[-1].type.shape)
+            shape = tuple(new if result.dims & grown.keys() else old for result, old, new in shapes)
+            operands[index] = emit_cast(rw, pads[-1].result, TensorType(shape, value.type.element))
+    naming = {} if padding.needs_mask else {"name": op.name, "options": op.options}
+    padded = rw.add(generic_with(op, operands, **naming))
     results = [emit_cast(rw, emit_cropped(rw, new, old), old.type) for new, old in zip(padded.results, op.outputs)]
     copies: list[Op] = []
     if copy_back != "none":

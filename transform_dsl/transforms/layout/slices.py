@@ -14,6 +14,7 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import remap_indices
+from transform_dsl.transforms.layout.layouts import generic_with
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty, emit_pad, emit_slice
 
@@ -29,7 +30,7 @@ def sink_slice(window: ExtractSlice, op: Structured, index: int, rw: Rewriter) -
         window.source if position == index else _emit_widened(rw, value, indexing, margins)
         for position, (value, indexing) in enumerate(zip(op.operands, op.maps))
     ]
-    whole = rw.add(op.copy_with(inputs=operands[: len(op.inputs)], outputs=operands[len(op.inputs) :]))
+    whole = rw.add(generic_with(op, operands))
     remap_indices(whole, [Dim(n) - margins[n][0] if n in margins else Dim(n) for n in range(op.loop_count)], rw)
     results = []
     for result, init, indexing in zip(whole.results, op.outputs, op.output_maps):
@@ -41,6 +42,8 @@ def sink_slice(window: ExtractSlice, op: Structured, index: int, rw: Rewriter) -
 def _checked_margins(window: ExtractSlice, op: Structured, index: int) -> Margins:
     if window.type.rank != window.source.type.rank or any(constant_int(step) != 1 for step in window.strides):
         raise Refused("the slice has strides or drops dims")
+    if 0 in op.loop_shape:
+        raise Refused("it has no iterations")
     full, sizes = extents(window.source), extents(window.result)
     margins: Margins = {}
     growth = 1.0

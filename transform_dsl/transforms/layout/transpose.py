@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from transform_dsl.dialects import linalg
-from transform_dsl.dialects.linalg import GENERIC, Structured
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.dialects.tensor import Empty
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Type, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.layout.layouts import Layout, emit_pack, emit_unpack, permuted, readers
+from transform_dsl.transforms.layout.layouts import Layout, emit_pack, emit_unpack, generic_with, permuted, readers
+from transform_dsl.transforms.layout.lower import emit_transpose
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty
 
@@ -48,8 +48,7 @@ def pack_transpose(
     operands, maps = list(op.operands), list(op.maps)
     operands[index] = new_pack.result if new_pack else _emit_transposed(rw, old, axes)
     maps[index] = AffineMap(op.loop_count, permuted(maps[index].results, axes))
-    inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]
-    new = rw.add(op.copy_with(name=GENERIC, options=(), inputs=inputs, outputs=outputs, maps=maps))
+    new = rw.add(generic_with(op, operands, maps=maps))
     new_unpack = None
     if result and unpack:
         layout = Layout.of(unpack).transposed(outer, inner)
@@ -95,4 +94,4 @@ def _only_unpack(result: Value) -> Unpack:
 
 def _emit_transposed(rw: Rewriter, init: Value, axes: Sequence[int]) -> Value:
     empty = emit_empty(rw, permuted(extents(init), axes), init.type.element)
-    return empty if isinstance(init.owner, Empty) else rw.emit(linalg.transpose(init, empty, axes))
+    return empty if isinstance(init.owner, Empty) else emit_transpose(rw, init, empty, axes).result
