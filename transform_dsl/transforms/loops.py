@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from transform_dsl.analysis.symbolic import SizeLike, expression
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.scf import For, Forall, InParallel, Loop
-from transform_dsl.ir import INDEX, Attribute, Block, Expr, Value
+from transform_dsl.ir import INDEX, Attribute, Block, Expr, Op, Value
+from transform_dsl.ir.core import before_edit
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.sizes import emit_size, emit_value
 
@@ -53,12 +54,23 @@ def add_carried(rw: Rewriter, loop: Loop, inits: Sequence[Value]) -> list[Value]
     """
     arguments = [loop.body.add_argument(init.type) for init in inits]
     loop.results += [Value(init.type, loop, index) for index, init in enumerate(inits, len(loop.results))]
-    rw.update(loop, inits=[*loop.inits, *inits])
+    _append_operands(rw, loop, inits)
     return arguments
 
 
 def add_yielded(rw: Rewriter, loop: For, values: Sequence[Value]) -> None:
-    rw.update(loop.body.terminator, values=[*loop.body.yielded, *values])
+    _append_operands(rw, loop.body.terminator, values)
+
+
+def _append_operands(rw: Rewriter, op: Op, values: Sequence[Value]) -> None:
+    """Extend the op's last group of operands, at a cost that does not grow with how many it has."""
+    if hook := before_edit.get():
+        hook(op)
+    for value in values:
+        value.uses[op, len(op.operands)] = None
+        op.operands.append(value)
+    op.segments = [*op.segments[:-1], op.segments[-1] + len(values)]
+    rw.listener.modified(op)
 
 
 def drop_carried(rw: Rewriter, loop: Loop, positions: Collection[int]) -> None:
@@ -69,9 +81,9 @@ def drop_carried(rw: Rewriter, loop: Loop, positions: Collection[int]) -> None:
 
     if isinstance(loop, For):
         rw.update(loop.body.terminator, values=kept(loop.body.yielded))
+    rw.update(loop, inits=kept(loop.inits))
     loop.body.arguments = [*loop.inductions, *kept(loop.carried)]
     loop.results = kept(loop.results)
     for values in (loop.body.arguments, loop.results):
         for index, value in enumerate(values):
             value.index = index
-    rw.update(loop, inits=kept(loop.inits))

@@ -1,0 +1,195 @@
+"""Steps that move ops into the loops of their neighbours."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from transform_dsl.dialects.scf import For, Forall
+from transform_dsl.errors import BadInput, Refused
+from transform_dsl.ir import Op
+from transform_dsl.recipe.declare import Done, Example, OneOrMore, OpNames, Ops, Step, option, result, results
+from transform_dsl.recipe.kinds import listed
+from transform_dsl.recipe.mlir.fusing import FUSE_WITH_STOPS
+from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Tiling
+from transform_dsl.recipe.upstream import Fields, Upstream
+
+if TYPE_CHECKING:
+    from transform_dsl.rewrite import Rewriter
+
+_VIEWS = ["tensor.extract_slice", "tensor.cast", "tensor.expand_shape", "tensor.collapse_shape"]
+_MATCH_RELU = "- match: {contains: arith.maximumf, op: linalg.generic, as: relu}\n"
+
+
+def _imported_fuse(fields: Fields) -> Fields:
+    """MLIR computes every producer again in the innermost loop, and sees through views only with its clean-up."""
+    stops = {} if fields.pop("cleanup", False) else {"stop_at": _VIEWS}
+    loop = {"loop": "forall"} if fields.pop("forall", False) else {}
+    return {"sizes": []} | fields | stops | loop | {"shared": "recompute", "innermost": True}
+
+
+def _exported_fuse(fields: Fields) -> Fields:
+    stops = set(listed(fields.pop("stop_at", None)))
+    if stops and stops != set(_VIEWS):
+        raise BadInput("MLIR's fuse has no stop list", fix="use 'tile', and 'fuse_producer' for each op to pull in")
+    return fields | {"cleanup": not stops, "forall": fields.pop("loop", "for") == "forall"}
+
+
+class Fuse(Tiling, name="fuse", group="Fuse"):
+    """Tile each target, and compute its producers, and theirs, tile by tile in the same loops.
+
+    It sees through slices, casts and reshapes. The producer of an init stays outside the loops that reduce into it.
+    Handles follow each producer to its tile. The report names the producers that stay outside, with the reason, and
+    those whose work is repeated, with the factor.
+    """
+
+    stop_at: OpNames = option("Ops of these names stay outside, and so does what lies behind them.", default=())
+    keep_out: Ops | None = option("So do these ops.", default=None)
+    shared: Literal["yield", "recompute"] = option(
+        "A producer with other users is rebuilt by the loops (or else stays outside), or it is computed twice.",
+        default="yield",
+    )
+    innermost: bool = option(
+        "Put every producer in the innermost loop, even if that loop only repeats its tile.", default=False
+    )
+    producers = result("The tiles of the fused producers, last first.")
+
+    example = Example("dense", _MATCH_RELU + "- fuse: {target: relu, sizes: [32, 64]}")
+    mlir = (
+        FUSE_WITH_STOPS,
+        Upstream(
+            "transform.structured.fuse",
+            ["{target}", "tile_sizes {sizes}", "interchange {order}"],
+            attributes={"apply_cleanup": "cleanup", "use_forall": "forall"},
+            results=["as", "*loops"],
+            ignores=["shared", "innermost"],
+            count=lambda fields: 1 if fields.get("forall") else sum(size != 0 for size in fields["sizes"]),
+            imported=_imported_fuse,
+            exported=_exported_fuse,
+            moves_others=True,
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.fusion.tile_and_fuse import Policy, tile_and_fuse
+
+        policy = Policy(self.stop_at, set(self.keep_out or ()), self.shared == "recompute", self.innermost)
+        fused = tile_and_fuse(self.target, self.schedule(self.target), rw, policy)
+        count = len(fused.producers)
+        summary = f"{self.summary(self.target)}, with {count} producer{'s' * (count != 1)}"
+        return self.finish(summary, fused.op, fused.loops, rw, producers=fused.producers)
+
+
+class FuseProducer(Step, name="fuse_producer", group="Fuse"):
+    """Compute each target inside a loop, on just the part that one iteration of that loop reads.
+
+    Targets that feed each other may come in any order. An op that cannot be tiled, or that is read whole, is copied
+    into the loop as it is.
+    """
+
+    target: Ops = option("The producers.")
+    into: Ops = option("The loops. Each producer goes into those that read it.")
+    shared: Literal["yield", "recompute", "mlir"] = option(
+        "A producer with other users: the loop rebuilds it for them if it can, or it is computed twice. "
+        "`mlir` yields only a generic from a forall.",
+        default="yield",
+    )
+    innermost: bool = option("Compute a tile at each slice that reads it, in whichever inner loop.", default=False)
+    as_ = result("The tiles of the producers.")
+
+    example = Example(
+        "dense",
+        MATCH_MATMUL + "- producer: {target: mm, operand: -1, as: zero}\n"
+        "- tile: {target: mm, sizes: {m: 32, n: 64}, loops: [rows, columns]}\n"
+        "- fuse_producer: {target: zero, into: columns}",
+    )
+    mlir = (
+        Upstream(
+            "transform.structured.fuse_into_containing_op",
+            ["{target}", "into {into}"],
+            results=["as", "into"],
+            ignores=["shared", "innermost"],
+            imported=lambda fields: fields | {"shared": "mlir", "innermost": True},
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.fusion.producer import fuse_producers
+
+        loops = {op for op in self.into if isinstance(op, For | Forall)}
+        if other := next((op for op in self.into if op not in loops), None):
+            raise Refused(
+                f"'into' needs a loop, but holds {other.name}", other, "tile that op, and name one of its 'loops'"
+            )
+        names = ", ".join(dict.fromkeys(op.name for op in self.target))
+        return Done(names, as_=fuse_producers(self.target, loops, rw, self.shared, self.innermost))
+
+
+class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
+    """Apply each target, which uses a loop's result, to each finished tile inside that loop.
+
+    The loop must write every element once. In a nest whose inner loops reduce, the target goes just after those.
+    """
+
+    target: Op = option("The consumers: structured ops, pack, unpack or softmax.")
+    into: OneOrMore[For | Forall] = option(
+        "The loop, or the loops of a nest, outermost first. By default, the loop that gives an operand.", default=()
+    )
+    keep_results: bool = option("Let the loop go on building a result that nothing uses any more.", default=False)
+    as_ = result("The tiles of the consumers.")
+    loops = results("The loops of `into`.")
+
+    example = Example(
+        "dense",
+        MATCH_MATMUL + "- consumers: {target: mm, as: bias}\n"
+        "- tile: {target: mm, sizes: {m: 32, n: 64}}\n"
+        "- fuse_consumer: {target: bias}",
+    )
+    mlir = (
+        Upstream(
+            "transform.test.fuse_consumer",
+            ["{target}", "into ({into})"],
+            results=["as", "*loops"],
+            ignores=["keep_results"],
+            count=lambda fields: len(listed(fields.get("into"))),
+            imported=lambda fields: fields | {"keep_results": True},
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.fusion.consumer import fuse_consumer
+
+        into = self.into[-1] if self.into else None
+        piece = fuse_consumer(self.target, into, rw, self.keep_results)
+        return Done(self.target.name, as_=piece, loops=self.into)
+
+
+class FuseSibling(Step, name="fuse_sibling", group="Fuse"):
+    """Merge a loop into another of the same kind and range, if neither uses the other's results."""
+
+    target: For | Forall = option("The loop that goes.")
+    into: For | Forall = option("The loop that gains its body and its results.")
+    as_ = result("The merged loop.")
+
+    example = Example(
+        "torch/mlp",
+        "- match: {op: linalg.transpose, index: 0, as: first}\n"
+        "- match: {op: linalg.transpose, index: 1, as: second}\n"
+        "- tile: {target: first, threads: [2], loops: [a]}\n"
+        "- tile: {target: second, threads: [2], loops: [b]}\n"
+        "- fuse_sibling: {target: b, into: a}",
+    )
+    mlir = (
+        Upstream(
+            "transform.loop.fuse_sibling",
+            ["{target}", "into {into}"],
+            results=["as"],
+            consumes=["target", "into"],
+            follows={"target": "as", "into": "as"},
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.fusion.sibling import fuse_sibling
+
+        fuse_sibling(self.target, self.into, rw)
+        return Done(f"two {self.into.name} loops", as_=self.into)

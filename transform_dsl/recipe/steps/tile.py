@@ -1,0 +1,425 @@
+"""Steps that cut ops into tiles and reshape loops."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.errors import BadInput, Refused
+from transform_dsl.ir import Op, Opaque, Size
+from transform_dsl.recipe.declare import Dim, Done, Example, NoEffect, PerDim, Step, option, result, results
+from transform_dsl.recipe.upstream import Fields, Upstream, Verbatim
+
+if TYPE_CHECKING:
+    from transform_dsl.rewrite import Rewriter
+    from transform_dsl.transforms.tiling.nest import Schedule
+
+_MAPPING = r"#gpu\.(block|warpgroup|warp|thread|lane)<(x|y|z|linear_dim_\d)>"
+MATCH_MATMUL = "- match: {op: linalg.matmul, as: mm, dims: [m, n, k]}\n"
+
+
+class Scheduled(Step):
+    """A step that makes loops over the tiles of an op."""
+
+    sizes: PerDim[Size] = option(
+        "The tile size for each dim; 0 keeps it whole. A handle stands for the index that its op computes.",
+        default=(),
+        minimum=0,
+    )
+    threads: PerDim[Size] = option(
+        "Instead of `sizes`: the number of tiles along each dim, in an `scf.forall`.", default=(), minimum=0
+    )
+    order: tuple[Dim, ...] = option("The dims in the order of their loops; those left out come last.", default=())
+    loop: Literal["for", "forall"] = option("A nest of `scf.for`, or one parallel `scf.forall`.", default="for")
+    mapping: tuple[str, ...] = option("For each dim of the forall, such as `'#gpu.thread<x>'`.", default=())
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        if ("sizes" in fields) == ("threads" in fields):
+            raise BadInput(f"'{cls.name}' needs either 'sizes' or 'threads'", fix="give just one of them")
+        if "threads" in fields and fields.get("loop") == "for":
+            raise BadInput("'threads' makes an scf.forall", fix="remove 'loop: for', or give 'sizes'")
+
+    def schedule(self, op: Op) -> Schedule:
+        from transform_dsl.transforms.tiling.nest import Schedule
+
+        is_parallel = bool(self.threads) or self.loop == "forall"
+        if self.mapping and not is_parallel:
+            raise Refused("only an scf.forall has a 'mapping'", op, "add 'loop: forall'")
+        for entry in self.mapping:
+            if not re.fullmatch(_MAPPING, entry):
+                raise Refused(
+                    f"{entry!r} is no known mapping", op, "write one like '#gpu.thread<x>' or '#gpu.block<y>'"
+                )
+        mapping = tuple(map(Opaque, self.mapping)) or None
+        return Schedule(self.threads or self.sizes, bool(self.threads), self.order, is_parallel, mapping)
+
+    def summary(self, op: Op) -> str:
+        amounts = "x".join(str(size) if isinstance(size, int) else "?" for size in self.threads or self.sizes)
+        return f"{op.name} over {amounts} threads" if self.threads else f"{op.name} by {amounts}"
+
+
+class Tiling(Scheduled):
+    """What `tile` and `fuse` share."""
+
+    target: Op = option("The ops to tile: structured ops, pack, unpack, pad or softmax.")
+    remainder: Literal["ragged", "peel"] = option(
+        "Where a size does not divide: one op whose last tile is smaller, or separate full and edge tiles.",
+        default="ragged",
+    )
+    as_ = result("The tiled ops: the full tile, then the edge tiles.")
+    full = result("The full tiles only.")
+    edges = result("The edge tiles only, if there are any.")
+    loops = results("The loops, outermost first. After peeling, the loops over full steps, in the edges too.")
+
+    def schedule(self, op: Op) -> Schedule:
+        schedule = super().schedule(op)
+        if self.remainder == "peel" and schedule.parallel:
+            raise Refused("an scf.forall cannot be peeled", op, "peel in a second, inner `tile`")
+        return schedule
+
+    def finish(self, summary: str, op: Op, loops: Sequence[Loop], rw: Rewriter, **others: Sequence[Op]) -> Done:
+        """Peel if asked to, and name the results."""
+        from transform_dsl.transforms.tiling.peel import peel_nest
+
+        if not loops:
+            raise NoEffect("every size is 0, so nothing is tiled", op, "give a size to at least one dim")
+        nest = [loop for loop in loops if isinstance(loop, For) and self.remainder == "peel"]
+        copies = peel_nest(nest, [op, *loops, *(member for ops in others.values() for member in ops)], rw)
+        made: dict[str, Any] = {key: [x for old in ops for x in (old, *copies[old])] for key, ops in others.items()}
+        row = [[loop, *copies[loop]] for loop in loops]
+        summary += f", {len(copies[op])} edge tiles" if copies[op] else ""
+        return Done(summary, as_=[op, *copies[op]], full=op, edges=copies[op], loops=row, **made)
+
+
+def _exported_mapping(fields: Fields) -> Fields:
+    if not all(re.fullmatch(_MAPPING, entry) for entry in fields.get("mapping", ())):
+        raise BadInput("'mapping' holds something that is no known mapping", fix="write entries like '#gpu.thread<x>'")
+    return fields | ({"mapping": list(map(Verbatim, fields["mapping"]))} if fields.get("mapping") else {})
+
+
+def one_loop(fields: Fields) -> int:
+    return 1
+
+
+def _as_forall(when: str) -> Upstream:
+    return Upstream(
+        "transform.structured.tile_using_forall",
+        ["{target}", "num_threads {threads}", "tile_sizes {sizes}", "(mapping = {mapping})"],
+        results=["as", "*loops"],
+        when={"loop": when},
+        count=one_loop,
+        exported=_exported_mapping,
+        direction="both" if when == "forall" else "export",
+    )
+
+
+class Tile(Tiling, name="tile", group="Tile"):
+    """Replace each target with loops over its tiles.
+
+    Sizes need not divide the dims, and may exceed them. A forall may not cut a dim that the op reduces: see
+    `tile_reduction`. With `remainder: peel`, every handle to the op holds its full tile and its edge tiles, so later
+    steps treat them all alike.
+    """
+
+    example = Example("matmul_odd", MATCH_MATMUL + "- tile: {target: mm, sizes: {m: 6, n: 16}, remainder: peel}")
+    mlir = (
+        Upstream(
+            "transform.structured.tile_using_for",
+            ["{target}", "tile_sizes {sizes}", "interchange = {order}"],
+            results=["as", "*loops"],
+            when={"loop": "for"},
+        ),
+        _as_forall("forall"),
+        _as_forall("for"),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.tile import tile
+
+        return self.finish(self.summary(self.target), *tile(self.target, self.schedule(self.target), rw), rw)
+
+
+def _imported_partials(fields: Fields) -> Fields:
+    """MLIR gives a fill for each result, the partial op, a merge for each result, and the outermost loop."""
+    made = fields.pop("made", [])
+    count = len(made) // 2 - 1
+    if fields.get("threads"):
+        fields.pop("sizes", None)
+    row = {"fills": made[:count], "merges": made[count + 1 : -1], "loops": made[-1:]}
+    return fields | row | ({"as": made[count]} if made and made[count] != "_" else {})
+
+
+def _result_count(fields: Fields) -> int:
+    return max(len(fields.get("fills", ())), len(fields.get("merges", ())), 1)
+
+
+def _exported_partials(fields: Fields) -> Fields:
+    fields, count = _exported_mapping(fields), _result_count(fields)
+    fills, merges, loops = ([*fields.pop(key, ()), *["_"] * count] for key in ("fills", "merges", "loops"))
+    return fields | {"made": [*fills[:count], fields.pop("as", "_"), *merges[:count], loops[0]]}
+
+
+def _as_partials(op: str, clauses: Sequence[str], when: str, is_imported: bool = True) -> Upstream:
+    return Upstream(
+        f"transform.structured.tile_reduction_using_{op}",
+        ["{target}", "reduction_dims = {dims}", "by", *clauses],
+        results=["*made"],
+        when={"loop": when},
+        count=lambda fields: len(fields["made"]),
+        imported=_imported_partials,
+        exported=_exported_partials,
+        direction="both" if is_imported else "export",
+    )
+
+
+_FORALL_CLAUSES = ("num_threads = {threads}", "tile_sizes = {sizes}", "mapping = {mapping}")
+
+
+class TileReduction(Scheduled, name="tile_reduction", group="Tile"):
+    """Tile a reduction into independent partial results, and merge them afterwards.
+
+    In `for` loops there is a partial result for each place in a tile, which suits vectors; in a forall there is one
+    for each tile. They start from the neutral element, and the original init counts once, in the merge. Each result
+    must be updated by one associative and commutative op. Float sums round differently.
+    """
+
+    target: Structured = option("The reductions.")
+    dims: tuple[Dim, ...] = option("The reduced dims that get partial results; by default all tiled ones.", default=())
+    as_ = result("The ops that update the partial results.")
+    fills = results("For each result, the op that sets its partial results to the neutral element.")
+    merges = results("For each result, the `linalg.reduce` that merges them.")
+    loops = results("The loops, outermost first.")
+
+    example = Example(
+        "softmax",
+        "- match: {kind: reduction, contains: arith.addf, as: sum}\n- tile_reduction: {target: sum, sizes: [0, 32]}",
+    )
+    mlir = (
+        _as_partials("for", ["tile_sizes = {sizes}"], "for"),
+        _as_partials("forall", _FORALL_CLAUSES, "forall"),
+        _as_partials("forall", _FORALL_CLAUSES, "for", is_imported=False),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.reduction import tile_reduction
+
+        made = tile_reduction(self.target, self.schedule(self.target), rw, self.dims)
+        return Done(self.summary(self.target), as_=made.op, fills=made.fills, merges=made.merges, loops=made.loops)
+
+
+class SplitReduction(Step, name="split_reduction", group="Tile"):
+    """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results afterwards.
+
+    It makes no loops. `factor` must divide the dim; `tile_reduction` takes any size.
+    """
+
+    target: Structured = option("The reductions.")
+    factor: int = option("The number of partial results.", minimum=1)
+    dim: Dim | None = option("The dim to split; by default the first reduced one.", default=None)
+    position: int = option("Where the new dim goes in the shape of the partial results.", default=0, minimum=0)
+    inner_parallel: bool = option("Neighbouring elements go to different partial results.", default=False)
+    as_ = result("The ops that compute the partial results.")
+    empty = result("The `tensor.empty` ops that hold them.")
+    fill = result("The ops that set them to the neutral element.")
+    merge = result("The ops that merge them.")
+
+    example = Example("matmul", MATCH_MATMUL + "- split_reduction: {target: mm, factor: 4}")
+    mlir = (
+        Upstream(
+            "transform.structured.split_reduction",
+            attributes={
+                "split_factor": "factor",
+                "insert_split_dimension": "position",
+                "inner_parallel": "inner_parallel",
+            },
+            results=["empty", "fill", "as", "merge"],
+            ignores=["use_alloc", "use_scaling_algorithm"],
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.reduction import split_reduction
+
+        made = split_reduction(self.target, self.factor, rw, self.dim, self.position, self.inner_parallel)
+        empties = [op for fill in made.fills if (op := fill.outputs[0].producer)]
+        summary = f"{self.target.name} into {self.factor} parts"
+        return Done(summary, as_=made.op, empty=empties, fill=made.fills, merge=made.merges)
+
+
+class Split(Step, name="split", group="Tile"):
+    """Cut each target in two along one dim. Handles to it then hold both parts."""
+
+    target: Op = option("The ops to cut: whatever `tile` takes.")
+    dim: Dim = option("The dim to cut.")
+    at: Size = option("The length of the first part.", minimum=0)
+    as_ = result("Both parts.")
+    first = result("The part before `at`.")
+    second = result("The rest.")
+
+    example = Example("matmul_odd", MATCH_MATMUL + "- split: {target: mm, dim: n, at: 496, first: main, second: rest}")
+    mlir = (
+        Upstream(
+            "transform.structured.split",
+            ["{target}", "after {at}"],
+            attributes={"dimension": "dim"},
+            results=["as"],
+            bare_type=True,
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.split import split
+
+        parts = split(self.target, self.dim, self.at, rw)
+        if len(parts) == 1:
+            rw.note(f"'at' does not lie inside dim {self.dim}", self.target)
+        return Done(f"{self.target.name} along dim {self.dim}", as_=parts, first=parts[0], second=parts[1:])
+
+
+class Peel(Step, name="peel", group="Tile"):
+    """Move the partial last iteration of each loop, or its first one, into a loop of its own.
+
+    Sizes that this decides become static. Handles to ops inside the loop then hold both copies.
+    """
+
+    target: For = option("The loops.")
+    front: bool = option("Peel the first iteration, not the last.", default=False)
+    as_ = result("The main loops.")
+    peeled = result("The loops of at most one iteration.")
+
+    example = Example(
+        "matmul_odd", MATCH_MATMUL + "- tile: {target: mm, sizes: {n: 16}, loops: [columns]}\n- peel: {target: columns}"
+    )
+    mlir = (
+        Upstream(
+            "transform.loop.peel",
+            attributes={"peel_front": "front"},
+            results=["as", "peeled"],
+            ignores=["fail_if_already_divisible"],
+            exported=lambda fields: fields | ({"front": Verbatim("true")} if fields.get("front") else {}),
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.peel import peel_first, peel_last
+
+        peeled = (peel_first if self.front else peel_last)(self.target, rw)
+        if peeled is None:
+            reason = "no second iteration" if self.front else "only full steps, or only a partial one"
+            rw.note(f"the loop has {reason}", self.target)
+        summary = f"the {'first' if self.front else 'last'} iteration"
+        return Done(summary, as_=self.target, peeled=peeled)
+
+
+class Interchange(Step, name="interchange", group="Tile"):
+    """Reorder the loops of each target. A named op becomes a `linalg.generic`; dim names follow."""
+
+    target: Structured = option("The ops.")
+    order: tuple[Dim, ...] = option("The dims in their new order; those left out come last.", default=())
+    as_ = result("The reordered ops.")
+
+    example = Example("matmul", MATCH_MATMUL + "- interchange: {target: mm, order: [m, k, n]}")
+    mlir = (
+        Upstream(
+            "transform.structured.interchange",
+            ["{target}", "iterator_interchange = {order}"],
+            results=["as"],
+            origins=lambda fields, count: [*dict.fromkeys([*fields.get("order", ()), *range(count)])],
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.generalize import interchange
+
+        return Done(f"{self.target.name} to {list(self.order)}", as_=interchange(self.target, self.order, rw))
+
+
+class Generalize(Step, name="generalize", group="Tile"):
+    """Write each named op as a `linalg.generic`."""
+
+    target: Structured = option("The ops. Generic ones stay as they are.")
+    as_ = result("The generic ops.")
+
+    example = Example("matmul", MATCH_MATMUL + "- generalize: {target: mm}")
+    mlir = (Upstream("transform.structured.generalize", results=["as"]),)
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.generalize import generalize
+
+        return Done(self.target.name, as_=generalize(self.target, rw))
+
+
+class Decompose(Step, name="decompose", group="Tile"):
+    """Write a softmax as structured ops, or lower the rank of a convolution or pooling.
+
+    A softmax becomes a maximum, an exponential, a sum and a division; handles follow the division. A convolution or
+    pooling loses a window dim along which its output and its kernel both have size 1.
+    """
+
+    target: Op = option("The ops.")
+    as_ = result("The ops that give the results.")
+    parts = result("All the new structured ops, in order.")
+
+    example = Example(
+        "conv",
+        "- match: {op: linalg.conv_2d_nhwc_hwcf, as: conv}\n"
+        "- tile: {target: conv, sizes: [0, 1, 0, 0, 1]}\n"
+        "- decompose: {target: conv}",
+    )
+    mlir = (
+        Upstream("transform.structured.decompose", results=["as"]),
+        Upstream("transform.structured.decompose_interface", results=["as"], direction="import"),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.decompose import decompose
+
+        parts = decompose(self.target, rw)
+        outcome = parts[0].name if len(parts) == 1 else f"{len(parts)} ops"
+        return Done(f"{self.target.name} to {outcome}", as_=parts[-1], parts=parts)
+
+
+class ToLoops(Step, name="to_loops", group="Tile"):
+    """Write each structured op as scalar loops that extract and insert single elements."""
+
+    target: Structured = option("The ops.")
+    loops = results("The loops, outermost first.")
+
+    example = Example("torch/mlp", "- match: {op: linalg.matmul, as: mm}\n- to_loops: {target: mm}")
+
+    @classmethod
+    def kills(cls, fields: Fields) -> list[str]:
+        return ["target"]
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.to_loops import to_loops
+
+        return Done(self.target.name, loops=to_loops(self.target, rw))
+
+
+class ForallToFor(Step, name="forall_to_for", group="Tile"):
+    """Run the iterations of each `scf.forall` in turn, in a nest of `scf.for`."""
+
+    target: Forall = option("The parallel loops.")
+    loops = results("The new loops, outermost first. MLIR needs a name, or `_`, for each.")
+
+    example = Example(
+        "matmul",
+        MATCH_MATMUL + "- tile: {target: mm, threads: [4, 2], loops: [grid]}\n"
+        "- forall_to_for: {target: grid, loops: [rows, columns]}",
+    )
+    mlir = (
+        Upstream(
+            "transform.loop.forall_to_for", results=["*loops"], follows={}, count=lambda f: len(f.get("loops", "_"))
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.forall_to_for import forall_to_for
+
+        loops = forall_to_for(self.target, rw)
+        return Done(f"{len(loops)} loops", loops=loops)

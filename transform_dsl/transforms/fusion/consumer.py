@@ -1,0 +1,122 @@
+"""Fusing an op that uses a loop's result into that loop."""
+
+from __future__ import annotations
+
+from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.dialects.tensor import ExtractSlice
+from transform_dsl.errors import Refused
+from transform_dsl.ir import Op, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.fusion.carried import Carried, Thread
+from transform_dsl.transforms.fusion.coverage import EqualSizes
+from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above
+from transform_dsl.transforms.reshapes import emit_expand, groups_keeping
+from transform_dsl.transforms.tensors import emit_cast, emit_empty_like
+from transform_dsl.transforms.tiling.interface import Tiling
+from transform_dsl.transforms.tiling.nest import check_no_race
+from transform_dsl.transforms.tiling.tileable import tiling_of
+from transform_dsl.transforms.tiling.windows import Slicer, Window, drop_whole_inputs
+
+
+def fuse_consumer(consumer: Op, into: Loop | None, rw: Rewriter, keep_results: bool = False) -> Op:
+    """Apply the consumer to each finished tile of a nest, and give the op that does it.
+
+    The nest is the one that `into` is part of, or else the last that gives an operand. It stops carrying the tensors
+    that only the consumer used, unless `keep_results` is set.
+    """
+    while True:
+        block = consumer.parent
+        assert block is not None
+        givers = [
+            op for value in consumer.operands if isinstance(op := value.owner, For | Forall) and op.parent is block
+        ]
+        loop = into.ancestor_in(block) if into else max(givers, key=lambda op: op.order, default=None)
+        consumer = _fuse_into_nest(consumer, loop, rw, keep_results)
+        if into is None or into.contains(consumer):  # or else an inner nest tiles the tile again
+            return consumer
+
+
+def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: bool) -> Op:
+    tiling = tiling_of(consumer)
+    feeds = [value for value in dict.fromkeys(consumer.operands) if value.owner is loop]
+    if not feeds or not isinstance(loop, For | Forall):
+        raise Refused(
+            f"{consumer.name} does not take a result of the loop as an operand",
+            consumer,
+            "fuse the ops between them first, and fuse before peeling; for a producer, use `fuse_producer`",
+        )
+    carried = {value: _finished_tiles(value, consumer) for value in feeds}
+    nests = {tuple(course.loops[: course.depth]) for course in carried.values()}
+    needs = [value for value in consumer.operands if value not in carried] + consumer.captures()
+    if len(nests) > 1 or not can_hoist_above(loop, needs):
+        raise Refused(f"{consumer.name} also needs a value that is ready only after the loop", consumer)
+    (loops,) = nests
+    slicer = Slicer(rw.at_end(loops[-1].body))
+    tile = _checked_tile(tiling, carried, isinstance(loops[-1], Forall), slicer)
+
+    for course in carried.values():
+        course.narrow(rw)
+    dests = [_carried_destination(tiling, index, loop, rw) for index in range(len(consumer.results))]
+    hoist_above(loop, [*needs, *dests], rw)
+    threads = [Thread(loops, dest, rw) for dest in dests]
+    windows = [tiling.result_window(index, tile, slicer) for index in range(len(threads))]
+    homes = [consumer.tied_operand(result) for result in consumer.results]
+    tiles = [
+        slicer.slice(home if home in carried else thread.argument, window)
+        for home, thread, window in zip(homes, threads, windows)
+    ]
+    piece = tiling.emit(tile, tiles, slicer)
+    for thread, value, window in zip(threads, piece.values, windows):
+        thread.write(value, window, slicer)
+    for op in slicer.slices:
+        if op.source in carried:
+            _read_from_tile(op, carried[op.source], rw)
+    rw.replace(consumer, [thread.result for thread in threads], successor=piece.op)
+    drop_whole_inputs(slicer.slices, rw)
+    for value in feeds:
+        if not value.uses and not keep_results and (course := Carried.trace(value)):
+            course.remove(rw)
+    return piece.op
+
+
+def _finished_tiles(value: Value, consumer: Op) -> Carried:
+    course = Carried.trace(value)
+    if course is None or not course.is_partitioned(EqualSizes()):
+        raise Refused(
+            f"the loop is not known to write each element that {consumer.name} reads exactly once: "
+            "in a reduction loop it would see partial sums",
+            consumer,
+            "tile the parallel dims, fuse the consumer into those loops, and then tile the reduction",
+        )
+    return course
+
+
+def _checked_tile(tiling: Tiling[Op], carried: dict[Value, Carried], is_parallel: bool, slicer: Slicer) -> Window:
+    consumer = tiling.op
+    uses = [(index, carried[value].window) for index, value in enumerate(consumer.operands) if value in carried]
+    # Last first: only an op's first operand ever needs code to find its tile, and by then the others have passed.
+    tiles = [tiling.tile_for_operand(index, window, slicer) for index, window in reversed(uses)]
+    if len(set(tiles)) > 1:
+        raise Refused(f"{consumer.name} reads the loop's results at different places in one iteration", consumer)
+    cut = tiling.cut_dims(tiles[0])
+    tiling.check_tile(tiles[0])
+    if is_parallel:
+        check_no_race(tiling, cut)
+    tiling.check_order([*cut, *range(len(tiling.extents))])
+    return tiles[0]
+
+
+def _carried_destination(tiling: Tiling[Op], index: int, loop: Loop, rw: Rewriter) -> Value:
+    """A consumer that updates the loop's result starts from each tile, so it needs only the shape."""
+    before = rw.before(tiling.op)
+    dest = tiling.destination(index, before)
+    return emit_empty_like(before, dest) if dest.owner is loop else dest
+
+
+def _read_from_tile(op: ExtractSlice, course: Carried, rw: Rewriter) -> None:
+    slicer, tile, sizes = Slicer(rw.before(op)), course.write.source, op.sizes
+    if tile.type.rank != len(course.window):
+        groups = groups_keeping(course.write.kept_dims, len(course.window))
+        tile = emit_expand(slicer.rw, tile, groups, course.write.sizes)
+    rw.replace(op, [emit_cast(slicer.rw, tile, op.type)])
+    rw.erase_dead(sizes)

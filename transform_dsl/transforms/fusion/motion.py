@@ -1,0 +1,86 @@
+"""Moving ops out of a loop's way, so that fusion keeps definitions before their uses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from transform_dsl.analysis.symbolic import Extent, Term, expression
+from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.tensor import DimOf
+from transform_dsl.ir import Op, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.sizes import emit_value
+
+
+def place_in_program(op: Op) -> tuple[int, int]:
+    """A key by which an op sorts after the ops whose results it can use."""
+    return len(list(op.ancestors())), op.order
+
+
+def is_size_query(op: Op) -> bool:
+    return isinstance(op, DimOf) and constant_int(op.index) is not None
+
+
+def bypass_for_sizes(value: Value, rw: Rewriter) -> None:
+    """Work out the value's sizes from where they come from, so that asking for them does not keep it alive."""
+    for query in filter(is_size_query, value.users):
+        operands = list(query.operands)
+        rw.replace(query, [emit_value(rw.before(query), expression(query.result))])
+        rw.erase_dead(operands[1:])
+
+
+def users_before(users: Iterable[Op], barrier: Op, is_ignored: Callable[[Op, int], bool]) -> list[Op] | None:
+    """What must move below `barrier` for all of `users` to be there, in order; None if that cannot be."""
+    assert barrier.parent is not None
+    found: dict[Op, None] = {}
+    pending = list(users)
+    while pending:
+        op = pending.pop().ancestor_in(barrier.parent)
+        if op is None or op is barrier or (op.order < barrier.order and not op.is_pure):
+            return None
+        if op.order < barrier.order and op not in found:
+            found[op] = None
+            pending += [user for result in op.results for user, i in result.uses if not is_ignored(user, i)]
+    return sorted(found, key=lambda op: op.order)
+
+
+def can_hoist_above(barrier: Op, values: Iterable[Value]) -> bool:
+    return _producers_after(barrier, values) is not None
+
+
+def hoist_above(barrier: Op, values: Iterable[Value], rw: Rewriter) -> None:
+    """Move what computes the values, if it comes after `barrier`, before it."""
+    before = rw.before(barrier)
+    for op in _producers_after(barrier, values) or ():
+        if _asks_size_of(op, barrier):
+            rw.replace(op, [emit_value(before, expression(op.result))])
+        else:
+            before.add(op)
+
+
+def _asks_size_of(op: Op, barrier: Op) -> bool:
+    """Whether the op asks for a size of one of the barrier's results that is known before it."""
+    if not is_size_query(op) or op.operands[0].owner is not barrier:
+        return False
+    return all(
+        isinstance(leaf, Term | Extent) and leaf.value.dominates(barrier) for leaf in expression(op.result).leaves()
+    )
+
+
+def _producers_after(barrier: Op, values: Iterable[Value]) -> list[Op] | None:
+    found: dict[Op, None] = {}
+    pending = list(values)
+    while pending:
+        op = pending.pop().owner
+        if not isinstance(op, Op) or op.parent is not barrier.parent or op.order < barrier.order or op in found:
+            continue
+        if op is barrier or not op.is_pure:
+            return None
+        found[op] = None
+        pending += [] if _asks_size_of(op, barrier) else op.operands + op.captures()
+    return sorted(found, key=lambda op: op.order)
+
+
+def move_all(ops: Iterable[Op], to: Rewriter) -> None:
+    for op in ops:
+        to.add(op)

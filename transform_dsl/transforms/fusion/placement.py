@@ -1,0 +1,223 @@
+"""Computing a producer tile by tile, at the places in a loop where its results are read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from transform_dsl.analysis.work import enclosing_loops
+from transform_dsl.dialects.linalg import FILL
+from transform_dsl.dialects.scf import Loop
+from transform_dsl.dialects.tensor import ExtractSlice
+from transform_dsl.errors import Refused
+from transform_dsl.ir import Block, Op, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.fusion.carried import Carried, Thread, can_thread
+from transform_dsl.transforms.fusion.coverage import EqualSizes, sweep
+from transform_dsl.transforms.fusion.motion import (
+    bypass_for_sizes,
+    is_size_query,
+    move_all,
+    place_in_program,
+    users_before,
+)
+from transform_dsl.transforms.fusion.reads import Read, answer
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_empty_like
+from transform_dsl.transforms.tiling.tileable import tiling_of
+from transform_dsl.transforms.tiling.windows import Slicer, Window
+
+
+def loops_around(op: Op, outside: Op) -> list[Loop]:
+    """The loops that hold `op` but not `outside`, outermost first."""
+    return list(takewhile(lambda loop: not loop.contains(outside), enclosing_loops(op)))[::-1]
+
+
+@dataclass
+class _Site:
+    """One tile of the producer, to be computed before `anchor`, and what it serves."""
+
+    tile: Window
+    anchor: Op
+    reads: list[tuple[Read, Window]] = field(default_factory=list)  # each with the window that the tile gives it
+    inits: list[tuple[int, Carried]] = field(default_factory=list)  # by result
+    yields: list[int] = field(default_factory=list)  # the results that the loops rebuild from this tile
+
+
+class Placement:
+    """Plan with `add_read`, `add_init` and `try_yield`, which edit nothing; then `emit`."""
+
+    def __init__(self, producer: Op, facts: EqualSizes, rw: Rewriter) -> None:
+        self.producer, self._facts, self._rw = producer, facts, rw
+        self._tiling = tiling_of(producer)
+        self._sites: dict[tuple[Block | None, Window], _Site] = {}
+        self._served: set[tuple[Op, int]] = set()
+        self._views: dict[Op, None] = {}
+        self._sinking: list[Op] = []
+        self.slices: list[ExtractSlice] = []  # through which the tiles read their operands
+        self.loop_inits: list[Value] = []  # the loop results that now start from one of the producer's operands
+        facts.learn(self._tiling.equal_sizes())
+
+    @property
+    def tile_count(self) -> int:
+        return len(self._sites)
+
+    def add_read(self, read: Read, window: Window, anchor: Op) -> None:
+        """Serve the read from `window`, which includes its own, computed before `anchor`."""
+        self._site(read.source.index, window, anchor).reads.append((read, window))
+        self._served.add((read.slice, 0))
+        self._views.update(dict.fromkeys(view for view, _ in read.views[1:]))
+
+    def add_init(self, result: Value) -> None:
+        """Compute, inside a loop, the windows of the init from which its `result` starts."""
+        carried = Carried.trace(result)
+        if carried is None or not carried.reads or not carried.is_partitioned(self._facts):
+            raise Refused(
+                f"{self.producer.name} makes a loop's init, and the loop is not known to visit each element of it "
+                "exactly once: a reduction loop would start again on every trip",
+                self.producer,
+                "tile the parallel dims, fuse into those loops, and then tile the reduction",
+            )
+        loop = carried.loops[0]
+        operand = len(loop.operands) - len(loop.results) + result.index
+        depth, index = carried.depth, loop.operands[operand].index
+        anchors: Sequence[Op] = carried.reads if depth == len(carried.loops) else carried.loops[depth : depth + 1]
+        self._site(index, carried.window, min(anchors, key=lambda op: op.order)).inits.append((index, carried))
+        self._served.add((loop, operand))
+
+    def _site(self, result: int, window: Window, anchor: Op) -> _Site:
+        tile = self._tiling.tile_for_result(result, window)
+        self._tiling.check_tile(tile)
+        site = self._sites.setdefault((anchor.parent, tile), _Site(tile, anchor))
+        site.anchor = min(site.anchor, anchor, key=lambda op: op.order)
+        return site
+
+    def other_users(self, value: Value) -> Iterable[Op]:
+        """The users that will still need the elements of one of the producer's results."""
+        return (user for user, index in value.uses if not self._will_vanish(user, index))
+
+    def _will_vanish(self, user: Op, index: int) -> bool:
+        if is_size_query(user):
+            return user.operands[0].owner is self.producer or user.operands[0].owner in self._views
+        return (user, index) in self._served or (user in self._views and not any(self.other_users(user.result)))
+
+    @property
+    def is_shared(self) -> bool:
+        return any(any(self.other_users(result)) for result in self.producer.results)
+
+    def try_yield(self) -> bool:
+        """Plan for the loops to rebuild the results that have other users, if they can do so for all."""
+        users = {result.index: list(self.other_users(result)) for result in self.producer.results}
+        shared = [index for index in users if users[index]]
+        site = next((site for site in self._sites.values() if all(self._rebuilds(site, i) for i in shared)), None)
+        if site is None:
+            return False
+        outermost = loops_around(site.anchor, self.producer)[0]
+        sinking = users_before([user for index in shared for user in users[index]], outermost, self._will_vanish)
+        if sinking is not None:
+            site.yields, self._sinking = shared, sinking
+        return sinking is not None
+
+    def _rebuilds(self, site: _Site, index: int) -> bool:
+        loops = loops_around(site.anchor, self.producer)
+        if loops[0].parent is not self.producer.parent or site.anchor.parent is not loops[-1].body:
+            return False
+        window = self._tiling.result_window(index, site.tile, Slicer(self._rw))
+        return (
+            can_thread(loops)
+            and sweep(window, loops).partitions(extents(self.producer.results[index]), self._facts)
+            and self._is_final(site.tile, index, window)
+        )
+
+    def _is_final(self, tile: Window, index: int, window: Window) -> bool:
+        """Whether the tile runs the whole of each reduction for that window."""
+        try:
+            return self._tiling.cut_dims(self._tiling.tile_for_result(index, window)) == self._tiling.cut_dims(tile)
+        except Refused:
+            return False
+
+    def emit(self) -> list[Op]:
+        """Compute the tiles, and erase the producer unless it is still needed."""
+        producer, rw = self.producer, self._rw
+        stays = self.is_shared and not any(site.yields for site in self._sites.values())
+        work = self._work()
+        rebuilt: dict[int, Value] = {}
+        pieces = [self._emit_site(site, rebuilt) for site in self._sites.values()]
+        for view in sorted(self._views, key=place_in_program, reverse=True):
+            bypass_for_sizes(view.result, rw)
+            if view.is_dead:
+                rw.erase(view)
+        if not stays:
+            self._remove_producer(rebuilt, pieces[0])
+        for piece in pieces if stays else pieces[1:]:
+            rw.share(producer if stays else pieces[0], piece)
+        if producer.name != FILL and (work is None or work + stays > 1.05):
+            amount = "more than once" if work is None else f"about {work + stays:.3g} times"
+            rw.note(f"fusion recomputes {producer.name}: its work is now done {amount}", pieces[0])
+        return pieces
+
+    def _work(self) -> float | None:
+        total = 0.0
+        for site in self._sites.values():
+            part = sweep(site.tile, loops_around(site.anchor, self.producer)).work(self._tiling.extents, self._facts)
+            if part is None:
+                return None
+            total += part
+        return total
+
+    def _remove_producer(self, rebuilt: dict[int, Value], successor: Op) -> None:
+        producer, rw = self.producer, self._rw
+        for result in producer.results:
+            bypass_for_sizes(result, rw)
+        for index, value in rebuilt.items():
+            rw.replace_uses(producer.results[index], value)
+        for value in list(rebuilt.values())[:1]:
+            move_all([op for op in self._sinking if op.parent is not None], rw.after_definition(value))
+        operands = list(producer.operands)
+        rw.follow(producer, successor)
+        rw.erase(producer)
+        rw.erase_dead(operands)
+
+    def _emit_site(self, site: _Site, rebuilt: dict[int, Value]) -> Op:
+        rw, tiling, anchor = self._rw, self._tiling, site.anchor
+        for _, carried in site.inits:
+            carried.narrow(rw)
+            anchor = min(anchor, *carried.reads, key=lambda op: op.order)
+        slicer = Slicer(rw.before(anchor), [*anchor.offsets, *anchor.sizes] if isinstance(anchor, ExtractSlice) else ())
+        windows = [tiling.result_window(result.index, site.tile, slicer) for result in self.producer.results]
+        homes = {index: self._take_over(index, carried) for index, carried in site.inits}
+        threads = {index: self._thread(index, anchor, index in homes) for index in site.yields}
+        homes = {index: thread.argument for index, thread in threads.items()} | homes
+        dests = [
+            slicer.slice(homes.get(index) or tiling.destination(index, slicer.rw), window)
+            for index, window in enumerate(windows)
+        ]
+        piece = tiling.emit(site.tile, dests, slicer)
+        for index, thread in threads.items():
+            thread.write(piece.values[index], windows[index], slicer)
+            rebuilt[index] = thread.result
+        for read, window in site.reads:
+            answer(read, piece.values[read.source.index], window, rw)
+        for index, carried in site.inits:
+            for op in carried.reads:
+                answer(Read.directly(op, carried.window), piece.values[index], carried.window, rw)
+        rw.erase_dead(dests)
+        self.slices += slicer.slices
+        return piece.op
+
+    def _take_over(self, index: int, carried: Carried) -> Value:
+        """Start the loops from the producer's own destination, and give what the innermost calls it."""
+        loop, position = carried.loops[0], carried.position(0)
+        dest = self._tiling.destination(index, self._rw.before(loop))
+        self._rw.set_operand(loop, len(loop.operands) - len(loop.results) + position, dest)
+        self.loop_inits.append(loop.results[position])
+        return carried.arguments[-1]
+
+    def _thread(self, index: int, anchor: Op, is_computed_elsewhere: bool) -> Thread:
+        loops = loops_around(anchor, self.producer)
+        before = self._rw.before(loops[0])
+        dest = self._tiling.destination(index, before)
+        thread = Thread(loops, emit_empty_like(before, dest) if is_computed_elsewhere else dest, self._rw)
+        self.loop_inits.append(thread.result)
+        return thread

@@ -1,0 +1,116 @@
+"""Fusing given producers into a loop that reads their results."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Literal
+
+from transform_dsl.analysis.work import enclosing_loops
+from transform_dsl.dialects.linalg import FILL, GENERIC
+from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.dialects.tensor import ExtractSlice
+from transform_dsl.errors import Refused
+from transform_dsl.ir import Op, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.fusion.coverage import EqualSizes, is_available_before, sweep
+from transform_dsl.transforms.fusion.motion import is_size_query, place_in_program
+from transform_dsl.transforms.fusion.placement import Placement, loops_around
+from transform_dsl.transforms.fusion.reads import Read, View, trace_read
+from transform_dsl.transforms.tiling.tileable import Tileable
+from transform_dsl.transforms.tiling.windows import Window, drop_whole_inputs
+
+# What becomes of a producer with other users. MLIR yields only a linalg.generic, and only from a forall.
+Sharing = Literal["yield", "recompute", "mlir"]
+
+
+def fuse_producers(
+    producers: Iterable[Op], loops: Collection[Loop], rw: Rewriter, shared: Sharing = "yield", innermost: bool = False
+) -> list[Op]:
+    """Compute each producer inside those of the loops that read it, and give the tiles.
+
+    A tile holds all that one iteration of its loop reads; with `innermost`, only what one slice does.
+    """
+    facts, pieces = EqualSizes(), []
+    for producer in sorted(dict.fromkeys(producers), key=place_in_program, reverse=True):
+        reads = list(_reads_in(producer, loops)) if isinstance(producer, Tileable) else []
+        inits = list(_inits_of(producer, loops)) if isinstance(producer, Tileable) else []
+        if not reads and not inits:
+            pieces += _copy_into(producer, loops, rw)
+            continue
+        placement = Placement(producer, facts, rw)
+        for read, loop in reads:
+            placement.add_read(read, *((read.window, read.slice) if innermost else _widened(read, loop)))
+        for result in inits:
+            placement.add_init(result)
+        mlir_yields = producer.name == GENERIC and bool(reads) and isinstance(reads[0][1], Forall)
+        if (mlir_yields if shared == "mlir" else shared == "yield") and producer.name != FILL and placement.is_shared:
+            placement.try_yield()
+        pieces += placement.emit()
+        # Whole slices stay only where the producer behind them may be fused next.
+        drop_whole_inputs([op for op in placement.slices if not isinstance(op.source.owner, Tileable)], rw)
+    return pieces
+
+
+def _loop_between(producer: Op, user: Op, loops: Collection[Loop]) -> Loop | None:
+    return next((loop for loop in reversed(loops_around(user, producer)) if loop in loops), None)
+
+
+def _reads_in(producer: Op, loops: Collection[Loop]) -> Iterator[tuple[Read, Loop]]:
+    pending = list(producer.results)
+    while pending:
+        for user in pending.pop().users:
+            if isinstance(user, ExtractSlice) and (loop := _loop_between(producer, user, loops)):
+                if (read := trace_read(user)) and read.source.owner is producer:
+                    yield read, loop
+            elif isinstance(user, View):
+                pending.append(user.result)
+
+
+def _inits_of(producer: Op, loops: Collection[Loop]) -> Iterator[Value]:
+    """The results, of the loops or of others around them, that start from a result of the producer."""
+    for result in producer.results:
+        for user, index in result.uses:
+            if isinstance(user, For | Forall) and any(op in loops for op in user.walk()):
+                yield user.results[index - len(user.operands)]
+
+
+def _widened(read: Read, loop: Loop) -> tuple[Window, Op]:
+    """What the loops inside `loop` read in all, as far as that is one window, and the op that reads it."""
+    window, reader = read.window, read.slice
+    anchor: Op = reader
+    for inner in enclosing_loops(reader):
+        if inner is loop or anchor.parent is not inner.body:
+            break
+        if not is_available_before(window, inner):
+            wider = sweep(window, [inner]).window
+            if not is_available_before(wider, inner):
+                break
+            window = wider
+        anchor = inner
+    return window, anchor
+
+
+def _copy_into(producer: Op, loops: Collection[Loop], rw: Rewriter) -> list[Op]:
+    users: dict[Loop, set[Op]] = {}
+    for user in (user for result in producer.results for user in result.users):
+        if (loop := _loop_between(producer, user, loops)) and not (is_size_query(user) and producer.regions):
+            users.setdefault(loop, set()).add(user)
+    if not users:
+        raise Refused(
+            f"{producer.name} is not computed before the loop and used inside it",
+            producer,
+            "fuse the ops between them first; for an op that uses the loop's result, use `fuse_consumer`",
+        )
+    if not producer.is_pure:
+        raise Refused(f"{producer.name} has effects, so it cannot run in each iteration", producer)
+    copies = []
+    for loop, inside in users.items():
+        first = min((op for user in inside if (op := user.ancestor_in(loop.body))), key=lambda op: op.order)
+        copies.append(copy := rw.before(first).clone(producer))
+        rw.share(producer, copy)
+        for old, new in zip(producer.results, copy.results):
+            rw.replace_uses(old, new, where=inside.__contains__)
+        if isinstance(producer, Tileable):
+            rw.note(f"fusion recomputes {producer.name}: each iteration computes all of it", copy)
+    rw.erase_dead([producer])
+    return copies

@@ -1,0 +1,147 @@
+"""Tiling an op and pulling its producers into the loops."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from transform_dsl.analysis.work import enclosing_loops
+from transform_dsl.dialects.linalg import FILL
+from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.dialects.tensor import ExtractSlice
+from transform_dsl.errors import Refused
+from transform_dsl.ir import Op, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.fusion.coverage import EqualSizes, count_moving
+from transform_dsl.transforms.fusion.motion import place_in_program
+from transform_dsl.transforms.fusion.placement import Placement
+from transform_dsl.transforms.fusion.reads import Read, trace_read
+from transform_dsl.transforms.tiling.nest import Schedule
+from transform_dsl.transforms.tiling.tile import tile_with_slices
+from transform_dsl.transforms.tiling.tileable import Tileable, tiling_of
+from transform_dsl.transforms.tiling.windows import drop_whole_inputs
+
+_MAX_TILES = 8  # of one producer; a chain of stencils would otherwise need ever more of them
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Which producers come in, and where they go."""
+
+    stop_at: Collection[str] = ()  # the names of ops that stay outside
+    keep_out: Collection[Op] = ()  # further ops that do
+    recompute: bool = False  # a producer with other users is computed again, not yielded
+    innermost: bool = False  # a tile stays inside the loops that only repeat it
+
+    def admits(self, op: Op) -> bool:
+        return op.name not in self.stop_at and op not in self.keep_out
+
+
+class Fused(NamedTuple):
+    op: Op
+    loops: list[Loop]
+    producers: list[Op]  # their tiles, last first
+
+
+def tile_and_fuse(op: Op, schedule: Schedule, rw: Rewriter, policy: Policy) -> Fused:
+    facts = EqualSizes()
+    facts.learn(tiling_of(op).equal_sizes())
+    tiled, slices = tile_with_slices(op, schedule, rw)
+    if not tiled.loops:
+        return Fused(op, [], [])
+    puller = _Puller(tiled.loops[0], policy, facts, rw)
+    puller.want(slices, tiled.loops[0].results)
+    producers = puller.run()
+    drop_whole_inputs(puller.slices, rw)
+    return Fused(tiled.op, tiled.loops, producers)
+
+
+@dataclass
+class _Demand:
+    """All that the loops need of one producer. The last producer in the program is the least."""
+
+    producer: Op
+    reads: list[Read] = field(default_factory=list)
+    inits: list[Value] = field(default_factory=list)  # the loop results that start from it
+
+    def __lt__(self, other: _Demand) -> bool:
+        return place_in_program(self.producer) > place_in_program(other.producer)
+
+
+class _Puller:
+    """Visits producers last first, so that each knows all its readers and is visited once."""
+
+    def __init__(self, loop: Loop, policy: Policy, facts: EqualSizes, rw: Rewriter) -> None:
+        self.loop, self.policy, self.facts, self.rw = loop, policy, facts, rw
+        self.slices: list[ExtractSlice] = []
+        self._demands: dict[Op, _Demand] = {}
+        self._queue: list[_Demand] = []
+
+    def want(self, slices: Iterable[ExtractSlice], loop_results: Iterable[Value]) -> None:
+        for op in slices:
+            self.slices.append(op)
+            read = trace_read(op) if op.parent is not None else None
+            if read is None or not all(self.policy.admits(view) for view, _ in read.views[1:]):
+                continue
+            if demand := self._demand_on(read.source):
+                demand.reads.append(read)
+        for result in loop_results:
+            if isinstance(loop := result.owner, For | Forall) and (demand := self._demand_on(loop.inits[result.index])):
+                demand.inits.append(result)
+
+    def _demand_on(self, value: Value) -> _Demand | None:
+        op = value.owner
+        if not isinstance(op, Tileable) or not self.policy.admits(op) or self.loop.contains(op):
+            return None
+        if op not in self._demands:
+            self._demands[op] = _Demand(op)
+            heapq.heappush(self._queue, self._demands[op])
+        return self._demands[op]
+
+    def run(self) -> list[Op]:
+        pieces: list[Op] = []
+        while self._queue:
+            demand = heapq.heappop(self._queue)
+            if demand.producer.parent is None:
+                continue
+            try:
+                placement = self._plan(demand)
+            except Refused as refusal:
+                self.rw.note(f"{demand.producer.name} stays outside: {refusal.cause}", demand.producer)
+                continue
+            pieces += placement.emit()
+            self.want(placement.slices, placement.loop_inits)
+        return pieces
+
+    def _plan(self, demand: _Demand) -> Placement:
+        producer, policy = demand.producer, self.policy
+        placement = Placement(producer, self.facts, self.rw)
+        # A fill is cheaper to repeat than to read, so it comes in wherever it can.
+        may_repeat = policy.recompute or producer.name == FILL
+        obstacle = None
+        for wanted in [*demand.reads, *demand.inits]:
+            try:
+                if isinstance(wanted, Read):
+                    placement.add_read(wanted, wanted.window, self._anchor(wanted))
+                else:
+                    placement.add_init(wanted)
+            except Refused as refusal:
+                obstacle = refusal
+        if obstacle and not (may_repeat and placement.tile_count):
+            raise obstacle
+        if placement.tile_count > _MAX_TILES:
+            raise Refused(f"the loops read more than {_MAX_TILES} different windows of it")
+        if not may_repeat and placement.is_shared and not placement.try_yield():
+            raise Refused("it has other users, and the loops cannot rebuild all of it in time for them")
+        return placement
+
+    def _anchor(self, read: Read) -> Op:
+        if self.policy.innermost:
+            return read.slice
+        loops = [loop for loop in reversed(enclosing_loops(read.slice)) if self.loop.contains(loop)]
+        moving = count_moving(read.window, loops)
+        if not moving:
+            raise Refused("every iteration reads the same part of it")
+        return loops[moving] if moving < len(loops) else read.slice

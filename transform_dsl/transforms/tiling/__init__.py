@@ -1,0 +1,1 @@
+"""Cutting ops into tiles, and reshaping the loops around them."""

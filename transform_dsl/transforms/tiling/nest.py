@@ -1,0 +1,188 @@
+"""Planning the loops over an op's tiles, and emitting them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import Term, expression
+from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.errors import Refused
+from transform_dsl.ir import INDEX, Attribute, Const, Expr, Op, Size, Symbol, Value
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.loops import close_nest, emit_for, emit_forall
+from transform_dsl.transforms.sizes import emit_max, emit_value
+from transform_dsl.transforms.tiling.interface import Tiling
+from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, span, spanning
+
+ONE = Const(1)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to cut an op's loops. A dim whose entry in `sizes` is 0 or absent stays whole."""
+
+    sizes: Sequence[Size]
+    by_threads: bool = False  # `sizes` count the tiles, of a parallel loop
+    order: Sequence[int] = ()  # dims, outermost first; the rest follow
+    parallel: bool = False  # one scf.forall, not a nest of scf.for
+    mapping: Sequence[Attribute] | None = None
+
+
+class Cut(NamedTuple):
+    """One loop over tiles."""
+
+    dim: int
+    amount: Size
+
+
+class Plan:
+    """A schedule that has been checked against an op's loops. Making one emits nothing."""
+
+    def __init__(self, tiling: Tiling[Op], schedule: Schedule) -> None:
+        op, sizes, count = tiling.op, schedule.sizes, len(tiling.extents)
+        if len(sizes) > count:
+            raise Refused(f"{len(sizes)} sizes are given, but {op.name} has {count} loops", op, f"give at most {count}")
+        for size in sizes:
+            check_size(size, op)
+        order = completed_order(schedule.order, count, op)
+        self.tiling, self.schedule = tiling, schedule
+        self.cuts = [Cut(dim, sizes[dim]) for dim in order if dim < len(sizes) and sizes[dim] != 0]
+        if schedule.mapping is not None and len(schedule.mapping) != len(self.cuts):
+            raise Refused(f"the mapping has {len(schedule.mapping)} entries for {len(self.cuts)} tiled dims", op)
+
+    def make_sizes_positive(self, rw: Rewriter) -> None:
+        """A size from the payload may be anything, and a loop with step 0 would not end. This emits code."""
+        self.cuts = [Cut(dim, size if isinstance(size, int) else emit_max(rw, size, 1)) for dim, size in self.cuts]
+
+    def tile_size(self, cut: Cut) -> Expr:
+        amount = expression(cut.amount)
+        return self.tiling.extents[cut.dim].ceildiv(amount).simplified() if self.schedule.by_threads else amount
+
+    def is_single_tile(self, cut: Cut) -> bool:
+        extent = self.tiling.extents[cut.dim]
+        if self.schedule.by_threads:
+            return cut.amount == 1
+        return bounds.at_most(extent, cut.amount) and (extent == ZERO or bounds.at_most(1, extent))
+
+    @property
+    def split_dims(self) -> list[int]:
+        """The dims that may have several tiles, outermost first."""
+        return [cut.dim for cut in self.cuts if not self.is_single_tile(cut)]
+
+    def any_tile(self) -> Window:
+        """A tile that stands for all of them in checks."""
+        tile, split = list(spanning(self.tiling.extents)), self.split_dims
+        for cut in self.cuts:
+            if cut.dim in split:
+                size = self.tile_size(cut)
+                tile[cut.dim] = span(Symbol(0) * (size if isinstance(size, Const) else 1), Symbol(1))
+        return tuple(tile)
+
+    def check(self) -> None:
+        """Refuse unless running the op tile by tile gives the same results."""
+        tiling, split = self.tiling, self.split_dims
+        tiling.check_tile(self.any_tile())
+        if self.schedule.parallel:
+            check_no_race(tiling, split)
+        units = {cut.dim for cut in self.cuts if self.tile_size(cut) == ONE}
+        tiling.check_order([*split, *(dim for dim in range(len(tiling.extents)) if dim not in units)])
+
+
+def check_no_race(tiling: Tiling[Op], parallel_dims: Sequence[int]) -> None:
+    if shared := sorted(set(parallel_dims) & set(tiling.accumulating_dims())):
+        raise Refused(
+            f"{tiling.op.name} reduces along dim {shared[0]}, so the threads of a forall would all write one tile",
+            tiling.op,
+            "leave that dim whole, use `for` loops, or give each thread its own sum with `tile_reduction`",
+        )
+
+
+def check_size(size: Size, op: Op) -> None:
+    if isinstance(size, int):
+        if size < 0:
+            raise Refused(f"the size {size} is negative", op)
+    elif size.type != INDEX:
+        raise Refused(f"a size must be an index, not {size.type}", op)
+    elif not size.dominates(op):
+        raise Refused(f"a size is computed after {op.name}, or where it cannot see it", op)
+
+
+def completed_order(order: Sequence[int], count: int, op: Op) -> list[int]:
+    if len(set(order)) != len(order) or not set(order) <= set(range(count)):
+        raise Refused(
+            f"the order {list(order)} does not fit the {count} loops of {op.name}",
+            op,
+            f"name each of the dims 0 to {count - 1} at most once",
+        )
+    return [*order, *(dim for dim in range(count) if dim not in order)]
+
+
+class Nest:
+    """The loops of a plan, emitted and still open: compute `tile` through `slicer`, `write` it, and `close`."""
+
+    def __init__(self, plan: Plan, inits: Sequence[Value], rw: Rewriter) -> None:
+        self.loops: list[Loop] = []
+        self._plan, self._tile = plan, list(spanning(plan.tiling.extents))
+        self.slicer = Slicer(rw)
+        plan.make_sizes_positive(rw)
+        if plan.schedule.parallel:
+            self._open_forall(plan.cuts, inits)
+        else:
+            self._open_fors(plan.cuts, inits)
+        self.tile: Window = tuple(self._tile)
+        self.carried = self.loops[-1].carried
+        self._updated = list(self.carried)
+
+    def _open_fors(self, cuts: Sequence[Cut], inits: Sequence[Value]) -> None:
+        rw, extents = self.slicer.rw, self._plan.tiling.extents
+        zero = emit_value(rw, 0)
+        limits = [(emit_value(rw, extents[cut.dim]), emit_value(rw, cut.amount)) for cut in cuts]
+        for cut, (upper, step) in zip(cuts, limits):
+            loop = emit_for(self.slicer.rw, zero, upper, step, inits)
+            self._enter(loop)
+            self._set_span(cut, Term(loop.induction), expression(step))
+            inits = loop.carried
+
+    def _open_forall(self, cuts: Sequence[Cut], inits: Sequence[Value]) -> None:
+        plan = self._plan
+        counts = [count_of_tiles(plan, cut) for cut in cuts]
+        loop = emit_forall(self.slicer.rw, counts, inits, plan.schedule.mapping)
+        self._enter(loop)
+        for cut, thread in zip(cuts, loop.inductions):
+            self._set_span(cut, Term(thread) * plan.tile_size(cut), plan.tile_size(cut))
+
+    def _enter(self, loop: Loop) -> None:
+        self.loops.append(loop)
+        self.slicer = Slicer(self.slicer.rw.at_end(loop.body))
+
+    def _set_span(self, cut: Cut, offset: Expr, size: Expr) -> None:
+        plan = self._plan
+        if plan.is_single_tile(cut):
+            return
+        extent = plan.tiling.extents[cut.dim]
+        if plan.schedule.by_threads:  # the last threads may get nothing
+            self._tile[cut.dim] = self.slicer.clamped(span(offset, size), extent)
+        else:
+            self._tile[cut.dim] = Span(offset.simplified(), self.slicer.least(size, extent - offset))
+
+    def write(self, index: int, value: Value, window: Window | None, kept: Sequence[int] | None = None) -> None:
+        """Put a tile into a carried tensor. With no window it is the whole of it, which only `for` loops allow."""
+        loop, dest = self.loops[-1], self.carried[index]
+        if window is None:
+            self._updated[index] = value
+        elif isinstance(loop, Forall):
+            self.slicer.parallel_insert(self.slicer.rw.at_end(loop.writes), value, dest, window, kept)
+        else:
+            self._updated[index] = self.slicer.insert(value, dest, window, kept)
+
+    def close(self) -> list[Value]:
+        close_nest(self.slicer.rw, [loop for loop in self.loops if isinstance(loop, For)], self._updated)
+        return self.loops[0].results
+
+
+def count_of_tiles(plan: Plan, cut: Cut) -> Expr:
+    amount = expression(cut.amount)
+    return amount if plan.schedule.by_threads else plan.tiling.extents[cut.dim].ceildiv(amount).simplified()

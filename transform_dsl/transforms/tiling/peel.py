@@ -1,0 +1,107 @@
+"""Splitting the first or the last, partial, iteration off a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import expression
+from transform_dsl.dialects.scf import For
+from transform_dsl.errors import Refused
+from transform_dsl.ir import INDEX, Const, Op
+from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
+from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES
+from transform_dsl.transforms.layout.canonical import static_sizes, unneeded_padding
+from transform_dsl.transforms.loops import trip_count
+from transform_dsl.transforms.sizes import emit_max, emit_min, emit_value
+
+_SHARPEN = Patterns(STATIC_SHAPES, static_sizes, unneeded_padding)
+
+
+def peel_last(loop: For, rw: Rewriter) -> For | None:
+    """Give a partial last step a loop of its own. None, and no edit, if no step is partial or none is full."""
+    _check_index(loop)
+    if not _has_remainder(loop):
+        return None
+    edge, _ = _split_off_remainder(loop, rw)
+    _sharpen([loop, edge], rw)
+    return edge
+
+
+def peel_first(loop: For, rw: Rewriter) -> For | None:
+    """Give the first iteration a loop of its own. None, and no edit, if there is no second one."""
+    _check_index(loop)
+    second = expression(loop.lower) + expression(loop.step)
+    if bounds.at_most(loop.upper, second):
+        return None
+    before = rw.before(loop)
+    first, _ = _copy(loop, before)
+    rw.update(first, upper=emit_value(rw.before(first), emit_min(rw.before(first), second, loop.upper)))
+    rw.update(loop, lower=emit_value(before, second), inits=first.results)
+    _sharpen([first, loop], rw)
+    return first
+
+
+def peel_nest(nest: Sequence[For], watched: Sequence[Op], rw: Rewriter) -> dict[Op, list[Op]]:
+    """Peel each loop of a nest, so that full tiles are static. An edge of static size is left without a loop.
+
+    Gives the copies of each of the `watched` ops, which lie in the nest.
+    """
+    copies: dict[Op, list[Op]] = {op: [] for op in watched}
+    changed: list[Op] = []
+    for loop in reversed(nest):
+        if not _has_remainder(loop):
+            continue
+        edge, twins = _split_off_remainder(loop, rw)
+        for op, family in copies.items():
+            family += [twins[member] for member in (op, *family) if member in twins]
+        changed = [op for op in changed if not loop.contains(op)] + [loop]
+        if bounds.known_value(trip_count(*edge.ranges[0])) == 1:
+            changed += edge.body.inner_ops
+            rw.replace(edge, rw.before(edge).inline(edge.body, [edge.lower, *edge.inits]))
+        else:
+            changed.append(edge)
+    if changed:
+        _sharpen(changed, rw)
+    return {op: [copy for copy in family if copy.parent is not None] for op, family in copies.items()}
+
+
+def _check_index(loop: For) -> None:
+    if loop.induction.type != INDEX or loop.unsigned:
+        raise Refused("only a signed loop over `index` can be peeled", loop)
+
+
+def _has_remainder(loop: For) -> bool:
+    length, step = expression(loop.upper) - expression(loop.lower), expression(loop.step)
+    is_even = isinstance(step, Const) and step.value > 0 and bounds.is_multiple(length, step.value)
+    return not is_even and not bounds.at_most(length + 1, step)
+
+
+def _split_off_remainder(loop: For, rw: Rewriter) -> tuple[For, dict[Op, Op]]:
+    lower, upper, step = map(expression, loop.ranges[0])
+    before = rw.before(loop)
+    end = emit_value(before, lower + (upper - lower) // step * step)
+    # In a loop that never runs, the full steps end below its start.
+    start = emit_value(before, emit_max(before, end, lower) if not bounds.at_most(lower, upper) else end)
+    edge, twins = _copy(loop, rw.after(loop))
+    for old, new in zip(loop.results, edge.results):
+        rw.replace_uses(old, new)
+    rw.update(edge, lower=start, inits=loop.results)
+    rw.update(loop, upper=end)
+    return edge, twins
+
+
+def _copy(loop: For, rw: Rewriter) -> tuple[For, dict[Op, Op]]:
+    """A copy of the loop, and the twin of each op in it. Handles to those ops gain their twins."""
+    copy = rw.clone(loop)
+    twins = dict(zip(loop.walk()[1:], copy.walk()[1:]))
+    for op, twin in twins.items():
+        rw.share(op, twin)
+    return copy, twins
+
+
+def _sharpen(ops: Sequence[Op], rw: Rewriter) -> None:
+    """Make static the sizes that the new loop bounds decide."""
+    scope = ops[0].parent_op
+    assert scope is not None
+    apply_patterns(scope, _SHARPEN, rw, [inner for op in ops for inner in op.walk()])

@@ -1,0 +1,44 @@
+"""Cutting an op in two along one loop."""
+
+from __future__ import annotations
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import expression
+from transform_dsl.errors import Refused
+from transform_dsl.ir import Op, Size, Symbol
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.tiling.nest import check_size
+from transform_dsl.transforms.tiling.tileable import tiling_of
+from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, drop_whole_inputs, span, spanning
+
+
+def split(op: Op, dim: int, point: Size, rw: Rewriter) -> list[Op]:
+    """The op on the iterations of `dim` before `point`, and on the rest. Just the op if a part is sure to be empty."""
+    tiling = tiling_of(op)
+    if not 0 <= dim < len(tiling.extents):
+        raise Refused(f"{op.name} has {len(tiling.extents)} loops, so no dim {dim}", op)
+    check_size(point, op)
+    entire, extent = spanning(tiling.extents), tiling.extents[dim]
+    if bounds.at_most(point, 0) or bounds.at_most(extent, point):
+        return [op]
+    is_inside = isinstance(point, int) and bounds.at_most(point, extent)
+    tiling.check_tile(
+        (*entire[:dim], Span(expression(point) if is_inside else Symbol(0), Symbol(1)), *entire[dim + 1 :])
+    )
+    tiling.check_order([dim, *range(len(entire))])
+
+    slicer, pieces = Slicer(rw.before(op)), []
+    middle = slicer.least(slicer.greatest(expression(point), ZERO), extent)
+    values = [tiling.destination(result.index, slicer.rw) for result in op.results]
+    for part in (span(ZERO, middle), span(middle, extent - middle)):
+        tile = (*entire[:dim], part, *entire[dim + 1 :])
+        windows = [tiling.result_window(index, tile, slicer) for index in range(len(values))]
+        dests = [slicer.slice(value, window) for value, window in zip(values, windows)]
+        piece = tiling.emit(tile, dests, slicer)
+        values = [slicer.insert(*parts) for parts in zip(piece.values, values, windows)]
+        rw.erase_dead(dests)
+        pieces.append(piece.op)
+    rw.replace(op, values, successor=pieces[0])
+    rw.share(*pieces)
+    drop_whole_inputs(slicer.slices, rw)
+    return pieces

@@ -1,0 +1,108 @@
+"""Which ops can be tiled, and the tilings of tensor.pad and linalg.softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import Term, expression
+from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.linalg import Softmax, Structured
+from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.tensor import Pad
+from transform_dsl.errors import Refused
+from transform_dsl.ir import INDEX, Block, Expr, Op, Size, Value, tensor_type
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.sizes import emit_value, extents
+from transform_dsl.transforms.tensors import emit_cast, emit_empty
+from transform_dsl.transforms.tiling.interface import Piece, Tiling
+from transform_dsl.transforms.tiling.relayouts import PackTiling, UnpackTiling
+from transform_dsl.transforms.tiling.structured import StructuredTiling
+from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, proved, span, whole
+
+Tileable = Structured | Pack | Unpack | Pad | Softmax
+
+
+def tiling_of(op: Op) -> Tiling[Op]:
+    match op:
+        case Structured():
+            return StructuredTiling(op)
+        case Pack():
+            return PackTiling(op)
+        case Unpack():
+            return UnpackTiling(op)
+        case Pad():
+            return PadTiling(op, extents(op.result))
+        case Softmax():
+            return SoftmaxTiling(op, extents(op.dest))
+    raise Refused(f"{op.name} cannot be tiled", op, "aim at a linalg op or a tensor.pad")
+
+
+class SoftmaxTiling(Tiling[Softmax]):
+    def equal_sizes(self) -> Sequence[Sequence[Expr]]:
+        return list(zip(self.extents, extents(self.op.source)))
+
+    def check_tile(self, tile: Window) -> None:
+        if self.op.dim in self.cut_dims(tile):
+            raise Refused(
+                f"linalg.softmax normalises along dim {self.op.dim}, so each tile of that dim would sum to 1",
+                self.op,
+                "leave that dim whole, or `decompose` the softmax first",
+            )
+
+    def tile_for_operand(self, index: int, window: Window, slicer: Slicer) -> Window:
+        entire = whole(self.op.operands[index])
+        return tuple(span(ZERO, size) if a == b else a for a, b, size in zip(window, entire, self.extents))
+
+    def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
+        cut = self.cut_dims(tile)
+        window = tuple(tile[dim] if dim in cut else entire for dim, entire in enumerate(whole(self.op.source)))
+        source = slicer.slice(self.op.source, window)
+        piece = slicer.rw.add(self.op.copy_with(source=source, dest=dests[0]))
+        return Piece(piece, piece.results)
+
+
+class PadTiling(Tiling[Pad]):
+    """A tile is a pad of the part of the source that lies in it, which may be nothing."""
+
+    def destination(self, index: int, rw: Rewriter) -> Value:
+        type = self.op.type
+        return emit_cast(rw, emit_empty(rw, self.extents, type.element), type)
+
+    def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
+        op = self.op
+        window, low, high = list(whole(op.source)), list(op.low), list(op.high)
+        for dim in self.cut_dims(tile):
+            (offset, size), available = tile[dim], window[dim].size
+            if expression(low[dim]) == expression(high[dim]) == ZERO:
+                window[dim] = tile[dim]
+                continue
+            first = offset - expression(low[dim])  # in the source's coordinates
+            start = slicer.least(slicer.greatest(first, ZERO), available)
+            before = slicer.least(slicer.greatest(-first, ZERO), size)
+            window[dim] = span(start, proved(slicer.least(size - before, available - start)))
+            low[dim], high[dim] = slicer.emit(before), slicer.emit(proved(size - before - window[dim].size))
+        source = slicer.slice(op.source, tuple(window))
+        shape = [_padded_size(*parts) for parts in zip(source.type.shape, low, high, tile)]
+        piece = slicer.rw.add(
+            op.copy_with(
+                source=source,
+                low=low,
+                high=high,
+                type=tensor_type(shape, op.type.element),
+                body=Block([INDEX] * len(tile)),
+            )
+        )
+        inside = slicer.rw.at_end(piece.body)
+        indices = [
+            emit_value(inside, Term(index) + offset) if original.uses else index
+            for original, index, (offset, _) in zip(op.body.arguments, piece.body.arguments, tile)
+        ]
+        inside.add(Yield("tensor.yield", inside.clone_body(op.body, indices)))
+        return Piece(piece, piece.results)
+
+
+def _padded_size(source: int | None, low: Size, high: Size, stretch: Span) -> int | None:
+    if source is not None and isinstance(low, int) and isinstance(high, int):
+        return source + low + high
+    return bounds.known_value(stretch.size)
