@@ -78,21 +78,32 @@ def apply(
         if on_step:
             on_step(step)
         if verify == "each" and step.changed:
-            verdict = verified(module, working, step, **options)
+            verdict = _verified(module, working, step, **options)
 
     report = run_recipe(recipe, working, params, after_step)
     if verify == "none":
         _check_structure(working, None)
-    elif verdict is None:
-        try:
-            verdict = verified(module, working, None, **options)
-        except (MeaningChanged, Bug):
-            apply(recipe, module, params, "each", **options)  # raises at the first wrong step
-            raise
+    elif verdict is None:  # nothing was checked on the way
+        verdict = (
+            verify_outcome(recipe, module, params, working, **options)
+            if verify == "final"
+            else _verified(module, working, None, **options)
+        )
     return Result(working, report, verdict)
 
 
-def verified(before: Module, after: Module, step: StepRecord | None, **options: Unpack[VerifyOptions]) -> Verdict:
+def verify_outcome(
+    recipe: Recipe, before: Module, params: Mapping[str, Any] | None, after: Module, **options: Unpack[VerifyOptions]
+) -> Verdict:
+    """The verdict on what the recipe made. If it is wrong, a replay finds the step to blame."""
+    try:
+        return _verified(before, after, None, **options)
+    except (MeaningChanged, Bug):
+        apply(recipe, before, params, "each", **options)  # raises at the first wrong step
+        raise
+
+
+def _verified(before: Module, after: Module, step: StepRecord | None, **options: Unpack[VerifyOptions]) -> Verdict:
     """The verdict, if it is "equal". `step` is the one that made `after`, if that is known."""
     from transform_dsl.verifier import verify
 

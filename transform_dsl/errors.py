@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import ClassVar, NamedTuple, Protocol
 
+_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
 
 class Location(NamedTuple):
     """A place in a file. Lines and columns count from 1; 0 means unknown."""
@@ -80,3 +82,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str | None:
 def missing_extra(extra: str, purpose: str) -> BadInput:
     fix = f"in a clone of transform-dsl, run: pip install '.[{extra}]'"
     return BadInput(f"{purpose} needs the '{extra}' extra, which is not installed", fix=fix)
+
+
+def printable(text: str) -> str:
+    """Names from users' files must not reach the terminal as control codes."""
+    return text.translate(_ESCAPES)

@@ -6,6 +6,7 @@ import gc
 import json
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -24,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _name, _command in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "apply": programs.apply,
     "verify": programs.verify,
     "run": programs.run,
@@ -38,7 +39,8 @@ for _name, _command in {
     "explain": measuring.explain,
     "bench": measuring.bench,
     "tune": measuring.tune,
-}.items():
+}
+for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)
 
 

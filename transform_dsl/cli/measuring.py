@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import transform_dsl as td
 from transform_dsl.cli import options as shared
-from transform_dsl.cli.terminal import emit, emit_json, printable, say
+from transform_dsl.cli.terminal import emit, emit_json, say
 
 
 class Listing(StrEnum):
@@ -73,7 +73,7 @@ def bench(
         emit(code["code"])
         say(result)
     else:
-        emit(printable(str(result)))
+        emit(str(result))
 
 
 def tune(

@@ -11,17 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from transform_dsl.errors import BadInput
+from transform_dsl.errors import BadInput, printable
 from transform_dsl.files import write_file
 
 _QUIET_SECONDS = 2.0
 _LOG_INTERVAL = 10.0
-_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
-
-
-def printable(text: str) -> str:
-    """Names from users' files must not reach the terminal as control codes."""
-    return text.translate(_ESCAPES)
 
 
 def say(text: object) -> None:

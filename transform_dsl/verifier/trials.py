@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from transform_dsl.analysis.symbolic import Extent, Term
 from transform_dsl.dialects.func import Func
-from transform_dsl.execute import CannotRun, Fault, Options, Tracked, checked_arguments, run_function
+from transform_dsl.execute import CannotRun, Fault, Options, Program, Tracked, checked_arguments
+from transform_dsl.verifier import inputs as sets
 from transform_dsl.verifier.compare import RELATIVE_TOLERANCE, Tolerance, find_mismatch, nudged, rounding_noise
 from transform_dsl.verifier.inputs import Array, ValueSet, make_inputs, shape_of
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
 from transform_dsl.verifier.verdict import FunctionVerdict, Mismatch, Status
-from transform_dsl.verify import inputs as sets
 
 _SIZE_CHOICES = 6
 _SMALL_INPUTS = 1 << 17  # elements; up to here the edge sets cost little
@@ -44,6 +44,7 @@ class Trials:
     def __init__(self, name: str, before: Func, after: Func, settings: Settings) -> None:
         assert before.body is not None
         self.name, self.before, self.after, self.settings = name, before, after, settings
+        self.programs = {function: Program(function) for function in (before, after)}
         self.arguments = before.body.arguments
         self.tried: list[str] = []
         self.fault: Fault | None = None  # why the original first rejected an input set
@@ -147,7 +148,7 @@ class Trials:
             report(self.activity)
         tick = (lambda *_: report(self.activity)) if report else None
         options = Options(widen=True, memory_budget=self.settings.memory_budget, progress=tick)
-        return run_function(function, inputs, options)
+        return self.programs[function].run(inputs, options)
 
     def _try(self, inputs: list[Array], label: str, values: ValueSet | None = None) -> bool:
         self.activity = f"@{self.name}: input set {len(self.tried) + 1} ({label})"

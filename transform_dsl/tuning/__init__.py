@@ -1,0 +1,1 @@
+"""Timing compiled recipes, and searching their parameters."""

@@ -1,0 +1,176 @@
+"""Searching a recipe's parameters for the fastest kernel."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from transform_dsl.application import apply
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.func import entry_function
+from transform_dsl.errors import BadInput, Refused
+from transform_dsl.recipe import Recipe
+from transform_dsl.tuning.executors import Pool, open_pool
+from transform_dsl.tuning.jobs import Answer, Job, Problem
+from transform_dsl.tuning.study import Study, Trial, open_study
+from transform_dsl.tuning.timing import timing_sample
+from transform_dsl.verifier import Verdict
+from transform_dsl.verifier.sizes import GivenSizes
+
+_TRIAL_SECONDS = 0.06
+_FINALISTS = 5
+_FINAL_SECONDS = 0.25  # for each finalist
+
+
+@dataclass(frozen=True)
+class Tuned:
+    recipe: Recipe  # with the winner's values as its defaults
+    verdict: Verdict
+    trials: list[Trial]  # of the whole study, in the order in which they ended
+    finalists: list[Trial]  # timed again side by side, the winner first
+    defaults: Trial  # as timed in the final, unless they failed
+
+    @property
+    def best(self) -> Trial:
+        return self.finalists[0]
+
+    def to_json(self) -> dict[str, Any]:
+        lists = {name: [trial._asdict() for trial in getattr(self, name)] for name in ("finalists", "trials")}
+        return {
+            "best": self.best._asdict(),
+            "defaults": self.defaults._asdict(),
+            **lists,
+            "verdict": self.verdict.to_json(),
+        }
+
+
+def tune(
+    recipe: Recipe,
+    module: Module,
+    params: Mapping[str, Any] | None = None,
+    *,
+    trials: int = 60,
+    study: str | Path | None = None,
+    threads: int = 1,
+    function: str | None = None,
+    sizes: GivenSizes | None = None,
+    workers: int | None = None,
+    time_limit: float = 30.0,
+    scheduler: str | None = None,
+    seed: int = 0,
+    on_trial: Callable[[Sequence[Trial]], object] | None = None,
+) -> Tuned:
+    """Search the `choices` of the parameters that `params` does not fix, until the study holds `trials` trials.
+
+    `study` is a file that keeps the trials, so that a search can resume. `scheduler` is a Dask cluster's address.
+    """
+    fixed, entry = dict(params or {}), entry_function(module, function)
+    start = recipe.with_defaults(fixed)
+    space = {name: _ordered(p.choices) for name, p in recipe.params.items() if len(p.choices) > 1 and name not in fixed}
+    if not space:
+        fix = "give a parameter choices, as in 'rows: {default: 4, choices: [2, 4, 6, 8]}'"
+        raise BadInput("there is nothing to tune: no free parameter has choices", recipe.location, fix)
+    timing_sample(entry, sizes)  # a payload that cannot run fails here once, and not in every trial
+    given = tuple(sorted((at, (size,) if isinstance(size, int) else tuple(size)) for at, size in (sizes or {}).items()))
+    problem = Problem(start.to_yaml(standalone=True), str(module), entry.qualified_name, given, threads)
+    with open_pool(scheduler, workers, threads) as pool:
+        search = _Search(pool, problem, time_limit, {name: start.params[name].default for name in space})
+        identity = {
+            "recipe": problem.recipe,
+            "payload": problem.payload,
+            "function": problem.function,
+            "set of sizes": json.dumps(given),
+            "set of free parameters": json.dumps(list(space)),
+            "thread count": str(threads),
+            "CPU": search.cpu,
+        }
+        with open_study(None if study is None else Path(study), identity, space, seed) as stored:
+            search.run(stored, trials, on_trial or (lambda _: None))
+        finalists, defaults = search.final(stored.trials)
+    winner = start.with_defaults(finalists[0].params)
+    verdict = apply(winner, module).verdict
+    assert verdict is not None
+    return Tuned(winner, verdict, stored.trials, finalists, defaults)
+
+
+def _ordered(choices: Sequence[Any]) -> list[Any]:
+    distinct = list({json.dumps(choice): json.loads(json.dumps(choice)) for choice in choices}.values())
+    return sorted(distinct) if all(type(choice) in (int, float) for choice in distinct) else distinct
+
+
+class _Search:
+    def __init__(self, pool: Pool, problem: Problem, time_limit: float, defaults: dict[str, Any]) -> None:
+        self.pool, self.problem, self.time_limit, self.defaults = pool, problem, time_limit, defaults
+        self.cpu = ""
+        answer = self._answer(pool.submit(Job("identify", problem, max(time_limit, 60))))
+        if answer.status != "ok":
+            fix = "install transform-dsl with its 'tune' extra wherever trials run"
+            raise BadInput(f"a worker did not start: {answer.text}", fix=fix)
+        self.cpu = answer.cpu
+
+    def _answer(self, future: Future[Answer]) -> Answer:
+        try:
+            answer = future.result()
+        except Exception as error:  # whatever a cluster raises when it loses a job
+            return Answer("crashed", repr(error))
+        if self.cpu and answer.cpu not in ("", self.cpu):
+            cause = f"the workers have different CPUs, {self.cpu} and {answer.cpu}, so their times cannot be compared"
+            raise BadInput(cause, fix="use workers of one kind")
+        return answer
+
+    def run(self, study: Study, wanted: int, on_trial: Callable[[Sequence[Trial]], object]) -> None:
+        """Each candidate is applied, and then timed unless another gave the same IR."""
+        applying: dict[Future[Answer], dict[str, Any]] = {}
+        timing: dict[Future[Answer], str] = {}
+        sharing: dict[str, list[dict[str, Any]]] = {}  # by digest, the candidates that await its time
+        by_digest = {trial.digest: trial for trial in study.trials if trial.digest}
+        started = len(study.trials)
+        while True:
+            on_trial(study.trials)
+            while started < wanted and len(applying) + len(timing) < self.pool.slots:
+                if (candidate := study.propose(self.defaults)) is None:
+                    break
+                applying[self.pool.submit(Job("apply", self.problem, self.time_limit, (candidate,)))] = candidate
+                started += 1
+            if not applying and not timing:
+                return
+            for future in wait([*applying, *timing], return_when=FIRST_COMPLETED).done:
+                answer = self._answer(future)
+                if future in timing:
+                    digest, seconds = timing.pop(future), next(iter(answer.times), None)
+                    for params in sharing.pop(digest):
+                        by_digest[digest] = Trial(params, answer.status, seconds, digest, answer.text)
+                        study.record(by_digest[digest])
+                    continue
+                params, digest = applying.pop(future), answer.text
+                if answer.status != "ok":
+                    study.record(Trial(params, answer.status, reason=answer.text))
+                elif digest in by_digest:
+                    study.record(by_digest[digest]._replace(params=params))
+                else:
+                    if digest not in sharing:
+                        job = Job("time", self.problem, self.time_limit, (params,), _TRIAL_SECONDS)
+                        timing[self.pool.submit(job)] = digest
+                    sharing.setdefault(digest, []).append(params)
+
+    def final(self, trials: list[Trial]) -> tuple[list[Trial], Trial]:
+        """The best few and the defaults, timed side by side: one quick timing can be lucky."""
+        ranked = sorted((trial for trial in trials if trial.seconds), key=lambda trial: trial.seconds or 0)
+        if not ranked:
+            reason, _ = Counter(f"{trial.status}: {trial.reason}" for trial in trials).most_common(1)[0]
+            raise Refused(f"no candidate worked; most were {reason}", fix="see that 'bench' works on this recipe")
+        defaults = next((t for t in trials if t.params == self.defaults), Trial(self.defaults, "crashed"))
+        entrants = dict(list({trial.digest: trial for trial in ranked}.items())[:_FINALISTS])
+        entrants |= {defaults.digest: defaults} if defaults.seconds else {}
+        candidates, count = tuple(trial.params for trial in entrants.values()), len(entrants)
+        job = Job("time", self.problem, count * (self.time_limit + _FINAL_SECONDS), candidates, count * _FINAL_SECONDS)
+        if (answer := self._answer(self.pool.submit(job))).status != "ok":
+            raise Refused(f"timing the best again {answer.status}: {answer.text}", fix="run the search again to resume")
+        timed = [trial._replace(seconds=seconds) for trial, seconds in zip(entrants.values(), answer.times)]
+        finalists = sorted(timed, key=lambda trial: trial.seconds or 0)
+        return finalists, next((trial for trial in timed if trial.params == self.defaults), defaults)

@@ -1,0 +1,81 @@
+"""The process in which candidates are applied, compiled, checked and timed. It may crash or hang."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import pickle
+import signal
+import sys
+from functools import cached_property, lru_cache
+
+from transform_dsl.application import apply
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.func import entry_function
+from transform_dsl.dialects.reading import parse_module
+from transform_dsl.errors import Bug, Error
+from transform_dsl.native import compile_module
+from transform_dsl.native.host import cpu_name
+from transform_dsl.recipe import parse_recipe
+from transform_dsl.tuning.cores import own_cores
+from transform_dsl.tuning.jobs import Answer, Job, Problem
+from transform_dsl.tuning.timing import WrongKernel, checked_call, time_calls, timing_sample
+from transform_dsl.verifier.samples import Sample
+
+
+class _Bench:
+    """What the trials of one problem share."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.recipe = parse_recipe(problem.recipe, "recipe")
+        self.module = parse_module(problem.payload, "payload")
+        self.transformed = lru_cache(maxsize=4)(self._transformed)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return timing_sample(entry_function(self.module, self.problem.function), dict(self.problem.sizes))
+
+    def _transformed(self, params: str) -> Module:
+        return apply(self.recipe, self.module, json.loads(params), verify="none").module
+
+    def answer(self, job: Job) -> Answer:
+        modules = [self.transformed(json.dumps(params)) for params in job.candidates]
+        if job.task == "apply":
+            return Answer("ok", hashlib.sha256(str(modules[0]).encode()).hexdigest())
+        kernels = [compile_module(module, self.problem.function, self.problem.threads) for module in modules]
+        timings = time_calls([checked_call(kernel, self.sample) for kernel in kernels], job.seconds)
+        return Answer("ok", times=tuple(timing.median for timing in timings))
+
+
+_bench_for = lru_cache(maxsize=1)(_Bench)
+
+
+def _answer(job: Job) -> Answer:
+    try:
+        return Answer("ok") if job.task == "identify" else _bench_for(job.problem).answer(job)
+    except Error as error:
+        return Answer("wrong" if isinstance(error, WrongKernel | Bug) else "refused", error.cause)
+    except Exception as error:  # a fault of ours costs this trial, like any crash
+        return Answer("crashed", repr(error))
+
+
+def serve() -> None:
+    """Answer pickled jobs from standard input until it closes."""
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a step that prints must not garble the answers
+    jobs = os.fdopen(sys.stdin.fileno(), "rb")
+    while jobs.peek(1):
+        job: Job = pickle.load(jobs)
+        with own_cores(job.problem.threads):
+            # The default action of SIGALRM ends the process, even inside native code.
+            signal.setitimer(signal.ITIMER_REAL, job.time_limit)
+            answer = _answer(job)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        pickle.dump(answer._replace(cpu=cpu_name()), answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    serve()
