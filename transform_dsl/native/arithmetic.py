@@ -1,0 +1,206 @@
+"""The lanewise ops on registers. None traps: where MLIR leaves a result undefined, it is some number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from transform_dsl.dialects.arith import CASTS, Arith
+from transform_dsl.ir import ScalarType
+from transform_dsl.native.builder import FALSE, Builder, Reg, like, literal
+from transform_dsl.native.elementary import POLYNOMIALS
+from transform_dsl.native.views import register_type
+
+_INSTRUCTIONS = {
+    "addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "remf": "frem",
+    "addi": "add", "subi": "sub", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor",
+}  # fmt: skip
+_SHIFTS = {"shli": "shl", "shrsi": "ashr", "shrui": "lshr"}
+_DIVISIONS = {"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"}
+_INTRINSICS = {
+    "absf": "fabs", "maximumf": "maximum", "minimumf": "minimum", "maxnumf": "maxnum", "minnumf": "minnum",
+    "maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin",
+    **{name: name for name in ("ceil", "copysign", "ctpop", "floor", "fma", "round", "roundeven", "sqrt", "trunc")},
+}  # fmt: skip
+_FLAGGED_INTRINSICS = {"absi": "abs", "ctlz": "ctlz", "cttz": "cttz"}
+_FLOAT_CLASSES = {"isnan": 0x003, "isinf": 0x204, "isnormal": 0x108, "isfinite": 0x1F8}
+_SAFE_FAST_MATH = ("reassoc", "nsz", "arcp", "contract")  # the other flags let a NaN become poison
+
+_INTEGER_POWER = """define internal i64 @integer_power(i64 %base, i64 %exponent) nounwind {
+entry:
+  br label %head
+head:
+  %result = phi i64 [1, %entry], [%next, %head]
+  %square = phi i64 [%base, %entry], [%squared, %head]
+  %rest = phi i64 [%exponent, %entry], [%halved, %head]
+  %is.odd = trunc i64 %rest to i1
+  %product = mul i64 %result, %square
+  %next = select i1 %is.odd, i64 %product, i64 %result
+  %squared = mul i64 %square, %square
+  %halved = lshr i64 %rest, 1
+  %done = icmp eq i64 %halved, 0
+  br i1 %done, label %end, label %head
+end:
+  ret i64 %next
+}"""
+
+
+def widened(b: Builder, value: Reg, element: ScalarType) -> Reg:
+    """A 16-bit float as an f32; anything else as it is."""
+    if element.name == "f16":
+        return b.cast("fpext", b.cast("bitcast", value, "half"), "float")
+    if element.name == "bf16":
+        return b.cast("bitcast", b.binary("shl", b.cast("zext", value, "i32"), 16), "float")
+    return value
+
+
+def narrowed(b: Builder, value: Reg, element: ScalarType) -> Reg:
+    """A float or double rounded to a float type; anything else as it is."""
+    if element.name not in ("f16", "bf16"):
+        return b.cast("fpext" if value.element == "float" else "fptrunc", value, register_type(element))
+    value = _rounded_to_odd(b, value) if value.element == "double" else value
+    if element.name == "f16":
+        return b.cast("bitcast", b.cast("fptrunc", value, "half"), "i16")
+    bits = b.cast("bitcast", value, "i32")
+    bias = b.binary("add", b.binary("and", b.binary("lshr", bits, 16), 1), 0x7FFF)
+    rounded = b.cast("trunc", b.binary("lshr", b.binary("add", bits, bias), 16), "i16")
+    return b.select(b.compare("uno", value, value), 0x7FC0, rounded)
+
+
+def _rounded_to_odd(b: Builder, value: Reg) -> Reg:
+    """An f32 that rounds to a shorter float just as the double would."""
+    nearest = b.cast("fptrunc", value, "float")
+    back = b.cast("fpext", nearest, "double")
+    overshot = b.compare("ogt", b.intrinsic("fabs", back), b.intrinsic("fabs", value))
+    bits = b.binary("sub", b.cast("bitcast", nearest, "i32"), b.cast("zext", overshot, "i32"))
+    return b.cast("bitcast", b.binary("or", bits, b.cast("zext", b.compare("one", back, value), "i32")), "float")
+
+
+def resized(b: Builder, value: Reg, element: str, extension: str = "sext") -> Reg:
+    """An integer in another width."""
+    return b.cast("trunc" if int(element[1:]) < int(value.element[1:]) else extension, value, element)
+
+
+def convert(b: Builder, value: Reg, source: ScalarType, target: ScalarType, signed: bool = True) -> Reg:
+    if source == target:
+        return value
+    value, type = widened(b, value, source), register_type(target)
+    if source.is_float and target.is_float:
+        return narrowed(b, value, target)
+    if source.is_float:
+        return b.freeze(b.cast("fptosi" if signed else "fptoui", value, type))
+    if target.is_float:
+        wide = b.cast("sitofp" if signed else "uitofp", value, "float" if type == "float" else "double")
+        return narrowed(b, wide, target)
+    return resized(b, value, type, "sext" if signed else "zext")
+
+
+def evaluate(b: Builder, op: Arith, inputs: Sequence[Reg]) -> Reg:
+    name, source, target = op.name.partition(".")[2], op.inputs[0].type.element, op.type.element
+    if name == "select":
+        return b.select(*inputs)
+    if name == "bitcast":
+        return b.cast("bitcast", inputs[0], register_type(target))
+    if op.name in CASTS:
+        return convert(b, inputs[0], source, target, signed="ui" not in name)
+    wide = [widened(b, reg, value.type.element) for reg, value in zip(inputs, op.inputs)]
+    if op.predicate is not None:
+        return b.compare(op.predicate, *wide)
+    if op.fastmath and name in _INSTRUCTIONS:
+        flags = [flag for flag in _SAFE_FAST_MATH if flag in op.fastmath or "fast" in op.fastmath]
+        return narrowed(b, b.binary(" ".join([_INSTRUCTIONS[name], *flags]), *wide), target)
+    return narrowed(b, _compute(b, name, wide), target)
+
+
+def apply(b: Builder, name: str, element: ScalarType, *inputs: Reg) -> Reg:
+    """An op, such as `arith.addf`, whose operands and result have one type."""
+    return narrowed(b, _compute(b, name.partition(".")[2], [widened(b, reg, element) for reg in inputs]), element)
+
+
+def multiply_add(b: Builder, element: ScalarType, left: Reg, right: Reg, addend: Reg) -> Reg:
+    """Fused, if the processor can."""
+    if not element.is_float:
+        return b.binary("add", b.binary("mul", left, right), addend)
+    return narrowed(b, b.intrinsic("fmuladd", *(widened(b, reg, element) for reg in (left, right, addend))), element)
+
+
+def extended(b: Builder, name: str, left: Reg, right: Reg) -> tuple[Reg, Reg]:
+    if name == "arith.addui_extended":
+        total = b.binary("add", left, right)
+        return total, b.compare("ult", total, left)
+    width = int(left.element[1:])
+    whole = b.binary("mul", *(b.cast("sext" if "mulsi" in name else "zext", x, f"i{2 * width}") for x in (left, right)))
+    return b.cast("trunc", whole, left.element), b.cast("trunc", b.binary("lshr", whole, width), left.element)
+
+
+def _compute(b: Builder, name: str, inputs: Sequence[Reg]) -> Reg:
+    x = inputs[0]
+    if name in _INSTRUCTIONS:
+        return b.binary(_INSTRUCTIONS[name], *inputs)
+    if name in _INTRINSICS:
+        return b.intrinsic(_INTRINSICS[name], *inputs)
+    if name in _FLAGGED_INTRINSICS:
+        return b.intrinsic(_FLAGGED_INTRINSICS[name], x, FALSE)
+    if name in _SHIFTS:
+        return b.freeze(b.binary(_SHIFTS[name], *inputs))
+    if name in _DIVISIONS:
+        return b.binary(_DIVISIONS[name], *_division_operands(b, name, *inputs))
+    if name in ("ceildivsi", "ceildivui", "floordivsi"):
+        return _rounded_division(b, name, *_division_operands(b, name, *inputs))
+    if name in _FLOAT_CLASSES:
+        test, classes = Reg("", "i1", x.lanes), literal(_FLOAT_CLASSES[name], "i32")
+        return b.pure(b.call_text(f"llvm.is.fpclass.{x.overload}", test.type, x, classes), "i1", x.lanes)
+    if name in POLYNOMIALS and x.element == "float":
+        return POLYNOMIALS[name](b, x)
+    match name:
+        case "negf":
+            return b.pure(f"fneg {x}", x.element, x.lanes)
+        case "rsqrt":
+            return b.binary("fdiv", like(x, 1), b.intrinsic("sqrt", x))
+        case "clampf":
+            return b.intrinsic("maximum", b.intrinsic("minimum", x, inputs[2]), inputs[1])
+        case "fpowi":
+            power = _libm(b, "pow", [b.cast("fpext", x, "double"), b.cast("sitofp", inputs[1], "double")])
+            return b.cast("fptrunc", power, x.element)
+        case "ipowi":
+            return _lane_by_lane(b, lambda base, exponent: _integer_power(b, base, exponent), inputs)
+    return _libm(b, "pow" if name == "powf" else name, inputs)
+
+
+def _division_operands(b: Builder, name: str, numerator: Reg, divisor: Reg) -> tuple[Reg, Reg]:
+    """The operands, with a divisor of 1 where the instruction would trap."""
+    numerator, divisor = b.freeze(numerator), b.freeze(divisor)
+    traps = b.compare("eq", divisor, 0)
+    if name.endswith("si"):
+        least = -(1 << (int(divisor.element[1:]) - 1))
+        traps = b.binary("or", traps, b.binary("and", b.compare("eq", numerator, least), b.compare("eq", divisor, -1)))
+    return numerator, b.select(traps, 1, divisor)
+
+
+def _rounded_division(b: Builder, name: str, numerator: Reg, divisor: Reg) -> Reg:
+    quotient = b.binary("udiv" if name == "ceildivui" else "sdiv", numerator, divisor)
+    moves = b.compare("ne", b.binary("mul", quotient, divisor), numerator)
+    if name != "ceildivui":
+        signs = b.binary("xor", numerator, divisor)
+        moves = b.binary("and", moves, b.compare("slt" if name == "floordivsi" else "sge", signs, 0))
+    return b.binary("sub" if name == "floordivsi" else "add", quotient, b.cast("zext", moves, quotient.element))
+
+
+def _integer_power(b: Builder, base: Reg, exponent: Reg) -> Reg:
+    b.globals[_INTEGER_POWER] = None
+    wide_base, wide_exponent = resized(b, base, "i64"), resized(b, exponent, "i64")
+    power = b.pure(f"call i64 @integer_power({wide_base}, {wide_exponent})", "i64")
+    is_fraction = b.both(b.compare("slt", wide_exponent, 0), b.compare("ne", b.intrinsic("abs", wide_base, FALSE), 1))
+    return resized(b, b.select(is_fraction, 0, power), base.element)
+
+
+def _libm(b: Builder, name: str, inputs: Sequence[Reg]) -> Reg:
+    element = inputs[0].element
+    function = name + ("f" if element == "float" else "")
+    return _lane_by_lane(b, lambda *scalars: b.pure(b.call_text(function, element, *scalars), element), inputs)
+
+
+def _lane_by_lane(b: Builder, function: Callable[..., Reg], inputs: Sequence[Reg]) -> Reg:
+    result = inputs[0]
+    for lane in range(result.lanes):
+        result = b.insert(result, function(*(b.extract(reg, lane) for reg in inputs)), lane)
+    return result

@@ -1,0 +1,365 @@
+"""Writes LLVM IR as text. Every name in it is made here, so none comes from the user."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from transform_dsl.ir import Op
+from transform_dsl.native.jit import Target
+
+T = TypeVar("T")
+FaultKind = Literal["bounds", "shape", "assertion", "memory"]
+
+_LOCAL_NAME = re.compile(r"\b[vL]\d+\b")
+_USE = re.compile(r"%v\d+")
+_DEFINITION = re.compile(r"(%v\d+) =")
+_OVERLOADS = {"float": "f32", "double": "f64", "ptr": "p0"}
+
+
+class Reg(NamedTuple):
+    """An LLVM register or literal. With one lane it is a scalar."""
+
+    text: str
+    element: str
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return llvm_type(self.element, self.lanes)
+
+    @property
+    def is_literal(self) -> bool:
+        return self.text[0] != "%"
+
+    @property
+    def overload(self) -> str:
+        """How the name of an intrinsic spells its type."""
+        return ("" if self.lanes == 1 else f"v{self.lanes}") + _OVERLOADS.get(self.element, self.element)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+TRUE, FALSE = Reg("true", "i1"), Reg("false", "i1")
+
+
+def llvm_type(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def literal(number: float, element: str, lanes: int = 1) -> Reg:
+    """The number in every lane."""
+    if element in ("float", "double"):
+        rounded = struct.unpack("f", struct.pack("f", number))[0] if element == "float" else number
+        text = f"0x{struct.pack('>d', rounded).hex().upper()}"
+    elif element == "i1":
+        text = "true" if int(number) & 1 else "false"
+    else:
+        half = 1 << (int(element[1:]) - 1)
+        text = str((int(number) + half) % (2 * half) - half)
+    return Reg(text if lanes == 1 else f"splat ({element} {text})", element, lanes)
+
+
+def literal_vector(numbers: Sequence[float], element: str) -> Reg:
+    if len(numbers) == 1:
+        return literal(numbers[0], element)
+    return Reg(f"<{', '.join(str(literal(number, element)) for number in numbers)}>", element, len(numbers))
+
+
+class Check(NamedTuple):
+    """Why a kernel may stop. `describe` takes the numbers that the kernel reported."""
+
+    kind: FaultKind
+    op: Op | None
+    describe: Callable[..., str]
+
+
+@dataclass(eq=False)
+class Function:
+    """A function being written. It returns 0, or which of its checks failed, counted from 1."""
+
+    first_check: int
+    label: str = "entry"
+    allocas: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    exits: list[str] = field(default_factory=list)
+    known: dict[Hashable, Any] = field(default_factory=dict)  # what the current block can reuse, oldest first
+
+    @property
+    def text(self) -> str:
+        return "\n".join(["entry:", *self.allocas, *self.lines, "  ret i32 0", *self.exits])
+
+
+class Outlined(NamedTuple):
+    """A finished function, and the outer registers that it takes after its own parameters."""
+
+    name: str
+    captures: list[Reg]
+    first_check: int
+    can_fail: bool
+
+
+class Builder:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.checks: list[Check] = []
+        self.globals: dict[str, None] = {}
+        self.entry = self.function = Function(0)
+        self._serials = count()
+        self._registers: dict[str, Reg] = {}
+        self._names_by_text: dict[str, str] = {}
+        self.report = self.register("ptr")  # where a failed check leaves its numbers
+
+    # Instructions
+
+    def register(self, element: str, lanes: int = 1) -> Reg:
+        reg = Reg(f"%v{next(self._serials)}", element, lanes)
+        self._registers[reg.text] = reg
+        return reg
+
+    def line(self, text: str) -> None:
+        self.function.lines.append("  " + text)
+
+    def effect(self, text: str, element: str, lanes: int = 1) -> Reg:
+        result = self.register(element, lanes)
+        self.line(f"{result.text} = {text}")
+        return result
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gives, reused wherever its first emission dominates."""
+        known = self.function.known
+        if key not in known:
+            known[key] = make()
+        made: T = known[key]
+        return made
+
+    def pure(self, text: str, element: str, lanes: int = 1) -> Reg:
+        return self.once(text, lambda: self.effect(text, element, lanes))
+
+    def binary(self, opcode: str, left: Reg, right: Reg | float) -> Reg:
+        return self.pure(f"{opcode} {left}, {like(left, right).text}", left.element, left.lanes)
+
+    def compare(self, predicate: str, left: Reg, right: Reg | float) -> Reg:
+        opcode = "fcmp" if left.element in ("float", "double") else "icmp"
+        return self.pure(f"{opcode} {predicate} {left}, {like(left, right).text}", "i1", left.lanes)
+
+    def select(self, condition: Reg, chosen: Reg | float, otherwise: Reg) -> Reg:
+        chosen = like(otherwise, chosen)
+        if condition in (TRUE, FALSE):
+            return chosen if condition == TRUE else otherwise
+        return self.pure(f"select {condition}, {chosen}, {otherwise}", chosen.element, chosen.lanes)
+
+    def both(self, left: Reg, right: Reg) -> Reg:
+        if FALSE in (left, right):
+            return FALSE
+        return left if right == TRUE else right if left == TRUE else self.binary("and", left, right)
+
+    def cast(self, opcode: str, value: Reg, element: str) -> Reg:
+        if value.element == element:
+            return value
+        return self.pure(f"{opcode} {value} to {llvm_type(element, value.lanes)}", element, value.lanes)
+
+    def freeze(self, value: Reg) -> Reg:
+        """Poison becomes some fixed value, so that a check on it means something."""
+        return self.pure(f"freeze {value}", value.element, value.lanes)
+
+    def shuffle(self, picks: Sequence[int], first: Reg, second: Reg | None = None) -> Reg:
+        """A negative pick leaves its lane unspecified."""
+        mask = ", ".join("i32 poison" if pick < 0 else f"i32 {pick}" for pick in picks)
+        text = f"shufflevector {first}, {second or first.type + ' poison'}, <{len(picks)} x i32> <{mask}>"
+        return self.pure(text, first.element, len(picks))
+
+    def extract(self, vector: Reg, lane: int) -> Reg:
+        return vector if vector.lanes == 1 else self.pure(f"extractelement {vector}, i32 {lane}", vector.element)
+
+    def insert(self, vector: Reg, scalar: Reg, lane: int) -> Reg:
+        if vector.lanes == 1:
+            return scalar
+        return self.pure(f"insertelement {vector}, {scalar}, i32 {lane}", vector.element, vector.lanes)
+
+    def splat(self, scalar: Reg, lanes: int) -> Reg:
+        if lanes == 1:
+            return scalar
+        if scalar.is_literal:
+            return Reg(f"splat ({scalar})", scalar.element, lanes)
+        return self.shuffle([0] * lanes, self.insert(Reg("poison", scalar.element, lanes), scalar, 0))
+
+    def call_text(self, name: str, returns: str, *arguments: Reg) -> str:
+        """A call of an intrinsic or a C function, which is declared on the way."""
+        self.globals[f"declare {returns} @{name}({', '.join(argument.type for argument in arguments)})"] = None
+        return f"call {returns} @{name}({', '.join(map(str, arguments))})"
+
+    def intrinsic(self, name: str, first: Reg, *others: Reg | float) -> Reg:
+        """`llvm.<name>`, whose result has the type of its first argument."""
+        arguments = [like(first, other) for other in others]
+        text = self.call_text(f"llvm.{name}.{first.overload}", first.type, first, *arguments)
+        return self.pure(text, first.element, first.lanes)
+
+    def offset(self, pointer: Reg, element: str, distance: Reg | int) -> Reg:
+        if distance == 0:
+            return pointer
+        steps = literal(distance, "i64") if isinstance(distance, int) else distance
+        return self.pure(f"getelementptr {element}, {pointer}, {steps}", "ptr", steps.lanes)
+
+    def load(self, pointer: Reg, element: str, lanes: int = 1) -> Reg:
+        return self.effect(f"load {llvm_type(element, lanes)}, {pointer}, align 1", element, lanes)
+
+    def store(self, value: Reg, pointer: Reg) -> None:
+        self.line(f"store {value}, {pointer}, align 1")
+
+    def alloca(self, type: str) -> Reg:
+        pointer = self.register("ptr")
+        self.function.allocas.append(f"  {pointer.text} = alloca {type}, align 64")
+        return pointer
+
+    # Control flow
+
+    def new_label(self) -> str:
+        return f"L{next(self._serials)}"
+
+    def start_block(self, label: str) -> None:
+        self.function.lines.append(f"{label}:")
+        self.function.label = label
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Code that may not run: what it computes is forgotten afterwards."""
+        known = self.function.known
+        before = len(known)
+        yield
+        while len(known) > before:
+            known.popitem()
+
+    def loop(
+        self, start: Reg, stop: Reg, carried: Sequence[Reg], body: Callable[[Reg, list[Reg]], Sequence[Reg]]
+    ) -> list[Reg]:
+        """Count from `start` up to `stop`. `body` takes the count and the carried values, and gives the next ones."""
+        lines, before = self.function.lines, self.function.label
+        head, inside, after = self.new_label(), self.new_label(), self.new_label()
+        counter, *phis = (self.register(value.element, value.lanes) for value in (start, *carried))
+        self.line(f"br label %{head}")
+        self.start_block(head)
+        phi_line = len(lines)
+        self.line("")
+        with self.scope():
+            self.line(f"br {self.compare('slt', counter, stop)}, label %{inside}, label %{after}")
+            self.start_block(inside)
+            updated = body(counter, phis)
+            following = self.binary("add nsw", counter, 1)
+        lines[phi_line] = "\n".join(
+            f"  {phi.text} = phi {phi.type} [{first.text}, %{before}], [{later.text}, %{self.function.label}]"
+            for phi, first, later in zip([counter, *phis], [start, *carried], [following, *updated], strict=True)
+        )
+        self.line(f"br label %{head}")
+        self.start_block(after)
+        return phis
+
+    def branch(
+        self, condition: Reg, then: Callable[[], Sequence[Reg]], otherwise: Callable[[], Sequence[Reg]]
+    ) -> list[Reg]:
+        """The values that the side taken gives."""
+        if condition in (TRUE, FALSE):
+            return list(then() if condition == TRUE else otherwise())
+        labels, after = (self.new_label(), self.new_label()), self.new_label()
+        self.line(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        values, ends = [], []
+        for label, side in zip(labels, (then, otherwise)):
+            self.start_block(label)
+            with self.scope():
+                values.append(side())
+            ends.append(self.function.label)
+            self.line(f"br label %{after}")
+        self.start_block(after)
+        return [
+            self.effect(f"phi {a.type} [{a.text}, %{ends[0]}], [{b.text}, %{ends[1]}]", a.element, a.lanes)
+            for a, b in zip(*values, strict=True)
+        ]
+
+    def only_if(self, condition: Reg, action: Callable[[], object]) -> None:
+        def then() -> list[Reg]:
+            action()
+            return []
+
+        self.branch(condition, then, list)
+
+    def leave_unless(self, condition: Reg, *exit_lines: str) -> None:
+        onward, away = self.new_label(), self.new_label()
+        self.globals['!0 = !{!"branch_weights", i32 1000000, i32 1}'] = None
+        self.line(f"br {condition}, label %{onward}, label %{away}, !prof !0")
+        self.function.exits += [f"{away}:", *("  " + line for line in exit_lines)]
+        self.start_block(onward)
+
+    def require(self, condition: Reg, check: Check, numbers: Sequence[Reg] = ()) -> None:
+        """Stop the kernel unless the condition holds, and report the i64 `numbers`."""
+
+        def emit() -> None:
+            self.checks.append(check)
+            lines = []
+            for position, number in enumerate(numbers):
+                place = self.register("ptr")
+                lines += [
+                    f"{place.text} = getelementptr i64, {self.report}, i64 {position}",
+                    f"store {number}, {place}",
+                ]
+            self.leave_unless(condition, *lines, f"ret i32 {len(self.checks) - self.function.first_check}")
+
+        if condition != TRUE:
+            self.once(("holds", condition), emit)
+
+    # Functions
+
+    def define(self, parameters: Sequence[Reg], body: Callable[[], object]) -> Outlined:
+        """Write `body` as a function. Equal functions are kept once, so repeated layers compile once.
+
+        Its pointers are `noalias`: each block of memory is known by one register, so two never overlap.
+        """
+        outer, self.function = self.function, Function(len(self.checks))
+        body()
+        inner, self.function = self.function, outer
+        text = inner.text
+        defined = {*_DEFINITION.findall(text), *(parameter.text for parameter in parameters)}
+        captures = [self._registers[name] for name in dict.fromkeys(_USE.findall(text)) if name not in defined]
+        signature = ", ".join(f"ptr noalias {p.text}" if p.type == "ptr" else str(p) for p in (*parameters, *captures))
+        numbers: dict[str, int] = {}
+        text = _LOCAL_NAME.sub(
+            lambda name: f"{name[0][0]}{numbers.setdefault(name[0], len(numbers))}", f"({signature}) #0 {{\n{text}\n}}"
+        )
+        name = self._names_by_text.setdefault(text, f"part{len(self._names_by_text)}")
+        return Outlined(name, captures, inner.first_check, len(self.checks) > inner.first_check)
+
+    def outline(self, body: Callable[[], object]) -> None:
+        """Run `body` in a function of its own, which keeps LLVM's time linear and tells it what cannot alias."""
+        part = self.define([], body)
+        attribute = " noinline" if self.function is self.entry else " alwaysinline"
+        self.pass_on(
+            self.effect(f"call i32 @{part.name}({', '.join(map(str, part.captures))}){attribute}", "i32"), part
+        )
+
+    def pass_on(self, status: Reg, part: Outlined) -> None:
+        """Stop if the part did."""
+        if part.can_fail:
+            renumbered = self.register("i32")
+            shift = f"{renumbered.text} = add {status}, {part.first_check - self.function.first_check}"
+            self.leave_unless(self.compare("eq", status, 0), shift, f"ret {renumbered}")
+
+    def module_text(self, name: str, parameters: Sequence[Reg]) -> str:
+        bits = self.target.lanes * 32
+        return "\n\n".join(
+            [
+                f"define i32 @{name}({', '.join(map(str, parameters))}) #0 {{\n{self.entry.text}\n}}",
+                *(f"define internal i32 @{part}{text}" for text, part in self._names_by_text.items()),
+                "\n".join(self.globals),
+                f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}\n',
+            ]
+        )
+
+
+def like(model: Reg, value: Reg | float) -> Reg:
+    """A register as it is; a number as a literal of the model's type."""
+    return value if isinstance(value, Reg) else literal(value, model.element, model.lanes)

@@ -1,0 +1,113 @@
+"""Writes a kernel's entry point: `i32 kernel(PyObject *arrays, i64 *workspace)`.
+
+`arrays` is a tuple of the arguments and then the results; those of dynamic shape come from the workspace's `allocate`.
+The entry point checks the arrays itself, which keeps a call cheap, and returns `UNFIT` if Python has to convert or
+refuse one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from transform_dsl.dialects.func import Func
+from transform_dsl.execute import dtype_of
+from transform_dsl.ir import Expr, TensorType, Type
+from transform_dsl.native import arrays, indices
+from transform_dsl.native.builder import Builder, Check, Reg, literal
+from transform_dsl.native.emitter import Emitter, Held
+from transform_dsl.native.jit import Target
+from transform_dsl.native.liveness import is_tensor
+from transform_dsl.native.placement import Buffer, Tensor
+from transform_dsl.native.rules import control, reductions, scalars, structured  # noqa: F401  (they register rules)
+from transform_dsl.native.rules.passing import send
+from transform_dsl.native.rules.transfers import read_whole, write_whole
+from transform_dsl.native.views import View
+from transform_dsl.native.workspace import Context, Word
+
+ENTRY = "kernel"
+UNFIT = -1
+NO_RESULT = -2  # the workspace's `allocate` gave no memory
+
+
+class Generated(NamedTuple):
+    text: str
+    checks: list[Check]
+    context: Context
+
+
+def generate(func: Func, target: Target, threads: int) -> Generated:
+    """The LLVM IR of a function that `prepare` has made ready."""
+    b = Builder(target)
+    given = b.register("ptr")
+    e = Emitter(b, Context(b, threads))
+    body, signature = func.body, func.signature
+    assert body is not None
+    _expect(b, (_field(b, given, arrays.TUPLE_LENGTH, "i64"), len(signature.inputs) + len(signature.results)))
+    views = [_view(e, given, position, type) for position, type in enumerate(signature.inputs)]
+    outputs = {
+        position: Tensor(_view(e, given, len(views) + position, type), Buffer(body))
+        for position, type in enumerate(signature.results)
+        if type.is_static
+    }
+
+    def output(position: int, sizes: Sequence[Expr]) -> Tensor:
+        if position not in outputs:
+            outputs[position] = Tensor(_allocate(e, position, signature.results[position], sizes), Buffer(body))
+        return outputs[position]
+
+    def give_back() -> list[Reg]:
+        tensors = {position: value for position, value in enumerate(body.yielded) if is_tensor(value)}
+        dests = [output(position, e.view(value).sizes).view for position, value in tensors.items()]
+        for position, value in enumerate(body.yielded):
+            if position not in tensors:
+                write_whole(e, outputs[position].view, e.vector(value))
+        return send(e, list(tensors.values()), dests)
+
+    with e.context.scratch.reserved():
+        arguments: list[Held] = [
+            Tensor(view, Buffer()) if isinstance(type, TensorType) else read_whole(e, view)
+            for type, view in zip(signature.inputs, views)
+        ]
+        e.run(body, arguments, give_back, output)
+    return Generated(b.module_text(ENTRY, [given, b.report]), b.checks, e.context)
+
+
+def _field(b: Builder, holder: Reg, offset: int, element: str) -> Reg:
+    return b.load(b.offset(holder, "i8", offset), element)
+
+
+def _expect(b: Builder, *pairs: tuple[Reg, Reg | int]) -> None:
+    if pairs:
+        b.leave_unless(reduce(b.both, (b.compare("eq", *pair) for pair in pairs)), f"ret i32 {UNFIT}")
+
+
+def _view(e: Emitter, given: Reg, position: int, type: Type) -> View:
+    b, layout = e.b, arrays.CONTIGUOUS_AND_ALIGNED
+    array = _field(b, given, arrays.TUPLE_ITEMS + 8 * position, "ptr")
+    _expect(b, (_field(b, array, arrays.OBJECT_TYPE, "ptr"), e.context.address_of_object(np.ndarray)))
+    _expect(
+        b,
+        (_field(b, array, arrays.ARRAY_DTYPE, "ptr"), e.context.address_of_object(dtype_of(type.element))),
+        (_field(b, array, arrays.ARRAY_RANK, "i32"), type.rank),
+        (b.binary("and", _field(b, array, arrays.ARRAY_FLAGS, "i32"), layout), layout),
+    )
+    shape = _field(b, array, arrays.ARRAY_SHAPE, "ptr")
+    actual = [_field(b, shape, 8 * dim, "i64") for dim in range(type.rank)]
+    _expect(b, *((size, stated) for size, stated in zip(actual, type.shape) if stated is not None))
+    sizes = [indices.as_size(size) if stated is None else e.index(stated) for size, stated in zip(actual, type.shape)]
+    return View.contiguous(_field(b, array, arrays.ARRAY_DATA, "ptr"), type.element, sizes)
+
+
+def _allocate(e: Emitter, position: int, type: Type, sizes: Sequence[Expr]) -> View:
+    b = e.b
+    shape = b.alloca(f"[{len(sizes)} x i64]")
+    for dim, size in enumerate(sizes):
+        b.store(indices.emit(b, size), b.offset(shape, "i64", dim))
+    allocate = e.context.pointer(Word.ALLOCATE).text
+    base = b.effect(f"call ptr {allocate}({literal(position, 'i64')}, {shape})", "ptr")
+    b.leave_unless(b.compare("ne", base, Reg("null", "ptr")), f"ret i32 {NO_RESULT}")
+    return View.contiguous(base, type.element, sizes)

@@ -1,0 +1,80 @@
+"""When each tensor is read for the last time, and where its memory is headed."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from transform_dsl.analysis.symbolic import keeps_shape
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.scf import For, Forall
+from transform_dsl.ir import Block, Op, TensorType, Value
+
+
+class Use(NamedTuple):
+    """`user` reads its operand `index` while `anchor`, which is in the value's own block, runs."""
+
+    anchor: Op
+    user: Op
+    operand: int
+
+
+def is_tensor(value: Value) -> bool:
+    return isinstance(value.type, TensorType)
+
+
+class Liveness:
+    """Of the tensors that one block defines."""
+
+    def __init__(self, block: Block) -> None:
+        self.dying: dict[Op | Block, list[Value]] = {}  # after the op; under the block, the unused arguments
+        self.last_stop: dict[Value, Use] = {}  # the yield or insertion that the value, once updated, ends in
+        self._uses: dict[Value, list[Use]] = {}
+        values = [*block.arguments, *(result for op in block for result in op.results)]
+        for value in filter(is_tensor, reversed(values)):
+            uses = self._uses[value] = sorted(_data_uses(value, block), key=_order)
+            self.dying.setdefault(uses[-1].anchor if uses else value.owner, []).append(value)
+            for use in reversed(uses):
+                if use.anchor is not uses[-1].anchor:
+                    break
+                if stop := use if _is_stop(use) else self.last_stop.get(_successor(use) or value):
+                    self.last_stop[value] = stop
+
+    def pending(self, value: Value, now: Op) -> Iterator[Use]:
+        """The uses by `now` and by later ops."""
+        uses = self._uses[value]
+        return (uses[i] for i in range(bisect_left(uses, now.order, key=_order), len(uses)))
+
+
+def _order(use: Use) -> int:
+    return use.anchor.order
+
+
+def _data_uses(value: Value, block: Block) -> Iterator[Use]:
+    for user, operand in value.uses:
+        anchor = user.ancestor_in(block)
+        if anchor is not None and not isinstance(user, tensor.DimOf | tensor.Rank):
+            yield Use(anchor, user, operand)
+
+
+def _is_stop(use: Use) -> bool:
+    if isinstance(use.user, tensor.SliceWrite):
+        return use.operand == 0 and (use.user is use.anchor or use.user.parent_op is use.anchor)
+    return isinstance(use.user, Yield) and use.user is use.anchor
+
+
+def _successor(use: Use) -> Value | None:
+    """The result that takes over the operand's memory."""
+    op = use.user
+    if op is not use.anchor:
+        return None
+    if isinstance(op, For | Forall):
+        position = use.operand - (len(op.operands) - len(op.inits))
+        return op.results[position] if isinstance(op, Forall) or keeps_shape(op, position) else None
+    if isinstance(op, tensor.CollapseShape | tensor.ExpandShape):
+        return op.result if op.type.is_static and op.source.type.is_static else None
+    if isinstance(op, tensor.Cast):
+        return op.result
+    return next((result for result in op.results if op.tied_operand(result) is op.operands[use.operand]), None)

@@ -1,0 +1,86 @@
+"""Brings a copy of a function down to the ops that have rules, with the transforms that recipes use."""
+
+from __future__ import annotations
+
+from transform_dsl.dialects import linalg, vector
+from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
+from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.func import Call, Func
+from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import AffineMap, Op
+from transform_dsl.native.liveness import is_tensor
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.cleanup.dce import dce
+from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_cast, emit_empty
+from transform_dsl.transforms.tiling.decompose import decompose
+
+MOST_INLINED_OPS = 1_000_000
+
+
+def prepared(func: Func) -> Func:
+    rw, copy = Rewriter(), _with_calls_inlined(func)
+    for op in copy.walk():
+        if op.parent is not None:
+            _lower(op, rw)
+    dce(copy, rw)
+    for constant in copy.find(Constant):
+        _sink(constant, rw)
+    return copy
+
+
+def _with_calls_inlined(func: Func) -> Func:
+    rw, copy, size = Rewriter(), func.clone(), 0
+    pending = [(call, original, (func,)) for call, original in zip(copy.find(Call), func.find(Call))]
+    while pending:
+        call, original, callers = pending.pop()
+        callee = original.resolve()
+        if callee is None or callee.body is None:
+            raise BadInput(f"@{call.callee} has no body, so it cannot be compiled", call.location, "give it one")
+        if callee in callers:
+            raise BadInput(f"@{call.callee} is recursive", call.location, "write the recursion as a loop")
+        body = callee.clone()
+        if (size := size + len(body.walk())) > MOST_INLINED_OPS:
+            raise BadInput(f"inlining the calls takes over {MOST_INLINED_OPS:,} ops", call.location, "use loops")
+        pending += [(inner, old, (*callers, callee)) for inner, old in zip(body.find(Call), callee.find(Call))]
+        rw.replace(call, rw.before(call).inline(body.regions[0], call.arguments))
+        body.destroy()
+    return copy
+
+
+def _lower(op: Op, rw: Rewriter) -> None:
+    if isinstance(op, Pack):
+        lower_pack(op, rw)
+    elif isinstance(op, Unpack):
+        lower_unpack(op, rw, into_dest=False)
+    elif isinstance(op, linalg.Softmax):
+        decompose(op, rw)
+    elif isinstance(op, Arith | Extended | SinCos) and is_tensor(op.results[0]):
+        _to_generic(op, rw.before(op))
+    elif isinstance(op, vector.Mask) and isinstance(write := op.masked, vector.TransferWrite):
+        rw.replace(op, rw.before(op).add(write.copy_with(mask=op.mask)))
+    elif isinstance(op, vector.Mask) and op.masked is None and op.passthru is None:
+        rw.replace(op, op.body.yielded)
+
+
+def _to_generic(op: Op, rw: Rewriter) -> None:
+    """Lanewise arithmetic on whole tensors."""
+    sizes = extents(op.operands[-1])
+    outputs = [emit_cast(rw, emit_empty(rw, sizes, result.type.element), result.type) for result in op.results]
+    operands = [*op.operands, *outputs]
+    body, types = linalg.empty_body(operands), [result.type.element for result in op.results]
+    scalar = op.from_parts(op.name, body.arguments[: len(op.operands)], op.segments, dict(op.props), types, [], {})
+    rw.at_end(body).add(Yield("linalg.yield", rw.at_end(body).add(scalar).results))
+    maps = [AffineMap.projection(len(sizes), range(value.type.rank)) for value in operands]
+    rw.replace(
+        op, rw.add(linalg.Structured(linalg.GENERIC, op.operands, outputs, maps, ["parallel"] * len(sizes), body))
+    )
+
+
+def _sink(constant: Constant, rw: Rewriter) -> None:
+    """A weight's address is looked up at its first use, not kept in a register through all the layers before."""
+    if is_tensor(constant.result) and constant.parent is not None:
+        anchors = (user.ancestor_in(constant.parent) for user in constant.result.users)
+        rw.before(min(filter(None, anchors), key=lambda op: op.order)).add(constant)

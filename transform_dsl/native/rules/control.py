@@ -1,0 +1,195 @@
+"""Loops and branches. A loop updates the tensors that it carries where they are.
+
+A vectorized loop whose last tile may be smaller is written twice: for the whole tiles, and for the last one.
+The masks of the first copy fold away, and with static shapes those of the second become constants.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from transform_dsl.analysis.symbolic import keeps_shape
+from transform_dsl.dialects import tensor
+from transform_dsl.dialects.scf import For, Forall, If, Loop
+from transform_dsl.ir import INDEX, Block, Const, Expr, Op, Value, VectorType
+from transform_dsl.native import arithmetic, indices, threads
+from transform_dsl.native.builder import Builder, Reg
+from transform_dsl.native.emitter import Emitter, Held, Home, rule
+from transform_dsl.native.indices import ONE, ZERO
+from transform_dsl.native.liveness import is_tensor
+from transform_dsl.native.placement import Buffer, Tensor
+from transform_dsl.native.rules.passing import Passage, bind_results, receive, send
+from transform_dsl.native.rules.tensors import insertion_window
+from transform_dsl.native.views import View, register_type
+
+_MOST_NESTED_SPLITS = 4  # each doubles the code inside it
+
+
+class _Trips(NamedTuple):
+    """Trip t has the induction variable `lower + t * step`. The first `whole` trips run the first copy."""
+
+    lower: Expr
+    step: Expr
+    count: Expr
+    whole: Expr
+
+    def at(self, trip: Expr) -> Expr:
+        return self.lower + trip * self.step
+
+    def run(self, b: Builder, regs: list[Reg], body: Callable[[Expr, list[Reg]], list[Reg]]) -> list[Reg]:
+        """Emit the copies, one after the other. `body` takes the induction variable and the carried registers."""
+        stretches = [(ZERO, self.whole)]
+        if self.whole != self.count:
+            stretches.append((indices.maximum(b, self.whole, ZERO), self.count))
+        for start, stop in stretches:
+            regs = indices.loop(b, start, stop, regs, lambda trip, carried: body(self.at(trip), carried))
+        return regs
+
+
+def _trips(op: Loop, e: Emitter, induction: Value, lower: Expr, upper: Expr, step: Expr) -> _Trips:
+    e.require(indices.at_most(e.b, ONE, step), "bounds", op, "the step is {}, but must be positive", step)
+    span = upper - lower
+    count = whole = span.ceildiv(step).simplified()
+    is_vectorized = any(isinstance(value.type, VectorType) for inner in op.walk() for value in inner.operands)
+    if isinstance(step, Const) and _feeds_minimum(induction) and is_vectorized and _splits(op) <= _MOST_NESTED_SPLITS:
+        whole = (count - 1 if step == ONE else span // step).simplified()
+    return _Trips(lower, step, count, whole)
+
+
+def _feeds_minimum(value: Value, depth: int = 3) -> bool:
+    return depth > 0 and any(
+        user.name == "affine.min" or (user.name == "affine.apply" and _feeds_minimum(user.result, depth - 1))
+        for user in value.users
+    )
+
+
+def _splits(op: Op) -> int:
+    """How many ragged dims the op nests."""
+    own = sum(map(_feeds_minimum, op.inductions)) if isinstance(op, Loop) else 0
+    return own + max((_splits(inner) for block in op.regions for inner in block if inner.regions), default=0)
+
+
+def _in_own_function(e: Emitter, body: Callable[[], object]) -> None:
+    if e.b.function is e.b.entry:
+        e.b.outline(body)
+    else:
+        body()
+
+
+def _updated(op: Loop, e: Emitter, result: Value) -> View:
+    position = len(op.operands) - len(op.inits) + result.index
+    return e.placement.destination(result, op.operands[position], [(op, position)]).view
+
+
+def _homes(arguments: Sequence[Held], passages: Sequence[Passage]) -> Home:
+    def home(position: int, _: Sequence[Expr]) -> Tensor | None:
+        held = arguments[position]
+        return held if isinstance(held, Tensor) and isinstance(passages[position], View) else None
+
+    return home
+
+
+@rule(For)
+def for_loop(op: For, e: Emitter) -> None:
+    b = e.b
+    trips = _trips(op, e, op.induction, *(_bound(op, e, value) for value in (op.lower, op.upper, op.step)))
+    passages = [_loop_passage(op, e, result) for result in op.results]
+
+    def iteration(index: Expr, regs: list[Reg]) -> list[Reg]:
+        type = op.induction.type.element
+        induction = index if type == INDEX else b.cast("trunc", indices.emit(b, index), register_type(type))
+        carried = receive(e, op.carried, passages, regs, op.body)
+        in_slots = [reg for reg in regs if reg.element == "ptr"]
+        return e.run(
+            op.body,
+            [induction, *carried],
+            lambda: send(e, op.body.yielded, passages, in_slots),
+            _homes(carried, passages),
+        )
+
+    moving = [(init, passage) for init, passage in zip(op.inits, passages) if not isinstance(passage, View)]
+    if moving:
+        bind_results(e, op.results, passages, trips.run(b, send(e, *zip(*moving)), iteration))
+    else:
+        _in_own_function(e, lambda: trips.run(b, [], iteration))
+
+
+def _bound(op: For, e: Emitter, value: Value) -> Expr:
+    if value.type == INDEX:
+        return e.index(value)
+    return indices.as_index(e.b, arithmetic.resized(e.b, e.scalar(value), "i64", "zext" if op.unsigned else "sext"))
+
+
+def _loop_passage(op: For, e: Emitter, result: Value) -> Passage:
+    if not is_tensor(result):
+        return None
+    if result.type.is_static or keeps_shape(op, result.index):
+        return _updated(op, e, result)
+    return e.placement.scratch.take_growable()
+
+
+@rule(Forall)
+def forall(op: Forall, e: Emitter) -> None:
+    b = e.b
+    ranges = [_trips(op, e, induction, *e.indices(bounds)) for induction, bounds in zip(op.inductions, op.ranges)]
+    shared = [_updated(op, e, result) for result in op.results]
+    writes = [write for write in op.writes if isinstance(write, tensor.SliceWrite)]
+    written = {write.dest for write in writes}
+
+    def write_back() -> list[Reg]:
+        windows = [insertion_window(write, e, e.view(write.dest)) for write in writes]
+        return send(e, [write.source for write in writes], windows)
+
+    def iteration(point: list[Expr]) -> list[Reg]:
+        carried = [Tensor(view, Buffer(op.body if arg in written else None)) for arg, view in zip(op.carried, shared)]
+        return e.run(op.body, [*point, *carried], write_back)
+
+    def in_turn(point: list[Expr]) -> list[Reg]:
+        if len(point) == len(ranges):
+            return iteration(point)
+        return ranges[len(point)].run(b, [], lambda index, _: in_turn([*point, index]))
+
+    def task(digits: Sequence[Expr], point: list[Expr]) -> list[Reg]:
+        if len(point) == len(ranges):
+            return iteration(point)
+        trips, trip = ranges[len(point)], indices.emit(b, digits[len(point)])
+
+        def among(start: Expr, stop: Expr) -> list[Reg]:
+            is_single = (stop - start).simplified() == ONE
+            return task(digits, [*point, trips.at(start if is_single else indices.between(trip, start, stop))])
+
+        if trips.whole in (ZERO, trips.count):
+            return among(ZERO, trips.count)
+        is_whole = b.compare("slt", trip, indices.emit(b, trips.whole))
+        return b.branch(is_whole, lambda: among(ZERO, trips.whole), lambda: among(trips.whole, trips.count))
+
+    def on_threads() -> None:
+        threads.run_tasks(e, total, lambda number: task(indices.digits(b, number, counts[1:]), []))
+
+    counts = [indices.maximum(b, trips.count, ZERO) for trips in ranges]
+    total = indices.product(counts)
+    is_parallel = e.context.threads > 1 and e.placement.scratch is e.context.scratch and total not in (ZERO, ONE)
+    _in_own_function(e, on_threads if is_parallel else lambda: in_turn([]))
+
+
+@rule(If)
+def if_else(op: If, e: Emitter) -> None:
+    passages = [_branch_passage(e, result) for result in op.results]
+
+    def side(block: Block | None) -> list[Reg]:
+        if block is None:
+            return []
+        homes = [Tensor(p, Buffer(block)) if isinstance(p, View) else None for p in passages]
+        return e.run(block, [], lambda: send(e, block.yielded, passages), lambda position, _: homes[position])
+
+    regs = e.b.branch(e.b.freeze(e.scalar(op.condition)), lambda: side(op.then), lambda: side(op.otherwise))
+    bind_results(e, op.results, passages, regs)
+
+
+def _branch_passage(e: Emitter, result: Value) -> Passage:
+    if not is_tensor(result):
+        return None
+    if result.type.is_static:
+        return e.placement.fresh(result, e.indices(result.type.static_shape)).view
+    return e.placement.scratch.take_growable()

@@ -1,0 +1,104 @@
+"""Constants, lanewise arithmetic, index arithmetic and assertions."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
+from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
+from transform_dsl.dialects.misc import Assert, Poison
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import INDEX, Const, Dense, Scalar, ScalarType, TensorType, VectorType
+from transform_dsl.native import arithmetic, indices
+from transform_dsl.native.builder import Check, Reg
+from transform_dsl.native.emitter import Emitter, Held, rule
+from transform_dsl.native.indices import ZERO
+from transform_dsl.native.placement import Buffer, Tensor
+from transform_dsl.native.rules.tensors import undefined
+from transform_dsl.native.rules.transfers import read_whole
+from transform_dsl.native.views import View, scalar_literal
+
+
+@rule(Constant)
+def constant(op: Constant, e: Emitter) -> Held:
+    value = op.value
+    if isinstance(value, Scalar):
+        return scalar_literal(value)
+    if value.is_elided:
+        cause = f"the file has no data for dense_resource<{value.resource}>"
+        raise BadInput(cause, op.location, "export the model with its weights")
+    if isinstance(value.type, VectorType) and value.splat:
+        return np.broadcast_to(e.registers.scalar(scalar_literal(value.splat)), value.type.shape)
+    view = _in_memory(value, e)
+    return read_whole(e, view) if isinstance(value.type, VectorType) else Tensor(view, Buffer())
+
+
+def _in_memory(value: Dense, e: Emitter) -> View:
+    layout = View.uniform if value.splat else View.contiguous
+    return layout(
+        e.context.address_of_copy(value.data), value.type.element, [Const(n) for n in value.type.static_shape]
+    )
+
+
+@rule(Poison)
+def poison(op: Poison, e: Emitter) -> Held:
+    if isinstance(op.type, TensorType):
+        return undefined(e, op.type.element, [Const(size or 0) for size in op.type.shape])
+    return np.broadcast_to(e.registers.scalar(scalar_literal(Scalar(op.type.element, 0))), op.type.static_shape)
+
+
+@rule(Arith)
+def lanewise(op: Arith, e: Emitter) -> Held:
+    if op.rounding not in (None, "to_nearest_even"):
+        raise BadInput(f"native code cannot round {op.rounding}", op.location, "leave out the rounding mode")
+    if op.type == INDEX and op.name in ("arith.addi", "arith.subi", "arith.muli"):
+        left, right = e.indices(op.inputs)
+        return left + right if op.name == "arith.addi" else left - right if op.name == "arith.subi" else left * right
+    if isinstance(op.type, ScalarType):
+        return arithmetic.evaluate(e.b, op, [e.scalar(value) for value in op.inputs])
+    return e.registers.map(lambda *pieces: arithmetic.evaluate(e.b, op, pieces), *map(e.vector, op.inputs))
+
+
+@rule(Extended)
+def extended(op: Extended, e: Emitter) -> None:
+    left, right = (e.registers.split(e.vector(value)) for value in op.inputs)
+    halves: list[tuple[Reg, Reg]] = [arithmetic.extended(e.b, op.name, *pieces) for pieces in zip(left, right)]
+    for result, pieces in zip(op.results, zip(*halves)):
+        e.bind(result, e.registers.join(pieces, result.type.static_shape))
+
+
+@rule(SinCos)
+def sine_and_cosine(op: SinCos, e: Emitter) -> None:
+    for result, name in zip(op.results, ("math.sin", "math.cos")):
+        e.bind(result, e.registers.map(partial(arithmetic.apply, e.b, name, result.type.element), e.vector(op.source)))
+
+
+@rule(Affine)
+def affine(op: Affine, e: Emitter) -> Held:
+    inputs, dims = e.indices(op.inputs), op.map.dim_count
+    results = op.map.apply(inputs[:dims], inputs[dims:])
+    return results[0] if len(results) == 1 else indices.extreme(e.b, op.name, results)
+
+
+@rule(Linearize)
+def linearize(op: Linearize, e: Emitter) -> Held:
+    point, basis = e.indices(op.indices), e.indices(op.basis)
+    radices = basis[len(basis) + 1 - len(point) :]
+    return sum((math.prod(radices[dim:], start=index) for dim, index in enumerate(point)), ZERO)
+
+
+@rule(Delinearize)
+def delinearize(op: Delinearize, e: Emitter) -> None:
+    basis = e.indices(op.basis)
+    for result, digit in zip(op.results, indices.digits(e.b, e.index(op.index), basis[len(basis) + 1 - op.count :])):
+        e.bind(result, digit)
+
+
+@rule(Assert)
+def assertion(op: Assert, e: Emitter) -> None:
+    e.b.require(
+        e.b.freeze(e.scalar(op.condition)), Check("assertion", op, lambda *_: f"assertion failed: {op.message}")
+    )
