@@ -102,6 +102,7 @@ class Step:
     effect: ClassVar[Effect]  # a step that "edits" fails if it changed nothing
     example: ClassVar[Example]
     mlir: ClassVar[Sequence[Counterpart]] = ()
+    mlir_names: ClassVar[Sequence[str]] = ()  # ops that import and export map to it without a declaration
     takes_empty: ClassVar[bool] = False  # its `Ops` may be empty
 
     optional: bool = option("If the step is refused or does nothing, note it and go on.", default=False)
@@ -167,6 +168,17 @@ def _annotation(owner: type, attribute: str) -> Any:
     annotations = {attribute: inspect.get_annotations(owner)[attribute]}
     holder = type("Holder", (), {"__annotations__": annotations, "__module__": owner.__module__})
     return get_type_hints(holder, include_extras=True)[attribute]
+
+
+def takes_functions(step: type[Step]) -> bool:
+    """Whether it works on every function when it has no target."""
+    target = fields_of(step).get("target")
+    return target is not None and not target.is_required and step.effect != "reads"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 loop" and "2 loops", for summaries."""
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def description_of(step: type[Step]) -> str:

@@ -12,9 +12,11 @@ from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.dialects.packing import Relayout
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.dialects.tensor import Pad
+from transform_dsl.errors import BadInput
 from transform_dsl.ir import Attribute, Op, Scalar, Type
-from transform_dsl.recipe.declare import OneOrMore, OpNames, Step, option
+from transform_dsl.recipe.declare import OneOrMore, OpNames, Ops, Step, option
 from transform_dsl.recipe.parameters import shown
+from transform_dsl.recipe.upstream import Fields
 
 OpKind = Literal["structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "tileable", "loop"]
 Test = Callable[[Op], bool]
@@ -63,6 +65,22 @@ class Filtered(Step):
                 return [], f"{words} fits none of: {census(_most_telling(ops))}"
             ops = kept
         return ops, ""
+
+
+class Searching(Filtered):
+    target: Ops | None = option("Look only at these ops.", default=None)
+    within: Ops | None = option("Look only at these ops and inside them.", default=None)
+
+    def search(self, module: Op) -> tuple[list[Op], str]:
+        if self.target is not None:
+            return self.filtered(self.target)
+        roots = [module] if self.within is None else self.within
+        return self.filtered(list(dict.fromkeys(op for root in roots for op in root.walk(post_order=True))))
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        if "target" in fields and "within" in fields:
+            raise BadInput(f"'{cls.name}' takes 'target' or 'within', not both", fix="remove one")
 
 
 def _most_telling(ops: list[Op]) -> list[Op]:

@@ -122,7 +122,7 @@ class Flow:
                 cause = f"'{callee.name}' needs the input '{name}'"
                 self.report(BadInput(cause, call.location, f"pass a handle: 'inputs: {{{name}: ...}}'"))
         try:
-            parameters.bind(callee.params, fields.get("params", {}), None)
+            parameters.check_values(callee.params, fields.get("params", {}), None)
         except BadInput as fault:
             fault.location = call.place("params")
             self.report(fault)

@@ -24,6 +24,7 @@ from transform_dsl.recipe.rollback import Journal
 from transform_dsl.recipe.upstream import Fields
 from transform_dsl.rewrite import Rewriter
 
+Slots = dict[tuple[str, int], list[Cell]]  # by result field, and position in it
 AfterStep = Callable[[StepRecord, LiveHandles], object]
 
 
@@ -49,6 +50,7 @@ class Interpreter:
         self.journal = Journal()
         self.tracker = Tracker(StepRecord("0", "start", module.location or Location("")), self.journal)
         self.rw = Rewriter(self.tracker)
+        self.made: Slots = {}  # the results of the last step, named or not
         self._after_step = after_step
         self._allowed_steps = limits.STEPS + limits.STEPS_PER_PAYLOAD_OP * len(module.walk())
         self._valid: set[tuple[Call, str]] = set()
@@ -143,11 +145,12 @@ class Interpreter:
         record, optional = self.record, fields.get("optional", False)
         try:
             with self.atomic() if optional else nullcontext():
-                _Application(self, fields).run()
+                self.made = _Application(self, fields).run()
         except Refused as refusal:
             is_own = refusal is not self._located
             if not (optional or (is_own and isinstance(refusal, NoEffect) and self.frame.allow_noop)):
                 raise
+            self.made = {}
             record.skipped, record.summary = True, refusal.cause if is_own else f"{refusal.location}: {refusal.cause}"
             for name in call.step.makes(fields):
                 if name not in self.frame.handles or name != fields.get("target"):
@@ -184,11 +187,10 @@ class _Application:
         self.target: Op | None = None
         self.position, self.count = 0, 1  # of the current op, among the targets
         self.handles: dict[str, list[Cell]] = {}  # as they were when the step began
-        self.made: dict[str, list[Cell]] = {name: [] for name in self.step.result_names(fields)}
-        self.row_lengths: dict[str, int] = {}
+        self.made: Slots = {}
         self.summaries: list[str] = []
 
-    def run(self) -> None:
+    def run(self) -> Slots:
         record, edits, steps = self.interpreter.record, self.tracker.edits, len(self.interpreter.report.steps)
         target = self.declared.get("target")
         if target and isinstance(target.kind, kinds.OneOp):
@@ -199,13 +201,19 @@ class _Application:
         if self.step.effect == "edits" and not record.changed:
             fix = "remove the step, or add 'optional: true' if that is expected"
             raise NoEffect("the step changed nothing", self.target if self.count == 1 else None, fix)
-        for key, length in self.row_lengths.items():
-            if (named := len(kinds.listed(self.fields[key]))) > length:
-                cause = f"'{key}' gives {named} name{'s' * (named > 1)}, but the step made {length}"
-                raise Refused(cause, self.target, f"name at most {length}")
-        for name, cells in self.made.items():
-            self.interpreter.bind(name, cells)
+        self._bind_results()
         record.summary = _joined(self.summaries)
+        return self.made
+
+    def _bind_results(self) -> None:
+        for key in [key for key in self.fields if self.declared[key].result]:
+            names = kinds.listed(self.fields[key])
+            if (made := sum(known == key for known, _ in self.made)) < len(names):
+                cause = f"'{key}' gives {len(names)} name{'s' * (len(names) > 1)}, but the step made {made}"
+                raise Refused(cause, self.target, f"name at most {made}")
+            for index, name in enumerate(names):
+                if name != "_":
+                    self.interpreter.bind(name, self.made[key, index])
 
     def _apply_to_each(self, kind: kinds.OneOp) -> None:
         if "target" in self.fields:
@@ -248,13 +256,10 @@ class _Application:
         done = self.step(**values).run(self.interpreter) or Done()
         self.summaries.append(done.summary or (describe(self.target) if self.target else ""))
         for key, declared in self.declared.items():
-            if declared.result and key in self.fields:
+            if declared.result:
                 made = done.made.get(declared.attribute)
-                row = kinds.listed(made) if declared.result == "many" else [made]
-                self.row_lengths[key] = max(len(row), self.row_lengths.get(key, 0))
-                for name, ops in zip(kinds.listed(self.fields[key]), row):
-                    if name in self.made:
-                        self.made[name] += map(self.tracker.watch, kinds.listed(ops))
+                for index, ops in enumerate(kinds.listed(made) if declared.result == "many" else [made]):
+                    self.made.setdefault((key, index), []).extend(map(self.tracker.watch, kinds.listed(ops)))
 
     # Resolving names
 

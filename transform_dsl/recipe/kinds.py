@@ -6,13 +6,12 @@ A kind gives the field's schema, its words in the reference, its type in the bui
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin
 
-from transform_dsl.errors import Bug
+from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op, Value
 
 Schema = dict[str, Any]
@@ -231,13 +230,15 @@ class ByDim(Either):
         self.fill, self.words = fill, f"a list of {item.plural}, or a mapping of dims to them"
 
     def resolve(self, value: Any, resolver: Resolver) -> Any:
-        return self.members[0].resolve(self.as_list(value, resolver), resolver)
+        if isinstance(value, dict):
+            by_position = {resolver.dim(key): entry for key, entry in value.items()}
+            if len(by_position) < len(value):
+                raise Refused(f"two of the dims {', '.join(value)} are the same loop", fix="give each loop once")
+            value = self.as_list(by_position, resolver.dim_count())
+        return self.members[0].resolve(value, resolver)
 
-    def as_list(self, value: Any, resolver: Resolver) -> list[Any]:
-        if not isinstance(value, dict):
-            return list(value)
-        by_position = {resolver.dim(key): entry for key, entry in value.items()}
-        count = max([resolver.dim_count(), *(position + 1 for position in by_position)])
+    def as_list(self, by_position: Mapping[int, Any], count: int) -> list[Any]:
+        count = max([count, *(position + 1 for position in by_position)])
         return [by_position.get(position, self.fill) for position in range(count)]
 
 
@@ -246,10 +247,20 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def fresh_name(hint: str, taken: Container[str]) -> str:
-    """A valid name like `hint` that is not taken."""
-    stem = re.sub(r"\W|^(?=\d|$)", "_", hint, flags=re.ASCII)
-    return next(name for name in chain([stem], (f"{stem}_{n}" for n in count(2))) if name not in taken)
+class Names:
+    """Gives out valid names, each once."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self._suffixes: dict[str, int] = {}
+
+    def fresh(self, hint: str) -> str:
+        name = stem = re.sub(r"\W|^(?=\d|$)", "_", hint, flags=re.ASCII)
+        while name in self.taken:
+            self._suffixes[stem] = self._suffixes.get(stem, 1) + 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        self.taken.add(name)
+        return name
 
 
 BOOLEAN = Plain({"type": "boolean"}, "true or false", "booleans", "bool")

@@ -18,6 +18,7 @@ from transform_dsl.recipe.model import Call, Procedure, Recipe, show_source
 from transform_dsl.recipe.parameters import Parameter, shown
 from transform_dsl.recipe.registry import all_steps, find_step
 from transform_dsl.recipe.validation import Form, form_of
+from transform_dsl.syntax.source import read_source
 
 _SCRIPT = re.compile(r"^[ \t]*(%[^=\n]*= *)?\"?transform\.(named_)?sequence\b", re.MULTILINE)
 
@@ -76,24 +77,25 @@ class Loader:
 
     # Files
 
-    def file(self, path: Path | None) -> Recipe | None:
+    def file(self, path: Path | None, as_script: bool = False) -> Recipe | None:
         key = path.resolve() if path else Path()
         if key not in self._files:
             self._files[key] = None
             name = os.path.normpath(path) if path else sources.STDIN
-            is_script = path is not None and path.suffix == ".mlir"
-            text = _script_text(path) if path and is_script else sources.read_text(path)
-            self._files[key] = self.text(text, name, path.parent if path else Path())
+            is_script = as_script or name.endswith(".mlir")
+            text = read_source(path or "-")[0] if is_script else sources.read_text(path)
+            self._files[key] = self.text(text, name, path.parent if path else Path(), is_script)
         return self._files[key]
 
-    def text(self, text: str, file: str, folder: Path) -> Recipe | None:
+    def text(self, text: str, file: str, folder: Path, is_script: bool) -> Recipe | None:
         text = text.removeprefix("\ufeff")
-        self._lines[file] = source_lines(text)
-        if file.endswith(".mlir") or (not file.endswith((".yaml", ".yml", ".json")) and _SCRIPT.search(text)):
+        if is_script or (not file.endswith((".yaml", ".yml", ".json")) and _SCRIPT.search(text)):
             from transform_dsl.recipe.mlir.importer import script_as_data
 
+            self._lines[file] = text.split("\n")
             return self.data(script_as_data(text, file), Location(file, 1), folder)
         sources.check_size(len(text), file)
+        self._lines[file] = source_lines(text)
         return self.data(read_document(text, file), Location(file, 1), folder)
 
     def data(self, data: Any, place: Location, folder: Path) -> Recipe | None:
@@ -134,9 +136,17 @@ class Loader:
             return None
         default, choices = parameters.plain(fields["default"]), tuple(parameters.plain(fields.get("choices", ())))
         type = fields.get("type") or str(parameters.type_of(default))
-        parameter = Parameter(name, type, default, choices, fields.get("description", ""), place)
+        parameter = Parameter(
+            name,
+            type,
+            default,
+            choices,
+            fields.get("description", ""),
+            place,
+            parameters.plain(fields.get("by_cpu", {})),
+        )
         try:
-            for value in (default, *choices):
+            for value in parameter.declared_values:
                 if any(parameters.references(parameter.checked(value))):
                     raise BadInput(f"the parameter '{name}' cannot use another", place, "give it a plain value")
         except BadInput as fault:
@@ -182,7 +192,7 @@ class Loader:
             return None
         call.uses = uses
         defaults = {name: known[name].default for names in uses.values() for name in names}
-        others = [defaults | {name: c} for name in defaults for c in known[name].choices if c != defaults[name]]
+        others = [defaults | {name: c} for name in defaults for c in known[name].declared_values if c != defaults[name]]
         return next(filter(None, map(call.faults, [defaults, *others[: limits.CHECKED_CHOICES]])), [])
 
     def _nested(self, kind: kinds.Kind, value: Any, params: Mapping[str, Parameter | None], place: Location) -> Any:
@@ -266,11 +276,6 @@ class Loader:
         return callee
 
 
-def _script_text(path: Path) -> str:
-    """A script may be embedded in a payload, so it may be as large as one."""
-    return sources.read_text(path)
-
-
 def _entries(data: dict[str, Any], key: str) -> list[tuple[str, Any]]:
     return list(data[key].items()) if isinstance(data.get(key), dict) else []
 
@@ -296,16 +301,16 @@ def _misshapen_step(entry: Any, place: Location) -> BadInput:
     return BadInput(cause, locate(entry, others[:1], place), fix)
 
 
-def _loaded(path: str | os.PathLike[str]) -> tuple[Loader, Recipe | None]:
+def _loaded(path: str | os.PathLike[str], as_script: bool = False) -> tuple[Loader, Recipe | None]:
     loader, recipe = Loader(), None
     with loader.gathering():
-        recipe = loader.link_all(loader.file(None if path == "-" else sources.find_recipe(os.fspath(path))))
+        recipe = loader.link_all(loader.file(None if path == "-" else sources.find_recipe(os.fspath(path)), as_script))
     return loader, recipe
 
 
-def load_recipe(path: str | os.PathLike[str]) -> Recipe:
+def load_recipe(path: str | os.PathLike[str], *, as_script: bool = False) -> Recipe:
     """Read a YAML or JSON recipe or a transform-dialect script: a file, a shipped recipe's name, or "-" for stdin."""
-    loader, recipe = _loaded(path)
+    loader, recipe = _loaded(path, as_script)
     return loader.result(recipe)
 
 
@@ -318,7 +323,7 @@ def parse_recipe(text: str, filename: str = "<string>") -> Recipe:
     """As `load_recipe`, from text. Included files are relative to the folder of `filename`."""
     loader, recipe = Loader(), None
     with loader.gathering():
-        recipe = loader.link_all(loader.text(text, filename, Path(filename).parent))
+        recipe = loader.link_all(loader.text(text, filename, Path(filename).parent, filename.endswith(".mlir")))
     return loader.result(recipe)
 
 
@@ -328,3 +333,12 @@ def recipe_from_data(data: dict[str, Any], place: Location) -> Recipe:
     with loader.gathering():
         recipe = loader.link_all(loader.data(data, place, Path()))
     return loader.result(recipe)
+
+
+def check_step(entry: dict[str, Any], params: Mapping[str, Parameter], place: Location) -> None:
+    """Raise the first fault that one step has by itself."""
+    loader = Loader()
+    with loader.gathering():
+        loader.calls([entry], params, place)
+    for fault in loader.faults:
+        raise fault

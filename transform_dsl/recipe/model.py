@@ -116,7 +116,8 @@ class Recipe(Procedure):
 
     def with_defaults(self, values: Mapping[str, Any]) -> Recipe:
         bound = self.bind(values)
-        return replace(self, params={name: replace(p, default=bound[name]) for name, p in self.params.items()})
+        changed = {name: replace(self.params[name], default=bound[name], by_cpu={}) for name in values}
+        return replace(self, params=self.params | changed)
 
     def to_data(self, standalone: bool = False) -> dict[str, Any]:
         return _Writer(self, standalone).document()
@@ -162,7 +163,7 @@ class _Writer:
 
     def name_for(self, procedure: Procedure) -> str:
         if id(procedure) not in self.names:
-            self.names[id(procedure)] = kinds.fresh_name(procedure.name, set(self.names.values()))
+            self.names[id(procedure)] = kinds.Names(self.names.values()).fresh(procedure.name)
             self.sequences.append(procedure)
         return self.names[id(procedure)]
 
@@ -171,6 +172,7 @@ def _declaration(parameter: Parameter) -> Any:
     default = parameters.plain(parameter.default)
     details = {
         "choices": parameters.plain(parameter.choices),
+        "by_cpu": parameters.plain(parameter.by_cpu),
         "type": parameter.type if parameter.type != parameters.type_of(default) else None,
         "description": parameter.description,
     }

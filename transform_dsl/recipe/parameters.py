@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -53,6 +53,19 @@ class Parameter:
     choices: tuple[Any, ...] = ()  # none means any value of its type
     description: str = ""
     location: Location | None = None
+    by_cpu: Mapping[str, Any] = field(default_factory=dict)  # defaults that replace `default` on some processors
+
+    @property
+    def default_here(self) -> Any:
+        if not self.by_cpu:
+            return self.default
+        from transform_dsl.native.host import vector_isa
+
+        return self.by_cpu.get(vector_isa(), self.default)
+
+    @property
+    def declared_values(self) -> list[Any]:
+        return [self.default, *self.by_cpu.values(), *self.choices]
 
     def checked(self, value: Any) -> Any:
         found = type_of(value)
@@ -79,14 +92,19 @@ def unknown_parameter(name: str, known: Mapping[str, Parameter], location: Locat
     return BadInput(f"there is no parameter '{name}'", location, did_you_mean(name, known) or fix)
 
 
+def check_values(
+    params: Mapping[str, Parameter], given: Mapping[str, Any], location: Location | None
+) -> dict[str, Any]:
+    for name in [name for name in given if name not in params]:
+        raise unknown_parameter(name, params, location)
+    return {name: params[name].checked(plain(value)) for name, value in given.items()}
+
+
 def bind(params: Mapping[str, Parameter], given: Mapping[str, Any], location: Location | None) -> dict[str, Any]:
     """The value of every parameter."""
-    values = {name: parameter.default for name, parameter in params.items()}
-    for name, value in given.items():
-        if name not in params:
-            raise unknown_parameter(name, params, location)
-        values[name] = params[name].checked(plain(value))
-    return values
+    values = check_values(params, given, location)
+    defaults = {name: parameter.default_here for name, parameter in params.items() if name not in values}
+    return dict.fromkeys(params) | defaults | values
 
 
 def parse_definitions(params: Mapping[str, Parameter], texts: Iterable[str], location: Location) -> dict[str, Any]:

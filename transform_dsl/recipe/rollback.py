@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
+from itertools import chain
 from typing import Any
 
-from transform_dsl.ir import Block, Op, Value, core
+from transform_dsl.ir import Block, Op, core
 
 _POSITION = ("parent", "previous", "next", "order")
 
@@ -45,25 +47,26 @@ class Journal:
     def _save(self, op: Op) -> None:
         if self._saved is not None and op not in self._saved:
             self._saved.add(op)
-            if op.parent is None:  # it is being made
-                self.record(op._unlink)
-            else:
-                state = {
-                    k: v.copy() if isinstance(v, list | dict) else v for k, v in vars(op).items() if k not in _POSITION
-                }
-                self.record(_restore, op, state, [list(block.arguments) for block in op.regions])
+            self.record(op._unlink if op.parent is None else _snapshot(op))  # an op with no place is being made
         self.record(_put_back, op, op.parent, op.next)
 
 
-def _restore(op: Op, state: dict[str, Any], arguments: list[list[Value]]) -> None:
-    op._unlink()
-    vars(op).update(state)
-    op._link()
-    for block, values in zip(op.regions, arguments):
-        block.arguments = values
-    for values in (op.results, *arguments):
-        for index, value in enumerate(values):
-            value.index = index
+def _snapshot(op: Op) -> Callable[[], None]:
+    """A function that gives the op its present fields and values again. Its place is logged apart."""
+    state = {key: copy(value) if isinstance(value, list | dict) else value for key, value in vars(op).items()}
+    arguments = [list(block.arguments) for block in op.regions]
+    values = [(value, value.index, value.type) for value in chain(op.results, *arguments)]
+
+    def restore() -> None:
+        op._unlink()
+        vars(op).update({key: value for key, value in state.items() if key not in _POSITION})
+        op._link()
+        for block, saved in zip(op.regions, arguments):
+            block.arguments = saved
+        for value, index, type in values:
+            value.index, value.type = index, type
+
+    return restore
 
 
 def _put_back(op: Op, block: Block | None, following: Op | None) -> None:

@@ -11,6 +11,7 @@ from transform_dsl.recipe.kinds import Schema
 from transform_dsl.recipe.registry import all_steps
 
 VERSION = 1
+CPUS = ["avx512", "avx2", "sse", "neon"]
 
 _NAMES = kinds.ListOf(kinds.NewName())
 _SCALAR = ["boolean", "number", "string"]
@@ -48,6 +49,13 @@ PARAMETER_FIELDS = {
     "choices": _field(
         "The values that it may take, and that `tune` tries.",
         _plain({"type": "array", "minItems": 1, "items": _VALUE.schema()}, "a list of values"),
+    ),
+    "by_cpu": _field(
+        "Defaults for the processors whose widest vectors are these; `default` serves the others.",
+        _plain(
+            {"type": "object", "propertyNames": {"enum": CPUS}, "additionalProperties": _VALUE.schema()},
+            f"a mapping from {', '.join(CPUS)} to values",
+        ),
     ),
     "type": _field("Its type; by default that of `default`.", kinds.choice(*parameters.TYPES)),
     "description": _DESCRIPTION,

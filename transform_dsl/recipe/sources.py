@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
@@ -44,7 +45,7 @@ def read_text(path: Path | None) -> str:
     """The text of a file, or of standard input, in UTF-8, 16 or 32."""
     file = str(path or STDIN)
     try:
-        with path.open("rb") if path else open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+        with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
             data = stream.read(limits.FILE_BYTES + 1)
         check_size(len(data), file)
         return data.decode(json.detect_encoding(data))

@@ -45,6 +45,10 @@ class Upstream:
     when: Mapping[str, Any] = field(default_factory=dict)  # the field values that the op stands for
     ignores: Sequence[str] = ()  # MLIR's attributes that import may drop, and our fields that export may drop
     follows: Mapping[str, str] | None = None  # consumed field to the result it lives on as; default: target to "as"
+    holds: Sequence[
+        str
+    ] = ()  # export only if the target is known to hold just such ops, as by default it does func.func
+    moves_others: bool = False  # other handles follow their ops in our step, but not in MLIR's op
     count: Callable[[Fields], int] = _nonzero_sizes  # the length of the row
     bare_type: bool = False  # the op ends in `: !transform.any_op`, not in a function type
     imported: Callable[[Fields], Fields] | None = None  # adjusts the fields after import; may raise BadInput

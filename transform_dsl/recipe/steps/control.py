@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.recipe import kinds, parameters
-from transform_dsl.recipe.declare import Done, Example, HandleName, Name, Ops, Step, Steps, option
-from transform_dsl.recipe.filters import Filtered, census
+from transform_dsl.recipe.declare import Done, Example, HandleName, Name, NoEffect, Ops, Step, Steps, option
+from transform_dsl.recipe.filters import Searching, census
 from transform_dsl.recipe.handles import Binding, Cell, check_handle_size, describe
 from transform_dsl.recipe.upstream import Fields, Upstream
 
@@ -31,6 +31,7 @@ class Foreach(Step, name="foreach", group="Control", effect="may edit"):
     outputs: tuple[Name, ...] = option("Handles to keep, each joined over all rounds.", default=())
     steps: Steps = option("The steps of one round.")
 
+    mlir_names = ("transform.foreach",)
     example = Example(
         "dense",
         "- match: {op: linalg.generic, as: ops}\n"
@@ -77,6 +78,7 @@ class Alternatives(Step, name="alternatives", group="Control", effect="may edit"
         "Run only this one, from 0. As a parameter, it lets `tune` choose.", default=None, minimum=0
     )
 
+    mlir_names = ("transform.alternatives",)
     example = Example(
         "softmax",
         "- alternatives:\n"
@@ -134,6 +136,7 @@ class Include(Step, name="include", group="Control", effect="may edit"):
     inputs: Mapping[str, HandleName] = option("For each of its `inputs`, a handle of ours.", default={})
     outputs: Mapping[str, Name] = option("For some of its `outputs`, a name of ours.", default={})
 
+    mlir_names = ("transform.include",)
     example = Example("dense", "- include: {file: dense}")
 
     def run(self, interpreter: Interpreter) -> Done:
@@ -155,30 +158,32 @@ class Include(Step, name="include", group="Control", effect="may edit"):
         return list(fields.get("outputs", {}).values())
 
 
-class Expect(Filtered, name="expect", group="Control", effect="reads"):
+class Expect(Searching, name="expect", group="Control", effect="reads"):
     """Assert how many ops meet the conditions: by default, at least one.
 
     With a `target` and no count, every op of the target must meet them.
     """
 
-    target: Ops | None = option("Look only at these ops.", default=None)
-    within: Ops | None = option("Look only at these ops and inside them.", default=None)
     count: int | None = option("Exactly this many.", default=None, minimum=0)
     at_least: int | None = option("No fewer than this.", default=None, minimum=0)
     at_most: int | None = option("No more than this.", default=None, minimum=0)
     message: str = option("What to say if it fails.", default="")
 
     takes_empty = True
+    mlir_names = ("transform.num_associations", "transform.match.param.cmpi", "transform.cast")
     example = Example("dense", "- expect: {kind: contraction, count: 1}\n- expect: {op: linalg.pack, count: 0}")
+    mlir = (
+        Upstream("transform.match.operation_name", ["{target}", "{op}"], consumes=[], direction="import"),
+        Upstream("transform.match.operation_empty", consumes=[], when={"count": 0}, direction="import"),
+    )
 
     def run(self, interpreter: Interpreter) -> Done:
-        roots = [interpreter.module] if self.within is None else self.within
-        inside = (op for root in roots for op in root.walk(post_order=True))
-        ops = list(dict.fromkeys(inside)) if self.target is None else self.target
-        found, reason = self.filtered(ops)
+        found, reason = self.search(interpreter.module)
         least, most = (self.at_least, self.at_most) if self.count is None else (self.count, self.count)
         if least is None and most is None:
-            least = max(1, len(self.target or ()))
+            if self.target == []:
+                raise NoEffect("the target is empty", fix="give a 'count' if that is expected")
+            least = len(self.target) if self.target else 1
         if (least or 0) <= len(found) <= (len(found) if most is None else most):
             return Done(census(found))
         bounds = [f"at least {least}"] * (least is not None) + [f"at most {most}"] * (most is not None)
@@ -191,9 +196,9 @@ class Expect(Filtered, name="expect", group="Control", effect="reads"):
 
     @classmethod
     def check(cls, fields: Fields) -> None:
-        for first, second in (("target", "within"), ("count", "at_least"), ("count", "at_most")):
-            if first in fields and second in fields:
-                raise BadInput(f"'expect' takes '{first}' or '{second}', not both", fix="remove one")
+        super().check(fields)
+        if "count" in fields and fields.keys() & {"at_least", "at_most"}:
+            raise BadInput("'expect' takes a 'count' or bounds, not both", fix="remove one")
 
 
 class Print(Step, name="print", group="Control", effect="reads"):

@@ -8,8 +8,9 @@ from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
 from transform_dsl.recipe import kinds
 from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, Step, option, result, results
-from transform_dsl.recipe.filters import Filtered, census
+from transform_dsl.recipe.filters import Filtered, Searching, census
 from transform_dsl.recipe.handles import check_handle_size, describe, dim_count
+from transform_dsl.recipe.mlir import selecting
 from transform_dsl.recipe.upstream import Fields, Upstream
 
 if TYPE_CHECKING:
@@ -40,26 +41,26 @@ class Selecting(Step):
 
     @classmethod
     def check(cls, fields: Fields) -> None:
+        super().check(fields)
         names = [name for name in fields.get("dims", ()) if name != "_"]
         if len(set(names)) < len(names):
             raise BadInput("'dims' gives two loops the same name", fix="give each loop a name of its own")
 
 
-class Match(Selecting, Filtered, name="match", group="Select", effect="reads"):
+class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
     """Find the ops that meet every condition given.
 
     They come in the order of the text, except that an op comes after the ops inside it: inner loops are first.
     """
 
-    within: Ops | None = option("Look only at these ops and inside them.", default=None)
     count: int | None = option("How many ops must meet the conditions.", default=None, minimum=0)
     index: int | None = option("Keep just this one: 0 is the first, -1 the last.", default=None)
 
     example = Example("softmax", "- match: {kind: reduction, contains: arith.addf, count: 1, as: sum, dims: [i, j]}")
+    mlir = (selecting.MATCH, selecting.SELECT)
 
     def select(self, interpreter: Interpreter) -> list[Op]:
-        roots = self.within or [interpreter.module]
-        found, reason = self.filtered(list(dict.fromkeys(op for root in roots for op in root.walk(post_order=True))))
+        found, reason = self.search(interpreter.module)
         if not found and self.count is None and self.index is None:
             raise NoEffect(f"nothing matches: {reason}", fix="loosen the conditions, or add 'optional: true'")
         if self.count not in (None, len(found)):
@@ -86,7 +87,6 @@ class Producer(Selecting, name="producer", group="Select", effect="reads"):
             ["{target}", "{position}"],
             results=["as"],
             consumes=[],
-            ignores=["dims"],
             imported=lambda fields: {"operand": fields.pop("position")[0], **fields},
             exported=lambda fields: {"position": [_position(fields.pop("operand", 0))], **fields},
         ),
@@ -125,7 +125,6 @@ class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
             ["{target}", "{position}"],
             results=["as"],
             consumes=[],
-            ignores=["dims"],
             imported=lambda fields: {"result": fields.pop("position")[0], **fields},
             exported=lambda fields: {"position": [fields.pop("result", 0)], **fields},
         ),
@@ -153,6 +152,7 @@ class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads")
         "- tile: {target: mm, sizes: [32, 32]}\n"
         "- parent: {target: mm, kind: loop, level: 2, as: rows}",
     )
+    mlir = (selecting.PARENT,)
 
     def select(self, interpreter: Interpreter) -> list[Op]:
         found = []
@@ -174,9 +174,7 @@ class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
     example = Example(
         "dense", "- match: {op: linalg.generic, as: ops}\n- split_handle: {target: ops, as: [bias, relu]}"
     )
-    mlir = (
-        Upstream("transform.split_handle", results=["*as"], consumes=[], count=lambda f: len(kinds.listed(f["as"]))),
-    )
+    mlir = (selecting.SPLIT, selecting.SPLIT_IMPORT)
 
     def apply(self, rw: Rewriter) -> Done:
         if len(self.target) != len(self.as_):
@@ -199,6 +197,7 @@ class MergeHandles(Selecting, name="merge_handles", group="Select", effect="read
     unique: bool = option("List an op once, even if several handles hold it.", default=False)
 
     takes_empty = True
+    mlir_names = ("transform.merge_handles",)
     example = Example(
         "dense",
         "- match: {op: linalg.fill, as: fill}\n"

@@ -1,0 +1,196 @@
+"""Recipes written in Python. The method for each step is in step_methods.py, which is made from the declarations."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from transform_dsl.errors import BadInput, Location
+from transform_dsl.recipe import kinds, parameters
+from transform_dsl.recipe.declare import fields_of
+from transform_dsl.recipe.document import Row
+from transform_dsl.recipe.loader import check_step, recipe_from_data
+from transform_dsl.recipe.model import Recipe
+from transform_dsl.recipe.parameters import Parameter
+from transform_dsl.recipe.reference import step_named
+from transform_dsl.recipe.schema import VERSION
+from transform_dsl.recipe.step_methods import StepMethods
+from transform_dsl.recipe.step_results import Handle, Pending, Results
+from transform_dsl.recipe.upstream import Fields
+
+
+def _caller() -> Location:
+    """The user's line that led here, which errors point at as they would at a line of YAML."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("transform_dsl.", "contextlib")):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Handle):
+        return value.name
+    if isinstance(value, Mapping):
+        return {str(key): _as_data(entry) for key, entry in value.items()}
+    return [_as_data(entry) for entry in value] if isinstance(value, list | tuple) else parameters.plain(value)
+
+
+class Builder(StepMethods):
+    """Gathers steps into a recipe. A step gives handles, which later steps take."""
+
+    def __init__(self, description: str = "", *, allow_noop: bool = False) -> None:
+        self._location, self._names = _caller(), kinds.Names({"_"})
+        self._head: Fields = {"description": description} if description else {}
+        self._head |= {"allow_noop": True} if allow_noop else {}
+        self._declarations: Fields = {}
+        self._params: dict[str, Parameter] = {}
+        self._sequences: Fields = {}
+        self._inputs: list[str] = []
+        self._outputs: list[str] = []
+        self._blocks = [Row()]
+        self._rounds: list[Fields] = []  # the open `foreach` steps
+
+    def param(self, name: str, default: Any, *, choices: Sequence[Any] = (), description: str = "") -> Parameter:
+        """Declare a parameter. Pass the result wherever a value goes."""
+        details = {"choices": _as_data(list(choices)), "description": description}
+        declaration = {"default": _as_data(default)} | {key: value for key, value in details.items() if value}
+        if name in self._params:
+            raise BadInput(f"the parameter '{name}' is declared twice", _caller(), "remove one")
+        self._params |= recipe_from_data(
+            {"version": VERSION, "params": {name: declaration}, "steps": []}, _caller()
+        ).params
+        self._declarations[name] = declaration
+        return self._params[name]
+
+    def input(self, name: str) -> Handle:
+        """Declare a handle that an including recipe passes in."""
+        self._inputs.append(name)
+        self._names.taken.add(name)
+        return Handle.named(name)
+
+    def output(self, handle: Handle) -> None:
+        """Let an including recipe take this handle, by its name."""
+        self._outputs.append(handle.name)
+
+    def step(self, name: str, /, **fields: Any) -> Results:
+        """Add any step by its name, one from another package too."""
+        return Results(self._add(name, fields))
+
+    def _step(self) -> AbstractContextManager[None]:
+        """Surrounds the adding of one step, with the steps inside it."""
+        return nullcontext()
+
+    def _add(self, name: str, fields: Fields) -> Pending:
+        with self._step():
+            return self._append(name, fields)
+
+    def _append(self, name: str, fields: Fields) -> Pending:
+        given = {
+            key.rstrip("_"): _as_data(value) for key, value in fields.items() if value is not None and value is not self
+        }
+        place = _caller()
+        check_step({name: given}, self._params, place)
+        step = step_named(name)
+        defaults = {key: parameters.plain(field.default) for key, field in fields_of(step).items()}
+        given = {key: value for key, value in given.items() if value != defaults[key] or key in ("steps", "options")}
+        self._names.taken.update(step.result_names(given))
+        steps = self._blocks[-1]
+        steps.at[len(steps)] = place
+        steps.append({name: given})
+        return Pending(step, given, self._names)
+
+    @contextmanager
+    def _gathering(self, steps: Row) -> Iterator[None]:
+        self._blocks.append(steps)
+        try:
+            yield
+        finally:
+            self._blocks.pop()
+
+    @contextmanager
+    def foreach(self, target: Handle | str, *, as_: str | None = None, optional: bool = False) -> Iterator[Handle]:
+        """The steps inside the `with` run once for each op, which it gives."""
+        current = as_ or self._names.fresh("op")
+        with self._step():
+            fields = self._append(
+                "foreach", {"target": target, "as": current, "steps": [], "optional": optional}
+            ).fields
+            fields["steps"] = Row()
+            self._rounds.append(fields)
+            try:
+                with self._gathering(fields["steps"]):
+                    yield Handle.named(current)
+            finally:
+                self._rounds.pop()
+
+    def gather(self, handle: Handle) -> Handle:
+        """Keep a handle past the innermost `foreach`, joined over its rounds."""
+        if not self._rounds:
+            raise BadInput("'gather' is outside any 'foreach'", _caller(), "call it inside the 'with'")
+        self._rounds[-1].setdefault("outputs", []).append(handle.name)
+        return handle
+
+    @contextmanager
+    def alternatives(self, *, choose: int | Parameter | None = None, optional: bool = False) -> Iterator[Options]:
+        """Inside the `with`, each `with options.option():` gathers one list of steps."""
+        with self._step():
+            fields = self._append("alternatives", {"options": [[]], "optional": optional}).fields
+            fields |= {"options": []} | ({} if choose is None else {"choose": _as_data(choose)})
+            yield Options(self, fields["options"])
+
+    def include(
+        self,
+        source: Builder | str | Path,
+        *,
+        sequence: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, Handle | str] | None = None,
+        outputs: Sequence[str] = (),
+        optional: bool = False,
+    ) -> dict[str, Handle]:
+        """Run a recipe file, or another builder's steps as a named sequence. Gives the `outputs` asked for."""
+        if isinstance(source, Builder):
+            sequence = sequence or kinds.Names([*self._sequences, *source._sequences]).fresh("sequence")
+            for name, body in {**source._sequences, sequence: source._procedure()}.items():
+                if self._sequences.setdefault(name, body) != body:
+                    raise BadInput(
+                        f"two sequences are named '{name}'", _caller(), "give each a 'sequence' name of its own"
+                    )
+        names = {output: self._names.fresh(output) for output in outputs}
+        file = None if isinstance(source, Builder) else str(source)
+        self._add(
+            "include",
+            {
+                "file": file,
+                "sequence": sequence,
+                "params": params,
+                "inputs": inputs,
+                "outputs": names,
+                "optional": optional,
+            },
+        )
+        return {output: Handle.named(name) for output, name in names.items()}
+
+    def _procedure(self) -> Fields:
+        parts = {"params": self._declarations, "inputs": self._inputs, "outputs": self._outputs}
+        return self._head | {key: value for key, value in parts.items() if value} | {"steps": self._blocks[0]}
+
+    def build(self) -> Recipe:
+        """The recipe so far, checked as a file would be."""
+        return recipe_from_data({"version": VERSION, "sequences": self._sequences, **self._procedure()}, self._location)
+
+    def to_yaml(self) -> str:
+        return self.build().to_yaml()
+
+
+class Options:
+    def __init__(self, builder: Builder, lists: list[Row]) -> None:
+        self._builder, self._lists = builder, lists
+
+    def option(self) -> AbstractContextManager[None]:
+        """To use a handle after the alternatives, give it the same `as_` in each option."""
+        self._lists.append(Row())
+        return self._builder._gathering(self._lists[-1])

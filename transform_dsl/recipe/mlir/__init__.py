@@ -1,0 +1,1 @@
+"""Trading recipes with MLIR's transform dialect."""

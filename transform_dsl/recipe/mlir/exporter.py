@@ -1,0 +1,409 @@
+"""A recipe as a transform-dialect script.
+
+MLIR's handles do not follow their ops. Where an op hands its target back, the handle takes that result. Where it
+does not (a pass, or fusion of producers), the ops are marked with an attribute before it and matched again after.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from transform_dsl.errors import BadInput
+from transform_dsl.recipe import kinds, parameters
+from transform_dsl.recipe.declare import Step, fields_of, takes_functions
+from transform_dsl.recipe.handles import dim_position, moved_dims
+from transform_dsl.recipe.mlir import selecting
+from transform_dsl.recipe.mlir.clauses import clause_field, value_text, write_clauses
+from transform_dsl.recipe.mlir.writer import ANY_OP, FUNCTIONS, Held, ScriptWriter
+from transform_dsl.recipe.model import Call, Procedure, Recipe, show_source
+from transform_dsl.recipe.registry import find_step
+from transform_dsl.recipe.upstream import ExportAs, Fields, ImportAs, PatternSets, RegisteredPass, Upstream, Verbatim
+
+_Slot = tuple[str, int]  # a result field, and a position in it
+Form = Upstream | PatternSets | RegisteredPass
+
+
+@dataclass
+class _Frame:
+    values: Mapping[str, Any]
+    allow_noop: bool
+    handles: ChainMap[str, Held] = field(default_factory=ChainMap)
+    last_use: dict[str, int] = field(default_factory=dict)  # of each name, in the list of steps at hand
+    position: int = 0
+
+
+def script_for(recipe: Recipe, params: Mapping[str, Any] | None) -> str:
+    if recipe.inputs:
+        raise BadInput("a recipe with inputs can only be included", recipe.location, "export one that includes it")
+    exporter = _Exporter()
+    exporter.steps(recipe.steps, _Frame(recipe.bind(params), recipe.allow_noop))
+    return exporter.out.script(recipe.description)
+
+
+def _handles_used(call: Call) -> Iterator[str]:
+    fields = {key: value for key, value in call.fields.items() if key not in call.uses}
+    yield from (name for _, name in call.parts(kinds.HandleName, fields))
+    yield from (name for key in call.uses for name in kinds.listed(call.fields[key]) if isinstance(name, str))
+    yield from (name for steps in call.step_lists() for inner in steps for name in _handles_used(inner))
+
+
+def _unexportable(what: str, fix: str) -> BadInput:
+    return BadInput(f"{what} has no counterpart in MLIR's transform dialect", fix=fix)
+
+
+class _Exporter:
+    def __init__(self) -> None:
+        self.out = ScriptWriter()
+        self.frames: list[_Frame] = []
+        self.pending: set[str] = set()  # handles that the rest of an expanded step needs
+        self.guards_matches = False  # an empty match must fail, for `alternatives` to go on
+
+    # Handles
+
+    def held(self, name: str) -> Held:
+        if name not in self.frames[-1].handles:
+            raise _unexportable(f"the handle '{name}'", "match its ops after the step that makes them")
+        return self.frames[-1].handles[name]
+
+    def bind(self, name: str | None, held: Held) -> None:
+        if name and name != "_":
+            self.frames[-1].handles[name] = held
+
+    def is_needed(self, name: str) -> bool:
+        frame = self.frames[-1]
+        return name in self.pending or frame.last_use.get(name, -1) > frame.position
+
+    def live(self) -> list[Held]:
+        """The handles that later steps use."""
+        names = [(f, name) for f in self.frames for name, last in f.last_use.items() if last > f.position]
+        names += [(self.frames[-1], name) for name in sorted(self.pending)]
+        return list(dict.fromkeys(frame.handles[name] for frame, name in names if name in frame.handles))
+
+    # Steps
+
+    def steps(self, calls: Sequence[Call], frame: _Frame, kept: Sequence[str] = ()) -> None:
+        frame.last_use = {name: position for position, call in enumerate(calls) for name in _handles_used(call)}
+        frame.last_use |= dict.fromkeys(kept, len(calls))
+        self.frames.append(frame)
+        for frame.position, call in enumerate(calls):
+            try:
+                for fault in call.faults(frame.values) if call.uses else ():
+                    raise fault
+                self.call(call, call.with_values(frame.values))
+            except BadInput as fault:
+                if fault.location is None:
+                    fault.location = call.location
+                    show_source(fault, call.source)
+                raise
+        self.frames.pop()
+
+    def child(self) -> _Frame:
+        return replace(self.frames[-1], handles=self.frames[-1].handles.new_child())
+
+    def call(self, call: Call, fields: Fields) -> None:
+        declared = fields_of(call.step)
+        fields = {key: value for key, value in fields.items() if value != parameters.plain(declared[key].default)}
+        optional = fields.pop("optional", False)
+        for key in [key for key in fields if declared[key].result == "one"]:
+            if not any(map(self.is_needed, kinds.listed(fields[key]))):
+                del fields[key]
+        if optional and (call.included or call.step_lists()):
+            raise _unexportable(f"an optional '{call.step.name}'", "use 'alternatives' with an empty second option")
+        with (
+            self.suppressing(fields.get("target") if call.step.effect != "reads" else None)
+            if optional
+            else nullcontext()
+        ):
+            if call.included:
+                self.include(call.included, fields)
+            else:
+                self.step(call.step, self.with_positions(call.step, fields))
+
+    @contextmanager
+    def suppressing(self, target: str | None) -> Iterator[None]:
+        """An optional step. If it fails, MLIR has consumed its target all the same, so that is found again."""
+        tags = self.out.tag([held for held in self.live() if target and held is self.held(target)])
+        before = {held: held.value for held in self.live()}
+        guards, self.guards_matches = self.guards_matches, False
+        with self.out.region(f"transform.sequence {self.out.root} : {ANY_OP}", "failures(suppress) ") as region:
+            self.out.root = region.argument
+            yield
+            self.out.retag(tags)
+            region.yields = [held for held in self.live() if before.get(held) != held.value and held not in tags]
+        self.guards_matches = guards
+        self.out.rematch(tags)
+
+    def with_positions(self, step: type[Step], fields: Fields) -> Fields:
+        """The fields with numbers in place of the dims' names."""
+        declared = fields_of(step)
+        return {key: self.numbered(declared[key].kind, value, fields.get("target")) for key, value in fields.items()}
+
+    def numbered(self, kind: kinds.Kind, value: Any, target: str | None) -> Any:
+        if isinstance(kind, kinds.ByDim) and isinstance(value, dict):
+            count = self.held(target).count if target else None
+            return kind.as_list({self.position(key, target): entry for key, entry in value.items()}, count or 0)
+        if isinstance(kind, kinds.Either):
+            return self.numbered(kind.member_for(value), value, target)
+        if isinstance(kind, kinds.ListOf):
+            return [self.numbered(kind.item, entry, target) for entry in value]
+        return self.position(value, target) if isinstance(kind, kinds.LoopDim) and isinstance(value, str) else value
+
+    def position(self, dim: str, target: str | None) -> int:
+        if (position := dim_position(dim, self.held(target).dims if target else {})) is None:
+            cause = f"without a payload, it is not known which loop of '{target}' is '{dim}'"
+            raise BadInput(cause, fix="give the dim by its position, or name the dims where this handle is made")
+        return position
+
+    def step(self, step: type[Step], fields: Fields) -> None:
+        own = {"match": self.match, "expect": self.expect, "merge_handles": self.merge}
+        own |= {"foreach": self.foreach, "alternatives": self.alternatives}
+        dims = fields.pop("dims", None) if step.group == "Select" else None
+        if step.name in own:
+            own[step.name](dict(fields))
+        else:
+            self.declared(step, fields)
+        if step.group == "Select" and step.name != "split_handle" and "as" in fields:
+            held = self.held(fields["as"])
+            held.op_names = kinds.listed(fields.get("op")) or held.op_names
+            if dims:
+                held.dims, held.count = {name: position for position, name in enumerate(dims)}, len(dims)
+
+    def declared(self, step: type[Step], fields: Fields) -> None:
+        declared, misfits = fields_of(step), []
+        for form in step.mlir:
+            if isinstance(form, ExportAs):
+                if (expansion := form.expand(dict(fields))) is not None:
+                    return self.expansion(expansion)
+            elif not isinstance(form, ImportAs) and form.direction != "import":
+                actual = {key: fields.get(key, parameters.plain(declared[key].default)) for key in form.when}
+                if unmet := [key for key in form.when if actual[key] != parameters.plain(form.when[key])]:
+                    misfits.append((2, f"'{unmet[0]}: {actual[unmet[0]]}' of '{step.name}'"))
+                elif isinstance(form, Upstream) and form.holds and not self.holds(fields.get("target"), form.holds):
+                    misfits.append((3, f"'{step.name}' on ops that are not known to be {' or '.join(form.holds)}"))
+                elif left := self.write(form, fields, takes_functions(step)):
+                    misfits.append((1, f"the field '{left[0]}' of '{step.name}'"))
+                else:
+                    return None
+        raise _unexportable(min(misfits)[1] if misfits else f"the step '{step.name}'", "leave it out of this recipe")
+
+    def holds(self, target: str | None, names: Sequence[str]) -> bool:
+        known = self.held(target).op_names if target else ["func.func"]
+        return bool(known) and set(known) <= set(names)
+
+    def expansion(self, parts: Sequence[tuple[str | Form, Fields]]) -> None:
+        outer, self.guards_matches = (self.pending, self.guards_matches), False
+        for position, (part, fields) in enumerate(parts):
+            later = (value for _, following in parts[position + 1 :] for value in following.values())
+            self.pending = outer[0] | {name for value in later for name in kinds.listed(value) if isinstance(name, str)}
+            fields = {
+                key: parameters.plain(value) if type(value) is tuple else value
+                for key, value in fields.items()
+                if value is not None
+            }
+            with self.suppressing(None) if fields.pop("optional", False) else nullcontext():
+                if isinstance(part, str):
+                    step = find_step(part)
+                    assert step is not None
+                    self.step(step, fields)
+                elif left := self.write(part, fields, is_whole_function=not isinstance(part, Upstream)):
+                    raise _unexportable(f"the field '{left[0]}'", "leave it out of this recipe")
+        self.pending, self.guards_matches = outer
+
+    def write(self, form: Form, fields: Fields, is_whole_function: bool) -> list[str]:
+        """Write the op, unless it has no place for some fields: then give those."""
+        places = {"target", *form.when, *form.ignores}
+        if isinstance(form, Upstream):
+            fields = form.exported(dict(fields)) if form.exported else fields
+            places |= {*form.attributes.values(), *(key.lstrip("*") for key in form.results)}
+            places |= {key for clause in form.syntax if (key := clause_field(clause))}
+        if left := [key for key in fields if key not in places]:
+            return left
+        if is_whole_function and "target" not in fields:
+            self.bind("_functions", Held(self.out.match(FUNCTIONS, "functions"), op_names=["func.func"]))
+            fields = fields | {"target": "_functions"}
+        if isinstance(form, Upstream):
+            self.upstream(form, fields)
+        elif isinstance(form, PatternSets):
+            self.out.apply_patterns(self.held(fields["target"]).value, form.names)
+        else:
+            self.registered_pass(form, self.held(fields["target"]))
+        return []
+
+    def registered_pass(self, form: RegisteredPass, target: Held) -> None:
+        tags = self.out.tag([held for held in self.live() if held is not target])
+        options = {name: Verbatim("true") if value is True else value for name, value in form.options.items()}
+        text = value_text(form.name) + (f" with options = {value_text(options)}" if options else "")
+        (target.value,) = self.out.op(f"transform.apply_registered_pass {text} to {target.value}", 1, [target.value])
+        self.out.rematch(tags)
+
+    def upstream(self, form: Upstream, fields: Fields) -> None:
+        operands: list[Held] = []
+
+        def operand(name: str) -> str:
+            operands.append(self.held(name))
+            return operands[-1].value
+
+        heirs = self.heirs(form, fields)
+        followed = [held for helds in heirs.values() for held in helds]
+        is_wide = form.moves_others or ("target" in form.consumes and self.holds(fields.get("target"), ["func.func"]))
+        tags = self.out.tag([held for held in self.live() if held not in followed] if is_wide else [])
+        text, slots = write_clauses(form, fields, operand), list(_result_slots(form, fields))
+        hints = [heirs[slot][0].value if slot in heirs else name or "_" for slot, name in slots]
+        values = self.out.op(text, len(operands), hints, form.bare_type)
+        if form.origins and "target" in fields and (target := self.held(fields["target"])).count is not None:
+            origins = form.origins(fields, target.count)
+            target.dims, target.count = moved_dims(target.dims, origins), len(origins) or None
+        for (slot, name), value in zip(slots, values):
+            for held in heirs.setdefault(slot, [Held(value)]):
+                held.value, held.op_names = value, held.op_names if slot[0] == "target" else ()
+            self.bind(name, heirs[slot][0])
+        self.out.rematch(tags, after_dce=True)
+
+    def heirs(self, form: Upstream, fields: Fields) -> dict[_Slot, list[Held]]:
+        """For each result of the op, the handles that live on as it."""
+        follows = form.follows if form.follows is not None else {"target": "as"} if "target" in form.consumes else {}
+        results = {key.lstrip("*") for key in form.results}
+        heirs: dict[_Slot, list[Held]] = {}
+        for key, result in {**follows, **{key: key for key in results if f"{{{key}}}" in "".join(form.syntax)}}.items():
+            for index, name in enumerate(kinds.listed(fields.get(key)) if result in results else ()):
+                heirs.setdefault((result, index), []).append(self.held(name))
+        return heirs
+
+    # Select and Control
+
+    def match(self, fields: Fields) -> None:
+        name, count, index = fields.pop("as", None), fields.pop("count", None), fields.pop("index", None)
+        found = self.search(fields, name or "found")
+        if count is not None:
+            self.out.require(found.value, "eq", count)
+        elif self.guards_matches and not self.frames[-1].allow_noop:
+            self.out.require(found.value, "ge", 1)
+        if index is not None:
+            if index < 0 and count is None and fields != {"op": "builtin.module"}:
+                raise _unexportable("an 'index' from the end", "add 'count', or count from the start")
+            found = Held(self.out.pick(found.value, index % (count or 1) if index < 0 else index, name or "found"))
+        self.bind(name, found)
+
+    def search(self, fields: Fields, hint: str) -> Held:
+        fields = dict(fields)
+        if "target" in fields:
+            source = self.held(fields.pop("target"))
+            if not fields:
+                return replace(source)
+            if fields.keys() != {"op"} or len(names := kinds.listed(fields["op"])) != 1:
+                raise _unexportable("a condition on a 'target', other than one op name,", "use 'within' or one 'op'")
+            return replace(source, value=self.out.op(f'transform.select "{names[0]}" in {source.value}', 1, [hint])[0])
+        within = self.held(fields.pop("within")).value if "within" in fields else None
+        if names := kinds.listed(fields.pop("function", None)):
+            if len(names) > 1 or within:
+                raise _unexportable("'function' with several names, or with 'within',", "name one function")
+            symbol = value_text({"sym_name": names[0].removeprefix("@")})
+            within = self.out.match(f'ops{{["func.func"]}} attributes {symbol}', "function")
+        places = {clause_field(clause) for clause in selecting.MATCH.syntax}
+        for key in [key for key in fields if key not in places]:
+            raise _unexportable(f"matching by '{key}'", "match by op name, and pick with 'index'")
+        conditions = write_clauses(selecting.MATCH, selecting.exported_match(fields), str)
+        return Held(self.out.match(conditions.removeprefix(selecting.MATCH.op).strip(), hint, within))
+
+    def expect(self, fields: Fields) -> None:
+        bounds = {
+            word: fields.pop(key)
+            for key, word in (("count", "eq"), ("at_least", "ge"), ("at_most", "le"))
+            if key in fields
+        }
+        self.out.comment(fields.pop("message", ""))
+        if not bounds and fields.keys() == {"target", "op"}:
+            names = value_text(kinds.listed(fields["op"]))
+            with self.out.region(f"transform.foreach {self.held(fields['target']).value} : {ANY_OP}") as region:
+                self.out.op(f"transform.match.operation_name {region.argument} {names}", 1, [], bare_type=True)
+            return
+        found = self.search(fields, "found")
+        for word, bound in (bounds or {"ge": 1}).items():
+            self.out.require(found.value, word, bound)
+
+    def merge(self, fields: Fields) -> None:
+        parts = [self.held(name) for name in fields["handles"]]
+        if not parts:
+            raise _unexportable("a merge of no handles", "leave it out of this recipe")
+        text = (
+            f"transform.merge_handles {'deduplicate ' * fields.get('unique', False)}{', '.join(p.value for p in parts)}"
+        )
+        self.bind(fields.get("as"), Held(self.out.op(text, 1, [fields.get("as", "merged")], bare_type=True)[0]))
+
+    def include(self, callee: Procedure, fields: Fields) -> None:
+        frame = _Frame(parameters.bind(callee.params, fields.get("params", {}), None), callee.allow_noop)
+        frame.handles.update({name: self.held(handle) for name, handle in fields.get("inputs", {}).items()})
+        self.steps(callee.steps, frame, kept=list(fields.get("outputs", ())))
+        for output, name in fields.get("outputs", {}).items():
+            if output in frame.handles:
+                self.bind(name, frame.handles[output])
+
+    def foreach(self, fields: Fields) -> None:
+        target, frame, outputs = self.held(fields["target"]), self.child(), fields.get("outputs", [])
+        name, is_kept = fields.get("as", fields["target"]), target in self.live()
+        outer = self.frames, self.out.can_tag
+        with self.out.region(f"transform.foreach {target.value} : {ANY_OP}") as region:
+            # The body may not lose the handles around it: marks from one round would be found in the next.
+            self.out.can_tag, current = False, replace(target, value=region.argument)
+            frame.handles[name] = current
+            self.frames = [
+                replace(f, last_use={n: i for n, i in f.last_use.items() if f.handles.get(n) is not target})
+                for f in self.frames
+            ]
+            self.steps(fields["steps"], frame, kept=[*outputs, *[name] * is_kept])
+            gathered = {output: replace(frame.handles[output]) for output in outputs if output in frame.handles}
+            has_moved = is_kept and current.value != region.argument
+            region.yields = [*gathered.values(), *[current] * has_moved]
+        self.frames, self.out.can_tag = outer
+        vars(target).update(vars(current) if has_moved else {})
+        for output, held in gathered.items():
+            self.bind(output, held)
+
+    def alternatives(self, fields: Fields) -> None:
+        """MLIR's regions see no outer handle and work on a copy of a function, so all handles cross by their marks."""
+        options = fields["options"]
+        if "choose" in fields:
+            frame = self.child()
+            self.steps(options[fields["choose"]], frame, kept=list(self.frames[-1].last_use))
+            self.frames[-1].handles.update(frame.handles.maps[0])
+            return
+        used = [
+            self.frames[-1].handles.get(name) for steps in options for call in steps for name in _handles_used(call)
+        ]
+        tags = self.out.tag(list(dict.fromkeys([*self.live(), *filter(None, used)])))
+        made = [
+            name
+            for name in dict.fromkeys(n for s in options for c in s for n in c.step.makes(c.fields))
+            if self.is_needed(name)
+        ]
+        functions, guards = self.out.match(FUNCTIONS, "functions"), self.guards_matches
+        self.guards_matches, results = True, {name: Held("") for name in made}
+        with self.out.region(f"transform.alternatives {functions} : {ANY_OP}") as region:
+            for position, steps in enumerate(options):
+                if position:
+                    self.out.next_region(region)
+                self.out.root, frame = region.argument, self.child()
+                self.out.rematch(tags)
+                self.steps(steps, frame, kept=made)
+                self.out.retag({held: tag for held, tag in tags.items() if held in self.live()})
+                region.yields = [frame.handles.get(name) or Held(self.out.nothing()) for name in made]
+                results = {name: replace(held) for name, held in zip(made, region.yields)}
+                region.yields = list(results.values())
+        self.guards_matches = guards
+        self.out.rematch({held: tag for held, tag in tags.items() if held in self.live()})
+        for name, held in results.items():
+            self.bind(name, held)
+
+
+def _result_slots(form: Upstream, fields: Fields) -> Iterator[tuple[_Slot, str | None]]:
+    """For each result of the op, its field and the name that the recipe gives it."""
+    for key in form.results:
+        if key.startswith("*"):
+            names = kinds.listed(fields.get(key[1:]))
+            yield from (((key[1:], i), names[i] if i < len(names) else None) for i in range(form.count(fields)))
+        else:
+            yield (key, 0), next(iter(kinds.listed(fields.get(key))), None)

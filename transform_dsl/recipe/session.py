@@ -1,0 +1,80 @@
+"""Applying steps one at a time, and looking at the IR in between."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import Op
+from transform_dsl.recipe.builder import Builder
+from transform_dsl.recipe.document import Row
+from transform_dsl.recipe.handles import Binding
+from transform_dsl.recipe.interpreter import Frame, Interpreter
+from transform_dsl.recipe.loader import recipe_from_data
+from transform_dsl.recipe.report import Report
+from transform_dsl.recipe.schema import VERSION
+from transform_dsl.recipe.step_results import Handle, Pending
+from transform_dsl.recipe.upstream import Fields
+
+
+class Session(Builder):
+    """A builder that applies each step at once, to its own copy of the module.
+
+    A step that fails raises, and leaves the IR and the recipe as they were. `build()` gives the recipe so far.
+    """
+
+    def __init__(self, module: Module, description: str = "") -> None:
+        super().__init__(description)
+        self.module = module.clone()
+        self._interpreter = Interpreter(self.module, Frame({}))
+
+    @property
+    def report(self) -> Report:
+        return self._interpreter.report
+
+    def ops(self, handle: Handle | str) -> list[Op]:
+        """The ops that a handle stands for now."""
+        return self._interpreter.ops(handle if isinstance(handle, str) else handle.name)
+
+    def __str__(self) -> str:
+        return str(self.module)
+
+    @contextmanager
+    def _step(self) -> Iterator[None]:
+        steps = self._blocks[-1]
+        count, records, handles = len(steps), len(self.report.steps), dict(self._interpreter.frame.handles)
+        try:
+            yield
+            if len(self._blocks) == 1:
+                self._run(steps, count)
+        except BaseException:
+            del steps[count:], self.report.steps[records:]
+            self._interpreter.frame.handles.maps[0] = handles
+            raise
+
+    def _run(self, steps: Row, index: int) -> None:
+        interpreter, only = self._interpreter, Row()
+        only.append(steps[index])
+        only.at[0] = steps.at[index]
+        head = {"params": self._declarations, "sequences": self._sequences, "inputs": list(interpreter.frame.handles)}
+        recipe = recipe_from_data({"version": VERSION, **head, "steps": only}, self._location)
+        interpreter.frame.values = self.report.params = recipe.bind()
+        with interpreter.atomic():
+            interpreter.run_call(recipe.steps[0], str(index + 1))
+
+    def _add(self, name: str, fields: Fields) -> Pending:
+        pending = super()._add(name, fields)
+        if len(self._blocks) == 1:
+            record, made = self.report.steps[-1], self._interpreter.made
+
+            def bind(key: str, index: int, name: str) -> None:
+                if (key, index) not in made and not record.skipped:
+                    raise BadInput(
+                        f"{record.label} made no '{key}' at position {index}", record.location, "count from 0"
+                    )
+                self._interpreter.frame.handles[name] = Binding(made.get((key, index), ()), record)
+
+            pending.on_naming = bind
+        return pending

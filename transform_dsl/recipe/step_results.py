@@ -1,0 +1,93 @@
+"""What the builder's steps give back. A result gets a name in the recipe only once something uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from transform_dsl.errors import BadInput, did_you_mean
+from transform_dsl.recipe import kinds
+from transform_dsl.recipe.declare import Step, fields_of
+from transform_dsl.recipe.upstream import Fields
+
+
+class Handle:
+    """Stands for payload ops, and follows them through later steps."""
+
+    def __init__(self, name: Callable[[], str]) -> None:
+        self._name = name
+
+    @staticmethod
+    def named(name: str) -> Handle:
+        return Handle(lambda: name)
+
+    @property
+    def name(self) -> str:
+        return self._name()
+
+
+@dataclass
+class Pending:
+    """A step that has been added, whose results may still be named."""
+
+    step: type[Step]
+    fields: Fields
+    names: kinds.Names
+    on_naming: Callable[[str, int, str], None] | None = None  # hears the field, the position in it and the new name
+
+    def name(self, key: str, index: int = 0) -> str:
+        declared = {known: field for known, field in fields_of(self.step).items() if field.result}
+        if key not in declared:
+            fix = did_you_mean(key, declared) or f"its results are: {', '.join(declared) or 'none'}"
+            raise BadInput(f"'{self.step.name}' has no result '{key}'", fix=fix)
+        row = kinds.listed(self.fields.get(key))
+        row += ["_"] * (index + 1 - len(row))
+        if row[index] == "_":
+            row[index] = self.names.fresh(self._hint() if key == "as" else key.removesuffix("s"))
+            self.fields[key] = row if declared[key].result == "many" else row[0]
+            if self.on_naming:
+                self.on_naming(key, index, row[index])
+        return str(row[index])
+
+    def _hint(self) -> str:
+        return str(next(iter(kinds.listed(self.fields.get("op"))), self.step.name)).rpartition(".")[2]
+
+
+class HandleRow:
+    """Results such as the loops of a tiling. Pick one by position."""
+
+    def __init__(self, pending: Pending, key: str) -> None:
+        self._pending, self._key = pending, key
+
+    def __getitem__(self, index: int) -> Handle:
+        if not 0 <= index < 1000:
+            raise BadInput(f"'{self._key}' cannot be indexed by {index}", fix="count from the start, from 0")
+        return Handle(lambda: self._pending.name(self._key, index))
+
+    def __iter__(self) -> Iterator[Handle]:
+        """The length depends on the payload, so this covers the names that the step was given."""
+        if self._key not in self._pending.fields:
+            raise BadInput(
+                f"how many '{self._key}' there are is not known yet", fix="index them, or name them in the step"
+            )
+        return (self[index] for index in range(len(kinds.listed(self._pending.fields[self._key]))))
+
+
+class Results(Handle):
+    """A step's results. As a handle, it is the main one."""
+
+    def __init__(self, pending: Pending) -> None:
+        super().__init__(lambda: pending.name("as"))
+        self._pending = pending
+
+    def handle(self, key: str) -> Handle:
+        return Handle(lambda: self._pending.name(key))
+
+    def row(self, key: str) -> HandleRow:
+        return HandleRow(self._pending, key)
+
+
+class Adder:
+    def _add(self, name: str, fields: dict[str, Any]) -> Pending:
+        raise NotImplementedError
