@@ -51,7 +51,7 @@ def fold_lanewise(op: Arith, inputs: Sequence[Scalar]) -> Scalar | None:
         return Scalar(element, inputs[0].bits)
     if word == "select":
         return inputs[1 if inputs[0].bits else 2]
-    if any(math.isnan(scalar.value) for scalar in inputs):
+    if op.rounding or any(math.isnan(scalar.value) for scalar in inputs):
         return None
     if op.predicate is not None:
         return Scalar.of(_compared(op.predicate, *inputs), element)

@@ -9,7 +9,7 @@ from transform_dsl.dialects.func import Func, functions
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import Dim, Done, Example, Ops, Step, option, result
+from transform_dsl.recipe.declare import Dim, Done, Example, Ops, Step, counted, option, result
 from transform_dsl.recipe.upstream import RegisteredPass, Upstream
 
 if TYPE_CHECKING:
@@ -33,10 +33,6 @@ def _note_declined(declined: Mapping[Op, str], rw: Rewriter) -> None:
         rw.note(f"not fused: {reason}", op)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def _fuse_reshapes(targets: list[Op], by: Literal["expansion", "collapsing"], rw: Rewriter) -> list[Op]:
     from transform_dsl.transforms.fusion.reshape_fusion import ReshapeFusion
 
@@ -55,13 +51,13 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
 
     A consumer may be a reduction. Splat constants and fills become scalars in the body, and unused or repeated
     operands go. The result is a `linalg.generic`, and handles to the consumer and the producers move to it.
-    A named matmul, convolution or pool takes in producers only if it is itself the target.
+    A matmul, convolution or pool takes in producers only if it is itself the target.
     """
 
     target: Ops | None = option("The consumers, or ops that hold them. By default, every function.", default=None)
     multi_use: bool = option("Also fuse a producer that has later users; the fused op gives its result.", default=False)
     avoid_recompute: bool = option("Leave a producer that a broadcast would compute more than once.", default=False)
-    generic_only: bool = option("Leave named ops other than fills as they are, as MLIR's pass does.", default=False)
+    generic_only: bool = option("Choose ops as MLIR's pass does: every generic, and no named op.", default=False)
     through_reshapes: bool = option("First move reshapes away, as `fuse_reshapes` by expansion does.", default=False)
     as_ = result("The fused ops, and any target consumer that stayed as it was.")
 
@@ -87,7 +83,7 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
         inside = [op for scope in targets if not isinstance(scope, Structured) for op in consumers_in(scope, policy)]
         fusion = fuse_elementwise([*inside, *chosen], rw, policy)
         _note_declined(fusion.declined, rw)
-        summary = f"{_counted(fusion.producer_count, 'producer')} into {_counted(len(fusion.ops), 'op')}"
+        summary = f"{counted(fusion.producer_count, 'producer')} into {counted(len(fusion.ops), 'op')}"
         return Done(summary, as_=sorted([*fusion.ops, *(op for op in chosen if op.parent)], key=lambda op: op.order))
 
 
@@ -110,7 +106,7 @@ class FuseReshapes(Step, name="fuse_reshapes", group="Fuse"):
 
     def run(self, interpreter: Interpreter) -> Done:
         ops = _fuse_reshapes(_targets(self.target, interpreter, Structured), self.by, interpreter.rw)
-        return Done(f"{_counted(len(ops), 'op')} by {self.by}", as_=sorted(ops, key=lambda op: op.order))
+        return Done(f"{counted(len(ops), 'op')} by {self.by}", as_=sorted(ops, key=lambda op: op.order))
 
 
 class Collapse(Step, name="collapse", group="Fuse"):
@@ -132,4 +128,4 @@ class Collapse(Step, name="collapse", group="Fuse"):
 
         name, before = self.target.name, self.target.loop_count
         collapsed = collapse(self.target, self.dims, rw)
-        return Done(f"{name} from {_counted(before, 'loop')} to {collapsed.loop_count}", as_=collapsed)
+        return Done(f"{name} from {counted(before, 'loop')} to {collapsed.loop_count}", as_=collapsed)

@@ -101,6 +101,7 @@ def branches_that_agree(branch: If, rw: Rewriter) -> Outcome:
         for result, first, second in zip(branch.results, branch.then.yielded, branch.otherwise.yielded):
             if first is second and result.uses:
                 rw.replace_uses(result, first)
+                rw.update(branch)  # so that its unused result is seen
                 return EDITED
     return None
 

@@ -8,7 +8,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import SizeLike, expression
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant, constant_int
-from transform_dsl.ir import Dense, Scalar, Value
+from transform_dsl.ir import Const, Dense, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.cleanup.static import fits
 from transform_dsl.transforms.sizes import extents
@@ -66,11 +66,11 @@ def merge_with_source_slice(op: tensor.ExtractSlice, rw: Rewriter) -> bool:
     sizes, strides = list(outer.sizes), list(outer.strides)
     for dim, offset, size, stride in zip(outer.kept_dims, op.offsets, op.sizes, op.strides):
         starts[dim], sizes[dim], strides[dim] = expression(starts[dim]) + expression(offset), size, stride
-    offsets = emit_sizes(rw.before(op), starts)
+    totals = [expression(start).simplified() for start in starts]
+    offsets = [total.value if isinstance(total, Const) else total for total in totals]
     if not fits(outer.source.type.shape, offsets, sizes, strides):
-        rw.erase_dead(offsets)
         return False
-    rw.update(op, source=outer.source, offsets=offsets, sizes=sizes, strides=strides)
+    rw.update(op, source=outer.source, offsets=emit_sizes(rw.before(op), starts), sizes=sizes, strides=strides)
     return True
 
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from transform_dsl.analysis.symbolic import expression, extent
+from transform_dsl.analysis.contraction import has_plain_maps
+from transform_dsl.analysis.symbolic import SizeLike, expression, extent
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Softmax, Structured
@@ -28,12 +29,12 @@ def folded(sizes: Sequence[Size], minimum: int = 0) -> tuple[Size, ...]:
     return tuple(size if number is None or number < minimum else number for size, number in zip(sizes, numbers))
 
 
-def fits(shape: Shape, offsets: Sequence[Size], sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
+def fits(shape: Shape, offsets: Sequence[SizeLike], sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
     """Whether MLIR's verifier accepts the window: it rejects a static overrun even in code that never runs."""
     for limit, offset, size, stride in zip(shape, offsets, sizes, strides):
         if limit is not None and isinstance(offset, int):
             reach = (size - 1) * stride if isinstance(size, int) and isinstance(stride, int) else 0
-            if offset >= limit or offset + reach >= limit:
+            if not 0 <= offset < limit or offset + reach >= limit:
                 return False
     return True
 
@@ -73,12 +74,14 @@ def _retype(value: Value, type: Type, rw: Rewriter, keeps: Callable[[Op, int], b
             rw.set_operand(user, index, hidden)
 
 
-def _sharpen(op: Op, type: Type, rw: Rewriter, **fields: object) -> Outcome:
+def sharpen(op: Op, type: Type, rw: Rewriter, **fields: object) -> Outcome:
     """Give an op of one result that type and those fields, unless it has them."""
     if type == op.result.type and all(getattr(op, name) == value for name, value in fields.items()):
         return None
     _retype(op.result, type, rw)
+    before = list(op.operands)
     rw.update(op, **fields)
+    rw.erase_dead(before)
     return EDITED
 
 
@@ -129,7 +132,7 @@ def _sharpen_creation(op: tensor.Empty | tensor.Splat | tensor.Generate, shape: 
         return None
     sizes = _with_static(tensor.merged_sizes(op.type, op.dynamic_sizes), range(len(shape)), shape)
     dynamic = tuple(size for size in sizes if isinstance(size, Value))
-    return _sharpen(op, _refined(op.type, sizes), rw, dynamic_sizes=dynamic)
+    return sharpen(op, _refined(op.type, sizes), rw, dynamic_sizes=dynamic)
 
 
 @pattern_of_any(tensor.Empty, tensor.Splat, tensor.Generate)
@@ -143,7 +146,7 @@ def _sharpen_slice(op: tensor.ExtractSlice, shape: Shape, rw: Rewriter) -> Outco
     if not fits(source.type.shape, offsets, sizes, strides):
         return None
     type = _refined(op.type, [sizes[dim] for dim in kept])
-    return _sharpen(op, type, rw, source=source, offsets=offsets, sizes=sizes, strides=strides)
+    return sharpen(op, type, rw, source=source, offsets=offsets, sizes=sizes, strides=strides)
 
 
 @pattern(tensor.ExtractSlice)
@@ -171,13 +174,13 @@ def static_insertion(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
 
 @pattern(tensor.Extract)
 def extract_through_cast(op: tensor.Extract, rw: Rewriter) -> Outcome:
-    return _sharpen(op, op.result.type, rw, source=revealed(op.source))
+    return sharpen(op, op.result.type, rw, source=revealed(op.source))
 
 
 @pattern(tensor.Insert)
 def insert_through_cast(op: tensor.Insert, rw: Rewriter) -> Outcome:
     dest = revealed(op.dest)
-    return _sharpen(op, dest.type, rw, dest=dest)
+    return sharpen(op, dest.type, rw, dest=dest)
 
 
 @pattern(tensor.Pad)
@@ -186,13 +189,13 @@ def static_pad(op: tensor.Pad, rw: Rewriter) -> Outcome:
     totals = [(size + expression(a) + expression(b)).simplified() for size, a, b in zip(extents(source), low, high)]
     if not are_compatible(op.type.shape, tuple(total.value if isinstance(total, Const) else None for total in totals)):
         return None
-    return _sharpen(op, _refined(op.type, totals), rw, source=source, low=low, high=high)
+    return sharpen(op, _refined(op.type, totals), rw, source=source, low=low, high=high)
 
 
 @pattern(tensor.CollapseShape)
 def static_collapse(op: tensor.CollapseShape, rw: Rewriter) -> Outcome:
     source = revealed(op.source)
-    return _sharpen(op, _refined(op.type, collapsed_shape(source.type.shape, op.groups)), rw, source=source)
+    return sharpen(op, _refined(op.type, collapsed_shape(source.type.shape, op.groups)), rw, source=source)
 
 
 @pattern(tensor.ExpandShape)
@@ -208,7 +211,7 @@ def static_expand(op: tensor.ExpandShape, rw: Rewriter) -> Outcome:
     source_type = _refined(op.source.type, collapsed_shape(type.shape, op.groups))
     if type == op.type or not are_compatible(source.type.shape, source_type.shape):
         return None
-    return _sharpen(op, type, rw, source=emit_cast(rw, source, source_type), sizes=tuple(sizes))
+    return sharpen(op, type, rw, source=emit_cast(rw, source, source_type), sizes=tuple(sizes))
 
 
 @pattern(Structured)
@@ -223,7 +226,9 @@ def static_operands(op: Structured, rw: Rewriter) -> Outcome:
             if loop is not None and size is not None and known.setdefault(loop, size) != size:
                 return None
     types = [_refined(value.type, map(known.get, indexing.positions)) for value, indexing in zip(operands, op.maps)]
-    if types == [value.type for value in op.operands] or 0 in known.values():
+    if types == [value.type for value in op.operands]:
+        return None
+    if 0 in known.values() and not has_plain_maps(op):  # MLIR's verifier would try the index -1
         return None
     operands = [emit_cast(rw, value, type) for value, type in zip(operands, types)]
     inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]
@@ -239,7 +244,7 @@ def static_softmax(op: Softmax, rw: Rewriter) -> Outcome:
     type = _refined(dest.type, source.type.shape)
     if type == op.dest.type or not are_compatible(source.type.shape, dest.type.shape):
         return None
-    return _sharpen(op, type, rw, source=emit_cast(rw, source, type), dest=emit_cast(rw, dest, type))
+    return sharpen(op, type, rw, source=emit_cast(rw, source, type), dest=emit_cast(rw, dest, type))
 
 
 @pattern_of_any(For, Forall)
@@ -279,3 +284,6 @@ STATIC = Patterns(
     static_softmax,
     static_carried_value,
 )
+
+
+_sharpen = sharpen

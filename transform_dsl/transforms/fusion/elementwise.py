@@ -35,12 +35,17 @@ class Fusion:
 
 
 def consumers_in(scope: Op, policy: Policy) -> list[Structured]:
-    """The ops that may take in producers unasked. A named matmul, convolution or pool would repeat their work."""
-    return [
-        op
-        for op in scope.find(Structured)
-        if op.name == GENERIC or not (policy.generic_only or is_contraction(op) or is_convolution(op) or is_pooling(op))
-    ]
+    """The ops that may take in producers unasked."""
+    if policy.generic_only:
+        return [op for op in scope.find(Structured) if op.name == GENERIC]
+    return [op for op in scope.find(Structured) if not _is_kernel(op)]
+
+
+def _is_kernel(op: Structured) -> bool:
+    """A matmul, convolution or pool would repeat a producer's work, and later steps would not know it for one."""
+    if is_contraction(op):
+        return not all(indexing.is_permutation for indexing in op.input_maps)
+    return is_convolution(op) or is_pooling(op)
 
 
 def fuse_elementwise(consumers: Iterable[Structured], rw: Rewriter, policy: Policy) -> Fusion:
@@ -73,7 +78,8 @@ def _outputs(cluster: Cluster) -> list[Read]:
 def _inputs(cluster: Cluster) -> list[Read]:
     """Each distinct read once, with a producer's own in place of its result; then what only tells an extent."""
     consumer = cluster.consumer
-    pending = [read for position, read in reversed(consumer.reads.items()) if position < len(consumer.op.inputs)]
+    accumulators = {len(consumer.op.inputs) + kept.index for kept in consumer.kept}
+    pending = [read for position, read in reversed(consumer.reads.items()) if position not in accumulators]
     inputs: dict[Read, None] = {}
     unexpanded = dict(cluster.producers)
     while pending:
@@ -83,12 +89,12 @@ def _inputs(cluster: Cluster) -> list[Read]:
         elif producer in unexpanded:
             pending += reversed(unexpanded.pop(producer).reads.values())
     told = set(bare_loops([*inputs, *_outputs(cluster)]))
-    spares = (access for member in reversed(_members(cluster)) for access in member.accesses)
-    while len(told) < consumer.op.loop_count:
-        spare = next(spares)
-        if spare.value.owner not in cluster.producers and not told.issuperset(bare_loops([spare])):
-            inputs[spare] = None
-            told.update(bare_loops([spare]))
+    if len(told) < consumer.op.loop_count:
+        spares = [access for member in reversed(_members(cluster)) for access in member.accesses]
+        for spare in sorted(spares, key=lambda read: read.value.owner in cluster.producers):
+            if not told.issuperset(bare_loops([spare])):
+                inputs[spare] = None
+                told.update(bare_loops([spare]))
     return list(inputs)
 
 
