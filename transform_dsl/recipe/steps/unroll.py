@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, PerDim, Scope, Step, option, result
+from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, PerDim, Scope, Step, counted, option, result
 from transform_dsl.recipe.upstream import Fields, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
@@ -25,10 +25,6 @@ _VECTORIZE_FLAGS = [
     "assume_dynamic_dims_match_vec_sizes", "fold_type_extensions_into_contract",
     "disable_multi_reduction_to_contract_patterns", "disable_transfer_permutation_map_lowering_patterns",
 ]  # fmt: skip
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 class Vectorize(Step, name="vectorize", group="Unroll"):
@@ -53,15 +49,16 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}")
     mlir = (
         Upstream(
+            "transform.structured.vectorize_children_and_apply_patterns",
+            results=["target"],
+            ignores=_VECTORIZE_FLAGS,
+            holds=["func.func", "builtin.module"],
+        ),
+        Upstream(
             "transform.structured.vectorize",
             ["{target}", "vector_sizes {sizes}"],
             ignores=_VECTORIZE_FLAGS,
             bare_type=True,
-        ),
-        Upstream(
-            "transform.structured.vectorize_children_and_apply_patterns",
-            results=["target"],
-            ignores=_VECTORIZE_FLAGS,
         ),
     )
 
@@ -95,8 +92,8 @@ class Unrolling(Step):
     def done(self, outcomes: list[tuple[For | None, For | None]]) -> Done:
         remainders = [remainder for _, remainder in outcomes if remainder is not None and remainder.parent is not None]
         extent = f"by {self.factor}" if any(main for main, _ in outcomes) else "in full"
-        rest = f", with {_plural(len(remainders), 'remainder loop')}" if remainders else ""
-        return Done(f"{_plural(len(outcomes), 'loop')} {extent}{rest}", remainder=remainders)
+        rest = f", with {counted(len(remainders), 'remainder loop')}" if remainders else ""
+        return Done(f"{counted(len(outcomes), 'loop')} {extent}{rest}", remainder=remainders)
 
 
 def _needs_factor(fields: Fields) -> Fields:
@@ -179,7 +176,7 @@ class UnrollVector(Step, name="unroll_vector", group="Unroll"):
         shape = "x".join(map(str, self.shape))
         if all(op.parent is not None for op in self.target):
             raise NoEffect(f"no op is larger than {shape} and has as many dims", self.target[0], "use a smaller shape")
-        return Done(f"{_plural(len(pieces), 'piece')} of at most {shape}", as_=pieces)
+        return Done(f"{counted(len(pieces), 'piece')} of at most {shape}", as_=pieces)
 
 
 class Hoist(Step, name="hoist", group="Unroll"):

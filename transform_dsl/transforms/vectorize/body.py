@@ -98,9 +98,11 @@ class Body:
     def _running(self, loops: Sequence[int]) -> Lanes | None:
         """Which lanes really run the current op, whose operands vary along `loops`. None if all do."""
         varying = self.grid.common_loops(loops, self.maybe_empty, *(test.loops for test in self.conditions))
-        active = self.grid.active(self.rw, varying)
-        tests = [*self.conditions, *([active] if active else [])]
-        return reduce(lambda first, second: self._apply("arith.andi", first, second), tests) if tests else None
+        running = self.grid.active(self.rw, varying)
+        for test in self.conditions:
+            # Not `andi`: a test may be poison in the lanes that do not reach it.
+            running = self._apply("arith.select", running, test, self._constant(0, I1)) if running else test
+        return running
 
     def _where_running(self, lanes: Lanes, harmless: Scalar, loops: Sequence[int] = ()) -> Lanes:
         running = self._running(self.grid.common_loops(lanes.loops, loops))

@@ -7,7 +7,7 @@ from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.ir import Op
 from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, pattern
 from transform_dsl.transforms.vectorize.transfers import TRANSFER_PATTERNS
-from transform_dsl.transforms.vectorize.values import emit_broadcast, fills, mask_sizes, splat_source
+from transform_dsl.transforms.vectorize.values import emit_broadcast, emit_part, fills, mask_sizes, splat_source
 
 _MOVES = (vector.Broadcast, vector.ShapeCast, vector.Transpose, vector.Extract, vector.ExtractStridedSlice)
 
@@ -44,12 +44,10 @@ def transpose_of_transpose(op: vector.Transpose, rw: Rewriter) -> Outcome:
 
 @pattern(vector.ExtractStridedSlice)
 def part_of_insertion(op: vector.ExtractStridedSlice, rw: Rewriter) -> Outcome:
-    """Taking out what was just put in."""
-    inner = op.source.owner
-    if not isinstance(inner, vector.InsertStridedSlice) or inner.value.type != op.result.type:
+    if not isinstance(op.source.owner, vector.InsertStridedSlice):
         return None
     offsets = (*op.offsets, *[0] * (op.source.type.rank - len(op.offsets)))
-    return inner.value if offsets == tuple(inner.offsets) else None
+    return emit_part(rw, op.source, offsets, op.result.type.static_shape)
 
 
 @pattern(Arith)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import add, sub
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import SizeLike, expression
@@ -61,12 +62,29 @@ def emit_reordered(rw: Rewriter, value: Value, have: Sequence[int], want: Sequen
 
 
 def emit_part(rw: Rewriter, value: Value, offsets: Sequence[int], shape: Sequence[int]) -> Value:
-    """A window of a vector."""
+    """A window of a vector. One that was put together is taken from its pieces: MLIR 22 folds such a window wrongly."""
     if tuple(shape) == value.type.shape:
         return value
-    if (splat := splat_source(value)) is not None:
-        return emit_broadcast(rw, splat, lanes_type(shape, value.type.element))
-    return rw.emit(vector.ExtractStridedSlice(value, offsets, shape))
+    overlaps = []
+    while isinstance(insert := value.owner, vector.InsertStridedSlice):
+        inserted = (1,) * (value.type.rank - insert.value.type.rank) + insert.value.type.static_shape
+        starts = list(map(max, offsets, insert.offsets))
+        ends = map(min, map(add, offsets, shape), map(add, insert.offsets, inserted))
+        common = list(map(sub, ends, starts))
+        if min(common) > 0:
+            piece = emit_reshape(rw, insert.value, inserted)
+            piece = emit_part(rw, piece, list(map(sub, starts, insert.offsets)), common)
+            if common == list(shape):
+                part = piece
+                break
+            overlaps.append((piece, list(map(sub, starts, offsets))))
+        value = insert.dest
+    else:
+        splat, type = splat_source(value), lanes_type(shape, value.type.element)
+        part = emit_broadcast(rw, splat, type) if splat else rw.emit(vector.ExtractStridedSlice(value, offsets, shape))
+    for piece, place in reversed(overlaps):
+        part = rw.emit(vector.InsertStridedSlice(piece, part, place))
+    return part
 
 
 def mask_sizes(mask: Value) -> list[Expr] | None:

@@ -13,17 +13,14 @@ from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.errors import Refused
-from transform_dsl.ir import AffineMap, Op, Value
-from transform_dsl.rewrite import Listener, Patterns, Rewriter, apply_patterns
+from transform_dsl.ir import Op
+from transform_dsl.rewrite import Listener, Patterns, Relay, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES, canonicalize
-from transform_dsl.transforms.reshapes import emit_collapse, emit_expand, groups_keeping
-from transform_dsl.transforms.sizes import emit_value, extents
-from transform_dsl.transforms.tensors import emit_cast
 from transform_dsl.transforms.unroll.hoist import hoist_updates
 from transform_dsl.transforms.vectorize.canonical import VECTOR_CANONICAL
+from transform_dsl.transforms.vectorize.lowerable import make_lowerable
 from transform_dsl.transforms.vectorize.moves import PaddingPlan, RelayoutPlan, plan_padding, plan_relayout
 from transform_dsl.transforms.vectorize.structured import StructuredPlan, plan_structured
-from transform_dsl.transforms.vectorize.transfers import stores_bits
 
 Plan = StructuredPlan | RelayoutPlan | PaddingPlan
 
@@ -37,14 +34,12 @@ class Vectorized(NamedTuple):
     left: dict[Op, Refused]  # the ops inside a target that stay as they are, and why
 
 
-class _Recorder(Listener):
+class _Recorder(Relay):
     """Records the ops that edits make or change."""
 
     def __init__(self, outer: Listener) -> None:
-        self.outer = outer
+        super().__init__(outer)
         self.ops: dict[Op, None] = {}
-        for name in ("succeeded", "copied", "loops_mapped", "erasing", "noted"):
-            setattr(self, name, getattr(outer, name))
 
     def inserted(self, op: Op) -> None:
         self.ops[op] = None
@@ -122,7 +117,7 @@ def _clean_up(func: Func, changes: _Recorder, is_whole: bool) -> None:
             canonicalize(nest, rw, patterns=_CLEANUPS)
     for op in list(changes.ops):
         if isinstance(op, vector.TransferRead | vector.TransferWrite) and op.parent is not None:
-            _spread_bits(op, rw)
+            make_lowerable(op, rw)
     _merge_constants(func, changes.ops, rw)
 
 
@@ -133,17 +128,3 @@ def _merge_constants(func: Func, ops: Iterable[Op], rw: Rewriter) -> None:
         twin = first.setdefault((op.result.type, *op.props.values()), op)
         if twin is not op:
             rw.replace(op, twin)
-
-
-def _spread_bits(op: vector.TransferRead | vector.TransferWrite, rw: Rewriter) -> None:
-    """MLIR moves a row of i1 lanes as packed bits, though a tensor has a byte for each. A column goes byte by byte."""
-    field = "source" if isinstance(op, vector.TransferRead) else "dest"
-    base: Value = getattr(op, field)
-    rank = base.type.rank
-    if not stores_bits(base) or rank - 1 not in op.map.positions or isinstance(op.parent_op, vector.Mask):
-        return
-    rw, groups = rw.before(op), groups_keeping(range(rank), rank + 1)
-    column = emit_expand(rw, base, groups, [*extents(base), 1])
-    indices, layout = [*op.indices, emit_value(rw, 0)], AffineMap(rank + 1, op.map.results)
-    result = rw.emit(op.copy_with(**{field: column}, indices=indices, map=layout))
-    rw.replace(op, [result if field == "source" else emit_cast(rw, emit_collapse(rw, result, groups), base.type)])
