@@ -1,0 +1,19 @@
+# yaml-language-server: $schema=../schemas/recipe.schema.json
+version: 1
+description: Matmul, with B packed into panels and the result built in register tiles.
+params:
+  rows: {default: 6, choices: [4, 5, 6, 8, 12]}
+  cols: {default: 16, by_cpu: {avx512: 64, sse: 8}, choices: [8, 16, 24, 32, 48, 64]}
+  height: {default: 480, choices: [120, 240, 480, 960]}
+  unroll: {default: 2, choices: [1, 2, 4]}
+steps:
+  - match: {op: linalg.matmul, as: mm, dims: [m, n, k]}
+  - pack: {target: mm, sizes: {n: $cols}, outer_order: [n, k], unpacks: last}
+  - include:
+      file: parts/panels.yaml
+      inputs: {mm: mm, last: last}
+      outputs: {depth: depth}
+      params: {rows: $rows, cols: $cols, height: $height}
+  - canonicalize: {}
+  - vectorize: {}
+  - unroll: {target: depth, factor: $unroll, optional: true} # there is no loop if k is 1
