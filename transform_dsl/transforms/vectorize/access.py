@@ -18,6 +18,7 @@ from transform_dsl.transforms.vectorize.values import (
     emit_part,
     emit_reordered,
     emit_reshape,
+    fills,
     lanes_type,
     mask_sizes,
 )
@@ -173,12 +174,14 @@ def emit_taken(rw: Rewriter, value: Value, held: Access, part: Access, padding: 
 def emit_overlaid(rw: Rewriter, value: Value, held: Access, update: Value, part: Access) -> Value:
     """What `held` holds after `value` was written there, and then `update` to `part`, which it has a place for."""
     starts = held.place_of(part) or ()
-    offsets, update = [starts[dim] for dim in held.dims], _emit_along(rw, update, part, held.dims)
-    shape = update.type.static_shape
     # Lanes past the end of `held` are masked off anyway.
     sizes = [
-        lanes if bounds.at_most(held.sizes[dim], part.sizes[dim] + start) else part.sizes[dim]
-        for dim, lanes, start in zip(held.dims, shape, offsets)
+        lanes if bounds.at_most(held.sizes[dim], part.sizes[dim] + starts[dim]) else part.sizes[dim]
+        for dim, lanes in zip(part.dims, part.shape)
     ]
-    update = emit_blend(rw, sizes, update, emit_part(rw, value, offsets, shape))
-    return update if shape == held.shape else rw.emit(vector.InsertStridedSlice(update, value, offsets))
+    if not fills(sizes, part.shape):
+        update = emit_blend(rw, sizes, update, emit_taken(rw, value, held, part))
+    update = _emit_along(rw, update, part, held.dims)
+    if update.type == value.type:
+        return update
+    return rw.emit(vector.InsertStridedSlice(update, value, [starts[dim] for dim in held.dims]))
