@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from transform_dsl.dialects import packing, tensor
@@ -20,6 +21,7 @@ from transform_dsl.recipe.declare import (
     PerDim,
     Scope,
     Step,
+    counted,
     option,
     result,
 )
@@ -166,8 +168,8 @@ class PackPropagate(Step, name="pack_propagate", group="Layout"):
             raise NoEffect("there is no pack, unpack or slice to move", fix="`pack` an op first")
         moves, stops = propagate(module, rw, targets, self.direction)
         for op, reason in stops.items():
-            rw.note(f"{op.name} to {op.result.type} {reason}", op)
-        return Done(f"{moves} {'move' if moves == 1 else 'moves'}")
+            rw.note(f"to {op.result.type}: {reason}", op)
+        return Done(counted(moves, "move"))
 
 
 class FoldPacks(Step, name="fold_packs", group="Layout"):
@@ -181,29 +183,28 @@ class FoldPacks(Step, name="fold_packs", group="Layout"):
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.layout.fold import fold_packs
 
-        folds = fold_packs(self.target, rw)
-        return Done(f"{folds} {'fold' if folds == 1 else 'folds'}")
+        return Done(counted(fold_packs(self.target, rw), "fold"))
 
 
-def _lowering(kind: str, shortcut: str, results: Sequence[str]) -> Upstream:
-    def imported(fields: Fields) -> Fields:
-        return {k: v for k, v in fields.items() if k != "shortcut"} | (
-            {} if fields.get("shortcut", True) else {"always_transpose": True}
-        )
+def _lowering_imported(fields: Fields) -> Fields:
+    return fields if fields.pop("shortcut", True) else fields | {"always_transpose": True}
 
-    def exported(fields: Fields) -> Fields:
-        return {k: v for k, v in fields.items() if k != "always_transpose"} | (
-            {"shortcut": Verbatim("false")} if fields.get("always_transpose") else {}
-        )
 
-    return Upstream(
+def _lowering_exported(fields: Fields) -> Fields:
+    return fields | {"shortcut": Verbatim("false")} if fields.pop("always_transpose", False) else fields
+
+
+def _lowerings(kind: str, shortcut: str, **results: str) -> tuple[Upstream, Upstream]:
+    """MLIR has an op for each kind. Export picks it by `only`, or else by what the target was matched as."""
+    form = Upstream(
         f"transform.structured.lower_{kind}",
         attributes={shortcut: "shortcut"},
-        results=results,
-        when={"only": kind},
-        imported=imported,
-        exported=exported,
+        results=[name.rstrip("_") for name in results],
+        typed=[f"linalg.{kind}", *results.values()],
+        imported=_lowering_imported,
+        exported=_lowering_exported,
     )
+    return replace(form, when={"only": kind}), replace(form, holds=[f"linalg.{kind}"], direction="export")
 
 
 class LowerPack(Step, name="lower_pack", group="Layout"):
@@ -214,7 +215,7 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
     """
 
     target: packing.Pack | packing.Unpack = option("The packs and unpacks.")
-    only: Literal["pack", "unpack"] | None = option("Refuse the other kind. `export` needs it.", default=None)
+    only: Literal["pack", "unpack"] | None = option("Refuse the other kind.", default=None)
     always_transpose: bool = option("Do not take the shortcut for a single tile.", default=False)
     as_ = result("The transposes.")
     pads = result("The pads.")
@@ -227,8 +228,21 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
         _MATMUL + "- pack: {target: mm, sizes: {n: 16}, packs: moves}\n- lower_pack: {target: moves, only: pack}",
     )
     mlir = (
-        _lowering("pack", "lowerPadLikeWithInsertSlice", ["pads", "reshapes", "as"]),
-        _lowering("unpack", "lowerUnpadLikeWithExtractSlice", ["empties", "as", "reshapes", "slices"]),
+        *_lowerings(
+            "pack",
+            "lowerPadLikeWithInsertSlice",
+            pads="tensor.pad",
+            reshapes="tensor.expand_shape",
+            as_="linalg.transpose",
+        ),
+        *_lowerings(
+            "unpack",
+            "lowerUnpadLikeWithExtractSlice",
+            empties="tensor.empty",
+            as_="linalg.transpose",
+            reshapes="tensor.collapse_shape",
+            slices="tensor.extract_slice",
+        ),
     )
 
     def apply(self, rw: Rewriter) -> Done:
@@ -259,6 +273,7 @@ def _padding_imported(values: Sequence[object]) -> list[object]:
 
 
 def _pad_imported(fields: Fields) -> Fields:
+    fields.pop("prescribed", None)  # it asks MLIR to share size computations, as `pad` always does
     dims, multiples = fields.pop("dims", []), fields.pop("multiples", None)
     if multiples is not None and len(multiples) != len(dims):
         raise BadInput("pad_to_multiple_of needs one entry for each of padding_dimensions")
@@ -316,7 +331,7 @@ class Pad(Padding, name="pad", group="Layout"):
     mlir = (
         Upstream(
             "transform.structured.pad",
-            ["{target}", "pad_to_multiple_of {multiples}"],
+            ["{target}", "pad_to_multiple_of {multiples}", "use_prescribed_tensor_shapes {prescribed}"],
             attributes={
                 "padding_values": "values",
                 "padding_dimensions": "dims",
@@ -324,7 +339,6 @@ class Pad(Padding, name="pad", group="Layout"):
                 "copy_back_op": "copy_op",
             },
             results=["as", "pads", "copies"],
-            ignores=["transpose_paddings"],
             imported=_pad_imported,
             exported=_pad_exported,
         ),

@@ -9,7 +9,7 @@ from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.packing import Pack, Relayout, Unpack
 from transform_dsl.ir import Op, Shape, Size, TensorType, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
-from transform_dsl.transforms.cleanup.static import _sharpen, are_compatible, revealed
+from transform_dsl.transforms.cleanup.static import are_compatible, revealed, sharpen
 from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, permuted, same_scalar
 from transform_dsl.transforms.layout.lower import emit_cropped
@@ -87,7 +87,7 @@ def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     if not _is_valid(tuple(plain), tuple(packed), layout._replace(tiles=tuple(tiles)), may_pad):
         return None
     source, dest = (emit_cast(rw, v, TensorType(s, v.type.element)) for v, s in zip((source, dest), shapes))
-    return _sharpen(op, dest.type, rw, source=source, dest=dest, tiles=tuple(tiles))
+    return sharpen(op, dest.type, rw, source=source, dest=dest, tiles=tuple(tiles))
 
 
 def shape_donor(dest: Value) -> Value:
