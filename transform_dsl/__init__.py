@@ -8,10 +8,22 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from transform_dsl.application import MeaningChanged, Result, Undecided, apply
+    from transform_dsl.building import build, conv2d, einsum, elementwise
     from transform_dsl.dialects.builtin import Module
     from transform_dsl.dialects.reading import load_module, parse_module
     from transform_dsl.errors import BadInput, Bug, Error, Refused
-    from transform_dsl.recipe import Recipe, check_recipe, load_recipe, parse_recipe, shipped_recipes
+    from transform_dsl.recipe import (
+        Builder,
+        Handle,
+        Recipe,
+        Session,
+        check_recipe,
+        export_script,
+        import_script,
+        load_recipe,
+        parse_recipe,
+        shipped_recipes,
+    )
     from transform_dsl.report.explanation import explain
     from transform_dsl.running import compile, run
     from transform_dsl.tuning.benchmark import bench
@@ -20,10 +32,12 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "application": "MeaningChanged Result Undecided apply",
+    "building": "build conv2d einsum elementwise",
     "dialects.builtin": "Module",
     "dialects.reading": "load_module parse_module",
     "errors": "BadInput Bug Error Refused",
-    "recipe": "Recipe check_recipe load_recipe parse_recipe shipped_recipes",
+    "recipe": "Builder Handle Recipe Session check_recipe export_script import_script "
+    "load_recipe parse_recipe shipped_recipes",
     "report.explanation": "explain",
     "running": "compile run",
     "tuning.benchmark": "bench",
@@ -32,9 +46,38 @@ _HOMES = {
 }
 
 __all__ = [
-    "BadInput", "Bug", "Error", "MeaningChanged", "Module", "Recipe", "Refused", "Result", "Undecided", "Verdict",
-    "apply", "bench", "check_recipe", "compile", "explain", "load_module", "load_recipe", "parse_module",
-    "parse_recipe", "run", "shipped_recipes", "tune", "verify",
+    "BadInput",
+    "Bug",
+    "Builder",
+    "Error",
+    "Handle",
+    "MeaningChanged",
+    "Module",
+    "Recipe",
+    "Refused",
+    "Result",
+    "Session",
+    "Undecided",
+    "Verdict",
+    "apply",
+    "bench",
+    "build",
+    "check_recipe",
+    "compile",
+    "conv2d",
+    "einsum",
+    "elementwise",
+    "explain",
+    "export_script",
+    "import_script",
+    "load_module",
+    "load_recipe",
+    "parse_module",
+    "parse_recipe",
+    "run",
+    "shipped_recipes",
+    "tune",
+    "verify",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

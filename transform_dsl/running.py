@@ -12,7 +12,7 @@ from transform_dsl.dialects.func import entry_function
 from transform_dsl.execute import Options, Tracked, checked_arguments, run_function
 
 if TYPE_CHECKING:
-    from transform_dsl.native import Kernel
+    from transform_dsl.native.kernel import Kernel
 
 
 def run(module: Module, *arguments: ArrayLike, function: str | None = None) -> Any:

@@ -16,7 +16,8 @@ from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, entry_function
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.ir import Const, Expr
-from transform_dsl.native import Kernel, compile_module
+from transform_dsl.native import compile_module
+from transform_dsl.native.kernel import Kernel
 from transform_dsl.recipe import Recipe
 from transform_dsl.tuning.timing import Timing, checked_call, duration_text, time_calls, timing_sample
 from transform_dsl.verifier import Verdict

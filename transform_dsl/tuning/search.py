@@ -70,7 +70,7 @@ def tune(
     `study` is a file that keeps the trials, so that a search can resume. `scheduler` is a Dask cluster's address.
     """
     fixed, entry = dict(params or {}), entry_function(module, function)
-    start = recipe.with_defaults(fixed)
+    start = recipe.with_defaults(recipe.bind(fixed))  # this machine's defaults, wherever the trials run
     space = {name: _ordered(p.choices) for name, p in recipe.params.items() if len(p.choices) > 1 and name not in fixed}
     if not space:
         fix = "give a parameter choices, as in 'rows: {default: 4, choices: [2, 4, 6, 8]}'"

@@ -11,7 +11,7 @@ import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput, Error
-from transform_dsl.native import Kernel
+from transform_dsl.native.kernel import Kernel
 from transform_dsl.running import as_arrays
 from transform_dsl.verifier.inputs import Array
 from transform_dsl.verifier.samples import Sample, sample_for

@@ -72,14 +72,19 @@ def nudged(inputs: list[Array]) -> list[Array]:
     return [np.asarray(x * (1 + rng.uniform(-1, 1, x.shape) * 2**-48)) if x.dtype.kind == "f" else x for x in inputs]
 
 
-def rounding_noise(expected: Tracked, after_nudge: Tracked) -> float:
-    """An error that a result made of rounding alone, such as a sum of centred values, may have."""
+def rounding_noise(expected: Tracked, after_nudge: Tracked, has_ties: bool) -> float:
+    """An error that a result made of rounding alone, such as a sum of centred values, may have.
+
+    A nudge also makes an element jump where it sits on a threshold. That is rare unless the inputs have ties.
+    """
     if expected.values.shape != after_nudge.values.shape:
         return 0.0
     ceiling = _NOISE_CEILING * max(1.0, _typical(expected.values))
     with np.errstate(all="ignore"):
         moves = np.asarray(np.abs(expected.values - after_nudge.values))
-    return min(ceiling, 100 * float(moves.max(initial=0, where=moves < ceiling)))
+    small = min(ceiling, 100 * float(moves.max(initial=0, where=moves < ceiling)))
+    usual = 0.0 if has_ties else 100 * float(np.median(np.nan_to_num(moves, posinf=0)))
+    return max(small, usual)
 
 
 def folding_error(before: Module, after: Module) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transform_dsl.analysis.symbolic import Extent, Term
+from transform_dsl.dialects.func import Func
 from transform_dsl.execute import dtype_of
 from transform_dsl.ir import I1, ScalarType, Value
 from transform_dsl.verifier.sizes import Assignment
@@ -61,9 +62,9 @@ MAIN_SETS = (
     ValueSet("negative", lambda z: -abs(z) - 2**-4, lambda z: -24 * abs(z) - 1),
     ValueSet("far from zero", lambda z: 16 + 2 * z, lambda z: 2000 + 300 * z),
 )
-EDGE_SETS = (
-    ValueSet("zeros and ties", lambda z: _digits(z, 5) / 2 - 1, lambda z: _digits(z, 4) - 1, is_edge=True),
-    ValueSet("wide range", lambda z: z * 2 ** (_digits(z, 16) - 6), lambda z: z * 2 ** _digits(z, 30), is_edge=True),
+TIES_SET = ValueSet("zeros and ties", lambda z: _digits(z, 5) / 2 - 1, lambda z: _digits(z, 4) - 1, is_edge=True)
+WIDE_SET = ValueSet(
+    "wide range", lambda z: z * 2 ** (_digits(z, 16) - 6), lambda z: z * 2 ** _digits(z, 30), is_edge=True
 )
 SPECIAL_SET = ValueSet("NaN and infinity", _with_specials, _mixed_integers)
 TINY_SET = ValueSet("tiny", lambda z: _away_from_zero(z / 64, 2**-10), _small_integers)
@@ -94,6 +95,10 @@ def make_inputs(arguments: Sequence[Value], sizes: Assignment, values: ValueSet,
         else:
             inputs.append(_array(shape_of(argument, sizes), argument.type.element, values, rng))
     return inputs
+
+
+def in_own_types(function: Func, inputs: Sequence[Array]) -> list[Array]:
+    return [array.astype(dtype_of(type.element)) for array, type in zip(inputs, function.signature.inputs)]
 
 
 def _array(shape: tuple[int, ...], element: ScalarType, values: ValueSet, rng: np.random.Generator) -> Array:

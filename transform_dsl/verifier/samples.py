@@ -10,9 +10,9 @@ import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
-from transform_dsl.execute import Fault, Options, Tracked, dtype_of, run_function
+from transform_dsl.execute import Fault, Options, Tracked, run_function
 from transform_dsl.verifier.compare import Tolerance, find_mismatch
-from transform_dsl.verifier.inputs import MAIN_SETS, SAFER_INTEGERS, Array, make_inputs
+from transform_dsl.verifier.inputs import MAIN_SETS, SAFER_INTEGERS, Array, in_own_types, make_inputs
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
 
 # A kernel rounds in its own types, and sums in its own order.
@@ -62,7 +62,3 @@ def sample_for(function: Func, sizes: GivenSizes | None = None, seed: int = 0) -
             return Sample(function, chosen, in_own_types(function, wide), expected)
     cause = f"found no valid inputs for @{function.symbol}" + (f": {fault.cause}" if fault else "")
     raise BadInput(cause, fault.location if fault else function.location, "give valid sizes with --size")
-
-
-def in_own_types(function: Func, inputs: Sequence[Array]) -> list[Array]:
-    return [array.astype(dtype_of(type.element)) for array, type in zip(inputs, function.signature.inputs)]

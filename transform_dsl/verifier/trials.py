@@ -16,7 +16,7 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.execute import CannotRun, Fault, Options, Program, Tracked, checked_arguments
 from transform_dsl.verifier import inputs as sets
 from transform_dsl.verifier.compare import RELATIVE_TOLERANCE, Tolerance, find_mismatch, nudged, rounding_noise
-from transform_dsl.verifier.inputs import Array, ValueSet, make_inputs, shape_of
+from transform_dsl.verifier.inputs import Array, ValueSet, in_own_types, make_inputs, shape_of
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
 from transform_dsl.verifier.verdict import FunctionVerdict, Mismatch, Status
 
@@ -57,7 +57,7 @@ class Trials:
             self._try_given(self.settings.inputs) if self.settings.inputs is not None else self._try_generated()
         except _Differs as found:
             reason = f"{found.reason} (inputs: {self.tried[-1]})"
-            tried, inputs = tuple(self.tried), tuple(found.inputs)
+            tried, inputs = tuple(self.tried), tuple(in_own_types(self.before, found.inputs))
             return FunctionVerdict(self.name, "different", reason, None, tried, found.mismatch, inputs)
         except CannotRun as error:
             return self._ending("undecided", _described(error), error.fix)
@@ -112,7 +112,7 @@ class Trials:
             return []
         takes_floats = any(argument.type.element.is_float for argument in self.arguments)
         assumes_finite = any(op.props.get("fastmath") not in (None, "none") for op in ops)
-        return [*sets.EDGE_SETS, *([sets.SPECIAL_SET] if takes_floats and not assumes_finite else [])]
+        return [sets.TIES_SET, sets.WIDE_SET, *([sets.SPECIAL_SET] if takes_floats and not assumes_finite else [])]
 
     def _element_count(self, sizes: Assignment) -> int:
         return sum(math.prod(shape_of(argument, sizes)) for argument in self.arguments)
@@ -172,7 +172,7 @@ class Trials:
 
         def leeway(index: int) -> Tolerance:
             relative = max(RELATIVE_TOLERANCE, self.settings.folding_error())
-            return Tolerance(relative, rounding_noise(expected[index], after_nudge()[index]))
+            return Tolerance(relative, rounding_noise(expected[index], after_nudge()[index], values is sets.TIES_SET))
 
         for index, (want, got) in enumerate(zip(expected, actual)):
             if want.values.shape != got.values.shape:

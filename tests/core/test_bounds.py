@@ -1,0 +1,49 @@
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import Term, expression
+from transform_dsl.dialects.scf import For
+from transform_dsl.ir import F32, INDEX, Binary, Block, Const, Dim, TensorType
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.sizes import emit_min, emit_value, extents
+
+expressions = st.recursive(
+    st.builds(Dim, st.integers(0, 1)) | st.builds(Const, st.integers(-9, 9)),
+    lambda inner: (
+        st.builds(Binary, st.just("+"), inner, inner)
+        | st.builds(Binary, st.just("*"), inner, st.builds(Const, st.integers(-4, 4)))
+        | st.builds(Binary, st.sampled_from(["floordiv", "ceildiv", "mod"]), inner, st.builds(Const, st.integers(1, 6)))
+    ),
+    max_leaves=6,
+)
+ranges = st.builds(range, st.integers(-5, 5), st.integers(6, 20), st.integers(1, 5))
+
+
+def loop(rw, lower, upper, step):
+    op = rw.add(For(*(emit_value(rw, size) for size in (lower, upper, step)), [], Block([INDEX])))
+    return rw.at_end(op.body), Term(op.induction)
+
+
+@given(expressions, ranges, ranges)
+def test_what_is_proved_holds_at_every_point(expr, rows, columns):
+    rw, row = loop(Rewriter().at_end(Block()), rows.start, rows.stop, rows.step)
+    _, column = loop(rw, columns.start, columns.stop, columns.step)
+    size = expr.substitute(lambda leaf: (row, column)[leaf.position])
+    values = [expr.evaluate(point) for point in itertools.product(rows, columns)]
+    assert values == [expr.simplified().evaluate(point) for point in itertools.product(rows, columns)]
+    assert bounds.lower_bound(size) <= min(values)
+    assert bounds.upper_bound(size) >= max(values)
+    for factor in range(2, 7):
+        assert not bounds.is_multiple(size, factor) or all(value % factor == 0 for value in values)
+
+
+def test_tiles_of_a_peeled_loop_are_full_and_those_of_its_remainder_are_short():
+    block = Block([TensorType((None,), F32)])
+    rw, (n,) = Rewriter().at_end(block), extents(block.arguments[0])
+    inside, i = loop(rw, 0, n - n % 4, 4)
+    assert emit_min(inside, 4, n - i) == 4
+    inside, i = loop(rw, n - n % 4, n, 4)
+    assert bounds.upper_bound(expression(emit_min(inside, 4, n - i))) == 3

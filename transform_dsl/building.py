@@ -1,0 +1,218 @@
+"""Small payloads from Python functions, for those who have no MLIR at hand."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from transform_dsl.analysis.symbolic import SizeLike, extent
+from transform_dsl.dialects.arith import constant, lanewise
+from transform_dsl.dialects.builtin import Module, Yield
+from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Structured, empty_body, fill
+from transform_dsl.dialects.named import named_op
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    AffineMap,
+    Block,
+    Const,
+    Dense,
+    Dim,
+    FunctionType,
+    Scalar,
+    ScalarType,
+    TensorType,
+    Value,
+)
+from transform_dsl.ir.checker import check
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.tensors import emit_empty, emit_pad
+
+_DTYPES = {type.name: type for type in (BF16, F16, F32, F64, I8, I16, I32, I64)}
+_NAMED_PRODUCTS = {"ab,bc->ac": "linalg.matmul", "abc,acd->abd": "linalg.batch_matmul", "ab,b->a": "linalg.matvec"}
+
+# By the name of the NumPy function: the op on floats, and on integers if there is one.
+_FUNCTIONS: dict[str, Sequence[str]] = {
+    "add": ("arith.addf", "arith.addi"),
+    "subtract": ("arith.subf", "arith.subi"),
+    "multiply": ("arith.mulf", "arith.muli"),
+    "maximum": ("arith.maximumf", "arith.maxsi"),
+    "minimum": ("arith.minimumf", "arith.minsi"),
+    "absolute": ("math.absf", "math.absi"),
+    "divide": ("arith.divf",),
+    "power": ("math.powf",),
+    **{name: (f"math.{name}",) for name in ("exp", "log", "log1p", "sqrt", "tanh", "sin", "cos", "floor", "ceil")},
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor in the function being built."""
+
+    value: Value
+    rw: Rewriter
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return self.value.type.shape
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Element, Element | float], Element]:
+    return lambda self, other: self.call(name, *((other, self) if reflected else (self, other)))
+
+
+@dataclass(frozen=True, eq=False)
+class Element:
+    """One element, inside `elementwise`. Arithmetic operators and NumPy's ufuncs work on it."""
+
+    value: Value
+    rw: Rewriter
+
+    def call(self, name: str, *operands: Element | float) -> Element:
+        type = self.value.type.element
+        ops = _FUNCTIONS.get(name, ())[0 if type.is_float else 1 :]
+        if not ops:
+            raise BadInput(f"an elementwise function cannot use {name} on {type}", fix=f"use {', '.join(_FUNCTIONS)}")
+        return Element(self.rw.emit(lanewise(ops[0], *(_scalar(self.rw, x, type) for x in operands))), self.rw)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Element | float) -> Element:
+        return -self if ufunc.__name__ == "negative" else self.call(ufunc.__name__, *operands)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+
+    def __neg__(self) -> Element:
+        return self * -1
+
+    def __abs__(self) -> Element:
+        return self.call("absolute", self)
+
+    def __bool__(self) -> bool:
+        raise BadInput("an elementwise function cannot branch on an element", fix="use numpy.maximum or numpy.minimum")
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self)
+
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__
+
+
+def _scalar(rw: Rewriter, operand: Element | float, type: ScalarType) -> Value:
+    if isinstance(operand, Element):
+        return operand.value
+    if not type.is_float and not float(operand).is_integer():
+        raise BadInput(f"{operand} is not an {type}", fix="use an integer, or build with a float dtype")
+    return rw.emit(constant(operand, type))
+
+
+def build(
+    function: Callable[..., Tensor | tuple[Tensor, ...]], *shapes: Sequence[int | None], dtype: str = "f32"
+) -> Module:
+    """A module whose function `@f` is `function`, traced on tensors of the given shapes. None is a dynamic size."""
+    if dtype not in _DTYPES:
+        raise BadInput(f"'{dtype}' is not a dtype", fix=f"use one of {', '.join(_DTYPES)}")
+    if any(size is not None and size < 0 for shape in shapes for size in shape):
+        raise BadInput("a size is negative", fix="write None for a dynamic size")
+    body = Block(TensorType(tuple(n if n is None else int(n) for n in shape), _DTYPES[dtype]) for shape in shapes)
+    rw = Rewriter().at_end(body)
+    returned = function(*(Tensor(argument, rw) for argument in body.arguments))
+    values = [result.value for result in (returned if isinstance(returned, tuple) else [returned])]
+    rw.add(Yield("func.return", values))
+    module = Module(Block())
+    module.body.insert(
+        Func("f", FunctionType(*(tuple(v.type for v in part) for part in (body.arguments, values))), body)
+    )
+    check(module)
+    return module
+
+
+def _zeros(like: Tensor, sizes: Sequence[SizeLike]) -> Value:
+    rw, element = like.rw, like.value.type.element
+    return rw.emit(fill(rw.emit(constant(0, element)), emit_empty(rw, sizes, element)))
+
+
+def _generic(
+    inputs: Sequence[Tensor],
+    output: Value,
+    maps: Sequence[AffineMap],
+    iterators: Sequence[IteratorKind],
+    compute: Callable[..., Element | float],
+) -> Tensor:
+    rw, operands = inputs[0].rw, [each.value for each in inputs]
+    body = empty_body([*operands, output])
+    inside = rw.at_end(body)
+    computed = compute(*(Element(argument, inside) for argument in body.arguments))
+    inside.add(Yield("linalg.yield", [_scalar(inside, computed, output.type.element)]))
+    return Tensor(rw.emit(Structured(GENERIC, operands, [output], maps, iterators, body)), rw)
+
+
+def einsum(subscripts: str, *operands: Tensor) -> Tensor:
+    """A sum of products, as in `einsum("mk,kn->mn", a, b)`. The dims are the result's, then the summed ones."""
+    spec, fix = subscripts.replace(" ", ""), "write one letter for each dim, as in 'mk,kn->mn'"
+    if not re.fullmatch(r"[a-zA-Z,]*->[a-zA-Z]*", spec):
+        raise BadInput(f"cannot read the subscripts '{subscripts}'", fix=fix)
+    *terms, result = re.split(",|->", spec)
+    if [len(term) for term in terms] != [len(operand.shape) for operand in operands]:
+        raise BadInput(f"'{subscripts}' does not fit the shapes {[operand.shape for operand in operands]}", fix=fix)
+    sizes = {letter: size for term, x in zip(terms, operands) for letter, size in zip(term, extents(x.value))}
+    if len(set(result)) != len(result) or not set(result) <= sizes.keys():
+        raise BadInput(f"the result of '{subscripts}' repeats a letter, or has one that no operand has", fix=fix)
+    first, output = operands[0], _zeros(operands[0], [sizes[letter] for letter in result])
+    renaming = {ord(letter): ord("a") + index for index, letter in enumerate(sizes)}
+    if name := _NAMED_PRODUCTS.get(spec.translate(renaming)):
+        return Tensor(first.rw.emit(named_op(name, [operand.value for operand in operands], [output])), first.rw)
+    loops = list(dict.fromkeys([*result, *sizes]))
+    maps = [AffineMap.projection(len(loops), map(loops.index, term)) for term in (*terms, result)]
+    kinds: list[IteratorKind] = ["parallel" if letter in result else "reduction" for letter in loops]
+    return _generic(operands, output, maps, kinds, lambda *xs: xs[-1] + reduce(operator.mul, xs[:-1]))
+
+
+def elementwise(function: Callable[..., Element | float], *operands: Tensor) -> Tensor:
+    """`function` of each element, as one `linalg.generic`. Operands broadcast as in NumPy."""
+    rank = max(len(operand.shape) for operand in operands)
+    sizes: list[SizeLike] = [Const(1)] * rank
+    for operand in operands:
+        for loop, size in enumerate(extents(operand.value), rank - len(operand.shape)):
+            sizes[loop] = sizes[loop] if size == Const(1) else size
+
+    def broadcast(shape: Sequence[int | None]) -> AffineMap:
+        loops = enumerate(shape, rank - len(shape))
+        return AffineMap(rank, tuple(Const(0) if n == 1 and sizes[i] != Const(1) else Dim(i) for i, n in loops))
+
+    output = emit_empty(operands[0].rw, sizes, operands[0].value.type.element)
+    maps = [*(broadcast(operand.shape) for operand in operands), AffineMap.identity(rank)]
+    return _generic(operands, output, maps, ["parallel"] * rank, lambda *xs: function(*xs[:-1]))
+
+
+def conv2d(image: Tensor, filter: Tensor, *, stride: int = 1, dilation: int = 1, padding: int = 0) -> Tensor:
+    """An NHWC image convolved with an HWCF filter, after `padding` zeros on each side."""
+    if (len(image.shape), len(filter.shape)) != (4, 4) or min(stride, dilation) < 1 or padding < 0:
+        cause = "conv2d takes two tensors of rank 4, a positive stride and dilation, and no negative padding"
+        raise BadInput(cause, fix="give an NHWC image and an HWCF filter")
+    rw, source = image.rw, image.value
+    if padding:
+        margins = [0, padding, padding, 0]
+        source = emit_pad(rw, source, margins, margins, rw.emit(constant(0, source.type.element)))
+    reach = [(extent(filter.value, dim) - 1) * dilation + 1 for dim in (0, 1)]
+    spatial = [(extent(source, dim + 1) - reach[dim]) // stride + 1 for dim in (0, 1)]
+    output = _zeros(image, [extent(source, 0), *spatial, extent(filter.value, 3)])
+    pair = TensorType((2,), I64)
+    options = [
+        (key, Dense.splat_of(Scalar.of(n, I64), pair)) for key, n in (("dilations", dilation), ("strides", stride))
+    ]
+    return Tensor(rw.emit(named_op("linalg.conv_2d_nhwc_hwcf", [source, filter.value], [output], options)), rw)
