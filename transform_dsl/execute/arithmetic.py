@@ -105,19 +105,19 @@ _INTEGER_CASTS: dict[str, Reading] = {
 
 
 def compute(
-    word: str, planes: Sequence[Plane], source: ScalarType, result: ScalarType, widen: bool, predicate: str = ""
+    word: str, planes: Sequence[Plane], source: ScalarType, result: ScalarType, widen: bool, mode: str = ""
 ) -> Any:
-    """The op `word` (its name without the dialect), from operands of type `source`."""
+    """The op `word` (its name without the dialect) on `source` operands. `mode` is a predicate or a rounding."""
     if word in FLOAT:
         return _float(word, planes, widen)
     if word in INTEGER:
         function, reading = INTEGER[word]
         return wrapped(function(*[reading(plane, source) for plane in planes]), result)
     if word == "cmpf":
-        return _compare_floats(predicate, *planes)
+        return _compare_floats(mode, *planes)
     if word == "cmpi":
-        reading = unsigned if predicate[0] == "u" else signed
-        return _RELATIONS[predicate[-2:]](*[reading(plane, source) for plane in planes])
+        reading = unsigned if mode[0] == "u" else signed
+        return _RELATIONS[mode[-2:]](*[reading(plane, source) for plane in planes])
     (x,) = planes
     if word == "isnormal":
         smallest = from_bits(np.asarray(1 << {"f16": 10, "bf16": 7, "f32": 23, "f64": 52}[source.name]), source)
@@ -126,7 +126,10 @@ def compute(
         bits = unsigned(x, source)
         zeros = source.width - _bit_length(bits) if word == "ctlz" else np.bitwise_count(~bits & (bits - 1))
         return wrapped(np.minimum(zeros, source.width), result)
-    converted = _cast(word, x, source, result, widen)
+    if word == "truncf":
+        converted = _rounded(_snapped(x) if widen else x, result, mode)
+    else:
+        converted = _cast(word, x, source, result, widen)
     return converted.astype(np.float64, copy=False) if widen and result.is_float else converted
 
 
@@ -155,15 +158,28 @@ def _compare_floats(predicate: str, a: Plane, b: Plane) -> Any:
     return {"uno": unordered, "ord": ~unordered, "true": unordered | True, "false": unordered & False}[predicate]
 
 
+def _rounded(x: Plane, result: ScalarType, mode: str) -> Plane:
+    """A widened run rounds here too, so that a dropped truncf shows."""
+    nearest = x.astype(dtype_of(result))
+    if mode in ("", "to_nearest_even"):
+        return nearest
+    near = nearest.astype(x.dtype)
+    across = np.nextafter(nearest, np.where(near < x, np.inf, -np.inf).astype(nearest.dtype))
+    is_wrong = {
+        "downward": near > x,
+        "upward": near < x,
+        "toward_zero": abs(near) > abs(x),
+        "to_nearest_away": (abs(near) < abs(x)) & (x - near == across.astype(x.dtype) - x),
+    }
+    return np.where(is_wrong[mode], across, nearest)
+
+
 def _cast(word: str, x: Plane, source: ScalarType, result: ScalarType, widen: bool) -> Plane:
-    """Widened, a narrowing cast still rounds, so that a dropped one shows."""
     if word in _INTEGER_CASTS:
         number = _INTEGER_CASTS[word](x, source)
         return number.astype(dtype_of(result)) if result.is_float else wrapped(number, result)
     if word == "extf":
         return x if widen else x.astype(dtype_of(result))
-    if word == "truncf":
-        return (_snapped(x) if widen else x).astype(dtype_of(result))
     if word == "bitcast":
         if widen and source.is_float and source.width < 64:
             x = _snapped(x).astype(dtype_of(source))

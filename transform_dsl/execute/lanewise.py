@@ -19,7 +19,7 @@ def apply(
     operands: Sequence[Array],
     source: ScalarType,
     result: ScalarType | None = None,
-    predicate: str = "",
+    mode: str = "",
 ) -> Array:
     """The op `word` (its name without the dialect) on operands of type `source` and of one shape."""
     shape, planes, result, widen = operands[0].shape, [x.data for x in operands], result or source, m.options.widen
@@ -27,7 +27,7 @@ def apply(
     reserve_joint(m.batch, planes + masks, len(shape))
     if word in arithmetic.DIVISIONS and 0 not in shape:
         _check_division(m, word, operands[0], operands[1], source)
-    data = np.asarray(arithmetic.compute(word, planes, source, result, widen, predicate))
+    data = np.asarray(arithmetic.compute(word, planes, source, result, widen, mode))
     poison = arithmetic.poisoned(word, planes, source, result, widen)
     if poison is None and not masks:
         return Array(data, shape)

@@ -11,6 +11,7 @@ from transform_dsl.dialects import arith, misc
 from transform_dsl.execute.arithmetic import high_half
 from transform_dsl.execute.arrays import Array, read_only, selected
 from transform_dsl.execute.dtypes import from_bits
+from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.lanewise import Product, apply
 from transform_dsl.execute.machine import Deferred, Machine, check_shape, rule
 from transform_dsl.execute.reductions import Term, accumulate
@@ -24,6 +25,9 @@ def constant(op: arith.Constant, m: Machine) -> Array:
 
 def _decoded(op: arith.Constant, widen: bool) -> Array:
     held, element, shape = op.value, op.value.type.element, op.value.type.static_shape
+    if isinstance(held, Dense) and held.is_elided:
+        cause = f"has no data: the file leaves out dense_resource<{held.resource}>"
+        raise CannotRun(cause, "export the model with its weights, or use --verify none")
     bits = (
         np.frombuffer(held.data, f"<u{element.byte_size}")
         if isinstance(held, Dense)
@@ -82,7 +86,7 @@ def lanewise(op: arith.Arith, m: Machine) -> Array | Deferred:
         return Product(m, operands[0], operands[1], source)
     if word == "truncf" and m.options.widen and _undoes_extension(op):
         return operands[0]
-    return apply(m, word, operands, source, result, op.props["predicate"] or "")
+    return apply(m, word, operands, source, result, op.predicate or op.rounding or "")
 
 
 def _undoes_extension(op: arith.Arith) -> bool:
@@ -122,6 +126,11 @@ def _select(condition: Value, chosen: Value, other: Value, m: Machine) -> Array:
         if isinstance(update, Update) and update.acc is m.values[kept] and test.undefined is None:
             return update.compute(Array(np.asarray(lanes), test.shape).broadcast(update.shape))
     return selected(m.batch, test, m.whole(chosen), m.whole(other))
+
+
+@rule(arith.SinCos)
+def sincos(op: arith.SinCos, m: Machine) -> list[Array]:
+    return [apply(m, word, [m.operand(op.source)], op.source.type.element) for word in ("sin", "cos")]
 
 
 @rule(arith.Extended)

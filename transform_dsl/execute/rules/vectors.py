@@ -58,6 +58,8 @@ def outer_product(op: vector.OuterProduct, m: Machine, mask: Array | None = None
 
 @rule(vector.MultiReduction)
 def multi_reduction(op: vector.MultiReduction, m: Machine, mask: Array | None = None) -> Array:
+    if not op.dims and op.source.type.rank == 1:  # MLIR folds this to its source, and so ignores the accumulator
+        return m.whole(op.source)
     return accumulate(m, op.kind, op.acc.type.element, m.whole(op.acc), term_of(op.source, m), op.dims, mask)
 
 
@@ -92,12 +94,11 @@ def transpose(op: vector.Transpose, m: Machine) -> Array | Deferred:
 
 
 def _at(position: Sequence[Size], shape: Sizes, m: Machine) -> Window | None:
-    """The window at a position in the leading dims. None if that is poison, as one out of bounds is."""
-    offsets = m.offsets(position)
-    if all(offset.low >= 0 and offset.high < size for offset, size in zip(offsets, shape)):
-        return Window([*offsets, *[0] * (len(shape) - len(offsets))], (1,) * len(offsets) + shape[len(offsets) :])
-    m.sizes(position)  # splits the loops, until the iterations are all in bounds or all out
-    return None
+    """The window at a position in the leading dims, unless the position is the one that stands for poison."""
+    if -1 in position:
+        return None
+    rest = shape[len(position) :]
+    return Window([*m.offsets(position), *[0] * len(rest)], (1,) * len(position) + rest)
 
 
 @rule(vector.Extract)
