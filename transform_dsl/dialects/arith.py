@@ -251,19 +251,15 @@ def _read_flags(reader: Reader, props: dict[str, object]) -> None:
 
 def _read_types(reader: Reader, name: str, inputs: list[Value]) -> Type:
     """Read the types after the colon, and return the result's."""
-    reader.type_of(
-        inputs[1] if name == "arith.select" and inputs[0].type == I1 and not reader.peek("i1,") else inputs[0]
-    )
-    if name in _UNIFORM:
-        return inputs[0].type
+    if name == "arith.select":
+        *condition, result = reader.types()
+        reader.agree(inputs[0], condition[0] if condition else I1)
+        return result
+    reader.types_of(inputs[: 2 if name == "math.fpowi" else 1])
     if name in CASTS:
         reader.expect_word("to")
         return reader.type()
-    if name in COMPARISONS or name in FLOAT_TESTS:
-        return inputs[0].type.with_element(I1)
-    if reader.accept(","):
-        reader.type_of(inputs[1])
-    return inputs[1 if name == "arith.select" else 0].type
+    return inputs[0].type.with_element(I1) if name in COMPARISONS or name in FLOAT_TESTS else inputs[0].type
 
 
 class Extended(TextOp, names=_named("arith", "addui_extended mulsi_extended mului_extended")):

@@ -30,7 +30,11 @@ def parse_module(text: str, filename: str = "<string>") -> Module:
     """The checked module in MLIR text, without any transform script that the text embeds."""
     with _collector_paused():
         reader = Reader(text, filename, _vocabulary(), _unknown_op)
-        module = _root(reader, reader.top_level())
+        try:
+            module = _root(reader, reader.top_level())
+        except BadInput as error:
+            error.fix = error.fix or "look for a missing or extra bracket or word here, or just before"
+            raise
         check_rules(reader.ops)
         _drop_script_modules(reader.scripts, module)
     return module

@@ -319,7 +319,11 @@ class Pad(TextOp, name="tensor.pad"):
         verify_same_element(self, source, self.type)
         verify_count(self, "result dims", self.type.shape, source)
         sums = zip(source.shape, self.props["low"], self.props["high"], self.type.shape)
-        verify_shape(self, self.type, [given if None in parts else sum(parts) for *parts, given in sums])
+        verify_shape(
+            self,
+            self.type,
+            [given if size is None or None in pads else size + sum(pads) for size, *pads, given in sums],
+        )
         check_block(self, self.body, [INDEX] * source.rank, [source.element])
 
 

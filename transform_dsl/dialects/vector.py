@@ -222,7 +222,7 @@ class Contract(TextOp, name="vector.contract"):
         return cls.build(name, draft)
 
     def print(self, printer: Printer) -> str:
-        traits = ", ".join(it.spelling.entry(printer, self.props[it.name]) for it in self.declared if it.spelling)
+        traits = ", ".join(it.spelling.entry(printer, self.props[it.name]) for it in self.spelled)
         types = f"{printer.types_of(self.operands[:2])} into {self.acc.type}"
         return f" {{{traits}}} {printer.values(self.operands)}{printer.dictionary(self)} : {types}"
 

@@ -67,6 +67,11 @@ class Dense:
         return Dense(type, value.bits.to_bytes(type.element.byte_size, "little"))
 
     @property
+    def is_elided(self) -> bool:
+        """Whether it is a `dense_resource` whose data the file left out. It can be moved about, but not run."""
+        return self.resource is not None and not self.data and 0 not in self.type.shape
+
+    @property
     def splat(self) -> Scalar | None:
         element = self.type.element
         return Scalar(element, int.from_bytes(self.data, "little")) if len(self.data) == element.byte_size else None

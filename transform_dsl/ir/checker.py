@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import lru_cache
 
 from transform_dsl.errors import BadInput
 from transform_dsl.ir.core import Block, Op, Value
-from transform_dsl.ir.fields import Accepts, Field, OperandField, ResultField
+from transform_dsl.ir.fields import Accepts, OperandField
 from transform_dsl.ir.types import Type
 
 
@@ -24,17 +24,17 @@ def check_rules(ops: Iterable[Op]) -> None:
         check_operand_types(op)
         if op.regions:
             _check_terminators(op)
-        elif op.is_terminator and op.parent is not None and op.next is not None:
+        if op.is_terminator and op.next is not None:
             raise op.invalid("must be the last op of its block", "move it to the end, or remove the ops after it")
-        field = result_field(type(op))
-        if field and field.accepts and not _fits(op.results[0].type, field.accepts):
-            raise op.invalid(f"must give {_described(field.accepts)}, not {op.results[0].type}")
+        for field in op.result_fields:
+            if field.accepts and not _fits(op.results[0].type, field.accepts):
+                raise op.invalid(f"must give {_described(field.accepts)}, not {op.results[0].type}")
         try:
             op.verify()
         except BadInput as error:
             error.location = error.location or op.location
             raise
-        if field is None:
+        if not op.result_fields:
             written, inferred = [result.type for result in op.results], list(op.infer_types())
             if written != inferred:
                 raise op.invalid(
@@ -44,11 +44,10 @@ def check_rules(ops: Iterable[Op]) -> None:
 
 
 def check_operand_types(op: Op) -> None:
-    for field in _constrained(type(op)):
-        start = sum(op.segments[: field.group]) if field.group else 0
-        for value in op.operands[start : start + op.segments[field.group]]:
-            if not _fits(value.type, field.accepts):
-                raise op.invalid(f"takes {_described(field.accepts)} as its {_words(field)}, not {value.type}")
+    for position, field in _constrained(op.operand_fields, tuple(op.segments)):
+        found = op.operands[position].type
+        if found is not field.accepts and not _fits(found, field.accepts):
+            raise op.invalid(f"takes {_described(field.accepts)} as its {field.name.replace('_', ' ')}, not {found}")
 
 
 def check_block(op: Op, block: Block, arguments: Sequence[Type], yielded: Sequence[Type] | None) -> None:
@@ -71,32 +70,22 @@ def listed(items: Iterable[object]) -> str:
     return f"({', '.join(map(str, items))})"
 
 
-@cache
-def result_field(kind: type[Op]) -> ResultField | None:
-    """The field that holds the result types. An op without one infers them."""
-    return next((field for field in kind.declared if isinstance(field, ResultField)), None)
-
-
-@cache
-def _constrained(kind: type[Op]) -> list[OperandField]:
-    return [field for field in kind.declared if isinstance(field, OperandField) and field.accepts]
+@lru_cache(maxsize=4096)
+def _constrained(groups: tuple[OperandField, ...], segments: tuple[int, ...]) -> list[tuple[int, OperandField]]:
+    """The operands whose field restricts their type."""
+    owners = [field for field, size in zip(groups, segments) for _ in range(size)]
+    return [(position, field) for position, field in enumerate(owners) if field.accepts]
 
 
 def _fits(found: Type, accepts: Accepts) -> bool:
-    return found is accepts or (isinstance(found, accepts) if isinstance(accepts, type) else found == accepts)
+    return isinstance(found, accepts) if isinstance(accepts, type) else found == accepts
 
 
 def _described(accepts: Accepts) -> str:
     return f"a {accepts.__name__.removesuffix('Type').lower()}" if isinstance(accepts, type) else str(accepts)
 
 
-def _words(field: Field) -> str:
-    return field.name.replace("_", " ")
-
-
 def _check_terminators(op: Op) -> None:
-    if op.is_terminator and op.next is not None:
-        raise op.invalid("must be the last op of its block", "move it to the end, or remove the ops after it")
     for block in op.regions:
         last = block.last
         if (last.name if last and last.is_terminator else None) != op.ends_with:

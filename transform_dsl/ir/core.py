@@ -21,6 +21,7 @@ OpT = TypeVar("OpT", bound="Op")
 
 _serials = count()
 _ORDER_GAP = 1 << 20
+_SEQUENCES = (list, range)
 
 # Hears of an op as it is made, and just before it changes or moves, so that a recipe can roll edits back.
 before_edit: ContextVar[Callable[[Op], None] | None] = ContextVar("before_edit", default=None)
@@ -80,6 +81,8 @@ class Op:
 
     registry: ClassVar[dict[str, type[Op]]] = {}
     declared: ClassVar[tuple[fields.Field, ...]] = ()
+    operand_fields: ClassVar[tuple[fields.OperandField, ...]] = ()
+    result_fields: ClassVar[tuple[fields.ResultField, ...]] = ()  # an op with none infers its result types
 
     is_terminator: ClassVar[bool] = False
     is_pinned: ClassVar[bool] = False  # stays although nothing uses it
@@ -104,7 +107,9 @@ class Op:
         """`name` registers one op, `names` a family; an abstract class gives neither."""
         own = [field for field in vars(cls).values() if isinstance(field, fields.Field)]
         cls.declared = (*cls.declared, *own)
-        for group, operand in enumerate(f for f in cls.declared if isinstance(f, fields.OperandField)):
+        cls.operand_fields = tuple(f for f in cls.declared if isinstance(f, fields.OperandField))
+        cls.result_fields = tuple(f for f in cls.declared if isinstance(f, fields.ResultField))
+        for group, operand in enumerate(cls.operand_fields):
             operand.group = group
         for index, region in enumerate(f for f in cls.declared if isinstance(f, fields.RegionField)):
             region.index = index
@@ -155,22 +160,30 @@ class Op:
             value = values.pop(field.name, field.default)
             if value is fields.REQUIRED:
                 raise Bug(f"{type(self).__name__} needs '{field.name}'")
-            if isinstance(field, fields.OperandField):
-                start = len(operands)
-                if field.arity == "mixed":
-                    props[field.name] = tuple([None if isinstance(entry, Value) else entry for entry in value])
-                    operands += [entry for entry in value if isinstance(entry, Value)]
-                elif value is not None:
-                    operands += value if field.arity == "many" else [value]
-                segments.append(len(operands) - start)
-            elif isinstance(field, fields.PropertyField):
-                props[field.name] = tuple(value) if isinstance(value, list | range) else value
-            elif isinstance(field, fields.ResultField):
-                types = value if field.many else [value]
-            elif isinstance(field, fields.RegionField):
+            role = field.role
+            if role == "one":
+                operands.append(value)
+                segments.append(1)
+            elif role == "property":
+                props[field.name] = tuple(value) if isinstance(value, _SEQUENCES) else value
+            elif role == "result":
+                types = [value]
+            elif role == "results":
+                types = value
+            elif role == "region":
                 regions += [] if value is None else [value]
-            else:
+            elif role == "name":
                 self.name = value
+            else:
+                group = () if value is None else [value] if role == "optional" else value
+                if role == "mixed":
+                    group = [entry for entry in value if isinstance(entry, Value)]
+                    props[field.name] = tuple(
+                        [None if entry in group else entry for entry in value] if group else value
+                    )
+                start = len(operands)
+                operands += group
+                segments.append(len(operands) - start)
         if values:
             raise Bug(f"{type(self).__name__} has no field {', '.join(values)}")
         self._unlink()

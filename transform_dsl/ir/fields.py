@@ -18,6 +18,7 @@ REQUIRED: Any = object()
 
 class Field:
     name: str
+    role: str  # making ops is hot, and this is faster to test than the class
 
     def __init__(self, default: Any = REQUIRED, accepts: Accepts = None, spelling: Any = None) -> None:
         self.default = default
@@ -41,7 +42,7 @@ class OperandField(Field):
         spelling: str | None = None,
     ) -> None:
         super().__init__(default, accepts, spelling)
-        self.arity = arity
+        self.role = self.arity = arity
 
     def __get__(self, op: Op | None, owner: type) -> Any:
         if op is None:
@@ -62,6 +63,8 @@ class OperandField(Field):
 
 
 class PropertyField(Field):
+    role = "property"
+
     def __get__(self, op: Op | None, owner: type) -> Any:
         return self if op is None else op.props[self.name]
 
@@ -72,6 +75,7 @@ class ResultField(Field):
     def __init__(self, many: bool, accepts: Accepts = None) -> None:
         super().__init__(accepts=accepts)
         self.many = many
+        self.role = "results" if many else "result"
 
     def __get__(self, op: Op | None, owner: type) -> Any:
         if op is None:
@@ -82,6 +86,7 @@ class ResultField(Field):
 class RegionField(Field):
     """A region of one block. Only the last regions of an op may be absent."""
 
+    role = "region"
     index: int
 
     def __get__(self, op: Op | None, owner: type) -> Any:
@@ -92,6 +97,8 @@ class RegionField(Field):
 
 class NameField(Field):
     """The op's name, in a class that serves a family of ops."""
+
+    role = "name"
 
 
 # These return Any so that a field can be annotated with the type that reading it gives.

@@ -44,6 +44,9 @@ class ScalarType(Type):
     def __post_init__(self) -> None:
         self.__dict__.update(shape=(), element=self)
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def is_float(self) -> bool:
         return self.kind == "float"

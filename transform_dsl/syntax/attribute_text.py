@@ -62,7 +62,7 @@ class AttributeWriter:
 
     def _resource_key(self, key: str, dense: Dense) -> str:
         """The key, made longer if other data has taken it."""
-        while self.resources.setdefault(key, dense).data != dense.data:
+        while not dense.is_elided and self.resources.setdefault(key, dense).data != dense.data:
             key += "_"
         return key
 

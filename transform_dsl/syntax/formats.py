@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from transform_dsl.ir import Attribute, Op, Type, Value, fields
+from transform_dsl.ir import Attribute, Type, Value, fields
 
 if TYPE_CHECKING:
     from transform_dsl.syntax.op import TextOp
@@ -51,9 +51,9 @@ class Format(NamedTuple):
 
 
 @cache
-def compiled(kind: type[Op], syntax: str) -> Format:
+def compiled(declared: tuple[fields.Field, ...], syntax: str) -> Format:
     """The format of an op's text after its name."""
-    return _Compiler(kind, syntax).sequence(syntax if syntax.startswith(("(", "{?", "{attrs}")) else f" {syntax}")
+    return _Compiler(declared, syntax).sequence(syntax if syntax.startswith(("(", "{?", "{attrs}")) else f" {syntax}")
 
 
 def usage(name: str, syntax: str) -> str:
@@ -63,12 +63,10 @@ def usage(name: str, syntax: str) -> str:
 
 
 class _Compiler:
-    def __init__(self, kind: type[Op], syntax: str) -> None:
-        self.fields = {declared.name: declared for declared in kind.declared}
+    def __init__(self, declared: tuple[fields.Field, ...], syntax: str) -> None:
+        self.fields = {it.name: it for it in declared}
         self.unplaced = [
-            declared
-            for declared in kind.declared
-            if isinstance(declared, fields.PropertyField) and declared.spelling and f"{{{declared.name}}}" not in syntax
+            it for it in declared if it.role == "property" and it.spelling and f"{{{it.name}}}" not in syntax
         ]
 
     def sequence(self, syntax: str) -> Format:
@@ -129,7 +127,7 @@ def _tokens(literal: str) -> list[str]:
 def _expecting(token: str) -> Read:
     if token[0].isalpha():
         return lambda reader, draft: reader.expect_word(token)
-    return lambda reader, draft: reader.accept(token) or reader.expect(token)
+    return lambda reader, draft: reader.expect(token)
 
 
 def _constant(text: str) -> Write:

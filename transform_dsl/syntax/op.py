@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Op, Value, fields
-from transform_dsl.ir.checker import check_operand_types, result_field
+from transform_dsl.ir.checker import check_operand_types
 from transform_dsl.syntax.formats import Draft, compiled, usage
 from transform_dsl.syntax.printer import Printer
 from transform_dsl.syntax.reader import GenericForm, Reader
@@ -24,6 +24,13 @@ class TextOp(Op):
     """
 
     syntax: ClassVar[str] = ""
+    spelled: ClassVar[tuple[fields.Field, ...]] = ()  # the properties that MLIR holds as attributes
+    is_family: ClassVar[bool] = False
+
+    def __init_subclass__(cls, name: str | None = None, names: Iterable[str] = ()) -> None:
+        super().__init_subclass__(name, names)
+        cls.spelled = tuple(field for field in cls.declared if field.role == "property" and field.spelling)
+        cls.is_family = any(field.role == "name" for field in cls.declared)
 
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
@@ -42,14 +49,14 @@ class TextOp(Op):
     def read_format(cls, reader: Reader, name: str, syntax: str) -> Draft:
         draft = Draft({}, {})
         try:
-            compiled(cls, syntax).read(reader, draft)
+            compiled(cls.declared, syntax).read(reader, draft)
         except BadInput as error:
             error.fix = error.fix or f"the syntax is: {usage(name, syntax)}"
             raise
         return draft
 
     def write_format(self, printer: Printer, syntax: str) -> str:
-        return compiled(type(self), syntax).write(printer, self)
+        return compiled(self.declared, syntax).write(printer, self)
 
     @classmethod
     def from_generic(cls, reader: Reader, form: GenericForm) -> Op:
@@ -73,13 +80,12 @@ class TextOp(Op):
     def build(cls, name: str, draft: Draft) -> Self:
         """The op that a draft describes. Properties that it lacks are taken from its attributes."""
         values, attrs, types = draft.values, draft.attrs, draft.types
-        spelled, is_family, result = _plan(cls)
-        for field in spelled:
+        for field in cls.spelled:
             if field.spelling.key in attrs or (field.default is fields.REQUIRED and field.name not in values):
                 values[field.name] = field.spelling.take(attrs)
-        if is_family:
+        if cls.is_family:
             values["name"] = name
-        if result:
+        for result in cls.result_fields:
             if not result.many and len(types or ()) != 1:
                 raise BadInput(f"{name} has one result, not {len(types or ())}")
             values[result.name] = None
@@ -88,12 +94,6 @@ class TextOp(Op):
             check_operand_types(op)
             op.results = [Value(type, op, index) for index, type in enumerate(op.infer_types())]
         return op
-
-
-@cache
-def _plan(kind: type[Op]) -> tuple[list[fields.Field], bool, fields.ResultField | None]:
-    spelled: list[fields.Field] = [f for f in kind.declared if isinstance(f, fields.PropertyField) and f.spelling]
-    return spelled, any(isinstance(field, fields.NameField) for field in kind.declared), result_field(kind)
 
 
 def segment_sizes(form: GenericForm, count: int) -> list[int]:
@@ -105,7 +105,7 @@ def segment_sizes(form: GenericForm, count: int) -> list[int]:
 
 
 def _operand_groups(kind: type[Op], form: GenericForm) -> dict[str, Any]:
-    groups = [field for field in kind.declared if isinstance(field, fields.OperandField)]
+    groups = kind.operand_fields
     fixed = sum(field.arity == "one" for field in groups)
     if len(groups) - fixed > 1:
         sizes = segment_sizes(form, len(groups))

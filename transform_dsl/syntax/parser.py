@@ -89,7 +89,12 @@ class Parser(Scanner):
     # Types
 
     def type(self) -> Type:
-        return self.remembered(_TYPE_TEXT, self._new_type)
+        match = _TYPE_TEXT.match(self.text, self.pos)
+        known: Type | None = self._remembered.get(match[1]) if match else None
+        if match is None or known is None:
+            return self.remembered(_TYPE_TEXT, self._new_type)
+        self.pos = match.end()  # `remembered` would do the same, but this is the hottest path of all
+        return known
 
     def types(self) -> list[Type]:
         """One or more, with commas."""
@@ -291,7 +296,7 @@ class Parser(Scanner):
         if not isinstance(type, TensorType | VectorType) or not type.is_static:
             raise ValueError(f"dense elements need a tensor or vector type of static shape, not {type}")
         if is_resource:
-            return self._resource(literal, type, start)
+            return self._resource(literal, type)
         return read_dense(re.sub(r"//[^\n]*", "", literal) if "/" in literal else literal, type)
 
     def _dialect_attribute(self, start: int) -> Attribute:
@@ -374,10 +379,9 @@ class Parser(Scanner):
             raise self.error(f"the alias {name} is not defined", fix, start)
         return self.aliases[name]
 
-    def _resource(self, key: str, type: Type, start: int) -> Dense:
+    def _resource(self, key: str, type: Type) -> Dense:
         if key not in self._blobs:
-            fix = "export the IR with its weights: they belong in a {-# dialect_resources #-} section"
-            raise self.error(f"the file has no data for dense_resource<{key}>", fix, start)
+            return Dense(type, b"", key)
         data, needed = self._blobs[key], math.prod(type.static_shape) * type.element.byte_size
         if len(data) != needed:
             raise ValueError(f"the resource '{key}' has {len(data)} bytes, but {type} needs {needed}")

@@ -14,12 +14,11 @@ from transform_dsl.syntax.parser import Parser
 from transform_dsl.syntax.scanner import BARE_NAME, TRIVIA, VALUE_NAME, token
 from transform_dsl.syntax.scripts import at_script_op, skip_op
 
-_USE = rf"{VALUE_NAME}(?:#\d+)?"
-_VALUE = token(_USE)
-_LISTED_VALUE = re.compile(rf"({_USE}){TRIVIA}(,{TRIVIA}(?=%))?", re.ASCII)
+_LISTED_VALUE = re.compile(rf"({VALUE_NAME}(?:#\d+)?){TRIVIA}(,{TRIVIA}(?=%))?", re.ASCII)
 _NAME = token(VALUE_NAME)
 _ARGUMENT = re.compile(rf"({VALUE_NAME}){TRIVIA}:{TRIVIA}", re.ASCII)
 _SIMPLE_START = re.compile(rf"(?:({VALUE_NAME}) = )?({BARE_NAME}){TRIVIA}", re.ASCII)
+_SMALL_INTEGERS = re.compile(r"(?:\d{1,9}, )*\d{1,9}(?=\])", re.ASCII)
 _LABEL = token(r"\^[\w$.-]+")
 
 Argument = tuple[str, Type]  # a block argument's name, with its %, and its type
@@ -66,8 +65,12 @@ class Reader(Parser):
     # Values
 
     def value(self) -> Value:
-        start, name = self.pos, self.need(_VALUE, "a value, such as %x")
-        return self._visible.get(name) or self._unusual_value(name, start)
+        match = _LISTED_VALUE.match(self.text, self.pos)
+        if match is None:
+            raise self.unexpected("a value, such as %x")
+        value = self._visible.get(match[1]) or self._unusual_value(match[1], self.pos)
+        self.pos = match.start(2) if match[2] else match.end()
+        return value
 
     def values(self) -> list[Value]:
         """None or more, with commas."""
@@ -81,6 +84,9 @@ class Reader(Parser):
 
     def sizes(self) -> list[Size]:
         """None or more values and integers, with commas, up to a closing bracket."""
+        if match := _SMALL_INTEGERS.match(self.text, self.pos):
+            self.pos = match.end()
+            return list(map(int, match[0].split(",")))
         sizes: list[Size] = []
         while self.accept(",") if sizes else not self.peek(("]", ")")):
             sizes.append(self.value() if self.text.startswith("%", self.pos) else self.integer())
@@ -167,8 +173,9 @@ class Reader(Parser):
         block = self.block = Block([type for _, type in arguments])
         for (name, _), value in zip(arguments, block.arguments):
             self._define(name, value)
-        while not self.accept("}"):
+        while not self.text.startswith("}", self.pos):
             self.operation()
+        self.accept("}")
         for _ in range(len(visible) - outer_count):
             visible.popitem()
         self.block, self._visible, self.op_location = outer
@@ -226,7 +233,9 @@ class Reader(Parser):
             error.fix = error.fix or f"compare this with how mlir-opt 22 prints {name}"
             raise
         self.add(op)
-        if names:
+        if match and match[1] and len(op.results) == 1:
+            self._define(match[1], op.results[0])
+        elif names:
             self._name_results(op, names)
         self.skip_location()
 
@@ -250,7 +259,7 @@ class Reader(Parser):
         return names
 
     def _name_results(self, op: Op, names: list[tuple[str, int]]) -> None:
-        named = names[0][1] if len(names) == 1 else sum(count for _, count in names)
+        named = sum(count for _, count in names)
         if named != len(op.results):
             raise op.invalid(f"has {len(op.results)} results, but {named} are named", "check the result types")
         position = 0

@@ -46,7 +46,10 @@ class Scanner:
     def location(self, pos: int | None = None) -> Location:
         """The place of `pos`, or of the next token. Lines are counted from the last place asked for."""
         text = self.text
-        pos = min(self.pos if pos is None else pos, len(text) - 1)
+        if pos is None:
+            pos = self.pos
+        if pos >= len(text):
+            pos = len(text) - 1
         if pos < self._counted:
             self._line -= text.count("\n", pos, self._counted)
             self._line_start = text.rfind("\n", 0, pos) + 1
@@ -107,11 +110,16 @@ class Scanner:
         return self.need(_ANY, "more")
 
     def accept(self, punctuation: str) -> bool:
-        if not self.text.startswith(punctuation, self.pos):
+        text = self.text
+        if not text.startswith(punctuation, self.pos):
             return False
-        trivia = _TRIVIA.match(self.text, self.pos + len(punctuation))
-        assert trivia
-        self.pos = trivia.end()
+        end = self.pos + len(punctuation)
+        if text[end] == " ":  # the text ends in a newline, so there is always a next character
+            end += 1
+        if text[end] > "/" or text[end] == "%":
+            self.pos = end
+        else:
+            self.move_to(end)
         return True
 
     def expect(self, punctuation: str) -> None:
