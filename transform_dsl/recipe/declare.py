@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, cast, get_type_hints
 
 from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op
@@ -146,9 +146,13 @@ class Step:
         return cls.result_names(fields)
 
 
-@cache
 def fields_of(step: type[Step]) -> dict[str, Field]:
     """A step's fields by key: `target`, the other inputs, the results, and `optional`."""
+    return _read_fields(cast("type", step))
+
+
+@cache
+def _read_fields(step: type) -> dict[str, Field]:
     found: dict[str, Field] = {}
     for owner in reversed(step.__mro__):
         for attribute, field in vars(owner).items():
@@ -159,7 +163,7 @@ def fields_of(step: type[Step]) -> dict[str, Field]:
                 if isinstance(field.kind, kinds.OneOp) and field.kind.defaults_to_functions:
                     field.default = None
                 found[field.key] = field
-    order = sorted(found, key=lambda key: (key != "target", key == "optional", bool(found[key].result)))
+    order = sorted(found, key=lambda key: (key != "target", key == "optional", bool(found[key].result), key == "dims"))
     return {key: found[key] for key in order}
 
 

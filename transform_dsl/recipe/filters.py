@@ -21,7 +21,11 @@ from transform_dsl.recipe.upstream import Fields
 OpKind = Literal["structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "tileable", "loop"]
 Test = Callable[[Op], bool]
 
-_CLASSES = {"structured": Structured, "tileable": (Structured, Relayout, Pad, Softmax), "loop": (For, Forall)}
+_CLASSES: dict[str, tuple[type[Op], ...]] = {
+    "structured": (Structured,),
+    "tileable": (Structured, Relayout, Pad, Softmax),
+    "loop": (For, Forall),
+}
 
 
 class Filtered(Step):

@@ -94,7 +94,7 @@ class Flow:
                 self.report(BadInput(f"no dim is named {parameters.shown(dim)}", call.place(key, dim), fix))
 
     def foreach(self, call: Call, fields: Fields, names: Names) -> None:
-        inner = names.new_child({fields.get("as", fields["target"]): None})
+        inner = names.new_child({fields.get("as") or fields["target"]: None})
         self.steps(fields["steps"], inner)
         for name in fields.get("outputs", ()):
             self.use(name, inner, call.place("outputs"))

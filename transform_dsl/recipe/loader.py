@@ -163,6 +163,7 @@ class Loader:
         name, written = next(iter(entry.items()), ("", None)) if isinstance(entry, dict) else ("", None)
         step = find_step(name)
         call = Call(step or Step, written if isinstance(written, dict) else {}, place, self._line(place))
+        faults: list[BadInput] | None
         if step is None or len(entry) > 1:
             call.fields = {**entry, **call.fields, name: None} if name else {}
             faults = [_misshapen_step(entry, place)]

@@ -47,19 +47,19 @@ class TileReductionResults(Results):
 
 class SplitReductionResults(Results):
     @property
-    def empty(self) -> Handle:
+    def empties(self) -> Handle:
         """The `tensor.empty` ops that hold them."""
-        return self.handle("empty")
+        return self.handle("empties")
 
     @property
-    def fill(self) -> Handle:
+    def fills(self) -> Handle:
         """The ops that set them to the neutral element."""
-        return self.handle("fill")
+        return self.handle("fills")
 
     @property
-    def merge(self) -> Handle:
+    def merges(self) -> Handle:
         """The ops that merge them."""
-        return self.handle("merge")
+        return self.handle("merges")
 
 
 class SplitResults(Results):
@@ -221,7 +221,7 @@ class StepMethods(Adder):
         operand_types: str | Sequence[str | Parameter] | Parameter | None = None,
         attributes: str | Sequence[str | Parameter] | Mapping[str, bool | float | str | Parameter] | Parameter | None = None,
         function: str | Sequence[str | Parameter] | Parameter | None = None, within: Handle | str | None = None,
-        dims: Sequence[str] | None = None, count: int | Parameter | None = None, index: int | Parameter | None = None,
+        count: int | Parameter | None = None, index: int | Parameter | None = None, dims: Sequence[str] | None = None,
         as_: str | None = None, optional: bool | Parameter | None = None
     ) -> Handle:
         """Find the ops that meet every condition given.
@@ -238,35 +238,35 @@ class StepMethods(Adder):
         attributes: Attributes that it has: names, or names with values.
         function: The function that it is, or is in.
         within: Look only at these ops and inside them.
-        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         count: How many ops must meet the conditions.
         index: Keep just this one: 0 is the first, -1 the last.
+        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         as_: The ops found.
         """
         return Results(self._add("match", locals()))
 
     def producer(
-        self, target: Handle | str, *, dims: Sequence[str] | None = None, operand: int | Parameter | None = None,
+        self, target: Handle | str, *, operand: int | Parameter | None = None, dims: Sequence[str] | None = None,
         as_: str | None = None, optional: bool | Parameter | None = None
     ) -> Handle:
         """Find the op that computes an operand of each target.
 
         target: The ops whose operand it is.
-        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         operand: The operand's position: inputs first, then outputs; -1 is the last.
+        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         as_: The ops found.
         """
         return Results(self._add("producer", locals()))
 
     def consumers(
-        self, target: Handle | str, *, dims: Sequence[str] | None = None, result: int | Parameter | None = None,
+        self, target: Handle | str, *, result: int | Parameter | None = None, dims: Sequence[str] | None = None,
         as_: str | None = None, optional: bool | Parameter | None = None
     ) -> Handle:
         """Find the ops that use a result of each target, in the order of the text.
 
         target: The ops whose result it is.
-        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         result: The result's position.
+        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         as_: The ops found.
         """
         return Results(self._add("consumers", locals()))
@@ -280,8 +280,8 @@ class StepMethods(Adder):
         dtype: str | Parameter | None = None, type: str | Parameter | None = None,
         operand_types: str | Sequence[str | Parameter] | Parameter | None = None,
         attributes: str | Sequence[str | Parameter] | Mapping[str, bool | float | str | Parameter] | Parameter | None = None,
-        function: str | Sequence[str | Parameter] | Parameter | None = None, dims: Sequence[str] | None = None,
-        level: int | Parameter | None = None, unique: bool | Parameter | None = None, as_: str | None = None,
+        function: str | Sequence[str | Parameter] | Parameter | None = None, level: int | Parameter | None = None,
+        unique: bool | Parameter | None = None, dims: Sequence[str] | None = None, as_: str | None = None,
         optional: bool | Parameter | None = None
     ) -> Handle:
         """Find, for each target, the closest op around it that meets every condition given.
@@ -297,9 +297,9 @@ class StepMethods(Adder):
         operand_types: The type of each operand, or one type for all of them.
         attributes: Attributes that it has: names, or names with values.
         function: The function that it is, or is in.
-        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         level: 1 is the closest such op, 2 the next one out.
         unique: List an op once, even if it is around several targets.
+        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         as_: The ops found.
         """
         return Results(self._add("parent", locals()))
@@ -315,14 +315,14 @@ class StepMethods(Adder):
         return HandleRow(self._add("split_handle", locals()), "as")
 
     def merge_handles(
-        self, dims: Sequence[str] | None = None, *, handles: Sequence[Handle | str],
-        unique: bool | Parameter | None = None, as_: str | None = None, optional: bool | Parameter | None = None
+        self, handles: Sequence[Handle | str], *, unique: bool | Parameter | None = None,
+        dims: Sequence[str] | None = None, as_: str | None = None, optional: bool | Parameter | None = None
     ) -> Handle:
         """Join handles into one, in order.
 
-        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         handles: The handles to join. Some may be empty.
         unique: List an op once, even if several handles hold it.
+        dims: Names for the loops of the ops found, in order; `_` leaves one unnamed.
         as_: The ops found.
         """
         return Results(self._add("merge_handles", locals()))
@@ -429,7 +429,7 @@ class StepMethods(Adder):
     def split_reduction(
         self, target: Handle | str, *, factor: int | Parameter, dim: int | str | Parameter | None = None,
         position: int | Parameter | None = None, inner_parallel: bool | Parameter | None = None, as_: str | None = None,
-        empty: str | None = None, fill: str | None = None, merge: str | None = None,
+        empties: str | None = None, fills: str | None = None, merges: str | None = None,
         optional: bool | Parameter | None = None
     ) -> SplitReductionResults:
         """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results afterwards.
@@ -440,9 +440,9 @@ class StepMethods(Adder):
         position: Where the new dim goes in the shape of the partial results.
         inner_parallel: Neighbouring elements go to different partial results.
         as_: The ops that compute the partial results.
-        empty: The `tensor.empty` ops that hold them.
-        fill: The ops that set them to the neutral element.
-        merge: The ops that merge them.
+        empties: The `tensor.empty` ops that hold them.
+        fills: The ops that set them to the neutral element.
+        merges: The ops that merge them.
         """
         return SplitReductionResults(self._add("split_reduction", locals()))
 
@@ -718,7 +718,7 @@ class StepMethods(Adder):
         """Turn packs and unpacks into pads, reshapes, transposes and slices.
 
         target: The packs and unpacks.
-        only: Refuse the other kind. `export` needs it.
+        only: Refuse the other kind.
         always_transpose: Do not take the shortcut for a single tile.
         as_: The transposes.
         pads: The pads.

@@ -51,6 +51,7 @@ class Upstream:
     moves_others: bool = False  # other handles follow their ops in our step, but not in MLIR's op
     count: Callable[[Fields], int] = _nonzero_sizes  # the length of the row
     bare_type: bool = False  # the op ends in `: !transform.any_op`, not in a function type
+    typed: Sequence[str] = ()  # if MLIR insists on `!transform.op<"name">`: the target's name, then each result's
     imported: Callable[[Fields], Fields] | None = None  # adjusts the fields after import; may raise BadInput
     exported: Callable[[Fields], Fields] | None = None  # adjusts the fields before export; may raise BadInput
     origins: Callable[[Fields, int], Sequence[int | None]] | None = None  # as `map_loops`, given the count of loops

@@ -253,7 +253,12 @@ class _Exporter:
         tags = self.out.tag([held for held in self.live() if held not in followed] if is_wide else [])
         text, slots = write_clauses(form, fields, operand), list(_result_slots(form, fields))
         hints = [heirs[slot][0].value if slot in heirs else name or "_" for slot, name in slots]
-        values = self.out.op(text, len(operands), hints, form.bare_type)
+        if form.typed:
+            values = self.out.typed_op(
+                lambda cast: write_clauses(form, fields, lambda _: cast), operands[0].value, hints, form.typed
+            )
+        else:
+            values = self.out.op(text, len(operands), hints, form.bare_type)
         if form.origins and "target" in fields and (target := self.held(fields["target"])).count is not None:
             origins = form.origins(fields, target.count)
             target.dims, target.count = moved_dims(target.dims, origins), len(origins) or None
@@ -344,7 +349,7 @@ class _Exporter:
 
     def foreach(self, fields: Fields) -> None:
         target, frame, outputs = self.held(fields["target"]), self.child(), fields.get("outputs", [])
-        name, is_kept = fields.get("as", fields["target"]), target in self.live()
+        name, is_kept = str(fields.get("as", fields["target"])), target in self.live()
         outer = self.frames, self.out.can_tag
         with self.out.region(f"transform.foreach {target.value} : {ANY_OP}") as region:
             # The body may not lose the handles around it: marks from one round would be found in the next.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -69,6 +69,22 @@ class ScriptWriter:
         )
         self._line(_assigned(results) + text + types)
         return results
+
+    def typed_op(
+        self, text: Callable[[str], str], target: str, hints: Sequence[str], names: Sequence[str]
+    ) -> list[str]:
+        """As `op`, with casts around it: `names` are the op names in the types of its operand and first results."""
+        operand, *typed = (f'!transform.op<"{name}">' for name in names)
+        target, results = self._cast(target, ANY_OP, operand), [self._fresh(hint) for hint in hints]
+        types = typed + [ANY_OP] * (len(results) - len(typed))
+        self._line(f"{_assigned(results)}{text(target)} : ({operand}) -> ({', '.join(types)})")
+        return [self._cast(result, type, ANY_OP) for result, type in zip(results, types)]
+
+    def _cast(self, value: str, old: str, new: str) -> str:
+        if old == new:
+            return value
+        self._line(f"{(result := self._fresh(value))} = transform.cast {value} : {old} to {new}")
+        return result
 
     @contextmanager
     def region(self, head: str, tail: str = "") -> Iterator[OpenRegion]:
