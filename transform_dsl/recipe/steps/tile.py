@@ -11,7 +11,7 @@ from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op, Opaque, Size
 from transform_dsl.recipe.declare import Dim, Done, Example, NoEffect, PerDim, Step, option, result, results
-from transform_dsl.recipe.upstream import Fields, Upstream, Verbatim
+from transform_dsl.recipe.upstream import ExportAs, Fields, Upstream, Verbatim
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -101,8 +101,8 @@ def _exported_mapping(fields: Fields) -> Fields:
     return fields | ({"mapping": list(map(Verbatim, fields["mapping"]))} if fields.get("mapping") else {})
 
 
-def one_loop(fields: Fields) -> int:
-    return 1
+def _unknown_origins(fields: Fields, count: int) -> list[int]:
+    return []
 
 
 def _as_forall(when: str) -> Upstream:
@@ -111,7 +111,7 @@ def _as_forall(when: str) -> Upstream:
         ["{target}", "num_threads {threads}", "tile_sizes {sizes}", "(mapping = {mapping})"],
         results=["as", "*loops"],
         when={"loop": when},
-        count=one_loop,
+        count=lambda fields: 1,
         exported=_exported_mapping,
         direction="both" if when == "forall" else "export",
     )
@@ -223,9 +223,9 @@ class SplitReduction(Step, name="split_reduction", group="Tile"):
     position: int = option("Where the new dim goes in the shape of the partial results.", default=0, minimum=0)
     inner_parallel: bool = option("Neighbouring elements go to different partial results.", default=False)
     as_ = result("The ops that compute the partial results.")
-    empty = result("The `tensor.empty` ops that hold them.")
-    fill = result("The ops that set them to the neutral element.")
-    merge = result("The ops that merge them.")
+    empties = result("The `tensor.empty` ops that hold them.")
+    fills = result("The ops that set them to the neutral element.")
+    merges = result("The ops that merge them.")
 
     example = Example("matmul", MATCH_MATMUL + "- split_reduction: {target: mm, factor: 4}")
     mlir = (
@@ -236,8 +236,9 @@ class SplitReduction(Step, name="split_reduction", group="Tile"):
                 "insert_split_dimension": "position",
                 "inner_parallel": "inner_parallel",
             },
-            results=["empty", "fill", "as", "merge"],
-            ignores=["use_alloc", "use_scaling_algorithm"],
+            results=["empties", "fills", "as", "merges"],
+            origins=_unknown_origins,
+            ignores=["use_alloc", "use_scaling_algorithm"],  # other spellings of the same partial results
         ),
     )
 
@@ -247,7 +248,7 @@ class SplitReduction(Step, name="split_reduction", group="Tile"):
         made = split_reduction(self.target, self.factor, rw, self.dim, self.position, self.inner_parallel)
         empties = [op for fill in made.fills if (op := fill.outputs[0].producer)]
         summary = f"{self.target.name} into {self.factor} parts"
-        return Done(summary, as_=made.op, empty=empties, fill=made.fills, merge=made.merges)
+        return Done(summary, as_=made.op, empties=empties, fills=made.fills, merges=made.merges)
 
 
 class Split(Step, name="split", group="Tile"):
@@ -300,6 +301,7 @@ class Peel(Step, name="peel", group="Tile"):
             attributes={"peel_front": "front"},
             results=["as", "peeled"],
             ignores=["fail_if_already_divisible"],
+            typed=["scf.for"],
             exported=lambda fields: fields | ({"front": Verbatim("true")} if fields.get("front") else {}),
         ),
     )
@@ -315,6 +317,14 @@ class Peel(Step, name="peel", group="Tile"):
         return Done(summary, as_=self.target, peeled=peeled)
 
 
+_INTERCHANGE = Upstream(
+    "transform.structured.interchange",
+    ["{target}", "iterator_interchange = {order}"],
+    results=["as"],
+    origins=lambda fields, count: [*dict.fromkeys([*fields.get("order", ()), *range(count)])],
+)
+
+
 class Interchange(Step, name="interchange", group="Tile"):
     """Reorder the loops of each target. A named op becomes a `linalg.generic`; dim names follow."""
 
@@ -323,14 +333,8 @@ class Interchange(Step, name="interchange", group="Tile"):
     as_ = result("The reordered ops.")
 
     example = Example("matmul", MATCH_MATMUL + "- interchange: {target: mm, order: [m, k, n]}")
-    mlir = (
-        Upstream(
-            "transform.structured.interchange",
-            ["{target}", "iterator_interchange = {order}"],
-            results=["as"],
-            origins=lambda fields, count: [*dict.fromkeys([*fields.get("order", ()), *range(count)])],
-        ),
-    )
+    # MLIR interchanges only generic ops.
+    mlir = (ExportAs(lambda f: [("generalize", {"target": f["target"]}), (_INTERCHANGE, f)]), _INTERCHANGE)
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.generalize import interchange
@@ -371,7 +375,7 @@ class Decompose(Step, name="decompose", group="Tile"):
         "- decompose: {target: conv}",
     )
     mlir = (
-        Upstream("transform.structured.decompose", results=["as"]),
+        Upstream("transform.structured.decompose", results=["as"], origins=_unknown_origins),
         Upstream("transform.structured.decompose_interface", results=["as"], direction="import"),
     )
 

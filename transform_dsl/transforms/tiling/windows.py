@@ -11,7 +11,7 @@ from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.dialects.tensor import Empty, ExtractSlice, InsertSlice, ParallelInsertSlice, SliceWrite
 from transform_dsl.ir import Const, Expr, Size, Type, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_max, emit_min, emit_size, extents
+from transform_dsl.transforms.sizes import emit_max, emit_min, emit_size, emit_value, extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty
 
 ZERO = Const(0)
@@ -81,8 +81,14 @@ class Slicer:
             self._emitted[expr] = emit_size(self.rw, expr)
         return self._emitted[expr]
 
-    def offsets(self, window: Window) -> list[Size]:
-        return [self.emit(offset) for offset, _ in window]
+    def offsets(self, window: Window, within: Value) -> list[Size]:
+        """MLIR rejects a static offset at the very end of a dim, even for an empty window, so that one is a value."""
+        return [
+            emit_value(self.rw, offset)
+            if isinstance(offset, Const) and end is not None and offset.value >= end
+            else self.emit(offset)
+            for (offset, _), end in zip(window, within.type.shape)
+        ]
 
     def sizes(self, window: Window) -> list[Size]:
         """Each is an int if it can be proved to have one value."""
@@ -112,24 +118,28 @@ class Slicer:
         if isinstance(source.owner, Empty):
             return emit_empty(self.rw, shape, source.type.element)
         type = tensor_type(shape, source.type.element)
-        self.slices.append(self.rw.add(ExtractSlice(source, self.offsets(window), sizes, [1] * len(sizes), type)))
+        self.slices.append(
+            self.rw.add(ExtractSlice(source, self.offsets(window, source), sizes, [1] * len(sizes), type))
+        )
         return self.slices[-1].result
 
     def insert(self, tile: Value, dest: Value, window: Window, kept: Sequence[int] | None = None) -> Value:
-        tile, offsets, sizes = self._placed(tile, window, kept)
+        tile, offsets, sizes = self._placed(tile, dest, window, kept)
         return self.rw.emit(InsertSlice(tile, dest, offsets, sizes, [1] * len(sizes)))
 
     def parallel_insert(
         self, writes: Rewriter, tile: Value, dest: Value, window: Window, kept: Sequence[int] | None = None
     ) -> None:
         """The write itself goes to `writes`, in a forall's terminator."""
-        tile, offsets, sizes = self._placed(tile, window, kept)
+        tile, offsets, sizes = self._placed(tile, dest, window, kept)
         writes.add(ParallelInsertSlice(tile, dest, offsets, sizes, [1] * len(sizes)))
 
-    def _placed(self, tile: Value, window: Window, kept: Sequence[int] | None) -> tuple[Value, list[Size], list[Size]]:
+    def _placed(
+        self, tile: Value, dest: Value, window: Window, kept: Sequence[int] | None
+    ) -> tuple[Value, list[Size], list[Size]]:
         sizes = self.sizes(window)
         type: Type = tensor_type(sizes if kept is None else [sizes[dim] for dim in kept], tile.type.element)
-        return emit_cast(self.rw, tile, type), self.offsets(window), sizes
+        return emit_cast(self.rw, tile, type), self.offsets(window, dest), sizes
 
 
 def proved(size: Expr) -> Expr:
