@@ -2,10 +2,10 @@
 version: 1
 description: The linear layers of a torch-mlir export, with weights packed ahead of time and activations fused.
 params:
-  rows: {default: 6, choices: [4, 5, 6, 8, 12]}
-  cols: {default: 16, by_cpu: {avx512: 64, sse: 8}, choices: [8, 16, 24, 32, 48, 64]}
+  rows: {default: 6, choices: [1, 2, 3, 4, 5, 6, 7, 8, 12, 14]}
+  cols: {default: 16, by_cpu: {avx512: 64, sse: 8}, choices: [4, 8, 12, 16, 24, 32, 48, 64, 80]}
   height: {default: 480, choices: [120, 240, 480, 960]}
-  unroll: {default: 2, choices: [1, 2, 4]}
+  unroll: {default: 1, choices: [1, 2, 4, 8]}
 steps:
   - fuse_elementwise: {avoid_recompute: true, optional: true} # a bias and its activation become one op
   - match: {op: linalg.matmul, as: layers, dims: [m, n, k]}

@@ -1,4 +1,4 @@
-"""The example payloads at any size, each with the same computation in NumPy. A size may be "?"."""
+"""The example payloads at any size, each with the same computation in NumPy.."""
 
 import re
 from collections.abc import Callable

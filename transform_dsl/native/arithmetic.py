@@ -75,6 +75,24 @@ def _rounded_to_odd(b: Builder, value: Reg) -> Reg:
     return b.cast("bitcast", b.binary("or", bits, b.cast("zext", b.compare("one", back, value), "i32")), "float")
 
 
+def _rounded(b: Builder, value: Reg, element: ScalarType, mode: str | None) -> Reg:
+    """`arith.truncf` in a directed mode: the neighbour towards zero, or the one after it."""
+
+    def size_of(bits: Reg) -> Reg:
+        wide = widened(b, b.cast("bitcast", bits, register_type(element)), element)
+        return b.intrinsic("fabs", b.cast("fpext", wide, value.element))
+
+    size, nearest = b.intrinsic("fabs", value), b.cast("bitcast", narrowed(b, value, element), f"i{element.width}")
+    inner = b.select(b.compare("ogt", size_of(nearest), size), b.binary("sub", nearest, 1), nearest)
+    outer = b.binary("add", inner, 1)
+    if mode == "to_nearest_away":
+        is_tie = b.compare("oeq", b.binary("fsub", size, size_of(inner)), b.binary("fsub", size_of(outer), size))
+        return b.cast("bitcast", b.select(is_tie, outer, nearest), register_type(element))
+    outwards = b.compare({"upward": "ogt", "downward": "olt", "toward_zero": "false"}[str(mode)], value, 0)
+    moves = b.both(outwards, b.compare("olt", size_of(inner), size))
+    return b.cast("bitcast", b.select(moves, outer, inner), register_type(element))
+
+
 def resized(b: Builder, value: Reg, element: str, extension: str = "sext") -> Reg:
     """An integer in another width."""
     return b.cast("trunc" if int(element[1:]) < int(value.element[1:]) else extension, value, element)
@@ -100,6 +118,8 @@ def evaluate(b: Builder, op: Arith, inputs: Sequence[Reg]) -> Reg:
         return b.select(*inputs)
     if name == "bitcast":
         return b.cast("bitcast", inputs[0], register_type(target))
+    if op.rounding not in (None, "to_nearest_even"):
+        return _rounded(b, widened(b, inputs[0], source), target, op.rounding)
     if op.name in CASTS:
         return convert(b, inputs[0], source, target, signed="ui" not in name)
     wide = [widened(b, reg, value.type.element) for reg, value in zip(inputs, op.inputs)]

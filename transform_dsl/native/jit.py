@@ -51,6 +51,9 @@ def optimized(text: str, machine: Any) -> Any:
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_unrolling = options.slp_vectorization = False  # the recipe decides these
     passes = llvm.create_pass_builder(machine, options)
+    pruning = llvm.create_new_module_pass_manager()
+    pruning.add_aggressive_dce_pass()  # edge tiles leave many unused lanes, which the full pipeline would first polish
+    pruning.run(module, passes)
     passes.getModulePassManager().run(module, passes)
     return module
 

@@ -52,8 +52,6 @@ def poison(op: Poison, e: Emitter) -> Held:
 
 @rule(Arith)
 def lanewise(op: Arith, e: Emitter) -> Held:
-    if op.rounding not in (None, "to_nearest_even"):
-        raise BadInput(f"native code cannot round {op.rounding}", op.location, "leave out the rounding mode")
     if op.type == INDEX and op.name in ("arith.addi", "arith.subi", "arith.muli"):
         left, right = e.indices(op.inputs)
         return left + right if op.name == "arith.addi" else left - right if op.name == "arith.subi" else left * right

@@ -1,0 +1,122 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from native.agreement import assert_agrees, compiled, narrower_targets
+
+from transform_dsl.dialects import arith
+from transform_dsl.execute import dtype_of
+from transform_dsl.ir import BF16, F16, F32, F64, I1, I8, I32, I64, integer
+
+FLOATS = [0.0, -0.0, 0.5, -1.0, 2.5, -7.0, 3.0, 1e-3, 300.0, math.inf, -math.inf, math.nan]
+
+
+DIVISIONS = {name for name in arith.INTEGER_BINARY if "div" in name or "rem" in name or "pow" in name}
+
+
+def samples(element):
+    half = 1 << (element.width - 1)
+    integers = [(n + half) % (2 * half) - half for n in (0, 1, -1, 2, 3, -7, 5, half - 1, -half)]
+    return np.array(FLOATS if element.is_float else integers).astype(dtype_of(element))
+
+
+def check_ops(element, lines, arity=2, rtol=0, values=None):
+    """Each line is an op on %a, %b and %c, in which T is their type, and the element type of its result."""
+    columns = [
+        np.array(column)
+        for column in zip(*itertools.product(samples(element) if values is None else values, repeat=arity))
+    ]
+    size = len(columns[0])
+    for container in ("tensor", "vector") if size < 100 else ("tensor",):
+        type = f"{container}<{size}x{element}>"
+        results = [f"{container}<{size}x{to}>" for _, to in lines]
+        body = [f"%r{i} = {line.replace('T', type).replace('R', results[i])}" for i, (line, _) in enumerate(lines)]
+        text = f"""func.func @f({", ".join(f"%{name}: {type}" for name in "abc"[:arity])}) -> ({", ".join(results)}) {{
+            {" ".join(body)}
+            return {", ".join(f"%r{i}" for i in range(len(lines)))} : {", ".join(results)}
+        }}"""
+        assert_agrees(text, *columns, rtol=rtol)
+
+
+@pytest.mark.parametrize("element", [I1, integer(5), I8, I64], ids=str)
+def test_integer_ops(element):
+    lines = [(f"{name} %a, %b : T", element) for name in sorted(arith.INTEGER_BINARY - DIVISIONS)]
+    lines += [(f"{name} %a : T", element) for name in sorted(arith.INTEGER_UNARY)]
+    check_ops(element, lines + [(f"arith.cmpi {predicate}, %a, %b : T", I1) for predicate in ("slt", "uge", "ne")])
+
+
+def test_divisions():
+    lines = [(f"{name} %a, %b : T", I8) for name in sorted(DIVISIONS)]
+    check_ops(I8, lines, values=np.array([1, -1, 2, -7, 3, 127, -127], "i1"))
+
+
+def test_division_by_zero_does_not_trap():
+    kernel = compiled("func.func @f(%a: i32, %b: i32) -> i32 { %r = arith.divsi %a, %b : i32 return %r : i32 }")
+    assert [kernel(a, b).shape for a, b in [(1, 0), (-(2**31), -1)]] == [(), ()]
+
+
+@pytest.mark.parametrize("mode", ["upward", "downward", "toward_zero", "to_nearest_away"])
+def test_rounding_modes(mode):
+    lines = [(f"arith.truncf %a {mode} : T to R", to) for to in (F32, F16, BF16)]
+    check_ops(F64, lines, arity=1, values=np.array([*FLOATS, 2049, -2049, 257, 0.1, -0.1, 1e-60, 1e60, -1e60]))
+
+
+@pytest.mark.parametrize(("element", "rtol"), [(F16, 2e-3), (BF16, 2e-2), (F32, 1e-6), (F64, 1e-14)], ids=str)
+def test_float_ops(element, rtol):
+    lines = [(f"{name} %a, %b : T", element) for name in sorted(arith.FLOAT_BINARY)]
+    check_ops(element, lines + [(f"arith.cmpf {p}, %a, %b : T", I1) for p in ("one", "une", "ugt", "ord")], rtol=rtol)
+
+
+@pytest.mark.parametrize(("element", "rtol"), [(F32, 1e-6), (F64, 1e-14)], ids=str)
+def test_unary_float_ops(element, rtol):
+    lines = [(f"{name} %a : T", element) for name in sorted(arith.FLOAT_UNARY)]
+    check_ops(element, lines + [(f"{name} %a : T", I1) for name in sorted(arith.FLOAT_TESTS)], arity=1, rtol=rtol)
+
+
+def test_casts():
+    check_ops(F64, [("arith.truncf %a : T to R", to) for to in (F32, F16, BF16)], arity=1)
+    check_ops(F16, [("arith.extf %a : T to R", F64), ("arith.fptosi %a : T to R", I32)], arity=1)
+    check_ops(
+        I1, [(f"arith.{name} %a : T to R", to) for name, to in [("extsi", I8), ("extui", I8), ("sitofp", F32)]], arity=1
+    )
+    check_ops(
+        I32,
+        [(f"arith.{name} %a : T to R", to) for name, to in [("trunci", I1), ("uitofp", BF16), ("bitcast", F32)]],
+        arity=1,
+    )
+
+
+def test_a_double_is_rounded_once_on_its_way_to_f16():
+    kernel = compiled("func.func @f(%x: f64) -> f16 { %r = arith.truncf %x : f64 to f16 return %r : f16 }")
+    assert kernel(2049 + 1e-9) == 2050  # through f32 it would be the tie 2049, and go to 2048
+
+
+@pytest.mark.parametrize("target", narrower_targets(), ids=lambda target: target.cpu)
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf"])
+def test_polynomials_are_within_two_ulp_and_keep_special_values(name, target):
+    kernel = compiled(
+        f"""func.func @f(%x: tensor<?xf32>) -> tensor<?xf32> {{
+          %c0 = arith.constant 0 : index
+          %c16 = arith.constant 16 : index
+          %pad = arith.constant 1.0 : f32
+          %n = tensor.dim %x, %c0 : tensor<?xf32>
+          %r = scf.for %i = %c0 to %n step %c16 iter_args(%t = %x) -> tensor<?xf32> {{
+            %v = vector.transfer_read %t[%i], %pad : tensor<?xf32>, vector<16xf32>
+            %w = math.{name} %v : vector<16xf32>
+            %u = vector.transfer_write %w, %t[%i] : vector<16xf32>, tensor<?xf32>
+            scf.yield %u : tensor<?xf32>
+          }}
+          return %r : tensor<?xf32>
+        }}""",
+        target=target,
+    )
+    every_binade = np.arange(0, 1 << 32, 65521, dtype=np.uint64).astype(np.uint32).view("f4")
+    x = np.concatenate([np.array(FLOATS, "f4"), every_binade, np.linspace(-105, 90, 30001, dtype="f4")])
+    with np.errstate(all="ignore"):
+        exact = (np.vectorize(math.erf) if name == "erf" else getattr(np, name))(x.astype("f8"))
+        rounded, got = exact.astype("f4"), kernel(x)
+    ordinary = np.isfinite(rounded) & (exact != 0)
+    assert (np.abs(got[ordinary] - exact[ordinary]) <= 2 * np.spacing(np.abs(rounded[ordinary])).astype("f8")).all()
+    np.testing.assert_array_equal(got[~ordinary], rounded[~ordinary])
+    assert (np.signbit(got) == np.signbit(rounded))[exact == 0].all()
