@@ -43,7 +43,20 @@ class Canonicalize(CleanUp, name="canonicalize", group="Clean up", effect="may e
     mlir = (
         PatternSets(
             ["canonicalization", "tensor.fold_tensor_empty"],
-            also=["linalg.tiling_canonicalization", "scf.for_loop_canonicalization"],
+            also=[
+                "linalg.tiling_canonicalization",
+                "scf.for_loop_canonicalization",
+                "tensor.fold_tensor_subset_ops",
+                "tensor.fold_tensor_subset_ops_into_vector_transfers",
+                "tensor.merge_consecutive_insert_extract_slice",
+                # `vectorize` writes contractions and plain transfers itself, which leaves these only tidying to do.
+                "linalg.pad_vectorization",
+                "vector.cast_away_vector_leading_one_dim",
+                "vector.drop_unit_dims_with_shape_cast",
+                "vector.lower_masked_transfers",
+                "vector.reduction_to_contract",
+                "vector.transfer_permutation_patterns",
+            ],
         ),
         RegisteredPass("canonicalize", direction="import"),
         RegisteredPass("resolve-shaped-type-result-dims", direction="import"),

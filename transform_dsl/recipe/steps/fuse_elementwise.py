@@ -71,7 +71,7 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
 
     def run(self, interpreter: Interpreter) -> Done:
         from transform_dsl.transforms.fusion.cluster import Policy
-        from transform_dsl.transforms.fusion.elementwise import consumers_in, fuse_elementwise
+        from transform_dsl.transforms.fusion.elementwise import fuse_elementwise
 
         rw, policy = interpreter.rw, Policy(self.multi_use, self.avoid_recompute, self.generic_only)
         targets = _targets(self.target, interpreter, Structured)
@@ -80,8 +80,7 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
             _fuse_reshapes(targets, "expansion", rw)
             targets = [now.op for cell in cells for now in interpreter.tracker.current(cell) if not now.killer]
         chosen = [op for op in targets if isinstance(op, Structured)]
-        inside = [op for scope in targets if not isinstance(scope, Structured) for op in consumers_in(scope, policy)]
-        fusion = fuse_elementwise([*inside, *chosen], rw, policy)
+        fusion = fuse_elementwise(targets, rw, policy)
         _note_declined(fusion.declined, rw)
         summary = f"{counted(fusion.producer_count, 'producer')} into {counted(len(fusion.ops), 'op')}"
         return Done(summary, as_=sorted([*fusion.ops, *(op for op in chosen if op.parent)], key=lambda op: op.order))

@@ -11,7 +11,7 @@ from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
 from transform_dsl.dialects.arith import constant, constant_int
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.ir import Binary, Const, Expr, Size
-from transform_dsl.ir.affine import combine
+from transform_dsl.ir.affine import Operator, combine
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.sizes import affine_form, emit_max, emit_min, emit_value, needed_for_extreme
 
@@ -37,7 +37,7 @@ def _without_needless_division(expr: Expr) -> Expr:
             return Const(0)
         least, greatest = bounds.lower_bound(left), bounds.upper_bound(left)
         if least is not None and greatest is not None:
-            division = "ceildiv" if expr.operator == "ceildiv" else "floordiv"
+            division: Operator = "ceildiv" if expr.operator == "ceildiv" else "floordiv"
             quotient = combine(division, least, right)
             if quotient == combine(division, greatest, right):
                 return left - quotient * right if expr.operator == "mod" else quotient

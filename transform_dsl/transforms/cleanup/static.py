@@ -284,6 +284,3 @@ STATIC = Patterns(
     static_softmax,
     static_carried_value,
 )
-
-
-_sharpen = sharpen

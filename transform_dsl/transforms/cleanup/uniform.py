@@ -15,9 +15,8 @@ View = tensor.ExtractSlice | tensor.ExpandShape | tensor.CollapseShape
 
 
 def fill_of(value: Value) -> Structured | None:
-    """The fill that makes the value, unless it converts its scalar."""
     op = value.owner
-    return op if isinstance(op, Structured) and op.name == FILL and op.inputs[0].type == value.type.element else None
+    return op if isinstance(op, Structured) and op.name == FILL else None
 
 
 def uniform_element(value: Value) -> Value | Scalar | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from transform_dsl.analysis.work import points, product
 from transform_dsl.dialects.func import Call
-from transform_dsl.dialects.linalg import FILL, GENERIC, Structured
+from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.tensor import DimOf
 from transform_dsl.ir import AffineMap, Dim, Op, Value, inverse_permutation
 from transform_dsl.transforms.cleanup.uniform import uniform_element
@@ -46,8 +46,7 @@ class Member(NamedTuple):
 
 def is_inlined(value: Value) -> bool:
     """Whether the value is one scalar everywhere, which a body can use without an operand."""
-    is_fill = isinstance(op := value.owner, Structured) and op.name == FILL
-    return is_fill or uniform_element(value) is not None
+    return uniform_element(value) is not None
 
 
 def needs_only_shape(user: Op, position: int) -> bool:
@@ -173,7 +172,7 @@ class Cluster:
         lost = bare_loops(read for result in producer.results for read in self._accesses.get(result, ()))
         gained = bare_loops(member.accesses[position] for position in operands)
         if not member.kept and any(self._extent_sources[loop] == lost[loop] and not gained[loop] for loop in lost):
-            if self.consumer.op.reduction_dims or member.loops.projected_dims is None:
+            if self.consumer.op.reduction_dims or not member.loops.is_permutation:
                 return "its result is the only operand that tells the extent of a loop"
             member.kept.append(next(iter(self._reads[producer])).value)
         self._extent_sources.subtract(lost)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from transform_dsl.analysis.contraction import is_contraction, is_convolution, is_pooling
+from transform_dsl.analysis.contraction import is_contraction, is_convolution, is_elementwise, is_pooling, loop_roles
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.linalg import FILL, GENERIC, Index, Structured, empty_body
 from transform_dsl.ir import Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import emit_index
-from transform_dsl.transforms.cleanup.uniform import emit_element, uniform_element
+from transform_dsl.transforms.cleanup.uniform import emit_element, fill_of, uniform_element
 from transform_dsl.transforms.fusion.cluster import (
     Cluster,
     Member,
@@ -34,25 +34,25 @@ class Fusion:
     declined: dict[Op, str] = field(default_factory=dict)  # the producers that stay, and why
 
 
-def consumers_in(scope: Op, policy: Policy) -> list[Structured]:
-    """The ops that may take in producers unasked."""
-    if policy.generic_only:
-        return [op for op in scope.find(Structured) if op.name == GENERIC]
-    return [op for op in scope.find(Structured) if not _is_kernel(op)]
-
-
 def _is_kernel(op: Structured) -> bool:
     """A matmul, convolution or pool would repeat a producer's work, and later steps would not know it for one."""
     if is_contraction(op):
-        return not all(indexing.is_permutation for indexing in op.input_maps)
+        roles = loop_roles(op)
+        return op.name != GENERIC or bool(roles.m and roles.n)
     return is_convolution(op) or is_pooling(op)
 
 
-def fuse_elementwise(consumers: Iterable[Structured], rw: Rewriter, policy: Policy) -> Fusion:
-    """Fuse into each consumer, given in program order, the producers that it can take in, and theirs in turn."""
-    fusion = Fusion()
-    for consumer in reversed(list(consumers)):
-        if consumer.parent is None or consumer.name == FILL or not consumer.results:
+def fuse_elementwise(targets: Sequence[Op], rw: Rewriter, policy: Policy) -> Fusion:
+    """Fuse producers, and theirs in turn, into the ops among or inside the targets, which are in program order."""
+    fusion, chosen = Fusion(), set(targets)
+    for consumer in reversed([op for target in targets for op in target.find(Structured)]):
+        is_passed_over = policy.generic_only and consumer.name != GENERIC and consumer not in chosen
+        if consumer.parent is None or consumer.name == FILL or not consumer.results or is_passed_over:
+            continue
+        if not (policy.generic_only or consumer in chosen) and _is_kernel(consumer):
+            reason = "its consumer is a matmul, convolution or pool, which takes in producers only as the target"
+            producers = (value.owner for value in consumer.inputs if not is_inlined(value))
+            fusion.declined |= {op: reason for op in producers if isinstance(op, Op) and is_elementwise(op)}
             continue
         cluster = Cluster(consumer, policy)
         fusion.declined |= cluster.declined
@@ -106,7 +106,7 @@ def _has_operands_to_drop(consumer: Member, inputs: list[Read]) -> bool:
         for position, read in consumer.reads.items()
         if position < len(op.inputs)
     )
-    return inlines or (op.name == GENERIC and len(inputs) + len(consumer.kept) < len(op.operands))
+    return inlines or (op.name == GENERIC and (len(inputs) < len(op.inputs) or consumer.kept != op.results))
 
 
 def _note_repeats(cluster: Cluster, rw: Rewriter) -> None:
@@ -139,7 +139,7 @@ def _fuse(cluster: Cluster, inputs: list[Read], rw: Rewriter) -> Structured:
         _retire(member.op, fused, results, rw)
     _forget_overwritten_inits(fused, rw.before(fused))
     for value in leftovers:
-        if not value.uses and isinstance(fill := value.owner, Structured) and fill.parent and fill.name == FILL:
+        if not value.uses and (fill := fill_of(value)) and fill.parent:
             rw.map_loops(fill, fused, [None] * fused.loop_count)
             rw.follow(fill, fused)
     rw.erase_dead(leftovers)
@@ -148,13 +148,13 @@ def _fuse(cluster: Cluster, inputs: list[Read], rw: Rewriter) -> Structured:
 
 def _fill_body(fused: Structured, members: list[Member], inputs: list[Read]) -> None:
     rw = Rewriter().at_end(fused.body)
-    elements = {read: argument for read, argument in zip(inputs, fused.body.arguments) if not is_inlined(read.value)}
+    arguments = dict(zip(inputs, fused.body.arguments))
     computed: dict[Value, Value] = {}
 
     def element(read: Read) -> Value:
-        if read.value not in computed and read not in elements:
-            computed[read.value] = _emit_inlined(rw, read.value)
-        return computed.get(read.value) or elements[read]
+        if read.value not in computed and (uniform := uniform_element(read.value)) is not None:
+            computed[read.value] = emit_element(rw, uniform)
+        return computed.get(read.value) or arguments[read]
 
     for member in members:
         op, mapping = member.op, dict[Value, Value]()
@@ -168,14 +168,6 @@ def _fill_body(fused: Structured, members: list[Member], inputs: list[Read]) -> 
             _clone_inner(inner, member, mapping, rw)
         computed |= {result: mapping.get(value, value) for result, value in zip(op.results, op.body.yielded)}
     rw.add(Yield("linalg.yield", [computed[kept] for member in members for kept in member.kept]))
-
-
-def _emit_inlined(rw: Rewriter, value: Value) -> Value:
-    if (element := uniform_element(value)) is not None:
-        return value if value.type == element.type else emit_element(rw, element)
-    fill = value.owner
-    assert isinstance(fill, Structured)
-    return rw.clone_body(fill.body, [fill.inputs[0]] * 2)[0]  # it converts its scalar, and ignores its init
 
 
 def _clone_inner(inner: Op, member: Member, mapping: dict[Value, Value], rw: Rewriter) -> None:

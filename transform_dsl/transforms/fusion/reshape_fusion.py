@@ -34,7 +34,8 @@ class ReshapeFusion:
 
     def __init__(self, by: Literal["expansion", "collapsing"]) -> None:
         self._expands = by == "expansion"
-        self._before, self._after = (CollapseShape, ExpandShape) if self._expands else (ExpandShape, CollapseShape)
+        self._before: type[Reshape] = CollapseShape if self._expands else ExpandShape
+        self._after: type[Reshape] = ExpandShape if self._expands else CollapseShape
         self._allowed: set[Op] = set()
         self.ops: list[Op] = []
         self.declined: dict[Op, str] = {}
