@@ -6,14 +6,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import (
-    INDEX,
-    AffineMap,
-    Op,
-    Size,
-    Type,
-    Value,
-)
+from transform_dsl.ir import INDEX, AffineMap, Op, Size, Type, Value
 from transform_dsl.ir.fields import mixed, op_name, operand, operands, prop
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
 

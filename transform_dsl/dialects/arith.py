@@ -6,20 +6,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import (
-    I1,
-    I32,
-    INDEX,
-    Attribute,
-    Dense,
-    Op,
-    Scalar,
-    ScalarType,
-    Size,
-    Type,
-    Value,
-    VectorType,
-)
+from transform_dsl.ir import I1, I32, INDEX, Attribute, Dense, Op, Scalar, ScalarType, Size, Type, Value, VectorType
 from transform_dsl.ir.checker import listed
 from transform_dsl.ir.fields import op_name, operand, operands, prop, result_type
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, attribute_text, spellings

@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from transform_dsl.ir import (
-    Block,
-    Op,
-    Value,
-)
+from transform_dsl.ir import Block, Op, Value
 from transform_dsl.ir.checker import check_block
 from transform_dsl.ir.fields import op_name, operands, prop, region
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, print_file, spellings

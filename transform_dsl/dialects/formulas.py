@@ -36,8 +36,8 @@ _BINARY_OPS: dict[str, tuple[str | None, str | None, str | None]] = {
     "div_unsigned": (None, "arith.divui", None),
     "max_signed": ("arith.maximumf", "arith.maxsi", "arith.maxsi"),
     "min_signed": ("arith.minimumf", "arith.minsi", "arith.minsi"),
-    "max_unsigned": ("arith.maximumf", "arith.maxui", "arith.maxui"),
-    "min_unsigned": ("arith.minimumf", "arith.minui", "arith.minui"),
+    "max_unsigned": (None, "arith.maxui", None),
+    "min_unsigned": (None, "arith.minui", None),
     "powf": ("math.powf", None, None),
 }
 _POOL_COMBINERS = {"sum": "add", "max": "max_signed", "min": "min_signed"}

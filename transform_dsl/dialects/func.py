@@ -7,15 +7,7 @@ from typing import NamedTuple
 
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.errors import BadInput, did_you_mean
-from transform_dsl.ir import (
-    Attribute,
-    Block,
-    Dictionary,
-    FunctionType,
-    Op,
-    Type,
-    Value,
-)
+from transform_dsl.ir import Attribute, Block, Dictionary, FunctionType, Op, Type, Value
 from transform_dsl.ir.checker import check_block, listed
 from transform_dsl.ir.fields import operands, prop, region, result_types
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings

@@ -8,7 +8,7 @@ from typing import cast
 
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import constant_int, lanewise
-from transform_dsl.dialects.formulas import Parameter, applied, body_of, converted
+from transform_dsl.dialects.formulas import Parameter, applied, body_of, converted, formula
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.linalg_text import generic_parts, named_fields, read_named_parts
 from transform_dsl.dialects.named_table import ARITIES, CAST, KIND, loop_nest
@@ -78,6 +78,16 @@ def _elemwise(prefix: str, default: str) -> OpSyntax:
     return _structured(make)
 
 
+def _read_fill(reader: Reader, name: str) -> Op:
+    """It used to cast its value; one that has to becomes a linalg.generic."""
+    inputs, outputs, attrs, types = read_named_parts(reader)
+    elements = tuple([value.type.element for value in (*inputs, *outputs)])
+    casts = len(elements) == 2 and elements[0] != elements[1]
+    body = body_of(formula("linalg.copy", elements, ()), elements, reader.op_location) if casts else None
+    values = named_fields(name, inputs, outputs, attrs, body, reader.op_location)
+    return Structured.build(GENERIC if casts else name, Draft(values, attrs, types))
+
+
 def _read_splat(reader: Reader, name: str) -> Op:
     draft = vector.Broadcast.read_format(reader, name, "{source}{attrs} : {result.type}")
     return vector.Broadcast.build("vector.broadcast", draft)
@@ -124,6 +134,7 @@ OLDER_SPELLINGS: dict[str, OpSyntax] = {
     "linalg.matmul_unsigned": _matmul("linalg.matmul", cast=CAST.encode("cast_unsigned")),
     "linalg.elemwise_unary": _elemwise("#linalg.unary_fn", "exp"),
     "linalg.elemwise_binary": _elemwise("#linalg.binary_fn", "add"),
+    "linalg.fill": OpSyntax(_read_fill, Structured.from_generic),
     "vector.splat": OpSyntax(_read_splat, renamed("vector.broadcast").generic),
     "vector.extractelement": _element_access(vector.Extract, "source"),
     "vector.insertelement": _element_access(vector.Insert, "value", "dest"),

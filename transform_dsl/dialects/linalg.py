@@ -9,17 +9,7 @@ from transform_dsl.dialects import linalg_rules, linalg_text
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.named_table import NAMES
 from transform_dsl.dialects.shapes import verify_dims, verify_shape
-from transform_dsl.ir import (
-    INDEX,
-    AffineMap,
-    Attribute,
-    Block,
-    Op,
-    TensorType,
-    Type,
-    Value,
-    inverse_permutation,
-)
+from transform_dsl.ir import INDEX, AffineMap, Attribute, Block, Op, TensorType, Type, Value, inverse_permutation
 from transform_dsl.ir.fields import op_name, operand, operands, prop, region
 from transform_dsl.syntax import GenericForm, Printer, Reader, TextOp, spellings
 

@@ -95,6 +95,8 @@ def _verify_named(op: Structured) -> None:
     verify_counts(name, *op.segments)
     if name in _NEED_EQUAL_SHAPES and not all(isinstance(value.type, TensorType) for value in op.operands):
         raise op.invalid("takes tensors only")
+    if name == "linalg.fill" and isinstance(op.operands[0].type, TensorType):
+        raise op.invalid("takes a scalar, not a tensor", "use linalg.broadcast, or tensor.extract the scalar")
     ranks = tuple([len(value.type.shape) for value in op.operands])
     if loop_nest(name, ranks, (*op.options, *layout_of(op))) != (maps, op.props["iterators"]):
         raise op.invalid("has maps or iterator types other than those that its name stands for", _GENERALIZE)

@@ -6,21 +6,24 @@ from collections.abc import Sequence
 from typing import Self
 
 from transform_dsl.dialects.shapes import verify_compatible, verify_dynamic_sizes
-from transform_dsl.ir import (
-    I1,
-    INDEX,
-    TensorType,
-    Type,
-    Value,
-)
+from transform_dsl.ir import I1, INDEX, Op, TensorType, Type, Value
 from transform_dsl.ir.fields import operand, operands, optional_operand, prop, result_type
-from transform_dsl.syntax import Draft, TextOp, spellings
+from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
 
 
 class Poison(TextOp, name="ub.poison"):
-    syntax = "{attrs} : {result.type}"
-
     type: Type = result_type()
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        attrs = reader.optional_dictionary()
+        if reader.peek("<"):
+            reader.skip_group()
+        reader.expect(":")
+        return cls.build(name, Draft({}, attrs, [reader.type()]))
+
+    def print(self, printer: Printer) -> str:
+        return f"{printer.dictionary(self)} : {self.type}"
 
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:

@@ -6,13 +6,7 @@ from collections.abc import Sequence
 
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.shapes import verify_dims, verify_permutation, verify_same_element, verify_shape
-from transform_dsl.ir import (
-    ScalarType,
-    Size,
-    TensorType,
-    Type,
-    Value,
-)
+from transform_dsl.ir import ScalarType, Size, TensorType, Type, Value
 from transform_dsl.ir.fields import mixed, operand, optional_operand, prop
 from transform_dsl.syntax import TextOp, spellings
 

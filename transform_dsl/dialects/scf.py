@@ -6,19 +6,7 @@ from collections.abc import Sequence
 
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.tensor import ParallelInsertSlice
-from transform_dsl.ir import (
-    I1,
-    INDEX,
-    Attribute,
-    Block,
-    Op,
-    Opaque,
-    ScalarType,
-    Size,
-    TensorType,
-    Type,
-    Value,
-)
+from transform_dsl.ir import I1, INDEX, Attribute, Block, Op, Opaque, ScalarType, Size, TensorType, Type, Value
 from transform_dsl.ir.checker import check_block, listed
 from transform_dsl.ir.fields import mixed, operand, operands, prop, region, result_types
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings

@@ -17,15 +17,7 @@ from transform_dsl.dialects.shapes import (
     verify_shape,
     verify_window,
 )
-from transform_dsl.ir import (
-    INDEX,
-    Block,
-    ScalarType,
-    Size,
-    TensorType,
-    Type,
-    Value,
-)
+from transform_dsl.ir import INDEX, Block, ScalarType, Size, TensorType, Type, Value
 from transform_dsl.ir.checker import check_block
 from transform_dsl.ir.fields import mixed, operand, operands, prop, region, result_type
 from transform_dsl.syntax import TextOp, spellings

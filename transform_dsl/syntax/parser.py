@@ -53,6 +53,7 @@ _DICTIONARY_TEXT = token(r"\{[^{}]{0,2000}\}")
 _MAP_TEXT = token(r"affine_map<[^>]{0,400}>[^>]{0,2000}>")
 _SIGIL_NAME = token(r"[#!][\w$.-]+")
 _SIZE = token(r"(?:\?|\d{1,19}|\[\s*\d+\s*\]|\*)\s*x")
+_ELEMENTS = token(r"[^>/]*(?://[^\n]*\n[^>/]*)*")
 _NUMBER = token(NUMBER)
 _ALIAS_USE = re.compile(r"[#!][\w$.-]+")
 _LOCATION = Opaque("loc(unknown)")
@@ -283,11 +284,7 @@ class Parser(Scanner):
 
     def _elements(self, is_resource: bool, start: int) -> Attribute:
         self.expect("<")
-        if is_resource:
-            literal = self.name("a resource's key")
-        else:
-            end = max(self.text.find(">", self.pos), self.pos)
-            literal, self.pos = self.text[self.pos : end], end
+        literal = self.name("a resource's key") if is_resource else self.need(_ELEMENTS, "elements")
         self.expect(">")
         self.expect(":")
         type = self.any_type()
