@@ -25,13 +25,14 @@ from transform_dsl.recipe.declare import (
     option,
     result,
 )
-from transform_dsl.recipe.upstream import Fields, PatternSets, RegisteredPass, Upstream, Verbatim
+from transform_dsl.recipe.upstream import Expansion, ExportAs, Fields, PatternSets, RegisteredPass, Upstream, Verbatim
 from transform_dsl.rewrite import Rewriter
 
 if TYPE_CHECKING:
     from transform_dsl.recipe.interpreter import Interpreter
 
 _MATMUL = "- match: {op: linalg.matmul, as: mm, dims: [m, n, k]}\n"
+_MATMUL_LOOPS = [0, 2], [2, 1], [0, 1]  # that index A, B and C
 _COPY_BACK_OPS = {"none": "none", "copy": "linalg.copy", "materialize": "bufferization.materialize_in_destination"}
 
 
@@ -56,6 +57,29 @@ def _packed_origins(fields: Fields, count: int) -> Sequence[int]:
     return [*range(count), *(loop for loop, size in enumerate(fields["sizes"]) if size != 0)]
 
 
+_PACK = Upstream(
+    "transform.structured.pack", ["{target}", "packed_sizes = {sizes}"], results=["as"], origins=_packed_origins
+)
+
+
+def _pack_in_parts(fields: Fields) -> Expansion | None:
+    """MLIR's pack gives no handle to its unpack, and orders outer dims one operand at a time.
+
+    Which operands an order affects depends on the op's maps. Without a payload, only a matmul's are known.
+    """
+    order, unpacks, op = fields.pop("outer_order", []), fields.pop("unpacks", None), fields["target"]
+    if not order and not unpacks:
+        return None
+    parts: list[tuple[str | Upstream, Fields]] = [(replace(_PACK, holds=["linalg.matmul"] if order else []), fields)]
+    for operand, loops in enumerate(_MATMUL_LOOPS):
+        if [loop for loop in order if loop in loops] == loops[::-1]:
+            if not any(size for loop, size in enumerate(fields["sizes"]) if loop in loops):
+                return None
+            parts.append(("producer", {"target": op, "operand": operand, "as": "_pack"}))
+            parts.append(("pack_transpose", {"target": "_pack", "packed_op": op, "outer_order": [1, 0]}))
+    return [*parts, ("consumers", {"target": op, "as": unpacks})] if unpacks else parts
+
+
 class Pack(Padding, name="pack", group="Layout"):
     """Split loops into tiles, and lay the operands out tile by tile.
 
@@ -76,11 +100,7 @@ class Pack(Padding, name="pack", group="Layout"):
     unpacks = result("The new unpacks.")
 
     example = Example("matmul", _MATMUL + "- pack: {target: mm, sizes: {n: 16}, operand: 1, outer_order: [n, k]}")
-    mlir = (
-        Upstream(
-            "transform.structured.pack", ["{target}", "packed_sizes = {sizes}"], results=["as"], origins=_packed_origins
-        ),
-    )
+    mlir = (_PACK, ExportAs(_pack_in_parts))
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.layout.pack import pack
