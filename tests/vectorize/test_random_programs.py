@@ -4,7 +4,7 @@ import contextlib
 import random
 
 import pytest
-from support import transformed
+from support import applied, transformed
 
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.packing import Relayout
@@ -190,3 +190,73 @@ def random_case(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_schedule_keeps_the_meaning(seed):
     transformed(*random_case(seed))
+
+
+def random_layer(rng):
+    """A padded matmul, a bias, a row maximum and a subtraction of it."""
+    m, n, k = (rng.choice([1, 2, 5, 8, 13]) for _ in range(3))
+    low, high = rng.choice([0, 0, 1, 3]), rng.choice([0, 2])
+    a, padded, b = tensor([m, k], "f32"), tensor([m + low + high, k], "f32"), tensor([k, n], "f32")
+    c, row, bias = tensor([m + low + high, n], "f32"), tensor([m + low + high], "f32"), tensor([n], "f32")
+    return f"""
+#all = affine_map<(i, j) -> (i, j)>
+#row = affine_map<(i, j) -> (i)>
+func.func @f(%a: {a}, %b: {b}, %bias: {bias}, %x: f32) -> {c} {{
+  %p = tensor.pad %a low[{low}, 0] high[{high}, 0] {{ ^bb0(%i: index, %j: index): tensor.yield %x : f32 }} : {a} to {padded}
+  %e = tensor.empty() : {c}
+  %init = linalg.fill ins(%x : f32) outs(%e : {c}) -> {c}
+  %mm = linalg.matmul ins(%p, %b : {padded}, {b}) outs(%init : {c}) -> {c}
+  %sum = linalg.generic {{indexing_maps = [#all, affine_map<(i, j) -> (j)>, #all], iterator_types = ["parallel", "parallel"]}}
+      ins(%mm, %bias : {c}, {bias}) outs(%e : {c}) {{
+  ^bb0(%u: f32, %v: f32, %o: f32):
+    %s = arith.addf %u, %v : f32
+    linalg.yield %s : f32
+  }} -> {c}
+  %re = tensor.empty() : {row}
+  %low = linalg.fill ins(%x : f32) outs(%re : {row}) -> {row}
+  %max = linalg.generic {{indexing_maps = [#all, #row], iterator_types = ["parallel", "reduction"]}} ins(%sum : {c}) outs(%low : {row}) {{
+  ^bb0(%u: f32, %o: f32):
+    %s = arith.maximumf %u, %o : f32
+    linalg.yield %s : f32
+  }} -> {row}
+  %r = linalg.generic {{indexing_maps = [#all, #row, #all], iterator_types = ["parallel", "parallel"]}} ins(%sum, %max : {c}, {row}) outs(%e : {c}) {{
+  ^bb0(%u: f32, %v: f32, %o: f32):
+    %s = arith.subf %u, %v : f32
+    linalg.yield %s : f32
+  }} -> {c}
+  return %r : {c}
+}}"""
+
+
+def random_recipe(rng):
+    def sizes(count):
+        return [rng.choice([0, 1, 2, 3, 4, 8]) for _ in range(count)]
+
+    def maybe(step, fields):
+        return [f"{step}: {{{fields}optional: true}}"] if rng.random() < 0.5 else []
+
+    steps = [
+        "match: {op: linalg.matmul, as: mm}",
+        "match: {contains: arith.maximumf, op: linalg.generic, as: max}",
+        "match: {contains: arith.subf, op: linalg.generic, as: out}",
+        *maybe("pack", f"target: mm, sizes: {sizes(3)}, "),
+        *maybe("fuse", f"target: out, sizes: {sizes(2)}, loop: {rng.choice(['for', 'forall'])}, "),
+        *maybe("fuse", f"target: mm, sizes: {sizes(2)}, "),
+        *maybe("tile", f"target: mm, sizes: {[0, 0, *sizes(1)]}, "),
+        *maybe("tile_reduction", f"target: max, sizes: {[0, *sizes(1)]}, "),
+        "match: {op: scf.for, index: -1, as: loop, optional: true}",
+        *maybe("peel", "target: loop, "),
+        *maybe("canonicalize", ""),
+        *maybe("hoist", ""),
+        "vectorize: {}",
+        *maybe(rng.choice(["unroll", "unroll_and_jam"]), "target: loop, factor: 2, "),
+        *maybe("canonicalize", ""),
+        *maybe("hoist", ""),
+    ]
+    return "version: 1\nsteps:\n" + "".join(f"- {step}\n" for step in steps)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_random_recipe_keeps_the_meaning_of_a_layer(seed):
+    rng = random.Random(seed)
+    applied(random_recipe(rng), random_layer(rng))

@@ -101,8 +101,13 @@ class PaddingPlan:
         if isinstance(op, tensor.Generate) or 0 in op.source.type.shape:
             return [result]
         source = _whole_access(op.source, self.source_lanes)
-        target = replace(source, tensor=result, offsets=tuple(map(expression, op.low)))
+        target = replace(source, tensor=result, offsets=tuple(_source_offsets(op)))
         return emit_write(rw, emit_read(rw, source).result, target).results
+
+
+def _source_offsets(op: tensor.Pad) -> list[Expr]:
+    """In a dim of one element, the source is either at 0 or empty."""
+    return [Const(0) if bounds.at_most(size, 1) else expression(low) for size, low in zip(extents(op.result), op.low)]
 
 
 def plan_padding(op: tensor.Pad | tensor.Generate, sizes: Sequence[int]) -> PaddingPlan:
@@ -119,7 +124,7 @@ def plan_padding(op: tensor.Pad | tensor.Generate, sizes: Sequence[int]) -> Padd
         raise Refused(f"the body of {op.name} may fail outside the padding", op)
     # Where nothing comes before the source, it takes the result's lanes, so the two writes merge with no shuffle.
     source_lanes = [
-        count if expression(low) == Const(0) else max(1, min(count, bounds.upper_bound(size) or count))
-        for count, low, size in zip(lanes, op.low, extents(op.source))
+        count if low == Const(0) else max(1, min(count, bounds.upper_bound(size) or count))
+        for count, low, size in zip(lanes, _source_offsets(op), extents(op.source))
     ]
     return PaddingPlan(op, grid, source_lanes)

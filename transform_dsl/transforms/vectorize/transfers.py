@@ -155,15 +155,30 @@ def _as_whole_vector(value: Value, write: Write, written: Access) -> Access | No
 
 
 @pattern(tensor.InsertSlice)
-def insert_of_write(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
-    """A write into a tile that is then inserted goes straight to the large tensor."""
+def insert_of_writes(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
+    """Writes that make a tile, or update the very tile that it replaces, go straight to the large tensor."""
+    moved: list[tuple[Value, Access]] = []
+    tile = op.source
+    while isinstance(write := tile.owner, Write) and len(tile.uses) == 1 and len(moved) < _WRITES_SEARCHED:
+        written = access_of(write)
+        if written is None or (target := inside_slice(written, op)) is None or (written.shape and stores_bits(tile)):
+            return None
+        moved.append((write.value, target))
+        tile = write.dest
+        if written.covers(whole_window(op.source)) or _is_put_back(tile.owner, op):
+            result = op.dest
+            for value, target in reversed(moved):
+                result = emit_write(rw, value, replace(target, tensor=result)).result
+            return result
+    return None
+
+
+@pattern(tensor.InsertSlice)
+def insert_of_viewed_write(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
+    """So does the part of a write that a view shows."""
     write = _sole_write_beneath(op.source)
     if write is None or (written := access_of(write)) is None or (written.shape and stores_bits(op.source)):
         return None
-    if write is op.source.owner:
-        is_all = written.covers(whole_window(op.source)) or _is_put_back(write.dest.owner, op)
-        if is_all and (target := inside_slice(written, op)) is not None:
-            return emit_write(rw, write.value, target)
     whole = _as_whole_vector(op.source, write, written)
     if whole is None or (target := inside_slice(whole, op)) is None:
         return None
@@ -217,7 +232,8 @@ TRANSFER_PATTERNS = Patterns(
     *(Pattern(root, rewrite) for root in _READS for rewrite in (_forward_write, _read_of_view)),
     *(Pattern(root, rewrite) for root in _WRITES for rewrite in (_write_of_read, _write_over_write)),
     read_of_pad,
-    insert_of_write,
+    insert_of_writes,
+    insert_of_viewed_write,
     select_of_masked_read,
     masked_transfer,
 )
