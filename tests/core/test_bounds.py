@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Term, expression
+from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.scf import For
-from transform_dsl.ir import F32, INDEX, Binary, Block, Const, Dim, TensorType
+from transform_dsl.ir import F32, INDEX, AffineMap, Binary, Block, Const, Dim, TensorType
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.sizes import emit_min, emit_value, extents
 
@@ -47,3 +48,11 @@ def test_tiles_of_a_peeled_loop_are_full_and_those_of_its_remainder_are_short():
     assert emit_min(inside, 4, n - i) == 4
     inside, i = loop(rw, n - n % 4, n, 4)
     assert bounds.upper_bound(expression(emit_min(inside, 4, n - i))) == 3
+
+
+def test_a_chain_that_uses_each_index_twice_stays_small():
+    block = Block([INDEX])
+    rw, value = Rewriter().at_end(block), block.arguments[0]
+    for _ in range(40):
+        value = rw.emit(Affine("affine.apply", AffineMap(1, (Dim(0) // 2 + Dim(0) % 3,)), [value]))
+    assert len(list(expression(value).leaves())) <= 16

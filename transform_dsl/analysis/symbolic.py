@@ -15,6 +15,7 @@ from transform_dsl.ir import INDEX, Block, Const, Expr, Op, Size, Value
 
 # Tracing stops here, so that a query costs the same however long the program is.
 _EXPANSION_DEPTH = 12
+_LEAVES = 16
 _TIED_HOPS = 100
 
 SizeLike: TypeAlias = Size | Expr
@@ -53,16 +54,21 @@ def expression(size: SizeLike, depth: int = _EXPANSION_DEPTH) -> Expr:
     if depth <= 0 or size.type != INDEX:
         return Term(size)
     if isinstance(op, Affine) and len(op.map.results) == 1:
-        return results_of(op, depth - 1)[0]
+        return _if_small(results_of(op, depth - 1)[0], size)
     if isinstance(op, tensor.DimOf) and (dim := constant_int(op.index)) is not None and 0 <= dim < op.source.type.rank:
         return extent(op.source, dim, depth - 1)
     if isinstance(op, Arith) and op.name in ("arith.addi", "arith.subi", "arith.muli"):
         left, right = (expression(value, depth - 2) for value in op.inputs)
         if op.name != "arith.muli":
-            return (left + right if op.name == "arith.addi" else left - right).simplified()
+            return _if_small((left + right if op.name == "arith.addi" else left - right).simplified(), size)
         if isinstance(left, Const) or isinstance(right, Const):
             return (left * right).simplified()
     return Term(size)
+
+
+def _if_small(expr: Expr, value: Value) -> Expr:
+    """An input that is used twice doubles the expression at each link of a chain."""
+    return expr if sum(1 for _ in expr.leaves()) <= _LEAVES else Term(value)
 
 
 def results_of(op: Affine, depth: int = _EXPANSION_DEPTH) -> list[Expr]:

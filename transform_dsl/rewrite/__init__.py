@@ -9,10 +9,11 @@ from transform_dsl.rewrite.patterns import (
     Patterns,
     apply_patterns,
     pattern,
+    pattern_of_any,
 )
 from transform_dsl.rewrite.rewriter import Listener, Relay, Rewriter
 
 __all__ = [
     "EDITED", "Applied", "Declined", "Listener", "Outcome", "Pattern", "Patterns", "Relay", "Rewriter",
-    "apply_patterns", "pattern",
+    "apply_patterns", "pattern", "pattern_of_any",
 ]  # fmt: skip

@@ -34,13 +34,18 @@ Outcome: TypeAlias = Op | Value | Sequence[Value] | Edited | Declined | None
 
 
 class Pattern(NamedTuple):
-    root: type[Op]
+    root: type[Op] | tuple[type[Op], ...]
     rewrite: Callable[[Any, Rewriter], Outcome]
 
 
 def pattern(root: type[OpT]) -> Callable[[Callable[[OpT, Rewriter], Outcome]], Pattern]:
     """Make a pattern of a function. It gets a rewriter set before the root op, and declines before its first edit."""
     return lambda rewrite: Pattern(root, rewrite)
+
+
+def pattern_of_any(*roots: type[Op]) -> Callable[[Callable[[Any, Rewriter], Outcome]], Pattern]:
+    """As `pattern`, for several kinds of op."""
+    return lambda rewrite: Pattern(roots, rewrite)
 
 
 class Patterns:
