@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from transform_dsl.dialects.builtin import Module
     from transform_dsl.dialects.reading import load_module, parse_module
     from transform_dsl.errors import BadInput, Bug, Error, Refused
+    from transform_dsl.execute import CannotRun, Fault
     from transform_dsl.recipe import (
         Builder,
         Handle,
@@ -36,6 +37,7 @@ _HOMES = {
     "dialects.builtin": "Module",
     "dialects.reading": "load_module parse_module",
     "errors": "BadInput Bug Error Refused",
+    "execute": "CannotRun Fault",
     "recipe": "Builder Handle Recipe Session check_recipe export_script import_script "
     "load_recipe parse_recipe shipped_recipes",
     "report.explanation": "explain",
@@ -49,7 +51,9 @@ __all__ = [
     "BadInput",
     "Bug",
     "Builder",
+    "CannotRun",
     "Error",
+    "Fault",
     "Handle",
     "MeaningChanged",
     "Module",

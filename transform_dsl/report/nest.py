@@ -47,7 +47,9 @@ def describe(op: Op, dim_names: Sequence[str | None] = ()) -> str | None:
         case Structured():
             names = [f"{name}=" if name else "" for name in dim_names] or [""] * op.loop_count
             sizes = zip(names, map(size_text, loop_sizes(op)), op.iterators)
-            dims = ", ".join(f"{name}{size}{' reduced' * (kind == 'reduction')}" for name, size, kind in sizes)
+            dims = ", ".join(f"{name}{size}{' reduced' * (kind == 'reduction')}" for name, size, kind in sizes).replace(
+                "=<=", "<="
+            )
             return f"{op.name} [{dims}]" + (_body_text(op) if op.name == GENERIC else "")
         case Pack() | Unpack():
             tiles = "x".join(map(size_text, op.tiles))

@@ -10,7 +10,6 @@ from pathlib import Path
 from string import Template
 
 from transform_dsl.errors import BadInput, Location
-from transform_dsl.recipe import limits
 from transform_dsl.recipe.sources import read_text
 from transform_dsl.report.explanation import Explanation, Stage
 from transform_dsl.report.nest import Line
@@ -48,7 +47,7 @@ def _sources(explanation: Explanation, names: list[str]) -> dict[str, str]:
     for name in dict.fromkeys(names):
         if Path(name).suffix != ".py" and Path(name).is_file():
             with suppress(BadInput):
-                sources[name] = read_text(Path(name), limits.FILE_BYTES)
+                sources[name] = read_text(Path(name))
     return sources or {"recipe": explanation.recipe.to_yaml()}
 
 

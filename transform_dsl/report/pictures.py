@@ -40,7 +40,7 @@ class Picture(NamedTuple):
             for x, (column, width) in enumerate(columns):
                 number = self._number({across: column} | ({} if down is None else {down: row}))
                 parts.append(_cell(_MARGIN + x * _CELL, _MARGIN + y * _CELL, width, height, number, x + y == 0))
-        size = f'width="{2 * _MARGIN + _CELLS * _CELL}" height="{_MARGIN + max(len(rows), 4) * _CELL + 6}"'
+        size = f'width="{_MARGIN + 10 + _CELLS * _CELL}" height="{_MARGIN + max(len(rows), 4) * _CELL + 6}"'
         return f'<svg {size} role="img">{"".join(parts)}</svg>'
 
     def _count(self, dim: int) -> int:
