@@ -31,14 +31,14 @@ def largest_magnitude(x: Plane) -> float:
 
 
 def _contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
-    if a.size < b.size:
+    if _overlaps(b) and b.size > a.size:
         a, b = b, a
     kept = [axis for axis in range(a.ndim) if axis not in axes]
     shape = [1 if axis in axes else max(a.shape[axis], b.shape[axis]) for axis in range(a.ndim)]
     shared = _outermost_first(a, [axis for axis in kept if a.shape[axis] > 1 and b.shape[axis] > 1])
     rows = _outermost_first(a, [axis for axis in kept if a.shape[axis] > b.shape[axis]])
     columns = _outermost_first(b, [axis for axis in kept if a.shape[axis] < b.shape[axis]])
-    depth = _outermost_first(a, [axis for axis in axes if a.shape[axis] > 1])
+    depth = _outermost_first(max(a, b, key=np.size), [axis for axis in axes if a.shape[axis] > 1])
     a, b, order = _only(a, shared + rows + depth), _only(b, shared + columns + depth), shared + rows + columns
     if rows and columns:
         product = _matrix_product(a, b, len(shared), len(depth))
@@ -47,6 +47,11 @@ def _contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
         labels = [[label[axis] for axis in group] for group in (shared + rows + depth, shared + columns + depth, order)]
         product = np.asarray(np.einsum(a, labels[0], b, labels[1], labels[2]))
     return product.transpose(np.argsort(order)).reshape(shape)
+
+
+def _overlaps(x: Plane) -> bool:
+    """Whether a copy would be far larger than the memory that it views, as with a convolution's windows."""
+    return x.size * x.itemsize > 2 * sum(abs(stride) * (size - 1) for stride, size in zip(x.strides, x.shape))
 
 
 def _outermost_first(x: Plane, axes: list[int]) -> list[int]:
@@ -64,9 +69,7 @@ def _matrix_product(a: Plane, b: Plane, shared: int, depth: int) -> Plane:
     right = _matrices(b, shared, depth).swapaxes(1, 2)
     rows, columns = a.shape[shared:-depth], b.shape[shared:-depth]
     product = np.empty((len(right), rows[0], math.prod(rows[1:]), right.shape[2]), a.dtype)
-    # A convolution's windows overlap, so in matrix form they are many times the size of its input.
-    overlap = a.size * a.itemsize > 2 * sum(abs(stride) * (size - 1) for stride, size in zip(a.strides, a.shape))
-    step = max(1, rows[0] * max(_BLOCK, b.size) // a.size) if overlap else rows[0]
+    step = max(1, rows[0] * max(_BLOCK, b.size) // a.size) if _overlaps(a) else rows[0]
     for start in range(0, rows[0], step):
         left = _matrices(a[(*[slice(None)] * shared, slice(start, start + step))], shared, depth)
         np.matmul(left, right, out=product[:, start : start + step].reshape(len(right), -1, right.shape[2]))
@@ -77,7 +80,7 @@ def _matrices(x: Plane, shared: int, depth: int) -> Plane:
     """(shared, free, depth) as three axes that BLAS takes. A copy keeps the innermost axis innermost."""
     free = x.ndim - depth
     count, width = math.prod(x.shape[:shared]), math.prod(x.shape[free:])
-    flipped = abs(x.strides[free - 1]) < abs(x.strides[-1])
+    flipped = (abs(x.strides[free - 1]), x.shape[-1]) < (abs(x.strides[-1]), x.shape[free - 1])
     if flipped:
         x = x.transpose(*range(shared), *range(free, x.ndim), *range(shared, free))
     x = x.reshape((count, width, -1) if flipped else (count, -1, width))

@@ -144,7 +144,7 @@ def _left(level: int, carry: Carry, init: Array, entered: Array, yielded: Array)
     result = yielded.with_logs(init.logs)
     if not result.logs and result.undefined is not None:
         result.undefined = tidied(result.undefined, len(result.shape))
-    return _outside(level, result)
+    return _outside(result)
 
 
 def as_accumulator(init: Array, levels: Sequence[int]) -> Array:
@@ -165,7 +165,7 @@ def accumulated(init: Array, entered: Array, yielded: Array) -> Array:
         raise entered.fold.broken()
     origin = None if init.origin is None else read_only(init.origin)
     result = Array(yielded.data, yielded.shape, yielded.undefined, origin, init.fold, yielded.logs, yielded.owner)
-    return _outside(max(yielded.levels, default=-1) + 1, result)
+    return _outside(result)
 
 
 @lru_cache(maxsize=8)
@@ -173,9 +173,9 @@ def _positions(shape: Sizes) -> Plane:
     return read_only(np.arange(math.prod(shape), dtype=np.int32).reshape(shape))
 
 
-def _outside(depth: int, array: Array) -> Array:
+def _outside(array: Array) -> Array:
     """The array without the unit axes of levels that have closed."""
-    ndim = depth + len(array.shape)
+    ndim = max(array.levels, default=-1) + 1 + len(array.shape)
     result = array.moved(lambda plane: deepened(plane, min(plane.ndim, ndim)), array.shape)
     result.logs, result.owner = array.logs, array.owner
     return result

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from transform_dsl.execute.arrays import Array, deepened
+from transform_dsl.execute.arrays import Array, joint_shape
 from transform_dsl.execute.batch import batch_shape
+from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.windows import Access, Log
+
+_MOST_BOXES = 256  # that are compared pair by pair
 
 
 class Clash(NamedTuple):
@@ -49,7 +53,7 @@ def find_clash(log: Log, depth: int, buffer: Array) -> Clash | None:
     private = {
         k: n for access in log.accesses for k, n in access.window.levels.items() if k < depth and k not in shared
     }
-    highest = max(int(access.iteration.max()) for access in writes)
+    highest = max(int(access.iteration.max()) for access in log.accesses)
     writers = np.zeros(batch_shape(private) + buffer.shape, np.min_scalar_type(highest))
     for window, _, iteration in writes:
         # Iterations that all have the same window leave the mark of the first.
@@ -57,13 +61,27 @@ def find_clash(log: Log, depth: int, buffer: Array) -> Clash | None:
         view, key = window.locate(writers)
         view[key] = iteration[(*firsts, ..., *[None] * rank)]
     for window, is_write, iteration in log.accesses:
-        seen, own_dims = window.get(writers), tuple(range(-rank, 0))
-        # Subtracting one sends the unmarked elements to the top, so the minimum is the lowest mark.
-        for marks in (seen.max(own_dims), np.asarray(seen - 1).min(own_dims) + 1):
-            wrong = np.asarray((marks != 0) & (marks != iteration))
-            if wrong.any():
-                writer, other = (
-                    np.broadcast_to(deepened(np.asarray(x), wrong.ndim), wrong.shape) for x in (marks, iteration)
-                )
-                return Clash(int(writer[wrong][0]) - 1, int(other[wrong][0]) - 1, is_write)
+        seen, reader = window.get(writers), iteration[(..., *[None] * rank)]
+        if math.prod(joint_shape([seen, reader])) > seen.size:  # many iterations see the same marks: test the extremes
+            own = tuple(range(-rank, 0))
+            extremes = [seen.max(own, keepdims=True), seen.min(own, keepdims=True, where=seen != 0, initial=seen.max())]
+        else:
+            extremes = [seen]
+        for marks in extremes:
+            if (wrong := np.asarray((marks != 0) & (marks != reader.astype(marks.dtype)))).any():
+                writer, other = (int(np.broadcast_to(x, wrong.shape)[wrong][0]) - 1 for x in (marks, reader))
+                return Clash(writer, other, is_write)
     return None
+
+
+def runs_keep_apart(log: Log) -> bool:
+    """Whether the boxes around what each run of iterations touches are disjoint. Each run was checked as it ended."""
+    boxes: dict[int, list[Plane]] = {}
+    for window, _, iteration in log.accesses:
+        corners = [np.add((offset.low, offset.high), window.reach(dim)) for dim, offset in enumerate(window.offsets)]
+        boxes.setdefault(id(iteration), []).append(np.reshape(corners, (-1, 2)))
+    if not 0 < len(boxes) <= _MOST_BOXES:
+        return not boxes
+    low = np.array([np.min(group, 0)[:, 0] for group in boxes.values()])
+    high = np.array([np.max(group, 0)[:, 1] for group in boxes.values()])
+    return bool(((low[:, None] <= high) & (low <= high[:, None])).all(-1).sum() == len(boxes))

@@ -45,6 +45,8 @@ class Offset(NamedTuple):
     @staticmethod
     def of(indices: Plane) -> Offset:
         base = low = high = indices.item(0)
+        if indices.size == 1:
+            return Offset(base, base, base)
         steps, stride, residue = [], 1, indices
         for level, count in varying_levels(indices.shape).items():
             if step := indices.item(stride) - base:
@@ -52,7 +54,7 @@ class Offset(NamedTuple):
                 low, high = low + min(0, step * (count - 1)), high + max(0, step * (count - 1))
                 residue = residue - along(level, np.arange(count)) * (indices.flat[stride] - base)
             stride *= count
-        if indices.size > 1 and (residue != base).any():
+        if (residue != base).any():
             return Offset(int(indices.min()), int(indices.max()), 0, table=indices)
         return Offset(low, high, base, tuple(steps))
 
@@ -98,6 +100,10 @@ class Window:
     def locate(self, plane: Plane) -> tuple[Plane, Any]:
         """A view and a key, such that `view[key]` is the window in a plane."""
         depth = plane.ndim - len(self.sizes)
+        if not self.levels and min(self.strides, default=1) > 0:
+            spans = zip(self.offsets, self.sizes, self.strides, plane.shape[depth:])
+            key = [slice(None) if length == 1 else slice(o.low, o.low + n * by, by) for o, n, by, length in spans]
+            return plane[(..., *key)], ...
         lengths, strides = list(plane.shape[:depth][::-1]), list(plane.strides[:depth][::-1])
         if missing := max(0, max(self.levels, default=-1) + 1 - depth):
             lengths, strides = lengths + [1] * missing, strides + [0] * missing

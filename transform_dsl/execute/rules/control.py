@@ -15,7 +15,7 @@ from transform_dsl.execute.dtypes import Plane, signed, unsigned, wrapped
 from transform_dsl.execute.faults import CannotRun, Fault
 from transform_dsl.execute.loops import Carry, Dimension
 from transform_dsl.execute.machine import Machine, rule
-from transform_dsl.execute.overlap import find_clash
+from transform_dsl.execute.overlap import find_clash, runs_keep_apart
 from transform_dsl.execute.windows import Log
 from transform_dsl.ir import Block, TensorType
 
@@ -75,14 +75,13 @@ def forall(op: scf.Forall, m: Machine) -> list[Array]:
 
     nest = [Dimension((op, dim), count, [Carry.TILED] * len(inits)) for dim, count in enumerate(trips)]
     results = m.run_nest(nest, [init.with_logs((*init.logs, log)) for init, log in zip(inits, logs)], body)
-    if runs > 1:  # a single run was shown to be independent when it ended
-        _check_races(logs, inits, depth, trips)
+    _check_races(logs, inits, depth, trips)
     return [result.with_logs(init.logs) for result, init in zip(results, inits)]
 
 
 def _check_races(logs: Sequence[Log], inits: Sequence[Array], depth: int, trips: Sequence[int]) -> None:
     for position, (log, init) in enumerate(zip(logs, inits)):
-        if clash := find_clash(log, depth, init):
+        if not runs_keep_apart(log) and (clash := find_clash(log, depth, init)):
             writer, other = ([int(i) for i in np.unravel_index(number, trips)] for number in clash[:2])
             verb = "writes" if clash.both_write else "reads"
             cause = f"has a race: iteration {other} {verb} elements of result {position} that iteration {writer} writes"

@@ -60,6 +60,9 @@ def structured(op: linalg.Structured, m: Machine) -> list[Array]:
         except Split as split:
             if split.level < depth:
                 raise
+        except Fault:  # a loop nest finds the first faulty point, and knows a fault that came of reading ahead
+            if depth:
+                raise
     return nest.as_loops()
 
 
