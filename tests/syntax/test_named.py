@@ -42,8 +42,8 @@ def function_with(name, source, result, options=()):
     body = Block([source, types[1]] if name == "linalg.fill" else types)
     try:
         body.insert(named_op(name, body.arguments[:-1], body.arguments[-1:], options))
-        body.insert(Yield("func.return"))
-        function = Func("f", FunctionType(tuple(value.type for value in body.arguments), ()), body)
+        body.insert(Yield("func.return", body.first.results))
+        function = Func("f", FunctionType(tuple(value.type for value in body.arguments), (types[-1],)), body)
         check(function)
     except BadInput:
         return None
@@ -69,7 +69,8 @@ def test_maps_and_bodies_are_those_of_mlir():
     theirs = mlir_opt(module, "--linalg-generalize-named-ops")
     for op in module.find(Structured):
         op.set_fields(name=GENERIC, options=())
-    assert mlir_opt(module) == theirs
+    ours = mlir_opt(module, "--linalg-generalize-named-ops")  # for the clean-ups that come with it
+    assert ours.splitlines() == theirs.splitlines()
 
 
 def test_a_strided_convolution():
@@ -159,3 +160,8 @@ def test_an_old_integer_position_becomes_an_index():
 def test_what_no_named_op_says_becomes_a_generic(line, body):
     (op,) = ops_named(parsed(line), GENERIC)
     assert [inner.name for inner in op.body.inner_ops] == body
+
+
+def test_the_unused_seed_of_older_torch_mlir_is_dropped():
+    seed = "ml_program.global private mutable @global_seed(dense<0> : tensor<i64>) : tensor<i64>\n"
+    assert str(parse_module(seed + "func.func @f() { return }")) == str(parse_module("func.func @f() { return }"))

@@ -106,6 +106,7 @@ def test_floats_keep_their_bits(type):
 def test_dense_elements_are_little_endian_and_equal_ones_a_splat():
     assert constant("dense<[[1], [-2]]> : tensor<2x1xi16>").data == b"\x01\x00\xfe\xff"
     assert constant('dense<"0x05"> : tensor<3xi1>').data == b"\x01\x00\x01"
+    assert constant('dense<"0x07"> : tensor<1000000000000xi8>').splat.value == 7
     assert constant("dense<[2.0, 2.0]> : tensor<2xf32>").splat == Scalar.of(2, F32)
 
 

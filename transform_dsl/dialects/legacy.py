@@ -88,6 +88,21 @@ def _read_fill(reader: Reader, name: str) -> Op:
     return Structured.build(GENERIC if casts else name, Draft(values, attrs, types))
 
 
+def _pass_over_global(reader: Reader, name: str) -> None:
+    """torch-mlir used to declare a random seed in every module. The ops that could use it are refused."""
+    reader.expect_word("private")
+    reader.accept_word("mutable")
+    reader.symbol()
+    if reader.peek("("):
+        reader.skip_group()
+    reader.expect(":")
+    reader.any_type()
+
+
+def _refuse(reader: Reader, form: GenericForm) -> Op:
+    raise BadInput(f"{form.name} is not supported", fix="remove it, if nothing uses it")
+
+
 def _read_splat(reader: Reader, name: str) -> Op:
     draft = vector.Broadcast.read_format(reader, name, "{source}{attrs} : {result.type}")
     return vector.Broadcast.build("vector.broadcast", draft)
@@ -135,6 +150,7 @@ OLDER_SPELLINGS: dict[str, OpSyntax] = {
     "linalg.elemwise_unary": _elemwise("#linalg.unary_fn", "exp"),
     "linalg.elemwise_binary": _elemwise("#linalg.binary_fn", "add"),
     "linalg.fill": OpSyntax(_read_fill, Structured.from_generic),
+    "ml_program.global": OpSyntax(_pass_over_global, _refuse),
     "vector.splat": OpSyntax(_read_splat, renamed("vector.broadcast").generic),
     "vector.extractelement": _element_access(vector.Extract, "source"),
     "vector.insertelement": _element_access(vector.Insert, "value", "dest"),

@@ -92,6 +92,7 @@ def _bounds_fault(maps: Sequence[AffineMap], shapes: Sequence[Shape], extents: l
 
 def _verify_named(op: Structured) -> None:
     name, maps, body = op.name, op.props["maps"], op.regions[0]
+    definition = DEFINITIONS[name]
     verify_counts(name, *op.segments)
     if name in _NEED_EQUAL_SHAPES and not all(isinstance(value.type, TensorType) for value in op.operands):
         raise op.invalid("takes tensors only")
@@ -102,7 +103,7 @@ def _verify_named(op: Structured) -> None:
         raise op.invalid("has maps or iterator types other than those that its name stands for", _GENERALIZE)
     if name not in HAVE_BODIES and not has_named_body(name, op.operands, op.props["options"], body):
         raise op.invalid("has a body other than the one that its name stands for", _GENERALIZE)
-    if DEFINITIONS[name].formula == "product" and DEFINITIONS[name].layout and (fault := _product_fault(name, maps)):
+    if definition.formula == "product" and definition.layout and (fault := _product_fault(name, maps)):
         raise op.invalid(fault, _GENERALIZE)
 
 

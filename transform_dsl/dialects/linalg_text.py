@@ -69,7 +69,7 @@ def read_custom(reader: Reader, name: str) -> Draft:
         inputs, outputs, attrs, types = read_named_parts(reader)
         return Draft(named_fields(name, inputs, outputs, attrs, None, reader.op_location), attrs, types)
     attrs = reader.trait()
-    inputs, outputs = _read_operands(reader, "ins"), _read_operands(reader, "outs")
+    inputs, outputs = reader.operand_group("ins"), reader.operand_group("outs")
     if reader.peek("attrs"):
         reader.expect_word("attrs")
         reader.expect("=")
@@ -91,22 +91,12 @@ def read_named_parts(reader: Reader) -> tuple[list[Value], list[Value], dict[str
             attrs |= reader.dictionary()
             reader.expect(">")
         attrs |= reader.optional_dictionary()
-    inputs, outputs = _read_operands(reader, "ins"), _read_operands(reader, "outs")
+    inputs, outputs = reader.operand_group("ins"), reader.operand_group("outs")
     if not outputs:
         raise reader.unexpected("outs(...)")
     attrs |= reader.optional_dictionary()
     attrs.pop("operandSegmentSizes", None)
     return inputs, outputs, attrs, _read_results(reader)
-
-
-def _read_operands(reader: Reader, keyword: str) -> list[Value]:
-    if not reader.accept(keyword + "("):
-        if not reader.accept_word(keyword):
-            return []
-        reader.expect("(")
-    values = reader.typed_values()
-    reader.expect(")")
-    return values
 
 
 def _read_results(reader: Reader) -> list[Type]:
@@ -120,7 +110,7 @@ def _read_inferring(reader: Reader, name: str) -> Draft:
         short_form = reader.word("an op's name"), reader.optional_dictionary()
         reader.expect("}")
     attrs = reader.optional_dictionary()
-    inputs, outputs = _read_operands(reader, "ins"), _read_operands(reader, "outs")
+    inputs, outputs = reader.operand_group("ins"), reader.operand_group("outs")
     verify_counts(name, len(inputs), len(outputs))
     if key := DEFINITIONS[name].layout:
         reader.expect_word(key)

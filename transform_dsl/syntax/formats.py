@@ -18,11 +18,11 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from transform_dsl.ir import Attribute, Type, Value, fields
+from transform_dsl.syntax.printer import Printer
+from transform_dsl.syntax.reader import Reader
 
 if TYPE_CHECKING:
     from transform_dsl.syntax.op import TextOp
-    from transform_dsl.syntax.printer import Printer
-    from transform_dsl.syntax.reader import Reader
 
 
 @dataclass(slots=True)
@@ -34,8 +34,8 @@ class Draft:
     types: list[Type] | None = None
 
 
-Read = Callable[["Reader", Draft], object]
-Write = Callable[["Printer", "TextOp"], str]
+Read = Callable[[Reader, Draft], object]
+Write = Callable[[Printer, "TextOp"], str]
 
 
 class Format(NamedTuple):
@@ -73,7 +73,7 @@ class _Compiler:
         format = Format([], [])
         for optional, name, literal in re.findall(r"\{\?(.*?)\?\}|\{([\w.]+)\}|([^{]+)", syntax):
             if literal:
-                format.reads.extend(map(_expecting, _tokens(literal)))
+                format.reads.extend([] if literal.isspace() else [_expecting(literal.strip())])
                 format.writes.append(_constant(literal))
             else:
                 read, write = self.optional(optional) if optional else self.directive(name)
@@ -105,10 +105,11 @@ class _Compiler:
         if name.endswith(".type"):
             return _operand_types(name.removesuffix(".type"))
         read, write = _field_syntax(self.fields[name])
-        return (
-            lambda reader, draft: draft.values.__setitem__(name, read(reader)),
-            lambda printer, op: write(printer, getattr(op, name)),
-        )
+
+        def store(reader: Reader, draft: Draft) -> None:
+            draft.values[name] = read(reader)
+
+        return store, lambda printer, op: write(printer, getattr(op, name))
 
     def write_attrs(self, printer: Printer, op: TextOp) -> str:
         changed = [prop for prop in self.unplaced if op.props[prop.name] != prop.default]
@@ -124,10 +125,15 @@ def _tokens(literal: str) -> list[str]:
     return re.findall(r"\w+|->|\S", literal)
 
 
-def _expecting(token: str) -> Read:
-    if token[0].isalpha():
-        return lambda reader, draft: reader.expect_word(token)
-    return lambda reader, draft: reader.expect(token)
+def _expecting(literal: str) -> Read:
+    tokens, ends_in_word = _tokens(literal), literal[-1].isalpha()
+
+    def read(reader: Reader, draft: Draft) -> None:
+        if ends_in_word or not reader.accept(literal):  # nearly all text is spaced as it is printed
+            for token in tokens:
+                (reader.expect_word if token[0].isalpha() else reader.expect)(token)
+
+    return read
 
 
 def _constant(text: str) -> Write:
@@ -151,19 +157,23 @@ def _write_signature(printer: Printer, op: TextOp) -> str:
 
 
 def _operand_types(name: str) -> tuple[Read, Write]:
-    return (
-        lambda reader, draft: reader.types_of(_as_list(draft.values[name])),
-        lambda printer, op: printer.types_of(_as_list(getattr(op, name))),
-    )
+    def read(reader: Reader, draft: Draft) -> None:
+        group = draft.values[name]
+        if isinstance(group, Value):
+            reader.type_of(group)
+        else:
+            reader.types_of(group)
+
+    return read, lambda printer, op: printer.types_of(_as_list(getattr(op, name)))
 
 
 def _field_syntax(declared: fields.Field) -> tuple[Callable[[Reader], Any], Callable[[Printer, Any], str]]:
     if isinstance(declared, fields.RegionField):
-        return lambda reader: reader.region(), lambda printer, block: printer.region(block, label=True)
+        return Reader.region, lambda printer, block: printer.region(block, label=True)
     if not isinstance(declared, fields.OperandField):
         return declared.spelling.read, declared.spelling.text
     if declared.arity == "mixed":
-        return lambda reader: reader.sizes(), lambda printer, sizes: printer.sizes(sizes)
+        return Reader.sizes, Printer.sizes
     if declared.arity == "many":
-        return lambda reader: reader.values(), lambda printer, values: printer.values(values)
-    return lambda reader: reader.value(), lambda printer, value: printer.value(value)
+        return Reader.values, Printer.values
+    return Reader.value, Printer.value

@@ -57,8 +57,9 @@ def read_dense(literal: str, type: Type) -> Dense:
         return Dense.splat_of(read_scalar(literal, type.element), type)
     else:
         data = b""
-    first = data[: type.element.byte_size]
-    return Dense(type, first if data.endswith(first) and data == first * count else data)
+    size = type.element.byte_size
+    first = data[:size]
+    return Dense(type, first if data.endswith(first) and data == first * (len(data) // size) else data)
 
 
 def read_hex(quoted: str) -> bytes:

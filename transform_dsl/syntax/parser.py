@@ -191,7 +191,7 @@ class Parser(Scanner):
 
     def _unsupported(self, what: str, start: int, advice: str | None = None) -> UnsupportedType:
         fix = f"{advice + '; ' if advice else ''}the supported types are {SUPPORTED_TYPES}"
-        return UnsupportedType(f"{what} is not supported", self.location(start), fix)
+        return UnsupportedType(f"{what[:200]} is not supported", self.location(start), fix)
 
     # Attributes
 

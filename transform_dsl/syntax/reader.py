@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
 from transform_dsl.ir import Attribute, Block, Op, Size, Type, Value
@@ -19,7 +20,9 @@ _NAME = token(VALUE_NAME)
 _ARGUMENT = re.compile(rf"({VALUE_NAME}){TRIVIA}:{TRIVIA}", re.ASCII)
 _SIMPLE_START = re.compile(rf"(?:({VALUE_NAME}) = )?({BARE_NAME}){TRIVIA}", re.ASCII)
 _SMALL_INTEGERS = re.compile(r"(?:\d{1,9}, )*\d{1,9}(?=\])", re.ASCII)
+_PLAIN_GROUP = re.compile(rf"(\w+)\(([^:()]+) : ([^()]+)\){TRIVIA}", re.ASCII)
 _LABEL = token(r"\^[\w$.-]+")
+_LABEL_TEXT = token(r"\^\w+\([^()]{0,400}\):")
 
 Argument = tuple[str, Type]  # a block argument's name, with its %, and its type
 
@@ -37,9 +40,9 @@ class GenericForm:
 
 @dataclass(frozen=True, slots=True)
 class OpSyntax:
-    """How to read an op's two forms."""
+    """How to read an op's two forms. The custom one may stand for no op at all."""
 
-    custom: Callable[[Reader, str], Op]
+    custom: Callable[[Reader, str], Op | None]
     generic: Callable[[Reader, GenericForm], Op]
 
 
@@ -129,6 +132,22 @@ class Reader(Parser):
             self.types_of(values)
         return values
 
+    def operand_group(self, keyword: str) -> list[Value]:
+        """`keyword(%a, %b : type, type)`, or nothing."""
+        match = _PLAIN_GROUP.match(self.text, self.pos)
+        if match and match[1] == keyword:  # known values and types, spaced as they are printed: most of linalg's text
+            known = [self._visible.get(name) for name in match[2].split(", ")]
+            types = [self._remembered.get(type) for type in match[3].split(", ")]
+            if None not in known and types == [value.type for value in known if value]:
+                self.pos = match.end()
+                return cast("list[Value]", known)
+        if not self.accept_word(keyword):
+            return []
+        self.expect("(")
+        values = self.typed_values()
+        self.expect(")")
+        return values
+
     def signature(self, operands: Sequence[Value]) -> Sequence[Type]:
         """Read `(operand types) -> result types`, and return the result types."""
         start, written = self.pos, self.function_type()
@@ -164,9 +183,8 @@ class Reader(Parser):
         """`{ ops }`, whose arguments are given or follow a label. An isolated one also may hold scripts."""
         self.expect("{")
         self.descend()
-        if not arguments and self.take(_LABEL):
-            arguments = self.list_of(self.argument, "(") if self.peek("(") else []
-            self.expect(":")
+        if not arguments and self.peek("^"):
+            arguments = self.remembered(_LABEL_TEXT, self._label)
         outer = self.block, self._visible, self.op_location
         visible = self._visible = {} if isolated else self._visible
         outer_count = len(visible)
@@ -181,6 +199,12 @@ class Reader(Parser):
         self.block, self._visible, self.op_location = outer
         self.depth -= 1
         return block
+
+    def _label(self) -> list[Argument]:
+        self.need(_LABEL, "a block's label")
+        arguments = self.list_of(self.argument, "(") if self.peek("(") else []
+        self.expect(":")
+        return arguments
 
     def top_level(self) -> Block:
         """All the ops of the file."""
@@ -232,6 +256,8 @@ class Reader(Parser):
             error.location = error.location or location
             error.fix = error.fix or f"compare this with how mlir-opt 22 prints {name}"
             raise
+        if op is None:
+            return self.skip_location()
         self.add(op)
         if match and match[1] and len(op.results) == 1:
             self._define(match[1], op.results[0])

@@ -60,7 +60,7 @@ class Scanner:
         return Location(self.filename, self._line, pos - self._line_start + 1)
 
     def error(self, cause: str, fix: str | None = None, pos: int | None = None) -> BadInput:
-        return BadInput(cause, self.location(pos), fix)
+        return BadInput(cause[:300], self.location(pos), fix)
 
     def unexpected(self, wanted: str) -> BadInput:
         if self.at_end:
