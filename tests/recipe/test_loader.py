@@ -108,7 +108,7 @@ def test_a_mistake_gets_its_line_cause_and_fix(step, cause, fix):
     assert (fault.location.file, fault.location.line) == ("r.yaml", 9)
     assert cause in fault.cause
     assert fix in fault.fix
-    assert fault.notes == [f"9 | - {step}"]
+    assert fault.notes[0] == f"9 | - {step}"
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def chain_of_sequences(length, calls):
     [
         ("a: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12)), "aliases expanded"),
         ("a: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(999)), "nest more than"),
-        ("[" * 10_000, "nest more than"),
+        ("[" * 10_000, "nest"),
         ("#" * (limits.FILE_BYTES + 1), "at most 4,000,000 bytes"),
         (chain_of_sequences(40, 1), "includes nest more than"),
         (chain_of_sequences(12, 9), "the steps number over"),

@@ -140,7 +140,7 @@ GENERICS = "- match: {op: linalg.generic, count: 2, as: ops}\n"
         MATCH + "- tile: {target: mm, sizes: {n: 4}}\n- interchange: {target: mm, order: [k, m, n]}\n- tile: {target: mm, sizes: {k: 3}}",
         MATCH + "- consumers: {target: mm, as: relu}\n- fuse: {target: relu, sizes: [2], stop_at: linalg.fill}\n- tile: {target: mm, sizes: {k: 4}}",
         MATCH + "- tile: {target: mm, sizes: [0, 0, 0, 1], optional: true}\n- tile: {target: mm, sizes: [2], optional: true}\n- generalize: {target: mm}",
-        MATCH + "- tile: {target: mm, sizes: [4]}\n- parent: {target: mm, op: scf.for, as: rows}\n- producer: {target: rows, operand: 3, as: fill}\n"
+        MATCH + "- tile: {target: mm, threads: [2]}\n- parent: {target: mm, op: scf.forall, as: rows}\n- match: {op: linalg.fill, index: 0, as: fill}\n"
         "- fuse_producer: {target: fill, into: rows}\n- expect: {within: rows, op: linalg.fill, at_least: 1}",
         GENERICS + "- foreach: {target: ops, outputs: [l], steps: [tile: {target: ops, sizes: [4], loops: [l]}]}\n"
         "- expect: {target: l, op: scf.for}\n- tile: {target: ops, sizes: [2]}",

@@ -30,14 +30,6 @@ def _caller() -> Location:
     return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
-def _as_data(value: Any) -> Any:
-    if isinstance(value, Handle):
-        return value.name
-    if isinstance(value, Mapping):
-        return {str(key): _as_data(entry) for key, entry in value.items()}
-    return [_as_data(entry) for entry in value] if isinstance(value, list | tuple) else parameters.plain(value)
-
-
 class Builder(StepMethods):
     """Gathers steps into a recipe. A step gives handles, which later steps take."""
 
@@ -45,6 +37,7 @@ class Builder(StepMethods):
         self._location, self._names = _caller(), kinds.Names({"_"})
         self._head: Fields = {"description": description} if description else {}
         self._head |= {"allow_noop": True} if allow_noop else {}
+        self._chosen: set[str] = set()
         self._declarations: Fields = {}
         self._params: dict[str, Parameter] = {}
         self._sequences: Fields = {}
@@ -55,8 +48,8 @@ class Builder(StepMethods):
 
     def param(self, name: str, default: Any, *, choices: Sequence[Any] = (), description: str = "") -> Parameter:
         """Declare a parameter. Pass the result wherever a value goes."""
-        details = {"choices": _as_data(list(choices)), "description": description}
-        declaration = {"default": _as_data(default)} | {key: value for key, value in details.items() if value}
+        details = {"choices": self._as_data(list(choices)), "description": description}
+        declaration = {"default": self._as_data(default)} | {key: value for key, value in details.items() if value}
         if name in self._params:
             raise BadInput(f"the parameter '{name}' is declared twice", _caller(), "remove one")
         self._params |= recipe_from_data(
@@ -68,16 +61,32 @@ class Builder(StepMethods):
     def input(self, name: str) -> Handle:
         """Declare a handle that an including recipe passes in."""
         self._inputs.append(name)
-        self._names.taken.add(name)
-        return Handle.named(name)
+        self._reserve([name])
+        return Handle(name, self._names)
 
     def output(self, handle: Handle) -> None:
         """Let an including recipe take this handle, by its name."""
-        self._outputs.append(handle.name)
+        self._outputs.append(self._as_data(handle))
 
     def step(self, name: str, /, **fields: Any) -> Results:
         """Add any step by its name, one from another package too."""
         return Results(self._add(name, fields))
+
+    def _as_data(self, value: Any) -> Any:
+        if isinstance(value, Handle):
+            if value.namespace is not self._names:
+                raise BadInput("the handle belongs to another builder", _caller(), "pass it in with 'include'")
+            return value.name
+        if isinstance(value, Mapping):
+            return {str(key): self._as_data(entry) for key, entry in value.items()}
+        return list(map(self._as_data, value)) if isinstance(value, list | tuple) else parameters.plain(value)
+
+    def _reserve(self, names: Sequence[str]) -> None:
+        """Note names that the caller chose. One that was made up for another handle would change its meaning."""
+        for name in [name for name in names if name in self._names.taken and name not in self._chosen]:
+            raise BadInput(f"another handle was given the name '{name}'", _caller(), "choose another name")
+        self._chosen.update(names)
+        self._names.taken.update(names)
 
     def _step(self) -> AbstractContextManager[None]:
         """Surrounds the adding of one step, with the steps inside it."""
@@ -89,14 +98,16 @@ class Builder(StepMethods):
 
     def _append(self, name: str, fields: Fields) -> Pending:
         given = {
-            key.rstrip("_"): _as_data(value) for key, value in fields.items() if value is not None and value is not self
+            key.rstrip("_"): self._as_data(value)
+            for key, value in fields.items()
+            if value is not None and value is not self
         }
         place = _caller()
         check_step({name: given}, self._params, place)
         step = step_named(name)
         defaults = {key: parameters.plain(field.default) for key, field in fields_of(step).items()}
         given = {key: value for key, value in given.items() if value != defaults[key] or key in ("steps", "options")}
-        self._names.taken.update(step.result_names(given))
+        self._reserve(step.result_names(given))
         steps = self._blocks[-1]
         steps.at[len(steps)] = place
         steps.append({name: given})
@@ -113,6 +124,7 @@ class Builder(StepMethods):
     @contextmanager
     def foreach(self, target: Handle | str, *, as_: str | None = None, optional: bool = False) -> Iterator[Handle]:
         """The steps inside the `with` run once for each op, which it gives."""
+        self._reserve(kinds.listed(as_))
         current = as_ or self._names.fresh("op")
         with self._step():
             fields = self._append(
@@ -122,7 +134,7 @@ class Builder(StepMethods):
             self._rounds.append(fields)
             try:
                 with self._gathering(fields["steps"]):
-                    yield Handle.named(current)
+                    yield Handle(current, self._names)
             finally:
                 self._rounds.pop()
 
@@ -130,7 +142,7 @@ class Builder(StepMethods):
         """Keep a handle past the innermost `foreach`, joined over its rounds."""
         if not self._rounds:
             raise BadInput("'gather' is outside any 'foreach'", _caller(), "call it inside the 'with'")
-        self._rounds[-1].setdefault("outputs", []).append(handle.name)
+        self._rounds[-1].setdefault("outputs", []).append(self._as_data(handle))
         return handle
 
     @contextmanager
@@ -138,7 +150,7 @@ class Builder(StepMethods):
         """Inside the `with`, each `with options.option():` gathers one list of steps."""
         with self._step():
             fields = self._append("alternatives", {"options": [[]], "optional": optional}).fields
-            fields |= {"options": []} | ({} if choose is None else {"choose": _as_data(choose)})
+            fields |= {"options": []} | ({} if choose is None else {"choose": self._as_data(choose)})
             yield Options(self, fields["options"])
 
     def include(
@@ -172,7 +184,7 @@ class Builder(StepMethods):
                 "optional": optional,
             },
         )
-        return {output: Handle.named(name) for output, name in names.items()}
+        return {output: Handle(name, self._names) for output, name in names.items()}
 
     def _procedure(self) -> Fields:
         parts = {"params": self._declarations, "inputs": self._inputs, "outputs": self._outputs}

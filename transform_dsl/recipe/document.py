@@ -7,6 +7,7 @@ and every key is a string.
 from __future__ import annotations
 
 import io
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -35,7 +36,8 @@ def locate(data: Any, path: Any, start: Location) -> Location:
     """The place of the innermost part of `path` that has one."""
     for key in path:
         start = getattr(data, "at", {}).get(key, start)
-        data = data.get(key) if isinstance(data, dict) else data[key] if isinstance(data, list) else None
+        is_indexed = isinstance(data, list) and isinstance(key, int)
+        data = data[key] if is_indexed else data.get(key) if isinstance(data, dict) else None
     return start
 
 
@@ -167,6 +169,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadInput
     )
 
 
+_ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")  # as YAML counts lines
 
 
@@ -182,6 +185,8 @@ def read_document(text: str, file: str) -> Any:
     if bad := yaml.reader.Reader.NON_PRINTABLE.search(text):
         place = Location(file, len(source_lines(text[: bad.start()])))
         raise BadInput(f"the character {bad[0]!r} is not allowed in YAML", place, "remove it; save the file as UTF-8")
+    if text.lstrip().startswith("{"):  # JSON spells a character past U+FFFF as two escapes, which YAML refuses
+        text = _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"') if found[1] else found[0], text)
     try:
         return _Reader(yaml.parse(text, yaml.CSafeLoader), file).stream()
     except yaml.MarkedYAMLError as error:

@@ -15,7 +15,7 @@ from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import BadInput, Error, Location, Refused
 from transform_dsl.ir import INDEX, Op, Value
 from transform_dsl.recipe import kinds, limits
-from transform_dsl.recipe.declare import Done, NoEffect, fields_of
+from transform_dsl.recipe.declare import Done, NoEffect, counted, fields_of
 from transform_dsl.recipe.flow import unknown_handle
 from transform_dsl.recipe.handles import Binding, Cell, LiveHandles, Tracker, describe, dim_count
 from transform_dsl.recipe.model import Call, Recipe, show_source
@@ -209,7 +209,7 @@ class _Application:
         for key in [key for key in self.fields if self.declared[key].result]:
             names = kinds.listed(self.fields[key])
             if (made := sum(known == key for known, _ in self.made)) < len(names):
-                cause = f"'{key}' gives {len(names)} name{'s' * (len(names) > 1)}, but the step made {made}"
+                cause = f"'{key}' gives {counted(len(names), 'name')}, but the step made {made}"
                 raise Refused(cause, self.target, f"name at most {made}")
             for index, name in enumerate(names):
                 if name != "_":

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin
 
@@ -36,6 +37,7 @@ class Kind:
     plural: str
     python: str
     takes_parameter = True
+    members: tuple[Kind, ...] = ()  # the kinds that it is made of
 
     def schema(self, parameters: bool = False) -> Schema:
         """With `parameters`, `$name` passes wherever it may stand."""
@@ -48,6 +50,11 @@ class Kind:
     def parts(self, value: Any) -> Iterator[tuple[Kind, Any]]:
         """The innermost values in a valid value, with their kinds."""
         yield self, value
+
+    @cached_property
+    def within(self) -> set[type]:
+        """The classes of the kinds that `parts` can give."""
+        return set(type(self).__mro__).union(*(member.within for member in self.members))
 
     def resolve(self, value: Any, resolver: Resolver) -> Any:
         """What the step's `apply` sees for a valid value."""
@@ -142,7 +149,7 @@ class StepList(Kind):
 
 class ListOf(Kind):
     def __init__(self, item: Kind) -> None:
-        self.item, self.takes_parameter = item, item.takes_parameter
+        self.item, self.members, self.takes_parameter = item, (item,), item.takes_parameter
         self.words, self.plural = f"a list of {item.plural}", f"lists of {item.plural}"
         self.python = f"Sequence[{item.builder_type}]"
 
@@ -159,7 +166,7 @@ class ListOf(Kind):
 
 class MappingOf(Kind):
     def __init__(self, item: Kind) -> None:
-        self.item, self.takes_parameter = item, item.takes_parameter
+        self.item, self.members, self.takes_parameter = item, (item,), item.takes_parameter
         self.words, self.plural = f"a mapping of names to {item.plural}", f"mappings of names to {item.plural}"
         self.python = f"Mapping[str, {item.builder_type}]"
 

@@ -18,7 +18,7 @@ from transform_dsl.recipe.upstream import Fields
 from transform_dsl.recipe.validation import form_of
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Call:
     """One step of a recipe."""
 
@@ -58,7 +58,8 @@ class Call:
         """The values of one kind within valid fields, each with its field's key."""
         declared = fields_of(self.step)
         for key, value in fields.items():
-            yield from ((key, part) for found, part in declared[key].kind.parts(value) if isinstance(found, kind))
+            if kind in declared[key].kind.within:
+                yield from ((key, part) for found, part in declared[key].kind.parts(value) if isinstance(found, kind))
 
     def step_lists(self) -> list[list[Call]]:
         """The lists of steps that are written inside it."""

@@ -81,20 +81,17 @@ RECIPE_FIELDS = {
 }
 
 
-def object_schema(fields: dict[str, Field], published: bool = False) -> Schema:
-    """The published form has descriptions and admits `$name`; the other is for values with parameters put in."""
-    properties = {key: field.kind.schema(published) for key, field in fields.items()}
-    if published:
-        for key, field in fields.items():
-            has_default = not field.is_required and field.default is not None
-            default = {"default": parameters.plain(field.default)} if has_default else {}
-            properties[key] = {"description": field.doc, **properties[key], **default}
+def object_schema(fields: dict[str, Field]) -> Schema:
+    properties = {}
+    for key, field in fields.items():
+        default = {} if field.is_required or field.default is None else {"default": parameters.plain(field.default)}
+        properties[key] = {"description": field.doc, **field.kind.schema(parameters=True), **default}
     required = [key for key, field in fields.items() if field.is_required]
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
 def _step_schema(step: type[Step]) -> Schema:
-    schema = {"description": description_of(step), **object_schema(fields_of(step), published=True)}
+    schema = {"description": description_of(step), **object_schema(fields_of(step))}
     return schema if schema["required"] else schema | {"type": ["object", "null"]}
 
 
@@ -117,11 +114,11 @@ def recipe_schema(steps: Iterable[type[Step]] | None = None) -> Schema:
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "transform-dsl recipe",
-        **object_schema(RECIPE_FIELDS, published=True),
+        **object_schema(RECIPE_FIELDS),
         "$defs": {
             "parameter": {"description": "A parameter: `$name`.", "type": "string", "pattern": kinds.PARAMETER_PATTERN},
-            "declaration": {"anyOf": [_VALUE.schema(), object_schema(PARAMETER_FIELDS, published=True)]},
-            "sequence": object_schema(SEQUENCE_FIELDS, published=True),
+            "declaration": {"anyOf": [_VALUE.schema(), object_schema(PARAMETER_FIELDS)]},
+            "sequence": object_schema(SEQUENCE_FIELDS),
             "steps": {"type": "array", "items": step},
         },
     }

@@ -44,14 +44,13 @@ class Session(Builder):
     @contextmanager
     def _step(self) -> Iterator[None]:
         steps = self._blocks[-1]
-        count, records, handles = len(steps), len(self.report.steps), dict(self._interpreter.frame.handles)
+        count, records = len(steps), len(self.report.steps)
         try:
             yield
             if len(self._blocks) == 1:
                 self._run(steps, count)
         except BaseException:
             del steps[count:], self.report.steps[records:]
-            self._interpreter.frame.handles.maps[0] = handles
             raise
 
     def _run(self, steps: Row, index: int) -> None:
@@ -61,8 +60,13 @@ class Session(Builder):
         head = {"params": self._declarations, "sequences": self._sequences, "inputs": list(interpreter.frame.handles)}
         recipe = recipe_from_data({"version": VERSION, **head, "steps": only}, self._location)
         interpreter.frame.values = self.report.params = recipe.bind()
-        with interpreter.atomic():
-            interpreter.run_call(recipe.steps[0], str(index + 1))
+        outer, interpreter.frame = interpreter.frame, interpreter.frame.child()
+        try:
+            with interpreter.atomic():
+                interpreter.run_call(recipe.steps[0], str(index + 1))
+            outer.handles.update(interpreter.frame.handles.maps[0])
+        finally:
+            interpreter.frame = outer
 
     def _add(self, name: str, fields: Fields) -> Pending:
         pending = super()._add(name, fields)

@@ -15,16 +15,13 @@ from transform_dsl.recipe.upstream import Fields
 class Handle:
     """Stands for payload ops, and follows them through later steps."""
 
-    def __init__(self, name: Callable[[], str]) -> None:
+    def __init__(self, name: str | Callable[[], str], namespace: kinds.Names) -> None:
         self._name = name
-
-    @staticmethod
-    def named(name: str) -> Handle:
-        return Handle(lambda: name)
+        self.namespace = namespace  # that of its builder
 
     @property
     def name(self) -> str:
-        return self._name()
+        return self._name if isinstance(self._name, str) else self._name()
 
 
 @dataclass
@@ -63,7 +60,7 @@ class HandleRow:
     def __getitem__(self, index: int) -> Handle:
         if not 0 <= index < 1000:
             raise BadInput(f"'{self._key}' cannot be indexed by {index}", fix="count from the start, from 0")
-        return Handle(lambda: self._pending.name(self._key, index))
+        return Handle(lambda: self._pending.name(self._key, index), self._pending.names)
 
     def __iter__(self) -> Iterator[Handle]:
         """The length depends on the payload, so this covers the names that the step was given."""
@@ -78,11 +75,11 @@ class Results(Handle):
     """A step's results. As a handle, it is the main one."""
 
     def __init__(self, pending: Pending) -> None:
-        super().__init__(lambda: pending.name("as"))
+        super().__init__(lambda: pending.name("as"), pending.names)
         self._pending = pending
 
     def handle(self, key: str) -> Handle:
-        return Handle(lambda: self._pending.name(key))
+        return Handle(lambda: self._pending.name(key), self._pending.names)
 
     def row(self, key: str) -> HandleRow:
         return HandleRow(self._pending, key)

@@ -11,10 +11,11 @@ from transform_dsl.errors import BadInput, Location, did_you_mean
 from transform_dsl.recipe.declare import Field, Step, fields_of
 from transform_dsl.recipe.document import locate
 from transform_dsl.recipe.parameters import shown
-from transform_dsl.recipe.schema import object_schema
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
+
+_REMEMBERED_VALUES = 10_000
 
 
 @cache
@@ -30,7 +31,9 @@ class Form:
 
     def __init__(self, title: str, fields: dict[str, Field]) -> None:
         self.title, self.fields = title, fields
-        self._validator = _validator_class()(object_schema(fields))
+        self._required = {key for key, field in fields.items() if field.is_required}
+        self._validators: dict[str, Any] = {}
+        self._passed: set[tuple[str, str]] = set()  # long recipes repeat their values, and jsonschema is slow
 
     def faults(self, data: Any, place: Location, written: Any = None) -> list[BadInput]:
         """`written` is the data as the file has it, if `data` has had parameters put in."""
@@ -39,10 +42,19 @@ class Form:
             first = next(iter(self.fields))
             cause = f"{self.title} takes a mapping of fields, not {shown(data)}"
             return [BadInput(cause, place, f"write its fields as {{{first}: ...}}")]
-        errors = list(self._validator.iter_errors(data))
-        found = list(self._key_faults(written, place)) if any(not error.path for error in errors) else []
-        by_field = {error.path[0]: error for error in reversed(errors) if error.path}
-        return found + [self._value_fault(error, written, place) for error in reversed(by_field.values())]
+        found = [] if self._required <= data.keys() <= self.fields.keys() else list(self._key_faults(written, place))
+        errors = {key: self._first_error(key, value) for key, value in data.items() if key in self.fields}
+        return found + [self._value_fault(key, error, written, place) for key, error in errors.items() if error]
+
+    def _first_error(self, key: str, value: Any) -> ValidationError | None:
+        if (seen := (key, repr(value))) in self._passed:
+            return None
+        if key not in self._validators:
+            self._validators[key] = _validator_class()(self.fields[key].kind.schema())
+        error: ValidationError | None = next(self._validators[key].iter_errors(value), None)
+        if error is None and len(self._passed) < _REMEMBERED_VALUES:
+            self._passed.add(seen)
+        return error
 
     def _key_faults(self, data: dict[str, Any], place: Location) -> Iterator[BadInput]:
         unused = [key for key in self.fields if key not in data]
@@ -56,10 +68,9 @@ class Form:
                 fix = "add 'version: 1'" if key == "version" else f"add '{key}:' with {field.kind.words}. {field.doc}"
                 yield BadInput(f"{self.title} needs the field '{key}'", place, fix)
 
-    def _value_fault(self, error: ValidationError, written: dict[str, Any], place: Location) -> BadInput:
-        key, value = str(error.path[0]), error.instance
-        field, place = self.fields[key], locate(written, error.path, place)
-        ending = f"but holds {shown(value)}" if len(error.path) > 1 else f"not {shown(value)}"
+    def _value_fault(self, key: str, error: ValidationError, written: dict[str, Any], place: Location) -> BadInput:
+        field, value, place = self.fields[key], error.instance, locate(written, [key, *error.path], place)
+        ending = f"but holds {shown(value)}" if error.path else f"not {shown(value)}"
         if error.validator == "maximum":
             return BadInput(f"{shown(value)} is too large for '{key}'", place, f"stay within {error.validator_value}")
         cause = f"'{key}' of {self.title} takes {field.kind.words}, {ending}"

@@ -209,6 +209,9 @@ class _Exporter:
                     step = find_step(part)
                     assert step is not None
                     self.step(step, fields)
+                elif isinstance(part, Upstream) and part.holds and not self.holds(fields.get("target"), part.holds):
+                    what = f"this step, on ops that are not known to be {' or '.join(part.holds)},"
+                    raise _unexportable(what, "match its target by that name")
                 elif left := self.write(part, fields, is_whole_function=not isinstance(part, Upstream)):
                     raise _unexportable(f"the field '{left[0]}'", "leave it out of this recipe")
         self.pending, self.guards_matches = outer

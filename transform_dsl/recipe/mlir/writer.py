@@ -135,8 +135,10 @@ class ScriptWriter:
     def pick(self, handle: str, index: int, hint: str) -> str:
         if index > 1000:
             raise BadInput("MLIR needs a result for each op before the one at 'index'", fix="match more narrowly")
-        text = f"transform.split_handle {handle} {{overflow_result = {index + 1}, fail_on_payload_too_small = false}}"
-        return self.op(text, 1, ["skipped"] * index + [hint, "rest"])[index]
+        if index == 0:  # the other ops need a result to overflow into, and MLIR crashes if that one gets none
+            (handle,) = self.op(f"transform.merge_handles {handle}, {handle}", 1, [handle], bare_type=True)
+        hints = ["_"] * index + [hint] if index else [hint, "_"]
+        return self.op(f"transform.split_handle {handle} {{overflow_result = {int(not index)}}}", 1, hints)[index]
 
     def require(self, handle: str, comparison: str, bound: int) -> None:
         size, wanted = self._fresh("size"), self._fresh("wanted")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.recipe import kinds, parameters
-from transform_dsl.recipe.declare import Done, Example, HandleName, Name, NoEffect, Ops, Step, Steps, option
+from transform_dsl.recipe.declare import Done, Example, HandleName, Name, NoEffect, Ops, Step, Steps, counted, option
 from transform_dsl.recipe.filters import Searching, census
 from transform_dsl.recipe.handles import Binding, Cell, check_handle_size, describe
 from transform_dsl.recipe.upstream import Fields, Upstream
@@ -59,7 +59,7 @@ class Foreach(Step, name="foreach", group="Control", effect="may edit"):
                 check_handle_size(len(cells))
         for name, cells in gathered.items():
             interpreter.bind(name, cells)
-        return Done(f"{rounds} round{'s' * (rounds != 1)}")
+        return Done(counted(rounds, "round"))
 
     @classmethod
     def makes(cls, fields: Fields) -> list[str]:
@@ -188,7 +188,8 @@ class Expect(Searching, name="expect", group="Control", effect="reads"):
             return Done(census(found))
         bounds = [f"at least {least}"] * (least is not None) + [f"at most {most}"] * (most is not None)
         conditions = " and ".join(words for words, _ in self.conditions())
-        wanted = f"{least if least == most else ' and '.join(bounds)} ops{f' with {conditions}' if conditions else ''}"
+        wanted = counted(least or 0, "op") if least == most else f"{' and '.join(bounds)} of the ops"
+        wanted += f" with {conditions}" if conditions else ""
         cause = f"expected {wanted}, but found {len(found)}" + (f": {reason}" if reason else "")
         misfits = found if len(found) >= (least or 0) else [op for op in self.target or () if op not in set(found)]
         fix = "look at the IR with a 'print' step, and change the steps before this one or the expectation"

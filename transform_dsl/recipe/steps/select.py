@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
 from transform_dsl.recipe import kinds
-from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, Step, option, result, results
+from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, Step, counted, option, result, results
 from transform_dsl.recipe.filters import Filtered, Searching, census
 from transform_dsl.recipe.handles import check_handle_size, describe, dim_count
 from transform_dsl.recipe.mlir import selecting
@@ -34,8 +34,8 @@ class Selecting(Step):
         for op in found if self.dims else ():
             if (count := dim_count(op)) != len(self.dims):
                 kinds_of_loops = f" ({', '.join(iterators)})" if (iterators := getattr(op, "iterators", ())) else ""
-                cause = f"'dims' gives {len(self.dims)} names, but {op.name} has {count} loops{kinds_of_loops}"
-                raise Refused(cause, op, "give one name for each loop")
+                cause = f"'dims' gives {counted(len(self.dims), 'name')}, but {op.name} has {counted(count, 'loop')}"
+                raise Refused(cause + kinds_of_loops, op, "give one name for each loop")
             interpreter.tracker.name_dims(op, {name: i for i, name in enumerate(self.dims) if name != "_"})
         return Done(describe(found[0]) if len(found) == 1 else census(found), as_=found)
 
@@ -64,12 +64,12 @@ class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
         if not found and self.count is None and self.index is None:
             raise NoEffect(f"nothing matches: {reason}", fix="loosen the conditions, or add 'optional: true'")
         if self.count not in (None, len(found)):
-            cause = f"{len(found)} ops match, not {self.count}: {reason or census(found)}"
+            cause = f"the matches number {len(found)}, not {self.count}: {reason or census(found)}"
             raise Refused(cause, found[0] if found else None, "change the conditions or 'count'")
         if self.index is None:
             return found
         if not -len(found) <= self.index < len(found):
-            cause = f"'index' is {self.index}, but {len(found)} ops match: {reason or census(found)}"
+            cause = f"'index' is {self.index}, but the matches number {len(found)}: {reason or census(found)}"
             raise Refused(cause, found[-1] if found else None, "indices count from 0, and -1 is the last")
         return [found[self.index]]
 
@@ -178,9 +178,8 @@ class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
 
     def apply(self, rw: Rewriter) -> Done:
         if len(self.target) != len(self.as_):
-            cause = (
-                f"the handle holds {len(self.target)} ops ({census(self.target)}), but 'as' has {len(self.as_)} names"
-            )
+            held = f"{counted(len(self.target), 'op')} ({census(self.target)})"
+            cause = f"the handle holds {held}, but 'as' has {counted(len(self.as_), 'name')}"
             raise Refused(cause, self.target[0], "give one name for each op; '_' leaves one out")
         return Done(census(self.target), as_=self.target)
 
