@@ -8,16 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from transform_dsl.execute.dtypes import Plane, dtype_of, from_bits, signed, unsigned, wrapped
+from transform_dsl.execute.dtypes import Plane, bits_of, dtype_of, from_bits, signed, unsigned, wrapped
 from transform_dsl.execute.erf import erf, erfc
 from transform_dsl.ir import ScalarType
 
 Function = Callable[..., Any]
 Reading = Callable[[Plane, ScalarType], Plane]
-
-
-def _bits(x: Plane) -> Plane:
-    return x.view(f"u{x.itemsize}")
 
 
 def _extreme(choose: np.ufunc, merge_signs: np.ufunc, a: Plane, b: Plane) -> Plane:
@@ -27,7 +23,7 @@ def _extreme(choose: np.ufunc, merge_signs: np.ufunc, a: Plane, b: Plane) -> Pla
         return result
     ties = np.equal(a, b)
     if ties.any():
-        merge_signs(_bits(a), _bits(b), out=_bits(result), where=ties)
+        merge_signs(bits_of(a), bits_of(b), out=bits_of(result), where=ties)
     return result
 
 
@@ -145,7 +141,7 @@ def _float(word: str, planes: Sequence[Plane], widen: bool) -> Any:
 
 def _snapped(x: Plane) -> Plane:
     """f64 rounded to 40 bits. Values that a reordered sum leaves on either side of a tie then round alike."""
-    bits = np.asarray((_bits(x) + (1 << 12)) >> 13 << 13)
+    bits = np.asarray((bits_of(x) + (1 << 12)) >> 13 << 13)
     return np.where(np.isfinite(x), bits.view(np.float64), x)
 
 
@@ -183,7 +179,7 @@ def _cast(word: str, x: Plane, source: ScalarType, result: ScalarType, widen: bo
     if word == "bitcast":
         if widen and source.is_float and source.width < 64:
             x = _snapped(x).astype(dtype_of(source))
-        return from_bits(_bits(x), result)
+        return from_bits(bits_of(x), result)
     return wrapped(_whole_part(x, widen).astype(np.int64 if word == "fptosi" else np.uint64), result)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from transform_dsl.execute.dtypes import Plane
+from transform_dsl.ir import inverse_permutation
 
 _BLOCK = 1 << 17  # elements of an operand that are copied into matrix form at a time
 
@@ -46,7 +47,7 @@ def _contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
         label = {axis: position for position, axis in enumerate(order + depth)}
         labels = [[label[axis] for axis in group] for group in (shared + rows + depth, shared + columns + depth, order)]
         product = np.asarray(np.einsum(a, labels[0], b, labels[1], labels[2]))
-    return product.transpose(np.argsort(order)).reshape(shape)
+    return product.transpose(inverse_permutation(order)).reshape(shape)
 
 
 def _overlaps(x: Plane) -> bool:

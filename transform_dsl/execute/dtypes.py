@@ -33,12 +33,16 @@ def dtype_of(element: ScalarType) -> DType:
     return np.dtype(f"{'f' if element.is_float else 'i'}{element.byte_size}")
 
 
+def bits_of(x: Plane) -> Plane:
+    return x.view(f"u{x.itemsize}")
+
+
 def signed(x: Plane, element: ScalarType) -> Plane:
     return np.negative(x.astype(np.int8)) if element.width == 1 else x
 
 
 def unsigned(x: Plane, element: ScalarType) -> Plane:
-    bits: Plane = x.view(f"u{x.itemsize}")
+    bits = bits_of(x)
     return bits if element.width in (1, 8 * x.itemsize) else bits & ((1 << element.width) - 1)
 
 

@@ -27,6 +27,7 @@ from transform_dsl.execute.batch import FEW_CUTS, Batch, Split, along, in_turn
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.overlap import are_independent
+from transform_dsl.execute.skipping import SHORTEST_RUN, are_plain_scalars, run_length, skip_ahead
 from transform_dsl.execute.windows import Log
 
 
@@ -44,6 +45,7 @@ class Runs:
 
     longest: int = sys.maxsize
     cuts: list[int] = field(default_factory=list)
+    may_skip: bool = True  # if it runs in turn, whether skipping ahead is worth a try
 
     def end_of(self, start: int, count: int) -> int:
         following = bisect_right(self.cuts, start)
@@ -75,9 +77,17 @@ def run_nest(
         return run_nest(batch, lessons, nest[1:], values, lambda inner, values: body([numbers, *inner], values))
 
     loop, level = nest[0], len(batch.counts)
-    runs = lessons.setdefault((loop.key, level, loop.trips), Runs(batch.chunk)) if batch.enabled else Runs(1)
+    runs = lessons.setdefault((loop.key, level, loop.trips), Runs(batch.chunk))
+    if not batch.enabled:
+        runs = Runs(1, may_skip=False)
     start = 0
     while start < loop.trips:
+        if runs.longest == 1 and runs.may_skip and loop.trips - start >= SHORTEST_RUN and are_plain_scalars(carried):
+            run = range(start, min(loop.trips, start + run_length(batch)))
+            if skipped := skip_ahead(batch, run, carried, inner_nest):
+                carried, start = skipped, run.stop
+                continue
+            runs.may_skip = False
         end = runs.end_of(start, loop.trips)
         try:
             if end == start + 1:

@@ -5,7 +5,9 @@ An op that cannot run so, such as an argmax or one with a huge iteration space, 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,19 +28,24 @@ from transform_dsl.ir import AffineMap, Const, inverse_permutation
 
 class _Operand(NamedTuple):
     map: AffineMap
+    is_read: bool
     positions: tuple[int | None, ...]
     dims: set[int]  # the loops that its map mentions
     is_plain: bool  # its map has distinct loops and zeros only
-    is_read: bool
+    loops: list[int]  # those that index it bare, in the order of its dims
+    places: list[int]  # for each loop, from the last: its place among `loops` followed by the other loops
+
+
+@lru_cache(maxsize=1024)
+def _operand(map: AffineMap, is_read: bool) -> _Operand:
+    loops = [loop for loop in map.positions if loop is not None]
+    is_plain = len(map.results) - map.results.count(Const(0)) == len(set(loops))
+    order = loops + [loop for loop in range(map.dim_count) if loop not in loops]
+    return _Operand(map, is_read, map.positions, map.dims, is_plain, loops, list(inverse_permutation(order))[::-1])
 
 
 def _operands(op: linalg.Structured) -> list[_Operand]:
-    found = []
-    for position, map in enumerate(op.maps):
-        dims = map.dims
-        is_plain = len(map.results) - map.results.count(Const(0)) == len({*map.positions} - {None})
-        found.append(_Operand(map, map.positions, dims, is_plain, plan.reads_operand(op, position)))
-    return found
+    return [_operand(map, plan.reads_operand(op, position)) for position, map in enumerate(op.maps)]
 
 
 @rule(linalg.Structured)
@@ -48,7 +55,7 @@ def structured(op: linalg.Structured, m: Machine) -> list[Array]:
     extents = _extents(op, operands, shapes)
     if 0 in extents:
         return [m.whole(value) for value in op.outputs]
-    _check_parallel_loops(op, operands[first_output:], extents)
+    _check_parallel_loops(op, operands[first_output:], extents, m)
     arrays = [
         m.whole(value) if operand.is_read else m.undefined(value.type, shape)
         for value, operand, shape in zip(op.operands, operands, shapes)
@@ -67,7 +74,9 @@ def structured(op: linalg.Structured, m: Machine) -> list[Array]:
 
 
 def _is_filled(output: _Operand, shape: Sizes) -> bool:
-    return output.is_plain and all(size == 1 for size, loop in zip(shape, output.positions) if loop is None)
+    """Whether the iteration space maps onto all of it by reordering alone."""
+    extra = () if len(shape) == len(output.loops) else zip(shape, output.positions)
+    return output.is_plain and all(size == 1 for size, loop in extra if loop is None)
 
 
 def _extents(op: linalg.Structured, operands: Sequence[_Operand], shapes: Sequence[Sizes]) -> list[int]:
@@ -80,12 +89,25 @@ def _extents(op: linalg.Structured, operands: Sequence[_Operand], shapes: Sequen
     return [extents[loop] for loop in range(op.loop_count)]
 
 
-def _check_parallel_loops(op: linalg.Structured, outputs: Sequence[_Operand], extents: Sequence[int]) -> None:
-    for loop, kind in enumerate(op.iterators):
-        for position, output in enumerate(outputs):
-            if kind == "parallel" and extents[loop] > 1 and loop not in output.dims:
+def _check_parallel_loops(op: linalg.Structured, outputs: Sequence[_Operand], extents: list[int], m: Machine) -> None:
+    parallel = [loop for loop, kind in enumerate(op.iterators) if kind == "parallel" and extents[loop] > 1]
+    for position, output in enumerate(outputs):
+        for loop in parallel:
+            if loop not in output.dims or not _separates(output, loop, extents, m):
                 cause = f"has a race: loop d{loop} is parallel, but it reduces into result {position}"
                 raise Fault("race", cause, 'mark the loop "reduction"')
+
+
+def _separates(output: _Operand, loop: int, extents: list[int], m: Machine) -> bool:
+    """Whether no two iterations of the loop write the same element."""
+    if loop in output.loops:
+        return True
+    shape = [extent if other in output.dims else 1 for other, extent in enumerate(extents)]
+    m.batch.afford(math.prod(shape))
+    indices, element = np.indices(shape, sparse=True), np.zeros(shape, np.int64)
+    for coordinate in output.map.evaluate(indices):
+        element = element * (np.ptp(coordinate) + 1) + (coordinate - np.min(coordinate))
+    return len(np.unique(element)) == len(np.unique(element * extents[loop] + indices[loop]))
 
 
 class _Nest:
@@ -136,16 +158,14 @@ class _Nest:
     def _index(self, loop: int) -> Plane:
         return along(self.depth + loop, np.arange(self.extents[loop]))
 
-    def _axes(self, operand: _Operand) -> tuple[list[int], list[int]]:
-        """The loops of its dims; and for each axis of its scalars, the axis in (batch, those loops, the others)."""
-        own = [loop for loop in operand.positions if loop is not None]
-        order = own + [loop for loop in range(len(self.extents)) if loop not in own]
-        return own, [self.depth + place for place in reversed(inverse_permutation(order))] + list(range(self.depth))
+    def _axes(self, operand: _Operand) -> list[int]:
+        """For each axis of an operand's scalars, the axis among its batch axes, its dims and the other loops."""
+        return [self.depth + place for place in operand.places] + list(range(self.depth))
 
     def _as_scalars(self, operand: _Operand, array: Array) -> Array:
         if not _is_filled(operand, array.shape):
             return self._element(operand, array, [self._index(loop) for loop in range(len(self.extents))])
-        own, axes = self._axes(operand)
+        own, axes = operand.loops, self._axes(operand)
         missing = (1,) * (len(self.extents) - len(own))
 
         def move(plane: Plane) -> Plane:
@@ -154,7 +174,7 @@ class _Nest:
         return array.reshaped([self.extents[loop] for loop in own]).moved(move, ())
 
     def _as_tensor(self, output: _Operand, scalars: Array, shape: Sizes) -> Array:
-        own, axes = self._axes(output)
+        own, axes = output.loops, self._axes(output)
         inverse = inverse_permutation(axes)
 
         def move(plane: Plane) -> Plane:
