@@ -2,7 +2,7 @@
 version: 1
 description: A torch-mlir attention block (layer norm, self-attention, projection, residual), one head per task.
 params:
-  rows: {default: 6, choices: [1, 2, 3, 4, 5, 6, 7, 8, 12, 14]}
+  rows: {default: 6, by_cpu: {neon: 5}, choices: [1, 2, 3, 4, 5, 6, 7, 8, 12, 14]}
   cols: {default: 16, by_cpu: {avx512: 64, sse: 8}, choices: [4, 8, 12, 16, 24, 32, 48, 64, 80]}
   lanes: {default: 32, by_cpu: {avx512: 64, neon: 16, sse: 16}, choices: [8, 16, 32, 64, 128]}
   unroll: {default: 1, choices: [1, 2, 4, 8]}

@@ -2,7 +2,7 @@
 version: 1
 description: 2-D convolution (NHWC, HWCF) and the elementwise op after it, in register tiles of pixels x filters.
 params:
-  pixels: {default: 6, choices: [1, 2, 3, 4, 5, 6, 7, 8, 12, 14]}
+  pixels: {default: 6, by_cpu: {neon: 5}, choices: [1, 2, 3, 4, 5, 6, 7, 8, 12, 14]}
   filters: {default: 16, by_cpu: {avx512: 64, sse: 8}, choices: [4, 8, 12, 16, 24, 32, 48, 64, 80]}
   band: {default: 4, choices: [1, 2, 4, 8, 16]} # image rows in one parallel task
   unroll: {default: 1, choices: [1, 2, 4, 8]}

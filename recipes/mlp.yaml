@@ -2,7 +2,7 @@
 version: 1
 description: The linear layers of a torch-mlir export, with weights packed ahead of time and activations fused.
 params:
-  rows: {default: 6, choices: [1, 2, 3, 4, 5, 6, 7, 8, 12, 14]}
+  rows: {default: 6, by_cpu: {neon: 5}, choices: [1, 2, 3, 4, 5, 6, 7, 8, 12, 14]}
   cols: {default: 16, by_cpu: {avx512: 64, sse: 8}, choices: [4, 8, 12, 16, 24, 32, 48, 64, 80]}
   height: {default: 480, choices: [120, 240, 480, 960]}
   unroll: {default: 1, choices: [1, 2, 4, 8]}

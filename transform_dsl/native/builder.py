@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import accumulate, count
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from transform_dsl.ir import Op
@@ -16,6 +16,7 @@ from transform_dsl.native.jit import Target
 T = TypeVar("T")
 FaultKind = Literal["bounds", "shape", "assertion", "memory"]
 
+_LONGEST_OPTIMIZED_ENTRY = 1000  # lines; its loops are functions of their own, and LLVM is quadratic in its calls
 _LOCAL_NAME = re.compile(r"\b[vL]\d+\b")
 _USE = re.compile(r"%v\d+")
 _DEFINITION = re.compile(r"(%v\d+) =")
@@ -213,8 +214,8 @@ class Builder:
     def store(self, value: Reg, pointer: Reg) -> None:
         self.line(f"store {value}, {pointer}, align 1")
 
-    def alloca(self, type: str) -> Reg:
-        pointer = self.register("ptr")
+    def alloca(self, type: str, pointer: Reg | None = None) -> Reg:
+        pointer = pointer or self.register("ptr")
         self.function.allocas.append(f"  {pointer.text} = alloca {type}, align 64")
         return pointer
 
@@ -341,6 +342,31 @@ class Builder:
             self.effect(f"call i32 @{part.name}({', '.join(map(str, part.captures))}){attribute}", "i32"), part
         )
 
+    def outline_giving(self, body: Callable[[], Sequence[Reg]]) -> list[Reg]:
+        """As `outline`, for a body that gives registers."""
+        record, given = self.register("ptr"), list[Reg]()
+
+        def run() -> None:
+            given.extend(body())
+            self.store_record(given, record)
+
+        self.outline(run)
+        if given:
+            self.record(given, record)
+        return self.load_record(given, record)
+
+    def record(self, models: Sequence[Reg], pointer: Reg | None = None) -> Reg:
+        """Stack memory with room for registers like the models. No lane is wider than a word."""
+        return self.alloca(f"[{sum(model.lanes for model in models)} x i64]", pointer)
+
+    def store_record(self, regs: Sequence[Reg], record: Reg) -> None:
+        for reg, place in zip(regs, accumulate((reg.lanes for reg in regs), initial=0)):
+            self.store(reg, self.offset(record, "i64", place))
+
+    def load_record(self, models: Sequence[Reg], record: Reg) -> list[Reg]:
+        places = accumulate((model.lanes for model in models), initial=0)
+        return [self.load(self.offset(record, "i64", place), m.element, m.lanes) for m, place in zip(models, places)]
+
     def pass_on(self, status: Reg, part: Outlined) -> None:
         """Stop if the part did."""
         if part.can_fail:
@@ -350,9 +376,10 @@ class Builder:
 
     def module_text(self, name: str, parameters: Sequence[Reg]) -> str:
         bits = self.target.lanes * 32
+        effort = " optnone noinline" if len(self.entry.lines) > _LONGEST_OPTIMIZED_ENTRY else ""
         return "\n\n".join(
             [
-                f"define i32 @{name}({', '.join(map(str, parameters))}) #0 {{\n{self.entry.text}\n}}",
+                f"define i32 @{name}({', '.join(map(str, parameters))}) #0{effort} {{\n{self.entry.text}\n}}",
                 *(f"define internal i32 @{part}{text}" for text, part in self._names_by_text.items()),
                 "\n".join(self.globals),
                 f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}\n',

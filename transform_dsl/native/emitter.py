@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Constant
+from transform_dsl.dialects.tensor import DimOf, ExtractSlice, SliceWrite
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import INDEX, Block, Const, Expr, Op, ScalarType, Size, Value
 from transform_dsl.native import indices
@@ -188,7 +188,7 @@ class Emitter:
             self.require(indices.fits(self.b, index, ONE, size), "bounds", op, message, index, size)
         return point
 
-    def window(self, op: tensor.ExtractSlice | tensor.SliceWrite, whole: View) -> View:
+    def window(self, op: ExtractSlice | SliceWrite, whole: View) -> View:
         """The op's window, without the dims that it drops, after checking that it lies within the whole."""
         b, offsets, steps = self.b, self.indices(op.offsets), self.indices(op.strides)
         sizes = self.checked_sizes(op, self.indices(op.sizes))
@@ -205,7 +205,7 @@ class Emitter:
 
     def _home(self, stop: Use, sizes: Sequence[Expr]) -> Tensor | None:
         user = stop.user
-        if not isinstance(user, tensor.SliceWrite):
+        if not isinstance(user, SliceWrite):
             home = self._homes[user](stop.operand, sizes) if user in self._homes else None
         elif all(map(self._make_available, user.operands[1:])) and not self.tensor(user.dest).is_undefined:
             home = self.tensor(user.dest).sliced(user, self.window(user, self.view(user.dest)))
@@ -219,7 +219,7 @@ class Emitter:
         op, now = value.owner, self._now
         if now is None or value.dominates(now):
             return True
-        if depth and value.type == INDEX and isinstance(op, Affine | Constant | tensor.DimOf):
+        if depth and value.type == INDEX and isinstance(op, Affine | Constant | DimOf):
             if is_ready := all(self._make_available(operand, depth - 1) for operand in op.operands):
                 self.emit(op)
             return is_ready

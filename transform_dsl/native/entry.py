@@ -17,12 +17,13 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.execute import dtype_of
 from transform_dsl.ir import Expr, TensorType, Type
 from transform_dsl.native import arrays, indices
-from transform_dsl.native.builder import Builder, Check, Reg, literal
+from transform_dsl.native.builder import Builder, Check, Reg
 from transform_dsl.native.emitter import Emitter, Held
 from transform_dsl.native.jit import Target
 from transform_dsl.native.liveness import is_tensor
 from transform_dsl.native.placement import Buffer, Tensor
-from transform_dsl.native.rules import control, reductions, scalars, structured  # noqa: F401  (they register rules)
+from transform_dsl.native.prepare import prepared
+from transform_dsl.native.rules import calls, control, reductions, scalars, structured  # noqa: F401  (they register rules)
 from transform_dsl.native.rules.passing import send
 from transform_dsl.native.rules.transfers import read_whole, write_whole
 from transform_dsl.native.views import View
@@ -30,7 +31,6 @@ from transform_dsl.native.workspace import Context, Word
 
 ENTRY = "kernel"
 UNFIT = -1
-NO_RESULT = -2  # the workspace's `allocate` gave no memory
 
 
 class Generated(NamedTuple):
@@ -40,10 +40,10 @@ class Generated(NamedTuple):
 
 
 def generate(func: Func, target: Target, threads: int) -> Generated:
-    """The LLVM IR of a function that `prepare` has made ready."""
+    func, callees = prepared(func)
     b = Builder(target)
     given = b.register("ptr")
-    e = Emitter(b, Context(b, threads))
+    e = Emitter(b, Context(b, threads, callees))
     body, signature = func.body, func.signature
     assert body is not None
     _expect(b, (_field(b, given, arrays.TUPLE_LENGTH, "i64"), len(signature.inputs) + len(signature.results)))
@@ -56,7 +56,8 @@ def generate(func: Func, target: Target, threads: int) -> Generated:
 
     def output(position: int, sizes: Sequence[Expr]) -> Tensor:
         if position not in outputs:
-            outputs[position] = Tensor(_allocate(e, position, signature.results[position], sizes), Buffer(body))
+            base = e.context.call_back(Word.ALLOCATE, position, [indices.emit(b, size) for size in sizes])
+            outputs[position] = Tensor(View.contiguous(base, signature.results[position].element, sizes), Buffer(body))
         return outputs[position]
 
     def give_back() -> list[Reg]:
@@ -100,14 +101,3 @@ def _view(e: Emitter, given: Reg, position: int, type: Type) -> View:
     _expect(b, *((size, stated) for size, stated in zip(actual, type.shape) if stated is not None))
     sizes = [indices.as_size(size) if stated is None else e.index(stated) for size, stated in zip(actual, type.shape)]
     return View.contiguous(_field(b, array, arrays.ARRAY_DATA, "ptr"), type.element, sizes)
-
-
-def _allocate(e: Emitter, position: int, type: Type, sizes: Sequence[Expr]) -> View:
-    b = e.b
-    shape = b.alloca(f"[{len(sizes)} x i64]")
-    for dim, size in enumerate(sizes):
-        b.store(indices.emit(b, size), b.offset(shape, "i64", dim))
-    allocate = e.context.pointer(Word.ALLOCATE).text
-    base = b.effect(f"call ptr {allocate}({literal(position, 'i64')}, {shape})", "ptr")
-    b.leave_unless(b.compare("ne", base, Reg("null", "ptr")), f"ret i32 {NO_RESULT}")
-    return View.contiguous(base, type.element, sizes)

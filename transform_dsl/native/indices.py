@@ -48,7 +48,13 @@ def static(expr: Expr) -> int | None:
 
 
 def product(sizes: Iterable[Expr]) -> Expr:
-    return reduce(operator.mul, sizes, ONE).simplified()
+    """In one form however its factors were grouped, so that equal strides compare equal."""
+    factors = [factor for size in sizes for factor in _factors(size.simplified())]
+    return reduce(operator.mul, sorted(factors, key=lambda factor: factor.sort_key()), ONE).simplified()
+
+
+def _factors(expr: Expr) -> list[Expr]:
+    return _factors(expr.left) + _factors(expr.right) if isinstance(expr, Binary) and expr.operator == "*" else [expr]
 
 
 def settled(b: Builder, expr: Expr) -> Expr:
@@ -131,8 +137,9 @@ def any_empty(b: Builder, sizes: Iterable[Expr]) -> Reg:
 
 
 def saturated_product(b: Builder, left: Expr, right: Expr) -> Expr:
-    """The product, which does not wrap around. One with a static factor is taken at its word, and stays affine."""
-    if isinstance(left.simplified(), Const) or isinstance(right.simplified(), Const):
+    """The product, which stops at the ends of the i64 range and does not wrap around."""
+    limits = (bound(factor) for factor in (left, right) for bound in (bounds.lower_bound, bounds.upper_bound))
+    if ONE in (left, right) or None not in limits:
         return (left * right).simplified()
     return as_index(b, b.intrinsic("smul.fix.sat", emit(b, left), emit(b, right), literal(0, "i32")))
 

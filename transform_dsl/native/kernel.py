@@ -3,47 +3,23 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from transform_dsl.dialects.func import Func
-from transform_dsl.errors import BadInput
-from transform_dsl.execute import CannotRun, Fault, checked_arguments, dtype_of
-from transform_dsl.ir import Type
-from transform_dsl.native.arrays import Array, aligned_empty, data_address
-from transform_dsl.native.entry import ENTRY, NO_RESULT, UNFIT, generate
+from transform_dsl.execute import CannotRun, Fault, checked_arguments
+from transform_dsl.native.arrays import Array, data_address
+from transform_dsl.native.callbacks import Callbacks
+from transform_dsl.native.entry import ENTRY, UNFIT, generate
 from transform_dsl.native.jit import MachineCode, Target
 from transform_dsl.native.pool import shared_pool
-from transform_dsl.native.prepare import prepared
+from transform_dsl.native.results import checked_out, result_maker
 from transform_dsl.native.workspace import REPORTED_NUMBERS, Word, Workspace
 
-_SMALLEST_ALIGNED = 1 << 16  # bytes; on a smaller result, aligning costs more time than it saves
-
-
-class _DynamicResults:
-    """Gives a running kernel the memory of its results of dynamic shape, once it knows their shapes."""
-
-    def __init__(self, func: Func) -> None:
-        self.func = func
-        self.arrays: list[Any] = []  # the results of the running call; None where there is none yet
-        self.error: BaseException | None = None
-
-    def allocate(self, position: int, sizes: Sequence[int]) -> int | None:
-        type = self.func.signature.results[position]
-        shape = tuple(sizes[: type.rank])
-        try:
-            if self.arrays[position] is None:
-                self.arrays[position] = _new_result(shape, type)()
-            _check_shape(self.func, position, self.arrays[position], shape)
-            return data_address(self.arrays[position])
-        except BaseException as error:  # it cannot pass through native code, so the kernel raises it afterwards
-            self.error = error
-            return None
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
 
 
 class Kernel:
@@ -53,21 +29,25 @@ class Kernel:
     one kernel at once.
     """
 
-    def __init__(self, func: Func, target: Target, threads: int) -> None:
+    def __init__(self, func: Func, target: Target, threads: int, callers: dict[Func, Kernel] | None = None) -> None:
         self.function, self.threads = func, threads
-        generated = generate(prepared(func), target, threads)
-        self._code = MachineCode(generated.text, target)
-        self._checks, self._word_count = generated.checks, generated.context.word_count
-        self._kept_alive = generated.context.kept_alive
-        self._table = np.array(generated.context.addresses, np.uintp)
+        text, self._checks, context = generate(func, target, threads)
+        self._code = MachineCode(text, target)
+        self._enter = _Entry(self._code.address_of(ENTRY))
+        self._word_count, self._kept_alive = context.word_count, context.kept_alive
+        self._table = np.array(context.addresses, np.uintp)
         self._header = {Word.TABLE: data_address(self._table)}
-        if generated.context.uses_threads:
+        if context.uses_threads:
             pool = shared_pool()
             pool.grow(threads - 1)
             self._header |= {Word.POOL: pool.address, Word.LAUNCH: pool.launch}
-        self._enter = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(self._code.address_of(ENTRY))
-        self._makers = [_new_result(t.static_shape, t) if t.is_static else lambda: None for t in func.signature.results]
-        self._idle: list[tuple[Workspace, _DynamicResults]] = []
+        known = {} if callers is None else callers
+        known[func] = self
+        self._callees = [known.get(callee) or Kernel(callee, target, threads, known) for callee in context.callees]
+        self._makers: list[Callable[[], Any]] = [
+            result_maker(type.static_shape, type) if type.is_static else lambda: None for type in func.signature.results
+        ]
+        self._idle: list[tuple[Workspace, Callbacks]] = []
 
     @property
     def llvm_ir(self) -> str:
@@ -79,54 +59,39 @@ class Kernel:
         return self._code.assembly
 
     def __call__(self, *arguments: ArrayLike, out: Array | Sequence[Array] | None = None) -> Array | tuple[Array, ...]:
-        results = [make() for make in self._makers] if out is None else self._checked_out(out, arguments)
+        results = [make() for make in self._makers] if out is None else checked_out(self.function, out, arguments)
         try:
             lease = self._idle.pop()
         except IndexError:
-            lease = self._new_workspace()
-        workspace, dynamic = lease
-        dynamic.arrays = results
+            lease = self._new_lease()
+        workspace, callbacks = lease
+        callbacks.results = results
         try:
             status = self._enter((*arguments, *results), workspace.words)
             if status == UNFIT:
-                status = self._enter((*self._converted(arguments), *map(_with_own_dtype, results)), workspace.words)
+                status = self._enter((*self._converted(arguments), *map(_canonical, results)), workspace.words)
             if status:
-                raise self._failure(status, workspace, dynamic)
+                raise callbacks.error or self._failure(status, workspace)
         finally:
-            dynamic.arrays, dynamic.error = [], None
+            callbacks.results, callbacks.error = [], None
             self._idle.append(lease)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _new_workspace(self) -> tuple[Workspace, _DynamicResults]:
-        dynamic = _DynamicResults(self.function)
-        return Workspace(self._word_count, self._header, dynamic.allocate), dynamic
+    def _new_lease(self) -> tuple[Workspace, Callbacks]:
+        callbacks = Callbacks(self.function, self._callees)
+        exported = {
+            Word.ALLOCATE: callbacks.exported(callbacks.allocate),
+            Word.CALL: callbacks.exported(callbacks.call),
+        }
+        return Workspace(self._word_count, self._header, exported), callbacks
 
     def _converted(self, arguments: Sequence[ArrayLike]) -> list[Any]:
-        arrays = checked_arguments(self.function, arguments)
-        return [_with_own_dtype(np.require(array, requirements="CAE")) for array in arrays]
+        return [
+            _canonical(np.require(array, requirements=["C", "A"]))
+            for array in checked_arguments(self.function, arguments)
+        ]
 
-    def _checked_out(self, out: Array | Sequence[Array], arguments: Sequence[ArrayLike]) -> list[Any]:
-        func, results = self.function, list(out) if isinstance(out, list | tuple) else [out]
-        types = func.signature.results
-        if len(results) != len(types):
-            raise BadInput(f"@{func.symbol} has {len(types)} results, but `out` has {len(results)}", func.location)
-        for position, (type, array) in enumerate(zip(types, results)):
-            dtype = dtype_of(type.element)
-            if not isinstance(array, np.ndarray) or array.dtype != dtype:
-                raise _bad_out(func, position, f"is not an array of {dtype}")
-            if not array.flags.carray:
-                raise _bad_out(func, position, "is not writable, aligned and C-contiguous")
-            if type.is_static:
-                _check_shape(func, position, array, type.static_shape)
-            for other in (*arguments, *results[:position]):
-                if np.may_share_memory(array, other):
-                    raise _bad_out(func, position, "shares memory with an argument or another result")
-        return results
-
-    def _failure(self, status: int, workspace: Workspace, dynamic: _DynamicResults) -> BaseException:
-        if status == NO_RESULT and dynamic.error:
-            is_too_large = isinstance(dynamic.error, MemoryError | ValueError)
-            return CannotRun("a result does not fit in memory", "use smaller sizes") if is_too_large else dynamic.error
+    def _failure(self, status: int, workspace: Workspace) -> Exception:
         check = self._checks[status - 1]
         cause = check.describe(*workspace.words[:REPORTED_NUMBERS])
         error = CannotRun(cause, "use smaller sizes") if check.kind == "memory" else Fault(check.kind, cause)
@@ -135,21 +100,6 @@ class Kernel:
         return error
 
 
-def _new_result(shape: tuple[int, ...], type: Type) -> Callable[[], Any]:
-    dtype = dtype_of(type.element)
-    return partial(np.empty if math.prod(shape) * dtype.itemsize < _SMALLEST_ALIGNED else aligned_empty, shape, dtype)
-
-
-def _with_own_dtype(array: Array | None) -> Array | None:
+def _canonical(array: Array | None) -> Array | None:
     """The entry point compares types by identity, which subclasses and unpickled dtypes fail."""
     return None if array is None else array.view(np.dtype(array.dtype.name), np.ndarray)
-
-
-def _check_shape(func: Func, position: int, array: Array, shape: tuple[int, ...]) -> None:
-    if array.shape != shape:
-        raise _bad_out(func, position, f"has shape {array.shape}, not {shape}")
-
-
-def _bad_out(func: Func, position: int, problem: str) -> BadInput:
-    cause = f"the `out` array for result {position} of @{func.symbol} {problem}"
-    return BadInput(cause, func.location, "pass a new array from numpy.empty, or leave `out` out")

@@ -8,7 +8,7 @@ from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import AffineMap, Op
+from transform_dsl.ir import AffineMap, Block, Op
 from transform_dsl.native.liveness import is_tensor
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.dce import dce
@@ -17,37 +17,40 @@ from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.decompose import decompose
 
-MOST_INLINED_OPS = 1_000_000
+_MOST_INLINED_OPS = 500_000
 
 
-def prepared(func: Func) -> Func:
-    rw, copy = Rewriter(), _with_calls_inlined(func)
+def prepared(func: Func) -> tuple[Func, dict[Call, Func]]:
+    """The copy, and the callee of each call that is left in it."""
+    rw, copy = Rewriter(), func.clone()
+    calls = _inline_calls(copy, func, rw)
     for op in copy.walk():
         if op.parent is not None:
             _lower(op, rw)
     dce(copy, rw)
     for constant in copy.find(Constant):
-        _sink(constant, rw)
-    return copy
+        _move_to_first_use(constant, copy.regions[0], rw)
+    return copy, calls
 
 
-def _with_calls_inlined(func: Func) -> Func:
-    rw, copy, size = Rewriter(), func.clone(), 0
+def _inline_calls(copy: Func, func: Func, rw: Rewriter) -> dict[Call, Func]:
+    left, size = {}, 0
+    pending: list[tuple[Call, Call, tuple[Func, ...]]]
     pending = [(call, original, (func,)) for call, original in zip(copy.find(Call), func.find(Call))]
     while pending:
         call, original, callers = pending.pop()
         callee = original.resolve()
         if callee is None or callee.body is None:
             raise BadInput(f"@{call.callee} has no body, so it cannot be compiled", call.location, "give it one")
-        if callee in callers:
-            raise BadInput(f"@{call.callee} is recursive", call.location, "write the recursion as a loop")
+        if callee in callers or size > _MOST_INLINED_OPS:
+            left[call] = callee
+            continue
         body = callee.clone()
-        if (size := size + len(body.walk())) > MOST_INLINED_OPS:
-            raise BadInput(f"inlining the calls takes over {MOST_INLINED_OPS:,} ops", call.location, "use loops")
+        size += len(body.walk())
         pending += [(inner, old, (*callers, callee)) for inner, old in zip(body.find(Call), callee.find(Call))]
         rw.replace(call, rw.before(call).inline(body.regions[0], call.arguments))
         body.destroy()
-    return copy
+    return left
 
 
 def _lower(op: Op, rw: Rewriter) -> None:
@@ -79,8 +82,8 @@ def _to_generic(op: Op, rw: Rewriter) -> None:
     )
 
 
-def _sink(constant: Constant, rw: Rewriter) -> None:
-    """A weight's address is looked up at its first use, not kept in a register through all the layers before."""
-    if is_tensor(constant.result) and constant.parent is not None:
-        anchors = (user.ancestor_in(constant.parent) for user in constant.result.users)
+def _move_to_first_use(constant: Constant, body: Block, rw: Rewriter) -> None:
+    """A weight's address is looked up just before its layer: not inside it, and not before all the other layers."""
+    if is_tensor(constant.result):
+        anchors = (user.ancestor_in(body) for user in constant.result.users)
         rw.before(min(filter(None, anchors), key=lambda op: op.order)).add(constant)

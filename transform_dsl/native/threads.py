@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import accumulate
 
 from transform_dsl.ir import Expr
 from transform_dsl.native import indices
@@ -13,7 +12,7 @@ from transform_dsl.native.scratch import SLOT_WORDS, Scratch
 from transform_dsl.native.workspace import Word
 
 
-def run_tasks(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) -> None:
+def run_tasks(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) -> list[Reg]:
     """Run `task` for each number below `count`, on any thread, with that thread's own scratch memory."""
     b, context = e.b, e.context
     context.uses_threads = True
@@ -28,13 +27,11 @@ def run_tasks(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) -> Non
         context.worker_slot_count = max(context.worker_slot_count, scratch.slot_count)
 
     part = b.define(parameters, run_range)
-    *places, size = accumulate((capture.lanes for capture in part.captures), initial=0)  # no element exceeds a word
-    closure, received = b.alloca(f"[{size} x i64]"), b.register("ptr")
-    for capture, place in zip(part.captures, places):
-        b.store(capture, b.offset(closure, "i64", place))
+    closure, received = b.record(part.captures), b.register("ptr")
+    b.store_record(part.captures, closure)
 
     def unpack() -> None:
-        loaded = [b.load(b.offset(received, "i64", at), c.element, c.lanes) for c, at in zip(part.captures, places)]
+        loaded = b.load_record(part.captures, received)
         status = b.effect(f"call i32 @{part.name}({', '.join(map(str, [*parameters, *loaded]))})", "i32")
         b.leave_unless(b.compare("eq", status, 0), f"ret {status}")
 
@@ -43,3 +40,4 @@ def run_tasks(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) -> Non
         f"{context.pointer(Word.POOL)}, i64 {context.threads}, ptr @{entry.name}, {closure}, {indices.emit(b, count)}"
     )
     b.pass_on(b.effect(f"call i32 {context.pointer(Word.LAUNCH).text}({arguments})", "i32"), part)
+    return []

@@ -62,7 +62,7 @@ class View(NamedTuple):
         return sum((index * stride for index, stride in zip(point, self.strides)), self.offset).simplified()
 
     def window(self, offsets: Sequence[Expr], sizes: Sequence[Expr], steps: Sequence[Expr] | None = None) -> View:
-        strides = tuple((a * b).simplified() for a, b in zip(self.strides, steps)) if steps else self.strides
+        strides = tuple(map(indices.product, zip(self.strides, steps))) if steps else self.strides
         return View(self.base, self.element, tuple(sizes), strides, self.position(offsets))
 
     def with_dims(self, dims: Sequence[int]) -> View:

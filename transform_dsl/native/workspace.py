@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable
-from enum import IntEnum
+from collections.abc import Sequence
+from enum import IntEnum, auto
 
 import numpy as np
 
+from transform_dsl.dialects.func import Call, Func
 from transform_dsl.native.arrays import aligned_empty, data_address
-from transform_dsl.native.builder import Builder, Reg
+from transform_dsl.native.builder import Builder, Check, Reg, literal
 from transform_dsl.native.scratch import SLOT_WORDS, Scratch
 
 REPORTED_NUMBERS = 4
@@ -20,17 +21,20 @@ class Word(IntEnum):
     """The header. It starts with the numbers that a failed check reports."""
 
     TABLE = REPORTED_NUMBERS  # the addresses of constants, and of what arguments are compared with
-    ALLOCATE = REPORTED_NUMBERS + 1  # gives the memory of a result whose shape is dynamic
-    LAUNCH = REPORTED_NUMBERS + 2  # runs a parallel loop
-    POOL = REPORTED_NUMBERS + 3
-    SLOTS = REPORTED_NUMBERS + 4
+    ALLOCATE = auto()  # the two callbacks
+    CALL = auto()
+    LAUNCH = auto()  # the function that runs a parallel loop, and the state that it takes
+    POOL = auto()
+    SLOTS = auto()
 
 
 class Context:
     """The workspace as the code being written sees it. Row 0 of the slots serves the code outside parallel loops."""
 
-    def __init__(self, b: Builder, threads: int) -> None:
+    def __init__(self, b: Builder, threads: int, calls: dict[Call, Func]) -> None:
         self.b, self.threads = b, threads
+        self.callees = list(calls.values())
+        self._sites = {call: site for site, call in enumerate(calls)}
         self.stride = SLOT_WORDS * (threads + 1)
         self.slots = b.offset(b.report, "i64", Word.SLOTS.value)
         self.scratch = Scratch(b, self.slots, self.stride)
@@ -53,6 +57,17 @@ class Context:
         self.kept_alive.append(owner)
         return self.b.load(self.b.offset(self._table, "ptr", len(self.addresses) - 1), "ptr")
 
+    def site_of(self, call: Call) -> int:
+        return self._sites[call]
+
+    def call_back(self, word: Word, number: int, words: Sequence[Reg]) -> Reg:
+        """The address that one of the `Callbacks` gives."""
+        b, record = self.b, self.b.record(words)
+        b.store_record(words, record)
+        address = b.effect(f"call ptr {self.pointer(word).text}({literal(number, 'i64')}, {record})", "ptr")
+        b.require(b.compare("ne", address, Reg("null", "ptr")), Check("memory", None, "a callback failed".format))
+        return address
+
     def pointer(self, word: Word) -> Reg:
         return self.b.load(self.b.offset(self.b.report, "i64", word.value), "ptr")
 
@@ -62,18 +77,17 @@ class Context:
 
 
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
-_Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
 
 
 class Workspace:
     """Its scratch memory is freed when it is collected."""
 
-    def __init__(self, word_count: int, header: dict[Word, int], allocate: Callable[..., int | None]) -> None:
-        self.words = (ctypes.c_int64 * word_count)()
-        self._allocate = _Allocate(allocate)
-        self.words[Word.ALLOCATE] = ctypes.cast(self._allocate, ctypes.c_void_p).value
+    def __init__(self, word_count: int, header: dict[Word, int], callbacks: dict[Word, ctypes._FuncPointer]) -> None:
+        self.words, self._callbacks = (ctypes.c_int64 * word_count)(), callbacks
         for word, value in header.items():
             self.words[word] = value
+        for word, callback in callbacks.items():
+            self.words[word] = ctypes.cast(callback, ctypes.c_void_p).value or 0
         weakref.finalize(self, _free_slots, self.words).atexit = False
 
 

@@ -31,7 +31,7 @@ class _Trips(NamedTuple):
 
     lower: Expr
     step: Expr
-    count: Expr
+    total: Expr
     whole: Expr
 
     def at(self, trip: Expr) -> Expr:
@@ -40,8 +40,8 @@ class _Trips(NamedTuple):
     def run(self, b: Builder, regs: list[Reg], body: Callable[[Expr, list[Reg]], list[Reg]]) -> list[Reg]:
         """Emit the copies, one after the other. `body` takes the induction variable and the carried registers."""
         stretches = [(ZERO, self.whole)]
-        if self.whole != self.count:
-            stretches.append((indices.maximum(b, self.whole, ZERO), self.count))
+        if self.whole != self.total:
+            stretches.append((indices.maximum(b, self.whole, ZERO), self.total))
         for start, stop in stretches:
             regs = indices.loop(b, start, stop, regs, lambda trip, carried: body(self.at(trip), carried))
         return regs
@@ -70,11 +70,9 @@ def _splits(op: Op) -> int:
     return own + max((_splits(inner) for block in op.regions for inner in block if inner.regions), default=0)
 
 
-def _in_own_function(e: Emitter, body: Callable[[], object]) -> None:
-    if e.b.function is e.b.entry:
-        e.b.outline(body)
-    else:
-        body()
+def _in_own_function(e: Emitter, body: Callable[[], list[Reg]]) -> list[Reg]:
+    """Outermost loops are functions."""
+    return e.b.outline_giving(body) if e.b.function is e.b.entry else body()
 
 
 def _updated(op: Loop, e: Emitter, result: Value) -> View:
@@ -108,11 +106,11 @@ def for_loop(op: For, e: Emitter) -> None:
             _homes(carried, passages),
         )
 
-    moving = [(init, passage) for init, passage in zip(op.inits, passages) if not isinstance(passage, View)]
-    if moving:
-        bind_results(e, op.results, passages, trips.run(b, send(e, *zip(*moving)), iteration))
-    else:
-        _in_own_function(e, lambda: trips.run(b, [], iteration))
+    def whole_loop() -> list[Reg]:
+        moving = [position for position, passage in enumerate(passages) if not isinstance(passage, View)]
+        return trips.run(b, send(e, [op.inits[i] for i in moving], [passages[i] for i in moving]), iteration)
+
+    bind_results(e, op.results, passages, _in_own_function(e, whole_loop))
 
 
 def _bound(op: For, e: Emitter, value: Value) -> Expr:
@@ -159,15 +157,15 @@ def forall(op: Forall, e: Emitter) -> None:
             is_single = (stop - start).simplified() == ONE
             return task(digits, [*point, trips.at(start if is_single else indices.between(trip, start, stop))])
 
-        if trips.whole in (ZERO, trips.count):
-            return among(ZERO, trips.count)
+        if trips.whole in (ZERO, trips.total):
+            return among(ZERO, trips.total)
         is_whole = b.compare("slt", trip, indices.emit(b, trips.whole))
-        return b.branch(is_whole, lambda: among(ZERO, trips.whole), lambda: among(trips.whole, trips.count))
+        return b.branch(is_whole, lambda: among(ZERO, trips.whole), lambda: among(trips.whole, trips.total))
 
-    def on_threads() -> None:
-        threads.run_tasks(e, total, lambda number: task(indices.digits(b, number, counts[1:]), []))
+    def on_threads() -> list[Reg]:
+        return threads.run_tasks(e, total, lambda number: task(indices.digits(b, number, counts[1:]), []))
 
-    counts = [indices.maximum(b, trips.count, ZERO) for trips in ranges]
+    counts = [indices.maximum(b, trips.total, ZERO) for trips in ranges]
     total = indices.product(counts)
     is_parallel = e.context.threads > 1 and e.placement.scratch is e.context.scratch and total not in (ZERO, ONE)
     _in_own_function(e, on_threads if is_parallel else lambda: in_turn([]))

@@ -72,6 +72,8 @@ def _active_lanes(op: Op, e: Emitter) -> Lanes | None:
 def reduction(op: vector.Reduction | vector.MultiReduction, e: Emitter) -> Held:
     source = e.vector(op.source)
     dims = op.dims if isinstance(op, vector.MultiReduction) else range(source.ndim)
+    if isinstance(op, vector.MultiReduction) and not dims and source.ndim == 1:
+        return source  # as in MLIR and the executor, which ignore the accumulator here
     acc = e.vector(op.acc) if op.acc else None
     return _reduce_into(e, op.kind, op.source.type.element, source, dims, acc, _active_lanes(op, e))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.misc import AllocTensor, Materialize
-from transform_dsl.ir import Const, Expr, Op, ScalarType, Value
+from transform_dsl.ir import Const, Expr, Op, ScalarType
 from transform_dsl.native import arithmetic, indices, views
 from transform_dsl.native.builder import Reg, literal
 from transform_dsl.native.emitter import Emitter, Held, rule
@@ -132,20 +132,15 @@ def insert_slice(op: tensor.InsertSlice, e: Emitter) -> Held | None:
     return None
 
 
-def contiguous(e: Emitter, value: Value, result: Value) -> Tensor:
-    """Bind `result` to a row-major copy of a tensor."""
-    source = e.view(value)
-    copy = e.placement.bind(result, e.placement.temporary(source.element, source.sizes))
-    views.copy(e.b, source, copy.view)
-    return copy
-
-
-def _rearranged(op: tensor.CollapseShape | tensor.Reshape, e: Emitter, change: Callable[[View], View | None]) -> Held:
+def _rearranged(
+    op: tensor.CollapseShape | tensor.Reshape, e: Emitter, view: View | None, sizes: Sequence[Expr]
+) -> Held:
+    """The source under the view; if there is none, a row-major copy of it under the sizes."""
     source = e.tensor(op.source)
-    if change(source.view) is None:
-        source = contiguous(e, op.source, op.result)
-    view = change(source.view)
-    assert view is not None
+    if view is None:
+        copy = e.placement.temporary(source.view.element, source.view.sizes)
+        views.copy(e.b, source.view, copy.view)
+        source, view = copy, View.contiguous(copy.view.base, copy.view.element, sizes)
     return source._replace(view=_as_typed(op, e, view))
 
 
@@ -153,7 +148,9 @@ def _rearranged(op: tensor.CollapseShape | tensor.Reshape, e: Emitter, change: C
 def collapse_shape(op: tensor.CollapseShape, e: Emitter) -> Held:
     if not op.groups:
         e.require_equal(op, e.view(op.source).sizes, [ONE] * op.source.type.rank, "the source")
-    return _rearranged(op, e, lambda view: view.collapsed(op.groups))
+    source = e.view(op.source)
+    sizes = [indices.product(source.with_dims(group).sizes) for group in op.groups]
+    return _rearranged(op, e, source.collapsed(op.groups), sizes)
 
 
 @rule(tensor.ExpandShape)
@@ -174,7 +171,7 @@ def reshape(op: tensor.Reshape, e: Emitter) -> Held:
     have, need = indices.product(e.view(op.source).sizes), indices.element_count(b, given)
     e.require(indices.equal(b, have, need), "shape", op, "{} elements cannot become {}", have, need)
     sizes = _as_typed(op, e, View.uniform(shape.base, shape.element, given)).sizes
-    return _rearranged(op, e, lambda view: view.reshaped(sizes))
+    return _rearranged(op, e, e.view(op.source).reshaped(sizes), sizes)
 
 
 @rule(tensor.Concat)

@@ -1,0 +1,185 @@
+import gc
+import os
+import pickle
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from native import workloads
+from native.agreement import assert_agrees, compiled
+
+import transform_dsl as td
+from transform_dsl.execute import CannotRun, Fault
+from transform_dsl.native import workspace
+
+ADD = """func.func @f(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>) -> tensor<2x3xf32> {
+  %r = arith.addf %a, %b : tensor<2x3xf32>
+  return %r : tensor<2x3xf32>
+}"""
+SQUARES_BELOW_100 = """func.func @f(%a: tensor<?xi32>) -> tensor<?xi32> {
+  %c0 = arith.constant 0 : index
+  %limit = arith.constant 100 : i32
+  %squares = arith.muli %a, %a : tensor<?xi32>
+  %n = tensor.dim %a, %c0 : tensor<?xi32>
+  %r = scf.forall (%i) in (%n) shared_outs(%out = %a) -> (tensor<?xi32>) {
+    %x = tensor.extract %squares[%i] : tensor<?xi32>
+    %small = arith.cmpi slt, %x, %limit : i32
+    cf.assert %small, "too large: {0} \\22 %n"
+    %one = tensor.from_elements %x : tensor<1xi32>
+    scf.forall.in_parallel { tensor.parallel_insert_slice %one into %out[%i] [1] [1] : tensor<1xi32> into tensor<?xi32> }
+  }
+  return %r : tensor<?xi32>
+}"""
+A = np.arange(6, dtype="f4").reshape(2, 3)
+
+
+@pytest.fixture(scope="module")
+def add():
+    return compiled(ADD)
+
+
+@pytest.fixture(scope="module")
+def squares():
+    return compiled(SQUARES_BELOW_100, threads=3)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [A.tolist(), np.asfortranarray(A), np.repeat(A, 2, 1)[:, ::2], pickle.loads(pickle.dumps(A)), np.ma.array(A)],
+)
+def test_arguments_in_any_layout(add, given):
+    assert add(A, given).tolist() == (2 * A).tolist()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [([A], "takes 2 arguments"), ([A, A, A], "takes 2"), ([A, A.astype("f8")], "holds float64"), ([A, A.T], r"shape \(3, 2\)"),
+     ([A, A.astype(">f4")], "holds >f4"), ([A, None], "holds object")],
+)  # fmt: skip
+def test_bad_arguments(add, arguments, message):
+    with pytest.raises(td.BadInput, match=message):
+        add(*arguments)
+
+
+def test_out(add, squares):
+    out = np.empty_like(A)
+    assert add(A, A, out=out) is out
+    assert out.tolist() == (2 * A).tolist()
+    out = np.empty(2, "i4")
+    assert squares([2, 3], out=out) is out
+    assert out.tolist() == [4, 9]
+    with pytest.raises(td.BadInput, match=r"has shape \(2,\), not \(3,\)"):
+        squares([1, 2, 3], out=out)
+
+
+@pytest.mark.parametrize(
+    ("out", "message"),
+    [(A, "shares memory"), (np.empty((3, 2), "f4"), "has shape"), (np.empty((2, 3)), "not an array of float32"),
+     (np.empty((3, 2), "f4").T, "C-contiguous"), (np.frombuffer(bytes(24), "f4").reshape(2, 3), "writable"), ((), "has 0")],
+)  # fmt: skip
+def test_bad_out(add, out, message):
+    with pytest.raises(td.BadInput, match=message):
+        add(A, A, out=out)
+
+
+def test_a_failed_assert_is_an_error_and_the_kernel_goes_on_working(squares):
+    with pytest.raises(Fault, match=r'<string>:9:5: cf.assert .*too large: \{0\} " %n'):
+        squares([1] * 500 + [10])
+    assert squares([-3, 9]).tolist() == [9, 81]
+    assert "too large" not in squares.llvm_ir
+
+
+def test_scratch_memory_is_kept_between_calls_and_freed_with_the_kernel(monkeypatch):
+    freed, free = [], workspace._free
+    gc.collect()
+    monkeypatch.setattr(workspace, "_free", lambda pointer: (freed.append(pointer), free(pointer)))
+    kernel = compiled(SQUARES_BELOW_100)
+    for _ in range(3):
+        with pytest.raises(Fault):
+            kernel(np.full(1000, 10, "i4"))
+    result = weakref.ref(kernel(np.ones(1000, "i4")))
+    assert result() is None
+    del kernel
+    gc.collect()
+    assert np.count_nonzero(freed) == 1
+
+
+def test_calls_from_several_threads():
+    workload = workloads.softmax(40, 700)
+    kernel = td.compile(
+        td.apply(td.load_recipe("softmax"), td.parse_module(workload.text), verify="none").module, threads=2
+    )
+    inputs = np.random.default_rng(0).standard_normal((64, 40, 700), "f4")
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_allclose(list(pool.map(kernel, inputs)), list(map(workload.reference, inputs)), rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_forked_child_can_call_a_threaded_kernel(squares):
+    squares(np.ones(99, "i4"))
+    if (child := os.fork()) == 0:
+        os._exit(int(squares(np.full(9, 2, "i4")).sum()))
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 36
+
+
+def test_scalars_vectors_and_several_results():
+    kernel = compiled("""func.func @f(%i: index, %v: vector<2xi1>) -> (vector<2xi1>, index, vector<2xi1>) {
+      return %v, %i, %v : vector<2xi1>, index, vector<2xi1>
+    }""")
+    assert [result.tolist() for result in kernel(7, [True, False])] == [[True, False], 7, [True, False]]
+    assert compiled("func.func @f() { return }")() == ()
+
+
+def test_recursion():
+    kernel = assert_agrees(
+        """func.func @f(%n: i32, %t: tensor<?xi32>) -> (tensor<?xi32>, i32) {
+          %one = arith.constant 1 : i32
+          %done = arith.cmpi eq, %n, %one : i32
+          %r:2 = scf.if %done -> (tensor<?xi32>, i32) { scf.yield %t, %one : tensor<?xi32>, i32 } else {
+            %m = arith.subi %n, %one : i32
+            %s:2 = func.call @f(%m, %t) : (i32, tensor<?xi32>) -> (tensor<?xi32>, i32)
+            %longer = tensor.concat dim(0) %s#0, %t : (tensor<?xi32>, tensor<?xi32>) -> tensor<?xi32>
+            %product = arith.muli %n, %s#1 : i32
+            scf.yield %longer, %product : tensor<?xi32>, i32
+          }
+          return %r#0, %r#1 : tensor<?xi32>, i32
+        }""",
+        np.int32(5),
+        np.array([1, 2], "i4"),
+    )
+    with pytest.raises(CannotRun, match="nest more than"):
+        kernel(0, [1])
+
+
+def test_users_names_and_weights_stay_out_of_the_llvm_ir():
+    weights = np.arange(50_000, dtype="f4")
+    kernel = compiled(f"""func.func @"free) {{"(%malloc: tensor<50000xf32>) -> tensor<50000xf32> {{
+      %w = arith.constant dense<"0x{weights.tobytes().hex()}"> : tensor<50000xf32>
+      %r = arith.addf %malloc, %w : tensor<50000xf32>
+      return %r : tensor<50000xf32>
+    }}""")
+    assert (kernel(weights) == 2 * weights).all()
+    assert len(kernel.llvm_ir) < 10_000
+    assert "malloc" not in kernel.llvm_ir
+
+
+@pytest.mark.parametrize(
+    ("text", "threads", "message"),
+    [(ADD, 0, "cannot run on 0 threads"),
+     ("func.func private @g() func.func @f() { call @g() : () -> () return }", 1, "@g has no body"),
+     ("func.func @f() -> tensor<2xf32> { %w = arith.constant dense_resource<gone> : tensor<2xf32> return %w : tensor<2xf32> }", 1, "no data")],
+)  # fmt: skip
+def test_what_cannot_be_compiled(text, threads, message):
+    with pytest.raises(td.BadInput, match=message):
+        td.compile(td.parse_module(text), threads=threads)
+
+
+def test_a_missing_llvmlite_says_what_to_install():
+    program = f"import sys, transform_dsl as td; sys.modules['llvmlite'] = None; td.compile(td.parse_module({ADD!r}))"
+    assert (
+        "pip install '.[native]'"
+        in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    )

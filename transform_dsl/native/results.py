@@ -1,0 +1,53 @@
+"""The arrays that take a kernel's results: new ones, or the caller's `out`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from transform_dsl.dialects.func import Func
+from transform_dsl.errors import BadInput
+from transform_dsl.execute import dtype_of
+from transform_dsl.ir import Type
+from transform_dsl.native.arrays import Array, aligned_empty
+
+_SMALLEST_ALIGNED = 1 << 16  # bytes; on a smaller result, aligning costs more time than it saves
+
+
+def result_maker(shape: tuple[int, ...], type: Type) -> Callable[[], Any]:
+    dtype = dtype_of(type.element)
+    return partial(np.empty if math.prod(shape) * dtype.itemsize < _SMALLEST_ALIGNED else aligned_empty, shape, dtype)
+
+
+def checked_out(func: Func, out: object, arguments: Sequence[Any]) -> list[Any]:
+    """`out` as a list. A dynamic shape is checked later, once the kernel knows it."""
+    results, types = list(out) if isinstance(out, list | tuple) else [out], func.signature.results
+    if len(results) != len(types):
+        cause = f"@{func.symbol} has {len(types)} results, but `out` has {len(results)}"
+        raise BadInput(cause, func.location, "pass a tuple with an array for each result")
+    for position, (type, array) in enumerate(zip(types, results)):
+        dtype = dtype_of(type.element)
+        if not isinstance(array, np.ndarray) or array.dtype != dtype:
+            raise _bad_out(func, position, f"is not an array of {dtype}")
+        if not array.flags.carray:
+            raise _bad_out(func, position, "is not writable, aligned and C-contiguous")
+        if type.is_static:
+            check_shape(func, position, array, type.static_shape)
+        for other in (*arguments, *results[:position]):
+            if np.may_share_memory(array, other):
+                raise _bad_out(func, position, "shares memory with an argument or another result")
+    return results
+
+
+def check_shape(func: Func, position: int, array: Array, shape: tuple[int, ...]) -> None:
+    if array.shape != shape:
+        raise _bad_out(func, position, f"has shape {array.shape}, not {shape}")
+
+
+def _bad_out(func: Func, position: int, problem: str) -> BadInput:
+    cause = f"the `out` array for result {position} of @{func.symbol} {problem}"
+    return BadInput(cause, func.location, "pass a new array from numpy.empty, or leave `out` out")
