@@ -155,10 +155,11 @@ def test_the_deepest_nesting_allowed_works():
     assert str(parse_module(text).clone()).count("scf.for") == depth
 
 
-def test_too_many_ops(monkeypatch):
+@pytest.mark.parametrize("text", ["arith.constant true " * 11, "?\n" + "%a = arith.constant true\n" * 11])
+def test_too_many_ops(monkeypatch, text):
     monkeypatch.setattr("transform_dsl.syntax.reader.MAX_OPS", 10)
     with pytest.raises(BadInput, match="more ops than the limit of 10"):
-        parse_module("arith.constant true\n" * 11)
+        parse_module(text)
 
 
 def test_a_file_that_is_too_large_is_not_read(tmp_path):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import PAYLOADS, mlir_opt, needs_mlir, only_function, ops_named
+from support import PAYLOADS, ROOT, mlir_opt, needs_mlir, only_function, ops_named
 
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.reading import load_module, parse_module
@@ -133,3 +133,9 @@ def test_any_hint_and_any_symbol_print_as_valid_text():
     again = only_function(parse_module(str(module)))
     assert again.symbol == function.symbol
     assert again.body.first.operands == again.body.arguments[:1]
+
+
+def test_the_manual_names_every_op():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "payloads.md").read_text()))
+    names = [name for name, kind in Op.registry.items() if issubclass(kind, TextOp)]
+    assert [name for name in names if name.rpartition(".")[2] not in words] == []

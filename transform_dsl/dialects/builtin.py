@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import ClassVar
 
 from transform_dsl.ir import Block, Op, Value
 from transform_dsl.ir.checker import check_block
@@ -16,6 +17,7 @@ class Module(TextOp, name="builtin.module"):
     """Functions and nested modules. `str(module)` is its MLIR text."""
 
     is_pinned = is_isolated = True
+    short_names: ClassVar = {"builtin.module": "module"}
 
     body: Block = region()
     symbol: str | None = prop(spellings.string("sym_name"), default=None)
@@ -59,6 +61,7 @@ class Module(TextOp, name="builtin.module"):
 
 class Yield(TextOp, names=["func.return", "linalg.yield", "scf.yield", "tensor.yield", "vector.yield"]):
     is_terminator = True
+    short_names: ClassVar = {"func.return": "return"}
 
     name: str = op_name()
     values: Sequence[Value] = operands(default=())

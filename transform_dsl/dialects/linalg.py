@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from transform_dsl.dialects import linalg_rules, linalg_text
+from transform_dsl.dialects import linalg_rules, linalg_text, named_table
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.named_table import NAMES
 from transform_dsl.dialects.shapes import verify_dims, verify_shape
 from transform_dsl.ir import INDEX, AffineMap, Attribute, Block, Op, TensorType, Type, Value, inverse_permutation
 from transform_dsl.ir.fields import op_name, operand, operands, prop, region
@@ -15,10 +14,11 @@ from transform_dsl.syntax import GenericForm, Printer, Reader, TextOp, spellings
 
 IteratorKind = Literal["parallel", "reduction"]
 
-GENERIC, FILL, COPY, TRANSPOSE = "linalg.generic", "linalg.fill", "linalg.copy", "linalg.transpose"
+GENERIC = named_table.GENERIC
+FILL, COPY, TRANSPOSE = "linalg.fill", "linalg.copy", "linalg.transpose"
 
 
-class Structured(TextOp, names=[GENERIC, *NAMES]):
+class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
     """A perfect loop nest. There is a map and a body argument for each operand: inputs, then outputs.
 
     A named op holds the maps and body that its name stands for, so `name=GENERIC, options=()` generalizes it.

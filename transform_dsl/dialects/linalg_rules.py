@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from transform_dsl.dialects.formulas import computes, formula
-from transform_dsl.dialects.named_table import DEFINITIONS, HAVE_BODIES, Options, loop_nest
+from transform_dsl.dialects.named_table import DEFINITIONS, HAVE_BODIES, SHAPE_KEEPING, Options, loop_nest
 from transform_dsl.dialects.shapes import shape_text
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import (
@@ -27,7 +27,6 @@ from transform_dsl.ir.checker import check_block
 if TYPE_CHECKING:
     from transform_dsl.dialects.linalg import Structured
 
-_NEED_EQUAL_SHAPES = ("linalg.map", "linalg.reduce", "linalg.transpose", "linalg.broadcast")
 _GENERALIZE = "write it as a linalg.generic"
 
 
@@ -37,7 +36,7 @@ def verify(op: Structured) -> None:
     if VectorType in map(type, types):
         raise op.invalid("on vectors is not supported", "use tensors and scalars")
     shapes = tuple([type.shape for type in types])
-    if fault := _indexing_fault(op.props["maps"], shapes, len(op.props["iterators"]), op.name in _NEED_EQUAL_SHAPES):
+    if fault := _indexing_fault(op.props["maps"], shapes, len(op.props["iterators"]), op.name in SHAPE_KEEPING):
         raise op.invalid(*fault)
     check_block(op, op.regions[0], elements, elements[op.segments[0] :])
     if op.name in DEFINITIONS:
@@ -94,7 +93,7 @@ def _verify_named(op: Structured) -> None:
     name, maps, body = op.name, op.props["maps"], op.regions[0]
     definition = DEFINITIONS[name]
     verify_counts(name, *op.segments)
-    if name in _NEED_EQUAL_SHAPES and not all(isinstance(value.type, TensorType) for value in op.operands):
+    if name in SHAPE_KEEPING and not all(isinstance(value.type, TensorType) for value in op.operands):
         raise op.invalid("takes tensors only")
     if name == "linalg.fill" and isinstance(op.operands[0].type, TensorType):
         raise op.invalid("takes a scalar, not a tensor", "use linalg.broadcast, or tensor.extract the scalar")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.formulas import body_of, formula
 from transform_dsl.dialects.linalg_rules import has_named_body, layout_of, verify_counts
-from transform_dsl.dialects.named_table import DEFINITIONS, HAVE_BODIES, KIND, loop_nest
+from transform_dsl.dialects.named_table import DEFINITIONS, GENERIC, HAVE_BODIES, KIND, SHAPE_KEEPING, loop_nest
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.ir import I64, Attribute, Block, DenseArray, Type, Value
 from transform_dsl.syntax import Draft, GenericForm, Printer, Reader, spellings
@@ -17,9 +17,7 @@ from transform_dsl.syntax.op import segment_sizes
 if TYPE_CHECKING:
     from transform_dsl.dialects.linalg import Structured
 
-_GENERIC = "linalg.generic"
 _ITERATORS = spellings.Iterators("linalg")
-_INFER_RESULTS = ("linalg.map", "linalg.reduce", "linalg.transpose", "linalg.broadcast")
 
 
 def named_fields(
@@ -63,9 +61,9 @@ def _generic_fields(
 
 
 def read_custom(reader: Reader, name: str) -> Draft:
-    if name in _INFER_RESULTS:
-        return _read_inferring(reader, name)
-    if name != _GENERIC:
+    if name in SHAPE_KEEPING:
+        return _read_shape_keeping(reader, name)
+    if name != GENERIC:
         inputs, outputs, attrs, types = read_named_parts(reader)
         return Draft(named_fields(name, inputs, outputs, attrs, None, reader.op_location), attrs, types)
     attrs = reader.trait()
@@ -103,7 +101,7 @@ def _read_results(reader: Reader) -> list[Type]:
     return reader.result_types() if reader.accept("->") else []
 
 
-def _read_inferring(reader: Reader, name: str) -> Draft:
+def _read_shape_keeping(reader: Reader, name: str) -> Draft:
     """linalg.map, reduce, transpose and broadcast, which do not write their result types."""
     short_form = None
     if name in HAVE_BODIES and reader.accept("{"):
@@ -140,7 +138,7 @@ def _short_body(
 
 def generic_parts(form: GenericForm) -> tuple[list[Value], list[Value], Block]:
     """The inputs, outputs and body of an op in generic form."""
-    if form.name in _INFER_RESULTS:
+    if form.name in SHAPE_KEEPING:
         count = len(form.operands) // 2 if form.name == "linalg.reduce" else len(form.operands) - 1
     else:
         count = segment_sizes(form, 2)[0]
@@ -153,11 +151,11 @@ def read_generic(form: GenericForm) -> tuple[str, Draft]:
     """The op's name and draft. A named op with a body of its own is a linalg.generic, since the body is what runs."""
     name, attrs = form.name, form.attrs
     inputs, outputs, body = generic_parts(form)
-    if name == _GENERIC:
+    if name == GENERIC:
         return name, Draft(_generic_fields(inputs, outputs, attrs, body), attrs, list(form.types))
     values = named_fields(name, inputs, outputs, attrs, body)
     if name not in HAVE_BODIES and not has_named_body(name, form.operands, values["options"], body):
-        name, values["options"] = _GENERIC, ()
+        name, values["options"] = GENERIC, ()
     return name, Draft(values, attrs, list(form.types))
 
 
@@ -168,11 +166,11 @@ def custom_text(printer: Printer, op: Structured) -> str:
     groups = (("ins", op.inputs), ("outs", op.outputs))
     operands = "".join([f" {keyword}({printer.typed_values(values)})" for keyword, values in groups if values])
     results = f" -> {printer.result_types([result.type for result in op.results])}" if op.results else ""
-    if op.name == _GENERIC:
+    if op.name == GENERIC:
         traits = f"{spellings.INDEXING_MAPS.entry(printer, op.maps)}, {_ITERATORS.entry(printer, op.iterators)}"
         attrs = printer.dictionary(op, keyword="attrs = ")
         return f" {{{traits}}}{operands}{attrs} {printer.region(op.body, label=True)}{results}"
-    if op.name in _INFER_RESULTS:
+    if op.name in SHAPE_KEEPING:
         layout = "".join(f" {key} = {list(dims.values)}" for key, dims in layout_of(op) if isinstance(dims, DenseArray))
         text = f"{operands}{layout}{printer.dictionary(op)}"
         if op.name not in HAVE_BODIES:
@@ -187,6 +185,5 @@ def custom_text(printer: Printer, op: Structured) -> str:
 
 
 def _shows_maps(op: Structured) -> bool:
-    if op.name == "linalg.contract" or not DEFINITIONS[op.name].layout:
-        return op.name == "linalg.contract"
-    return op.maps != loop_nest(op.name, tuple(value.type.rank for value in op.operands), ()).maps
+    ranks = tuple([value.type.rank for value in op.operands])
+    return op.name == "linalg.contract" or op.maps != loop_nest(op.name, ranks, tuple(op.options)).maps

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from transform_dsl.errors import BadInput
@@ -128,8 +128,10 @@ def _definitions() -> dict[str, Definition]:
 
 
 DEFINITIONS = _definitions()
-NAMES = frozenset(DEFINITIONS)
+GENERIC = "linalg.generic"
 HAVE_BODIES = ("linalg.map", "linalg.reduce")
+# These take tensors whose shapes agree exactly, and their text leaves the result types out.
+SHAPE_KEEPING = (*HAVE_BODIES, "linalg.transpose", "linalg.broadcast")
 
 
 @lru_cache(maxsize=1024)
@@ -177,13 +179,8 @@ def _dims(spelling: spellings.Ints, given: dict[str, Attribute], rank: int, coun
     return dims
 
 
-@cache
-def _operand_letters(einsum: str) -> list[str]:
-    return einsum.replace("->", ",").split(",")
-
-
 def _einsum_nest(definition: Definition, options: Options) -> LoopNest:
-    loops, operands = definition.loops, _operand_letters(definition.einsum)
+    loops, operands = definition.loops, definition.einsum.replace("->", ",").split(",")
     results: list[list[Expr]] = [[Dim(loops.index(letter)) for letter in letters] for letters in operands]
     sliding = [letter for letter in operands[0] if letter.upper() in loops]
     strides, dilations = (_window_steps(key, dict(options), len(sliding)) for key in ("strides", "dilations"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 from transform_dsl.errors import BadInput
@@ -24,6 +24,7 @@ class TextOp(Op):
     """
 
     syntax: ClassVar[str] = ""
+    short_names: ClassVar[Mapping[str, str]] = {}  # what custom syntax writes in place of a name
     spelled: ClassVar[tuple[fields.Field, ...]] = ()  # the properties that MLIR holds as attributes
     is_family: ClassVar[bool] = False
 

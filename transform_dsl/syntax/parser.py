@@ -37,7 +37,8 @@ from transform_dsl.ir import (
 from transform_dsl.syntax.affine_maps import read_affine_map
 from transform_dsl.syntax.attribute_text import attribute_text
 from transform_dsl.syntax.limits import MAX_ALIAS_DEPTH, MAX_ALIAS_LENGTH, MAX_RANK
-from transform_dsl.syntax.literals import NUMBER, read_dense, read_hex, read_scalar
+from transform_dsl.syntax.literals import NUMBER, read_dense, read_scalar
+from transform_dsl.syntax.resources import read_blobs
 from transform_dsl.syntax.scanner import Scanner, token
 
 T = TypeVar("T")
@@ -386,29 +387,4 @@ class Parser(Scanner):
 
     @cached_property
     def _blobs(self) -> dict[str, bytes]:
-        """The builtin dialect's resources. They come last in a file, so this looks ahead."""
-        blobs: dict[str, bytes] = {}
-        resume, section = self.pos, self.text.rfind("{-#")
-        if section >= 0:
-            self.move_to(section + 3)
-            while not self.peek("#-}"):
-                self._resource_entry((), blobs)
-                self.accept(",")
-        self.pos = resume
-        return blobs
-
-    def _resource_entry(self, path: tuple[str, ...], blobs: dict[str, bytes]) -> None:
-        key = self.name("a resource's key")
-        self.expect(":")
-        if self.peek("{"):
-            for _ in self.entries("{"):
-                self._resource_entry((*path, key), blobs)
-        elif path == ("dialect_resources", "builtin"):
-            end = self.text.find('"', self.pos + 1) + 1
-            try:
-                blobs[key] = read_hex(self.text[self.pos : end])[4:]  # its alignment comes first
-            except ValueError as malformed:
-                raise self.error(str(malformed), "is the file cut short?") from None
-            self.move_to(end)
-        else:
-            self.next_token()
+        return read_blobs(Scanner(self.text, self.filename))

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from transform_dsl.syntax.op import TextOp
 
 _NOT_IN_NAMES = re.compile(r"[^\w$.-]|^(?=\d)", re.ASCII)
-_SHORT_NAMES = {"builtin.module": "module", "func.return": "return"}
 
 
 class Printer(AttributeWriter):
@@ -80,8 +79,8 @@ class Printer(AttributeWriter):
 
     def unnamed_op(self, op: Op) -> str:
         """The op from its name on."""
-        name = _SHORT_NAMES.get(op.name, op.name)
-        return name + cast("TextOp", op).print(self)
+        printable = cast("TextOp", op)
+        return printable.short_names.get(op.name, op.name) + printable.print(self)
 
     def region(self, block: Block, label: bool = False, implicit_end: bool = False) -> str:
         """`{ ops }`. It names the block's arguments, so an op that shows them itself calls this first.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import cast
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
@@ -21,6 +22,7 @@ _ARGUMENT = re.compile(rf"({VALUE_NAME}){TRIVIA}:{TRIVIA}", re.ASCII)
 _SIMPLE_START = re.compile(rf"(?:({VALUE_NAME}) = )?({BARE_NAME}){TRIVIA}", re.ASCII)
 _SMALL_INTEGERS = re.compile(r"(?:\d{1,9}, )*\d{1,9}(?=\])", re.ASCII)
 _PLAIN_GROUP = re.compile(rf"(\w+)\(([^:()]+) : ([^()]+)\){TRIVIA}", re.ASCII)
+_OP_LINE = re.compile(r'\n[ \t]*(?:%[\w$.:-]+ =|"?[a-z]+\.[a-z])')
 _LABEL = token(r"\^[\w$.-]+")
 _LABEL_TEXT = token(r"\^\w+\([^()]{0,400}\):")
 
@@ -208,6 +210,10 @@ class Reader(Parser):
 
     def top_level(self) -> Block:
         """All the ops of the file."""
+        if self.text.count("\n") > MAX_OPS:  # refuse at once, rather than after a minute of reading
+            excess = next(islice(_OP_LINE.finditer(self.text), MAX_OPS, None), None)
+            if excess:
+                raise self._too_many_ops(excess.end())
         self.definitions()
         while not self.at_end:
             self.operation()
@@ -222,8 +228,11 @@ class Reader(Parser):
         (block or self.block).insert(op)
         self.ops.append(op)
         if len(self.ops) > MAX_OPS:
-            raise self.error(f"the file has more ops than the limit of {MAX_OPS:,}", "split it into several files")
+            raise self._too_many_ops(self.pos)
         return op
+
+    def _too_many_ops(self, pos: int) -> BadInput:
+        return self.error(f"the file has more ops than the limit of {MAX_OPS:,}", "split it into several files", pos)
 
     def discard(self, block: Block) -> None:
         """Forget the region that was read last."""

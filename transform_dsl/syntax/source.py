@@ -14,7 +14,8 @@ _CHUNK = 1 << 24
 
 def read_source(path: str | os.PathLike[str]) -> tuple[str, str]:
     """A file's text, and its name for messages. `-` is standard input."""
-    name = "<stdin>" if path == "-" else os.fspath(path)
+    path = os.fspath(path)
+    name = "<stdin>" if path == "-" else path
     data = bytearray()
     try:
         size = 0 if path == "-" else os.path.getsize(path)

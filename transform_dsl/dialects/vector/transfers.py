@@ -1,0 +1,135 @@
+"""Moving elements between tensors and vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from transform_dsl.dialects.shapes import verify_count, verify_same_element, verify_shape
+from transform_dsl.dialects.vector.rules import verify_mask, verify_ranked
+from transform_dsl.ir import INDEX, AffineMap, Const, ScalarType, TensorType, Type, Value, VectorType
+from transform_dsl.ir.fields import operand, operands, optional_operand, prop, result_type
+from transform_dsl.syntax import Draft, Printer, TextOp, spellings
+
+_PERMUTATION_MAP = spellings.affine_map("permutation_map")
+_IN_BOUNDS = spellings.ListOf("in_bounds", bool, "[true, false]")
+
+
+class Transfer(TextOp):
+    """What transfer_read and transfer_write share: their text leaves out a default `map` and `in_bounds`."""
+
+    @classmethod
+    def build(cls, name: str, draft: Draft) -> Self:
+        values, attrs = draft.values, draft.attrs
+        tensor = values["dest" if "dest" in values else "source"].type
+        vector = values["value"].type if "value" in values else (draft.types or [tensor])[0]
+        values["map"] = _PERMUTATION_MAP.take(attrs) if "permutation_map" in attrs else _minor_identity(tensor, vector)
+        values["in_bounds"] = _IN_BOUNDS.take(attrs) if "in_bounds" in attrs else (False,) * vector.rank
+        return super().build(name, draft)
+
+    def derived_entries(self, printer: Printer) -> list[str]:
+        affine_map, in_bounds = self.props["map"], self.props["in_bounds"]
+        entries = [_IN_BOUNDS.entry(printer, in_bounds)] if any(in_bounds) else []
+        is_default = affine_map.positions == tuple(range(affine_map.dim_count - len(in_bounds), affine_map.dim_count))
+        return entries if is_default else [*entries, _PERMUTATION_MAP.entry(printer, affine_map)]
+
+
+class TransferRead(Transfer, name="vector.transfer_read"):
+    """`map` takes tensor dims to vector dims; a 0 result is a broadcast. The mask is in tensor dim order."""
+
+    syntax = "{source}[{indices}], {padding}{?, {mask}?}{attrs} : {source.type}, {result.type}"
+
+    source: Value = operand(TensorType)
+    indices: Sequence[Value] = operands(INDEX)
+    padding: Value = operand(ScalarType)
+    type: Type = result_type(VectorType)
+    map: AffineMap = prop()
+    in_bounds: Sequence[bool] = prop()
+    mask: Value | None = optional_operand(VectorType, default=None)
+
+    @property
+    def mask_shape(self) -> Sequence[int | None]:
+        return _transfer_mask_shape(self.map, self.type)
+
+    def verify(self) -> None:
+        verify_same_element(self, self.padding.type, self.source.type)
+        _verify_transfer(self, self.source.type, self.type)
+
+
+class TransferWrite(Transfer, name="vector.transfer_write"):
+    syntax = "{value}, {dest}[{indices}]{?, {mask}?}{attrs} : {value.type}, {dest.type}"
+
+    value: Value = operand(VectorType)
+    dest: Value = operand(TensorType)
+    indices: Sequence[Value] = operands(INDEX)
+    map: AffineMap = prop()
+    in_bounds: Sequence[bool] = prop()
+    mask: Value | None = optional_operand(VectorType, default=None)
+
+    def infer_types(self) -> Sequence[Type]:
+        return [self.dest.type]
+
+    def tied_operand(self, result: Value) -> Value:
+        return self.dest
+
+    @property
+    def mask_shape(self) -> Sequence[int | None]:
+        return _transfer_mask_shape(self.map, self.value.type)
+
+    def verify(self) -> None:
+        _verify_transfer(self, self.dest.type, self.value.type)
+        if self.map.projected_dims is None:
+            raise self.invalid("cannot broadcast", "give a permutation_map whose results are all dims")
+
+
+def _minor_identity(tensor: Type, vector: Type) -> AffineMap:
+    if tensor.rank == 0 and vector.shape == (1,):
+        return AffineMap(0, (Const(0),))
+    return AffineMap.projection(tensor.rank, range(max(tensor.rank - vector.rank, 0), tensor.rank))
+
+
+def _transfer_mask_shape(affine_map: AffineMap, vector: Type) -> Sequence[int | None]:
+    sizes = {dim: size for dim, size in zip(affine_map.positions, vector.shape) if dim is not None}
+    return [sizes[dim] for dim in sorted(sizes)] or [1]
+
+
+def _verify_transfer(op: TransferRead | TransferWrite, tensor: Type, vector: Type) -> None:
+    verify_same_element(op, tensor, vector)
+    verify_count(op, "indices", op.indices, tensor)
+    verify_count(op, "in_bounds entries", op.in_bounds, vector)
+    verify_count(op, "permutation_map results", op.map.results, vector)
+    dims = [dim for dim in op.map.positions if dim is not None]
+    is_projection = len(set(dims)) == len(dims) and len(dims) + op.map.results.count(Const(0)) == vector.rank
+    if op.map.dim_count != tensor.rank or op.map.symbol_count or not is_projection:
+        raise op.invalid(f"needs a permutation_map from {tensor.rank} dims to distinct dims and zeros, not {op.map}")
+    if op.mask is not None:
+        verify_mask(op, op.mask.type, op.mask_shape)
+
+
+class Gather(TextOp, name="vector.gather"):
+    syntax = (
+        "{source}[{indices}] [{offsets}], {mask}, {passthru}{attrs}"
+        " : {source.type}, {offsets.type}, {mask.type}, {passthru.type} into {result.type}"
+    )
+
+    source: Value = operand(TensorType)
+    indices: Sequence[Value] = operands(INDEX)
+    offsets: Value = operand(VectorType)
+    mask: Value = operand(VectorType)
+    passthru: Value = operand(VectorType)
+
+    def infer_types(self) -> Sequence[Type]:
+        return [self.passthru.type]
+
+    @property
+    def mask_shape(self) -> Sequence[int | None]:
+        return self.passthru.type.shape
+
+    def verify(self) -> None:
+        verify_ranked(self, self.passthru.type)
+        verify_same_element(self, self.source.type, self.passthru.type)
+        verify_count(self, "indices", self.indices, self.source.type)
+        verify_shape(self, self.offsets.type, self.mask_shape)
+        verify_mask(self, self.mask.type, self.mask_shape)
+        if self.offsets.type.element.is_float:
+            raise self.invalid(f"needs integer offsets, not {self.offsets.type}")
