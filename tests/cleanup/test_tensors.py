@@ -103,3 +103,13 @@ def test_reshapes_between_equal_dynamic_types_need_not_cancel():
       %r = tensor.expand_shape %flat [[0, 1]] output_shape [SIZES] : {ANY} into {grid}"""
     assert names(cleaned(f"%x: {grid}", body.replace("SIZES", "%rows, %columns"), grid)) == []
     assert "tensor.expand_shape" in names(cleaned(f"%x: {grid}", body.replace("SIZES", "%columns, %rows"), grid))
+
+
+def test_a_group_with_one_unknown_size_splits_back_as_it_was():
+    fine, coarse = "tensor<?x2x?x3xf32>", "tensor<?x2x?xf32>"
+    body = f"""%flat = tensor.collapse_shape %x [[0, 1], [2, 3]] : {fine} into tensor<?x?xf32>
+      %both = tensor.dim %flat, %c0 : tensor<?x?xf32>
+      %rows = arith.divui %both, %c2 : index
+      %columns = tensor.dim %flat, %c1 : tensor<?x?xf32>
+      %r = tensor.expand_shape %flat [[0, 1], [2]] output_shape [%rows, 2, %columns] : tensor<?x?xf32> into {coarse}"""
+    assert names(cleaned(f"%x: {fine}", body, coarse)) == ["tensor.collapse_shape"]

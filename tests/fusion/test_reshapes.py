@@ -144,3 +144,15 @@ def test_collapse_refuses(dims, reason):
 
 def test_collapse_refuses_loops_that_an_operand_stores_apart():
     assert "side by side" in refusal(collapse([0, 1]), summed(CUBE, "i, k, j", "tensor<2x4xf32>", "i, j", "k"))
+
+
+def test_a_tensor_read_with_and_without_a_unit_dim_gains_it_once():
+    batch = "tensor<1x6x4xf32>"
+    difference = "%n = arith.subf %x0, %x1 : f32\n linalg.yield %n : f32"
+    text = f"""func.func @f(%x: {GRID}, %init: {batch}) -> {batch} {{
+      {generic("%a", [("%x", GRID, "i, j")], [("%x", GRID, "i, j")], PLUS_INDEX)}
+      %b = tensor.expand_shape %a [[0, 1], [2]] output_shape [1, 6, 4] : {GRID} into {batch}
+      {generic("%c", [("%b", batch, "b, i, j"), ("%a", GRID, "i, j")], [("%init", batch, "b, i, j")], difference, "bij")}
+      return %c : {batch}
+    }}"""
+    assert loop_shapes(applied(by("expansion"), text)) == [(1, 6, 4), (1, 6, 4)]

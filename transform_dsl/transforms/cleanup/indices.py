@@ -15,7 +15,7 @@ from transform_dsl.ir.affine import Operator, combine
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.sizes import affine_form, emit_max, emit_min, emit_value, needed_for_extreme
 
-_MAX_COMPOSED_LEAVES = 12  # composing a chain of divisions doubles its size at each link
+_MAX_DIVISIONS = 4  # composing can repeat divisions, so that a chain doubles in size at each link
 
 
 def _is_traced_to_the_end(expr: Expr) -> bool:
@@ -25,6 +25,12 @@ def _is_traced_to_the_end(expr: Expr) -> bool:
         for leaf in expr.leaves()
         if isinstance(leaf, Term | Extent)
     )
+
+
+def _division_count(expr: Expr) -> int:
+    if not isinstance(expr, Binary):
+        return 0
+    return (expr.operator not in ("+", "*")) + _division_count(expr.left) + _division_count(expr.right)
 
 
 def _without_needless_division(expr: Expr) -> Expr:
@@ -48,7 +54,7 @@ def _without_needless_division(expr: Expr) -> Expr:
 def simplest_affine_form(op: Affine, rw: Rewriter) -> Outcome:
     """One op over the values that the inputs derive from, without the results that never decide a min or max."""
     exprs = results_of(op)
-    if any(len(list(expr.leaves())) > _MAX_COMPOSED_LEAVES or not _is_traced_to_the_end(expr) for expr in exprs):
+    if any(_division_count(expr) > _MAX_DIVISIONS or not _is_traced_to_the_end(expr) for expr in exprs):
         return None
     exprs = [_without_needless_division(expr).simplified() for expr in exprs]
     if len(exprs) > 1:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import extent
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups
-from transform_dsl.ir import Const, Dense, Expr, Value
-from transform_dsl.rewrite import Outcome, Patterns, Rewriter
-from transform_dsl.transforms.cleanup.roots import pattern_of_any
+from transform_dsl.ir import Const, Dense, Expr
+from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern_of_any
 from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast
@@ -59,9 +59,7 @@ def _composed_groups(first: Reshape, second: Reshape) -> Groups | None:
     if isinstance(first, ExpandShape):
         fine, coarse = sorted((first.groups, second.groups), key=len, reverse=True)
         return _regrouped(fine, coarse)
-    if first.groups == second.groups and _has_one_split(first.source, second.result, first.groups):
-        return consecutive_groups([1] * second.type.rank)
-    return None
+    return _resplit(first, second) if isinstance(second, ExpandShape) else None
 
 
 def _nested(inner: Groups, outer: Groups) -> Groups:
@@ -76,11 +74,22 @@ def _regrouped(fine: Groups, coarse: Groups) -> Groups | None:
     return consecutive_groups(len(starts.intersection(group)) for group in coarse)
 
 
-def _has_one_split(first: Value, second: Value, groups: Groups) -> bool:
-    """Whether each group's product leaves its sizes no choice but to be the same in both tensors."""
-    shape = first.type.shape
-    is_determined = all(sum(shape[dim] is None for dim in group) <= 1 for group in groups)
-    return shape == second.type.shape and is_determined and 0 not in shape
+def _resplit(collapse: CollapseShape, expand: ExpandShape) -> Groups | None:
+    """The groups between two splits of the same dims, if one split refines the other in each."""
+    sides = [(collapse.source, collapse.groups), (expand.result, expand.groups)]
+    (fine, fine_groups), (coarse, coarse_groups) = sorted(sides, key=lambda side: -side[0].type.rank)
+    lengths: list[int] = []
+    for many, few in zip(fine_groups, coarse_groups):
+        shape = [fine.type.shape[dim] for dim in many]
+        if len(few) == 1:
+            lengths.append(len(many))
+        elif shape == [coarse.type.shape[dim] for dim in few] and shape.count(None) <= 1 and 0 not in shape:
+            lengths += [1] * len(many)  # the product leaves one unknown size no choice
+        elif runs := _groups_by_size([extent(fine, dim) for dim in many], [extent(coarse, dim) for dim in few]):
+            lengths += map(len, runs)
+        else:
+            return None
+    return consecutive_groups(lengths) if lengths else None
 
 
 def _groups_by_size(fine: Sequence[Expr], coarse: Sequence[Expr]) -> Groups | None:

@@ -16,8 +16,7 @@ from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.ir import Const, Op, Shape, Size, TensorType, Type, Value
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
-from transform_dsl.transforms.cleanup.roots import pattern_of_any
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.reshapes import collapsed_shape
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast
@@ -119,6 +118,8 @@ def cast_into_producer(cast: tensor.Cast, rw: Rewriter) -> Outcome:
         return _sharpen_creation(op, type.shape, rw)
     if isinstance(op, tensor.ExtractSlice):
         return _sharpen_slice(op, type.shape, rw)
+    if isinstance(op, tensor.Pad):
+        return sharpen(op, type, rw)
     if isinstance(op, Structured):
         init = op.outputs[source.index]
         rw.set_operand(op, len(op.inputs) + source.index, emit_cast(rw.before(op), init, type))

@@ -6,8 +6,7 @@ from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.arith import constant, uniform_constant
 from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Structured
 from transform_dsl.ir import Scalar, Value
-from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
-from transform_dsl.transforms.cleanup.roots import pattern_of_any
+from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.sizes import emit_value
 from transform_dsl.transforms.tensors import emit_empty_like
 

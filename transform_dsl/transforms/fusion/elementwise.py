@@ -104,7 +104,7 @@ def _has_operands_to_drop(consumer: Member, inputs: list[Read]) -> bool:
     inlines = any(
         is_inlined(read.value) and (op.name == GENERIC or isinstance(read.value.type, TensorType))
         for position, read in consumer.reads.items()
-        if position < len(op.inputs)
+        if position < op.segments[0]
     )
     return inlines or (op.name == GENERIC and (len(inputs) < len(op.inputs) or consumer.kept != op.results))
 

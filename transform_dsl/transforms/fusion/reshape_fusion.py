@@ -7,9 +7,9 @@ from typing import Literal
 
 from transform_dsl.analysis.symbolic import Extent, Term, extent
 from transform_dsl.dialects.arith import constant_int
-from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Pad
-from transform_dsl.ir import AffineMap, Expr, Op, Size, Value
+from transform_dsl.ir import AffineMap, Const, Expr, Op, Size, Value
 from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES
 from transform_dsl.transforms.cleanup.reshape_pairs import Reshape
@@ -20,7 +20,8 @@ from transform_dsl.transforms.reshapes import emit_collapse, emit_expand
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_pad
 
-# Unit dims can be split off for ever, and a reshape that goes round a cycle of ops would do so.
+# A unit dim can be split off for ever, and a dynamic size may be 1: only limits make sure that expansion ends.
+_MAX_UNIT_SPLITS = 2
 _MAX_LOOPS = 16
 
 _TIDYING = Patterns(STATIC_SHAPES, view_of_empty, view_of_splat, view_of_fill)
@@ -36,19 +37,17 @@ class ReshapeFusion:
         self._expands = by == "expansion"
         self._before: type[Reshape] = CollapseShape if self._expands else ExpandShape
         self._after: type[Reshape] = ExpandShape if self._expands else CollapseShape
-        self._allowed: set[Op] = set()
+        self._unit_splits: dict[Op, int] = {}  # of each op that may be rewritten
         self.ops: list[Op] = []
         self.declined: dict[Op, str] = {}
 
     def run(self, scope: Op, candidates: Sequence[Op], rw: Rewriter) -> None:
         """Rewrite those of the candidates, which are inside `scope`, that a reshape reaches."""
-        self._allowed = {op for op in candidates if isinstance(op, Structured | Pad)}
-        start = [op for op in candidates if op in self._allowed and any(self._reshapes_beside(op))]
-        own = Patterns(
-            *(Pattern(root, self._at_op) for root in (Structured, Pad)), Pattern(self._after, self._at_reshape)
-        )
+        self._unit_splits = {op: 0 for op in candidates if isinstance(op, Structured | Pad)}
+        start = [op for op in candidates if op in self._unit_splits and any(self._reshapes_beside(op))]
+        own = Patterns(Pattern((Structured, Pad), self._at_op), Pattern(self._after, self._at_reshape))
         self.declined |= apply_patterns(scope, Patterns(_TIDYING, own), rw, start).declined
-        self.ops = [op for op in self.ops if op.parent is not None]
+        self.ops = [op for op in dict.fromkeys(self.ops) if op.parent is not None]
 
     def _reshapes_beside(self, op: Op) -> Iterator[tuple[Reshape, int]]:
         """The reshapes that the op could absorb, each with the position of the operand or tied init that it shapes."""
@@ -78,17 +77,45 @@ class ReshapeFusion:
         return outcome
 
     def _absorb(self, op: Structured | Pad, reshape: Reshape, position: int, rw: Rewriter) -> Outcome:
-        if op not in self._allowed or all(len(group) == 1 for group in reshape.groups):
+        if op not in self._unit_splits or all(len(group) == 1 for group in reshape.groups):
             return None
+        unit_splits = self._unit_splits[op] + (self._expands and _has_only_unit_dims_to_add(reshape))
+        if unit_splits > _MAX_UNIT_SPLITS:
+            return Declined(f"it has gained unit dims {_MAX_UNIT_SPLITS} times already")
         if isinstance(op, Pad):
             new = _swap_with_pad(op, reshape, rw)
+        elif self._expands and _read_past_unit_dims(op, reshape, position, rw):
+            new = op
         else:
             new = (_expand if self._expands else _collapse)(op, reshape, op.maps[position], rw)
         if isinstance(new, Declined):
             return new
-        self._allowed.add(new)
+        self._unit_splits[new] = unit_splits
         self.ops.append(new)
         return EDITED
+
+
+def _has_only_unit_dims_to_add(reshape: Reshape) -> bool:
+    shape = (reshape.source if isinstance(reshape, CollapseShape) else reshape.result).type.shape
+    return all(sum(shape[dim] != 1 for dim in group) <= 1 for group in reshape.groups)
+
+
+def _read_past_unit_dims(op: Structured, reshape: Reshape, position: int, rw: Rewriter) -> bool:
+    """Absorb a collapse of unit dims by indexing them with 0, if the op has a unit loop to spare.
+
+    Such an op may read a tensor both with and without the unit dim. A new loop would send a reshape round for ever.
+    """
+    indexing, shape = op.maps[position], reshape.source.type.shape
+    has_spare_loop = any(size == 1 and loop not in indexing.dims for loop, size in enumerate(op.loop_shape))
+    if not isinstance(reshape, CollapseShape) or not has_spare_loop or not _has_only_unit_dims_to_add(reshape):
+        return False
+    results: list[Expr] = [Const(0)] * len(shape)
+    for expr, group in zip(indexing.results, reshape.groups):
+        results[next((dim for dim in group if shape[dim] != 1), group[-1])] = expr
+    maps = [*op.maps[:position], AffineMap(op.loop_count, tuple(results)), *op.maps[position + 1 :]]
+    rw.set_operand(op, position, reshape.source)
+    rw.update(op, name=GENERIC, options=(), maps=maps)
+    return True
 
 
 def _expand(op: Structured, reshape: Reshape, indexing: AffineMap, rw: Rewriter) -> Op | Declined:
