@@ -119,11 +119,18 @@ def test_a_mistake_gets_its_line_cause_and_fix(step, cause, fix):
         ("steps: []", "add 'version: 1'"),
         ("version: 2\nsteps: []", "a later transform-dsl"),
         ("version: 1\nsteps:\n\t- cse", "not tabs"),
+        ("```yaml\nversion: 1\nsteps: []\n```", "belong to Markdown"),
+        ("version:\xa01\nsteps: []", "no-break spaces"),
+        ("version: 1\nsteps: []\nparams:", "give it a value, or remove it"),
         ("version: 1\nsteps:\n  cse: {}", "start each entry with '- '"),
         ("version: 1\nsteps: []\n---\nversion: 1", "second YAML document"),
         ("version: 1\nsteps: []\nparams: {a: {default: 3, choices: [1, 2]}}", "3 is not among the choices"),
         ("version: 1\nsteps: []\nparams: {a: {choices: [1]}}", "needs the field 'default'"),
         ("version: 1\nsteps: []\nparams: {a: 1, b: $a}", "cannot use another"),
+        (
+            "version: 1\nsteps: [match: {kind: contraction, as: a}, vectorize: {target: a}, print: {target: a}]",
+            "is dead",
+        ),
         ("version: 1\nsteps: []\noutputs: [x]", "no handle named 'x'"),
         (
             "version: 1\nparams: {f: {default: 2, choices: [2, 0]}}\nsteps: [match: {as: l}, unroll: {target: l, factor: $f}]",

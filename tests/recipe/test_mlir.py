@@ -103,12 +103,13 @@ def test_import_refuses_by_name(op, expected):
         ("to_loops: {target: mm}", "the step 'to_loops'"),
         ("tile: {target: mm, sizes: [3], remainder: peel}", "the field 'remainder'"),
         ("match: {kind: contraction}", "the kind 'contraction'"),
+        ("foreach: {target: mm, steps: [vectorize: {target: mm}, print: {target: mm}]}", "no handle for 'mm'"),
         ("match: {dtype: f32}", "matching by 'dtype'"),
     ],
 )
 def test_export_refuses_by_name(recipe_of, step, expected):
     with pytest.raises(td.BadInput, match=expected) as caught:
-        export_script(recipe_of(f"- match: {{op: linalg.matmul, as: mm}}\n- {step}"))
+        export_script(recipe_of(f"- match: {{op: linalg.matmul, as: mm}}\n- {step}", "allow_noop: true"))
     assert caught.value.location.line == 4
 
 
@@ -148,8 +149,11 @@ GENERICS = "- match: {op: linalg.generic, count: 2, as: ops}\n"
         "- merge_handles: {handles: [a, c], as: d}\n- tile: {target: d, threads: [2]}",
         MATCH + "- alternatives:\n    options:\n    - [tile: {target: mm, sizes: [2]}, match: {op: linalg.pack}]\n"
         "    - [tile: {target: mm, sizes: [4], loops: [l]}]\n- tile: {target: mm, sizes: {n: 8}}\n- expect: {target: l, count: 1}",
+        GENERICS + "- pack: {target: ops, sizes: [2, 4]}\n- tile: {target: ops, sizes: [1]}",
+        MATCH + "- tile: {target: mm, sizes: [4], loops: [x]}\n- unroll: {target: x, factor: 2}\n" + GENERICS
+        + "- licm: {}\n- match: {op: linalg.fill, index: 1, as: x}\n- generalize: {target: x}",
     ],
-    ids=["dims", "stop list", "optional", "graph", "foreach", "pick", "alternatives"],
+    ids=["dims", "stop list", "optional", "graph", "foreach", "pick", "alternatives", "pack each", "name reused"],
 )  # fmt: skip
 def test_mlir_and_the_reimported_script_reach_our_result(steps, recipe_of, layer, tmp_path):
     layer.body.last.destroy()  # MLIR tries alternatives on each function

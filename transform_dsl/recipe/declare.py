@@ -103,6 +103,7 @@ class Step:
     example: ClassVar[Example]
     mlir: ClassVar[Sequence[Counterpart]] = ()
     mlir_names: ClassVar[Sequence[str]] = ()  # ops that import and export map to it without a declaration
+    removes_leaves: ClassVar[bool] = False  # a target that is no function or loop is sure to be dead afterwards
     takes_empty: ClassVar[bool] = False  # its `Ops` may be empty
 
     optional: bool = option("If the step is refused or does nothing, note it and go on.", default=False)

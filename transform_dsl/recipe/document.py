@@ -145,6 +145,9 @@ def _merge(table: Table, sources: Any, place: Location) -> None:
 
 
 _SYNTAX_FIXES = [
+    (r"^\s*```", "remove the lines with ```, which belong to Markdown"),
+    (r"\xa0", "replace the no-break spaces with plain ones"),
+    (r"^\s*\{?\s*(//|/\*)", "remove the comment, or start it with '#'"),
     (r"^ *\t", "indent with spaces, not tabs"),
     (r"\$\{", "write a parameter as $name, without braces"),
     (r"[\s\[,{]%\w", "write a handle without '%'"),
@@ -152,7 +155,6 @@ _SYNTAX_FIXES = [
     (r"\w\[\d+\]", "a handle takes no index: name each loop in 'loops', or use 'split_handle'"),
     (r"\w:[\[{]", "put a space after the ':'"),
     (r"^\s*-\w", "put a space after the '-'"),
-    (r"^\s*//", "start a comment with '#'"),
     (r"[“”‘’–—]", "replace the typographic quotes or dashes with plain ones"),  # noqa: RUF001
     (r"^[^\[{]*: [^\[{\"']*: ", "quote a string that holds ': ', or put the fields in braces"),
 ]
@@ -161,8 +163,9 @@ _SYNTAX_FIXES = [
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadInput:
     mark, opened = error.problem_mark, error.context_mark
     place = Location(file, mark.line + 1, mark.column + 1) if mark else Location(file, 1)
-    line = source_line(text, place.line)
-    fix = next((fix for pattern, fix in _SYNTAX_FIXES if re.search(pattern, line)), None)
+    lines = [line[:1000] for line in source_lines(text)[: place.line]]
+    suspects = [*reversed(lines[-2:]), *lines[:1]]  # YAML notices late; and a stray header upsets all that follows
+    fix = next((fix for line in suspects for sign, fix in _SYNTAX_FIXES if re.search(sign, line)), None)
     context = f" ({error.context} that starts on line {opened.line + 1})" if error.context and opened else ""
     return BadInput(
         f"invalid YAML: {error.problem}{context}", place, fix or "check the indentation, commas and brackets"
@@ -175,10 +178,6 @@ _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")  # as YAML counts lines
 
 def source_lines(text: str) -> list[str]:
     return _LINE_BREAK.split(text)
-
-
-def source_line(text: str, number: int) -> str:
-    return "".join(source_lines(text)[number - 1 : number])[:1000]
 
 
 def read_document(text: str, file: str) -> Any:

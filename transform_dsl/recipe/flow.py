@@ -19,8 +19,15 @@ Names = ChainMap[str, Call | None]  # each handle, with the step that is sure to
 def unknown_handle(name: str, known: Iterable[str], location: Location | None = None) -> BadInput:
     known = list(known)[-200:]
     listing = f"; so far there are: {', '.join(known[-8:])}" if known else ""
-    fix = did_you_mean(name, known) or f"name it first, with 'as: {name}' on a step{listing}"
+    fix = did_you_mean(name.lower(), known) or f"name it first, with 'as: {name}' on a step{listing}"
     return BadInput(f"there is no handle named '{name}'", location, fix)
+
+
+def _matches_leaves(call: Call) -> bool:
+    if call.step.name != "match" or call.uses.keys() & {"op", "kind"}:
+        return False
+    ops, op_kinds = kinds.listed(call.fields.get("op")), kinds.listed(call.fields.get("kind"))
+    return (bool(ops) and all(op.startswith("linalg.") for op in ops)) or (bool(op_kinds) and "loop" not in op_kinds)
 
 
 class Flow:
@@ -30,6 +37,7 @@ class Flow:
         self.procedure, self.faulty, self.report = procedure, faulty, report
         self.defaults = {name: parameter.default for name, parameter in procedure.params.items()}
         self.dims: set[str] | None = None if procedure.inputs or not isinstance(procedure, Recipe) else set()
+        self.is_leaf: dict[str, bool] = {}  # whether a name is sure never to have held a function or loop
         self.is_blind = False  # a step could not be read, so any name may exist
 
     def check(self) -> None:
@@ -49,6 +57,8 @@ class Flow:
             self.check_dims(call, fields)
             control = {"foreach": self.foreach, "alternatives": self.alternatives, "include": self.include}
             control.get(call.step.name, self.plain)(call, fields, names)
+            for name in call.step.makes(fields):
+                self.is_leaf[name] = self.is_leaf.get(name, True) and _matches_leaves(call)
 
     def use(self, name: str, names: Names, place: Location) -> None:
         if name not in names:
@@ -70,7 +80,9 @@ class Flow:
 
     def plain(self, call: Call, fields: Fields, names: Names) -> None:
         if not fields.get("optional") and not self.procedure.allow_noop:
-            names.update({fields[key]: call for key in call.step.kills(fields) if key in fields})
+            removes_target = call.step.removes_leaves and self.is_leaf.get(fields.get("target", ""), False)
+            killed = [*call.step.kills(fields), *["target"] * removes_target]
+            names.update({fields[key]: call for key in killed if key in fields})
         made = call.step.result_names(fields)
         for name in [name for name, count in Counter(made).items() if count > 1]:
             self.report(BadInput(f"the step gives the name '{name}' twice", call.location, "rename one"))
@@ -95,6 +107,7 @@ class Flow:
 
     def foreach(self, call: Call, fields: Fields, names: Names) -> None:
         inner = names.new_child({fields.get("as") or fields["target"]: None})
+        self.is_leaf |= {fields["as"]: False} if "as" in fields else {}
         self.steps(fields["steps"], inner)
         for name in fields.get("outputs", ()):
             self.use(name, inner, call.place("outputs"))

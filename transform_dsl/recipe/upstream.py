@@ -25,7 +25,7 @@ class Typed(NamedTuple):
 
 
 def _nonzero_sizes(fields: Fields) -> int:
-    return sum(size != 0 for size in fields["sizes"])
+    return sum(size != 0 for size in fields.get("sizes", ()))
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Upstream:
     holds: Sequence[
         str
     ] = ()  # export only if the target is known to hold just such ops, as by default it does func.func
+    one_target: bool = False  # MLIR's op refuses a handle to several ops, so export puts the step in a loop
     moves_others: bool = False  # other handles follow their ops in our step, but not in MLIR's op
     count: Callable[[Fields], int] = _nonzero_sizes  # the length of the row
     bare_type: bool = False  # the op ends in `: !transform.any_op`, not in a function type

@@ -114,6 +114,8 @@ def _value_fix(error: ValidationError) -> str | None:
         fix = next((fix for pattern, fix in _STRING_FIXES if re.fullmatch(pattern, value[:200])), None)
         if fix or error.validator == "pattern":
             return fix or "a name has letters, digits and underscores, and does not start with a digit"
+    if value is None:
+        return "give it a value, or remove it"
     if error.validator == "const":
         return f"write {error.validator_value}; a later format needs a later transform-dsl"
     if error.validator != "type":

@@ -6,10 +6,9 @@ does not (a pass, or fusion of producers), the ops are marked with an attribute 
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from transform_dsl.errors import BadInput
@@ -18,6 +17,7 @@ from transform_dsl.recipe.declare import Step, fields_of, takes_functions
 from transform_dsl.recipe.handles import dim_position, moved_dims
 from transform_dsl.recipe.mlir import selecting
 from transform_dsl.recipe.mlir.clauses import clause_field, value_text, write_clauses
+from transform_dsl.recipe.mlir.scopes import Scope
 from transform_dsl.recipe.mlir.writer import ANY_OP, FUNCTIONS, Held, ScriptWriter
 from transform_dsl.recipe.model import Call, Procedure, Recipe, show_source
 from transform_dsl.recipe.registry import find_step
@@ -27,28 +27,12 @@ _Slot = tuple[str, int]  # a result field, and a position in it
 Form = Upstream | PatternSets | RegisteredPass
 
 
-@dataclass
-class _Frame:
-    values: Mapping[str, Any]
-    allow_noop: bool
-    handles: ChainMap[str, Held] = field(default_factory=ChainMap)
-    last_use: dict[str, int] = field(default_factory=dict)  # of each name, in the list of steps at hand
-    position: int = 0
-
-
 def script_for(recipe: Recipe, params: Mapping[str, Any] | None) -> str:
     if recipe.inputs:
         raise BadInput("a recipe with inputs can only be included", recipe.location, "export one that includes it")
     exporter = _Exporter()
-    exporter.steps(recipe.steps, _Frame(recipe.bind(params), recipe.allow_noop))
+    exporter.steps(recipe.steps, Scope(recipe.bind(params), recipe.allow_noop))
     return exporter.out.script(recipe.description)
-
-
-def _handles_used(call: Call) -> Iterator[str]:
-    fields = {key: value for key, value in call.fields.items() if key not in call.uses}
-    yield from (name for _, name in call.parts(kinds.HandleName, fields))
-    yield from (name for key in call.uses for name in kinds.listed(call.fields[key]) if isinstance(name, str))
-    yield from (name for steps in call.step_lists() for inner in steps for name in _handles_used(inner))
 
 
 def _unexportable(what: str, fix: str) -> BadInput:
@@ -58,58 +42,41 @@ def _unexportable(what: str, fix: str) -> BadInput:
 class _Exporter:
     def __init__(self) -> None:
         self.out = ScriptWriter()
-        self.frames: list[_Frame] = []
-        self.pending: set[str] = set()  # handles that the rest of an expanded step needs
+        self.scopes: list[Scope] = []  # the open ones, innermost last
         self.guards_matches = False  # an empty match must fail, for `alternatives` to go on
 
-    # Handles
-
-    def held(self, name: str) -> Held:
-        if name not in self.frames[-1].handles:
-            raise _unexportable(f"the handle '{name}'", "match its ops after the step that makes them")
-        return self.frames[-1].handles[name]
-
-    def bind(self, name: str | None, held: Held) -> None:
-        if name and name != "_":
-            self.frames[-1].handles[name] = held
-
-    def is_needed(self, name: str) -> bool:
-        frame = self.frames[-1]
-        return name in self.pending or frame.last_use.get(name, -1) > frame.position
+    @property
+    def scope(self) -> Scope:
+        return self.scopes[-1]
 
     def live(self) -> list[Held]:
         """The handles that later steps use."""
-        names = [(f, name) for f in self.frames for name, last in f.last_use.items() if last > f.position]
-        names += [(self.frames[-1], name) for name in sorted(self.pending)]
-        return list(dict.fromkeys(frame.handles[name] for frame, name in names if name in frame.handles))
+        return list(dict.fromkeys(held for scope in self.scopes for held in scope.live()))
 
     # Steps
 
-    def steps(self, calls: Sequence[Call], frame: _Frame, kept: Sequence[str] = ()) -> None:
-        frame.last_use = {name: position for position, call in enumerate(calls) for name in _handles_used(call)}
-        frame.last_use |= dict.fromkeys(kept, len(calls))
-        self.frames.append(frame)
-        for frame.position, call in enumerate(calls):
-            try:
-                for fault in call.faults(frame.values) if call.uses else ():
+    def steps(self, calls: Sequence[Call], scope: Scope, kept: Iterable[str] = ()) -> None:
+        self.scopes.append(scope)
+        for call in calls:
+            with _at(call):
+                for fault in call.faults(scope.values) if call.uses else ():
                     raise fault
-                self.call(call, call.with_values(frame.values))
-            except BadInput as fault:
-                if fault.location is None:
-                    fault.location = call.location
-                    show_source(fault, call.source)
-                raise
-        self.frames.pop()
-
-    def child(self) -> _Frame:
-        return replace(self.frames[-1], handles=self.frames[-1].handles.new_child())
+        for call in scope.each(calls, kept):
+            with _at(call):
+                self.call(call, call.with_values(scope.values))
+        self.scopes.pop()
 
     def call(self, call: Call, fields: Fields) -> None:
+        if self.needs_loop(call, fields):
+            outputs = [
+                name for name in call.step.makes(fields) if name in self.scope.needed and name != fields["target"]
+            ]
+            return self.foreach({"target": fields["target"], "outputs": outputs, "steps": [call]})
         declared = fields_of(call.step)
         fields = {key: value for key, value in fields.items() if value != parameters.plain(declared[key].default)}
         optional = fields.pop("optional", False)
         for key in [key for key in fields if declared[key].result == "one"]:
-            if not any(map(self.is_needed, kinds.listed(fields[key]))):
+            if fields[key] not in self.scope.needed:
                 del fields[key]
         if optional and (call.included or call.step_lists()):
             raise _unexportable(f"an optional '{call.step.name}'", "use 'alternatives' with an empty second option")
@@ -123,16 +90,21 @@ class _Exporter:
             else:
                 self.step(call.step, self.with_positions(call.step, fields))
 
+    def needs_loop(self, call: Call, fields: Fields) -> bool:
+        """An imported script, which has `allow_noop`, already keeps to MLIR's rule."""
+        takes_one = any(isinstance(form, Upstream) and form.one_target for form in call.step.mlir)
+        return takes_one and not self.scope.allow_noop and not self.scope.held(fields["target"]).is_single
+
     @contextmanager
     def suppressing(self, target: str | None) -> Iterator[None]:
         """An optional step. If it fails, MLIR has consumed its target all the same, so that is found again."""
-        tags = self.out.tag([held for held in self.live() if target and held is self.held(target)])
+        tags = self.out.tag([held for held in self.live() if target and held is self.scope.held(target)])
         before = {held: held.value for held in self.live()}
         guards, self.guards_matches = self.guards_matches, False
         with self.out.region(f"transform.sequence {self.out.root} : {ANY_OP}", "failures(suppress) ") as region:
             self.out.root = region.argument
             yield
-            self.out.retag(tags)
+            self.out.retag({held: tag for held, tag in tags.items() if held.value})
             region.yields = [held for held in self.live() if before.get(held) != held.value and held not in tags]
         self.guards_matches = guards
         self.out.rematch(tags)
@@ -144,7 +116,7 @@ class _Exporter:
 
     def numbered(self, kind: kinds.Kind, value: Any, target: str | None) -> Any:
         if isinstance(kind, kinds.ByDim) and isinstance(value, dict):
-            count = self.held(target).count if target else None
+            count = self.scope.held(target).count if target else None
             return kind.as_list({self.position(key, target): entry for key, entry in value.items()}, count or 0)
         if isinstance(kind, kinds.Either):
             return self.numbered(kind.member_for(value), value, target)
@@ -153,7 +125,7 @@ class _Exporter:
         return self.position(value, target) if isinstance(kind, kinds.LoopDim) and isinstance(value, str) else value
 
     def position(self, dim: str, target: str | None) -> int:
-        if (position := dim_position(dim, self.held(target).dims if target else {})) is None:
+        if (position := dim_position(dim, self.scope.held(target).dims if target else {})) is None:
             cause = f"without a payload, it is not known which loop of '{target}' is '{dim}'"
             raise BadInput(cause, fix="give the dim by its position, or name the dims where this handle is made")
         return position
@@ -167,7 +139,7 @@ class _Exporter:
         else:
             self.declared(step, fields)
         if step.group == "Select" and step.name != "split_handle" and "as" in fields:
-            held = self.held(fields["as"])
+            held = self.scope.held(fields["as"])
             held.op_names = kinds.listed(fields.get("op")) or held.op_names
             if dims:
                 held.dims, held.count = {name: position for position, name in enumerate(dims)}, len(dims)
@@ -191,14 +163,16 @@ class _Exporter:
         raise _unexportable(min(misfits)[1] if misfits else f"the step '{step.name}'", "leave it out of this recipe")
 
     def holds(self, target: str | None, names: Sequence[str]) -> bool:
-        known = self.held(target).op_names if target else ["func.func"]
+        known = self.scope.held(target).op_names if target else ["func.func"]
         return bool(known) and set(known) <= set(names)
 
     def expansion(self, parts: Sequence[tuple[str | Form, Fields]]) -> None:
-        outer, self.guards_matches = (self.pending, self.guards_matches), False
+        needed, guards, self.guards_matches = self.scope.needed, self.guards_matches, False
         for position, (part, fields) in enumerate(parts):
             later = (value for _, following in parts[position + 1 :] for value in following.values())
-            self.pending = outer[0] | {name for value in later for name in kinds.listed(value) if isinstance(name, str)}
+            self.scope.needed = needed | {
+                name for value in later for name in kinds.listed(value) if isinstance(name, str)
+            }
             fields = {
                 key: parameters.plain(value) if type(value) is tuple else value
                 for key, value in fields.items()
@@ -214,7 +188,7 @@ class _Exporter:
                     raise _unexportable(what, "match its target by that name")
                 elif left := self.write(part, fields, is_whole_function=not isinstance(part, Upstream)):
                     raise _unexportable(f"the field '{left[0]}'", "leave it out of this recipe")
-        self.pending, self.guards_matches = outer
+        self.scope.needed, self.guards_matches = needed, guards
 
     def write(self, form: Form, fields: Fields, is_whole_function: bool) -> list[str]:
         """Write the op, unless it has no place for some fields: then give those."""
@@ -226,14 +200,14 @@ class _Exporter:
         if left := [key for key in fields if key not in places]:
             return left
         if is_whole_function and "target" not in fields:
-            self.bind("_functions", Held(self.out.match(FUNCTIONS, "functions"), op_names=["func.func"]))
+            self.scope.bind("_functions", Held(self.out.match(FUNCTIONS, "functions"), op_names=["func.func"]))
             fields = fields | {"target": "_functions"}
         if isinstance(form, Upstream):
             self.upstream(form, fields)
         elif isinstance(form, PatternSets):
-            self.out.apply_patterns(self.held(fields["target"]).value, form.names)
+            self.out.apply_patterns(self.scope.held(fields["target"]).value, form.names)
         else:
-            self.registered_pass(form, self.held(fields["target"]))
+            self.registered_pass(form, self.scope.held(fields["target"]))
         return []
 
     def registered_pass(self, form: RegisteredPass, target: Held) -> None:
@@ -247,13 +221,14 @@ class _Exporter:
         operands: list[Held] = []
 
         def operand(name: str) -> str:
-            operands.append(self.held(name))
+            operands.append(self.scope.held(name))
             return operands[-1].value
 
         heirs = self.heirs(form, fields)
+        consumed = [self.scope.held(name) for key in form.consumes for name in kinds.listed(fields.get(key))]
         followed = [held for helds in heirs.values() for held in helds]
         is_wide = form.moves_others or ("target" in form.consumes and self.holds(fields.get("target"), ["func.func"]))
-        tags = self.out.tag([held for held in self.live() if held not in followed] if is_wide else [])
+        tags = self.out.tag([held for held in self.live() if held not in followed + consumed] if is_wide else [])
         text, slots = write_clauses(form, fields, operand), list(_result_slots(form, fields))
         hints = [heirs[slot][0].value if slot in heirs else name or "_" for slot, name in slots]
         if form.typed:
@@ -262,13 +237,15 @@ class _Exporter:
             )
         else:
             values = self.out.op(text, len(operands), hints, form.bare_type)
-        if form.origins and "target" in fields and (target := self.held(fields["target"])).count is not None:
+        if form.origins and (target := operands[0]).count is not None:
             origins = form.origins(fields, target.count)
             target.dims, target.count = moved_dims(target.dims, origins), len(origins) or None
+        for held in consumed:
+            held.value = ""
         for (slot, name), value in zip(slots, values):
             for held in heirs.setdefault(slot, [Held(value)]):
                 held.value, held.op_names = value, held.op_names if slot[0] == "target" else ()
-            self.bind(name, heirs[slot][0])
+            self.scope.bind(name, heirs[slot][0])
         self.out.rematch(tags, after_dce=True)
 
     def heirs(self, form: Upstream, fields: Fields) -> dict[_Slot, list[Held]]:
@@ -278,7 +255,7 @@ class _Exporter:
         heirs: dict[_Slot, list[Held]] = {}
         for key, result in {**follows, **{key: key for key in results if f"{{{key}}}" in "".join(form.syntax)}}.items():
             for index, name in enumerate(kinds.listed(fields.get(key)) if result in results else ()):
-                heirs.setdefault((result, index), []).append(self.held(name))
+                heirs.setdefault((result, index), []).append(self.scope.held(name))
         return heirs
 
     # Select and Control
@@ -288,24 +265,25 @@ class _Exporter:
         found = self.search(fields, name or "found")
         if count is not None:
             self.out.require(found.value, "eq", count)
-        elif self.guards_matches and not self.frames[-1].allow_noop:
+        elif self.guards_matches and not self.scope.allow_noop:
             self.out.require(found.value, "ge", 1)
         if index is not None:
             if index < 0 and count is None and fields != {"op": "builtin.module"}:
                 raise _unexportable("an 'index' from the end", "add 'count', or count from the start")
             found = Held(self.out.pick(found.value, index % (count or 1) if index < 0 else index, name or "found"))
-        self.bind(name, found)
+        found.is_single = count == 1 or index is not None
+        self.scope.bind(name, found)
 
     def search(self, fields: Fields, hint: str) -> Held:
         fields = dict(fields)
         if "target" in fields:
-            source = self.held(fields.pop("target"))
+            source = self.scope.held(fields.pop("target"))
             if not fields:
                 return replace(source)
             if fields.keys() != {"op"} or len(names := kinds.listed(fields["op"])) != 1:
                 raise _unexportable("a condition on a 'target', other than one op name,", "use 'within' or one 'op'")
             return replace(source, value=self.out.op(f'transform.select "{names[0]}" in {source.value}', 1, [hint])[0])
-        within = self.held(fields.pop("within")).value if "within" in fields else None
+        within = self.scope.held(fields.pop("within")).value if "within" in fields else None
         if names := kinds.listed(fields.pop("function", None)):
             if len(names) > 1 or within:
                 raise _unexportable("'function' with several names, or with 'within',", "name one function")
@@ -326,7 +304,7 @@ class _Exporter:
         self.out.comment(fields.pop("message", ""))
         if not bounds and fields.keys() == {"target", "op"}:
             names = value_text(kinds.listed(fields["op"]))
-            with self.out.region(f"transform.foreach {self.held(fields['target']).value} : {ANY_OP}") as region:
+            with self.out.region(f"transform.foreach {self.scope.held(fields['target']).value} : {ANY_OP}") as region:
                 self.out.op(f"transform.match.operation_name {region.argument} {names}", 1, [], bare_type=True)
             return
         found = self.search(fields, "found")
@@ -334,77 +312,86 @@ class _Exporter:
             self.out.require(found.value, word, bound)
 
     def merge(self, fields: Fields) -> None:
-        parts = [self.held(name) for name in fields["handles"]]
+        parts = [self.scope.held(name) for name in fields["handles"]]
         if not parts:
             raise _unexportable("a merge of no handles", "leave it out of this recipe")
         text = (
             f"transform.merge_handles {'deduplicate ' * fields.get('unique', False)}{', '.join(p.value for p in parts)}"
         )
-        self.bind(fields.get("as"), Held(self.out.op(text, 1, [fields.get("as", "merged")], bare_type=True)[0]))
+        self.scope.bind(fields.get("as"), Held(self.out.op(text, 1, [fields.get("as", "merged")], bare_type=True)[0]))
 
     def include(self, callee: Procedure, fields: Fields) -> None:
-        frame = _Frame(parameters.bind(callee.params, fields.get("params", {}), None), callee.allow_noop)
-        frame.handles.update({name: self.held(handle) for name, handle in fields.get("inputs", {}).items()})
-        self.steps(callee.steps, frame, kept=list(fields.get("outputs", ())))
+        inner = Scope(parameters.bind(callee.params, fields.get("params", {}), None), callee.allow_noop)
+        inner.handles.update({name: self.scope.held(handle) for name, handle in fields.get("inputs", {}).items()})
+        self.steps(callee.steps, inner, kept=list(fields.get("outputs", ())))
         for output, name in fields.get("outputs", {}).items():
-            if output in frame.handles:
-                self.bind(name, frame.handles[output])
+            self.scope.bind(name, inner.handles.get(output, Held("")))
 
     def foreach(self, fields: Fields) -> None:
-        target, frame, outputs = self.held(fields["target"]), self.child(), fields.get("outputs", [])
+        target, body, outputs = self.scope.held(fields["target"]), self.scope.child(), fields.get("outputs", [])
         name, is_kept = str(fields.get("as", fields["target"])), target in self.live()
-        outer = self.frames, self.out.can_tag
-        with self.out.region(f"transform.foreach {target.value} : {ANY_OP}") as region:
-            # The body may not lose the handles around it: marks from one round would be found in the next.
-            self.out.can_tag, current = False, replace(target, value=region.argument)
-            frame.handles[name] = current
-            self.frames = [
-                replace(f, last_use={n: i for n, i in f.last_use.items() if f.handles.get(n) is not target})
-                for f in self.frames
-            ]
-            self.steps(fields["steps"], frame, kept=[*outputs, *[name] * is_kept])
-            gathered = {output: replace(frame.handles[output]) for output in outputs if output in frame.handles}
-            has_moved = is_kept and current.value != region.argument
-            region.yields = [*gathered.values(), *[current] * has_moved]
-        self.frames, self.out.can_tag = outer
-        vars(target).update(vars(current) if has_moved else {})
-        for output, held in gathered.items():
-            self.bind(output, held)
+        source, could_tag = target.value, self.out.can_tag
+        with self.out.region(f"transform.foreach {source} : {ANY_OP}") as region:
+            body.handles[name] = current = replace(target, value=region.argument, is_single=True)
+            self.out.can_tag = False  # the marks of one round would be found in the next
+            target.value = source if _uses_whole_target(fields, body) else ""
+            self.steps(fields["steps"], body, kept=[*outputs, *[name] * is_kept])
+            gathered = {output: replace(body.handles.get(output, Held("")), is_single=False) for output in outputs}
+            moved = [current] if is_kept and current.value not in ("", region.argument) else []
+            region.yields = [held for held in gathered.values() if held.value] + moved
+        self.out.can_tag, target.value = could_tag, source if current.value else ""
+        for heir in moved:
+            target.value, target.dims, target.count, target.op_names = heir.value, heir.dims, heir.count, heir.op_names
+        self.scope.handles.update(gathered)
 
     def alternatives(self, fields: Fields) -> None:
         """MLIR's regions see no outer handle and work on a copy of a function, so all handles cross by their marks."""
-        options = fields["options"]
+        options, outer = fields["options"], self.scope
         if "choose" in fields:
-            frame = self.child()
-            self.steps(options[fields["choose"]], frame, kept=list(self.frames[-1].last_use))
-            self.frames[-1].handles.update(frame.handles.maps[0])
+            self.steps(options[fields["choose"]], body := outer.child(), kept=outer.needed)
+            outer.handles.update(body.handles.maps[0])
             return
-        used = [
-            self.frames[-1].handles.get(name) for steps in options for call in steps for name in _handles_used(call)
-        ]
-        tags = self.out.tag(list(dict.fromkeys([*self.live(), *filter(None, used)])))
-        made = [
-            name
-            for name in dict.fromkeys(n for s in options for c in s for n in c.step.makes(c.fields))
-            if self.is_needed(name)
-        ]
-        functions, guards = self.out.match(FUNCTIONS, "functions"), self.guards_matches
-        self.guards_matches, results = True, {name: Held("") for name in made}
+        calls, live = [call for steps in options for call in steps], self.live()
+        used = replace(outer, needed=frozenset(name for call in calls for name in outer.used_by(call))).live()
+        tags = self.out.tag(list(dict.fromkeys([*live, *used])))
+        before = {held: replace(held) for held in tags}
+        made = sorted(outer.needed & {name for call in calls for name in call.step.makes(call.fields)})
+        functions, guards, self.guards_matches = self.out.match(FUNCTIONS, "functions"), self.guards_matches, True
         with self.out.region(f"transform.alternatives {functions} : {ANY_OP}") as region:
             for position, steps in enumerate(options):
                 if position:
                     self.out.next_region(region)
-                self.out.root, frame = region.argument, self.child()
+                for held, state in before.items():
+                    vars(held).update(vars(state))
+                self.out.root, body = region.argument, outer.child()
                 self.out.rematch(tags)
-                self.steps(steps, frame, kept=made)
-                self.out.retag({held: tag for held, tag in tags.items() if held in self.live()})
-                region.yields = [frame.handles.get(name) or Held(self.out.nothing()) for name in made]
-                results = {name: replace(held) for name, held in zip(made, region.yields)}
-                region.yields = list(results.values())
+                self.steps(steps, body, kept=made)
+                self.out.retag({held: tags[held] for held in live if held.value})
+                results = [body.handles.get(name, Held("")) for name in made]
+                region.yields = [replace(held, value=held.value or self.out.nothing()) for held in results]
         self.guards_matches = guards
-        self.out.rematch({held: tag for held, tag in tags.items() if held in self.live()})
-        for name, held in results.items():
-            self.bind(name, held)
+        self.out.rematch({held: tags[held] for held in live})
+        outer.handles.update(zip(made, region.yields))
+        for held in [*live, *region.yields]:
+            if held not in before or (held.dims, held.count) != (before[held].dims, before[held].count):
+                held.dims, held.count = {}, None  # they depend on the option
+
+
+def _uses_whole_target(fields: Fields, body: Scope) -> bool:
+    """Whether the steps of a `foreach` name the handle that it goes through, and not just the current op."""
+    used = (name for call in fields["steps"] for name in body.used_by(call))
+    return fields.get("as", fields["target"]) != fields["target"] and fields["target"] in used
+
+
+@contextmanager
+def _at(call: Call) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as fault:
+        if fault.location is None:
+            fault.location = call.location
+            show_source(fault, call.source)
+        raise
 
 
 def _result_slots(form: Upstream, fields: Fields) -> Iterator[tuple[_Slot, str | None]]:

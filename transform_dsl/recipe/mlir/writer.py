@@ -23,6 +23,7 @@ class Held:
     value: str
     dims: Mapping[str, int] = field(default_factory=dict)
     count: int | None = None
+    is_single: bool = False
     op_names: Sequence[str] = ()  # none if they are not known
 
 
