@@ -50,9 +50,10 @@ class Program:
         self.dynamic_share = rng.choice([0, 0, 0.3, 1])
         self.made.append(self.argument([rng.choice(SIZES) for _ in range(rng.randint(1, 3))]))
         makers = [self.generic] * 9 + [self.pad, self.pack, self.unpack, self.expand, self.collapse, self.slice]
+        makers.append(self.transpose)
         for _ in range(rng.randint(0, 4)):
             rng.choice(makers)(self.made[-1] if rng.random() < 0.8 else rng.choice(self.made))
-        rng.choice([self.generic] * 6 + [self.pad, self.pack, self.unpack])(self.made[-1])
+        rng.choice([self.generic] * 6 + [self.transpose, self.pad, self.pack, self.unpack])(self.made[-1])
         results = [t for t in self.made if t.name not in self.used or rng.random() < 0.15]
         types = ", ".join(t.type for t in results)
         self.text = "\n".join(
@@ -116,15 +117,16 @@ class Program:
         if extents and rng.random() < 0.25:
             dim = rng.choice(dims)
             n = extents[dim]
-            forms = {f"d{dim} floordiv 2": n, f"d{dim} mod 3": 3, f"{n} - d{dim}": n + 1, f"d{dim} * 2 + 1": 2 * n}
+            forms = {f"d{dim} floordiv 2": n, f"d{dim} mod 3": 3, f"{n} - d{dim}": n + 2, f"d{dim} * 2 + 1": 2 * n}
             index = rng.choice(list(forms))
             inputs.append((self.argument([forms[index]]), [index]))
         outputs, body = [], []
-        for k in range(1 + (rng.random() < 0.2)):
+        output_count = 1 + (rng.random() < 0.2)
+        for k in range(output_count):
             kept = [dim for dim in dims if dim not in reduced or (k and rng.random() < 0.5)]
             kept = rng.sample(kept, len(kept)) if rng.random() < 0.3 else kept
             update = rng.choice(["sum", "sum", "max", "ordered"] + ["overwrite"] * 4 * (not reduced) + ["scan"] * k)
-            is_read = update != "overwrite" or (k == 0 and not reduced and rng.random() < 0.3)
+            is_read = update != "overwrite" or (output_count > 1)
             outputs.append((self.init([extents[dim] for dim in kept], is_read), [f"d{dim}" for dim in kept]))
             body.append(UPDATES[update].format(k=k))
         unbound = [dim for dim in dims if not any(f"d{dim}" in indices for _, indices in inputs + outputs)]
@@ -162,6 +164,14 @@ class Program:
         self.used.update(t.name for t, _ in inputs + outputs)
         self.made += [t._replace(name=name) for name, (t, _) in zip(names, outputs)]
 
+    def transpose(self, source):
+        if not source.shape:
+            return self.generic(source)
+        order = self.rng.sample(range(len(source.shape)), len(source.shape))
+        dest = self.argument([source.shape[dim] for dim in order], [source.static[dim] for dim in order])
+        text = f"linalg.transpose ins({source.name} : {source.type}) outs({dest.name} : TYPE) permutation = {order}"
+        self.made.append(self.define(text, *dest[1:], source))
+
     def pad(self, source):
         if not source.shape:
             return self.generic(source)
@@ -178,22 +188,26 @@ class Program:
         tiles = {dim: rng.randint(1, 4) for dim in rng.sample(range(rank), rng.randint(1, min(rank, 2)))}
         order = rng.sample(range(rank), rank)
         shape = [-(-source.shape[dim] // tiles.get(dim, 1)) for dim in order] + list(tiles.values())
-        dest = self.argument(shape, [source.static[dim] for dim in order] + [True] * len(tiles))
+        known = not self.dynamic_share or rng.random() < 0.7
+        outer = [source.static[dim] and (known or dim not in tiles) for dim in order]
+        dest = self.argument(shape, outer + [known] * len(tiles))
+        inner = ", ".join(str(n) if known else self.size_of(dest, axis) for axis, n in enumerate(tiles.values(), rank))
         is_ragged = any(source.shape[dim] % size for dim, size in tiles.items())
         padding = "padding_value(%three : i32)" if is_ragged or rng.random() < 0.3 else ""
-        layout = f"outer_dims_perm = {order} inner_dims_pos = {list(tiles)} inner_tiles = {list(tiles.values())}"
+        layout = f"outer_dims_perm = {order} inner_dims_pos = {list(tiles)} inner_tiles = [{inner}]"
         text = f"linalg.pack {source.name} {padding} {layout} into {dest.name} : {source.type} -> TYPE"
         self.made.append(self.define(text, *dest[1:], source))
 
     def unpack(self, source):
         rng, rank = self.rng, len(source.shape) - 1
-        if rank < 1 or not source.static[-1] or 0 in source.shape:
+        if rank < 1 or 0 in source.shape:
             return self.generic(source)
         order, tiled, size = rng.sample(range(rank), rank), rng.randrange(rank), source.shape[-1]
         shape = [source.shape[order.index(dim)] for dim in range(rank)]
         shape[tiled] = shape[tiled] * size - rng.choice([0, rng.randrange(size)])
         dest = self.argument(shape, [source.static[order.index(dim)] for dim in range(rank)])
-        layout = f"outer_dims_perm = {order} inner_dims_pos = [{tiled}] inner_tiles = [{size}]"
+        inner = size if source.static[-1] else self.size_of(source, rank)
+        layout = f"outer_dims_perm = {order} inner_dims_pos = [{tiled}] inner_tiles = [{inner}]"
         text = f"linalg.unpack {source.name} {layout} into {dest.name} : {source.type} -> TYPE"
         self.made.append(self.define(text, *dest[1:], source))
 

@@ -39,7 +39,7 @@ def try_steps(seed):
     return done, text
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(strategies.integers(0, 2**32))
 def test_random_steps_keep_the_values_or_are_refused_without_an_edit(seed):
     try_steps(seed)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from transform_dsl.transforms.tiling.nest import Schedule
 
 _MAPPING = r"#gpu\.(block|warpgroup|warp|thread|lane)<(x|y|z|linear_dim_\d)>"
+_MAX_PEELED_DIMS = 8
 MATCH_MATMUL = "- match: {op: linalg.matmul, as: mm, dims: [m, n, k]}\n"
 
 
@@ -79,6 +80,8 @@ class Tiling(Scheduled):
         schedule = super().schedule(op)
         if self.remainder == "peel" and schedule.parallel:
             raise Refused("an scf.forall cannot be peeled", op, "peel in a second, inner `tile`")
+        if self.remainder == "peel" and sum(size != 0 for size in self.sizes) > _MAX_PEELED_DIMS:
+            raise Refused(f"at most {_MAX_PEELED_DIMS} dims can be peeled: each doubles the code", op)
         return schedule
 
     def finish(self, summary: str, op: Op, loops: Sequence[Loop], rw: Rewriter, **others: Sequence[Op]) -> Done:

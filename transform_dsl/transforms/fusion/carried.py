@@ -47,6 +47,10 @@ class Carried:
         return None
 
     @property
+    def init(self) -> Value:
+        return self.loops[0].inits[self.position(0)]
+
+    @property
     def depth(self) -> int:
         """How many loops are left once `narrow` has made the inner ones, which keep the window still, carry it."""
         can_narrow = isinstance(self.write, InsertSlice) and all(
@@ -57,7 +61,7 @@ class Carried:
 
     def is_partitioned(self, facts: EqualSizes) -> bool:
         """Whether the first `depth` loops visit each element exactly once."""
-        return sweep(self.window, self.loops[: self.depth]).partitions(extents(self.arguments[0]), facts)
+        return sweep(self.window, self.loops[: self.depth]).partitions(extents(self.init), facts)
 
     def position(self, level: int) -> int:
         return self.arguments[level].index - len(self.loops[level].inductions)
@@ -82,7 +86,7 @@ class Carried:
 
     def remove(self, rw: Rewriter) -> None:
         """Stop carrying a tensor whose result is unused and whose windows are disjoint. Reads go to its init."""
-        init = self.loops[0].inits[self.position(0)]
+        init = self.init
         for read in self.reads:
             slicer = Slicer(rw.before(read), [*read.offsets, *read.sizes])
             rw.replace(read, [emit_cast(slicer.rw, slicer.slice(init, self.window, read.kept_dims), read.type)])

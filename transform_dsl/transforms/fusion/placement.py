@@ -26,7 +26,7 @@ from transform_dsl.transforms.fusion.reads import Read, answer
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty_like
 from transform_dsl.transforms.tiling.tileable import tiling_of
-from transform_dsl.transforms.tiling.windows import Slicer, Window
+from transform_dsl.transforms.tiling.windows import Slicer, Window, whole
 
 
 def loops_around(op: Op, outside: Op) -> list[Loop]:
@@ -68,6 +68,17 @@ class Placement:
         self._site(read.source.index, window, anchor).reads.append((read, window))
         self._served.add((read.slice, 0))
         self._views.update(dict.fromkeys(view for view, _ in read.views[1:]))
+
+    def try_reuse(self, read: Read) -> bool:
+        """Serve the read from a larger tile that is already planned around it, if there is one."""
+        entire = whole(read.source)
+        for site in self._sites.values():
+            reader = read.slice.ancestor_in(site.anchor.parent) if site.anchor.parent else None
+            for window in {window: None for other, window in site.reads if other.source is read.source}:
+                if reader and all(have in pair for have, pair in zip(window, zip(read.window, entire))):
+                    self.add_read(read, window, reader)
+                    return True
+        return False
 
     def add_init(self, result: Value) -> None:
         """Compute, inside a loop, the windows of the init from which its `result` starts."""
@@ -154,7 +165,7 @@ class Placement:
             rw.share(producer if stays else pieces[0], piece)
         if producer.name != FILL and (work is None or work + stays > 1.05):
             amount = "more than once" if work is None else f"about {work + stays:.3g} times"
-            rw.note(f"fusion recomputes {producer.name}: its work is now done {amount}", pieces[0])
+            rw.note(f"is recomputed: its work is now done {amount}", pieces[0])
         return pieces
 
     def _work(self) -> float | None:
@@ -189,10 +200,8 @@ class Placement:
         homes = {index: self._take_over(index, carried) for index, carried in site.inits}
         threads = {index: self._thread(index, anchor, index in homes) for index in site.yields}
         homes = {index: thread.argument for index, thread in threads.items()} | homes
-        dests = [
-            slicer.slice(homes.get(index) or tiling.destination(index, slicer.rw), window)
-            for index, window in enumerate(windows)
-        ]
+        targets = [homes.get(index) or tiling.destination(index, slicer.rw) for index in range(len(windows))]
+        dests = [slicer.slice(target, window) for target, window in zip(targets, windows)]
         piece = tiling.emit(site.tile, dests, slicer)
         for index, thread in threads.items():
             thread.write(piece.values[index], windows[index], slicer)
@@ -202,7 +211,7 @@ class Placement:
         for index, carried in site.inits:
             for op in carried.reads:
                 answer(Read.directly(op, carried.window), piece.values[index], carried.window, rw)
-        rw.erase_dead(dests)
+        rw.erase_dead([*targets, *dests])
         self.slices += slicer.slices
         return piece.op
 

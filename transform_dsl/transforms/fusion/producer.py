@@ -111,6 +111,6 @@ def _copy_into(producer: Op, loops: Collection[Loop], rw: Rewriter) -> list[Op]:
         for old, new in zip(producer.results, copy.results):
             rw.replace_uses(old, new, where=inside.__contains__)
         if isinstance(producer, Tileable):
-            rw.note(f"fusion recomputes {producer.name}: each iteration computes all of it", copy)
+            rw.note("is recomputed: each iteration does all of its work", copy)
     rw.erase_dead([producer])
     return copies

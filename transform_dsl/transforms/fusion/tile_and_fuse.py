@@ -21,7 +21,7 @@ from transform_dsl.transforms.fusion.reads import Read, trace_read
 from transform_dsl.transforms.tiling.nest import Schedule
 from transform_dsl.transforms.tiling.tile import tile_with_slices
 from transform_dsl.transforms.tiling.tileable import Tileable, tiling_of
-from transform_dsl.transforms.tiling.windows import drop_whole_inputs
+from transform_dsl.transforms.tiling.windows import drop_whole_inputs, whole
 
 _MAX_TILES = 8  # of one producer; a chain of stencils would otherwise need ever more of them
 
@@ -70,6 +70,10 @@ class _Demand:
         return place_in_program(self.producer) > place_in_program(other.producer)
 
 
+def _cut_count(read: Read) -> int:
+    return sum(part != entire for part, entire in zip(read.window, whole(read.source)))
+
+
 class _Puller:
     """Visits producers last first, so that each knows all its readers and is visited once."""
 
@@ -109,7 +113,7 @@ class _Puller:
             try:
                 placement = self._plan(demand)
             except Refused as refusal:
-                self.rw.note(f"{demand.producer.name} stays outside: {refusal.cause}", demand.producer)
+                self.rw.note(f"stays outside the loops: {refusal.cause}", demand.producer)
                 continue
             pieces += placement.emit()
             self.want(placement.slices, placement.loop_inits)
@@ -121,12 +125,12 @@ class _Puller:
         # A fill is cheaper to repeat than to read, so it comes in wherever it can.
         may_repeat = policy.recompute or producer.name == FILL
         obstacle = None
-        for wanted in [*demand.reads, *demand.inits]:
+        for wanted in [*sorted(demand.reads, key=_cut_count), *demand.inits]:
             try:
-                if isinstance(wanted, Read):
-                    placement.add_read(wanted, wanted.window, self._anchor(wanted))
-                else:
+                if not isinstance(wanted, Read):
                     placement.add_init(wanted)
+                elif policy.innermost or producer.name == FILL or not placement.try_reuse(wanted):
+                    placement.add_read(wanted, wanted.window, self._anchor(wanted))
             except Refused as refusal:
                 obstacle = refusal
         if obstacle and not (may_repeat and placement.tile_count):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from transform_dsl.transforms.tiling.interface import Tiling
 from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, span, spanning
 
 ONE = Const(1)
+MAX_THREADS = 1 << 20  # each is an iteration, even if it has nothing to do
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Plan:
             raise Refused(f"{len(sizes)} sizes are given, but {op.name} has {count} loops", op, f"give at most {count}")
         for size in sizes:
             check_size(size, op)
+        if schedule.by_threads and math.prod(size for size in sizes if isinstance(size, int) and size) > MAX_THREADS:
+            raise Refused(f"a forall may have at most {MAX_THREADS} threads", op, "give tile sizes instead")
         order = completed_order(schedule.order, count, op)
         self.tiling, self.schedule = tiling, schedule
         self.cuts = [Cut(dim, sizes[dim]) for dim in order if dim < len(sizes) and sizes[dim] != 0]
@@ -156,7 +160,7 @@ class Nest:
 
     def _enter(self, loop: Loop) -> None:
         self.loops.append(loop)
-        self.slicer = Slicer(self.slicer.rw.at_end(loop.body))
+        self.slicer = self.slicer.within(loop.body)
 
     def _set_span(self, cut: Cut, offset: Expr, size: Expr) -> None:
         plan = self._plan

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression
+from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Const, Op
@@ -24,6 +25,8 @@ def peel_last(loop: For, rw: Rewriter) -> For | None:
     if not _has_remainder(loop):
         return None
     edge, _ = _split_off_remainder(loop, rw)
+    if constant_int(edge.lower) is not None:
+        rw.replace_uses(edge.induction, edge.lower)
     _sharpen([loop, edge], rw)
     return edge
 
@@ -37,6 +40,7 @@ def peel_first(loop: For, rw: Rewriter) -> For | None:
     before = rw.before(loop)
     first, _ = _copy(loop, before)
     rw.update(first, upper=emit_value(rw.before(first), emit_min(rw.before(first), second, loop.upper)))
+    rw.replace_uses(first.induction, first.lower)
     rw.update(loop, lower=emit_value(before, second), inits=first.results)
     _sharpen([first, loop], rw)
     return first

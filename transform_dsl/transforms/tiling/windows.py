@@ -9,7 +9,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.dialects.tensor import Empty, ExtractSlice, InsertSlice, ParallelInsertSlice, SliceWrite
-from transform_dsl.ir import Const, Expr, Size, Type, Value, tensor_type
+from transform_dsl.ir import Block, Const, Expr, Size, Type, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.sizes import emit_max, emit_min, emit_size, emit_value, extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty
@@ -72,7 +72,14 @@ class Slicer:
         self.rw = rw
         self.slices: list[ExtractSlice] = []
         self._emitted: dict[Expr, Size] = {expression(size).simplified(): size for size in known}
+        self._sizes = dict(self._emitted)  # those that need no further proof
         self._cut: dict[tuple[Value, Window], Value] = {}
+
+    def within(self, block: Block) -> Slicer:
+        """A slicer at the end of a block that comes after all that this one has emitted."""
+        inner = Slicer(self.rw.at_end(block))
+        inner._emitted, inner._sizes = dict(self._emitted), dict(self._sizes)
+        return inner
 
     def emit(self, expr: Expr) -> Size:
         if isinstance(expr, Const):
@@ -92,10 +99,15 @@ class Slicer:
 
     def sizes(self, window: Window) -> list[Size]:
         """Each is an int if it can be proved to have one value."""
-        return [self.emit(proved(size)) for _, size in window]
+        for _, size in window:
+            if size not in self._sizes:
+                self._sizes[size] = self.emit(proved(size))
+        return [self._sizes[size] for _, size in window]
 
     def least(self, *sizes: Expr) -> Expr:
-        return expression(emit_min(self.rw, *sizes))
+        emitted = emit_min(self.rw, *sizes)
+        self._sizes[least := expression(emitted)] = emitted
+        return least
 
     def greatest(self, *sizes: Expr) -> Expr:
         return expression(emit_max(self.rw, *sizes))
