@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Term, expression
+from transform_dsl.analysis.symbolic import Extent, Term, expression
 from transform_dsl.dialects.affine import Affine
+from transform_dsl.dialects.linalg import fill
 from transform_dsl.dialects.scf import For
 from transform_dsl.ir import F32, INDEX, AffineMap, Binary, Block, Const, Dim, TensorType
 from transform_dsl.rewrite import Rewriter
@@ -55,4 +56,16 @@ def test_a_chain_that_uses_each_index_twice_stays_small():
     rw, value = Rewriter().at_end(block), block.arguments[0]
     for _ in range(40):
         value = rw.emit(Affine("affine.apply", AffineMap(1, (Dim(0) // 2 + Dim(0) % 3,)), [value]))
-    assert len(list(expression(value).leaves())) <= 16
+    assert len(list(expression(value).leaves())) <= 24
+
+
+def test_a_size_is_traced_through_any_number_of_ops_and_anew_after_an_edit():
+    block = Block([TensorType((None,), F32)] * 2 + [F32])
+    (first, second, scalar), rw = block.arguments, Rewriter().at_end(block)
+    chain = [rw.add(fill(scalar, first))]
+    for _ in range(5000):
+        chain.append(rw.add(fill(scalar, chain[-1].result)))
+    assert extents(chain[-1].result) == [Extent(first, 0)]
+    rw.set_operand(chain[20], 1, second)
+    assert extents(chain[-1].result) == [Extent(second, 0)]
+    assert extents(chain[19].result) == [Extent(first, 0)]

@@ -11,12 +11,10 @@ from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Arith, constant_int
 from transform_dsl.dialects.misc import AllocTensor
 from transform_dsl.dialects.scf import For, Forall
-from transform_dsl.ir import INDEX, Block, Const, Expr, Op, Size, Value
+from transform_dsl.ir import INDEX, Binary, Block, Const, Expr, Op, Size, Value
 
-# Tracing stops here, so that a query costs the same however long the program is.
-_EXPANSION_DEPTH = 12
-_LEAVES = 16
-_TIED_HOPS = 100
+# In nodes. An input that is used twice doubles the expression at each link of a chain.
+_LARGEST_EXPRESSION = 48
 
 SizeLike: TypeAlias = Size | Expr
 
@@ -42,51 +40,78 @@ class Extent(Expr):
         return (3, self.value.serial, self.dim)
 
 
-def expression(size: SizeLike, depth: int = _EXPANSION_DEPTH) -> Expr:
+def expression(size: SizeLike) -> Expr:
     """The size as an expression whose leaves are `Term` and `Extent`. They all dominate the size."""
     if isinstance(size, Expr):
         return size
+    return Const(size) if isinstance(size, int) else _trace(size, None)
+
+
+def extent(value: Value, dim: int) -> Expr:
+    """The size of one dim of a tensor, as an expression."""
+    static = value.type.shape[dim]
+    return _trace(value, dim) if static is None else Const(static)
+
+
+def results_of(op: Affine) -> list[Expr]:
+    """The results of the op's map, as expressions."""
+    return [result.simplified() for result in _mapped(op, [expression(value) for value in op.inputs])]
+
+
+def _mapped(op: Affine, inputs: list[Expr]) -> tuple[Expr, ...]:
+    return op.map.apply(inputs[: op.map.dim_count], inputs[op.map.dim_count :])
+
+
+class _Untraced(Exception):
+    """Names a size to trace first. A chain of 20,000 layers is too deep for recursion."""
+
+
+def _trace(value: Value, dim: int | None) -> Expr:
+    """The value itself if `dim` is None, else its extent. Each is worked out once, until an edit makes it stale."""
+    pending = [(value, dim)]
+    while value.traced is None or dim not in value.traced:
+        current, at = pending[-1]
+        try:
+            found = _computed(current) if at is None else _made_extent(current, at)
+        except _Untraced as needed:
+            pending.append(needed.args)
+            continue
+        found = found and found.simplified()
+        if found is None or _node_count(found) > _LARGEST_EXPRESSION:
+            found = Term(current) if at is None else Extent(current, at)
+        current.traced = (current.traced or {}) | {at: found}
+        pending.pop()
+    return value.traced[dim]
+
+
+def _known(size: Size, dim: int | None = None) -> Expr:
     if isinstance(size, int):
         return Const(size)
-    if (known := constant_int(size)) is not None:
-        return Const(known)
-    op = size.owner
-    if depth <= 0 or size.type != INDEX:
-        return Term(size)
+    if size.traced is None or dim not in size.traced:
+        raise _Untraced(size, dim)
+    return size.traced[dim]
+
+
+def _node_count(expr: Expr) -> int:
+    return 1 + _node_count(expr.left) + _node_count(expr.right) if isinstance(expr, Binary) else 1
+
+
+def _computed(value: Value) -> Expr | None:
+    if (number := constant_int(value)) is not None:
+        return Const(number)
+    op = value.owner
+    if value.type != INDEX:
+        return None
     if isinstance(op, Affine) and len(op.map.results) == 1:
-        return _if_small(results_of(op, depth - 1)[0], size)
-    if isinstance(op, tensor.DimOf) and (dim := constant_int(op.index)) is not None and 0 <= dim < op.source.type.rank:
-        return extent(op.source, dim, depth - 1)
+        return _mapped(op, [_known(operand) for operand in op.inputs])[0]
+    if isinstance(op, tensor.DimOf) and isinstance(dim := _known(op.index), Const):
+        return _known(op.source, dim.value) if 0 <= dim.value < op.source.type.rank else None
     if isinstance(op, Arith) and op.name in ("arith.addi", "arith.subi", "arith.muli"):
-        left, right = (expression(value, depth - 2) for value in op.inputs)
+        left, right = map(_known, op.inputs)
         if op.name != "arith.muli":
-            return _if_small((left + right if op.name == "arith.addi" else left - right).simplified(), size)
-        if isinstance(left, Const) or isinstance(right, Const):
-            return (left * right).simplified()
-    return Term(size)
-
-
-def _if_small(expr: Expr, value: Value) -> Expr:
-    """An input that is used twice doubles the expression at each link of a chain."""
-    return expr if sum(1 for _ in expr.leaves()) <= _LEAVES else Term(value)
-
-
-def results_of(op: Affine, depth: int = _EXPANSION_DEPTH) -> list[Expr]:
-    """The results of the op's map, as expressions."""
-    inputs = [expression(value, depth) for value in op.inputs]
-    return [result.simplified() for result in op.map.apply(inputs[: op.map.dim_count], inputs[op.map.dim_count :])]
-
-
-def extent(value: Value, dim: int, depth: int = _EXPANSION_DEPTH) -> Expr:
-    """The size of one dim of a tensor, as an expression."""
-    for _ in range(_TIED_HOPS):
-        if (static := value.type.shape[dim]) is not None:
-            return Const(static)
-        if (earlier := _same_shape_as(value)) is None:
-            break
-        value = earlier
-    made = _made_extent(value.owner, dim, depth - 1) if depth > 0 and isinstance(value.owner, Op) else None
-    return Extent(value, dim) if made is None else made.simplified()
+            return left + right if op.name == "arith.addi" else left - right
+        return left * right if isinstance(left, Const) or isinstance(right, Const) else None
+    return None
 
 
 def _same_shape_as(value: Value) -> Value | None:
@@ -110,22 +135,27 @@ def keeps_shape(loop: For, position: int) -> bool:
         return True
     value: Value | None = loop.body.last.operands[position]
     while value is not None and isinstance(value.owner, Op):
+        value.traced = value.traced or {}  # so that an edit on the way makes the loop's sizes stale
         value = _same_shape_as(value)
     return value is loop.carried[position]
 
 
-def _made_extent(op: Op, dim: int, depth: int) -> Expr | None:
+def _made_extent(value: Value, dim: int) -> Expr | None:
+    if (static := value.type.shape[dim]) is not None:
+        return Const(static)
+    if (earlier := _same_shape_as(value)) is not None:
+        return _known(earlier, dim)
+    op = value.owner
     if isinstance(op, tensor.Empty | tensor.Splat | tensor.Generate | AllocTensor):
-        return expression(tensor.merged_sizes(op.type, op.dynamic_sizes)[dim], depth)
+        return _known(tensor.merged_sizes(op.type, op.dynamic_sizes)[dim])
     if isinstance(op, tensor.ExtractSlice):
-        return expression(op.sizes[op.kept_dims[dim]], depth)
+        return _known(op.sizes[op.kept_dims[dim]])
     if isinstance(op, tensor.ExpandShape):
-        return expression(op.sizes[dim], depth)
+        return _known(op.sizes[dim])
     if isinstance(op, tensor.CollapseShape):
-        return math.prod((extent(op.source, member, depth) for member in op.groups[dim]), start=Const(1))
+        return math.prod((_known(op.source, member) for member in op.groups[dim]), start=Const(1))
     if isinstance(op, tensor.Pad):
-        return extent(op.source, dim, depth) + expression(op.low[dim], depth) + expression(op.high[dim], depth)
-    if isinstance(op, tensor.Concat):
-        parts = op.inputs if dim == op.dim else op.inputs[:1]
-        return sum((extent(part, dim, depth // len(parts)) for part in parts), start=Const(0))
+        return _known(op.source, dim) + _known(op.low[dim]) + _known(op.high[dim])
+    if isinstance(op, tensor.Concat) and (dim != op.dim or len(op.inputs) <= _LARGEST_EXPRESSION):
+        return sum((_known(part, dim) for part in (op.inputs if dim == op.dim else op.inputs[:1])), start=Const(0))
     return None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from itertools import count
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 from transform_dsl.errors import BadInput, Bug, Location
@@ -15,6 +15,7 @@ from transform_dsl.ir import fields
 from transform_dsl.ir.types import Type
 
 if TYPE_CHECKING:
+    from transform_dsl.ir.affine import Expr
     from transform_dsl.ir.attributes import Attribute
 
 OpT = TypeVar("OpT", bound="Op")
@@ -30,7 +31,7 @@ before_edit: ContextVar[Callable[[Op], None] | None] = ContextVar("before_edit",
 class Value:
     """A result of an op or an argument of a block; `index` is its place there."""
 
-    __slots__ = ("hint", "index", "owner", "serial", "type", "uses")
+    __slots__ = ("hint", "index", "owner", "serial", "traced", "type", "uses")
 
     def __init__(self, type: Type, owner: Op | Block, index: int) -> None:
         self.type = type
@@ -39,6 +40,7 @@ class Value:
         self.uses: dict[tuple[Op, int], None] = {}  # an ordered set of (user, operand index)
         self.hint: str | None = None  # a name to print it by
         self.serial = next(_serials)
+        self.traced: dict[int | None, Expr] | None = None  # the size analysis's memo; edits upstream clear it
 
     @property
     def producer(self) -> Op | None:
@@ -199,7 +201,21 @@ class Op:
         for block in self.regions:
             block.parent = self
 
+    def forget_traced(self) -> None:
+        """Clear what was traced through this op. Untraced values end the walk, so it costs no more than tracing did."""
+        stale = [self]
+        while stale:
+            op = stale.pop()
+            if op.is_terminator and op.parent and op.parent.parent and not op.parent.parent.is_isolated:
+                op = op.parent.parent
+            for value in chain(op.results, *(block.arguments for block in op.regions)):
+                if value.traced is not None:
+                    value.traced = None
+                    stale += [user for user, _ in value.uses]
+
     def _unlink(self) -> None:
+        if self.operands:
+            self.forget_traced()
         if hook := before_edit.get():
             hook(self)
         for index, value in enumerate(self.operands):
@@ -326,6 +342,7 @@ class Op:
     def set_operand(self, index: int, value: Value) -> None:
         if hook := before_edit.get():
             hook(self)
+        self.forget_traced()
         del self.operands[index].uses[self, index]
         self.operands[index] = value
         value.uses[self, index] = None
@@ -334,6 +351,7 @@ class Op:
         """Change operands or properties. The results stay as they are."""
         if hook := before_edit.get():
             hook(self)
+        self.forget_traced()
         self._assign(self.field_values() | changes)
 
     def detach(self) -> None:
