@@ -8,11 +8,17 @@ params:
   unroll: {default: 1, choices: [1, 2, 4, 8]}
 steps:
   - match: {op: linalg.conv_2d_nhwc_hwcf, as: conv, dims: [n, h, w, f, kh, kw, c]}
-  - match: {kind: structured, index: -1, as: last}
+  # The weights of each group of filters become one panel, packed once for all tasks.
+  - pack: {target: conv, sizes: {f: $filters}, outer_order: [f, kh, kw, c]}
+  - producer: {target: conv, operand: 1, as: weights}
+  - match: {kind: tileable, index: -1, as: last}
   # Each task pads just the rows that it reads.
-  - fuse: {target: last, sizes: [1, $band], loop: forall}
-  - fuse: {target: last, sizes: [0, 1, $pixels, $filters], order: [3, 1, 2], stop_at: tensor.pad}
+  - fuse: {target: last, sizes: [1, $band, 0, $filters], order: [3, 0, 1], loop: forall, keep_out: weights}
+  - fuse: {target: last, sizes: [0, 1, $pixels], stop_at: tensor.pad, keep_out: weights, loops: [lines]}
   - tile: {target: conv, sizes: {kh: 1, kw: 1, c: 1}, loops: [_, _, channels]}
+  - tile: {target: weights, sizes: [1, 1, 1], loop: forall}
+  - tile: {target: weights, sizes: [0, 0, 0, 1], loops: [copy]}
+  - merge_handles: {handles: [copy, lines], as: hot} # not the pad, whose short rows would make slow vectors
+  - vectorize: {target: hot}
   - canonicalize: {}
-  - vectorize: {}
   - unroll: {target: channels, factor: $unroll, optional: true}

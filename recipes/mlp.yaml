@@ -4,7 +4,7 @@ description: The linear layers of a torch-mlir export, with weights packed ahead
 params:
   rows: {default: 6, by_cpu: {neon: 5}, choices: [1, 2, 3, 4, 5, 6, 7, 8, 12, 14]}
   cols: {default: 16, by_cpu: {avx512: 64, sse: 8}, choices: [4, 8, 12, 16, 24, 32, 48, 64, 80]}
-  height: {default: 480, choices: [120, 240, 480, 960]}
+  height: {default: 528, choices: [48, 120, 264, 528, 1056]}
   unroll: {default: 1, choices: [1, 2, 4, 8]}
 steps:
   - fuse_elementwise: {avoid_recompute: true, optional: true} # a bias and its activation become one op
@@ -15,7 +15,7 @@ steps:
       outputs: [depth]
       steps:
         - pack: {target: mm, sizes: {n: $cols}, outer_order: [n, k], unpacks: product}
-        - fold_packs: {} # the weight is transposed and packed here, not in the kernel
+        - fold_packs: {optional: true} # a constant weight is transposed and packed here, not in the kernel
         - alternatives:
             options:
               - - consumers: {target: product, as: last}

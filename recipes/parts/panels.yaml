@@ -6,7 +6,7 @@ outputs: [depth] # the loop along k
 params:
   rows: 6 # the register tile is rows x cols
   cols: 16
-  height: 480 # rows of the result in one parallel task
+  height: 528 # rows of the result in one parallel task
   packed_rows: 1 # rows of B that are packed at a time
 steps:
   # Each task packs one panel of B, which then stays in its cache while the rows of A stream past.

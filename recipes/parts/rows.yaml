@@ -10,7 +10,7 @@ steps:
   - merge_handles: {handles: [chain, last], as: ops}
   # A reduction keeps a partial result in each lane.
   - match: {target: ops, kind: reduction, as: reductions}
-  - tile_reduction: {target: reductions, sizes: $one_vector}
+  - tile_reduction: {target: reductions, sizes: $one_vector, optional: true} # rows of one element need none
   - match: {target: ops, kind: elementwise, as: maps}
   - foreach:
       target: maps

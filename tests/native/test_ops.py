@@ -162,3 +162,18 @@ def test_the_module_is_left_as_it_was():
     before = str(module)
     assert td.compile(module).function is entry_function(module)
     assert str(module) == before
+
+
+def test_an_update_under_a_condition_copies_nothing():
+    body = """%zeros = tensor.splat %pad[%n] : tensor<?xf32>
+    %r0 = scf.for %i = %c0 to %n step %c1 iter_args(%t = %zeros) -> tensor<?xf32> {
+      %is_late = arith.cmpi sgt, %i, %c1 : index
+      %u = scf.if %is_late -> tensor<?xf32> {
+        %v = tensor.insert %x into %t[%i] : tensor<?xf32>
+        scf.yield %v : tensor<?xf32>
+      } else { scf.yield %t : tensor<?xf32> }
+      scf.yield %u : tensor<?xf32>
+    }"""
+    kernel = compiled(function("%n: index, %x: f32", body, "tensor<?xf32>"))
+    assert kernel(4, 1).tolist() == [-9, -9, 1, 1]
+    assert kernel.llvm_ir.count("store float") == 2  # the splat and the insertion

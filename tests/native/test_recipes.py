@@ -21,7 +21,7 @@ def scheduled(recipe, text, **params):
 
 @pytest.mark.parametrize(
     ("make", "sizes"),
-    [(workloads.matmul, (1, 1, 1)), (workloads.matmul, (487, 67, 3)), (workloads.dense, (7, 131, 5)), (workloads.dense, (1, 1, 1)),
+    [(workloads.matmul, (1, 1, 1)), (workloads.matmul, (535, 67, 3)), (workloads.dense, (7, 131, 5)), (workloads.dense, (1, 1, 1)),
      (workloads.conv, (2, 5, 7, 3, 5)), (workloads.conv, (1, 1, 1, 1, 1)), (workloads.softmax, (3, 131)), (workloads.softmax, (1, 1)),
      (workloads.layernorm, (3, 131)), (workloads.chain, (67, 131)), (workloads.chain, (1, 1))],
     ids=lambda part: getattr(part, "__name__", str(part)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -59,7 +59,12 @@ class Emitter:
     # Blocks
 
     def run(
-        self, block: Block, arguments: Iterable[Held], finish: Callable[[], list[Reg]], home: Home | None = None
+        self,
+        block: Block,
+        arguments: Iterable[Held],
+        finish: Callable[[], list[Reg]],
+        home: Home | None = None,
+        borrowed: Mapping[Value, Tensor] | None = None,
     ) -> list[Reg]:
         """Emit the block's ops, and then `finish` in place of its terminator."""
         for argument, held in zip(block.arguments, arguments, strict=True):
@@ -67,7 +72,7 @@ class Emitter:
         if home:
             self._homes[block.terminator] = home
         outer = self._now
-        with self.placement.inside(block):
+        with self.placement.inside(block, borrowed or {}):
             for op in block:
                 self._now = op
                 self.placement.advance_to(op)

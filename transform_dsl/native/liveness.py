@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from transform_dsl.analysis.symbolic import keeps_shape
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.scf import For, Forall
+from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.ir import Block, Op, TensorType, Value
 
 
@@ -26,16 +26,17 @@ def is_tensor(value: Value) -> bool:
 
 
 class Liveness:
-    """Of the tensors that one block defines."""
+    """Of the tensors that one block defines, or borrows from outside."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, borrowed: Iterable[Value]) -> None:
         self.dying: dict[Op | Block, list[Value]] = {}  # after the op; under the block, the unused arguments
         self.last_stop: dict[Value, Use] = {}  # the yield or insertion that the value, once updated, ends in
         self._uses: dict[Value, list[Use]] = {}
-        values = [*block.arguments, *(result for op in block for result in op.results)]
+        values = [*borrowed, *block.arguments, *(result for op in block for result in op.results)]
         for value in filter(is_tensor, reversed(values)):
             uses = self._uses[value] = sorted(_data_uses(value, block), key=_order)
-            self.dying.setdefault(uses[-1].anchor if uses else value.owner, []).append(value)
+            last = uses[-1].anchor if uses else value.owner if value.block is block else block
+            self.dying.setdefault(last, []).append(value)
             for use in reversed(uses):
                 if use.anchor is not uses[-1].anchor:
                     break
@@ -72,9 +73,32 @@ def _successor(use: Use) -> Value | None:
         return None
     if isinstance(op, For | Forall):
         position = use.operand - (len(op.operands) - len(op.inits))
-        return op.results[position] if isinstance(op, Forall) or keeps_shape(op, position) else None
+        return op.results[position] if isinstance(op, Forall) or has_one_shape(op, position) else None
     if isinstance(op, tensor.CollapseShape | tensor.ExpandShape):
         return op.result if op.type.is_static and op.source.type.is_static else None
     if isinstance(op, tensor.Cast):
         return op.result
     return next((result for result in op.results if op.tied_operand(result) is op.operands[use.operand]), None)
+
+
+def updated_by(op: If, position: int) -> Value | None:
+    """The outer tensor that both branches yield at the position, as it is or updated."""
+    origins = {_origin(block, position) for block in op.regions}
+    return origins.pop() if len(origins) == 1 else None
+
+
+def has_one_shape(loop: For, position: int) -> bool:
+    """Whether a tensor that the loop carries has the same shape in every iteration."""
+    carried = loop.carried[position]
+    return carried.type.is_static or keeps_shape(loop, position) or _origin(loop.body, position) is carried
+
+
+def _origin(block: Block, position: int) -> Value | None:
+    """The argument or outer tensor of which the block yields an update."""
+    value: Value | None = block.yielded[position]
+    while value is not None and value.block is block and isinstance(owner := value.owner, Op):
+        if isinstance(owner, For):
+            value = owner.inits[value.index] if has_one_shape(owner, value.index) else None
+        else:
+            value = updated_by(owner, value.index) if isinstance(owner, If) else owner.tied_operand(value)
+    return value

@@ -6,7 +6,7 @@ exception makes tiling free: a tensor may stay live under a slice if all it wait
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -70,15 +70,19 @@ class Placement:
     # Lifetimes
 
     @contextmanager
-    def inside(self, block: Block) -> Iterator[None]:
-        """The block's arguments are bound already; its terminator's operands live until the end."""
+    def inside(self, block: Block, borrowed: Mapping[Value, Tensor]) -> Iterator[None]:
+        """The block's arguments are bound already. It may update the `borrowed` outer tensors as its own."""
         if block not in self._liveness:
-            self._liveness[block] = Liveness(block)
+            self._liveness[block] = Liveness(block, borrowed)
+        outside = {value: self.tensors[value] for value in borrowed}
+        for value, held in borrowed.items():
+            self.bind(value, held)
         self._frames.append(_Frame(block, self._liveness[block], block.terminator))
         self._release_dying(block)
         yield
         self._release_dying(block.terminator)
         self._frames.pop()
+        self.tensors |= outside
 
     def advance_to(self, op: Op) -> None:
         if op.previous is not None:

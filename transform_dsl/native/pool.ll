@@ -44,7 +44,7 @@ define internal void @work(ptr %p, i64 %seat) nounwind {
   %threads = load i64, ptr %threads.at
   %run = load ptr, ptr %run.at
   %closure = load ptr, ptr %closure.at
-  %shares = mul i64 %threads, 2
+  %shares = mul i64 %threads, 4
   br label %look
 look:
   %begin = load atomic i64, ptr %next.at seq_cst, align 8

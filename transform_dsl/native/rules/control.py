@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from transform_dsl.analysis.symbolic import keeps_shape
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.scf import For, Forall, If, Loop
 from transform_dsl.ir import INDEX, Block, Const, Expr, Op, Value, VectorType
@@ -17,7 +16,7 @@ from transform_dsl.native import arithmetic, indices, threads
 from transform_dsl.native.builder import Builder, Reg
 from transform_dsl.native.emitter import Emitter, Held, Home, rule
 from transform_dsl.native.indices import ONE, ZERO
-from transform_dsl.native.liveness import is_tensor
+from transform_dsl.native.liveness import has_one_shape, is_tensor, updated_by
 from transform_dsl.native.placement import Buffer, Tensor
 from transform_dsl.native.rules.passing import Passage, bind_results, receive, send
 from transform_dsl.native.rules.tensors import insertion_window
@@ -122,7 +121,7 @@ def _bound(op: For, e: Emitter, value: Value) -> Expr:
 def _loop_passage(op: For, e: Emitter, result: Value) -> Passage:
     if not is_tensor(result):
         return None
-    if result.type.is_static or keeps_shape(op, result.index):
+    if has_one_shape(op, result.index):
         return _updated(op, e, result)
     return e.placement.scratch.take_growable()
 
@@ -173,21 +172,28 @@ def forall(op: Forall, e: Emitter) -> None:
 
 @rule(If)
 def if_else(op: If, e: Emitter) -> None:
-    passages = [_branch_passage(e, result) for result in op.results]
+    tensors = filter(is_tensor, op.results)
+    lent = {origin: result for result in tensors if (origin := updated_by(op, result.index))}
+    origins = {result: origin for origin, result in lent.items()}
+    passages = [_branch_passage(op, e, result, origins.get(result)) for result in op.results]
 
     def side(block: Block | None) -> list[Reg]:
         if block is None:
             return []
-        homes = [Tensor(p, Buffer(block)) if isinstance(p, View) else None for p in passages]
-        return e.run(block, [], lambda: send(e, block.yielded, passages), lambda position, _: homes[position])
+        homes = {i: Tensor(view, Buffer(block)) for i, view in enumerate(passages) if isinstance(view, View)}
+        borrowed = {origin: homes[result.index] for origin, result in lent.items()}
+        return e.run(block, [], lambda: send(e, block.yielded, passages), lambda i, _: homes.get(i), borrowed)
 
     regs = e.b.branch(e.b.freeze(e.scalar(op.condition)), lambda: side(op.then), lambda: side(op.otherwise))
     bind_results(e, op.results, passages, regs)
 
 
-def _branch_passage(e: Emitter, result: Value) -> Passage:
+def _branch_passage(op: If, e: Emitter, result: Value, origin: Value | None) -> Passage:
     if not is_tensor(result):
         return None
+    if origin:
+        uses = {(user, i) for user in op.walk() for i, value in enumerate(user.operands) if value is origin}
+        return e.placement.destination(result, origin, uses).view
     if result.type.is_static:
         return e.placement.fresh(result, e.indices(result.type.static_shape)).view
     return e.placement.scratch.take_growable()
