@@ -289,3 +289,18 @@ def random_graph(rng):
                     [*rng.sample(range(len(value.shape)), len(value.shape)), *range(len(value.shape), rank)],
                 )
     return program.text(*results)
+
+
+def random_layers(rng):
+    """Matmuls, with ops between them that turn zero padding into something else."""
+    program = Program(rng.choice(list(TERMS)))
+    rows = random_size(rng)
+    value = program.argument(rows, random_size(rng))
+    for _ in range(rng.randint(2, 3)):
+        width = random_size(rng, dynamic=False)
+        weights = program.transpose(program.argument(width, value.shape[1]), [1, 0])
+        value = program.named("matmul", value, weights, program.fill(rng.choice([0, 2]), rows, width))
+        for term in rng.choices(TERMS[program.element], k=rng.randint(0, 2)):
+            body = term.replace("%t ", "%r ")
+            value = program.generic("ij,j->ij", body, value, program.argument(width), program.empty(rows, width))
+    return program.text(value)

@@ -3,11 +3,13 @@ import math
 import pytest
 from layout.checks import after, is_masked, names, packed_shapes, recipe
 from layout.programs import Program
-from support import TRAPS, ops_named, refusal
+from support import TRAPS, mlir_opt, needs_mlir, ops_named, refusal
 
+import transform_dsl as td
 from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.packing import Pack
 from transform_dsl.dialects.tensor import Pad
+from transform_dsl.recipe import export_script
 
 MATMUL = "match: {op: linalg.matmul, as: op, dims: [m, n, k]}"
 GENERIC = "match: {op: linalg.generic, as: op}"
@@ -174,3 +176,55 @@ class TestPad:
 
     def test_size_below_the_loop_is_refused(self):
         assert "may be longer than 4" in refusal(recipe(MATMUL, "pad: {target: op, sizes: [4]}"), matmul(7, 4, 4))
+
+
+@pytest.mark.parametrize("step", ["pack: {target: op, sizes: [4]}", "pad: {target: op, multiple_of: [4]}"])
+def test_parallel_loop_of_one_trip_that_reduces_gains_no_race(step):
+    p = Program()
+    text = p.text(p.generic("i->", "%r = arith.addf %x, %acc : T", p.argument(1), p.argument()))
+    (op,) = ops_named(after(text.replace("reduction", "parallel"), GENERIC, step), "linalg.generic")
+    assert op.iterators[-1] == "reduction"
+
+
+def test_argmax_keeps_both_results_through_padding():
+    text = """
+    func.func @f(%a: tensor<3x5xf32>, %best: tensor<3xf32>, %at: tensor<3xi32>) -> (tensor<3xf32>, tensor<3xi32>) {
+      %r:2 = linalg.generic {
+          indexing_maps = [affine_map<(i, k) -> (i, k)>, affine_map<(i, k) -> (i)>, affine_map<(i, k) -> (i)>],
+          iterator_types = ["parallel", "reduction"]}
+          ins(%a : tensor<3x5xf32>) outs(%best, %at : tensor<3xf32>, tensor<3xi32>) {
+      ^bb0(%x: f32, %m: f32, %p: i32):
+        %k = linalg.index 1 : index
+        %n = arith.index_cast %k : index to i32
+        %wins = arith.cmpf oge, %x, %m : f32
+        %m2 = arith.select %wins, %x, %m : f32
+        %p2 = arith.select %wins, %n, %p : i32
+        linalg.yield %m2, %p2 : f32, i32
+      } -> (tensor<3xf32>, tensor<3xi32>)
+      return %r#0, %r#1 : tensor<3xf32>, tensor<3xi32>
+    }"""
+    module = after(text, GENERIC, "pack: {target: op, sizes: [2, 4]}")
+    assert names(module) == "pack pack pack generic unpack unpack"
+
+
+@needs_mlir
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [
+            "pack: {target: op, sizes: {m: 2, n: 4}, outer_order: [n, k], unpacks: out}",
+            "lower_pack: {target: out, only: unpack}",
+        ],
+        ["pack: {target: op, sizes: [2, 4, 4]}", "match: {op: linalg.pack, as: packs}", "lower_pack: {target: packs}"],
+        ["pad: {target: op, multiple_of: {m: 4, k: 4}, padding: [0.0, 0.0, 0.0], copy_back: copy}"],
+    ],
+)
+def test_exported_script_gives_the_same_shapes_in_mlir(steps, tmp_path):
+    def shapes(module):
+        ops = td.parse_module(mlir_opt(module, "--canonicalize")).walk()
+        return sorted(f"{op.name} {op.result.type}" for op in ops if op.name.startswith("linalg.") and op.results)
+
+    text, script = matmul(7, 8, 11), tmp_path / "script.mlir"
+    script.write_text(export_script(td.parse_recipe(recipe(MATMUL, *steps))))
+    theirs = mlir_opt(text, f"--transform-preload-library=transform-library-paths={script}", "--transform-interpreter")
+    assert shapes(theirs) == shapes(after(text, MATMUL, *steps))

@@ -4,9 +4,11 @@ import contextlib
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layout.programs import random_graph, random_op
+from layout.programs import random_graph, random_layers, random_op
+from support import ops_named
 
 import transform_dsl as td
+from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.packing import Pack, Relayout
 from transform_dsl.dialects.tensor import Pad
@@ -91,10 +93,19 @@ def graph_case(rng):
     return edited(rng, random_graph(rng), rng.choices(STEPS, k=rng.randint(1, 3)))
 
 
+def layers_case(rng):
+    def pack_layers(rng, module, op):
+        sizes = [rng.choice([0, 2, 3]), rng.choice([2, 3, 4])]
+        for layer in ops_named(module, "linalg.matmul"):
+            depth, order = rng.choice([0, sizes[1], 2]), rng.choice([(), (1, 2)])
+            pack(layer, [*sizes, depth], Rewriter(), outer_order=order)
+
+    return edited(rng, random_layers(rng), [(pack_layers, Structured), (propagate_all, Module), rng.choice(STEPS)])
+
+
 @settings(max_examples=3 * settings().max_examples)
-@given(st.sampled_from([op_case, graph_case]), st.randoms(use_true_random=True))
+@given(st.sampled_from([op_case, graph_case, graph_case, layers_case]), st.randoms(use_true_random=True))
 def test_layout_steps_keep_the_meaning(case, rng):
     before, after = case(rng)
     verdict = td.verify(before, td.parse_module(str(after)))
-    # A program all of whose results are empty shows nothing.
-    assert verdict.status != "different", f"{verdict}\n{before}\n{after}"
+    assert verdict.status == "equal", f"{verdict}\n{before}\n{after}"

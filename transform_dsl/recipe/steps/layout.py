@@ -58,7 +58,11 @@ def _packed_origins(fields: Fields, count: int) -> Sequence[int]:
 
 
 _PACK = Upstream(
-    "transform.structured.pack", ["{target}", "packed_sizes = {sizes}"], results=["as"], origins=_packed_origins
+    "transform.structured.pack",
+    ["{target}", "packed_sizes = {sizes}"],
+    results=["as"],
+    origins=_packed_origins,
+    one_target=True,
 )
 
 
@@ -188,7 +192,7 @@ class PackPropagate(Step, name="pack_propagate", group="Layout"):
             raise NoEffect("there is no pack, unpack or slice to move", fix="`pack` an op first")
         moves, stops = propagate(module, rw, targets, self.direction)
         for op, reason in stops.items():
-            rw.note(f"to {op.result.type}: {reason}", op)
+            rw.note(f"the one to {op.result.type} {reason}", op)
         return Done(counted(moves, "move"))
 
 

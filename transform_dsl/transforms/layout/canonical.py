@@ -8,7 +8,7 @@ from transform_dsl.dialects.arith import constant, constant_int, uniform_constan
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.packing import Pack, Relayout, Unpack
 from transform_dsl.ir import Op, Shape, Size, TensorType, Value
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.cleanup.static import are_compatible, revealed, sharpen
 from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, permuted, same_scalar
@@ -68,7 +68,7 @@ def _is_valid(plain: Shape, packed: Shape, layout: Layout, may_pad: bool) -> boo
     return all(are_compatible((plain[d],), (packed[i],)) for i, d in enumerate(layout.order) if d not in layout.dims)
 
 
-@pattern(Relayout)
+@pattern_of_any(Pack, Unpack)
 def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     """State the sizes that casts hide, constant tiles, and the untiled sizes that the other side knows."""
     source, dest, layout = revealed(op.source), revealed(op.dest), Layout.of(op)
@@ -137,7 +137,7 @@ def _pads_with(op: Pack | Unpack, value: Value) -> bool:
     return isinstance(op.padding.owner, Poison) or same_scalar(op.padding, value) or not padded_dims(op)
 
 
-@pattern(Relayout)
+@pattern_of_any(Pack, Unpack)
 def relayout_of_splat(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     scalar = uniform_constant(op.source)
     if scalar is None or not op.dest.type.is_static or not _pads_with(op, op.source):

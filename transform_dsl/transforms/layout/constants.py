@@ -10,13 +10,15 @@ from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import Dense, Op, Scalar, inverse_permutation
-from transform_dsl.rewrite import Declined, Outcome, Rewriter, pattern
+from transform_dsl.rewrite import Outcome, Rewriter, pattern
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted, transposition
 from transform_dsl.transforms.layout.lower import split_axes
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+_MOST_PADDING = 1 << 22  # elements by which a constant may grow, beyond doubling
 
 
 def _source_bits(op: Op) -> NDArray[np.generic] | None:
@@ -57,8 +59,8 @@ def pack_of_constant(op: Pack, rw: Rewriter) -> Outcome:
     padding: Scalar | None = Scalar(op.source.type.element, 0)
     if op.padding and padded_dims(op) and not isinstance(op.padding.owner, Poison):
         padding = uniform_constant(op.padding)
-    if padding is None:
-        return Declined("its padding is not a constant")
+    if padding is None or math.prod(op.dest.type.static_shape) > 2 * bits.size + _MOST_PADDING:
+        return None
     import numpy as np
 
     layout, packed = Layout.of(op), op.dest.type.static_shape
@@ -72,6 +74,8 @@ def pack_of_constant(op: Pack, rw: Rewriter) -> Outcome:
 def unpack_of_constant(op: Unpack, rw: Rewriter) -> Outcome:
     if (bits := _source_bits(op)) is None:
         return None
+    import numpy as np
+
     layout = Layout.of(op)
     padded = bits.transpose(split_axes(layout)).reshape(_whole_tiles(layout, bits.shape))
-    return _constant(op, padded[(*map(slice, op.dest.type.static_shape), ...)], rw)
+    return _constant(op, np.asarray(padded[tuple(map(slice, op.dest.type.static_shape))]), rw)

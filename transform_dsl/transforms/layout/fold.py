@@ -10,7 +10,7 @@ from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.packing import Pack, Relayout, Unpack
 from transform_dsl.ir import Op, inverse_permutation
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern, pattern_of_any
 from transform_dsl.transforms.layout.canonical import relayout_of_splat, slice_of_unpack
 from transform_dsl.transforms.layout.constants import pack_of_constant, transpose_of_constant, unpack_of_constant
 from transform_dsl.transforms.layout.layouts import (
@@ -100,7 +100,7 @@ def transpose_of_relayout(op: Structured, rw: Rewriter) -> Outcome:
     return None
 
 
-@pattern(Relayout)
+@pattern_of_any(Pack, Unpack)
 def relayout_of_empty(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     if not isinstance(op.source.owner, tensor.Empty) or (isinstance(op, Pack) and padded_dims(op)):
         return None

@@ -19,6 +19,8 @@ from transform_dsl.transforms.tensors import emit_cast
 
 T = TypeVar("T")
 
+LARGEST_TILE = 1 << 24
+
 
 class Layout(NamedTuple):
     """A packed tensor has one outer dim for each plain dim, in `order`, and then a tile for each of `dims`."""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
 from transform_dsl.analysis.combiners import match_combiner, neutral_element
 from transform_dsl.analysis.padding import Padding, assumes_finite
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant, lanewise
-from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.linalg import IteratorKind, Structured
 from transform_dsl.ir import Dim, Expr, Op, Scalar, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import emit_index
@@ -50,3 +50,9 @@ def mask_body(op: Structured, padding: Padding, loops: Sequence[int], ends: Sequ
         else:
             select_operand(op.body.terminator, output, is_real, op.output_arguments[output], rw)
     rw.note("padding is masked in the body, since no padding value leaves the result as it is", op)
+
+
+def lengthened_kinds(op: Structured, loops: Collection[int]) -> list[IteratorKind]:
+    """The op's iterator kinds once `loops` have more trips. One of a single trip may be parallel and yet reduce."""
+    reduced = {loop for loop in loops if any(loop not in indexing.dims for indexing in op.output_maps)}
+    return ["reduction" if loop in reduced else kind for loop, kind in enumerate(op.iterators)]

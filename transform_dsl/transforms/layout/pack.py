@@ -22,6 +22,7 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import remap_indices
 from transform_dsl.transforms.layout.canonical import shape_donor
 from transform_dsl.transforms.layout.layouts import (
+    LARGEST_TILE,
     Layout,
     divides,
     emit_pack,
@@ -31,7 +32,7 @@ from transform_dsl.transforms.layout.layouts import (
     permuted,
 )
 from transform_dsl.transforms.layout.lower import emit_merged, emit_split, split_axes
-from transform_dsl.transforms.layout.masks import mask_body
+from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
 from transform_dsl.transforms.sizes import loop_extents
 
 
@@ -80,8 +81,9 @@ def _check_request(op: Structured, sizes: Sequence[Size], operands: Collection[i
     for size in sizes:
         if isinstance(size, Value) and not size.dominates(op):
             raise Refused("a tile size is computed after the op", op, "use a size that is available before it")
-        if size != 0 and isinstance(known := expression(size), Const) and known.value <= 0:
-            raise Refused(f"a tile size is {known.value}", op, "give positive sizes, or 0 to leave a loop whole")
+        if size != 0 and isinstance(known := expression(size), Const) and not 0 < known.value <= LARGEST_TILE:
+            fix = f"give sizes from 1 to {LARGEST_TILE:,}, or 0 to leave a loop whole"
+            raise Refused(f"a tile size is {known.value}", op, fix)
     if not all(0 <= index < len(op.operands) for index in operands):
         raise Refused(f"{op.name} has operands 0 to {len(op.operands) - 1} only", op)
     for order in orders:
@@ -152,7 +154,7 @@ def apply_packing(op: Structured, plan: Plan, rw: Rewriter) -> Packed:
         op,
         operands,
         maps=[_packed_map(m, plan.layouts[i], inner_loops, i in plan.split) for i, m in enumerate(op.maps)],
-        iterators=[*op.iterators, *permuted(op.iterators, list(plan.tiles))],
+        iterators=[*op.iterators, *permuted(lengthened_kinds(op, plan.tiles), list(plan.tiles))],
     )
     rw.add(packed)
     indices = [

@@ -15,9 +15,9 @@ from transform_dsl.dialects.misc import Materialize
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.layout.layouts import generic_with
+from transform_dsl.transforms.layout.layouts import LARGEST_TILE, generic_with
 from transform_dsl.transforms.layout.lower import emit_cropped, emit_padded
-from transform_dsl.transforms.layout.masks import mask_body
+from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
 from transform_dsl.transforms.sizes import emit_max, extents, loop_extents
 from transform_dsl.transforms.tensors import emit_cast
 
@@ -34,6 +34,8 @@ def padded_extents(op: Structured, multiples: Sequence[int] = (), sizes: Sequenc
     """The new trip count of each loop that grows: its `sizes` entry, or its static bound, up to a multiple."""
     if max(len(multiples), len(sizes)) > op.loop_count:
         raise Refused(f"more sizes than the {op.loop_count} loops", op, "give at most one size for each loop")
+    if max(multiples, default=0) > LARGEST_TILE:
+        raise Refused(f"a multiple is {max(multiples)}", op, f"give multiples of at most {LARGEST_TILE:,}")
     ends, wanted = loop_extents(op), dict[int, Expr]()
     for loop, multiple in enumerate(multiples):
         if multiple and (bound := bounds.upper_bound(ends[loop])) is not None:
@@ -76,8 +78,10 @@ def pad(
             shapes = zip(indexing.results, value.type.shape, pads[-1].type.shape)
             shape = tuple(new if result.dims & grown.keys() else old for result, old, new in shapes)
             operands[index] = emit_cast(rw, pads[-1].result, TensorType(shape, value.type.element))
-    naming = {} if padding.needs_mask else {"name": op.name, "options": op.options}
-    padded = rw.add(generic_with(op, operands, **naming))
+    kinds = lengthened_kinds(op, longer)
+    naming = {} if padding.needs_mask or kinds != list(op.iterators) else {"name": op.name, "options": op.options}
+    padded = rw.add(generic_with(op, operands, iterators=kinds, **naming))
+    rw.map_loops(op, padded, range(op.loop_count))
     results = [emit_cast(rw, emit_cropped(rw, new, old), old.type) for new, old in zip(padded.results, op.outputs)]
     copies: list[Op] = []
     if copy_back != "none":

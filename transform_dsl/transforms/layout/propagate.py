@@ -184,7 +184,7 @@ class _Mover:
             return None
         if Layout.of(unpack).is_plain:
             return emit_cast(rw, unpack.source, unpack.dest.type)
-        stops, moved = {}, False
+        stops, moved = list[str](), False
         for user, index in list(readers(unpack.result)):
             if user.parent is None:
                 continue
@@ -192,12 +192,12 @@ class _Mover:
                 self.sink_below(unpack, user, index, rw)
                 moved = True
             except Refused as refusal:
-                stops[f"above {_named(user)}: {refusal.cause}"] = None
+                stops.append(f"above {_named(user)}: {refusal.cause}")
         if unpack.parent is not None and not any(readers(unpack.result)):
             _release_shape(unpack, rw)
             rw.erase_dead([unpack])
             return EDITED
-        return EDITED if moved else Declined(f"stays {next(iter(stops))}")
+        return EDITED if moved else Declined(f"stays {stops[0]}")
 
     def sink_below(self, unpack: Unpack, user: Op, index: int, rw: Rewriter) -> None:
         if user.is_terminator:
