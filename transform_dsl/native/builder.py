@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, count
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from transform_dsl.ir import Op
+from transform_dsl.ir import Expr, Op
 from transform_dsl.native.jit import Target
 
 T = TypeVar("T")
@@ -90,6 +90,7 @@ class Function:
     allocas: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
     exits: list[str] = field(default_factory=list)
+    counter: Expr | None = None  # of the loop, if there is one, that runs the current block in every iteration
     known: dict[Hashable, Any] = field(default_factory=dict)  # what the current block can reuse, oldest first
 
     @property
@@ -231,11 +232,12 @@ class Builder:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Code that may not run: what it computes is forgotten afterwards."""
-        known = self.function.known
-        before = len(known)
+        function = self.function
+        before, counter, function.counter = len(function.known), function.counter, None
         yield
-        while len(known) > before:
-            known.popitem()
+        function.counter = counter
+        while len(function.known) > before:
+            function.known.popitem()
 
     def loop(
         self, start: Reg, stop: Reg, carried: Sequence[Reg], body: Callable[[Reg, list[Reg]], Sequence[Reg]]

@@ -180,17 +180,19 @@ class Emitter:
             self.require(indices.at_most(self.b, ZERO, size), "shape", op, "a size is negative: {}", size)
         return sizes
 
-    def require_within(self, op: Op, dim: int, start: Expr, count: Expr, size: Expr, unless: Callable[[], Reg]) -> None:
-        """`count` elements from `start` must lie in a dim of that `size`."""
-        fits = indices.fits(self.b, start, count, size)
-        if fits != TRUE:
-            message = f"{{}} elements from index {{}} are out of bounds in dim {dim}, which has size {{}}"
-            self.require(self.b.select(unless(), TRUE, fits), "bounds", op, message, count, start, size)
+    def require_within(self, op: Op, dim: int, start: Expr, count: Expr, size: Expr, shape: Sequence[Expr]) -> None:
+        """`count` elements from `start` must lie in a dim of that `size`, unless the access's `shape` is empty."""
+        b = self.b
+        if indices.provably_fits(start, count, size):
+            return
+        start, count = indices.over_whole_loop(b, start, count, [size, *shape])
+        holds = b.select(indices.any_empty(b, shape), TRUE, indices.fits(b, start, count, size))
+        message = f"reaches out of bounds in dim {dim}, which has size {{}}: offset {{}}, length {{}}"
+        self.require(holds, "bounds", op, message, size, start, count)
 
     def checked_point(self, op: Op, view: View, point: Sequence[Expr]) -> Sequence[Expr]:
         for dim, (index, size) in enumerate(zip(point, view.sizes)):
-            message = f"index {{}} is out of bounds in dim {dim}, which has size {{}}"
-            self.require(indices.fits(self.b, index, ONE, size), "bounds", op, message, index, size)
+            self.require_within(op, dim, index, ONE, size, [])
         return point
 
     def window(self, op: ExtractSlice | SliceWrite, whole: View) -> View:
@@ -199,11 +201,11 @@ class Emitter:
         sizes = self.checked_sizes(op, self.indices(op.sizes))
         for dim, (offset, size, step, extent) in enumerate(zip(offsets, sizes, steps, whole.sizes)):
             if step == ONE:
-                self.require_within(op, dim, offset, size, extent, lambda: indices.any_empty(b, sizes))
+                self.require_within(op, dim, offset, size, extent, sizes)
                 continue
             span = indices.saturated_product(b, size - 1, step)
             for end in (offset, offset + span):
-                self.require_within(op, dim, end, ONE, extent, lambda: indices.any_empty(b, sizes))
+                self.require_within(op, dim, end, ONE, extent, sizes)
         return whole.window(offsets, sizes, steps).with_dims(op.kept_dims)
 
     # Where results are headed

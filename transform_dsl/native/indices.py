@@ -28,6 +28,7 @@ class Dynamic(bounds.Bounded):
         self.reg, self.below, self.above = reg, list(below), list(above)
 
     def sort_key(self) -> tuple[Any, ...]:
+        """Older registers come first."""
         return (4, len(self.reg.text), self.reg.text)
 
 
@@ -126,9 +127,14 @@ def equal(b: Builder, left: Expr, right: Expr) -> Reg:
     return TRUE if bounds.equal(left, right) else b.compare("eq", emit(b, left), emit(b, right))
 
 
+def provably_fits(offset: Expr, size: Expr, extent: Expr) -> bool:
+    return bounds.at_most(ZERO, offset) and bounds.at_most(offset, extent - size)
+
+
 def fits(b: Builder, offset: Expr, size: Expr, extent: Expr) -> Reg:
     """Whether `size` elements from `offset` lie within the extent. No sum is formed, so none overflows."""
-    return b.both(at_most(b, ZERO, offset), at_most(b, offset, extent - size))
+    is_proper = b.both(at_most(b, ZERO, offset), at_most(b, ZERO, size))
+    return b.both(is_proper, at_most(b, offset, extent - size))
 
 
 def any_empty(b: Builder, sizes: Iterable[Expr]) -> Reg:
@@ -151,7 +157,29 @@ def loop(
     trips = static((stop - start).simplified())
     if trips is not None and trips <= 1:
         return list(body(start, list(carried)) if trips == 1 else carried)
-    return b.loop(emit(b, start), emit(b, stop), carried, lambda i, values: body(between(i, start, stop), values))
+
+    def iteration(reg: Reg, values: list[Reg]) -> Sequence[Reg]:
+        counter = b.function.counter = between(reg, start, stop)
+        return body(counter, values)
+
+    return b.loop(emit(b, start), emit(b, stop), carried, iteration)
+
+
+def over_whole_loop(b: Builder, offset: Expr, length: Expr, fixed: Iterable[Expr]) -> tuple[Expr, Expr]:
+    """The span that a window sweeps in the current loop, if that is plain; otherwise the window itself.
+
+    A check on that span is the same in each iteration, so LLVM takes it out of the loop.
+    """
+    counter = b.function.counter
+    if not isinstance(counter, Dynamic):
+        return offset, length
+    step = offset.linear().terms.get(counter, 0)
+    origin, first, last = (offset - counter * step).simplified(), counter.below[0][0], counter.above[0][0]
+    leaves = (leaf for expr in (origin, length, *fixed) for leaf in expr.leaves())
+    if not step or any(leaf.sort_key() >= counter.sort_key() for leaf in leaves):
+        return offset, length
+    sweep = saturated_product(b, (last - first).simplified(), Const(abs(step)))
+    return (origin + (first if step > 0 else last) * step).simplified(), (length + sweep).simplified()
 
 
 def nest(b: Builder, sizes: Sequence[Expr], body: Callable[[list[Expr]], object]) -> None:

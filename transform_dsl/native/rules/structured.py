@@ -61,7 +61,7 @@ def _checked_extents(op: Structured, e: Emitter) -> list[Expr]:
         for dim, result in enumerate(indexing.results):
             if _is_linear(result) and not isinstance(result, Dim):
                 first, count = _reach(result, extents)
-                e.require_within(op, dim, first, count, sizes[dim], lambda: indices.any_empty(e.b, extents))
+                e.require_within(op, dim, first, count, sizes[dim], extents)
     return extents
 
 

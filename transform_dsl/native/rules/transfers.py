@@ -57,14 +57,11 @@ def _region(op: vector.TransferRead | vector.TransferWrite, e: Emitter, view: Vi
         if not op.in_bounds[axis]:
             limits[k] = indices.minimum(b, limits[k], view.sizes[dim] - point[dim])
     reach = limits if mask is None else [indices.minimum(b, *pair) for pair in zip(limits, _reach(e, mask))]
-
-    def touches_nothing() -> Reg:
-        is_empty = indices.any_empty(b, reach)
-        return is_empty if mask is None else b.select(reduce_all(e, "or", I1, mask), is_empty, TRUE)
-
+    if mask is not None and not dims:
+        reach = [indices.as_size(b.cast("zext", reduce_all(e, "or", I1, mask), "i64"))]
     counts = dict(zip(dims, reach))
     for dim, (start, size) in enumerate(zip(point, view.sizes)):
-        e.require_within(op, dim, start, counts.get(dim, ONE), size, touches_nothing)
+        e.require_within(op, dim, start, counts.get(dim, ONE), size, reach)
     return _Region(view.window(point, view.sizes).with_dims(dims), sizes, limits, mask)
 
 
