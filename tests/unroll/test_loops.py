@@ -83,6 +83,16 @@ def test_jam_keeps_a_dependence_within_a_row(factor, loops):
     assert len(module.find(For)) == loops
 
 
+@pytest.mark.parametrize(("column", "is_legal"), [("%j", True), ("%right", False)])
+def test_jam_of_a_loop_that_updates_one_row_again_and_again(column, is_legal):
+    text = STENCIL.replace("%t[%up0, %right]", f"%t[%c0, {column}]").replace("%t[%i, %j]", "%t[%c0, %j]")
+    if is_legal:
+        assert len(transformed(text, on_outer(unroll_and_jam, 2)).find(For)) == 2
+    else:
+        with pytest.raises(Refused, match="another wrote"):
+            unroll_and_jam(td.parse_module(text).find(For)[0], 2, Rewriter())
+
+
 def test_jam_refuses_a_triangle():
     triangle = STENCIL.replace("%t[%up0, %right]", "%t[%i, %j]").replace("%c0 to %c3", "%c0 to %i")
     with pytest.raises(Refused, match="bounds of an inner loop"):

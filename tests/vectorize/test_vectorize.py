@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import PAYLOADS, TRAPS, applied, assert_same_meaning, needs_mlir, ops_named, refusal, run_with_mlir
 
@@ -53,8 +54,18 @@ def matmul(m, n, k):
 
 @pytest.mark.parametrize("rows", [4, 6])
 def test_the_dense_layer_stays_in_registers(rows):
-    steps = (PAYLOADS.parent / "dense.yaml").read_text()
-    module = applied(steps, (PAYLOADS / "dense.mlir").read_text().replace("1024", "96").replace("256", "64"), rows=rows)
+    steps = recipe(
+        "match: {op: linalg.matmul, as: mm, dims: [m, n, k]}",
+        f"pack: {{target: mm, sizes: {{m: {rows}, n: 16}}}}",
+        "pack_propagate: {}",
+        "canonicalize: {}",
+        "match: {op: linalg.unpack, as: out}",
+        f"fuse: {{target: out, sizes: [{rows}, 16], stop_at: [linalg.pack]}}",
+        "tile: {target: mm, sizes: {k: 1}, loops: [depth]}",
+        "vectorize: {}",
+        "unroll: {target: depth, factor: 4}",
+    )
+    module = applied(steps, (PAYLOADS / "dense.mlir").read_text().replace("1024", "96").replace("256", "64"))
     (depth,) = {op.parent_op for op in ops_named(module, "vector.contract")}
     assert all(str(init.type).startswith("vector<") for init in depth.inits)
     assert {name for name in names(depth) if name.startswith(("vector.", "tensor."))} == {
@@ -120,14 +131,47 @@ def test_masked_lanes_do_not_divide_by_zero():
     assert ops_named(module, "arith.divui")[0].inputs[1].owner.name == "arith.select"
 
 
+def test_a_branch_on_a_masked_lane_does_not_divide():
+    body = """%zero = arith.constant 0 : i32
+        %safe = arith.cmpi sgt, %x, %zero : i32
+        %y = scf.if %safe -> i32 { %q = arith.divsi %o, %x : i32  scf.yield %q : i32 } else { scf.yield %o : i32 }"""
+    assert "scf.if" not in names(applied(tiled("linalg.generic", [4]), elementwise(body)))
+
+
+PAD = """func.func @f(%a: tensor<5x3xi32>, %p: i32) -> tensor<7x6xi32> {
+  %r = tensor.pad %a low[1, 0] high[1, 3] { ^bb0(%i: index, %j: index): tensor.yield %p : i32 } : tensor<5x3xi32> to tensor<7x6xi32>
+  return %r : tensor<7x6xi32> }"""
+
+
+@pytest.mark.parametrize("sizes", [[0, 1], [1, 4], [3, 2]])
+def test_a_tile_of_a_pad_may_hold_none_of_the_source(sizes):
+    module = applied(tiled("tensor.pad", sizes), PAD)
+    assert is_vectorized(module)
+    assert "tensor.insert_slice" not in names(module)
+
+
+@needs_mlir
+def test_mlir_runs_the_pieces_of_a_padded_vector():
+    steps = recipe(
+        "vectorize: {}", "match: {op: vector.transfer_write, as: w}", "unroll_vector: {target: w, shape: [3, 6]}"
+    )
+    source = np.arange(15, dtype=np.int32).reshape(5, 3)
+    (result,) = run_with_mlir(applied(steps, PAD), source, np.int32(-1))
+    assert result.tolist() == np.pad(source, [(1, 1), (0, 3)], constant_values=-1).tolist()
+
+
+@needs_mlir
+def test_mlir_runs_a_masked_write_across_a_unit_dim():
+    module = applied(tiled("linalg.add", [2, 0, 0]), named("add", *["3x1x4xi32"] * 3))
+    values = np.arange(12, dtype=np.int32).reshape(3, 1, 4)
+    assert run_with_mlir(module, values, values, values)[0].tolist() == (2 * values).tolist()
+
+
 def test_masked_lanes_do_not_fail_an_assertion():
     body = """%i = linalg.index 0 : index
         %n = arith.constant 7 : index
-        %j = arith.xori %i, %n : index
-        %ok = arith.cmpi ne, %j, %i : index
         %in = arith.cmpi ult, %i, %n : index
-        %both = arith.andi %ok, %in : i1
-        cf.assert %both, "index out of range"
+        cf.assert %in, "index out of range"
         %y = arith.addi %x, %o : i32"""
     module = applied(tiled("linalg.generic", [4]), elementwise(body))
     assert is_vectorized(module)
@@ -149,8 +193,6 @@ def test_an_extract_is_a_gather_unless_it_advances_evenly(index, gathers):
     ],
 )
 def test_mlir_does_not_pack_boolean_lanes_into_bits(body, source, result):
-    import numpy as np
-
     text = elementwise(body, source, result)
     inputs = [
         np.array([0, 5, 1, 0, 9, 4, 0]).astype(bool if type.endswith("i1") else np.int32) for type in (source, result)

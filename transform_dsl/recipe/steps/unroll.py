@@ -9,7 +9,7 @@ from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, PerDim, Scope, Step, counted, option, result
-from transform_dsl.recipe.upstream import Fields, RegisteredPass, Upstream
+from transform_dsl.recipe.upstream import ExportAs, Fields, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
     from transform_dsl.recipe.interpreter import Interpreter
@@ -46,6 +46,7 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
         minimum=0,
     )
 
+    removes_leaves = True
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}")
     mlir = (
         Upstream(
@@ -77,6 +78,10 @@ class Unrolling(Step):
     target: Ops = option("The `scf.for` loops. Inner ones are unrolled before those around them.")
     factor: int | None = option("Copies of the body; by default, one for each iteration.", default=None, minimum=1)
     remainder = result("The loops that run the iterations left over.")
+
+    @classmethod
+    def kills(cls, fields: Fields) -> list[str]:
+        return ["target"] if fields.get("factor") is None else []
 
     def loops(self) -> list[For]:
         from transform_dsl.transforms.unroll.unroll import innermost_first
@@ -125,8 +130,8 @@ class Unroll(Unrolling, name="unroll", group="Unroll"):
 class UnrollAndJam(Unrolling, name="unroll_and_jam", group="Unroll"):
     """Unroll a loop, and merge the copies of the loops inside it.
 
-    This interleaves the iterations, so each must touch its own part of the tensors that the loop carries, and the
-    inner loops' bounds must be the same in all of them.
+    This interleaves the iterations. So they may touch the same elements of a carried tensor only at the same point of
+    the inner loops, whose bounds must be the same in all of them.
     """
 
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}\n- unroll_and_jam: {target: cols, factor: 2}")
@@ -179,6 +184,9 @@ class UnrollVector(Step, name="unroll_vector", group="Unroll"):
         return Done(f"{counted(len(pieces), 'piece')} of at most {shape}", as_=pieces)
 
 
+_HOISTING_PASS = RegisteredPass("loop-invariant-subset-hoisting", direction="import")
+
+
 class Hoist(Step, name="hoist", group="Unroll"):
     """Take out of loops the slices and transfers that are the same in each iteration.
 
@@ -190,6 +198,7 @@ class Hoist(Step, name="hoist", group="Unroll"):
 
     example = Example("matmul", _TILED_MATMUL + "- hoist: {}")
     mlir = (
+        ExportAs(lambda fields: None if "target" in fields else [(_HOISTING_PASS, {})]),
         Upstream("transform.loop.hoist_loop_invariant_subsets", consumes=(), bare_type=True),
         Upstream(
             "transform.structured.hoist_redundant_vector_transfers",
@@ -197,7 +206,7 @@ class Hoist(Step, name="hoist", group="Unroll"):
             ignores=["verify_non_zero_trip"],
             direction="import",
         ),
-        RegisteredPass("loop-invariant-subset-hoisting", direction="import"),
+        _HOISTING_PASS,
     )
 
     def apply(self, rw: Rewriter) -> None:

@@ -55,10 +55,13 @@ def _trace(loop: For, position: int) -> tuple[list[Value], list[Op]] | None:
     return states, touches
 
 
-def _stay_apart(windows: Sequence[Window], dim: int, loop: For) -> bool:
-    """Whether, along one dim, each iteration has a band of its own that holds all its windows."""
+def _stay_apart(windows: Sequence[Window], dim: int, loop: For, outer: For) -> bool:
+    """Whether, along one dim, each iteration of `loop` has a band of its own that holds all its windows.
+
+    The bands stay where they are while `outer` runs.
+    """
     form, induction = windows[0].offsets[dim].linear(), Term(loop.induction)
-    terms = {atom: factor for atom, factor in form.terms.items() if atom == induction or is_invariant(atom, loop)}
+    terms = {atom: factor for atom, factor in form.terms.items() if atom == induction or is_invariant(atom, outer)}
     band: Expr = Linear(terms, 0).expression()
     width = expression(loop.step) * abs(terms.get(induction, 0))
     starts = [bounds.lower_bound(window.offsets[dim] - band) for window in windows]
@@ -69,13 +72,24 @@ def _stay_apart(windows: Sequence[Window], dim: int, loop: For) -> bool:
 
 
 def _commute(touches: Sequence[Op], loop: For) -> bool:
-    """Whether the ops of one iteration may be interleaved with those of another."""
+    """Whether jamming keeps the order of all the ops that depend on each other."""
     if all(isinstance(op, Arith) for op in touches):
         return len({op.name for op in touches}) <= 1
     windows = [window for op in touches if (window := window_of(op)) is not None]
     if len(windows) < len(touches):
         return False
-    return any(_stay_apart(windows, dim, loop) for dim in range(len(windows[0].offsets)))
+
+    def separates(separator: For) -> bool:
+        return any(_stay_apart(windows, dim, separator, loop) for dim in range(len(windows[0].offsets)))
+
+    if separates(loop):
+        return True
+    # Otherwise iterations may meet, but only at the same point of one innermost loop, where their order is kept.
+    innermost = touches[0].parent_op
+    if not isinstance(innermost, For) or innermost is loop or _inner_loops(innermost.body):
+        return False
+    between = [inner for inner in _inner_loops(loop.body) if inner.contains(innermost)]
+    return innermost in between and all(op.parent_op is innermost for op in touches) and all(map(separates, between))
 
 
 def shared_states(loop: For) -> dict[Value, int]:

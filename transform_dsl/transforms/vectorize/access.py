@@ -11,6 +11,7 @@ from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import AffineMap, Const, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.cleanup.slices import same_window
 from transform_dsl.transforms.sizes import emit_value, extents
 from transform_dsl.transforms.vectorize.values import (
     emit_blend,
@@ -91,8 +92,7 @@ def slice_window(op: tensor.ExtractSlice | tensor.SliceWrite) -> Window | None:
 
 def is_same_slice(op: tensor.ExtractSlice | tensor.InsertSlice, insert: tensor.InsertSlice) -> bool:
     small = op.type if isinstance(op, tensor.ExtractSlice) else op.source.type
-    pairs = zip([*op.offsets, *op.sizes, *op.strides], [*insert.offsets, *insert.sizes, *insert.strides])
-    return small == insert.source.type and all(bounds.equal(first, second) for first, second in pairs)
+    return small == insert.source.type and same_window(op, insert)
 
 
 def _exprs(sizes: Sequence[Value | int]) -> tuple[Expr, ...]:

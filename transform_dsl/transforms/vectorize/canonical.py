@@ -5,14 +5,13 @@ from __future__ import annotations
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.ir import Op
-from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, pattern
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.vectorize.transfers import TRANSFER_PATTERNS
 from transform_dsl.transforms.vectorize.values import emit_broadcast, emit_part, fills, mask_sizes, splat_source
 
-_MOVES = (vector.Broadcast, vector.ShapeCast, vector.Transpose, vector.Extract, vector.ExtractStridedSlice)
 
-
-def _moved_splat(op: Op, rw: Rewriter) -> Outcome:
+@pattern_of_any(vector.Broadcast, vector.ShapeCast, vector.Transpose, vector.Extract, vector.ExtractStridedSlice)
+def moved_splat(op: Op, rw: Rewriter) -> Outcome:
     """Moving equal lanes about gives equal lanes."""
     source = op.operands[0]
     if source.type == op.result.type and not isinstance(op, vector.Transpose):
@@ -68,7 +67,7 @@ def full_mask(op: vector.Mask, rw: Rewriter) -> Outcome:
 
 
 VECTOR_CANONICAL = Patterns(
-    *(Pattern(root, _moved_splat) for root in _MOVES),
+    moved_splat,
     broadcast_of_broadcast,
     cast_of_cast,
     transpose_of_transpose,

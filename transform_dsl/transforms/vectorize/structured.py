@@ -82,8 +82,8 @@ def plan_structured(op: Structured, sizes: Sequence[int]) -> StructuredPlan:
     long = {loop for loop, extent in enumerate(extents) if sizes[loop] > 1 or not bounds.equal(extent, 1)}
     serial = _dependent_loops(op, long)
     if serial and serial == long:
-        cause = f"the iterations of {op.name} depend on each other, and not through one associative op"
-        raise Refused(cause, op, "tile it so that a parallel dim has more than one element")
+        cause = f"each loop of {op.name} writes unevenly, or updates an element other than by one associative op"
+        raise Refused(cause, op, "tile it so that a plain parallel dim has more than one element")
     serial |= _window_loops(op, long - serial)
     lanes = {loop: lane_count(op, loop, extents[loop], sizes[loop]) for loop in _preferred_order(op, long - serial)}
     lanes = dict.fromkeys(_unit_depth(op, set(lanes)), 1) | lanes

@@ -5,12 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression, extent
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.ir import Const, Op, Scalar, Value
-from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, pattern
-from transform_dsl.transforms.layout.lower import emit_padding_value
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.vectorize.access import (
     Access,
@@ -55,8 +53,9 @@ def _beneath_views(access: Access) -> Access:
     return access
 
 
-def _forward_write(op: Read, rw: Rewriter) -> Outcome:
-    """A read of what was written, or filled, is the value itself."""
+@pattern_of_any(vector.TransferRead, tensor.Extract)
+def read_of_write(op: Read, rw: Rewriter) -> Outcome:
+    """A read of what was written is the value itself."""
     if (original := access_of(op)) is None:
         return None
     access = _beneath_views(original)
@@ -76,7 +75,8 @@ def _forward_write(op: Read, rw: Rewriter) -> Outcome:
     return None
 
 
-def _read_of_view(op: Read, rw: Rewriter) -> Outcome:
+@pattern_of_any(vector.TransferRead, tensor.Extract)
+def read_of_view(op: Read, rw: Rewriter) -> Outcome:
     if not isinstance(op.source.owner, View) or (access := access_of(op)) is None:
         return None
     if (inner := through_view(access)) is None or (access.shape and stores_bits(op.source)):
@@ -85,26 +85,8 @@ def _read_of_view(op: Read, rw: Rewriter) -> Outcome:
     return read if inner.shape == access.shape else emit_reshape(rw, read.result, access.shape)
 
 
-@pattern(vector.TransferRead)
-def read_of_pad(op: vector.TransferRead, rw: Rewriter) -> Outcome:
-    """A read from the origin of a tensor padded at its high ends is a masked read of that tensor."""
-    pad = op.source.owner
-    if not isinstance(pad, tensor.Pad) or pad.nofold or pad.uniform_value is None:
-        return None
-    access = access_of(op)
-    if access is None or not fills(access.active, access.shape) or any(expression(low) != Const(0) for low in pad.low):
-        return None
-    sizes = []
-    for dim, offset in enumerate(access.offsets):
-        rest = (extent(pad.source, dim) - offset).simplified()
-        is_whole = bounds.at_most(access.lanes(dim), rest)
-        if not is_whole and not (dim in access.dims and offset == Const(0) and bounds.at_most(rest, access.lanes(dim))):
-            return None
-        sizes.append(access.sizes[dim] if is_whole else rest)
-    return emit_read(rw, replace(access, tensor=pad.source, sizes=tuple(sizes)), emit_padding_value(rw, pad))
-
-
-def _write_of_read(op: Write, rw: Rewriter) -> Outcome:
+@pattern_of_any(vector.TransferWrite, tensor.Insert)
+def write_of_read(op: Write, rw: Rewriter) -> Outcome:
     """Writing back what was read changes nothing."""
     read = op.value.owner
     if isinstance(read, Read) and read.source is op.dest and (access := access_of(op)) and access == access_of(read):
@@ -112,7 +94,8 @@ def _write_of_read(op: Write, rw: Rewriter) -> Outcome:
     return None
 
 
-def _write_over_write(op: Write, rw: Rewriter) -> Outcome:
+@pattern_of_any(vector.TransferWrite, tensor.Insert)
+def write_over_write(op: Write, rw: Rewriter) -> Outcome:
     """Of two writes in a row, one that lies within the other merges with it."""
     earlier = op.dest.owner
     if not isinstance(earlier, Write) or len(op.dest.uses) > 1 or earlier.parent is not op.parent:
@@ -185,7 +168,8 @@ def insert_of_viewed_write(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
     return emit_write(rw, emit_taken(rw, write.value, written, _beneath_views(whole)), target)
 
 
-def _full_mask(op: vector.TransferRead | vector.TransferWrite, rw: Rewriter) -> Outcome:
+@pattern_of_any(vector.TransferRead, vector.TransferWrite)
+def needless_mask(op: vector.TransferRead | vector.TransferWrite, rw: Rewriter) -> Outcome:
     if op.mask is None or (sizes := mask_sizes(op.mask)) is None or not fills(sizes, op.mask.type.static_shape):
         return None
     rw.update(op, mask=None)
@@ -225,13 +209,12 @@ def masked_transfer(op: vector.Mask, rw: Rewriter) -> Outcome:
     return EDITED if with_mask_operand(op, rw) else None
 
 
-_READS, _WRITES = (vector.TransferRead, tensor.Extract), (vector.TransferWrite, tensor.Insert)
-
 TRANSFER_PATTERNS = Patterns(
-    *(Pattern(root, _full_mask) for root in (vector.TransferRead, vector.TransferWrite)),
-    *(Pattern(root, rewrite) for root in _READS for rewrite in (_forward_write, _read_of_view)),
-    *(Pattern(root, rewrite) for root in _WRITES for rewrite in (_write_of_read, _write_over_write)),
-    read_of_pad,
+    needless_mask,
+    read_of_write,
+    read_of_view,
+    write_of_read,
+    write_over_write,
     insert_of_writes,
     insert_of_viewed_write,
     select_of_masked_read,
