@@ -54,6 +54,8 @@ class Writer:
                     f"(d0 + d1) mod {N}",
                 ]
                 offset = self.affine("apply", self.random.choice(shuffles), offset, self.random.choice(self.loops)[0])
+            if self.rarely(0.15):  # sizes that alternate
+                return offset, self.affine("min", f"{size} - d0 mod 2, {N} - d0", offset)
             size += self.rarely()
         return offset, self.affine("min", f"{size}, {N + self.rarely(0.01)} - d0", offset)
 
@@ -122,6 +124,10 @@ class Writer:
         indices, how, mask = self.transfer()
         term = self.read(tensor if self.rarely() else "%b", indices, how)
         form = self.random.randrange(4)
+        if self.rarely(0.15):  # some lanes or all start afresh
+            fresh = self.random.choice([term, "%u"])
+            kept = self.emit(f"arith.select {mask}, {vector}, {fresh} : vector<2x3xi1>, {VECTOR}")
+            vector = self.random.choice([kept, kept, fresh])
         if form == 0:
             return tensor, self.combined(vector, term, VECTOR)
         if form == 1:

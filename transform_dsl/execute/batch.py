@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -21,12 +21,13 @@ _WIDEST_ELEMENT = 8  # bytes
 
 
 class Split(Exception):
-    """Asks the loop at a level to start again in smaller runs: cut before these iterations, and no longer than this."""
+    """Asks the loop at a level to start again in smaller runs: no longer than `longest`, or with equal `rows`."""
 
-    def __init__(self, level: int, cuts: Iterable[int] = (), longest: int = sys.maxsize) -> None:
+    def __init__(self, level: int, longest: int = sys.maxsize, rows: Plane | None = None) -> None:
         self.level = level
-        self.cuts = cuts
         self.longest = longest
+        self.rows = rows  # one for each iteration
+        self.cuts: list[int] = [] if rows is None else (np.flatnonzero((rows[1:] != rows[:-1]).any(1)) + 1).tolist()
 
 
 def in_turn(level: int) -> Split:
@@ -102,29 +103,27 @@ class Batch:
             )
 
 
-def first_change(values: Plane) -> tuple[int, list[int]] | None:
-    """The outermost level along which scalars differ, and the iterations at which they do."""
-    for level, count in varying_levels(values.shape).items():
-        rows = np.moveaxis(values, -1 - level, 0).reshape(count, -1)
-        if cuts := (np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1).tolist():
-            return level, cuts
-    return None
+def _unevenness(values: Plane) -> Split | None:
+    """The split of the outermost level along which scalars differ."""
+    if values.size == 1 or (values == values.item(0)).all():
+        return None
+    levels = varying_levels(values.shape)
+    splits = (Split(k, rows=np.moveaxis(values, -1 - k, 0).reshape(count, -1)) for k, count in levels.items())
+    return next(split for split in splits if split.cuts)
 
 
 def uniform(values: Plane) -> int:
     """The integer that every iteration must have, such as a size. If they differ, the loops are split."""
-    if values.size > 1 and (change := first_change(values)):
-        raise Split(*change)
-    return int(values.flat[0])
+    if split := _unevenness(values):
+        raise split
+    return int(values.item(0))
 
 
 def settled(values: Plane) -> Plane:
     """Scalars that are cheaper when all are equal, such as a mask's extent. Loops are split if a few cuts will do."""
-    if values.size == 1:
-        return values
-    change = first_change(values)
-    if change is None:
+    split = _unevenness(values)
+    if split is None:
         return np.asarray(values.flat[0])
-    if len(change[1]) <= FEW_CUTS and values.shape[-1 - change[0]] > 1:
-        raise Split(*change)
+    if len(split.cuts) <= FEW_CUTS:
+        raise split
     return values

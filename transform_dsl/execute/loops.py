@@ -1,42 +1,27 @@
-"""Running a loop's iterations at once where that gives what running them in turn would.
+"""Running a loop's iterations at once, where that gives what running them in turn would.
 
-A run of iterations is attempted as one level. A carried value goes through it in one of two ways:
-
-- *Tiled*: all iterations share one buffer, and afterwards their logged windows must prove disjoint.
-- *Accumulated*: the body runs on the initial value, each combining op takes in the terms of all iterations, and
-  afterwards each element must be back in its place.
-
-An attempt that meets anything else is undone, and the loop goes on in smaller runs, at worst of one iteration.
+A run of iterations is attempted as one level. An attempt that proves unsound, too large or uneven is undone, and the
+loop goes on in smaller runs, at worst of one iteration.
 """
 
 from __future__ import annotations
 
-import math
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from transform_dsl.execute.arrays import Array, Fold, Sizes, deepened, read_only, tidied
+from transform_dsl.execute.arrays import Array
 from transform_dsl.execute.batch import FEW_CUTS, Batch, Split, along, in_turn
+from transform_dsl.execute.carrying import PASSAGES, Carry
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
-from transform_dsl.execute.overlap import are_independent
 from transform_dsl.execute.skipping import SHORTEST_RUN, are_plain_scalars, run_length, skip_ahead
-from transform_dsl.execute.windows import Log
 
-
-class Carry(Enum):
-    """How a carried value is expected to go through a loop. A wrong guess costs time only."""
-
-    UNCHANGED = auto()
-    TILED = auto()
-    ACCUMULATED = auto()
+_SMALLEST_CLASS = 3  # iterations, on average, that make sorting them into classes worthwhile
 
 
 @dataclass(slots=True)
@@ -63,6 +48,7 @@ class Dimension(NamedTuple):
 
 
 Body = Callable[[list[Plane], list[Array]], list[Array]]
+LoopBody = Callable[[Plane, list[Array]], list[Array]]
 Lessons = dict[Hashable, Runs]
 
 
@@ -76,25 +62,28 @@ def run_nest(
     def inner_nest(numbers: Plane, values: list[Array]) -> list[Array]:
         return run_nest(batch, lessons, nest[1:], values, lambda inner, values: body([numbers, *inner], values))
 
-    loop, level = nest[0], len(batch.counts)
-    runs = lessons.setdefault((loop.key, level, loop.trips), Runs(batch.chunk))
+    loop = nest[0]
     if not batch.enabled:
-        runs = Runs(1, may_skip=False)
-    start = 0
+        return _run_loop(batch, Runs(1, may_skip=False), loop, carried, inner_nest)
+    runs = lessons.setdefault((loop.key, len(batch.counts), loop.trips), Runs(batch.chunk))
+    if len(runs.cuts) > FEW_CUTS:  # so many depend on the data or on outer loops, and will not recur
+        runs.cuts = []
+    return _run_loop(batch, runs, loop, carried, inner_nest)
+
+
+def _run_loop(batch: Batch, runs: Runs, loop: Dimension, carried: list[Array], body: LoopBody) -> list[Array]:
+    level, start = len(batch.counts), 0
     while start < loop.trips:
         if runs.longest == 1 and runs.may_skip and loop.trips - start >= SHORTEST_RUN and are_plain_scalars(carried):
             run = range(start, min(loop.trips, start + run_length(batch)))
-            if skipped := skip_ahead(batch, run, carried, inner_nest):
+            if skipped := skip_ahead(batch, run, carried, body):
                 carried, start = skipped, run.stop
                 continue
             runs.may_skip = False
-        end = runs.end_of(start, loop.trips)
+        run = range(start, runs.end_of(start, loop.trips))
         try:
-            if end == start + 1:
-                carried = inner_nest(np.asarray(start), carried)
-            else:
-                carried = _at_once(batch, range(start, end), loop.carries, carried, inner_nest)
-            start = end
+            carried = _at_once(batch, run, loop.carries, carried, body)
+            start = run.stop
         except Split as split:
             if split.level != level:
                 raise
@@ -102,90 +91,57 @@ def run_nest(
             runs.cuts = sorted({*runs.cuts, *(start + cut for cut in split.cuts)})
         except Fault:
             # It may come of reading ahead of a write. The outermost loop halves its runs until one iteration shows it.
-            if level or end == start + 1:
+            if level or len(run) == 1:
                 raise
-            runs = Runs((end - start + 1) // 2, runs.cuts)
-    if len(runs.cuts) > FEW_CUTS:  # so many depend on the data or on outer loops, and will not recur
-        runs.cuts = []
+            runs = Runs((len(run) + 1) // 2, runs.cuts, may_skip=False)
     return carried
 
 
-def _at_once(
-    batch: Batch,
-    run: range,
-    carries: Sequence[Carry],
-    inits: list[Array],
-    body: Callable[[Plane, list[Array]], list[Array]],
+class _Overwrites(Exception):
+    """Every iteration of a run replaces the same elements of an accumulator."""
+
+
+def _at_once(batch: Batch, run: range, carries: Sequence[Carry], inits: list[Array], body: LoopBody) -> list[Array]:
+    if len(run) == 1:
+        return body(np.asarray(run.start), inits)
+    try:
+        return _by_class(batch, run, carries, inits, body, is_final=True)
+    except _Overwrites:  # those elements are right again once the last iteration has run on its own
+        with batch.attempt([]):
+            return body(np.asarray(run[-1]), _by_class(batch, run[:-1], carries, inits, body, is_final=False))
+
+
+def _by_class(
+    batch: Batch, run: range, carries: Sequence[Carry], inits: list[Array], body: LoopBody, is_final: bool
 ) -> list[Array]:
+    """Run all iterations together or, if their shapes keep changing, those of each shape together."""
     level = len(batch.counts)
-    numbers = along(level, np.arange(run.start, run.stop))
-    with batch.attempt([len(run)]):
-        entered = [_entered(batch, init, carry, numbers) for init, carry in zip(inits, carries)]
-        yielded = body(numbers, entered)
-        return [_left(level, *parts) for parts in zip(carries, inits, entered, yielded)]
+    with batch.attempt([]):
+        passages = [PASSAGES[carry](batch, init) for carry, init in zip(carries, inits)]
+        pending = [np.arange(run.start, run.stop)]
+        while pending:
+            members = pending.pop()
+            numbers, is_whole = along(level, members), len(members) == len(run)
+            try:
+                with batch.attempt([len(members)]):
+                    yielded = body(numbers, [passage.enter(numbers) for passage in passages])
+                    values = [passage.leave(value) for passage, value in zip(passages, yielded)]
+            except Split as split:
+                if split.level != level or split.longest == 1 or (is_whole and len(split.cuts) <= FEW_CUTS):
+                    raise
+                pending += _classes(members, split)
+                if len(pending) * _SMALLEST_CLASS > len(run):
+                    raise in_turn(level) from None
+                continue
+            if any(passage.is_overwritten for passage in passages) and (is_final or not is_whole):
+                raise _Overwrites if is_whole else in_turn(level)
+            for passage, value in zip(passages, values):
+                passage.value = value
+        return [passage.result() for passage in passages]
 
 
-def _entered(batch: Batch, init: Array, carry: Carry, numbers: Plane) -> Array:
-    level = len(batch.counts) - 1
-    if carry is Carry.TILED:
-        return init.with_logs((*init.logs, Log(level, batch.clock, numbers + 1)))
-    if carry is Carry.ACCUMULATED:
-        batch.afford(math.prod(init.shape))
-        return as_accumulator(init, [level])
-    return init
-
-
-def _left(level: int, carry: Carry, init: Array, entered: Array, yielded: Array) -> Array:
-    """The value after the run, if the attempt has proved sound."""
-    if carry is Carry.UNCHANGED:
-        return init
-    if carry is Carry.ACCUMULATED:
-        if any(log not in init.logs for log in yielded.logs):
-            raise in_turn(level)
-        return accumulated(init, entered, yielded)
-    log = entered.logs[-1]
-    if (
-        yielded.logs != entered.logs
-        or (yielded.fold and yielded.fold.levels[-1] >= level)
-        or any(inner >= level for inner in yielded.levels)
-        or not are_independent(log, level, init)
-    ):
-        raise in_turn(level)
-    result = yielded.with_logs(init.logs)
-    if not result.logs and result.undefined is not None:
-        result.undefined = tidied(result.undefined, len(result.shape))
-    return _outside(result)
-
-
-def as_accumulator(init: Array, levels: Sequence[int]) -> Array:
-    fold = Fold(levels, init.fold)
-    return Array(init.data, init.shape, init.undefined, _positions(init.shape), fold, init.logs, init.owner)
-
-
-def accumulated(init: Array, entered: Array, yielded: Array) -> Array:
-    """What `as_accumulator(init)` has become, provided that the body only added to it."""
-    assert entered.fold is not None
-    levels = entered.fold.levels
-    if (
-        yielded.fold is not entered.fold
-        or yielded.shape != entered.shape
-        or not yielded.levels.keys().isdisjoint(levels)
-        or (yielded.origin is not entered.origin and np.any(yielded.origin != entered.origin))
-    ):
-        raise entered.fold.broken()
-    origin = None if init.origin is None else read_only(init.origin)
-    result = Array(yielded.data, yielded.shape, yielded.undefined, origin, init.fold, yielded.logs, yielded.owner)
-    return _outside(result)
-
-
-@lru_cache(maxsize=8)
-def _positions(shape: Sizes) -> Plane:
-    return read_only(np.arange(math.prod(shape), dtype=np.int32).reshape(shape))
-
-
-def _outside(array: Array) -> Array:
-    """The array without the unit axes of levels that have closed."""
-    ndim = max(array.levels, default=-1) + 1 + len(array.shape)
-    result = array.moved(lambda plane: deepened(plane, min(plane.ndim, ndim)), array.shape)
-    result.logs, result.owner = array.logs, array.owner
-    return result
+def _classes(members: Plane, split: Split) -> list[Plane]:
+    if split.rows is None:
+        return np.array_split(members, -(-len(members) // split.longest))
+    labels = np.unique(split.rows, axis=0, return_inverse=True)[1].reshape(-1)
+    return np.split(members[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])

@@ -25,8 +25,9 @@ class Clash(NamedTuple):
 
 
 def are_independent(log: Log, level: int, buffer: Array) -> bool:
+    is_one_run = all(access.iteration is log.iteration for access in log.accesses)
     in_slabs = (_keep_to_slabs(log.accesses, level, dim) for dim in range(len(buffer.shape)))
-    return any(in_slabs) or find_clash(log, level, buffer) is None
+    return (is_one_run and any(in_slabs)) or find_clash(log, level, buffer) is None
 
 
 def _keep_to_slabs(accesses: Sequence[Access], level: int, dim: int) -> bool:

@@ -193,9 +193,9 @@ def write(batch: Batch, dest: Array, window: Window, source: Array, parallel: bo
     levels = dest.levels | source.levels | window.levels
     for log in dest.logs:
         if log.level is not None:
-            if log.level not in window.levels:
+            if log.level not in window.levels and batch.counts[log.level] > 1:
                 raise in_turn(log.level)
-            del levels[log.level]
+            levels.pop(log.level, None)
         if log.level is not None or parallel:
             log.add(batch, window, writes=True)
     fold, rank = common_fold(dest, source), len(dest.shape)

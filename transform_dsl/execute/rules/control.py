@@ -11,9 +11,10 @@ from transform_dsl.dialects import affine, arith, func, linalg, misc, scf, tenso
 from transform_dsl.execute import plan
 from transform_dsl.execute.arrays import Array, scalar, selected
 from transform_dsl.execute.batch import uniform
+from transform_dsl.execute.carrying import Carry
 from transform_dsl.execute.dtypes import Plane, signed, unsigned, wrapped
 from transform_dsl.execute.faults import CannotRun, Fault
-from transform_dsl.execute.loops import Carry, Dimension
+from transform_dsl.execute.loops import Dimension
 from transform_dsl.execute.machine import Machine, rule
 from transform_dsl.execute.overlap import find_clash, runs_keep_apart
 from transform_dsl.execute.windows import Log

@@ -14,12 +14,13 @@ import numpy as np
 
 from transform_dsl.dialects import linalg
 from transform_dsl.execute import plan
-from transform_dsl.execute.arrays import Array, Sizes, deepened, reserve_joint, scalar
+from transform_dsl.execute.arrays import Array, Fold, Sizes, deepened, reserve_joint, scalar
 from transform_dsl.execute.batch import Split, along
+from transform_dsl.execute.carrying import Carry, accumulated, as_accumulator
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.lanewise import apply
-from transform_dsl.execute.loops import Carry, Dimension, accumulated, as_accumulator
+from transform_dsl.execute.loops import Dimension
 from transform_dsl.execute.machine import Machine, check_shape, rule
 from transform_dsl.execute.reductions import accumulate, neutral
 from transform_dsl.execute.windows import Offset, Window, read, write
@@ -145,12 +146,14 @@ class _Nest:
             for position in range(self.first_output, len(inits)):
                 dims = self.operands[position].dims
                 if reduced := [self.depth + d for d, extent in enumerate(self.extents) if extent > 1 and d not in dims]:
-                    arguments[position] = as_accumulator(inits[position], reduced)
+                    arguments[position] = as_accumulator(inits[position], Fold(reduced, inits[position].fold))
             results = []
             for position, yielded in enumerate(self._body(arguments, self._index), self.first_output):
-                if arguments[position] is not inits[position]:
-                    yielded = accumulated(inits[position], arguments[position], yielded)
-                if yielded.fold and yielded.fold.levels[-1] >= self.depth:
+                if (fold := arguments[position].fold) and fold is not inits[position].fold:
+                    yielded, is_overwritten = accumulated(inits[position], fold, yielded)
+                    if is_overwritten:
+                        raise fold.broken()
+                if yielded.fold and yielded.fold.levels[-1] >= self.depth:  # another output's accumulator
                     raise yielded.fold.broken()
                 results.append(self._as_tensor(self.operands[position], yielded, self.arrays[position].shape))
             return results

@@ -11,10 +11,11 @@ from transform_dsl.dialects import misc, tensor, vector
 from transform_dsl.execute import plan
 from transform_dsl.execute.arrays import Array, expanded, scalar
 from transform_dsl.execute.batch import uniform
+from transform_dsl.execute.carrying import Carry
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.lanewise import apply
-from transform_dsl.execute.loops import Carry, Dimension
+from transform_dsl.execute.loops import Dimension
 from transform_dsl.execute.machine import Machine, check_shape, rule
 from transform_dsl.execute.rules.control import only_where
 from transform_dsl.execute.windows import Offset, Window, joined, placed, write
