@@ -114,6 +114,17 @@ def test_allow_noop_forgives_only_doing_nothing(run, failure):
     assert "needs scf.for" in failure(MATCH + "- peel: {target: mm}", "allow_noop: true")
 
 
+@pytest.mark.parametrize(("field", "head"), [(", optional: true", ""), ("", "allow_noop: true")])
+def test_a_step_with_nothing_to_do_hands_its_op_on(run, field, head):
+    steps = f"""
+        - match: {{attributes: hot, as: a}}
+        - generalize: {{target: a, as: b{field}}}
+        - tile: {{target: b, sizes: [0], as: c{field}}}
+        - tile: {{target: c, sizes: [2]}}
+    """
+    assert run(steps, head).handles["b"][0].loop_shape == (2, 16)
+
+
 BLOCK = """
 sequences:
   block:
@@ -195,7 +206,7 @@ def test_print(run):
 
 
 def test_nested_foreach_hits_the_step_limit(failure, monkeypatch):
-    monkeypatch.setattr(limits, "STEPS", 100)
+    monkeypatch.setattr(limits, "REPEATED_STEPS", 100)
     steps = "[]"
     for _ in range(12):
         steps = f"[foreach: {{target: all, as: one, steps: {steps}}}]"

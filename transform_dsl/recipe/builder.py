@@ -107,7 +107,7 @@ class Builder(StepMethods):
         step = step_named(name)
         defaults = {key: parameters.plain(field.default) for key, field in fields_of(step).items()}
         given = {key: value for key, value in given.items() if value != defaults[key] or key in ("steps", "options")}
-        self._reserve(step.result_names(given))
+        self._reserve([name for _, _, name in step.named_results(given)])
         steps = self._blocks[-1]
         steps.at[len(steps)] = place
         steps.append({name: given})

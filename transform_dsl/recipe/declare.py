@@ -137,14 +137,15 @@ class Step:
         return ()
 
     @classmethod
-    def result_names(cls, fields: Fields) -> list[str]:
-        declared = fields_of(cls)
-        return [name for key in fields if declared[key].result for name in kinds.listed(fields[key]) if name != "_"]
+    def named_results(cls, fields: Fields) -> list[tuple[str, int, str]]:
+        """Each name that the fields give to a result, after its field and its position there."""
+        rows = {key: kinds.listed(value) for key, value in fields.items() if fields_of(cls)[key].result}
+        return [(key, index, name) for key, row in rows.items() for index, name in enumerate(row) if name != "_"]
 
     @classmethod
     def makes(cls, fields: Fields) -> list[str]:
-        """The handles that exist afterwards. If the step is skipped they are empty."""
-        return cls.result_names(fields)
+        """The handles that exist afterwards. They do even if the step is skipped."""
+        return [name for _, _, name in cls.named_results(fields)]
 
 
 def fields_of(step: type[Step]) -> dict[str, Field]:

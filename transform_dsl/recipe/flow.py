@@ -83,7 +83,7 @@ class Flow:
             removes_target = call.step.removes_leaves and self.is_leaf.get(fields.get("target", ""), False)
             killed = [*call.step.kills(fields), *["target"] * removes_target]
             names.update({fields[key]: call for key in killed if key in fields})
-        made = call.step.result_names(fields)
+        made = call.step.makes(fields)
         for name in [name for name, count in Counter(made).items() if count > 1]:
             self.report(BadInput(f"the step gives the name '{name}' twice", call.location, "rename one"))
         names.update(dict.fromkeys(made))

@@ -52,7 +52,7 @@ class Interpreter:
         self.rw = Rewriter(self.tracker)
         self.made: Slots = {}  # the results of the last step, named or not
         self._after_step = after_step
-        self._allowed_steps = limits.STEPS + limits.STEPS_PER_PAYLOAD_OP * len(module.walk())
+        self.allowed_steps = limits.REPEATED_STEPS + limits.REPEATED_STEPS_PER_OP * len(module.walk())
         self._valid: set[tuple[Call, str]] = set()
         self._located: Error | None = None
 
@@ -129,8 +129,8 @@ class Interpreter:
         return record
 
     def _checked_fields(self, call: Call) -> Fields:
-        if len(self.report.steps) >= self._allowed_steps:
-            cause = f"the recipe runs more than {self._allowed_steps:,} steps, the limit for this payload"
+        if len(self.report.steps) >= self.allowed_steps:
+            cause = f"the recipe runs more than {self.allowed_steps:,} steps, the limit for this payload"
             raise BadInput(cause, fix="nest fewer 'foreach' steps: most steps work on all the ops of a handle")
         if not call.uses:
             return call.fields
@@ -142,19 +142,34 @@ class Interpreter:
         return call.with_values(self.frame.values)
 
     def _attempt(self, call: Call, fields: Fields) -> None:
-        record, optional = self.record, fields.get("optional", False)
+        optional, edits, application = fields.get("optional", False), self.tracker.edits, _Application(self, fields)
         try:
             with self.atomic() if optional else nullcontext():
-                self.made = _Application(self, fields).run()
+                try:
+                    application.run()
+                except NoEffect as refusal:  # there is nothing to undo, and its results may name the unchanged ops
+                    if (
+                        refusal is self._located
+                        or self.tracker.edits > edits
+                        or not (optional or self.frame.allow_noop)
+                    ):
+                        raise
+                    self._skip(fields, refusal.cause, application.made)
+            self.made = application.made
         except Refused as refusal:
-            is_own = refusal is not self._located
-            if not (optional or (is_own and isinstance(refusal, NoEffect) and self.frame.allow_noop)):
+            if not optional:
                 raise
             self.made = {}
-            record.skipped, record.summary = True, refusal.cause if is_own else f"{refusal.location}: {refusal.cause}"
-            for name in call.step.makes(fields):
-                if name not in self.frame.handles or name != fields.get("target"):
-                    self.bind(name, ())
+            self._skip(
+                fields, f"{refusal.location}: {refusal.cause}" if refusal is self._located else refusal.cause, {}
+            )
+
+    def _skip(self, fields: Fields, reason: str, made: Slots) -> None:
+        self.record.skipped, self.record.summary = True, reason
+        cells = {name: made.get((key, i), []) for key, i, name in self.call.step.named_results(fields)}
+        for name in self.call.step.makes(fields):
+            if name != fields.get("target"):
+                self.bind(name, cells.get(name, ()))
 
     def _locate(self, error: Error, call: Call, record: StepRecord) -> None:
         """Make an error say which step failed, unless a step inside this one has."""
@@ -190,7 +205,7 @@ class _Application:
         self.made: Slots = {}
         self.summaries: list[str] = []
 
-    def run(self) -> Slots:
+    def run(self) -> None:
         record, edits, steps = self.interpreter.record, self.tracker.edits, len(self.interpreter.report.steps)
         target = self.declared.get("target")
         if target and isinstance(target.kind, kinds.OneOp):
@@ -203,17 +218,14 @@ class _Application:
             raise NoEffect("the step changed nothing", self.target if self.count == 1 else None, fix)
         self._bind_results()
         record.summary = _joined(self.summaries)
-        return self.made
 
     def _bind_results(self) -> None:
-        for key in [key for key in self.fields if self.declared[key].result]:
-            names = kinds.listed(self.fields[key])
-            if (made := sum(known == key for known, _ in self.made)) < len(names):
-                cause = f"'{key}' gives {counted(len(names), 'name')}, but the step made {made}"
+        for key, index, name in self.step.named_results(self.fields):
+            if (key, index) not in self.made:
+                named, made = len(kinds.listed(self.fields[key])), sum(known == key for known, _ in self.made)
+                cause = f"'{key}' gives {counted(named, 'name')}, but the step made {made}"
                 raise Refused(cause, self.target, f"name at most {made}")
-            for index, name in enumerate(names):
-                if name != "_":
-                    self.interpreter.bind(name, self.made[key, index])
+            self.interpreter.bind(name, self.made[key, index])
 
     def _apply_to_each(self, kind: kinds.OneOp) -> None:
         if "target" in self.fields:
@@ -245,6 +257,8 @@ class _Application:
             refusal.op = refusal.op or op
             if not optional and not isinstance(refusal, NoEffect):
                 raise
+            if isinstance(refusal, NoEffect) and self.step.effect != "reads":
+                self.made.setdefault(("as", 0), []).append(self.tracker.watch(op))
             return [refusal]
         return []
 
@@ -324,6 +338,7 @@ def run_recipe(
         cause = f"the recipe needs the handles {', '.join(recipe.inputs)}, so it can only be included"
         raise BadInput(cause, recipe.location, "apply a recipe that matches them and includes this one")
     interpreter = Interpreter(module, Frame(recipe.bind(params), recipe.allow_noop), after_step)
+    interpreter.allowed_steps += recipe.step_count
     for number, call in enumerate(recipe.steps, 1):
         interpreter.run_call(call, str(number))
     return interpreter.report

@@ -215,6 +215,7 @@ class Loader:
         if id(procedure) not in self._extents:
             self._active.append(procedure)
             self._extents[id(procedure)] = self._link_steps(procedure.steps, procedure)
+            procedure.step_count = self._extents[id(procedure)][0]
             self._active.pop()
             Flow(procedure, self._faulty, self.report).check()
         return self._extents[id(procedure)]

@@ -93,6 +93,7 @@ class Procedure:
     outputs: list[str] = field(default_factory=list)
     allow_noop: bool = False
     steps: list[Call] = field(default_factory=list)
+    step_count: int = 0  # with nested steps, and includes expanded
 
 
 @dataclass(eq=False)

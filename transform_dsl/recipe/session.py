@@ -60,6 +60,7 @@ class Session(Builder):
         head = {"params": self._declarations, "sequences": self._sequences, "inputs": list(interpreter.frame.handles)}
         recipe = recipe_from_data({"version": VERSION, **head, "steps": only}, self._location)
         interpreter.frame.values = self.report.params = recipe.bind()
+        interpreter.allowed_steps += recipe.step_count
         outer, interpreter.frame = interpreter.frame, interpreter.frame.child()
         try:
             with interpreter.atomic():

@@ -25,6 +25,7 @@ from transform_dsl.recipe.mlir.script import (
     Symbol,
     Use,
     Word,
+    located_at,
     read_script,
     used_values,
 )
@@ -69,18 +70,15 @@ class _Block:
 
 
 def script_as_data(text: str, file: str) -> dict[str, Any]:
-    return _Importer(read_script(text, file)).recipe(Location(file, 1))
+    importer = _Importer()
+    return importer.recipe(read_script(text, file, importer.check_name), Location(file, 1))
 
 
 class _Importer:
-    def __init__(self, ops: list[ScriptOp]) -> None:
+    def __init__(self) -> None:
         self.counterparts = Counterparts()
-        self.anonymous = [op for op in ops if op.name != PREFIX + "named_sequence"]
         self.named: dict[str, ScriptOp] = {}
-        for op in ops:
-            if op.name == PREFIX + "named_sequence" and self.named.setdefault(op.items[0].name, op) is not op:
-                raise op.error(f"@{op.items[0].name} is defined twice", "keep one script in the file")
-        self.used = {name for op in ops for name in used_values(op)}
+        self.used: set[str] = set()
         self.sequences: dict[str, Fields] = {}
         self.sequence_names: dict[str, str] = {}
         self.names = kinds.Names({ROOT, "_"})
@@ -102,8 +100,20 @@ class _Importer:
             "sequence": self.sequence,
         }
 
-    def recipe(self, start: Location) -> dict[str, Any]:
-        entries = [self.named[ENTRY]] if ENTRY in self.named else self.anonymous
+    def check_name(self, name: str) -> None:
+        known = [*self.counterparts.ops, *(PREFIX + special for special in self.special)]
+        if name not in known:
+            close = get_close_matches(name, known, 1, cutoff=0.94)  # all transform ops look much alike
+            fix = f"did you mean '{close[0]}'?" if close else "remove it, or run it in mlir-opt"
+            raise BadInput(f"{name} has no counterpart in recipes", fix=fix)
+
+    def recipe(self, ops: list[ScriptOp], start: Location) -> dict[str, Any]:
+        self.used = set(used_values(ops))
+        for op in ops:
+            if op.name == PREFIX + "named_sequence" and self.named.setdefault(op.items[0].name, op) is not op:
+                raise op.error(f"@{op.items[0].name} is defined twice", "keep one script in the file")
+        anonymous = [op for op in ops if op.name != PREFIX + "named_sequence"]
+        entries = [self.named[ENTRY]] if ENTRY in self.named else anonymous
         if len(entries) != 1 or not entries[0].regions:
             fix = f"give it one 'transform.named_sequence @{ENTRY}'"
             raise BadInput("the file has no transform script to start from", start, fix)
@@ -171,7 +181,7 @@ class _Importer:
         ):
             for inner in region.ops:
                 self.translate(inner)
-            with _at(op):
+            with located_at(op):
                 yielded: list[Meaning] = [self.meaning(use) for use in region.yielded]
         self.depth -= 1
         return yielded
@@ -180,7 +190,7 @@ class _Importer:
         self.count += 1
         if self.count > limits.STEPS:
             raise op.error(f"with includes expanded, the script has more than {limits.STEPS:,} ops", "include less")
-        with _at(op):
+        with located_at(op):
             results = self.special.get(op.name.removeprefix(PREFIX), self.declared)(op)
             if op.results and len(op.results) != len(results):
                 raise BadInput(f"{op.name} has {len(results)} results here, not {len(op.results)}", fix="name each one")
@@ -189,9 +199,7 @@ class _Importer:
     # Ops that steps declare
 
     def declared(self, op: ScriptOp) -> Sequence[Meaning]:
-        if op.name not in self.counterparts.ops:
-            close = _misspelling(op.name, [*self.counterparts.ops, *(PREFIX + name for name in self.special)])
-            raise BadInput(f"{op.name} has no counterpart in recipes", fix=close or "remove it, or run it in mlir-opt")
+        self.check_name(op.name)
         if op.regions:
             raise BadInput(f"{op.name} takes no region", fix="remove the braces, or write an attribute in them")
         items = [self.resolved(item) for item in op.items]
@@ -396,11 +404,6 @@ def _names_in(fields: Fields) -> list[str]:
     return [name for key in ("as", "loops", "outputs") for name in kinds.listed(fields.get(key))]
 
 
-def _misspelling(name: str, known: list[str]) -> str | None:
-    """Only a very close name is offered: all transform ops look much alike."""
-    return next((f"did you mean '{close}'?" for close in get_close_matches(name, known, 1, cutoff=0.94)), None)
-
-
 def _region(op: ScriptOp) -> Region:
     if len(op.regions) != 1:
         raise BadInput(f"{op.name} needs one region", fix="put its ops in braces")
@@ -413,12 +416,3 @@ def _result_hint(step: type[Step], fields: Fields) -> str:
     return {"match": "ops", "split_handle": "part"}.get(
         step.name, step.name if step.effect == "reads" else f"after_{step.name}"
     )
-
-
-@contextmanager
-def _at(op: ScriptOp) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as fault:
-        fault.location = fault.location or op.location
-        raise

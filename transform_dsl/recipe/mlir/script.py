@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -67,9 +68,21 @@ class ScriptOp:
         return BadInput(cause, self.location, fix)
 
 
-def read_script(text: str, file: str) -> list[ScriptOp]:
-    """The transform ops that sit directly in the file's modules."""
-    reader = _Reader()
+@contextmanager
+def located_at(op: ScriptOp) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as fault:
+        fault.location = fault.location or op.location
+        raise
+
+
+def read_script(text: str, file: str, check_name: Callable[[str], None]) -> list[ScriptOp]:
+    """The transform ops that sit directly in the file's modules.
+
+    An op that the grammar fails on goes to `check_name` first: that it is unknown is the better thing to say.
+    """
+    reader = _Reader(check_name)
     return [reader.op(parser) for parser in script_ops(text, file)]
 
 
@@ -84,8 +97,8 @@ def used_values(part: Any) -> Iterator[str]:
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, check_name: Callable[[str], None]) -> None:
+        self.check_name, self.count = check_name, 0
 
     def op(self, parser: Parser) -> ScriptOp:
         location, results = parser.location(), _results(parser)
@@ -100,7 +113,12 @@ class _Reader:
         if op.name == PREFIX + "named_sequence":
             self._named_sequence(parser, op)
         else:
-            self._parts(parser, op, line)
+            try:
+                self._parts(parser, op, line)
+            except BadInput:
+                with located_at(op):
+                    self.check_name(op.name)
+                raise
         parser.skip_location()
         return op
 
