@@ -107,6 +107,15 @@ def test_scratch_memory_is_kept_between_calls_and_freed_with_the_kernel(monkeypa
     assert np.count_nonzero(freed) == 1
 
 
+def test_kernels_in_reference_cycles_are_collected():
+    kernels = [compiled(ADD) for _ in range(3)]
+    kernels.append(kernels)
+    first = weakref.ref(kernels[0])
+    del kernels
+    gc.collect()
+    assert first() is None
+
+
 def test_calls_from_several_threads():
     workload = workloads.softmax(40, 700)
     kernel = td.compile(
@@ -169,6 +178,7 @@ def test_users_names_and_weights_stay_out_of_the_llvm_ir():
 @pytest.mark.parametrize(
     ("text", "threads", "message"),
     [(ADD, 0, "cannot run on 0 threads"),
+     (ADD.replace("tensor<2x3", "vector<999x999"), 1, "998,001 lanes"),
      ("func.func private @g() func.func @f() { call @g() : () -> () return }", 1, "@g has no body"),
      ("func.func @f() -> tensor<2xf32> { %w = arith.constant dense_resource<gone> : tensor<2xf32> return %w : tensor<2xf32> }", 1, "no data")],
 )  # fmt: skip

@@ -7,6 +7,8 @@ from native.agreement import assert_agrees, compiled, narrower_targets
 import transform_dsl as td
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.execute import CannotRun, Fault
+from transform_dsl.ir import Op
+from transform_dsl.native.emitter import RULES
 
 
 def function(arguments, body, *types):
@@ -55,6 +57,13 @@ PROGRAMS = {
         "%t: tensor<?x?x3x?x?xf32>",
         "%r0 = tensor.collapse_shape %t [[0, 1, 2], [3, 4]] : tensor<?x?x3x?x?xf32> into tensor<?x?xf32>",
         "tensor<?x?xf32>",
+    ),
+    "a result that is reshaped and then loses its static shape": function(
+        "%t: tensor<2x4xf32>",
+        """%n = arith.negf %t : tensor<2x4xf32>
+        %flat = tensor.collapse_shape %n [[0, 1]] : tensor<2x4xf32> into tensor<8xf32>
+        %r0 = tensor.cast %flat : tensor<8xf32> to tensor<?xf32>""",
+        "tensor<?xf32>",
     ),
     "gather and scatter": function(
         "%t: tensor<4x3xf32>",
@@ -178,3 +187,12 @@ def test_an_update_under_a_condition_copies_nothing():
     kernel = compiled(function("%n: index, %x: f32", body, "tensor<?xf32>"))
     assert kernel(4, 1).tolist() == [-9, -9, 1, 1]
     assert kernel.llvm_ir.count("store float") == 2  # the splat and the insertion
+
+
+def test_every_op_has_a_rule_or_is_lowered_first():
+    lowered = {"linalg.pack", "linalg.unpack", "linalg.softmax"}
+    structural = {"builtin.module", "func.func", "tensor.parallel_insert_slice"}
+    missing = {name for name, kind in Op.registry.items() if kind not in RULES and not kind.is_terminator}
+    assert {
+        name for name in missing if Op.registry[name].__module__.startswith("transform_dsl")
+    } == lowered | structural

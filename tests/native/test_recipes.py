@@ -12,7 +12,7 @@ import transform_dsl as td
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.native.entry import generate
-from transform_dsl.native.jit import Target, host_target, optimized
+from transform_dsl.native.jit import Target, assembly_of, host_target
 
 
 def scheduled(recipe, text, **params):
@@ -80,8 +80,7 @@ def test_equal_layers_share_their_code_and_their_buffers():
 def test_the_inner_loop_is_fmas_on_registers(target, rows, cols, instruction):
     host_target()
     module = scheduled("matmul", workloads.matmul(30, 128, 32).text, rows=rows, cols=cols, unroll=1)
-    machine = target.machine()
-    assembly = machine.emit_assembly(optimized(generate(entry_function(module), target, 2).text, machine))
+    assembly = assembly_of(generate(entry_function(module), target, 2).text, target)
     (loop,) = [block for block in re.split(r"\n\.LBB\w+:", assembly) if instruction in block]
     loop = loop[: loop.rindex(instruction)]
     assert loop.count(instruction) + 1 == rows * cols // target.lanes

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache, cached_property
+import weakref
+from functools import cache
 from typing import Any, NamedTuple
 
 from transform_dsl.errors import Bug, missing_extra
@@ -40,10 +41,10 @@ def host_target() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
-def optimized(text: str, machine: Any) -> Any:
+def _optimized(text: str, machine: Any, context: Any) -> Any:
     """The LLVM module of the text, after LLVM's own passes."""
     try:
-        module = llvm.parse_assembly(text, llvm.create_context())
+        module = llvm.parse_assembly(text, context)
         module.verify()
     except RuntimeError as error:
         raise Bug(f"LLVM rejects the generated code: {error}") from None
@@ -62,15 +63,21 @@ class MachineCode:
     """Compiled LLVM IR. Its addresses are valid while it lives."""
 
     def __init__(self, text: str, target: Target) -> None:
-        self.text, self.target = text, target
-        machine = target.machine()
-        self._engine = llvm.create_mcjit_compiler(optimized(text, machine), machine)
+        machine, context = target.machine(), llvm.create_context()
+        self._engine = llvm.create_mcjit_compiler(_optimized(text, machine, context), machine)
+        # Left to the cycle collector, the context might go before the engine, whose code lives in it.
+        weakref.finalize(self, _close_in_order, self._engine, context).atexit = False
         self._engine.finalize_object()
 
     def address_of(self, function: str) -> int:
         return int(self._engine.get_function_address(function))
 
-    @cached_property
-    def assembly(self) -> str:
-        machine = self.target.machine()
-        return str(machine.emit_assembly(optimized(self.text, machine)))
+
+def _close_in_order(*resources: Any) -> None:
+    for resource in resources:
+        resource.close()
+
+
+def assembly_of(text: str, target: Target) -> str:
+    with target.machine() as machine, llvm.create_context() as context, _optimized(text, machine, context) as module:
+        return str(machine.emit_assembly(module))

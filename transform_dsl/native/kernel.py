@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from transform_dsl.execute import CannotRun, Fault, checked_arguments
 from transform_dsl.native.arrays import Array, data_address
 from transform_dsl.native.callbacks import Callbacks
 from transform_dsl.native.entry import ENTRY, UNFIT, generate
-from transform_dsl.native.jit import MachineCode, Target
+from transform_dsl.native.jit import MachineCode, Target, assembly_of
 from transform_dsl.native.pool import shared_pool
 from transform_dsl.native.results import checked_out, result_maker
 from transform_dsl.native.workspace import REPORTED_NUMBERS, Word, Workspace
@@ -26,13 +27,13 @@ class Kernel:
     """Call it with an array or a number for each argument. It gives one array, or a tuple of none or several.
 
     `out` takes the array to write the result to, or a sequence with one for each result. Several threads may call
-    one kernel at once.
+    one kernel at once. `llvm_ir` is the code as it was generated, before LLVM's passes.
     """
 
     def __init__(self, func: Func, target: Target, threads: int, callers: dict[Func, Kernel] | None = None) -> None:
-        self.function, self.threads = func, threads
-        text, self._checks, context = generate(func, target, threads)
-        self._code = MachineCode(text, target)
+        self.function, self.target, self.threads = func, target, threads
+        self.llvm_ir, self._checks, context = generate(func, target, threads)
+        self._code = MachineCode(self.llvm_ir, target)
         self._enter = _Entry(self._code.address_of(ENTRY))
         self._word_count, self._kept_alive = context.word_count, context.kept_alive
         self._table = np.array(context.addresses, np.uintp)
@@ -49,14 +50,9 @@ class Kernel:
         ]
         self._idle: list[tuple[Workspace, Callbacks]] = []
 
-    @property
-    def llvm_ir(self) -> str:
-        """The LLVM IR as it was generated, before LLVM's passes."""
-        return self._code.text
-
-    @property
+    @cached_property
     def assembly(self) -> str:
-        return self._code.assembly
+        return assembly_of(self.llvm_ir, self.target)
 
     def __call__(self, *arguments: ArrayLike, out: Array | Sequence[Array] | None = None) -> Array | tuple[Array, ...]:
         results = [make() for make in self._makers] if out is None else checked_out(self.function, out, arguments)

@@ -40,8 +40,17 @@ class Liveness:
             for use in reversed(uses):
                 if use.anchor is not uses[-1].anchor:
                     break
-                if stop := use if _is_stop(use) else self.last_stop.get(_successor(use) or value):
+                if stop := self._stop_after(use):
                     self.last_stop[value] = stop
+
+    def _stop_after(self, use: Use) -> Use | None:
+        if _is_stop(use):
+            return use
+        successor = _successor(use)
+        stop = self.last_stop.get(successor) if successor else None
+        if stop and isinstance(use.user, tensor.CollapseShape | tensor.ExpandShape):
+            return stop if stop.user.operands[stop.operand].type.is_static else None  # else its sizes come too late
+        return stop
 
     def pending(self, value: Value, now: Op) -> Iterator[Use]:
         """The uses by `now` and by later ops."""
@@ -74,9 +83,7 @@ def _successor(use: Use) -> Value | None:
     if isinstance(op, For | Forall):
         position = use.operand - (len(op.operands) - len(op.inits))
         return op.results[position] if isinstance(op, Forall) or has_one_shape(op, position) else None
-    if isinstance(op, tensor.CollapseShape | tensor.ExpandShape):
-        return op.result if op.type.is_static and op.source.type.is_static else None
-    if isinstance(op, tensor.Cast):
+    if isinstance(op, tensor.Cast | tensor.CollapseShape | tensor.ExpandShape):
         return op.result
     return next((result for result in op.results if op.tied_operand(result) is op.operands[use.operand]), None)
 

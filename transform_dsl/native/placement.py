@@ -113,6 +113,12 @@ class Placement:
         storage, base = self.scratch.take(element, sizes)
         return self.owned(View.contiguous(base, element, sizes), storage)
 
+    def copy_of(self, view: View) -> Tensor:
+        """A row-major temporary with the view's elements."""
+        copy = self.temporary(view.element, view.sizes)
+        views.copy(self.b, view, copy.view)
+        return copy
+
     def fresh(self, result: Value, sizes: Sequence[Expr]) -> Tensor:
         """Bind a result to memory that nothing else needs: where it would end up anyway, if that is free now."""
         element, stop = result.type.element, self._frames[-1].liveness.last_stop.get(result)
@@ -135,9 +141,7 @@ class Placement:
 
     def _move_out(self, value: Value) -> None:
         """Give a value of the current block a copy of its own."""
-        old = self.tensors[value]
-        new = self.temporary(old.view.element, old.view.sizes)
-        views.copy(self.b, old.view, new.view)
+        new = self.copy_of(self.tensors[value].view)
         self._unbind(value)
         self.bind(value, new)
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from transform_dsl.dialects import linalg, vector
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import AffineMap, Block, Op
+from transform_dsl.ir import AffineMap, Block, Op, VectorType
 from transform_dsl.native.liveness import is_tensor
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.dce import dce
@@ -18,6 +20,7 @@ from transform_dsl.transforms.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.decompose import decompose
 
 _MOST_INLINED_OPS = 500_000
+_MOST_LANES = 1 << 18  # of one vector, or multiplications of one contraction: all are spelled out
 
 
 def prepared(func: Func) -> tuple[Func, dict[Call, Func]]:
@@ -28,6 +31,8 @@ def prepared(func: Func) -> tuple[Func, dict[Call, Func]]:
         if op.parent is not None:
             _lower(op, rw)
     dce(copy, rw)
+    for op in copy.walk():
+        _check_vector_size(op)
     for constant in copy.find(Constant):
         _move_to_first_use(constant, copy.regions[0], rw)
     return copy, calls
@@ -66,6 +71,16 @@ def _lower(op: Op, rw: Rewriter) -> None:
         rw.replace(op, rw.before(op).add(write.copy_with(mask=op.mask)))
     elif isinstance(op, vector.Mask) and op.masked is None and op.passthru is None:
         rw.replace(op, op.body.yielded)
+
+
+def _check_vector_size(op: Op) -> None:
+    shapes = [value.type.shape for value in (*op.operands, *op.results) if isinstance(value.type, VectorType)]
+    if isinstance(op, vector.Contract):
+        loops = {dim: size for indexing, shape in zip(op.maps, shapes) for dim, size in zip(indexing.positions, shape)}
+        shapes.append(tuple(loops.values()))
+    if (lanes := max(map(math.prod, shapes), default=0)) > _MOST_LANES:
+        cause = f"{op.name} works on {lanes:,} lanes, and native code takes at most {_MOST_LANES:,}"
+        raise BadInput(cause, op.location, "tile the op before vectorizing it")
 
 
 def _to_generic(op: Op, rw: Rewriter) -> None:

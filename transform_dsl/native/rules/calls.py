@@ -34,10 +34,8 @@ def call(op: Call, e: Emitter) -> None:
 
 
 def _in_memory(e: Emitter, value: Value) -> Tensor:
-    sizes = e.view(value).sizes if is_tensor(value) else e.indices(value.type.static_shape)
-    copy = e.placement.temporary(value.type.element, sizes)
     if is_tensor(value):
-        views.copy(e.b, e.view(value), copy.view)
-    else:
-        write_whole(e, copy.view, e.vector(value))
+        return e.placement.copy_of(e.view(value))
+    copy = e.placement.temporary(value.type.element, e.indices(value.type.static_shape))
+    write_whole(e, copy.view, e.vector(value))
     return copy

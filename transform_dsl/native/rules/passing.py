@@ -29,8 +29,7 @@ def send(e: Emitter, values: Sequence[Value], passages: Sequence[Passage], in_sl
     sources = {value: e.view(value) for value, passage in moves if passage is not None}
     for value, view in sources.items():
         if view.base in overwritten:
-            saved.append(e.placement.temporary(view.element, view.sizes))
-            views.copy(b, view, saved[-1].view)
+            saved.append(e.placement.copy_of(view))
             sources[value] = saved[-1].view
     for value, passage in moves:
         if passage is None:

@@ -138,9 +138,8 @@ def _rearranged(
     """The source under the view; if there is none, a row-major copy of it under the sizes."""
     source = e.tensor(op.source)
     if view is None:
-        copy = e.placement.temporary(source.view.element, source.view.sizes)
-        views.copy(e.b, source.view, copy.view)
-        source, view = copy, View.contiguous(copy.view.base, copy.view.element, sizes)
+        source = e.placement.copy_of(source.view)
+        view = View.contiguous(source.view.base, source.view.element, sizes)
     return source._replace(view=_as_typed(op, e, view))
 
 

@@ -33,11 +33,10 @@ class _Region(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    """Neighbours in memory, from element `first` of the region on. Only the first `used` may be touched."""
+    """Neighbours in memory, `used` of them from element `first` of the region on."""
 
     address: Reg
     first: int
-    length: int
     used: int
     active: Reg  # whether its row is within the limits
     mask: Reg | None  # None if that is all there is to know
@@ -93,17 +92,15 @@ def _pieces(e: Emitter, region: _Region) -> Iterator[_Piece]:
             elif indices.at_most(b, Const(start + count), limit) != TRUE:
                 mask = e.first_lanes(limit - start, count, active)
             if flat_mask is not None:
-                (chosen,) = e.registers.gather([flat_mask[first : first + count]])
-                mask = b.select(
-                    mask or e.first_lanes(Const(used), count, active), chosen, literal(0, "i1", chosen.lanes)
-                )
+                (chosen,) = e.registers.gather([flat_mask[first : first + used]])
+                mask = _restricted(e, chosen, mask or e.first_lanes(Const(used), used, active))
             address = views.advance(b, views.advance(b, origin, view.element, distance), view.element, Const(start))
-            if count == 1:
-                yield _Piece(address, first, 1, 1, mask or active, None)
-            elif mask is None and used != register_width(used) and b.target.has("avx512f"):
-                yield _Piece(address, first, used, used, active, e.first_lanes(Const(used), used, active))
-            else:
-                yield _Piece(address, first, count, count if mask else used, active, mask)
+            if used == 1:
+                yield _Piece(address, first, 1, mask or active, None)
+                continue
+            if mask is None and used != register_width(used) and b.target.has("avx512f"):
+                mask = e.first_lanes(Const(used), used, active)  # one instruction, where LLVM would use several
+            yield _Piece(address, first, used, active, mask)
 
 
 def _read(e: Emitter, region: _Region, padding: Reg | None) -> Lanes:
@@ -181,45 +178,43 @@ def transfer_write(op: vector.TransferWrite, e: Emitter) -> None:
 @rule(vector.Gather)
 def gather(op: vector.Gather, e: Emitter) -> Held:
     """Offsets count elements in row-major order, from the indices on."""
-    b, view, copy = e.b, e.view(op.source), None
-    if (flat := view.collapsed([range(len(view.sizes))])) is None:
-        copy = e.placement.temporary(view.element, view.sizes)
-        views.copy(b, view, copy.view)
-        flat = View.contiguous(copy.view.base, view.element, [indices.product(view.sizes)])
-    start = View.contiguous(view.base, view.element, view.sizes).position(e.indices(op.indices))
-    size, step = (e.registers.scalar(indices.emit(b, expr)) for expr in (flat.sizes[0], flat.strides[0]))
-    positions = e.registers.map(
-        lambda offset, first: b.freeze(b.binary("add", arithmetic.resized(b, offset, "i64"), first)),
-        e.vector(op.offsets),
-        e.registers.scalar(indices.emit(b, start)),
-    )
-    mask = e.vector(op.mask)
+    b, view, mask = e.b, e.view(op.source), e.vector(op.mask)
     if around := mask_around(op):
         mask = e.registers.map(b.both, mask, e.vector(around))
-    strays = e.registers.map(lambda at, n, on: b.binary("and", on, b.compare("uge", at, n)), positions, size, mask)
-    e.require(b.select(reduce_all(e, "or", I1, strays), FALSE, TRUE), "bounds", op, "an index is out of bounds")
-    origin = flat.address(b)
-
-    def load(count: int, at: Reg, on: Reg, other: Reg) -> Reg:
-        address = b.offset(origin, memory_type(view.element), at)
-        if at.lanes == 1:
-            loaded = b.load(b.select(on, address, views.zeros(b)), memory_type(view.element))
-            return b.select(on, from_memory(b, loaded, view.element), other)
-        on, other = (
-            b.select(e.first_lanes(Const(count), count), on, literal(0, "i1", on.lanes)),
-            to_memory(b, other, view.element),
-        )
-        text = b.call_text(
-            f"llvm.masked.gather.{other.overload}.{address.overload}", other.type, address, _ALIGNMENT, on, other
-        )
-        return from_memory(b, b.effect(text, other.element, other.lanes), view.element)
-
-    distances = e.registers.map(partial(b.binary, "mul"), positions, step)
-    operands = map(e.registers.split, (distances, mask, e.vector(op.passthru)))
-    pieces = [load(*piece) for piece in zip(e.registers.counts(mask.shape), *operands)]
+    flat = view.collapsed([range(len(view.sizes))])
+    copy = None if flat else e.placement.copy_of(view)
+    if copy:
+        flat = View.contiguous(copy.view.base, view.element, [indices.product(view.sizes)])
+    assert flat is not None
+    start = View.contiguous(view.base, view.element, view.sizes).position(e.indices(op.indices))
+    first, size = (e.registers.scalar(indices.emit(b, expr)) for expr in (start, flat.sizes[0]))
+    offsets = e.registers.map(lambda offset: b.freeze(arithmetic.resized(b, offset, "i64")), e.vector(op.offsets))
+    positions = e.registers.map(partial(b.binary, "add"), offsets, first)
+    strays = e.registers.map(lambda at, n, on: b.both(on, b.compare("uge", at, n)), positions, size, mask)
+    e.require(b.select(reduce_all(e, "or", I1, strays), FALSE, TRUE), "bounds", op, "reaches out of bounds")
+    operands = map(e.registers.split, (positions, mask, e.vector(op.passthru)))
+    pieces = [_gather_piece(e, flat, *piece) for piece in zip(e.registers.counts(mask.shape), *operands)]
     if copy:
         copy.buffer.release()
     return e.registers.join(pieces, mask.shape)
+
+
+def _gather_piece(e: Emitter, flat: View, count: int, positions: Reg, mask: Reg, passthru: Reg) -> Reg:
+    b, stored = e.b, memory_type(flat.element)
+    distances = b.binary("mul", positions, b.splat(indices.emit(b, flat.strides[0]), positions.lanes))
+    addresses = b.offset(flat.address(b), stored, distances)
+    if count == 1:
+        loaded = b.load(b.select(mask, addresses, views.zeros(b)), stored)
+        return b.select(mask, from_memory(b, loaded, flat.element), passthru)
+    others, active = to_memory(b, passthru, flat.element), _restricted(e, mask, e.first_lanes(Const(count), count))
+    name = f"llvm.masked.gather.{others.overload}.{addresses.overload}"
+    text = b.call_text(name, others.type, addresses, _ALIGNMENT, active, others)
+    return from_memory(b, b.effect(text, stored, others.lanes), flat.element)
+
+
+def _restricted(e: Emitter, mask: Reg, allowed: Reg) -> Reg:
+    """A select and not an `and`, since the mask's spare lanes may be poison."""
+    return e.b.select(allowed, mask, literal(0, "i1", mask.lanes))
 
 
 @rule(vector.Mask)
