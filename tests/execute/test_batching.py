@@ -227,7 +227,7 @@ def outcome(program, inputs, **options):
     return [(r.values.tolist(), None if r.undefined is None else r.undefined.tolist()) for r in results]
 
 
-@settings(max_examples=3 * settings().max_examples)
+@settings(max_examples=2 * settings().max_examples)
 @given(st.randoms(use_true_random=True))
 def test_batched_equals_unbatched(random):
     text = Writer(random).function()

@@ -67,7 +67,7 @@ def checked_arguments(func: Func, arrays: Sequence[ArrayLike]) -> list[Plane]:
     """The arrays as the function's arguments. Python numbers and lists take the dtype that is wanted."""
     types = func.signature.inputs
     if len(arrays) != len(types):
-        cause = f"@{func.symbol} takes {len(types)} arguments, but {len(arrays)} were given"
+        cause = f"@{func.symbol} takes {len(types)} argument{'s' * (len(types) != 1)}, but got {len(arrays)}"
         raise BadInput(cause, func.location, f"pass one array for each of ({', '.join(map(str, types))})")
     return [_checked(func, position, type, array) for position, (type, array) in enumerate(zip(types, arrays))]
 

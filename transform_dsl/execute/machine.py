@@ -25,6 +25,7 @@ _F64 = np.dtype(np.float64)
 class Options:
     widen: bool = False  # compute every float in f64
     batching: bool = True  # off, every loop runs in turn, and every structured op one element at a time
+    check_iterators: bool = True  # off, a "parallel" loop that reduces is no fault, and runs in order
     memory_budget: int = 4 << 30  # bytes that one array may take
     progress: Callable[[], object] | None = None  # called now and then
 

@@ -56,7 +56,8 @@ def structured(op: linalg.Structured, m: Machine) -> list[Array]:
     extents = _extents(op, operands, shapes)
     if 0 in extents:
         return [m.whole(value) for value in op.outputs]
-    _check_parallel_loops(op, operands[first_output:], extents, m)
+    if m.options.check_iterators:
+        _check_parallel_loops(op, operands[first_output:], extents, m)
     arrays = [
         m.whole(value) if operand.is_read else m.undefined(value.type, shape)
         for value, operand, shape in zip(op.operands, operands, shapes)

@@ -103,7 +103,11 @@ def _at(position: Sequence[Size], shape: Sizes, m: Machine) -> Window | None:
 
 @rule(vector.Extract)
 def extract(op: vector.Extract, m: Machine) -> Array:
-    window, type = _at(op.position, m.shape(op.source), m), op.result.type
+    position, source = op.position, op.source.producer
+    if isinstance(source, vector.Broadcast):  # MLIR ignores a run-time position in a dim that only repeats
+        repeated = ((1,) * source.type.rank + source.source.type.static_shape)[source.source.type.rank :]
+        position = [0 if size == 1 and isinstance(entry, Value) else entry for entry, size in zip(position, repeated)]
+    window, type = _at(position, m.shape(op.source), m), op.result.type
     return m.read(op.source, window).reshaped(type.static_shape) if window else m.undefined(type, type.static_shape)
 
 
