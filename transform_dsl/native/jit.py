@@ -54,8 +54,10 @@ def _optimized(text: str, machine: Any, context: Any) -> Any:
     passes = llvm.create_pass_builder(machine, options)
     pruning = llvm.create_new_module_pass_manager()
     pruning.add_aggressive_dce_pass()  # edge tiles leave many unused lanes, which the full pipeline would first polish
-    pruning.run(module, passes)
-    passes.getModulePassManager().run(module, passes)
+    for manager in (pruning, passes.getModulePassManager()):
+        manager.run(module, passes)
+        llvm.NewPassManager._dispose(manager)  # its own `close` frees nothing, which leaks 100 kB a kernel
+        manager.detach()
     return module
 
 
