@@ -58,6 +58,7 @@ def test_errors_are_those_of_yaml_at_the_python_line(recipe_of):
         b.tile("x", sizes=[-1])
     assert from_python.value.cause == from_yaml.value.cause
     assert from_python.value.location[:2] == (__file__, inspect.currentframe().f_lineno - 2)
+    assert from_python.value.notes[0].endswith('| b.tile("x", sizes=[-1])')
     b.cse("x")
     with pytest.raises(td.BadInput, match="no handle named 'x'"):
         b.build()

@@ -36,7 +36,8 @@ def test_ops_that_merge_count_once(run):
 
 def test_a_dead_handle_names_its_killer(failure):
     message = failure(
-        MATCH + "- tile: {target: mm, sizes: {m: 4}, loops: rows}\n- unroll: {target: rows}\n- unroll: {target: rows}"
+        MATCH
+        + "- tile: {target: mm, sizes: {m: 4}, loops: rows}\n- unroll: {target: rows, factor: 2}\n- unroll: {target: rows}"
     )
     assert (
         "r.yaml:6:5: step 4 (unroll): the handle 'rows' is dead: step 3 (unroll) at r.yaml:5:5 removed its scf.for"

@@ -128,6 +128,7 @@ def through_mlir(recipe, module, tmp_path):
 
 def outline(module):
     kept = [op for op in module.walk() if op.name.startswith(("linalg.", "scf.for")) and op.results and not op.is_dead]
+    kept = [op for op in kept if op.name != "linalg.pack"]  # MLIR also packs an init that is never read
     return sorted((op.name, len(list(op.ancestors())), str(op.results[0].type)) for op in kept)
 
 

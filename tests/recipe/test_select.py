@@ -10,7 +10,7 @@ import pytest
         ("kind: reduction", [8, 16]),
         ("kind: structured, function: scale", [24]),
         ("kind: elementwise, op: linalg.generic", [9]),
-        ("contains: arith.maximumf, kind: structured", [9]),
+        ("contains: arith.maximumf", [9]),
         ("iterators: [parallel, reduction]", [16]),
         ("kind: structured, shape: [8]", [15, 16]),
         ("kind: structured, shape: ['?']", [24]),

@@ -46,9 +46,17 @@ class Builder(StepMethods):
         self._blocks = [Row()]
         self._rounds: list[Fields] = []  # the open `foreach` steps
 
-    def param(self, name: str, default: Any, *, choices: Sequence[Any] = (), description: str = "") -> Parameter:
+    def param(
+        self,
+        name: str,
+        default: Any,
+        *,
+        choices: Sequence[Any] = (),
+        by_cpu: Mapping[str, Any] | None = None,
+        description: str = "",
+    ) -> Parameter:
         """Declare a parameter. Pass the result wherever a value goes."""
-        details = {"choices": self._as_data(list(choices)), "description": description}
+        details = self._as_data({"choices": choices, "by_cpu": by_cpu, "description": description})
         declaration = {"default": self._as_data(default)} | {key: value for key, value in details.items() if value}
         if name in self._params:
             raise BadInput(f"the parameter '{name}' is declared twice", _caller(), "remove one")

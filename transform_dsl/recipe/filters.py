@@ -31,7 +31,10 @@ _CLASSES: dict[str, tuple[type[Op], ...]] = {
 class Filtered(Step):
     op: OpNames = option("The op's name, or any of several.", default=())
     kind: OneOrMore[OpKind] = option("The kind of op, or any of several.", default=())
-    contains: OpNames = option("Ops that its body holds, all of them, such as `math.exp`.", default=())
+    contains: OpNames = option(
+        "Ops that its body holds, all of them, such as `math.exp`. With no `op` or `kind`, only structured ops count.",
+        default=(),
+    )
     iterators: tuple[Literal["parallel", "reduction"], ...] | None = option("The kind of each loop.", default=None)
     shape: tuple[int | Literal["?", "any"], ...] | None = option(
         "The shape of its first result: `?` is a dynamic size, and `any` is any size.", default=None, minimum=0
@@ -51,7 +54,7 @@ class Filtered(Step):
             "op": lambda op: op.name in self.op,
             "kind": lambda op: any(_is_of_kind(op, kind) for kind in self.kind),
             "iterators": lambda op: isinstance(op, Structured) and tuple(op.iterators) == self.iterators,
-            "contains": lambda op: set(self.contains) <= {inner.name for inner in op.walk()[1:]},
+            "contains": self._holds_all,
             "shape": lambda op: bool(op.results) and _has_shape(op.results[0].type, self.shape or ()),
             "dtype": lambda op: bool(op.results) and op.results[0].type.element.name == self.dtype,
             "type": lambda op: len(op.results) == 1 and _is_type(op.result.type, self.type or ""),
@@ -61,6 +64,10 @@ class Filtered(Step):
         for key, test in tests.items():
             if (value := getattr(self, key)) != vars(Filtered)[key].default:
                 yield f"{key} {shown(value[0] if isinstance(value, tuple) and len(value) == 1 else value)}", test
+
+    def _holds_all(self, op: Op) -> bool:
+        is_candidate = bool(self.op or self.kind) or isinstance(op, Structured)
+        return is_candidate and set(self.contains) <= {inner.name for inner in op.walk()[1:]}
 
     def filtered(self, ops: list[Op]) -> tuple[list[Op], str]:
         """The ops that meet every condition. If none does, also which condition the last candidates failed."""

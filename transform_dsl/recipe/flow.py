@@ -57,7 +57,7 @@ class Flow:
             self.check_dims(call, fields)
             control = {"foreach": self.foreach, "alternatives": self.alternatives, "include": self.include}
             control.get(call.step.name, self.plain)(call, fields, names)
-            for name in call.step.makes(fields):
+            for name in [] if call.step.name == "alternatives" else call.step.makes(fields):
                 self.is_leaf[name] = self.is_leaf.get(name, True) and _matches_leaves(call)
 
     def use(self, name: str, names: Names, place: Location) -> None:

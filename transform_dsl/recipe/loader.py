@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -47,7 +48,9 @@ class Loader:
             raise _TooManyFaults
 
     def _line(self, place: Location) -> str:
-        return "".join(self._lines.get(place.file, [])[place.line - 1 : place.line])
+        if place.file not in self._lines:  # a recipe built in Python
+            return linecache.getline(place.file, place.line) if place.file.endswith(".py") else ""
+        return "".join(self._lines[place.file][place.line - 1 : place.line])
 
     def _passes(self, faults: list[BadInput]) -> bool:
         for fault in faults:

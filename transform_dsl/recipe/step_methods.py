@@ -229,7 +229,7 @@ class StepMethods(Adder):
         target: Look only at these ops.
         op: The op's name, or any of several.
         kind: The kind of op, or any of several.
-        contains: Ops that its body holds, all of them, such as `math.exp`.
+        contains: Ops that its body holds, all of them, such as `math.exp`. With no `op` or `kind`, only structured ops count.
         iterators: The kind of each loop.
         shape: The shape of its first result: `?` is a dynamic size, and `any` is any size.
         dtype: The element type of its first result, such as `f32`.
@@ -289,7 +289,7 @@ class StepMethods(Adder):
         target: The inner ops.
         op: The op's name, or any of several.
         kind: The kind of op, or any of several.
-        contains: Ops that its body holds, all of them, such as `math.exp`.
+        contains: Ops that its body holds, all of them, such as `math.exp`. With no `op` or `kind`, only structured ops count.
         iterators: The kind of each loop.
         shape: The shape of its first result: `?` is a dynamic size, and `any` is any size.
         dtype: The element type of its first result, such as `f32`.
@@ -346,7 +346,7 @@ class StepMethods(Adder):
         target: Look only at these ops.
         op: The op's name, or any of several.
         kind: The kind of op, or any of several.
-        contains: Ops that its body holds, all of them, such as `math.exp`.
+        contains: Ops that its body holds, all of them, such as `math.exp`. With no `op` or `kind`, only structured ops count.
         iterators: The kind of each loop.
         shape: The shape of its first result: `?` is a dynamic size, and `any` is any size.
         dtype: The element type of its first result, such as `f32`.
