@@ -42,7 +42,7 @@ def parse_module(text: str, filename: str = "<string>") -> Module:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Reading makes many objects and frees none, so looking for garbage meanwhile only doubles its time."""
+    """Reading makes many objects and frees none, so looking for garbage meanwhile is wasted time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
