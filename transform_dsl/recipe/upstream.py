@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 Fields: TypeAlias = dict[str, Any]
 Direction = Literal["both", "import", "export"]
@@ -15,13 +15,6 @@ Direction = Literal["both", "import", "export"]
 
 class Verbatim(str):
     """MLIR text that is neither number, string nor list, such as `#gpu.thread<x>`. It is exported without quotes."""
-
-
-class Typed(NamedTuple):
-    """`0.0 : f32`, for export. Import gives the bare number."""
-
-    value: float
-    type: str
 
 
 def _nonzero_sizes(fields: Fields) -> int:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable
 from typing import Any
 
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import Scalar, ScalarType, integer
-from transform_dsl.ir.types import BF16, F16, F32, F64, INDEX
+from transform_dsl.ir import Scalar
+from transform_dsl.ir.types import F64
 from transform_dsl.recipe.kinds import listed
 from transform_dsl.recipe.mlir.script import Word
 from transform_dsl.recipe.parameters import shown
-from transform_dsl.recipe.upstream import Fields, Typed, Upstream, Verbatim
+from transform_dsl.recipe.upstream import Fields, Upstream, Verbatim
 from transform_dsl.syntax import attribute_text, quoted
 
 _FIELD = re.compile(r"\{(\w+)\}")
@@ -74,7 +73,8 @@ def write_clauses(form: Upstream, fields: Fields, operand: Callable[[str], str])
         if (field := clause_field(clause)) is None:
             parts.append(clause)
         elif field in fields:
-            parts.append(clause.replace(f"{{{field}}}", value_text(fields[field], operand)))
+            entries = listed(fields[field]) if f"({{{field}}})" in clause else [fields[field]]  # `(%a, %b)`
+            parts.append(clause.replace(f"{{{field}}}", ", ".join(value_text(entry, operand) for entry in entries)))
     attributes = {
         name: fields[field] for name, field in form.attributes.items() if fields.get(field, False) is not False
     }
@@ -82,8 +82,6 @@ def write_clauses(form: Upstream, fields: Fields, operand: Callable[[str], str])
 
 
 def value_text(value: Any, string: Callable[[str], str] = quoted) -> str:
-    if isinstance(value, Typed):
-        return attribute_text(Scalar.of(value.value, _scalar_type(value)))
     if isinstance(value, list | tuple):
         return f"[{', '.join(value_text(entry, string) for entry in value)}]"
     if isinstance(value, dict):
@@ -95,10 +93,3 @@ def value_text(value: Any, string: Callable[[str], str] = quoted) -> str:
     if isinstance(value, str):
         return value if isinstance(value, Verbatim) else string(value)
     return attribute_text(Scalar.of(value, F64)) if isinstance(value, float) else str(value).lower()
-
-
-def _scalar_type(typed: Typed) -> ScalarType:
-    named = {type.name: type for type in (F16, BF16, F32, F64, INDEX, *map(integer, range(1, 65)))}
-    if typed.type not in named or not (named[typed.type].is_float or math.isfinite(typed.value)):
-        raise BadInput(f"{typed.value} is not a value of the type {shown(typed.type)}", fix="give a type such as f32")
-    return named[typed.type]
