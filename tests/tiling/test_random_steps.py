@@ -20,7 +20,7 @@ def try_steps(seed):
     module = td.parse_module(program.text)
     function, text, done = only_function(module), str(module), Counter()
     expected = run_function(function, program.inputs, Options())
-    for _ in range(4):
+    for _ in range(5):
         if (step := random_step(rng, function, Rewriter())) is None:
             break
         name, apply = step

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from transform_dsl.analysis.symbolic import SizeLike, expression
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.scf import For, Forall, InParallel, Loop
+from transform_dsl.dialects.tensor import InsertSlice, ParallelInsertSlice
 from transform_dsl.ir import INDEX, Attribute, Block, Expr, Op, Value
 from transform_dsl.ir.core import before_edit
 from transform_dsl.rewrite import Rewriter
@@ -40,6 +41,18 @@ def emit_forall(
     body.insert(InParallel(Block()))
     uppers = [emit_size(rw, count) for count in counts]
     return rw.add(Forall([0] * len(counts), uppers, [1] * len(counts), inits, body, mapping))
+
+
+def inline_forall(rw: Rewriter, loop: Forall, inductions: Sequence[Value], outputs: Sequence[Value]) -> list[Value]:
+    """Move the loop's body here, as one iteration that updates `outputs`. Gives their new values."""
+    writes = [(write, loop.carried.index(write.dest)) for write in loop.body.terminator.find(ParallelInsertSlice)]
+    updated = list(outputs)
+    rw.inline(loop.body, [*inductions, *outputs])
+    for write, position in writes:
+        insert = rw.add(InsertSlice(write.source, updated[position], write.offsets, write.sizes, write.strides))
+        rw.follow(write, insert)
+        updated[position] = insert.result
+    return updated
 
 
 def trip_count(lower: SizeLike, upper: SizeLike, step: SizeLike) -> Expr:

@@ -124,6 +124,14 @@ class FuseProducer(Step, name="fuse_producer", group="Fuse"):
         return Done(names, as_=fuse_producers(self.target, loops, rw, self.shared, self.innermost))
 
 
+def _exported_consumer(fields: Fields) -> Fields:
+    if not fields.get("into"):
+        raise BadInput(
+            "MLIR must be told which loops to fuse a consumer into", fix="name all loops of the nest in 'into'"
+        )
+    return fields | {"into": listed(fields["into"])}
+
+
 class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
     """Apply each target, which uses a loop's result, to each finished tile inside that loop.
 
@@ -141,8 +149,8 @@ class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
     example = Example(
         "dense",
         MATCH_MATMUL + "- consumers: {target: mm, as: bias}\n"
-        "- tile: {target: mm, sizes: {m: 32, n: 64}}\n"
-        "- fuse_consumer: {target: bias}",
+        "- tile: {target: mm, sizes: {m: 32, n: 64}, loops: [rows, columns]}\n"
+        "- fuse_consumer: {target: bias, into: [rows, columns]}",
     )
     mlir = (
         Upstream(
@@ -153,6 +161,7 @@ class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
             follows={"target": "as", "into": "loops"},
             count=lambda fields: len(listed(fields.get("into"))),
             imported=lambda fields: fields | {"keep_results": True},
+            exported=_exported_consumer,
         ),
     )
 

@@ -425,6 +425,10 @@ class ForallToFor(Step, name="forall_to_for", group="Tile"):
         ),
     )
 
+    @classmethod
+    def kills(cls, fields: Fields) -> list[str]:
+        return ["target"]
+
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.forall_to_for import forall_to_for
 

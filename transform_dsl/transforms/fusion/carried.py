@@ -53,9 +53,8 @@ class Carried:
     @property
     def depth(self) -> int:
         """How many loops are left once `narrow` has made the inner ones, which keep the window still, carry it."""
-        can_narrow = isinstance(self.write, InsertSlice) and all(
-            len(op.kept_dims) == len(self.window) for op in (*self.reads, self.write)
-        )
+        tiles = [self.write.source, *(read.result for read in self.reads)]
+        can_narrow = isinstance(self.write, InsertSlice) and all(tile.type.rank == len(self.window) for tile in tiles)
         is_free = can_narrow and not any(isinstance(user, DimOf) for value in self.arguments for user in value.users)
         return max(count_moving(self.window, self.loops), 1) if is_free else len(self.loops)
 

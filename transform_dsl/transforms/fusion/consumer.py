@@ -74,8 +74,8 @@ def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: b
     rw.replace(consumer, [thread.result for thread in threads], successor=piece.op)
     drop_whole_inputs(slicer.slices, rw)
     for value in feeds:
-        if not value.uses and not keep_results and (course := Carried.trace(value)):
-            course.remove(rw)
+        if not value.uses and not keep_results and (unused := Carried.trace(value)):
+            unused.remove(rw)
     return piece.op
 
 

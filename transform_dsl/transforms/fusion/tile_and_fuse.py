@@ -125,7 +125,8 @@ class _Puller:
         # A fill is cheaper to repeat than to read, so it comes in wherever it can.
         may_repeat = policy.recompute or producer.name == FILL
         obstacle = None
-        for wanted in [*sorted(demand.reads, key=_cut_count), *demand.inits]:
+        wants: list[Read | Value] = [*sorted(demand.reads, key=_cut_count), *demand.inits]
+        for wanted in wants:
             try:
                 if not isinstance(wanted, Read):
                     placement.add_init(wanted)

@@ -47,7 +47,7 @@ class PackTiling(Tiling[Pack]):
 
     def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
         window = _plain_window(self.op, tile, self.op.padding is not None, slicer)
-        piece = slicer.rw.add(self.op.copy_with(source=slicer.slice(self.op.source, window), dest=dests[0]))
+        piece = slicer.rw.add(_between(self.op, slicer.slice(self.op.source, window), dests[0]))
         return Piece(piece, piece.results)
 
 
@@ -78,12 +78,18 @@ class UnpackTiling(Tiling[Unpack]):
                 packed[position] = Span(outer.offset, proved(outer.size))
         source = slicer.slice(op.source, tuple(packed))
         if all(skip == ZERO for skip in skips):
-            piece = slicer.rw.add(op.copy_with(source=source, dest=dests[0]))
+            piece = slicer.rw.add(_between(op, source, dests[0]))
             return Piece(piece, piece.results)
         larger = emit_empty(slicer.rw, [proved(size) for size in unpacked_sizes], op.dest.type.element)
-        piece = slicer.rw.add(op.copy_with(source=source, dest=larger))
+        piece = slicer.rw.add(_between(op, source, larger))
         wanted = tuple(span(skip, size) for skip, (_, size) in zip(skips, tile))
         return Piece(piece, [Slicer(slicer.rw).slice(piece.result, wanted)])
+
+
+def _between(op: Pack | Unpack, source: Value, dest: Value) -> Pack | Unpack:
+    """A copy of the op on other tensors. An inner tile must be static if the packed tensor's type has its size."""
+    inner = (dest if isinstance(op, Pack) else source).type.shape[len(op.outer_order) :]
+    return op.copy_with(source=source, dest=dest, tiles=[size or tile for size, tile in zip(inner, op.tiles)])
 
 
 def _inner_sizes(op: Pack | Unpack) -> list[Expr]:
