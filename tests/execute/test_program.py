@@ -73,7 +73,7 @@ def test_calls_run_for_a_whole_batch(run):
     ("body", "message"),
     [
         ("%r = func.call @outside() : () -> tensor<?xf32>", "@outside, which is external"),
-        ("%r = func.call @f(%n) : (index) -> tensor<?xf32>", "calls deep"),
+        ("%r = func.call @f(%n) : (index) -> tensor<?xf32>", "nest too deeply"),
         ("%r = tensor.empty(%n) : tensor<?xf32>", "memory budget"),
         (
             "%w = arith.constant dense_resource<__elided__> : tensor<2xf32>\n%r = tensor.cast %w : tensor<2xf32> to tensor<?xf32>",

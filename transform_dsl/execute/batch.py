@@ -17,6 +17,7 @@ from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun
 
 FEW_CUTS = 4
+_MOST_LEVELS = 24  # NumPy allows 64 axes, and some of its functions 32
 _WIDEST_ELEMENT = 8  # bytes
 
 
@@ -60,6 +61,9 @@ class Batch:
         self.clock = 0  # attempts made so far
         self._started = 0  # the clock when the innermost open attempt began
         self._journal: list[tuple[int, Callable[[], object]]] = []
+
+    def can_open(self, levels: int) -> bool:
+        return self.enabled and len(self.counts) + levels <= _MOST_LEVELS
 
     @contextmanager
     def attempt(self, counts: Sequence[int]) -> Iterator[None]:

@@ -27,7 +27,8 @@ def dtype_of(element: ScalarType) -> DType:
             import ml_dtypes
         except ImportError:
             raise missing_extra("bf16", "bf16") from None
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     if element.width == 1:
         return np.dtype(bool)
     return np.dtype(f"{'f' if element.is_float else 'i'}{element.byte_size}")

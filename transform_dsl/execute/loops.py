@@ -63,7 +63,7 @@ def run_nest(
         return run_nest(batch, lessons, nest[1:], values, lambda inner, values: body([numbers, *inner], values))
 
     loop = nest[0]
-    if not batch.enabled:
+    if not batch.can_open(1):
         return _run_loop(batch, Runs(1, may_skip=False), loop, carried, inner_nest)
     runs = lessons.setdefault((loop.key, len(batch.counts), loop.trips), Runs(batch.chunk))
     if len(runs.cuts) > FEW_CUTS:  # so many depend on the data or on outer loops, and will not recur

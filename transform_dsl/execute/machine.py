@@ -67,7 +67,6 @@ class Machine:
         self.movable: Collection[Value] = ()  # what the running op may update in place
         self.active: Plane | None = None  # in a branch that only some iterations take: which
         self.loop_index: Callable[[int], Plane] = np.asarray  # of the structured op whose body is running
-        self.call_depth = 0
 
     def fact(self, derive: Callable[..., T], *subjects: Hashable) -> T:
         """`derive(*subjects)`, worked out once."""

@@ -12,11 +12,12 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.execute import rules  # noqa: F401 (importing them registers them)
 from transform_dsl.execute.arrays import Array, deepened, expanded, read_only, tidied
 from transform_dsl.execute.batch import Batch
-from transform_dsl.execute.dtypes import Plane
+from transform_dsl.execute.dtypes import Plane, wrapped
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.loops import Lessons
 from transform_dsl.execute.machine import Machine, Options
 from transform_dsl.execute.rules.control import body_of
+from transform_dsl.ir import Type
 
 SMALLEST_CHUNK = 1 << 21  # elements; smaller chunks would save little memory and starve BLAS
 
@@ -45,17 +46,22 @@ class Program:
         machine = Machine(options, Batch(options.batching, chunk, options.memory_budget), self._facts, lessons)
         try:
             with np.errstate(all="ignore"):
-                arguments = [
-                    Array(read_only(np.asarray(array, machine.dtype(type.element))), np.shape(array))
-                    for array, type in zip(inputs, self.func.signature.inputs, strict=True)
-                ]
+                types = self.func.signature.inputs
+                arguments = [_argument(machine, *pair) for pair in zip(inputs, types, strict=True)]
                 return [_tracked(machine.batch, result) for result in machine.run(body_of(self.func), arguments)]
         except MemoryError:
             raise CannotRun("the machine is out of memory", "use smaller sizes") from None
+        except RecursionError:
+            raise CannotRun("its calls or loops nest too deeply", "write a recursion as a loop") from None
 
 
 def run_function(func: Func, inputs: Sequence[Plane], options: Options | None = None) -> list[Tracked]:
     return Program(func).run(inputs, options)
+
+
+def _argument(machine: Machine, given: Plane, type: Type) -> Array:
+    data = np.asarray(given, machine.dtype(type.element))
+    return Array(read_only(data if type.element.is_float else np.asarray(wrapped(data, type.element))), data.shape)
 
 
 def _tracked(batch: Batch, result: Array) -> Tracked:
@@ -64,6 +70,6 @@ def _tracked(batch: Batch, result: Array) -> Tracked:
     values = expanded(deepened(result.data, len(shape)), shape)
     undefined = None if 0 in shape else tidied(result.undefined, len(shape))
     if undefined is None:
-        return Tracked(np.require(values, requirements="CW"), None)
+        return Tracked(np.require(values, requirements=["C", "W"]), None)
     undefined = expanded(deepened(undefined, len(shape)), shape).copy()
     return Tracked(np.where(undefined, np.zeros((), values.dtype), values), undefined)

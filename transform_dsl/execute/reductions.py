@@ -20,7 +20,7 @@ from transform_dsl.ir import ScalarType
 
 Term = Array | Product
 
-_FLOAT_REDUCERS = {
+_FLOAT_REDUCERS: dict[str, np.ufunc] = {
     "add": np.add, "mul": np.multiply, "maximumf": np.maximum, "minimumf": np.minimum,
     "maxnumf": np.fmax, "minnumf": np.fmin,
 }  # fmt: skip
@@ -103,7 +103,7 @@ class _Reduction:
 
     def _undefined(self, *parts: Array) -> Plane | None:
         planes = [deepened(part.undefined, self.ndim) for part in parts if part.undefined is not None]
-        return tidied(either(*[plane.any(self.axes, keepdims=True) for plane in planes]), len(self.shape))
+        return tidied(either(*[_any(plane, self.axes) for plane in planes]), len(self.shape))
 
     def _reduced(self, plane: Plane) -> Plane:
         if not self.element.is_float:
@@ -112,8 +112,8 @@ class _Reduction:
             numbers = reading(plane, self.element)
             return wrapped(function.reduce(numbers, self.axes, numbers.dtype, keepdims=True), self.element)
         numbers = plane.astype(np.float32) if plane.itemsize == 2 else plane
-        start = {"initial": -0.0} if self.kind == "add" else {}
-        total: Plane = _FLOAT_REDUCERS[self.kind].reduce(numbers, self.axes, keepdims=True, **start)
+        start = -0.0 if self.kind == "add" else None
+        total: Plane = _FLOAT_REDUCERS[self.kind].reduce(numbers, self.axes, keepdims=True, initial=start)
         if self.kind in ("maximumf", "minimumf") and not total.all():  # MLIR puts -0 below +0
             is_negative = (np.all if self.kind == "maximumf" else np.any)(np.signbit(numbers), self.axes, keepdims=True)
             total = np.where(total == 0, np.where(is_negative, -0.0, 0.0), total)
@@ -124,8 +124,8 @@ class _Reduction:
         if mask is None:
             return self._products(term.left, term.right)
         batch, lanes = self.m.batch, deepened(mask.data, self.ndim)
-        kept = lanes.any(self.axes, keepdims=True)
-        summed = lanes.any(tuple(axis for axis in range(self.ndim) if axis not in self.axes), keepdims=True)
+        kept = _any(lanes, self.axes)
+        summed = _any(lanes, tuple(axis for axis in range(self.ndim) if axis not in self.axes))
         if not np.array_equal(kept & summed, lanes):
             return None
         zero = neutral(self.m, "add", self.element, term.shape)
@@ -144,6 +144,10 @@ class _Reduction:
         else:
             total = sum_of_products(a, b, self.axes)
         return Array(total, self.shape, self._undefined(left, right))
+
+
+def _any(lanes: Plane, axes: tuple[int, ...]) -> Plane:
+    return np.asarray(lanes.any(axes, keepdims=True))
 
 
 def _sums_exactly(m: Machine, kind: str, acc: Array, term: Term, levels: Sequence[int], dims: Sequence[int]) -> bool:

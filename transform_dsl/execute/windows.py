@@ -30,7 +30,7 @@ from transform_dsl.execute.faults import Fault
 
 
 class Offset(NamedTuple):
-    """An index in each iteration: `base` plus a step for each level's iteration number, or else a `table`."""
+    """An index in each iteration: `base` plus a step for each level's iteration number, or plus a `table`."""
 
     low: int
     high: int
@@ -104,31 +104,29 @@ class Window:
             spans = zip(self.offsets, self.sizes, self.strides, plane.shape[depth:])
             key = [slice(None) if length == 1 else slice(o.low, o.low + n * by, by) for o, n, by, length in spans]
             return plane[(..., *key)], ...
-        lengths, strides = list(plane.shape[:depth][::-1]), list(plane.strides[:depth][::-1])
-        if missing := max(0, max(self.levels, default=-1) + 1 - depth):
-            lengths, strides = lengths + [1] * missing, strides + [0] * missing
-        corner, sizes, steps, tables, table_lengths, table_strides = [], [], [], [], [], []
+        # Lengths and strides of the view's axes: one for each table, then the levels, then the window's own.
+        tabled: list[tuple[int, int]] = []
+        levels = {k: (n, plane.strides[depth - 1 - k]) for k, n in varying_levels(plane.shape[:depth]).items()}
+        own, corner, tables = [], [], []
         for dim, (offset, length, stride) in enumerate(zip(self.offsets, plane.shape[depth:], plane.strides[depth:])):
-            repeats = length == 1
-            start = 0 if repeats else offset.base if offset.table is None else offset.low
-            corner.append(slice(start, start + 1))
-            sizes.append(1 if repeats else self.sizes[dim])
-            steps.append(stride * self.strides[dim] if sizes[-1] > 1 else 0)
-            if repeats:
+            if length == 1:
+                own.append((1, 0))
+                corner.append(slice(None))
                 continue
+            own.append((self.sizes[dim], stride * self.strides[dim] if self.sizes[dim] > 1 else 0))
+            corner.append(slice(offset.base, offset.base + 1))
             for level, step, count in offset.steps:
-                strides[level] = (strides[level] if lengths[level] > 1 else 0) + step * stride
-                lengths[level] = count
+                levels[level] = (count, levels.get(level, (1, 0))[1] + step * stride)
             if offset.table is not None:
-                tables.append(offset.table - start)
-                table_lengths.append(offset.high - start + 1)
-                table_strides.append(stride)
-        view = as_strided(
-            plane[(..., *corner)], table_lengths + lengths[::-1] + sizes, table_strides + strides[::-1] + steps
-        )
+                tables.append(offset.table)
+                tabled.append((offset.high + 1, stride))
+        inward = range(max(levels, default=-1), -1, -1)
+        axes = tabled + [levels.get(level, (1, 0)) for level in inward] + own
+        first: tuple[Any, ...] = (..., *corner)
+        view = as_strided(plane[first], [length for length, _ in axes], [stride for _, stride in axes])
         if not tables:
             return view, ...
-        return view, (*tables, *[along(level, np.arange(lengths[level])) for level in reversed(range(len(lengths)))])
+        return view, (*tables, *[along(level, np.arange(levels.get(level, (1, 0))[0])) for level in inward])
 
     def get(self, plane: Plane) -> Plane:
         view, key = self.locate(plane)

@@ -20,7 +20,6 @@ from transform_dsl.execute.overlap import find_clash, runs_keep_apart
 from transform_dsl.execute.windows import Log
 from transform_dsl.ir import Block, TensorType
 
-MAX_CALL_DEPTH = 40
 # Ops that can run for iterations which do not take their branch: they heed `Machine.active`.
 _PREDICABLE = (
     arith.Arith,
@@ -137,11 +136,9 @@ def body_of(function: func.Func) -> Block:
 def call(op: func.Call, m: Machine) -> list[Array]:
     callee = m.fact(func.Call.resolve, op)
     assert callee is not None
-    if m.call_depth == MAX_CALL_DEPTH:
-        raise CannotRun(f"nests more than {MAX_CALL_DEPTH} calls deep", "write the recursion as a loop")
     arguments, callers_values = [m.take(argument) for argument in op.arguments], m.values
-    m.values, m.call_depth = {}, m.call_depth + 1
+    m.values = {}
     try:
         return m.run(body_of(callee), arguments)
     finally:
-        m.values, m.call_depth = callers_values, m.call_depth - 1
+        m.values = callers_values

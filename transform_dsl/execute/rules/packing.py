@@ -25,7 +25,8 @@ def _layout(op: Pack | Unpack, plain: Sizes, packed: Sizes, m: Machine) -> _Layo
     untiled = [None if dim in tiles else plain[dim] for dim in op.outer_order]
     check_shape(packed, untiled + list(tiles.values()), "a packed tensor")
     counts = dict(zip(op.outer_order, packed))
-    covered, split, position = [], [], {}
+    split: list[int] = []
+    covered, position = [], {}
     for dim, size in enumerate(plain):
         covered.append(counts[dim] * tiles.get(dim, 1))
         if covered[dim] < size:

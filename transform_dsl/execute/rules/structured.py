@@ -56,6 +56,7 @@ def structured(op: linalg.Structured, m: Machine) -> list[Array]:
     extents = _extents(op, operands, shapes)
     if 0 in extents:
         return [m.whole(value) for value in op.outputs]
+    m.batch.afford(max(map(math.prod, shapes), default=0))  # a splat takes no room, but its elements take time
     if m.options.check_iterators:
         _check_parallel_loops(op, operands[first_output:], extents, m)
     arrays = [
@@ -63,7 +64,7 @@ def structured(op: linalg.Structured, m: Machine) -> list[Array]:
         for value, operand, shape in zip(op.operands, operands, shapes)
     ]
     nest, depth = _Nest(op, operands, arrays, extents, m), len(m.batch.counts)
-    if m.batch.enabled and all(map(_is_filled, operands[first_output:], shapes[first_output:])):
+    if m.batch.can_open(len(extents)) and all(map(_is_filled, operands[first_output:], shapes[first_output:])):
         try:
             return nest.at_once()
         except Split as split:

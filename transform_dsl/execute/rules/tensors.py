@@ -178,24 +178,25 @@ def parallel_insert_slice(op: tensor.ParallelInsertSlice, m: Machine) -> list[Ar
 def collapse_shape(op: tensor.CollapseShape, m: Machine) -> Array:
     source = m.whole(op.source)
     shape = [math.prod(source.shape[dim] for dim in group) for group in op.groups]
-    return _reshaped(source, shape, op.type)
+    return _reshaped(source, shape, op.type, m)
 
 
 @rule(tensor.ExpandShape)
 def expand_shape(op: tensor.ExpandShape, m: Machine) -> Array:
     source, shape = m.whole(op.source), _sizes(op.sizes, m)
     check_shape(source.shape, [math.prod(shape[dim] for dim in group) for group in op.groups], "a source")
-    return _reshaped(source, shape, op.type)
+    return _reshaped(source, shape, op.type, m)
 
 
 @rule(tensor.Reshape)
 def reshape(op: tensor.Reshape, m: Machine) -> Array:
     sizes = expanded(m.known(op.shape), m.shape(op.shape))
     shape = _sizes([uniform(sizes[..., dim]) for dim in range(sizes.shape[-1])], m)
-    return _reshaped(m.whole(op.source), shape, op.type)
+    return _reshaped(m.whole(op.source), shape, op.type, m)
 
 
-def _reshaped(source: Array, shape: Sequence[int], type: Type) -> Array:
+def _reshaped(source: Array, shape: Sequence[int], type: Type, m: Machine) -> Array:
+    m.batch.afford(math.prod(shape))
     if math.prod(shape) != math.prod(source.shape):
         raise Fault("shape", f"cannot give a tensor of shape {list(source.shape)} the shape {list(shape)}")
     check_shape(shape, type.shape, "a result")

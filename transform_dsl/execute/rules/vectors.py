@@ -159,8 +159,8 @@ def step(op: vector.Step, m: Machine) -> Array:
 def create_mask(op: vector.CreateMask | vector.ConstantMask, m: Machine) -> Array:
     shape = op.type.static_shape or (1,)
     factors: list[Plane] = [np.ones((1,) * len(shape), bool)]
-    for dim, (size, lanes) in enumerate(zip(op.sizes, shape)):
-        active = settled(np.asarray(np.clip(m.indices(size), 0, lanes)))
+    for dim, lanes in enumerate(shape):
+        active = settled(np.asarray(np.minimum(np.maximum(m.indices(op.sizes[dim]), 0), lanes)))
         if (active < lanes).any():
             numbers = np.arange(lanes).reshape([-1 if other == dim else 1 for other in range(len(shape))])
             factors.append(numbers < active[(..., *[None] * len(shape))])
