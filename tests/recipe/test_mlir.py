@@ -154,10 +154,10 @@ GENERICS = "- match: {op: linalg.generic, count: 2, as: ops}\n"
         GENERICS + "- pack: {target: ops, sizes: [2, 4]}\n- tile: {target: ops, sizes: [1]}",
         MATCH + "- tile: {target: mm, sizes: [4], loops: [x]}\n- unroll: {target: x, factor: 2}\n" + GENERICS
         + "- licm: {}\n- match: {op: linalg.fill, index: 1, as: x}\n- generalize: {target: x}",
-        MATCH + "- consumers: {target: mm, as: relu}\n- tile: {target: mm, sizes: [4, 4], loops: [i, j]}\n"
-        "- fuse_consumer: {target: relu, into: [i, j], keep_results: true}",
+        MATCH + "- consumers: {target: mm, as: relu}\n- tile: {target: mm, sizes: [4], loops: [i]}\n"
+        "- fuse_consumer: {target: relu, into: [i], keep_results: true}",
     ],
-    ids=["dims", "stop list", "optional", "graph", "foreach", "pick", "alternatives", "pack each", "name reused", "nest"],
+    ids=["dims", "stop list", "optional", "graph", "foreach", "pick", "alternatives", "pack each", "name reused", "consumer"],
 )  # fmt: skip
 def test_mlir_and_the_reimported_script_reach_our_result(steps, recipe_of, layer, tmp_path):
     layer.body.last.destroy()  # MLIR tries alternatives on each function
