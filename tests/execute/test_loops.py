@@ -174,5 +174,20 @@ def test_a_racing_forall_is_a_fault(run, read, written, message, batching):
 
 
 @pytest.mark.parametrize("batching", [True, False])
+def test_a_private_copy_of_the_shared_tensor_is_no_race(run, batching):
+    text = """func.func @f(%x: tensor<3xi32>, %y: tensor<1xi32>) -> tensor<3xi32> {
+      %r = scf.forall (%i) in (2) shared_outs(%t = %x) -> tensor<3xi32> {
+        %copy = scf.forall (%j) in (1) shared_outs(%u = %t) -> tensor<3xi32> {
+          scf.forall.in_parallel { tensor.parallel_insert_slice %y into %u[2] [1] [1] : tensor<1xi32> into tensor<3xi32> }
+        }
+        %s = tensor.extract_slice %copy[2] [1] [1] : tensor<3xi32> to tensor<1xi32>
+        scf.forall.in_parallel { tensor.parallel_insert_slice %s into %t[%i] [1] [1] : tensor<1xi32> into tensor<3xi32> }
+      }
+      return %r : tensor<3xi32>
+    }"""
+    assert run(text, [1, 2, 3], [9], batching=batching) == [9, 9, 3]
+
+
+@pytest.mark.parametrize("batching", [True, False])
 def test_interleaved_windows_and_shared_reads_are_no_race(run, batching):
     assert run(forall("7", "i + 2 * j"), list(range(8)), batching=batching) == [7, 7, 7, 7, 4, 5, 6, 7]

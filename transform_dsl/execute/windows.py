@@ -189,12 +189,13 @@ def write(batch: Batch, dest: Array, window: Window, source: Array, parallel: bo
     if not dest.logs and window.covers(dest.shape):
         return source
     levels = dest.levels | source.levels | window.levels
+    innermost_forall = next(log for log in reversed(dest.logs) if log.level is None) if parallel else None
     for log in dest.logs:
         if log.level is not None:
             if log.level not in window.levels and batch.counts[log.level] > 1:
                 raise in_turn(log.level)
             levels.pop(log.level, None)
-        if log.level is not None or parallel:
+        if log.level is not None or log is innermost_forall:
             log.add(batch, window, writes=True)
     fold, rank = common_fold(dest, source), len(dest.shape)
     shape = batch_shape(levels) + dest.shape

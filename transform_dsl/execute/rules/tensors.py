@@ -93,7 +93,7 @@ def pad(op: tensor.Pad, m: Machine) -> Array:
         with only_where(m, outside):
             return m.run(op.body, map(scalar, indices))[0]
 
-    if op.uniform_value is not None:
+    if not any(index.uses for index in op.body.arguments):
         background = m.expose(m.run(op.body)[0]).broadcast(shape)
     else:
         background = _tabulated(op, shape, padding_at, m)
