@@ -228,3 +228,9 @@ def test_exported_script_gives_the_same_shapes_in_mlir(steps, tmp_path):
     script.write_text(export_script(td.parse_recipe(recipe(MATMUL, *steps))))
     theirs = mlir_opt(text, f"--transform-preload-library=transform-library-paths={script}", "--transform-interpreter")
     assert shapes(theirs) == shapes(after(text, MATMUL, *steps))
+
+
+def test_rank_limit():
+    p, shape = Program(), [1] * 17
+    steps = recipe("match: {op: linalg.copy, as: op}", f"pack: {{target: op, sizes: {shape}}}")
+    assert "over 32 dims" in refusal(steps, p.text(p.named("copy", p.argument(*shape), p.empty(*shape))))

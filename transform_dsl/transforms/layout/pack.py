@@ -19,6 +19,7 @@ from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Size, TensorType, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.syntax.limits import MAX_RANK
 from transform_dsl.transforms.bodies import remap_indices
 from transform_dsl.transforms.layout.canonical import shape_donor
 from transform_dsl.transforms.layout.layouts import (
@@ -112,6 +113,10 @@ def plan_packing(
 def _check_loops(op: Structured, loops: Collection[int]) -> None:
     if not op.is_pure:
         raise Refused("the body has side effects, which packing would reorder", op)
+    if op.loop_count + len(loops) > MAX_RANK or any(
+        len(m.results) + len(m.dims & set(loops)) > MAX_RANK for m in op.maps
+    ):
+        raise Refused(f"the packed op would have over {MAX_RANK} dims", op, "pack fewer dims, or collapse some first")
     for index, (operand, indexing) in enumerate(zip(op.operands, op.maps)):
         for loop in loops:
             indices = [result for result in indexing.results if loop in result.dims]
