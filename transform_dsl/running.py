@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from transform_dsl.dialects.builtin import Module
-from transform_dsl.dialects.func import entry_function
+from transform_dsl.dialects.func import Func, entry_function
 from transform_dsl.execute import Options, Tracked, checked_arguments, run_function
 
 if TYPE_CHECKING:
@@ -18,16 +19,14 @@ if TYPE_CHECKING:
 def run(module: Module, *arguments: ArrayLike, function: str | None = None) -> Any:
     """The function's result, or a tuple of its results, computed with NumPy. Undefined elements are zero."""
     entry = entry_function(module, function)
-    results = [zero_filled(result) for result in run_function(entry, checked_arguments(entry, arguments), Options())]
+    results = [result.values for result in run_tracked(entry, arguments)]
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def zero_filled(result: Tracked) -> NDArray[Any]:
-    """An array of its own, which shares no memory with an input or a constant."""
-    values = np.array(result.values, order="C")
-    if result.undefined is not None:
-        np.copyto(values, np.zeros((), values.dtype), where=result.undefined)
-    return values
+def run_tracked(function: Func, arguments: Sequence[ArrayLike], memory_budget: int | None = None) -> list[Tracked]:
+    """A "parallel" loop that reduces runs in order, as in MLIR; only the verifier holds it against a program."""
+    options = Options(check_iterators=False, memory_budget=memory_budget or Options().memory_budget)
+    return run_function(function, checked_arguments(function, arguments), options)
 
 
 def compile(module: Module, function: str | None = None, threads: int = 1) -> Kernel:

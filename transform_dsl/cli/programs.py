@@ -147,8 +147,8 @@ def run(
     """Run a function on the arrays in a file, or on generated ones."""
     from transform_dsl.cli.arrays import load_arrays, save_arrays
     from transform_dsl.dialects.func import entry_function
-    from transform_dsl.execute import Options, checked_arguments, run_function
-    from transform_dsl.running import as_arrays, zero_filled
+    from transform_dsl.execute import checked_arguments
+    from transform_dsl.running import as_arrays, run_tracked
 
     module = td.load_module(payload)
     entry = entry_function(module, function)
@@ -162,10 +162,8 @@ def run(
         results = as_arrays(td.compile(module, function, threads)(*(array.copy(order="C") for array in arguments)))
         undefined: list[int | None] = [None] * len(results)
     else:
-        tracked = run_function(
-            entry, arguments, Options(memory_budget=shared.budget_bytes(memory) or Options().memory_budget)
-        )
-        results = [zero_filled(result) for result in tracked]
+        tracked = run_tracked(entry, arguments, shared.budget_bytes(memory))
+        results = [result.values for result in tracked]
         undefined = [0 if result.undefined is None else int(result.undefined.sum()) for result in tracked]
     if output:
         save_arrays(output, results)

@@ -28,7 +28,7 @@ class Sample:
 
     @cached_property
     def _rounded(self) -> list[Tracked]:
-        return run_function(self.function, self.inputs, Options())
+        return run_function(self.function, self.inputs, Options(check_iterators=False))
 
     def departure(self, results: Sequence[Array]) -> str | None:
         """How a kernel's results differ from the executor's by more than rounding explains, if they do."""
@@ -55,7 +55,7 @@ def sample_for(function: Func, sizes: GivenSizes | None = None, seed: int = 0) -
         for integers in (MAIN_SETS[0].integers, *SAFER_INTEGERS):
             wide = make_inputs(arguments, chosen, MAIN_SETS[0]._replace(integers=integers), seed, 0)
             try:
-                expected = run_function(function, wide, Options(widen=True))
+                expected = run_function(function, wide, Options(widen=True, check_iterators=False))
             except Fault as error:
                 fault = fault or error
                 continue
