@@ -13,13 +13,14 @@ import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.execute import CannotRun, dtype_of
-from transform_dsl.execute.rules.control import MAX_CALL_DEPTH
 from transform_dsl.ir import Type
 from transform_dsl.native.arrays import Array, data_address
 from transform_dsl.native.results import check_shape, result_maker
 
 if TYPE_CHECKING:
     from transform_dsl.native.kernel import Kernel
+
+MAX_CALL_DEPTH = 128  # each level takes several of Python's frames
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
 
