@@ -5,6 +5,7 @@ Usage: python benchmarks/fusion_chain.py [LAYERS]...
 
 import sys
 import time
+import timeit
 from collections.abc import Callable
 
 import transform_dsl as td
@@ -81,9 +82,8 @@ CASES: dict[str, Callable[[int], str]] = {
 
 def seconds(step: str, text: str) -> float:
     recipe, module = td.parse_recipe(f"version: 1\nsteps: [{step}: {{}}]"), td.parse_module(text)
-    start = time.process_time()
-    run_recipe(recipe, module)
-    return time.process_time() - start
+    # timeit turns the cycle collector off; the command line all but does.
+    return timeit.timeit(lambda: run_recipe(recipe, module), timer=time.process_time, number=1)
 
 
 def main() -> None:

@@ -50,7 +50,6 @@ class Canonicalize(CleanUp, name="canonicalize", group="Clean up", effect="may e
                 "tensor.fold_tensor_subset_ops_into_vector_transfers",
                 "tensor.merge_consecutive_insert_extract_slice",
                 # `vectorize` writes contractions and plain transfers itself, which leaves these only tidying to do.
-                "linalg.pad_vectorization",
                 "vector.cast_away_vector_leading_one_dim",
                 "vector.drop_unit_dims_with_shape_cast",
                 "vector.lower_masked_transfers",

@@ -7,10 +7,10 @@ from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.misc import Assert
 from transform_dsl.dialects.scf import For, Forall, If, Loop
-from transform_dsl.dialects.tensor import InsertSlice, ParallelInsertSlice
-from transform_dsl.ir import Size, Value
+from transform_dsl.ir import Size
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.cleanup.static import folded
+from transform_dsl.transforms.loops import inline_forall
 from transform_dsl.transforms.sizes import emit_value
 
 
@@ -62,7 +62,7 @@ def forall_dims_of_under_two_trips(loop: Forall, rw: Rewriter) -> Outcome:
     if loop.mapping or (kept and len(kept) == len(loop.lowers)):
         return None
     if not kept:
-        return _inline_forall(loop, rw)
+        return inline_forall(rw, loop, [emit_value(rw, lower) for lower in loop.lowers], loop.inits)
     for dim, induction in enumerate(loop.inductions):
         if dim not in kept:
             rw.replace_uses(induction, emit_value(rw, loop.lowers[dim]))
@@ -73,17 +73,6 @@ def forall_dims_of_under_two_trips(loop: Forall, rw: Rewriter) -> Outcome:
     for index, argument in enumerate(arguments):
         argument.index = index
     return EDITED
-
-
-def _inline_forall(loop: Forall, rw: Rewriter) -> list[Value]:
-    writes = [(write, loop.carried.index(write.dest)) for write in loop.body.terminator.find(ParallelInsertSlice)]
-    results = list(loop.inits)
-    rw.inline(loop.body, [*(emit_value(rw, lower) for lower in loop.lowers), *results])
-    for write, position in writes:
-        insert = rw.add(InsertSlice(write.source, results[position], write.offsets, write.sizes, write.strides))
-        rw.follow(write, insert)
-        results[position] = insert.result
-    return results
 
 
 @pattern(If)
