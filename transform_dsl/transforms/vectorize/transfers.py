@@ -7,9 +7,8 @@ from dataclasses import replace
 from transform_dsl.analysis import bounds
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith, uniform_constant
-from transform_dsl.ir import Const, Op, Scalar, Value
+from transform_dsl.ir import Op, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.vectorize.access import (
     Access,
     Read,
@@ -114,29 +113,6 @@ def _is_put_back(taken: object, put: tensor.InsertSlice) -> bool:
     return isinstance(taken, tensor.ExtractSlice) and taken.source is put.dest and is_same_slice(taken, put)
 
 
-def _sole_write_beneath(value: Value) -> Write | None:
-    """The write that the tensor is a view of, if nothing else sees that write."""
-    while len(value.uses) == 1 and isinstance(value.owner, View):
-        value = value.owner.source
-    return value.owner if len(value.uses) == 1 and isinstance(value.owner, Write) else None
-
-
-def _as_whole_vector(value: Value, write: Write, written: Access) -> Access | None:
-    """All of a view of the write, as an access whose lanes are those of the written value."""
-    sizes = tuple(extents(value))
-    dims = tuple(dim for dim, size in enumerate(sizes) if not bounds.equal(size, 1))
-    # Distinct stand-ins for the lane counts show where each dim ends up.
-    probe = Access(value, whole_window(value).offsets, sizes, dims, tuple(range(2, len(dims) + 2)))
-    beneath = _beneath_views(probe)
-    if beneath.tensor is not write.result or not set(beneath.dims) <= set(written.dims):
-        return None
-    starts = [bounds.known_value(inner - outer) for inner, outer in zip(beneath.offsets, written.offsets)]
-    shape = tuple(written.lanes(dim) - (starts[dim] or 0) for dim in beneath.dims)
-    shape = tuple(size.value if isinstance(size, Const) else lanes for size, lanes in zip(probe.active, shape))
-    whole = replace(probe, shape=shape)
-    return whole if all(shape) and written.place_of(_beneath_views(whole)) is not None else None
-
-
 @pattern(tensor.InsertSlice)
 def insert_of_writes(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
     """Writes that make a tile, or update the very tile that it replaces, go straight to the large tensor."""
@@ -154,18 +130,6 @@ def insert_of_writes(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
                 result = emit_write(rw, value, replace(target, tensor=result)).result
             return result
     return None
-
-
-@pattern(tensor.InsertSlice)
-def insert_of_viewed_write(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
-    """So does the part of a write that a view shows."""
-    write = _sole_write_beneath(op.source)
-    if write is None or (written := access_of(write)) is None or (written.shape and stores_bits(op.source)):
-        return None
-    whole = _as_whole_vector(op.source, write, written)
-    if whole is None or (target := inside_slice(whole, op)) is None:
-        return None
-    return emit_write(rw, emit_taken(rw, write.value, written, _beneath_views(whole)), target)
 
 
 @pattern_of_any(vector.TransferRead, vector.TransferWrite)
@@ -216,7 +180,6 @@ TRANSFER_PATTERNS = Patterns(
     write_of_read,
     write_over_write,
     insert_of_writes,
-    insert_of_viewed_write,
     select_of_masked_read,
     masked_transfer,
 )
