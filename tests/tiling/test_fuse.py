@@ -77,6 +77,14 @@ def test_a_user_before_the_loop_moves_below_it():
     assert placed(module, "linalg.exp") == [(1, (2,))]
 
 
+def test_asking_for_its_size_does_not_keep_a_producer_alive():
+    body = "%c0 = arith.constant 0 : index\n%n = tensor.dim %p, %c0 : tensor<?xf32>\n%e = tensor.empty(%n) : tensor<?xf32>\n"
+    text = after_exp("?", body + named("r", "abs", [("p", "?")], ("e", "?")), ("r", "?"))
+    module = applied(recipe("match: {op: linalg.abs, as: op}", "fuse: {target: op, sizes: [4]}"), text)
+    assert placed(module, "linalg.exp") == [(1, (None,))]
+    assert len(ops_named(module, "scf.for")[0].results) == 1
+
+
 @pytest.mark.parametrize(("index", "size"), [("i", "6"), ("i * 2", "4"), ("i + 2", "6")])
 def test_tiles_that_do_not_cover_a_shared_producer_cannot_rebuild_it(index, size):
     crop = "%q = tensor.extract_slice %p[0] [6] [1] : tensor<8xf32> to tensor<6xf32>\n"

@@ -158,6 +158,7 @@ class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
             ["{target}", "into ({into})"],
             results=["as", "*loops"],
             ignores=["keep_results"],
+            consumes=["target", "into"],
             follows={"target": "as", "into": "loops"},
             count=lambda fields: len(listed(fields.get("into"))),
             imported=lambda fields: fields | {"keep_results": True},

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from transform_dsl.analysis.symbolic import Extent, Term, expression
-from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.tensor import DimOf
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import Rewriter
@@ -18,7 +17,12 @@ def place_in_program(op: Op) -> tuple[int, int]:
 
 
 def is_size_query(op: Op) -> bool:
-    return isinstance(op, DimOf) and constant_int(op.index) is not None
+    """Whether the op asks a tensor for a size that can be had without that tensor."""
+    return isinstance(op, DimOf) and {op.source, op.result}.isdisjoint(_origins(op))
+
+
+def _origins(query: Op) -> list[Value]:
+    return [leaf.value for leaf in expression(query.result).leaves() if isinstance(leaf, Term | Extent)]
 
 
 def bypass_for_sizes(value: Value, rw: Rewriter) -> None:
@@ -60,11 +64,7 @@ def hoist_above(barrier: Op, values: Iterable[Value], rw: Rewriter) -> None:
 
 def _asks_size_of(op: Op, barrier: Op) -> bool:
     """Whether the op asks for a size of one of the barrier's results that is known before it."""
-    if not is_size_query(op) or op.operands[0].owner is not barrier:
-        return False
-    return all(
-        isinstance(leaf, Term | Extent) and leaf.value.dominates(barrier) for leaf in expression(op.result).leaves()
-    )
+    return is_size_query(op) and op.operands[0].owner is barrier and all(v.dominates(barrier) for v in _origins(op))
 
 
 def _producers_after(barrier: Op, values: Iterable[Value]) -> list[Op] | None:

@@ -183,8 +183,9 @@ class Placement:
             bypass_for_sizes(result, rw)
         for index, value in rebuilt.items():
             rw.replace_uses(producer.results[index], value)
-        for value in list(rebuilt.values())[:1]:
-            move_all([op for op in self._sinking if op.parent is not None], rw.after_definition(value))
+        if rebuilt:
+            after_loop = rw.after_definition(next(iter(rebuilt.values())))
+            move_all([op for op in self._sinking if op.parent is not None], after_loop)
         operands = list(producer.operands)
         rw.follow(producer, successor)
         rw.erase(producer)
