@@ -201,17 +201,21 @@ class Op:
         for block in self.regions:
             block.parent = self
 
-    def forget_traced(self) -> None:
-        """Clear what was traced through this op. Untraced values end the walk, so it costs no more than tracing did."""
-        stale = [self]
+    def forget_traced(self, operand: int | None = None) -> None:
+        """Clear what was traced through this op, or through one operand of it. Untraced values end the walk."""
+        stale = [(self, operand)]
         while stale:
-            op = stale.pop()
+            op, index = stale.pop()
+            from_end = None if index is None else index - len(op.operands)
             if op.is_terminator and op.parent and op.parent.parent and not op.parent.parent.is_isolated:
                 op = op.parent.parent
-            for value in chain(op.results, *(block.arguments for block in op.regions)):
+            groups = [op.results, *(block.arguments for block in op.regions)]
+            if op.regions and from_end is not None and -from_end <= len(op.results):
+                groups = [group[from_end:][:1] for group in groups]  # an init or a yield reaches only its own value
+            for value in chain(*groups):
                 if value.traced is not None:
                     value.traced = None
-                    stale += [user for user, _ in value.uses]
+                    stale += value.uses
 
     def _unlink(self) -> None:
         if self.operands:
@@ -342,7 +346,7 @@ class Op:
     def set_operand(self, index: int, value: Value) -> None:
         if hook := before_edit.get():
             hook(self)
-        self.forget_traced()
+        self.forget_traced(index)
         del self.operands[index].uses[self, index]
         self.operands[index] = value
         value.uses[self, index] = None

@@ -1,0 +1,1 @@
+"""Fusing ops into loops, and into each other."""
