@@ -13,7 +13,7 @@ from transform_dsl.ir.types import Type
 
 def check(op: Op) -> None:
     """Raise `BadInput` unless the op and all that it holds are well formed."""
-    outer = {value for value in [*op.operands, *op.captures()] if value.dominates(op)} if op.parent else op.operands
+    outer = {value for value in op.needs() if value.dominates(op)} if op.parent else op.operands
     _check_links(op, set(outer))
     check_rules(op.walk(post_order=True))
 

@@ -142,7 +142,7 @@ class Op:
             name, operands, segments, props, regions, attrs,
         )  # fmt: skip
         op.results = [Value(type, op, index) for index, type in enumerate(types)]
-        op._link()
+        op.link()
         return op
 
     @classmethod
@@ -188,12 +188,13 @@ class Op:
                 segments.append(len(operands) - start)
         if values:
             raise Bug(f"{type(self).__name__} has no field {', '.join(values)}")
-        self._unlink()
+        self.unlink()
         self.operands, self.segments, self.props, self.regions = operands, segments, props, regions
-        self._link()
+        self.link()
         return types
 
-    def _link(self) -> None:
+    def link(self) -> None:
+        """Record its uses, and take its regions as its own."""
         if hook := before_edit.get():
             hook(self)
         for index, value in enumerate(self.operands):
@@ -217,7 +218,8 @@ class Op:
                     value.traced = None
                     stale += value.uses
 
-    def _unlink(self) -> None:
+    def unlink(self) -> None:
+        """Drop its uses."""
         if self.operands:
             self.forget_traced()
         if hook := before_edit.get():
@@ -301,9 +303,15 @@ class Op:
 
     def captures(self) -> list[Value]:
         """The outer values that its regions use."""
+        if not self.regions:
+            return []
         inner = self.walk()
         blocks = {block for op in inner for block in op.regions}
         return list(dict.fromkeys(v for op in inner[1:] for v in op.operands if v.block not in blocks))
+
+    def needs(self) -> list[Value]:
+        """All the outer values that it uses: its operands, then its captures."""
+        return self.operands + self.captures()
 
     @property
     def is_pure(self) -> bool:
@@ -358,6 +366,21 @@ class Op:
         self.forget_traced()
         self._assign(self.field_values() | changes)
 
+    def append_operands(self, values: Iterable[Value]) -> None:
+        """Extend its last group of operands, at a cost that does not grow with how many it has."""
+        if hook := before_edit.get():
+            hook(self)
+        count = len(self.operands)
+        for value in values:
+            value.uses[self, len(self.operands)] = None
+            self.operands.append(value)
+        self.segments = [*self.segments[:-1], self.segments[-1] + len(self.operands) - count]
+
+    def set_results(self, results: Iterable[Value]) -> None:
+        if hook := before_edit.get():
+            hook(self)
+        self.results = _numbered(results)
+
     def detach(self) -> None:
         """Take it out of its block, keeping its uses."""
         if hook := before_edit.get():
@@ -378,7 +401,7 @@ class Op:
     def destroy(self) -> None:
         """Detach it and all that it holds, and drop their uses. An op with no `parent` is gone."""
         for op in self.walk(post_order=True):
-            op._unlink()
+            op.unlink()
             op.detach()
 
     def __repr__(self) -> str:
@@ -425,6 +448,11 @@ class Block:
         self.arguments.append(Value(type, self, len(self.arguments)))
         return self.arguments[-1]
 
+    def set_arguments(self, arguments: Iterable[Value]) -> None:
+        if self.parent and (hook := before_edit.get()):
+            hook(self.parent)
+        self.arguments = _numbered(arguments)
+
     def insert(self, op: Op, before: Op | None = None) -> None:
         """Put a detached op before another, or at the end."""
         if hook := before_edit.get():
@@ -449,6 +477,13 @@ class Block:
         for op in self:
             copy.insert(op.clone(mapping))
         return copy
+
+
+def _numbered(values: Iterable[Value]) -> list[Value]:
+    row = list(values)
+    for index, value in enumerate(row):
+        value.index = index
+    return row
 
 
 def _spread_from(op: Op, base: int) -> None:

@@ -47,7 +47,7 @@ class Journal:
     def _save(self, op: Op) -> None:
         if self._saved is not None and op not in self._saved:
             self._saved.add(op)
-            self.record(op._unlink if op.parent is None else _snapshot(op))  # an op with no place is being made
+            self.record(op.unlink if op.parent is None else _snapshot(op))  # an op with no place is being made
         self.record(_put_back, op, op.parent, op.next)
 
 
@@ -58,9 +58,9 @@ def _snapshot(op: Op) -> Callable[[], None]:
     values = [(value, value.index, value.type) for value in chain(op.results, *arguments)]
 
     def restore() -> None:
-        op._unlink()
+        op.unlink()
         vars(op).update({key: value for key, value in state.items() if key not in _POSITION})
-        op._link()
+        op.link()
         for block, saved in zip(op.regions, arguments):
             block.arguments = saved
         for value, index, type in values:

@@ -49,7 +49,7 @@ def _loops_that_vary(module: Module) -> dict[Value, frozenset[Op]]:
         return frozenset[Op]().union(*(varying.get(value, ()) for value in values))
 
     for op in module.walk():
-        loops = of(op.operands + (op.captures() if op.regions and not op.is_isolated else []))
+        loops = of(op.operands if op.is_isolated else op.needs())
         varying.update(dict.fromkeys(op.results, loops))
         if isinstance(op, For | Forall):
             varying.update(dict.fromkeys(op.inductions, frozenset([op])))

@@ -193,7 +193,7 @@ class Rewriter:
             root = pending.pop()
             op = root.owner if isinstance(root, Value) else root
             if isinstance(op, Op) and op.parent is not None and op.is_dead:
-                pending += op.operands + (op.captures() if op.regions else [])
+                pending += op.needs()
                 self.erase(op)
 
     def note(self, text: str, op: Op | None = None) -> None:

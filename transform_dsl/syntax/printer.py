@@ -109,7 +109,7 @@ class Printer(AttributeWriter):
 def print_op(op: Op) -> str:
     """One op and all that it holds, with affine maps in place and without resource data."""
     printer = Printer()
-    printer.values([*op.operands, *op.captures()])
+    printer.values(op.needs())
     return printer.op(op)
 
 

@@ -69,9 +69,7 @@ def forall_dims_of_under_two_trips(loop: Forall, rw: Rewriter) -> Outcome:
     arguments = [*(loop.inductions[dim] for dim in kept), *loop.carried]
     lowers, uppers, steps = zip(*(loop.ranges[dim] for dim in kept))
     rw.update(loop, lowers=lowers, uppers=uppers, steps=steps)
-    loop.body.arguments = arguments
-    for index, argument in enumerate(arguments):
-        argument.index = index
+    loop.body.set_arguments(arguments)
     return EDITED
 
 

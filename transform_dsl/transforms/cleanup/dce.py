@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from transform_dsl.dialects.scf import For, Forall, If
+from transform_dsl.dialects.scf import For, Forall, If, first_init
 from transform_dsl.dialects.tensor import ParallelInsertSlice
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern
 from transform_dsl.transforms.loops import drop_carried
-
-_FOR_BOUNDS = 3  # operands before the inits
 
 
 def dce(scope: Op, rw: Rewriter) -> None:
@@ -60,8 +58,8 @@ def _escapes(loop: For, position: int) -> bool:
 
 def _reached_through(user: Op, index: int) -> list[Value] | None:
     """The values that depend on one operand of an op, or None if an effect may."""
-    if isinstance(user, For) and index >= _FOR_BOUNDS:
-        return [user.carried[index - _FOR_BOUNDS], user.results[index - _FOR_BOUNDS]]
+    if isinstance(user, For) and (position := index - first_init(user)) >= 0:
+        return [user.carried[position], user.results[position]]
     parent = user.enclosing(Forall) if isinstance(user, ParallelInsertSlice) else user.parent_op
     if user.is_terminator and isinstance(parent, For):
         return [parent.carried[index], parent.results[index]]
@@ -92,10 +90,8 @@ def unused_if_result(branch: If, rw: Rewriter) -> Outcome:
     before = [value for block in branch.regions for value in block.yielded]
     for block in branch.regions:
         rw.update(block.terminator, values=[block.terminator.operands[result.index] for result in used])
+    branch.set_results(used)
     rw.update(branch)
-    branch.results = used
-    for index, result in enumerate(used):
-        result.index = index
     rw.erase_dead(before)
     return EDITED
 

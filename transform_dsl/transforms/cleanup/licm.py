@@ -35,4 +35,4 @@ def _hoist_from(loop: Loop, rw: Rewriter, where: Callable[[Op], bool]) -> list[O
 def _is_invariant(op: Op) -> bool:
     if any(value.block is op.parent for value in op.operands):
         return False
-    return not op.regions or all(value.block is not op.parent for value in op.captures())
+    return all(value.block is not op.parent for value in op.captures())

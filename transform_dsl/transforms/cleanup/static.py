@@ -14,7 +14,7 @@ from transform_dsl.analysis.symbolic import SizeLike, expression, extent
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Softmax, Structured
-from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.dialects.scf import For, Forall, Loop, first_init
 from transform_dsl.ir import Const, Op, Shape, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.reshapes import collapsed_shape
@@ -265,7 +265,7 @@ def static_carried_value(loop: Loop, rw: Rewriter) -> Outcome:
         if isinstance(loop, For):
             yielded = emit_cast(rw.at_end(loop.body), loop.body.yielded[result.index], type)
             rw.set_operand(loop.body.terminator, result.index, yielded)
-        rw.set_operand(loop, len(loop.operands) - len(loop.results) + result.index, revealed(init))
+        rw.set_operand(loop, first_init(loop) + result.index, revealed(init))
         return EDITED
     return None
 

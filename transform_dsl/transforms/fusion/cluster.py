@@ -66,7 +66,7 @@ def _liveness(op: Structured, wanted: Iterable[Value]) -> tuple[set[Op | Value],
 
     def mark(inner: Op) -> None:
         live.add(inner)
-        pending.extend(inner.operands + (inner.captures() if inner.regions else []))
+        pending.extend(inner.needs())
 
     for inner in op.body.inner_ops:
         if not inner.is_pure:
