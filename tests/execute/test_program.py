@@ -39,6 +39,17 @@ def test_results_are_not_views_of_inputs():
     assert x.all()
 
 
+def test_results_are_not_views_of_each_other():
+    module = parse_module("""func.func @f(%x: tensor<4xi8>) -> (tensor<4xi8>, tensor<4xi8>, tensor<2xi8>) {
+      %y = arith.addi %x, %x : tensor<4xi8>
+      %s = tensor.extract_slice %y[1] [2] [1] : tensor<4xi8> to tensor<2xi8>
+      return %y, %y, %s : tensor<4xi8>, tensor<4xi8>, tensor<2xi8>
+    }""")
+    first, second, third = (result.values for result in run_function(only_function(module), [np.ones(4, np.int8)]))
+    first[...] = 0
+    assert (second.tolist(), third.tolist()) == ([2, 2, 2, 2], [2, 2])
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [

@@ -48,7 +48,7 @@ class Program:
             with np.errstate(all="ignore"):
                 types = self.func.signature.inputs
                 arguments = [_argument(machine, *pair) for pair in zip(inputs, types, strict=True)]
-                return [_tracked(machine.batch, result) for result in machine.run(body_of(self.func), arguments)]
+                return _unshared([_tracked(machine.batch, x) for x in machine.run(body_of(self.func), arguments)])
         except MemoryError:
             raise CannotRun("the machine is out of memory", "use smaller sizes") from None
         except RecursionError:
@@ -62,6 +62,18 @@ def run_function(func: Func, inputs: Sequence[Plane], options: Options | None = 
 def _argument(machine: Machine, given: Plane, type: Type) -> Array:
     data = np.asarray(given, machine.dtype(type.element))
     return Array(read_only(data if type.element.is_float else np.asarray(wrapped(data, type.element))), data.shape)
+
+
+def _unshared(results: list[Tracked]) -> list[Tracked]:
+    """Results that are views of one buffer, such as a value returned twice, each get their own."""
+    buffers, separate = set(), []
+    for values, undefined in results:
+        root: object = values
+        while (base := getattr(root, "base", None)) is not None:
+            root = base
+        separate.append(Tracked(values.copy() if id(root) in buffers else values, undefined))
+        buffers.add(id(root))
+    return separate
 
 
 def _tracked(batch: Batch, result: Array) -> Tracked:
