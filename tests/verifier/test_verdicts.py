@@ -195,3 +195,10 @@ def test_a_missing_function_or_another_signature_is_a_difference():
     assert td.verify(scaled(2.0), td.parse_module(str(scaled(2.0)).replace("@f", "@g"))).status == "different"
     with pytest.raises(td.BadInput, match="no function @ff"):
         td.verify(scaled(2.0), scaled(2.0), function="ff")
+
+
+@pytest.mark.parametrize("name", ["f", "inner::f", "@inner::@f"])
+def test_a_function_is_named_as_for_run(name):
+    text = "module {{ module @inner {{ func.func @f(%x: f32) -> f32 {{ %y = {} %x : f32  return %y : f32 }} }} }}"
+    before, after = (td.parse_module(text.format(op)) for op in ("math.absf", "arith.negf"))
+    assert td.verify(before, after, function=name).failure.function == "inner::f"

@@ -147,16 +147,19 @@ def functions(module: Module) -> list[Func]:
     return found
 
 
+def functions_named(module: Module, name: str) -> list[Func]:
+    """Those that `f`, `@f` or `inner::f` may mean. A qualified name wins over a bare symbol."""
+    name, everything = name.replace("@", ""), functions(module)
+    return [it for it in everything if it.qualified_name == name] or [it for it in everything if it.symbol == name]
+
+
 def entry_function(module: Module, name: str | None = None) -> Func:
-    """The function of that name (`f`, `@f` or `inner::f`), or without a name the one that is plainly meant."""
+    """The function of that name, or without a name the one that is plainly meant."""
     everything = functions(module)
     if name is None:
         matches = _likely_entries([function for function in everything if function.body])
     else:
-        name = name.replace("@", "")
-        matches = [it for it in everything if it.qualified_name == name] or [
-            it for it in everything if it.symbol == name
-        ]
+        matches, name = functions_named(module, name), name.replace("@", "")
     if len(matches) == 1:
         if matches[0].body is None:
             raise matches[0].invalid(f"@{name} is only declared", "choose a function that has a body")

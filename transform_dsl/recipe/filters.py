@@ -109,14 +109,19 @@ def _is_of_kind(op: Op, kind: str) -> bool:
         return isinstance(op, _CLASSES[kind])
     from transform_dsl.analysis import contraction
 
-    return isinstance(op, Structured) and bool(getattr(contraction, f"is_{kind}")(op))
+    tests = {
+        "contraction": contraction.is_contraction,
+        "convolution": contraction.is_convolution,
+        "pooling": contraction.is_pooling,
+        "elementwise": contraction.is_elementwise,
+        "reduction": contraction.is_reduction,
+    }
+    return tests[kind](op)
 
 
 def _is_in_function(op: Op, names: Sequence[str]) -> bool:
     function = op if isinstance(op, Func) else op.enclosing(Func)
-    return function is not None and any(
-        n.removeprefix("@") in (function.symbol, function.qualified_name) for n in names
-    )
+    return function is not None and any(n.replace("@", "") in (function.symbol, function.qualified_name) for n in names)
 
 
 def _has_shape(type: Type, shape: Sequence[int | str]) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from transform_dsl.analysis.identity import is_same_ir
 from transform_dsl.dialects.builtin import Module
-from transform_dsl.dialects.func import Call, Func, functions
+from transform_dsl.dialects.func import Call, Func, functions, functions_named
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.execute import Options
 from transform_dsl.verifier.compare import folding_error
@@ -36,7 +36,7 @@ def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> V
     originals = {each.qualified_name: each for each in functions(before)}
     results = {each.qualified_name: each for each in functions(after)}
     callees = _callees(originals)
-    names = _chosen(originals, [function] if isinstance(function, str) else list(function or ()))
+    names = _chosen(before, [function] if isinstance(function, str) else list(function or ()))
     if not names:
         called = {callee for name in callees for callee in callees[name] - {name}}
         names = [
@@ -64,14 +64,14 @@ def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> V
     )
 
 
-def _chosen(originals: dict[str, Func], wanted: list[str]) -> list[str]:
+def _chosen(module: Module, wanted: list[str]) -> list[str]:
     names = []
-    for name in (word.removeprefix("@") for word in wanted):
-        found = [name] if name in originals else [key for key, each in originals.items() if each.symbol == name]
-        if not found:
-            fix = did_you_mean(name, originals) or f"it has: {', '.join(originals) or 'none'}"
+    for name in wanted:
+        if not (found := functions_named(module, name)):
+            known, name = [each.qualified_name for each in functions(module)], name.replace("@", "")
+            fix = did_you_mean(name, known) or f"it has: {', '.join(known) or 'none'}"
             raise BadInput(f"the original has no function @{name}", fix=fix)
-        names += found
+        names += [each.qualified_name for each in found]
     return names
 
 
