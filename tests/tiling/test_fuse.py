@@ -262,6 +262,14 @@ def test_a_reducing_consumer_accumulates_in_a_for_but_would_race_in_a_forall():
     assert "all write one tile" in refusal(consume("generic", "threads: [2]"), text)
 
 
+def test_a_consumer_of_a_rank_0_result():
+    body = generic("p", "i", "r", ("a", "4", "i"), ("d", "", ""), SUM) + named("r", "abs", [("p", "")], ("d", ""))
+    steps = recipe(
+        LAST, "match: {op: linalg.abs, as: c}", "tile: {target: op, threads: [1]}", "fuse_consumer: {target: c}"
+    )
+    assert placed(applied(steps, function({"a": "4", "d": ""}, body, ("r", ""))), "linalg.abs") == [(1, ())]
+
+
 def test_a_pack_consumes_whole_inner_tiles_only():
     body = "%r = linalg.pack %p padding_value(%zero : f32) inner_dims_pos = [0] inner_tiles = [4] into %d : tensor<14xf32> -> tensor<4x4xf32>"
     text = after_exp("14", body, ("r", "4x4"), d="4x4")

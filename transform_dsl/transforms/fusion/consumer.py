@@ -71,6 +71,9 @@ def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: b
     for op in slicer.slices:
         if op.source in carried:
             _read_from_tile(op, carried[op.source], rw)
+    for index, value in enumerate(piece.op.operands):
+        if value in carried:  # a tensor of rank 0, which tiling does not slice
+            rw.set_operand(piece.op, index, carried[value].write.source)
     rw.replace(consumer, [thread.result for thread in threads], successor=piece.op)
     drop_whole_inputs(slicer.slices, rw)
     for value in feeds:
