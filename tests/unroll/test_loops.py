@@ -1,5 +1,5 @@
 import pytest
-from support import TRAPS, assert_same_meaning, ops_named, transformed
+from support import TRAPS, applied, assert_same_meaning, ops_named, transformed
 
 import transform_dsl as td
 from transform_dsl.dialects.scf import For
@@ -61,6 +61,19 @@ def test_unroll_refuses_before_any_edit(limits, factor, cause):
     with pytest.raises(Refused, match=cause):
         unroll(module.find(For)[0], factor, Rewriter())
     assert str(module) == before
+
+
+def test_unrolling_a_narrow_loop_is_undone_with_its_alternative():
+    recipe = """version: 1
+steps:
+  - match: {op: scf.for, as: loop}
+  - alternatives:
+      options:
+        - [{unroll: {target: loop, factor: 2}}, {match: {op: linalg.matmul}}]
+        - [{cse: {}}]
+"""
+    (loop,) = applied(recipe, counting(0, 8, 1, "i32")).find(For)
+    assert (str(loop.induction.type), len(ops_named(loop, "arith.muli"))) == ("i32", 1)
 
 
 @pytest.mark.parametrize("trap", ["unroll_empty_range", "unroll_remainder_dropped"])
