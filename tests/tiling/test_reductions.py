@@ -49,6 +49,15 @@ def test_split_reduction(body, fields, partials, view):
     assert placed(module, "tensor.expand_shape") == [(0, view)]
 
 
+@pytest.mark.parametrize("step", ["tile", "tile_reduction"])
+def test_a_size_that_is_dynamic_only_in_its_type(step):
+    body = """%x = tensor.cast %a : tensor<3x12xf32> to tensor<?x12xf32>
+        %init = tensor.cast %d : tensor<3xf32> to tensor<?xf32>
+        %r = linalg.reduce { arith.addf } ins(%x : tensor<?x12xf32>) outs(%init : tensor<?xf32>) dimensions = [1]"""
+    steps = recipe("match: {op: linalg.reduce, as: op}", f"{step}: {{target: op, sizes: [0, 4]}}")
+    assert len(ops_named(applied(steps, function({"a": "3x12", "d": "3"}, body, ("r", "?"))), "scf.for")) == 1
+
+
 def test_dim_names_follow_a_split_reduction():
     steps = recipe(MM, "split_reduction: {target: mm, factor: 2}", "tile: {target: mm, sizes: {n: 3}}")
     assert ops_named(applied(steps, matmul(k=8)), "linalg.generic")[0].result.type.shape == (2, 10, 3)

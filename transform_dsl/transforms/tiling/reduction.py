@@ -13,12 +13,12 @@ from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Structured, empty_body, fill
 from transform_dsl.dialects.scf import Loop
 from transform_dsl.errors import Refused
-from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value
+from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import remap_indices
 from transform_dsl.transforms.reshapes import consecutive_groups, emit_expand
 from transform_dsl.transforms.sizes import extents
-from transform_dsl.transforms.tensors import emit_empty
+from transform_dsl.transforms.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.nest import ONE, Nest, Plan, Schedule, check_no_race, count_of_tiles
 from transform_dsl.transforms.tiling.structured import StructuredTiling, shift_indices
 from transform_dsl.transforms.tiling.windows import ZERO, Span, drop_whole_inputs
@@ -191,6 +191,9 @@ def _emit_merge(
 ) -> Structured:
     """The original init comes in here, so it counts once."""
     rank, body = partial.type.rank, empty_body([partial, init])
+    kept = iter(init.type.shape)  # linalg.reduce wants a size static on both sides or on neither
+    shape = [size if dim in dims else next(kept) for dim, size in enumerate(partial.type.shape)]
+    partial = emit_cast(rw, partial, tensor_type(shape, init.type.element))
     inside = rw.at_end(body)
     inside.add(Yield("linalg.yield", [inside.emit(lanewise(combiner.op.name, *body.arguments))]))
     maps = [AffineMap.identity(rank), AffineMap.projection(rank, (dim for dim in range(rank) if dim not in dims))]

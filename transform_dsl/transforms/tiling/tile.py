@@ -8,7 +8,7 @@ from typing import NamedTuple
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.scf import Loop
 from transform_dsl.dialects.tensor import ExtractSlice
-from transform_dsl.ir import Op, Size
+from transform_dsl.ir import Const, Op, Size
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule
 from transform_dsl.transforms.tiling.tileable import tiling_of
@@ -52,4 +52,8 @@ def _is_cut(plan: Plan, result: int) -> bool:
     op = plan.tiling.op
     if plan.schedule.parallel or not isinstance(op, Structured):
         return True
-    return any(cut.dim in op.output_maps[result].dims for cut in plan.cuts)
+    indexing, extents = op.output_maps[result], plan.tiling.extents
+    sizes = zip(indexing.positions, op.outputs[result].type.shape)
+    if any(size is None and loop is not None and isinstance(extents[loop], Const) for loop, size in sizes):
+        return True  # a slice makes the size static, as it is in the inputs' slices
+    return any(cut.dim in indexing.dims for cut in plan.cuts)
