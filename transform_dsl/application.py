@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
+from transform_dsl.collector import rare_collections
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.errors import BadInput, Bug, Error
 from transform_dsl.ir.checker import check
@@ -56,6 +57,7 @@ class Result:
         return self.report.to_json() | {"verdict": None if self.verdict is None else self.verdict.to_json()}
 
 
+@rare_collections()
 def apply(
     recipe: Recipe,
     module: Module,

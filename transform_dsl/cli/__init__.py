@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import signal
 import sys
@@ -13,6 +12,7 @@ import typer
 
 from transform_dsl.cli import measuring, programs, recipes
 from transform_dsl.cli.terminal import say
+from transform_dsl.collector import rare_collections
 from transform_dsl.errors import BadInput, Bug, Error
 
 app = typer.Typer(
@@ -59,9 +59,8 @@ def _options(
     pass
 
 
+@rare_collections()
 def main() -> None:
-    # IR is many small, long-lived objects, which the collector would otherwise scan again and again.
-    gc.set_threshold(200_000, 30, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written draft is removed
     try:
         app(prog_name="transform-dsl")

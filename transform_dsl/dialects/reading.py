@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
+from transform_dsl.collector import rare_collections
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.legacy import OLDER_SPELLINGS, renamed
 from transform_dsl.errors import BadInput, Location, did_you_mean
@@ -28,7 +26,7 @@ def load_module(path: str | os.PathLike[str]) -> Module:
 
 def parse_module(text: str, filename: str = "<string>") -> Module:
     """The checked module in MLIR text, without any transform script that the text embeds."""
-    with _collector_paused():
+    with rare_collections():
         reader = Reader(text, filename, _vocabulary(), _unknown_op)
         try:
             module = _root(reader, reader.top_level())
@@ -38,18 +36,6 @@ def parse_module(text: str, filename: str = "<string>") -> Module:
         check_rules(reader.ops)
         _drop_script_modules(reader.scripts, module)
     return module
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes many objects and frees none, so looking for garbage meanwhile is wasted time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @cache
