@@ -13,7 +13,7 @@ from transform_dsl.analysis.symbolic import SizeLike, extent
 from transform_dsl.dialects.arith import constant, lanewise
 from transform_dsl.dialects.builtin import Module, Yield
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Structured, empty_body, fill
+from transform_dsl.dialects.linalg import IteratorKind, fill
 from transform_dsl.dialects.named import named_op
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import (
@@ -38,6 +38,7 @@ from transform_dsl.ir import (
 )
 from transform_dsl.ir.checker import check
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.bodies import emit_structured
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty, emit_pad
 
@@ -153,12 +154,12 @@ def _generic(
     iterators: Sequence[IteratorKind],
     compute: Callable[..., Element | float],
 ) -> Tensor:
+    def body(inside: Rewriter, arguments: Sequence[Value]) -> list[Value]:
+        computed = compute(*(Element(argument, inside) for argument in arguments))
+        return [_scalar(inside, computed, output.type.element)]
+
     rw, operands = inputs[0].rw, [each.value for each in inputs]
-    body = empty_body([*operands, output])
-    inside = rw.at_end(body)
-    computed = compute(*(Element(argument, inside) for argument in body.arguments))
-    inside.add(Yield("linalg.yield", [_scalar(inside, computed, output.type.element)]))
-    return Tensor(rw.emit(Structured(GENERIC, operands, [output], maps, iterators, body)), rw)
+    return Tensor(emit_structured(rw, operands, [output], maps, iterators, body).result, rw)
 
 
 def einsum(subscripts: str, *operands: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -47,6 +48,10 @@ def at_most(left: SizeLike, right: SizeLike) -> bool:
 
 def equal(left: SizeLike, right: SizeLike) -> bool:
     return left == right or known_value(expression(left) - expression(right)) == 0
+
+
+def all_equal(first: Sequence[SizeLike], second: Sequence[SizeLike]) -> bool:
+    return len(first) == len(second) and all(map(equal, first, second))
 
 
 def is_multiple(size: SizeLike, factor: int) -> bool:

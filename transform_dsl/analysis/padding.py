@@ -10,7 +10,7 @@ from typing import NamedTuple
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import KINDS, neutral_element
 from transform_dsl.analysis.folding import fold_lanewise
-from transform_dsl.analysis.speculation import can_speculate
+from transform_dsl.analysis.speculation import DIVISIONS, can_speculate
 from transform_dsl.analysis.symbolic import extent
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Arith, uniform_constant
@@ -21,7 +21,6 @@ from transform_dsl.ir import Op, Scalar, ScalarType, Value
 _MOST_TRIES = 300  # combinations of values; masking serves where none of them does
 
 _SIGNED_DIVISIONS = {"arith.divsi", "arith.remsi", "arith.ceildivsi", "arith.floordivsi"}
-_DIVISIONS = _SIGNED_DIVISIONS | {"arith.divui", "arith.remui", "arith.ceildivui"}
 _RIGHT_NEUTRAL = {"arith.subf": "add", "arith.subi": "add", "arith.divf": "mul"}
 
 # What a value of the body is known to be: a number, or the same as another value.
@@ -154,7 +153,7 @@ def _is_neutral(kind: str, value: Known) -> bool:
 def _hazards(op: Structured, known: Mapping[Value, Known]) -> Iterator[Op]:
     """The ops of the body that may fault or have an effect."""
     for inner in op.body.inner_ops:
-        if inner.name in _DIVISIONS or inner.name == "math.ipowi":
+        if inner.name in DIVISIONS or inner.name == "math.ipowi":
             left, right = (_lookup(known, value) for value in inner.operands)
             if not _is_defined(inner.name, left, right):
                 yield inner

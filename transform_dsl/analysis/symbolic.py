@@ -53,6 +53,11 @@ def extent(value: Value, dim: int) -> Expr:
     return _trace(value, dim) if static is None else Const(static)
 
 
+def values_in(*sizes: Expr) -> list[Value]:
+    """The SSA values that it takes to compute the sizes."""
+    return [leaf.value for size in sizes for leaf in size.leaves() if isinstance(leaf, Term | Extent)]
+
+
 def results_of(op: Affine) -> list[Expr]:
     """The results of the op's map, as expressions."""
     return [result.simplified() for result in _mapped(op, [expression(value) for value in op.inputs])]

@@ -21,7 +21,7 @@ FILL, COPY, TRANSPOSE = "linalg.fill", "linalg.copy", "linalg.transpose"
 class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
     """A perfect loop nest. There is a map and a body argument for each operand: inputs, then outputs.
 
-    A named op holds the maps and body that its name stands for, so `name=GENERIC, options=()` generalizes it.
+    A named op holds the maps and body that its name stands for, so only the name sets it apart from a generic.
     """
 
     ends_with = "linalg.yield"
@@ -78,6 +78,10 @@ class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
         """The static extent of each loop, or None."""
         sizes = ([value.type.shape[dim] for value, dim in sources] for sources in self.loop_sources())
         return tuple(next((size for size in known if size is not None), None) for known in sizes)
+
+    def as_generic(self, **changes: object) -> Structured:
+        """As `copy_with`, but the copy is a linalg.generic."""
+        return self.copy_with(name=GENERIC, options=(), **changes)
 
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:

@@ -28,6 +28,19 @@ class Relayout(TextOp):
     def tied_operand(self, result: Value) -> Value:
         return self.dest
 
+    @property
+    def plain(self) -> Value:
+        return self.source if isinstance(self, Pack) else self.dest
+
+    @property
+    def packed(self) -> Value:
+        return self.dest if isinstance(self, Pack) else self.source
+
+    @property
+    def outer_order(self) -> tuple[int, ...]:
+        """For each outer dim of the packed tensor, the plain dim that it counts."""
+        return tuple(self.props["outer_perm"] or range(self.plain.type.rank))
+
 
 class Pack(Relayout, name="linalg.pack"):
     syntax = "{source}{? padding_value({padding} : {padding.type})?}" + _LAYOUT
@@ -37,13 +50,8 @@ class Pack(Relayout, name="linalg.pack"):
     tiled_dims: Sequence[int] = prop(spellings.Ints("inner_dims_pos"))
     outer_perm: Sequence[int] = prop(spellings.Ints("outer_dims_perm"), default=())  # empty is the identity
 
-    @property
-    def outer_order(self) -> tuple[int, ...]:
-        """For each outer dim of the packed tensor, the plain dim that it counts."""
-        return tuple(self.outer_perm or range(self.source.type.rank))
-
     def verify(self) -> None:
-        _verify_layout(self, self.source.type, self.dest.type)
+        _verify_layout(self)
         if self.padding is not None:
             verify_same_element(self, self.padding.type, self.source.type)
             return
@@ -61,15 +69,12 @@ class Unpack(Relayout, name="linalg.unpack"):
     tiled_dims: Sequence[int] = prop(spellings.Ints("inner_dims_pos"))
     outer_perm: Sequence[int] = prop(spellings.Ints("outer_dims_perm"), default=())
 
-    @property
-    def outer_order(self) -> tuple[int, ...]:
-        return tuple(self.outer_perm or range(self.dest.type.rank))
-
     def verify(self) -> None:
-        _verify_layout(self, self.dest.type, self.source.type)
+        _verify_layout(self)
 
 
-def _verify_layout(op: Pack | Unpack, plain: Type, packed: Type) -> None:
+def _verify_layout(op: Pack | Unpack) -> None:
+    plain, packed = op.plain.type, op.packed.type
     verify_same_element(op, plain, packed)
     verify_dims(op, "inner_dims_pos", op.tiled_dims, plain.rank)
     if op.outer_perm:

@@ -282,6 +282,10 @@ class AffineMap:
     def is_identity(self) -> bool:
         return self.positions == tuple(range(self.dim_count))
 
+    def is_plain_in(self, dim: int) -> bool:
+        """Whether it uses the dim bare and at most once, so that one result alone moves with it."""
+        return [result for result in self.results if dim in result.dims] in ([], [Dim(dim)])
+
     def apply(self, dims: Sequence[Expr | int], symbols: Sequence[Expr | int] = ()) -> tuple[Expr, ...]:
         """The results, with expressions put in for the dims and symbols."""
         return tuple(result.substitute(lambda leaf: as_expr(leaf.evaluate(dims, symbols))) for result in self.results)

@@ -87,7 +87,7 @@ def pictures_of(module: Module) -> list[Picture]:
     found = []
     for op in module.walk():
         if isinstance(op, Pack | Unpack):
-            shape = tuple(largest_shape(op.source if isinstance(op, Pack) else op.dest))
+            shape = tuple(largest_shape(op.plain))
             tiles = dict(zip(op.tiled_dims, map(upper_bound, op.tiles)))
             found.append(Picture(shape, tuple(tiles.get(dim, 1) for dim in range(len(shape))), op.outer_order))
         elif isinstance(op, tensor.ExtractSlice) and enclosing_loops(op):

@@ -12,6 +12,8 @@ from transform_dsl.ir import Shape, TensorType, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.tensors import emit_cast, emit_sizes
 
+Reshape = CollapseShape | ExpandShape
+
 
 def consecutive_groups(lengths: Iterable[int]) -> Groups:
     """Lengths 2, 1 give ((0, 1), (2,))."""

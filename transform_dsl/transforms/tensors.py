@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from transform_dsl.analysis.symbolic import SizeLike, expression
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.ir import INDEX, Block, Const, ScalarType, Size, Type, Value, tensor_type
+from transform_dsl.ir import INDEX, Block, Const, Op, ScalarType, Size, Type, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.sizes import emit_size, emit_value, extents
 
@@ -62,3 +62,9 @@ def emit_pad(rw: Rewriter, source: Value, low: Sequence[SizeLike], high: Sequenc
     body = Block([INDEX] * source.type.rank)
     body.insert(Yield("tensor.yield", [padding]))
     return rw.emit(tensor.Pad(source, emit_sizes(rw, low), emit_sizes(rw, high), type, body))
+
+
+def emit_padding_value(rw: Rewriter, op: tensor.Pad) -> Value | None:
+    """The padding of a uniform pad, as a value outside its body."""
+    value = op.uniform_value
+    return rw.clone(value.owner).result if value and isinstance(value.owner, Op) and value.block is op.body else value

@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
-import numpy as np
-
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput, Error
+from transform_dsl.native.arrays import aligned_empty
 from transform_dsl.native.kernel import Kernel
 from transform_dsl.running import as_arrays
 from transform_dsl.verifier.inputs import Array
@@ -20,7 +19,6 @@ from transform_dsl.verifier.sizes import GivenSizes
 _SAMPLE_SECONDS = 200e-6  # quicker calls are timed in batches
 _TURN_SECONDS = 0.02
 _LEAST_TURNS = 3
-_CACHE_LINE = 64
 
 
 class WrongKernel(Error):
@@ -58,8 +56,7 @@ def checked_call(kernel: Kernel, sample: Sample) -> Callable[[], object]:
 
 def aligned(array: Array) -> Array:
     """A copy that starts on a cache line. Otherwise the allocator's luck would move a time by a tenth."""
-    raw = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
-    copy = raw[-raw.ctypes.data % _CACHE_LINE :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
 

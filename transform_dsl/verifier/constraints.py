@@ -154,7 +154,7 @@ def _point(
 
 
 def _packing(op: Pack | Unpack) -> Iterator[Constraint]:
-    plain, packed = map(extents, (op.source, op.dest) if isinstance(op, Pack) else (op.dest, op.source))
+    plain, packed = extents(op.plain), extents(op.packed)
     tiles = dict(zip(op.tiled_dims, map(expression, op.tiles)))
     for count, dim in zip(packed, op.outer_order):
         yield _same(count, plain[dim].ceildiv(tiles.get(dim, 1)))

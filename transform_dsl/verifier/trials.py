@@ -11,7 +11,7 @@ from itertools import cycle
 import numpy as np
 from numpy.typing import ArrayLike
 
-from transform_dsl.analysis.symbolic import Extent, Term
+from transform_dsl.analysis.symbolic import Term, values_in
 from transform_dsl.dialects.func import Func
 from transform_dsl.execute import CannotRun, Fault, Options, Program, Tracked, checked_arguments
 from transform_dsl.verifier import inputs as sets
@@ -135,7 +135,7 @@ class Trials:
         return False
 
     def _size_labels(self, sizes: Assignment) -> list[str]:
-        unknown = {leaf.value for leaf in sizes if isinstance(leaf, Term | Extent)}
+        unknown = values_in(*sizes)
         return [
             f"arg{argument.index}=" + "x".join(map(str, shape_of(argument, sizes) or [sizes[Term(argument)]]))
             for argument in self.arguments

@@ -25,13 +25,13 @@ from transform_dsl.recipe.declare import (
     option,
     result,
 )
+from transform_dsl.recipe.steps.tile import MATCH_MATMUL
 from transform_dsl.recipe.upstream import Expansion, ExportAs, Fields, PatternSets, RegisteredPass, Upstream, Verbatim
 from transform_dsl.rewrite import Rewriter
 
 if TYPE_CHECKING:
     from transform_dsl.recipe.interpreter import Interpreter
 
-_MATMUL = "- match: {op: linalg.matmul, as: mm, dims: [m, n, k]}\n"
 _MATMUL_LOOPS = [0, 2], [2, 1], [0, 1]  # that index A, B and C
 _COPY_BACK_OPS = {"none": "none", "copy": "linalg.copy", "materialize": "bufferization.materialize_in_destination"}
 
@@ -103,7 +103,7 @@ class Pack(Padding, name="pack", group="Layout"):
     packs = result("The new packs, in the order of the operands.")
     unpacks = result("The new unpacks.")
 
-    example = Example("matmul", _MATMUL + "- pack: {target: mm, sizes: {n: 16}, operand: 1, outer_order: [n, k]}")
+    example = Example("matmul", MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 16}, operand: 1, outer_order: [n, k]}")
     mlir = (_PACK, ExportAs(_pack_in_parts))
 
     def apply(self, rw: Rewriter) -> Done:
@@ -142,7 +142,7 @@ class PackTranspose(Step, name="pack_transpose", group="Layout"):
 
     example = Example(
         "matmul",
-        _MATMUL + "- pack: {target: mm, sizes: {n: 16}}\n- producer: {target: mm, operand: 1, as: b}\n"
+        MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 16}}\n- producer: {target: mm, operand: 1, as: b}\n"
         "- pack_transpose: {target: b, outer_order: [1, 0]}",
     )
     mlir = (
@@ -177,7 +177,7 @@ class PackPropagate(Step, name="pack_propagate", group="Layout"):
     )
     direction: Literal["both", "up", "down"] = option("`up` moves only packs, `down` the others.", default="both")
 
-    example = Example("dense", _MATMUL + "- pack: {target: mm, sizes: {m: 6, n: 16}}\n- pack_propagate: {}")
+    example = Example("dense", MATCH_MATMUL + "- pack: {target: mm, sizes: {m: 6, n: 16}}\n- pack_propagate: {}")
     mlir = (
         RegisteredPass("test-linalg-data-layout-propagation"),
         PatternSets(["linalg.data_layout_propagation"], also=["linalg.extract_slice_sinking"], direction="import"),
@@ -201,7 +201,7 @@ class FoldPacks(Step, name="fold_packs", group="Layout"):
 
     target: Scope = option("The functions or loops to fold in. By default, every function.")
 
-    example = Example("torch/mlp", _MATMUL + "- pack: {target: mm, sizes: {n: 4}}\n- fold_packs: {}")
+    example = Example("torch/mlp", MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 4}}\n- fold_packs: {}")
     mlir = (PatternSets(["tensor.fold_into_pack_and_unpack"], also=["linalg.fold_pack_unpack_into_empty"]),)
 
     def apply(self, rw: Rewriter) -> Done:
@@ -249,7 +249,7 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
 
     example = Example(
         "matmul",
-        _MATMUL + "- pack: {target: mm, sizes: {n: 16}, packs: moves}\n- lower_pack: {target: moves, only: pack}",
+        MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 16}, packs: moves}\n- lower_pack: {target: moves, only: pack}",
     )
     mlir = (
         *_lowerings(
@@ -351,7 +351,7 @@ class Pad(Padding, name="pad", group="Layout"):
     pads = result("The new pads.")
     copies = result("The ops that copy the results back.")
 
-    example = Example("matmul_odd", _MATMUL + "- pad: {target: mm, multiple_of: {m: 4, n: 16}}")
+    example = Example("matmul_odd", MATCH_MATMUL + "- pad: {target: mm, multiple_of: {m: 4, n: 16}}")
     mlir = (
         Upstream(
             "transform.structured.pad",

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import SizeLike, expression
 from transform_dsl.dialects import tensor
@@ -17,22 +15,18 @@ from transform_dsl.transforms.tensors import emit_cast, emit_sizes
 Window = tensor.ExtractSlice | tensor.SliceWrite
 
 
-def all_equal(first: Sequence[SizeLike], second: Sequence[SizeLike]) -> bool:
-    return len(first) == len(second) and all(map(bounds.equal, first, second))
-
-
 def same_window(first: Window, second: Window) -> bool:
     return (
         first.strides == second.strides
-        and all_equal(first.offsets, second.offsets)
-        and all_equal(first.sizes, second.sizes)
+        and bounds.all_equal(first.offsets, second.offsets)
+        and bounds.all_equal(first.sizes, second.sizes)
     )
 
 
 def _covers(window: Window, whole: Value) -> bool:
     if any(offset != 0 for offset in window.offsets) or any(stride != 1 for stride in window.strides):
         return False
-    return len(window.kept_dims) == whole.type.rank and all_equal(window.sizes, extents(whole))
+    return len(window.kept_dims) == whole.type.rank and bounds.all_equal(window.sizes, extents(whole))
 
 
 @pattern(tensor.ExtractSlice)
@@ -98,7 +92,7 @@ def overwritten_insertion(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
 @pattern(tensor.Extract)
 def known_element(op: tensor.Extract, rw: Rewriter) -> Outcome:
     producer = op.source.owner
-    if isinstance(producer, tensor.Insert) and all_equal(producer.indices, op.indices):
+    if isinstance(producer, tensor.Insert) and bounds.all_equal(producer.indices, op.indices):
         return producer.value
     if not isinstance(producer, tensor.FromElements | Constant):
         return None

@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from transform_dsl.analysis.symbolic import Extent, Term, extent
+from transform_dsl.analysis.symbolic import extent, values_in
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Pad
 from transform_dsl.ir import AffineMap, Const, Expr, Op, Size, Value
 from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES
-from transform_dsl.transforms.cleanup.reshape_pairs import Reshape
 from transform_dsl.transforms.cleanup.uniform import view_of_empty, view_of_fill, view_of_splat
 from transform_dsl.transforms.fusion.reshape_loops import merge_loops, split_loops, why_not_mergeable, why_not_plain
-from transform_dsl.transforms.layout.lower import emit_padding_value
-from transform_dsl.transforms.reshapes import emit_collapse, emit_expand
+from transform_dsl.transforms.reshapes import Reshape, emit_collapse, emit_expand
 from transform_dsl.transforms.sizes import extents
-from transform_dsl.transforms.tensors import emit_cast, emit_pad
+from transform_dsl.transforms.tensors import emit_cast, emit_pad, emit_padding_value
 
 # A unit dim can be split off for ever, and a dynamic size may be 1: only limits make sure that expansion ends.
 _MAX_UNIT_SPLITS = 2
@@ -138,7 +136,7 @@ def _expand(op: Structured, reshape: Reshape, indexing: AffineMap, rw: Rewriter)
 
 
 def _are_known_at(op: Op, sizes: Sequence[Expr]) -> bool:
-    return all(leaf.value.dominates(op) for size in sizes for leaf in size.leaves() if isinstance(leaf, Term | Extent))
+    return all(value.dominates(op) for value in values_in(*sizes))
 
 
 def _can_wait(result: Value, reshape: Reshape) -> bool:

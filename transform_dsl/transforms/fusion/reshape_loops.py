@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from transform_dsl.analysis.symbolic import extent
 from transform_dsl.dialects import linalg
-from transform_dsl.dialects.linalg import COPY, FILL, GENERIC, TRANSPOSE, Structured
+from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, inverse_permutation
 from transform_dsl.rewrite import Rewriter
@@ -23,7 +23,7 @@ def why_not_plain(op: Structured, loops: Sequence[int]) -> str | None:
     """Only loops that index operands bare, each at most once, can be split or merged."""
     for position, indexing in enumerate(op.maps):
         for loop in loops:
-            if [expr for expr in indexing.results if loop in expr.dims] not in ([], [Dim(loop)]):
+            if not indexing.is_plain_in(loop):
                 return f"operand {position} uses loop {loop} in an expression or twice: {indexing}"
     return None
 
@@ -134,8 +134,8 @@ def _rebuild(
         new = linalg.transpose(inputs[0], outputs[0], inverse_permutation(maps[0].projected_dims or ()))
         new.attrs = dict(op.attrs)
     else:
-        naming = {} if keeps_name else {"name": GENERIC, "options": ()}
         iterators = [op.iterators[loop] for loop in origins]
-        new = op.copy_with(inputs=inputs, outputs=outputs, maps=maps, iterators=iterators, **naming)
+        copy = op.copy_with if keeps_name else op.as_generic
+        new = copy(inputs=inputs, outputs=outputs, maps=maps, iterators=iterators)
     rw.map_loops(op, rw.add(new), origins)
     return new

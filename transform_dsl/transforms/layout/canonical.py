@@ -72,7 +72,7 @@ def _is_valid(plain: Shape, packed: Shape, layout: Layout, may_pad: bool) -> boo
 def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     """State the sizes that casts hide, constant tiles, and the untiled sizes that the other side knows."""
     source, dest, layout = revealed(op.source), revealed(op.dest), Layout.of(op)
-    plain, packed = (list(v.type.shape) for v in ((source, dest) if isinstance(op, Pack) else (dest, source)))
+    plain, packed = (list(revealed(side).type.shape) for side in (op.plain, op.packed))
     tiles: list[Size] = [constant_int(tile) or tile for tile in layout.tiles]
     for axis, tile in enumerate(tiles, len(plain)):
         if packed[axis] is None and isinstance(tile, int):

@@ -21,12 +21,9 @@ from transform_dsl.transforms.layout.layouts import (
     permuted,
     same_scalar,
 )
-from transform_dsl.transforms.layout.lower import emit_padding_value
-from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand
+from transform_dsl.transforms.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
 from transform_dsl.transforms.sizes import extents
-from transform_dsl.transforms.tensors import emit_cast, emit_empty_like, emit_pad
-
-Reshape = CollapseShape | ExpandShape
+from transform_dsl.transforms.tensors import emit_cast, emit_empty_like, emit_pad, emit_padding_value
 
 
 def _check_pad(pad: Pad, layout: Layout) -> Value:

@@ -22,9 +22,8 @@ from transform_dsl.transforms.layout.layouts import (
     same_scalar,
     transposition,
 )
-from transform_dsl.transforms.layout.lower import emit_padding_value
 from transform_dsl.transforms.sizes import extents
-from transform_dsl.transforms.tensors import emit_cast, emit_empty_like
+from transform_dsl.transforms.tensors import emit_cast, emit_empty_like, emit_padding_value
 
 
 def fold_packs(scope: Op, rw: Rewriter) -> int:

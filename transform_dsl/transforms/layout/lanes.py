@@ -60,11 +60,11 @@ def emit_repadded(rw: Rewriter, pack: Pack, unpack: Unpack, dims: Sequence[int])
     source, producer = unpack.source, unpack.source.owner
     is_private = is_only_reader(pack, unpack.result) and is_only_reader(unpack, source) and source.block is pack.parent
     if isinstance(producer, Structured) and is_private and is_elementwise(producer) and _may_move(producer):
-        masked = rw.add(producer.copy_with(name=GENERIC, options=()))
+        masked = rw.add(producer.as_generic())
         rw.follow(producer, masked)
     else:
         masked = rw.add(linalg.copy(source, pack.dest))
-        masked.name = GENERIC
+        rw.update(masked, name=GENERIC)
     layout, sizes, indices = Layout.of(pack), extents(pack.source), masked.output_maps[0].results
     ends = {}
     for dim in dims:

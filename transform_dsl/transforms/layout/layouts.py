@@ -13,7 +13,6 @@ from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import Const, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.cleanup.slices import all_equal
 from transform_dsl.transforms.sizes import emit_value, extents
 from transform_dsl.transforms.tensors import emit_cast
 
@@ -48,7 +47,7 @@ class Layout(NamedTuple):
 
     def same_as(self, other: Layout) -> bool:
         same_dims = (self.order, self.dims) == (other.order, other.dims)
-        return same_dims and all_equal(self.tiles, other.tiles)
+        return same_dims and bounds.all_equal(self.tiles, other.tiles)
 
     def axes(self, dim: int) -> tuple[int, int]:
         """The outer and inner dims of the packed tensor into which a tiled dim is split."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
+from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects import linalg, tensor
-from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import AffineMap, Const, Expr, Op, TensorType, Value, inverse_permutation
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.cleanup.slices import all_equal
+from transform_dsl.transforms.bodies import emit_structured
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted
 from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand
 from transform_dsl.transforms.sizes import extents
@@ -21,6 +21,7 @@ from transform_dsl.transforms.tensors import (
     emit_empty_like,
     emit_insert,
     emit_pad,
+    emit_padding_value,
     emit_slice,
     window_sizes,
 )
@@ -55,7 +56,7 @@ def emit_padded(rw: Rewriter, source: Value, sizes: Sequence[Expr], padding: Val
 def emit_cropped(rw: Rewriter, source: Value, like: Value) -> Value:
     """The leading part of the source that has the shape of `like`. The caller casts it if the type matters."""
     sizes = extents(like)
-    if all_equal(sizes, extents(source)):
+    if bounds.all_equal(sizes, extents(source)):
         return source
     # MLIR allows no slice of a tensor without elements.
     return emit_empty_like(rw, like) if Const(0) in sizes else emit_slice(rw, source, [0] * len(sizes), sizes)
@@ -145,12 +146,6 @@ def lower_unpack(op: Unpack, rw: Rewriter, shortcut: bool = True, into_dest: boo
     return Lowered(None, reshape, transpose, window_op, empty.producer)
 
 
-def emit_padding_value(rw: Rewriter, op: tensor.Pad) -> Value | None:
-    """The padding of a uniform pad, as a value outside its body."""
-    value = op.uniform_value
-    return rw.clone(value.owner).result if value and isinstance(value.owner, Op) and value.block is op.body else value
-
-
 def lower_pad(op: tensor.Pad, rw: Rewriter) -> Op:
     """Fill a new tensor with the padding and insert the source. Gives the insertion."""
     rw = rw.before(op)
@@ -158,13 +153,12 @@ def lower_pad(op: tensor.Pad, rw: Rewriter) -> Op:
     if padding := emit_padding_value(rw, op):
         background = rw.emit(linalg.fill(padding, empty))
     else:
-        rank, body = op.type.rank, linalg.empty_body([empty])
-        identity = [AffineMap.identity(rank)]
-        background = rw.emit(linalg.Structured(linalg.GENERIC, [], [empty], identity, ["parallel"] * rank, body))
-        inside = rw.at_end(body)
-        inside.add(
-            Yield("linalg.yield", inside.clone_body(op.body, [inside.emit(linalg.Index(d)) for d in range(rank)]))
-        )
+        rank = op.type.rank
+
+        def compute(inside: Rewriter, _: Sequence[Value]) -> list[Value]:
+            return inside.clone_body(op.body, [inside.emit(linalg.Index(dim)) for dim in range(rank)])
+
+        background = emit_structured(rw, [], [empty], [AffineMap.identity(rank)], ["parallel"] * rank, compute).result
     has_elements = Const(0) not in extents(op.source)
     insertion = cast(Op, (emit_insert(rw, op.source, background, op.low) if has_elements else background).owner)
     rw.replace(op, insertion)

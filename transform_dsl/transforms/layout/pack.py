@@ -120,7 +120,7 @@ def _check_loops(op: Structured, loops: Collection[int]) -> None:
     for index, (operand, indexing) in enumerate(zip(op.operands, op.maps)):
         for loop in loops:
             indices = [result for result in indexing.results if loop in result.dims]
-            if indices not in ([], [Dim(loop)]):
+            if not indexing.is_plain_in(loop):
                 cause = f"loop {loop} indexes operand {index} as ({', '.join(map(str, indices))})"
                 raise Refused(cause, op, "pack only loops that index each operand at most once, and alone")
             if indices and (not isinstance(operand.type, TensorType) or operand.type.encoding):

@@ -61,7 +61,7 @@ class _Mover:
         self.moving = dict.fromkeys(ops)
         self.up, self.down = direction != "down", direction != "up"
         self.unseen: set[Op] = set()  # packs whose padding is known not to matter
-        self.first_new_serial = Block([INDEX]).arguments[0].serial
+        self.first_new_serial = Block([INDEX]).arguments[0].serial  # values made later have greater ones
 
     def patterns(self) -> Patterns:
         sinking = [Pattern(Unpack, self.sink), Pattern(ExtractSlice, self.sink_slice)] if self.down else []

@@ -50,7 +50,7 @@ def _checked_margins(window: ExtractSlice, op: Structured, index: int) -> Margin
     for dim, loop in enumerate(op.maps[index].positions):
         if bounds.equal(sizes[dim], full[dim]):
             continue
-        if loop is None or any([r for r in m.results if loop in r.dims] not in ([], [Dim(loop)]) for m in op.maps):
+        if loop is None or not all(indexing.is_plain_in(loop) for indexing in op.maps):
             raise Refused(f"the sliced dim {dim} is not indexed by a loop of its own")
         offset = expression(window.offsets[dim])
         margins[loop] = offset, (full[dim] - offset - sizes[dim]).simplified()
