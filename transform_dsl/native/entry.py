@@ -1,4 +1,4 @@
-"""Writes a kernel's entry point: `i32 kernel(PyObject *arrays, i64 *workspace)`.
+"""Writes a kernel's entry point: `i32 kernel(PyObject *arrays, i64 *workspace)`, and a built-in function around it.
 
 `arrays` is a tuple of the arguments and then the results; those of dynamic shape come from the workspace's `allocate`.
 The entry point checks the arrays itself, which keeps a call cheap, and returns `UNFIT` if Python has to convert or
@@ -29,8 +29,22 @@ from transform_dsl.native.rules.transfers import read_whole, write_whole
 from transform_dsl.native.views import View
 from transform_dsl.native.workspace import Context, Word
 
-ENTRY = "kernel"
+ENTRY = "builtin"
 UNFIT = -1
+
+_BUILTIN = f"""declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyLong_FromLong(i64)
+define ptr @{ENTRY}(ptr %words, ptr %arrays) nounwind {{
+  %workspace.at = getelementptr i8, ptr %words, i64 {arrays.ARRAY_DATA}
+  %workspace = load ptr, ptr %workspace.at
+  %thread = call ptr @PyEval_SaveThread()
+  %status = call i32 @kernel(ptr %arrays, ptr %workspace) noinline
+  call void @PyEval_RestoreThread(ptr %thread)
+  %wide = sext i32 %status to i64
+  %number = call ptr @PyLong_FromLong(i64 %wide)
+  ret ptr %number
+}}"""
 
 
 class Generated(NamedTuple):
@@ -74,7 +88,8 @@ def generate(func: Func, target: Target, threads: int) -> Generated:
             for type, view in zip(signature.inputs, views)
         ]
         e.run(body, arguments, give_back, output)
-    return Generated(b.module_text(ENTRY, [given, b.report]), b.checks, e.context)
+    b.globals[_BUILTIN] = None
+    return Generated(b.module_text("kernel", [given, b.report]), b.checks, e.context)
 
 
 def _field(b: Builder, holder: Reg, offset: int, element: str) -> Reg:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,7 @@ from transform_dsl.native.entry import ENTRY, UNFIT, generate
 from transform_dsl.native.jit import MachineCode, Target, assembly_of
 from transform_dsl.native.pool import shared_pool
 from transform_dsl.native.results import checked_out, result_maker
-from transform_dsl.native.workspace import REPORTED_NUMBERS, Word, Workspace
-
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
+from transform_dsl.native.workspace import Word, Workspace
 
 
 class Kernel:
@@ -34,10 +32,9 @@ class Kernel:
         self.function, self.target, self.threads = func, target, threads
         self.llvm_ir, self._checks, context = generate(func, target, threads)
         self._code = MachineCode(self.llvm_ir, target)
-        self._enter = _Entry(self._code.address_of(ENTRY))
         self._word_count, self._kept_alive = context.word_count, context.kept_alive
         self._table = np.array(context.addresses, np.uintp)
-        self._header = {Word.TABLE: data_address(self._table)}
+        self._header = {Word.TABLE: data_address(self._table), Word.FUNCTION: self._code.address_of(ENTRY)}
         if context.uses_threads:
             pool = shared_pool()
             pool.grow(threads - 1)
@@ -48,38 +45,30 @@ class Kernel:
         self._makers: list[Callable[[], Any]] = [
             result_maker(type.static_shape, type) if type.is_static else lambda: None for type in func.signature.results
         ]
-        self._idle: list[tuple[Workspace, Callbacks]] = []
+        self._idle: list[Workspace] = []
 
     @cached_property
     def assembly(self) -> str:
         return assembly_of(self.llvm_ir, self.target)
 
     def __call__(self, *arguments: ArrayLike, out: Array | Sequence[Array] | None = None) -> Array | tuple[Array, ...]:
-        results = [make() for make in self._makers] if out is None else checked_out(self.function, out, arguments)
+        results = [*map(call, self._makers)] if out is None else checked_out(self.function, out, arguments)
         try:
-            lease = self._idle.pop()
+            workspace = self._idle.pop()
         except IndexError:
-            lease = self._new_lease()
-        workspace, callbacks = lease
+            workspace = Workspace(self._word_count, self._header, Callbacks(self.function, self._callees))
+        callbacks = workspace.callbacks
         callbacks.results = results
         try:
-            status = self._enter((*arguments, *results), workspace.words)
+            status = workspace.enter(*arguments, *results)
             if status == UNFIT:
-                status = self._enter((*self._converted(arguments), *map(_canonical, results)), workspace.words)
+                status = workspace.enter(*self._converted(arguments), *map(_canonical, results))
             if status:
                 raise callbacks.error or self._failure(status, workspace)
         finally:
             callbacks.results, callbacks.error = [], None
-            self._idle.append(lease)
+            self._idle.append(workspace)
         return results[0] if len(results) == 1 else tuple(results)
-
-    def _new_lease(self) -> tuple[Workspace, Callbacks]:
-        callbacks = Callbacks(self.function, self._callees)
-        exported = {
-            Word.ALLOCATE: callbacks.exported(callbacks.allocate),
-            Word.CALL: callbacks.exported(callbacks.call),
-        }
-        return Workspace(self._word_count, self._header, exported), callbacks
 
     def _converted(self, arguments: Sequence[ArrayLike]) -> list[Any]:
         return [
@@ -89,7 +78,7 @@ class Kernel:
 
     def _failure(self, status: int, workspace: Workspace) -> Exception:
         check = self._checks[status - 1]
-        cause = check.describe(*workspace.words[:REPORTED_NUMBERS])
+        cause = check.describe(*workspace.reported_numbers)
         error = CannotRun(cause, "use smaller sizes") if check.kind == "memory" else Fault(check.kind, cause)
         for op in [check.op, *check.op.ancestors()] if check.op else []:
             error.blame(op)

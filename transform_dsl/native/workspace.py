@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum, auto
 
 import numpy as np
 
 from transform_dsl.dialects.func import Call, Func
-from transform_dsl.native.arrays import aligned_empty, data_address
+from transform_dsl.native.arrays import Array, aligned_empty, data_address
 from transform_dsl.native.builder import Builder, Check, Reg, literal
+from transform_dsl.native.callbacks import Callbacks
 from transform_dsl.native.scratch import SLOT_WORDS, Scratch
 
-REPORTED_NUMBERS = 4
+_REPORTED_NUMBERS = 4
 
 
 class Word(IntEnum):
     """The header. It starts with the numbers that a failed check reports."""
 
-    TABLE = REPORTED_NUMBERS  # the addresses of constants, and of what arguments are compared with
+    TABLE = _REPORTED_NUMBERS  # the addresses of constants, and of what arguments are compared with
     ALLOCATE = auto()  # the two callbacks
     CALL = auto()
     LAUNCH = auto()  # the function that runs a parallel loop, and the state that it takes
     POOL = auto()
+    NAME = auto()  # these four are a PyMethodDef
+    FUNCTION = auto()
+    FLAGS = auto()
+    DOC = auto()
     SLOTS = auto()
 
 
@@ -77,20 +82,38 @@ class Context:
 
 
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+_BUILTIN_NAME = ctypes.create_string_buffer(b"kernel")
+_TAKES_A_TUPLE = 1  # METH_VARARGS
 
 
 class Workspace:
-    """Its scratch memory is freed when it is collected."""
+    """`enter(*arrays)` runs the kernel in it and gives the status. Its scratch memory is freed when it is collected.
 
-    def __init__(self, word_count: int, header: dict[Word, int], callbacks: dict[Word, ctypes._FuncPointer]) -> None:
-        self.words, self._callbacks = (ctypes.c_int64 * word_count)(), callbacks
-        for word, value in header.items():
-            self.words[word] = value
-        for word, callback in callbacks.items():
-            self.words[word] = ctypes.cast(callback, ctypes.c_void_p).value or 0
+    `enter` is a built-in function whose `self` is the words: a call through ctypes would cost twice as much.
+    """
+
+    def __init__(self, word_count: int, header: dict[Word, int], callbacks: Callbacks) -> None:
+        self.words, self.callbacks = np.zeros(word_count, np.uintp), callbacks
+        self._exported = {
+            Word.ALLOCATE: callbacks.exported(callbacks.allocate),
+            Word.CALL: callbacks.exported(callbacks.call),
+        }
+        header = header | {
+            word: ctypes.c_size_t.from_buffer(function).value for word, function in self._exported.items()
+        }
+        header |= {Word.NAME: ctypes.addressof(_BUILTIN_NAME), Word.FLAGS: _TAKES_A_TUPLE}
+        self.words[list(header)] = list(header.values())
+        self.enter: Callable[..., int] = _new_builtin(data_address(self.words[Word.NAME :]), self.words, None)
         weakref.finalize(self, _free_slots, self.words).atexit = False
 
+    @property
+    def reported_numbers(self) -> list[int]:
+        return [int(word) for word in self.words[:_REPORTED_NUMBERS].view(np.int64)]
 
-def _free_slots(words: ctypes.Array[ctypes.c_int64]) -> None:
-    for pointer in words[Word.SLOTS :: SLOT_WORDS]:
+
+def _free_slots(words: Array) -> None:
+    for pointer in words[Word.SLOTS :: SLOT_WORDS].tolist():
         _free(pointer)
