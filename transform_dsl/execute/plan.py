@@ -48,7 +48,7 @@ def schedule(block: Block, inherited: Collection[Value] = ()) -> Schedule:
     steps = []
     for op in reversed(ops):
         if op.is_pinned or not live.isdisjoint(op.results) or not op.is_pure:
-            steps.append(Step(op, *last_uses(op.operands + op.captures() if op.regions else op.operands)))
+            steps.append(Step(op, *last_uses(op.needs())))
     return Schedule(steps[::-1], outputs, movable)
 
 
@@ -122,7 +122,7 @@ def _is_tiled(carried: Value, moving: set[Value]) -> bool:
                     return True
                 pending += user.results
             elif isinstance(user, scf.Loop):
-                index = position - (len(user.operands) - len(user.inits))
+                index = position - scf.first_init(user)
                 pending += [user.carried[index], user.results[index]]
             elif isinstance(user, tensor.Cast):
                 pending += user.results

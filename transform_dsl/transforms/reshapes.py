@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 from itertools import count, islice
 
 from transform_dsl.analysis.symbolic import SizeLike
-from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups
+from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape, ExtractSlice, Groups
 from transform_dsl.ir import Shape, TensorType, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.tensors import emit_cast, emit_sizes
 
 Reshape = CollapseShape | ExpandShape
+View = Reshape | ExtractSlice | Cast  # elements of its source, under other indices
 
 
 def consecutive_groups(lengths: Iterable[int]) -> Groups:

@@ -191,7 +191,8 @@ class Expect(Searching, name="expect", group="Control", effect="reads"):
         wanted = counted(least or 0, "op") if least == most else f"{' and '.join(bounds)} of the ops"
         wanted += f" with {conditions}" if conditions else ""
         cause = f"expected {wanted}, but found {len(found)}" + (f": {reason}" if reason else "")
-        misfits = found if len(found) >= (least or 0) else [op for op in self.target or () if op not in set(found)]
+        fitting = set(found)
+        misfits = found if len(found) >= (least or 0) else [op for op in self.target or () if op not in fitting]
         fix = "look at the IR with a 'print' step, and change the steps before this one or the expectation"
         raise Refused(f"{self.message}: {cause}" if self.message else cause, next(iter(misfits), None), fix)
 

@@ -12,7 +12,6 @@ from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import Dense, Op, Scalar, inverse_permutation
 from transform_dsl.rewrite import Outcome, Rewriter, pattern
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted, transposition
-from transform_dsl.transforms.layout.lower import split_axes
 
 if TYPE_CHECKING:
     import numpy as np
@@ -39,12 +38,6 @@ def _constant(op: Op, bits: NDArray[np.generic], rw: Rewriter) -> Outcome:
     return rw.emit(Constant(Dense(op.result.type, bits.tobytes())))
 
 
-def _whole_tiles(layout: Layout, packed: tuple[int, ...]) -> list[int]:
-    """The plain shape, padding included."""
-    counts = permuted(packed, inverse_permutation(layout.order))
-    return [count * (packed[layout.axes(dim)[1]] if dim in layout.dims else 1) for dim, count in enumerate(counts)]
-
-
 @pattern(Structured)
 def transpose_of_constant(op: Structured, rw: Rewriter) -> Outcome:
     if (permutation := transposition(op)) is None or (bits := _source_bits(op)) is None:
@@ -64,9 +57,9 @@ def pack_of_constant(op: Pack, rw: Rewriter) -> Outcome:
     import numpy as np
 
     layout, packed = Layout.of(op), op.dest.type.static_shape
-    padded = np.full(_whole_tiles(layout, packed), np.void(Dense.splat_of(padding, op.dest.type).data))
+    padded = np.full(layout.whole_tiles(packed), np.void(Dense.splat_of(padding, op.dest.type).data))
     padded[tuple(map(slice, bits.shape))] = bits
-    axes = split_axes(layout)
+    axes = layout.split_axes
     return _constant(op, padded.reshape(permuted(packed, axes)).transpose(inverse_permutation(axes)), rw)
 
 
@@ -77,5 +70,5 @@ def unpack_of_constant(op: Unpack, rw: Rewriter) -> Outcome:
     import numpy as np
 
     layout = Layout.of(op)
-    padded = bits.transpose(split_axes(layout)).reshape(_whole_tiles(layout, bits.shape))
+    padded = bits.transpose(layout.split_axes).reshape(layout.whole_tiles(bits.shape))
     return _constant(op, np.asarray(padded[tuple(map(slice, op.dest.type.static_shape))]), rw)

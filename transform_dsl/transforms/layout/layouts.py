@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -52,6 +53,18 @@ class Layout(NamedTuple):
     def axes(self, dim: int) -> tuple[int, int]:
         """The outer and inner dims of the packed tensor into which a tiled dim is split."""
         return self.order.index(dim), len(self.order) + self.dims.index(dim)
+
+    def _axes_of(self, dim: int) -> Sequence[int]:
+        return self.axes(dim) if dim in self.dims else [self.order.index(dim)]
+
+    @property
+    def split_axes(self) -> list[int]:
+        """The dims of the packed tensor, in the order that has each tile right after its outer dim."""
+        return [axis for dim in range(len(self.order)) for axis in self._axes_of(dim)]
+
+    def whole_tiles(self, packed: Sequence[int]) -> list[int]:
+        """The plain shape, padding included, that a packed shape holds."""
+        return [math.prod(permuted(packed, self._axes_of(dim))) for dim in range(len(self.order))]
 
     def tile_counts(self, plain: Sequence[Expr]) -> list[Expr]:
         """For each plain dim, the size of its outer dim."""

@@ -37,12 +37,6 @@ class Lowered(NamedTuple):
     empty: Op | None = None
 
 
-def split_axes(layout: Layout) -> list[int]:
-    """The dims of the packed tensor, in the order that has each tile right after its outer dim."""
-    rank = len(layout.order)
-    return [a for dim in range(rank) for a in (layout.axes(dim) if dim in layout.dims else [layout.order.index(dim)])]
-
-
 def _split_groups(layout: Layout) -> tensor.Groups:
     return consecutive_groups(1 + (dim in layout.dims) for dim in range(len(layout.order)))
 
@@ -74,7 +68,7 @@ def _emit_whole_tiles(
 
 def _emit_expanded(rw: Rewriter, source: Value, layout: Layout, counts: Sequence[Expr]) -> Value:
     packed = [*permuted(counts, layout.order), *map(expression, layout.tiles)]
-    return emit_expand(rw, source, _split_groups(layout), permuted(packed, split_axes(layout)))
+    return emit_expand(rw, source, _split_groups(layout), permuted(packed, layout.split_axes))
 
 
 def emit_split(rw: Rewriter, source: Value, layout: Layout, padding: Value | None) -> Value:
@@ -118,7 +112,7 @@ def lower_pack(op: Pack, rw: Rewriter, shortcut: bool = True) -> Lowered:
         rw.replace(op, rw.add(tensor.InsertSlice(padded, op.dest, [0] * len(sizes), sizes, ones * 2)))
         return Lowered(pad)
     split = _emit_expanded(rw, padded, layout, counts)
-    transpose = emit_transpose(rw, split, op.dest, inverse_permutation(split_axes(layout)))
+    transpose = emit_transpose(rw, split, op.dest, inverse_permutation(layout.split_axes))
     rw.replace(op, transpose)
     return Lowered(pad, _made(split, padded, tensor.ExpandShape), transpose)
 
@@ -132,7 +126,7 @@ def lower_unpack(op: Unpack, rw: Rewriter, shortcut: bool = True, into_dest: boo
         window = rw.add(tensor.ExtractSlice(op.source, [0] * len(sizes), sizes, ones * 2, op.dest.type))
         rw.replace(op, window)
         return Lowered(slice=window)
-    axes = split_axes(layout)
+    axes = layout.split_axes
     empty = emit_empty(rw, permuted(extents(op.source), axes), op.source.type.element)
     transpose = emit_transpose(rw, op.source, empty, axes)
     merged = emit_collapse(rw, transpose.result, _split_groups(layout))

@@ -32,7 +32,7 @@ from transform_dsl.transforms.layout.layouts import (
     generic_with,
     permuted,
 )
-from transform_dsl.transforms.layout.lower import emit_merged, emit_split, split_axes
+from transform_dsl.transforms.layout.lower import emit_merged, emit_split
 from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
 from transform_dsl.transforms.sizes import loop_extents
 
@@ -146,7 +146,7 @@ def _packed_map(indexing: AffineMap, layout: Layout, inner_loops: Mapping[int | 
         *permuted(indexing.results, layout.order),
         *(Dim(inner_loops[indexing.positions[d]]) for d in layout.dims),
     ]
-    axes = split_axes(layout) if split else range(len(results))
+    axes = layout.split_axes if split else range(len(results))
     return AffineMap(indexing.dim_count + len(inner_loops), permuted(results, axes))
 
 

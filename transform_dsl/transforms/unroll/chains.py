@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from transform_dsl.analysis.combiners import match_update
-from transform_dsl.analysis.symbolic import Extent, Term
+from transform_dsl.analysis.symbolic import values_in
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Arith
-from transform_dsl.dialects.scf import For
+from transform_dsl.dialects.scf import For, first_init
 from transform_dsl.ir import Expr, Op, TensorType, Value
 from transform_dsl.transforms.vectorize.access import Read, Window, Write, access_of, slice_window
 
@@ -23,7 +23,7 @@ class Version(NamedTuple):
 
 def _next_version(value: Value, user: Op, index: int) -> Value | None:
     if isinstance(user, For):
-        position = index - (len(user.operands) - len(user.inits))
+        position = index - first_init(user)
         return user.results[position] if position >= 0 else None
     if isinstance(user, Write | tensor.InsertSlice):
         return user.result if index == 1 else None
@@ -59,4 +59,4 @@ def window_of(op: Op) -> Window | None:
 
 
 def is_invariant(size: Expr, loop: Op) -> bool:
-    return not any(isinstance(leaf, Term | Extent) and leaf.value.is_defined_in(loop) for leaf in size.leaves())
+    return not any(value.is_defined_in(loop) for value in values_in(size))

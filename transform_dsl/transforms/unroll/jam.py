@@ -125,8 +125,7 @@ class _Jammer:
                     self._copy(rw, op, mapping)
 
     def _copy(self, rw: Rewriter, op: Op, mapping: Mapping) -> None:
-        used = [*op.operands, *op.captures()]
-        mapping.update({value: self.latest[self.shared[value]] for value in used if value in self.shared})
+        mapping.update({value: self.latest[self.shared[value]] for value in op.needs() if value in self.shared})
         rw.clone(op, mapping)
         for result in op.results:
             if result in self.shared:

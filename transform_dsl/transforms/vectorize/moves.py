@@ -13,6 +13,7 @@ from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Const, Expr, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.layout.layouts import Layout
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty_like
 from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write, whole_window
@@ -44,12 +45,9 @@ class RelayoutPlan:
         op, lanes = self.op, self.packed_lanes
         if 0 in op.dest.type.shape:
             return [emit_unchanged(rw, op.dest)]
-        # Each plain dim splits into an outer dim of the packed tensor and perhaps a tile dim.
-        parts = [[op.outer_order.index(dim)] for dim in range(len(op.outer_order))]
-        for position, dim in enumerate(op.tiled_dims, len(parts)):
-            parts[dim].append(position)
-        plain_lanes = [lanes[part[0]] * (lanes[part[1]] if part[1:] else 1) for part in parts]
-        split = [dim for part in parts for dim in part if lanes[dim] > 1]
+        layout = Layout.of(op)
+        plain_lanes = layout.whole_tiles(lanes)
+        split = [dim for dim in layout.split_axes if lanes[dim] > 1]
         if isinstance(op, Pack):
             source, dest = _whole_access(op.source, plain_lanes), _whole_access(op.dest, lanes)
             have, want = split, sorted(split)
@@ -70,10 +68,9 @@ def plan_relayout(op: Pack | Unpack, sizes: Sequence[int]) -> RelayoutPlan:
         raise Refused(f"{op.name} has a dynamic tile size", op, "use constant tile sizes")
     rank = len(op.outer_order)
     outer = given_sizes(op, sizes[:rank] if list(sizes[rank:]) == tiles else sizes, rank)
-    plain, packed = (op.source, op.dest) if isinstance(op, Pack) else (op.dest, op.source)
     tile_of = dict(zip(op.tiled_dims, tiles))
-    counts = [extents(plain)[dim].ceildiv(tile_of.get(dim, 1)) for dim in op.outer_order]
-    counts = [own if bounds.upper_bound(own) is not None else count for own, count in zip(extents(packed), counts)]
+    counts = [extents(op.plain)[dim].ceildiv(tile_of.get(dim, 1)) for dim in op.outer_order]
+    counts = [own if bounds.upper_bound(own) is not None else count for own, count in zip(extents(op.packed), counts)]
     lanes = [lane_count(op, dim, count, size) for dim, (count, size) in enumerate(zip(counts, outer))] + tiles
     check_lane_limit(op, lanes)
     return RelayoutPlan(op, lanes)

@@ -9,6 +9,7 @@ from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.ir import Op, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
+from transform_dsl.transforms.reshapes import View
 from transform_dsl.transforms.vectorize.access import (
     Access,
     Read,
@@ -31,7 +32,7 @@ from transform_dsl.transforms.vectorize.values import (
     mask_sizes,
     splat_source,
 )
-from transform_dsl.transforms.vectorize.views import View, inside_slice, through_view
+from transform_dsl.transforms.vectorize.views import inside_slice, through_view
 
 _WRITES_SEARCHED = 32  # so that a read costs the same however long the chain of writes before it is
 

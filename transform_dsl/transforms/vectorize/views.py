@@ -10,8 +10,6 @@ from transform_dsl.dialects import tensor
 from transform_dsl.ir import Const, Value
 from transform_dsl.transforms.vectorize.access import Access
 
-View = tensor.ExtractSlice | tensor.Cast | tensor.ExpandShape | tensor.CollapseShape
-
 
 def renumbered(access: Access, base: Value, targets: dict[int, int]) -> Access | None:
     """The access on `base`, whose dim `targets[d]` is the access's dim d. Other dims, of either, have size 1."""
