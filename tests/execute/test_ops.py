@@ -145,3 +145,12 @@ def test_strided_dilated_convolution(run, memory_budget):
     x, w, y = (rng.integers(-9, 9, shape, np.int32) for shape in [(1, 9, 8, 3), (2, 3, 3, 4), (1, 4, 4, 4)])
     expected = y + sum(x[:, i : i + 8 : 2, 2 * j : 2 * j + 4] @ w[i, j] for i in range(2) for j in range(3))
     assert run(text, x, w, y, memory_budget=memory_budget) == expected.tolist()
+
+
+def test_an_infinite_factor_is_not_taken_out_of_a_sum(run):
+    text = """func.func @f(%x: tensor<f64>, %w: tensor<2xf64>, %y: tensor<f64>) -> tensor<f64> {
+      %row = linalg.broadcast ins(%x : tensor<f64>) outs(%w : tensor<2xf64>) dimensions = [0]
+      %r = linalg.dot ins(%row, %w : tensor<2xf64>, tensor<2xf64>) outs(%y : tensor<f64>) -> tensor<f64>
+      return %r : tensor<f64>
+    }"""
+    assert np.isnan(run(text, np.array(np.inf), np.array([2.0, -1.0]), np.array(0.0)))

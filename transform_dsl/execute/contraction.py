@@ -47,6 +47,9 @@ def _contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
         label = {axis: position for position, axis in enumerate(order + depth)}
         labels = [[label[axis] for axis in group] for group in (shared + rows + depth, shared + columns + depth, order)]
         product = np.asarray(np.einsum(a, labels[0], b, labels[1], labels[2]))
+        if 0 in a.strides + b.strides and np.isinf(product).any():
+            # einsum takes a repeated factor out of the sum, but inf * (2 - 1) is not inf * 2 - inf * 1.
+            product = np.asarray(np.einsum(a.copy(), labels[0], b.copy(), labels[1], labels[2]))
     return product.transpose(inverse_permutation(order)).reshape(shape)
 
 
