@@ -10,7 +10,7 @@ from unittest.mock import patch
 import llvmlite.binding as llvm
 import numpy as np
 from random_recipes.payloads import Payload
-from random_recipes.steps import Chooser
+from random_recipes.steps import THEMES, Chooser
 from support import only_function
 
 import transform_dsl as td
@@ -56,12 +56,13 @@ def run_case(seed):
     case = Case(seed)
     try:
         rng = random.Random(seed)
-        payload = Payload(rng)
+        makers, favourites = map(str.split, rng.choice(THEMES))
+        payload = Payload(rng, makers)
         case.payload, case.inputs = payload.text, payload.inputs
         before = td.parse_module(case.payload)
         wide = [x.astype(np.float64) if x.dtype.kind not in "ib" else x for x in case.inputs]
         case.expected = run_function(only_function(before), wide, Options(widen=True))
-        _edit(case, rng, before.clone())
+        _edit(case, rng, before.clone(), favourites)
         if case.result:
             after = td.parse_module(case.result)
             _verify(case, before, after)
@@ -74,11 +75,11 @@ def run_case(seed):
     return case
 
 
-def _edit(case, rng, module):
+def _edit(case, rng, module, favourites):
     """Apply up to six steps. A refused one stays in the recipe as optional, and another is drawn."""
     wanted, applied, text = rng.choice([1, 2, 2, 3, 3, 4, 4, 5, 6]), 0, str(module)
-    for attempt in range(wanted + 3):
-        chooser = Chooser(rng, module)
+    for attempt in range(wanted + 4):
+        chooser = Chooser(rng, module, favourites)
         if applied == wanted or len(chooser.ops) > MOST_OPS:
             break
         name, steps = chooser.draw(f"h{attempt}")

@@ -154,8 +154,13 @@ def judge(cases):
         failed = [(case, outcome) for case, outcome in zip(cases, found) if outcome]
         cases = [case for case, _ in failed]
     unlowered = [case for case, outcome in failed if outcome == NOT_LOWERED]
-    for case, read in zip(unlowered, each_through("mlir-opt", [case.result for case in unlowered])):
-        if read:
+    originals = each_through("mlir-opt", [_module_of([case.payload]) for case in unlowered], _pipeline(LOWERING))
+    for case, original, read in zip(
+        unlowered, originals, each_through("mlir-opt", [case.result for case in unlowered])
+    ):
+        if read and not original:
+            case.counts["mlir: accepted, but not lowered, nor is the original"] += 1
+        elif read:
             case.counts[f"mlir: accepted, but not lowered: {_why_not_lowered(case.result)}"] += 1
         else:
             case.fail("mlir: rejected", _why_not_lowered(case.result))

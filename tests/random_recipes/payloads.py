@@ -61,7 +61,8 @@ def conversion(source, target):
 class Payload:
     """`text` is a function, and `inputs` are arguments for it."""
 
-    def __init__(self, rng):
+    def __init__(self, rng, favourites=()):
+        self.positive = set()  # the arguments that divide or index
         self.rng, self.lines, self.arguments, self.values, self.count, self.used = rng, [], [], [], 0, set()
         self.dynamic_share, self.zero_share = rng.choice([0, 0, 0, 0.3, 1]), rng.choice([0] * 11 + [0.25])
         element = rng.choice(ELEMENTS)
@@ -73,20 +74,22 @@ class Payload:
         computing += [self.transpose, self.broadcast, self.reduce, self.softmax, self.map]
         moving = [self.expand, self.collapse, self.pad, self.pack] * 2 + [self.unpack, self.slice, self.insert]
         moving += [self.cast, self.concat, self.unpack, self.slice]
+        moving += [self.loop] + [getattr(self, name) for name in favourites] * 6
         makers = [rng.choice(computing)] + [
-            rng.choice(rng.choice([computing, moving])) for _ in range(rng.randint(0, 3))
+            rng.choice(rng.choice([computing, moving])) for _ in range(rng.randint(bool(favourites), 4))
         ]
         for maker in rng.sample(makers, len(makers)):
             source = self.values[-1] if rng.random() < 0.8 else rng.choice(self.values)
             if math.prod(source.sizes) <= MOST_ELEMENTS and len(source.sizes) < 5:
-                self.values += (source.sizes and maker(source)) or self.generic(source)
+                made = (source.sizes and maker(source)) or self.generic(source)
+                self.values += made
                 self.used.add(source.name)
         results = [value for value in self.values if value.name not in self.used or rng.random() < 0.1]
         types = ", ".join(value.type for value in results)
         head = f"func.func @f({', '.join(map(str, self.arguments))}) -> ({types}) {{"
         self.text = "\n".join([head, *self.lines, f"return {', '.join(v.name for v in results)} : {types}", "}"])
         numbers = np.random.default_rng(rng.randrange(1 << 30))
-        self.inputs = [_array(numbers, argument) for argument in self.arguments]
+        self.inputs = [_array(numbers, each, each.name in self.positive) for each in self.arguments]
 
     # Values
 
@@ -180,6 +183,16 @@ class Payload:
         name = self.rng.choice(FLOAT_COMBINERS if is_float(element) else INTEGER_COMBINERS)
         return self.emit(f"arith.{name} {', '.join(self.rng.sample([old, new], 2))} : {element}", lines)
 
+    def partial_function(self, term, positive, element, lines):
+        if is_float(element) or self.rng.random() < 0.6:
+            name = "divf" if is_float(element) else self.rng.choice(["divsi", "remsi", "divui", "floordivsi"])
+            return self.emit(f"arith.{name} {term}, {positive} : {element}", lines)
+        index = (
+            positive if element == "index" else self.emit(f"arith.index_cast {positive} : {element} to index", lines)
+        )
+        table = self.defined([10], element)
+        return self.emit(f"tensor.extract {table.name}[{index}] : {table.type}", lines)
+
     def position(self, dim, element, lines):
         index = self.emit(f"linalg.index {dim} : index", lines)
         return self.from_index(index, element, lines)
@@ -206,6 +219,8 @@ class Payload:
         ins += [
             operand(self.defined, [d for d in extents if rng.random() < 0.75]) for _ in range(rng.choice([0, 1, 1, 2]))
         ]
+        if loops and rng.random() < 0.04:
+            ins.append(operand(self.defined, [rng.choice(loops)] * 2))  # a diagonal
         if unbound := [loop for loop in reduced if loop not in indices]:
             ins.append(operand(self.defined, unbound))
         body, terms = [], [f"%x{i}" for i in range(len(ins)) if not i or rng.random() < 0.93]
@@ -215,6 +230,10 @@ class Payload:
             dim = rng.randrange(len(loops))
             table, index = self.defined([extents[loops[dim]]], element), self.position(dim, "index", body)
             terms.append(self.emit(f"tensor.extract {table.name}[{index}] : {table.type}", body))
+        if element != "i1" and rng.random() < 0.12:  # padding and spare lanes must not make these trap
+            ins.append(operand(self.argument, [loop for loop in extents if rng.random() < 0.8]))
+            self.positive.add(ins[-1][0].name)
+            terms[0] = self.partial_function(terms[0], f"%x{len(ins) - 1}", element, body)
         outs, yielded = [], []
         for i in range(rng.choice([1] * 6 + [2])):
             value, wanted = self.combined(terms, element, body), rng.choice([element] * 150 + ELEMENTS)
@@ -320,6 +339,24 @@ class Payload:
             return None
         dim, out = self.rng.randrange(len(source.sizes)), self.destination(*_like(source))
         return self.define(out, f"linalg.softmax dimension({dim}) ins({source}) outs({out}) -> {out.type}")
+
+    def loop(self, source):
+        """Up to three trips that carry two tensors, each of which stays, moves or is updated."""
+        other, outside = self.defined(*_like(source)), list(self.values)
+        bounds = [self.emit(f"arith.constant {number} : index") for number in (0, self.rng.randint(0, 3), 1)]
+        first, second, *results = (source._replace(name=self.name()) for _ in range(4))
+        self.lines.append(
+            f"{results[0].name}, {results[1].name} = scf.for {self.name()} = {bounds[0]} to {bounds[1]} step {bounds[2]} "
+            f"iter_args({first.name} = {source.name}, {second.name} = {other.name}) -> ({source.type}, {source.type}) {{"
+        )
+        self.values += [first, second]
+        for _ in range(2):
+            operand = self.rng.choice([first, second, source, self.values[-1]])
+            self.values += self.rng.choice([self.map, self.map, self.insert])(operand) or []
+        yielded = [self.values[-1].name, self.rng.choice(self.values[len(outside) :]).name]
+        self.lines.append(f"scf.yield {', '.join(self.rng.sample(yielded, 2))} : {source.type}, {source.type} }}")
+        self.values = outside
+        return results
 
     # Data movement
 
@@ -441,7 +478,7 @@ def _merged(shape, groups):
     )
 
 
-def _array(numbers, value):
-    whole = numbers.integers(-9, 10, value.sizes)
+def _array(numbers, value, is_positive):
+    whole = numbers.integers(1 if is_positive else -9, 10, value.sizes)
     values = whole / 4 if is_float(value.element) else whole > 0 if value.element == "i1" else whole
     return np.asarray(values).astype(DTYPES[value.element])

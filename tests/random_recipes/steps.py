@@ -13,33 +13,57 @@ WEIGHTS = {
     "decompose": 6, "to_loops": 1, "forall_to_for": 5, "fuse": 10, "fuse_producer": 10, "fuse_consumer": 14,
     "fuse_sibling": 8, "fuse_elementwise": 5, "fuse_reshapes": 7, "collapse": 2, "pack": 6, "pack_transpose": 4,
     "pack_propagate": 10, "fold_packs": 3, "lower_pack": 4, "pad": 4, "lower_pad": 3, "insert_to_copy": 1.5,
-    "vectorize": 7, "unroll": 4, "unroll_and_jam": 5, "unroll_vector": 12, "hoist": 4, "canonicalize": 5, "cse": 0.7,
+    "vectorize": 7, "unroll": 4, "unroll_and_jam": 5, "unroll_vector": 8, "hoist": 4, "canonicalize": 4, "cse": 0.7,
     "dce": 0.5, "licm": 2,
 }  # fmt: skip
+# Some steps have work only after others, or on certain payloads. A theme favours those makers of payloads and steps.
+THEMES = [
+    ("", ""),
+    ("", ""),
+    ("pack unpack pad transpose elementwise", "pack pack_propagate fold_packs pack_transpose"),
+    ("elementwise expand collapse pad slice", "pack pack_propagate fold_packs lower_pack"),
+    ("expand collapse generic", "fuse_reshapes fuse_elementwise collapse"),
+    ("generic elementwise transpose", "tile fuse_consumer fuse_producer fuse_sibling fuse_elementwise"),
+    ("", "tile peel vectorize hoist unroll_and_jam"),
+]
 RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
 class Chooser:
     """Draws one step. A method for each gives its fields, with ops in place of handles, or nothing if it has no use."""
 
-    def __init__(self, rng, module):
+    def __init__(self, rng, module, favourites=()):
+        self.weights = [weight * (5 if name in favourites else 1) for name, weight in WEIGHTS.items()]
         self.rng, self.ops = rng, module.walk(post_order=True)
 
     def draw(self, handle):
         """The step's name, and the steps of a recipe: matches, whose names start with `handle`, and then the step."""
         while True:
-            (name,) = self.rng.choices(list(WEIGHTS), WEIGHTS.values())
+            (name,) = self.rng.choices(list(WEIGHTS), self.weights)
             if (fields := getattr(self, name)()) is not None and all(op is not None for op in fields.values()):
                 break
         matches = []
+        if name in ("tile", "fuse", "tile_reduction", "pack") and (size := self.computed_size(fields["target"])):
+            key = "sizes" if "sizes" in fields else "threads"
+            fields[key] = [each and self.rng.choice([each, f"{handle}_size"]) for each in fields[key]]
+            matches.append({"match": {"op": size.name, "index": self.position(size), "as": f"{handle}_size"}})
         for key in ("target", "into", "keep_out"):
             if op := fields.get(key):
                 fields[key] = f"{handle}_{key}"
-                position = {"index": [other for other in self.ops if other.name == op.name].index(op)}
+                position = {"index": self.position(op)}
                 if key == "target" and self.rng.random() < 0.08:  # all of that name; optional undoes each refused one
                     position, fields["optional"] = {}, True
                 matches.append({"match": {"op": op.name, **position, "as": fields[key]}})
         return name, [*matches, {name: fields}]
+
+    def position(self, op):
+        return [other for other in self.ops if other.name == op.name].index(op)
+
+    def computed_size(self, target):
+        """Now and then, an op whose result can be a tile size of the target."""
+        if self.rng.random() < 0.1:
+            return self.pick(test=lambda op: op.name in ("tensor.dim", "affine.min") and op.result.dominates(target))
+        return None
 
     def pick(self, kind=object, test=lambda op: True):
         found = [op for op in self.ops if isinstance(op, kind) and test(op)]
@@ -54,7 +78,7 @@ class Chooser:
     def shuffled(self, dims):
         return self.rng.sample(list(dims), len(dims))
 
-    def sizes(self, count, allowed=None, choices=(1, 2, 2, 2, 3, 3, 4, 4, 5, 8)):
+    def sizes(self, count, allowed=None, choices=(1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 8)):
         """Sizes for one to three of the allowed dims; now and then for others, which should be refused."""
         allowed = list(allowed if allowed and self.rng.random() < 0.93 else range(count))
         cut = self.rng.sample(allowed, min(len(allowed), self.rng.choice([1, 1, 2, 2, 3])))
