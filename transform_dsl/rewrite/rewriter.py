@@ -146,6 +146,10 @@ class Rewriter:
         op.set_fields(**changes)
         self.listener.modified(op)
 
+    def append_operands(self, op: Op, values: Sequence[Value]) -> None:
+        op.append_operands(values)
+        self.listener.modified(op)
+
     def replace_uses(self, old: Value, new: Value, where: Callable[[Op], bool] | None = None) -> None:
         """Point the users of `old`, or those that `where` picks, at `new`."""
         if old is not new:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from transform_dsl.analysis.symbolic import SizeLike, expression
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.scf import For, Forall, InParallel, Loop
 from transform_dsl.dialects.tensor import InsertSlice, ParallelInsertSlice
-from transform_dsl.ir import INDEX, Attribute, Block, Expr, Op, Value
-from transform_dsl.ir.core import before_edit
+from transform_dsl.ir import INDEX, Attribute, Block, Expr, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.sizes import emit_size, emit_value
 
@@ -23,6 +22,17 @@ def emit_for(rw: Rewriter, lower: SizeLike, upper: SizeLike, step: SizeLike, ini
 
 def emit_yield(rw: Rewriter, block: Block, values: Sequence[Value]) -> None:
     rw.at_end(block).add(Yield("scf.yield", values))
+
+
+def open_nest(
+    rw: Rewriter, ranges: Iterable[tuple[SizeLike, SizeLike, SizeLike]], inits: Sequence[Value]
+) -> tuple[list[For], Rewriter, Sequence[Value]]:
+    """Nested loops, outermost first; a rewriter inside the innermost; and what that carries. `close_nest` ends them."""
+    nest = []
+    for lower, upper, step in ranges:
+        nest.append(loop := emit_for(rw, lower, upper, step, inits))
+        rw, inits = rw.at_end(loop.body), loop.carried
+    return nest, rw, inits
 
 
 def close_nest(rw: Rewriter, nest: Sequence[For], values: Sequence[Value]) -> list[Value]:
@@ -60,6 +70,16 @@ def trip_count(lower: SizeLike, upper: SizeLike, step: SizeLike) -> Expr:
     return (expression(upper) - expression(lower)).ceildiv(expression(step)).simplified()
 
 
+def split_loop(rw: Rewriter, loop: For, end: Value, start: Value) -> For:
+    """Stop the loop at `end`, and give a copy after it that goes on from `start`."""
+    rest = rw.after(loop).clone(loop)
+    for result, final in zip(loop.results, rest.results):
+        rw.replace_uses(result, final)
+    rw.update(rest, lower=start, inits=loop.results)
+    rw.update(loop, upper=end)
+    return rest
+
+
 def add_carried(rw: Rewriter, loop: Loop, inits: Sequence[Value]) -> list[Value]:
     """Make the loop carry more values, in place, so its handles stay. Gives the new body arguments.
 
@@ -67,23 +87,12 @@ def add_carried(rw: Rewriter, loop: Loop, inits: Sequence[Value]) -> list[Value]
     """
     arguments = [loop.body.add_argument(init.type) for init in inits]
     loop.results += [Value(init.type, loop, index) for index, init in enumerate(inits, len(loop.results))]
-    _append_operands(rw, loop, inits)
+    rw.append_operands(loop, inits)
     return arguments
 
 
 def add_yielded(rw: Rewriter, loop: For, values: Sequence[Value]) -> None:
-    _append_operands(rw, loop.body.terminator, values)
-
-
-def _append_operands(rw: Rewriter, op: Op, values: Sequence[Value]) -> None:
-    """Extend the op's last group of operands, at a cost that does not grow with how many it has."""
-    if hook := before_edit.get():
-        hook(op)
-    for value in values:
-        value.uses[op, len(op.operands)] = None
-        op.operands.append(value)
-    op.segments = [*op.segments[:-1], op.segments[-1] + len(values)]
-    rw.listener.modified(op)
+    rw.append_operands(loop.body.terminator, values)
 
 
 def drop_carried(rw: Rewriter, loop: Loop, positions: Collection[int]) -> None:
@@ -95,8 +104,5 @@ def drop_carried(rw: Rewriter, loop: Loop, positions: Collection[int]) -> None:
     if isinstance(loop, For):
         rw.update(loop.body.terminator, values=kept(loop.body.yielded))
     rw.update(loop, inits=kept(loop.inits))
-    loop.body.arguments = [*loop.inductions, *kept(loop.carried)]
-    loop.results = kept(loop.results)
-    for values in (loop.body.arguments, loop.results):
-        for index, value in enumerate(values):
-            value.index = index
+    loop.body.set_arguments([*loop.inductions, *kept(loop.carried)])
+    loop.set_results(kept(loop.results))

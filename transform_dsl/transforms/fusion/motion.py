@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from transform_dsl.analysis.symbolic import Extent, Term, expression
+from transform_dsl.analysis.symbolic import expression, values_in
 from transform_dsl.dialects.tensor import DimOf
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import Rewriter
@@ -22,7 +22,7 @@ def is_size_query(op: Op) -> bool:
 
 
 def _origins(query: Op) -> list[Value]:
-    return [leaf.value for leaf in expression(query.result).leaves() if isinstance(leaf, Term | Extent)]
+    return values_in(expression(query.result))
 
 
 def bypass_for_sizes(value: Value, rw: Rewriter) -> None:
@@ -77,7 +77,7 @@ def _producers_after(barrier: Op, values: Iterable[Value]) -> list[Op] | None:
         if op is barrier or not op.is_pure:
             return None
         found[op] = None
-        pending += [] if _asks_size_of(op, barrier) else op.operands + op.captures()
+        pending += [] if _asks_size_of(op, barrier) else op.needs()
     return sorted(found, key=lambda op: op.order)
 
 

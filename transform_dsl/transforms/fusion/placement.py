@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from transform_dsl.analysis.work import enclosing_loops
 from transform_dsl.dialects.linalg import FILL
-from transform_dsl.dialects.scf import Loop
+from transform_dsl.dialects.scf import Loop, first_init
 from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Block, Op, Value
@@ -91,7 +91,7 @@ class Placement:
                 "tile the parallel dims, fuse into those loops, and then tile the reduction",
             )
         loop = carried.loops[0]
-        operand = len(loop.operands) - len(loop.results) + result.index
+        operand = first_init(loop) + result.index
         depth, index = carried.depth, loop.operands[operand].index
         anchors: Sequence[Op] = carried.reads if depth == len(carried.loops) else carried.loops[depth : depth + 1]
         self._site(index, carried.window, min(anchors, key=lambda op: op.order)).inits.append((index, carried))
@@ -220,7 +220,7 @@ class Placement:
         """Start the loops from the producer's own destination, and give what the innermost calls it."""
         loop, position = carried.loops[0], carried.position(0)
         dest = self._tiling.destination(index, self._rw.before(loop))
-        self._rw.set_operand(loop, len(loop.operands) - len(loop.results) + position, dest)
+        self._rw.set_operand(loop, first_init(loop) + position, dest)
         self.loop_inits.append(loop.results[position])
         return carried.arguments[-1]
 

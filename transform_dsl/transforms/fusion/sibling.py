@@ -13,7 +13,7 @@ from transform_dsl.transforms.loops import add_carried, add_yielded
 def fuse_sibling(loop: Loop, into: Loop, rw: Rewriter) -> None:
     """Run the body of `loop` in `into`, after that one's own."""
     _check_alike(loop, into)
-    needs = loop.operands + loop.captures()
+    needs = loop.needs()
     users = [user for result in loop.results for user in result.users]
     sinking = users_before(users, into, lambda user, index: False)
     if sinking is None or not can_hoist_above(into, needs):

@@ -7,17 +7,15 @@ import re
 from collections.abc import Callable, Sequence
 
 from transform_dsl.dialects.arith import constant, lanewise
-from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Softmax, Structured, empty_body, fill
+from transform_dsl.dialects.linalg import IteratorKind, Softmax, Structured, fill
 from transform_dsl.dialects.named import named_op
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Attribute, Dense, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import remap_indices
+from transform_dsl.transforms.bodies import emit_structured, remap_indices
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty, emit_empty_like
-from transform_dsl.transforms.tiling.nest import ONE
-from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window
+from transform_dsl.transforms.tiling.windows import ONE, ZERO, Slicer, Span, Window
 
 
 def decompose(op: Op, rw: Rewriter) -> list[Structured]:
@@ -38,13 +36,10 @@ def _decompose_softmax(op: Softmax, rw: Rewriter) -> list[Structured]:
     made: list[Structured] = []
 
     def emit(inputs: Sequence[Value], dest: Value, compute: Callable[[Rewriter, Value, Value], Value]) -> Value:
-        operands = [*inputs, dest]
-        body = empty_body(operands)
-        inside = rw.at_end(body)
-        inside.add(Yield("linalg.yield", [compute(inside, body.arguments[0], body.arguments[1])]))
         kinds: list[IteratorKind] = ["parallel"] * rank
         kinds[op.dim] = "parallel" if dest.type.rank == rank else "reduction"
-        made.append(rw.add(Structured(GENERIC, inputs, [dest], [maps[v.type.rank] for v in operands], kinds, body)))
+        own = [maps[value.type.rank] for value in (*inputs, dest)]
+        made.append(emit_structured(rw, inputs, [dest], own, kinds, lambda inside, x: [compute(inside, x[0], x[1])]))
         return made[-1].result
 
     def binary(name: str) -> Callable[[Rewriter, Value, Value], Value]:
@@ -98,9 +93,7 @@ def _drop_window_dim(op: Structured, rw: Rewriter) -> Structured:
         lower.attrs = dict(op.attrs)
     else:
         kinds = [op.iterators[dim] for dim in origins]
-        lower = rw.add(
-            op.copy_with(name=GENERIC, options=(), inputs=inputs, outputs=outputs, maps=maps, iterators=kinds)
-        )
+        lower = rw.add(op.as_generic(inputs=inputs, outputs=outputs, maps=maps, iterators=kinds))
         remap_indices(lower, loops, rw)
     results = [slicer.insert(tile, out, *cut) for tile, out, cut in zip(lower.results, op.outputs, cuts[count:])]
     rw.map_loops(op, lower, origins)

@@ -15,7 +15,7 @@ from transform_dsl.transforms.tiling.structured import StructuredTiling
 def generalize(op: Structured, rw: Rewriter) -> Structured:
     if op.name == GENERIC:
         return op
-    generic = rw.before(op).add(op.copy_with(name=GENERIC, options=()))
+    generic = rw.before(op).add(op.as_generic())
     rw.replace(op, generic)
     return generic
 
@@ -29,7 +29,7 @@ def interchange(op: Structured, order: Sequence[int], rw: Rewriter) -> Structure
     old_loops = AffineMap.projection(op.loop_count, inverse_permutation(order))
     maps = [indexing.after(old_loops) for indexing in op.maps]
     iterators = [op.iterators[dim] for dim in order]
-    permuted = rw.before(op).add(op.copy_with(name=GENERIC, options=(), maps=maps, iterators=iterators))
+    permuted = rw.before(op).add(op.as_generic(maps=maps, iterators=iterators))
     remap_indices(permuted, old_loops.results, rw)
     rw.map_loops(op, permuted, order)
     rw.replace(op, permuted)

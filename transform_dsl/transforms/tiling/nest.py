@@ -16,9 +16,8 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.loops import close_nest, emit_for, emit_forall
 from transform_dsl.transforms.sizes import emit_max, emit_value
 from transform_dsl.transforms.tiling.interface import Tiling
-from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, span, spanning
+from transform_dsl.transforms.tiling.windows import ONE, ZERO, Slicer, Span, Window, span, spanning
 
-ONE = Const(1)
 MAX_THREADS = 1 << 20  # each is an iteration, even if it has nothing to do
 
 

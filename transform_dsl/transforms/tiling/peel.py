@@ -13,7 +13,7 @@ from transform_dsl.ir import INDEX, Const, Op
 from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES
 from transform_dsl.transforms.layout.canonical import static_sizes, unneeded_padding
-from transform_dsl.transforms.loops import trip_count
+from transform_dsl.transforms.loops import split_loop, trip_count
 from transform_dsl.transforms.sizes import emit_max, emit_min, emit_value
 
 _SHARPEN = Patterns(STATIC_SHAPES, static_sizes, unneeded_padding)
@@ -38,7 +38,8 @@ def peel_first(loop: For, rw: Rewriter) -> For | None:
     if bounds.at_most(loop.upper, second):
         return None
     before = rw.before(loop)
-    first, _ = _copy(loop, before)
+    first = before.clone(loop)
+    _share_handles(loop, first, rw)
     rw.update(first, upper=emit_value(rw.before(first), emit_min(rw.before(first), second, loop.upper)))
     rw.replace_uses(first.induction, first.lower)
     rw.update(loop, lower=emit_value(before, second), inits=first.results)
@@ -87,21 +88,16 @@ def _split_off_remainder(loop: For, rw: Rewriter) -> tuple[For, dict[Op, Op]]:
     end = emit_value(before, lower + (upper - lower) // step * step)
     # In a loop that never runs, the full steps end below its start.
     start = emit_value(before, emit_max(before, end, lower) if not bounds.at_most(lower, upper) else end)
-    edge, twins = _copy(loop, rw.after(loop))
-    for old, new in zip(loop.results, edge.results):
-        rw.replace_uses(old, new)
-    rw.update(edge, lower=start, inits=loop.results)
-    rw.update(loop, upper=end)
-    return edge, twins
+    edge = split_loop(rw, loop, end, start)
+    return edge, _share_handles(loop, edge, rw)
 
 
-def _copy(loop: For, rw: Rewriter) -> tuple[For, dict[Op, Op]]:
-    """A copy of the loop, and the twin of each op in it. Handles to those ops gain their twins."""
-    copy = rw.clone(loop)
+def _share_handles(loop: For, copy: For, rw: Rewriter) -> dict[Op, Op]:
+    """Gives the twin of each op in the loop. Handles to those ops gain their twins."""
     twins = dict(zip(loop.walk()[1:], copy.walk()[1:]))
     for op, twin in twins.items():
         rw.share(op, twin)
-    return copy, twins
+    return twins
 
 
 def _sharpen(ops: Sequence[Op], rw: Rewriter) -> None:

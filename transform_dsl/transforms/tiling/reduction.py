@@ -9,19 +9,18 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import Combiner, match_combiner, neutral_element
 from transform_dsl.analysis.symbolic import SizeLike, Term
 from transform_dsl.dialects.arith import constant, lanewise
-from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Structured, empty_body, fill
+from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Structured, fill
 from transform_dsl.dialects.scf import Loop
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import remap_indices
+from transform_dsl.transforms.bodies import emit_structured, remap_indices
 from transform_dsl.transforms.reshapes import consecutive_groups, emit_expand
 from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty
-from transform_dsl.transforms.tiling.nest import ONE, Nest, Plan, Schedule, check_no_race, count_of_tiles
+from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule, check_no_race, count_of_tiles
 from transform_dsl.transforms.tiling.structured import StructuredTiling, shift_indices
-from transform_dsl.transforms.tiling.windows import ZERO, Span, drop_whole_inputs
+from transform_dsl.transforms.tiling.windows import ONE, ZERO, Span, drop_whole_inputs
 
 
 class Partial(NamedTuple):
@@ -120,9 +119,7 @@ def split_reduction(
         maps.append(AffineMap(len(origins), (*indices[:position], Dim(new), *indices[position:])))
     iterators = ["parallel" if old is None else op.iterators[old] for old in origins]
     outputs = [neutral.result for neutral in fills]
-    piece = rw.add(
-        op.copy_with(name=GENERIC, options=(), inputs=inputs, outputs=outputs, maps=maps, iterators=iterators)
-    )
+    piece = rw.add(op.as_generic(inputs=inputs, outputs=outputs, maps=maps, iterators=iterators))
     loops[dim] = pair[0][0] * pair[1][1] + pair[1][0]
     remap_indices(piece, loops, rw)
     _drop_promises(piece, rw)
@@ -190,12 +187,14 @@ def _emit_merge(
     rw: Rewriter, name: str, partial: Value, init: Value, dims: Sequence[int], combiner: Combiner
 ) -> Structured:
     """The original init comes in here, so it counts once."""
-    rank, body = partial.type.rank, empty_body([partial, init])
+
+    def combine(inside: Rewriter, pair: Sequence[Value]) -> list[Value]:
+        return [inside.emit(lanewise(combiner.op.name, *pair))]
+
+    rank = partial.type.rank
     kept = iter(init.type.shape)  # linalg.reduce wants a size static on both sides or on neither
     shape = [size if dim in dims else next(kept) for dim, size in enumerate(partial.type.shape)]
     partial = emit_cast(rw, partial, tensor_type(shape, init.type.element))
-    inside = rw.at_end(body)
-    inside.add(Yield("linalg.yield", [inside.emit(lanewise(combiner.op.name, *body.arguments))]))
     maps = [AffineMap.identity(rank), AffineMap.projection(rank, (dim for dim in range(rank) if dim not in dims))]
     iterators: list[IteratorKind] = ["reduction" if dim in dims else "parallel" for dim in range(rank)]
-    return rw.add(Structured(name, [partial], [init], maps, iterators, body))
+    return emit_structured(rw, [partial], [init], maps, iterators, combine, name)

@@ -25,7 +25,7 @@ class PackTiling(Tiling[Pack]):
         return tile + whole(self.op.dest)[len(tile) :]
 
     def tile_for_result(self, index: int, window: Window) -> Window:
-        return _outer_part(self.op, self.op.dest, window)
+        return _outer_part(self.op, window)
 
     def tile_for_operand(self, index: int, window: Window, slicer: Slicer) -> Window:
         if index != 0:
@@ -60,7 +60,7 @@ class UnpackTiling(Tiling[Unpack]):
     def tile_for_operand(self, index: int, window: Window, slicer: Slicer) -> Window:
         if index != 0:
             return super().tile_for_operand(index, window, slicer)
-        return _plain_window(self.op, _outer_part(self.op, self.op.source, window), True, slicer)
+        return _plain_window(self.op, _outer_part(self.op, window), True, slicer)
 
     def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
         op, cut = self.op, self.cut_dims(tile)
@@ -102,18 +102,17 @@ def _is_aligned(stretch: Span, inner: Expr) -> bool:
     return isinstance(inner, Const) and bounds.is_multiple(stretch.offset, inner.value)
 
 
-def _outer_part(op: Pack | Unpack, packed: Value, window: Window) -> Window:
+def _outer_part(op: Pack | Unpack, window: Window) -> Window:
     rank = len(op.outer_order)
-    if window[rank:] != whole(packed)[rank:]:
+    if window[rank:] != whole(op.packed)[rank:]:
         raise Refused(f"the tile cuts the inner tiles of {op.name}", op, "tile only the outer dims of a packed tensor")
     return window[:rank]
 
 
 def _plain_window(op: Pack | Unpack, outer: Window, is_padded: bool, slicer: Slicer) -> Window:
     """The elements of the plain tensor that a window of the packed tensor's outer dims holds."""
-    plain, packed = (op.source, op.dest) if isinstance(op, Pack) else (op.dest, op.source)
-    counts, window = extents(packed), []
-    for position, size, inner in zip(inverse_permutation(op.outer_order), extents(plain), _inner_sizes(op)):
+    counts, window = extents(op.packed), []
+    for position, size, inner in zip(inverse_permutation(op.outer_order), extents(op.plain), _inner_sizes(op)):
         scaled = span(outer[position].offset * inner, outer[position].size * inner)
         if outer[position].is_all_of(counts[position]):
             window.append(Span(ZERO, size))

@@ -9,7 +9,7 @@ from transform_dsl.dialects.tensor import Extract, Insert
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, ScalarType, Value, VectorType
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.loops import close_nest, emit_for
+from transform_dsl.transforms.loops import close_nest, open_nest
 from transform_dsl.transforms.sizes import emit_value, loop_extents
 
 
@@ -17,11 +17,8 @@ def to_loops(op: Structured, rw: Rewriter) -> list[For]:
     """One loop for each of the op's, outermost first, around its body."""
     if any(isinstance(value.type, VectorType) for value in op.operands):
         raise Refused(f"{op.name} has a vector operand", op)
-    rw, loops, outputs = rw.before(op), [], op.outputs
-    for upper in [emit_value(rw, extent) for extent in loop_extents(op)]:
-        loop = emit_for(rw, 0, upper, 1, outputs)
-        loops.append(loop)
-        rw, outputs = rw.at_end(loop.body), loop.carried
+    rw = rw.before(op)
+    loops, rw, outputs = open_nest(rw, [(0, emit_value(rw, extent), 1) for extent in loop_extents(op)], op.outputs)
 
     def place(indexing: AffineMap) -> list[Value]:
         return [emit_value(rw, index) for index in indexing.apply([Term(loop.induction) for loop in loops])]

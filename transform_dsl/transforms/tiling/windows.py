@@ -14,7 +14,7 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.sizes import emit_max, emit_min, emit_size, emit_value, extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty
 
-ZERO = Const(0)
+ZERO, ONE = Const(0), Const(1)
 
 
 class Span(NamedTuple):

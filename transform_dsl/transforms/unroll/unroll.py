@@ -11,7 +11,7 @@ from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Const, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.loops import trip_count
+from transform_dsl.transforms.loops import split_loop, trip_count
 from transform_dsl.transforms.sizes import emit_max, emit_value
 
 MAX_OPS = 50_000  # that one loop or one vector op may grow into
@@ -112,12 +112,7 @@ def _split_remainder(loop: For, factor: int, rw: Rewriter) -> For | None:
     outside = rw.before(loop)
     # For an empty range the trip count is negative, and the remainder must not start below the lower bound.
     split = emit_value(outside, emit_max(outside, lower, lower + trips // factor * (step * factor)))
-    remainder = rw.after(loop).clone(loop)
-    for result, final in zip(loop.results, remainder.results):
-        rw.replace_uses(result, final)
-    rw.update(remainder, lower=split, inits=loop.results)
-    rw.update(loop, upper=split)
-    return remainder
+    return split_loop(rw, loop, split, split)
 
 
 def unroll(
