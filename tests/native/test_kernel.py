@@ -193,3 +193,24 @@ def test_a_missing_llvmlite_says_what_to_install():
         "pip install '.[native]'"
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     )
+
+
+def test_temporaries_are_limited_in_sum(monkeypatch):
+    monkeypatch.setattr(workspace, "memory_limit", lambda: 6 << 20)
+    kernel = compiled("""func.func @f(%n: index, %x: f32) -> f32 {
+      %c0 = arith.constant 0 : index
+      %a = tensor.splat %x[%n] : tensor<?xf32>
+      %b = math.sqrt %a : tensor<?xf32>
+      %c = arith.addf %a, %b : tensor<?xf32>
+      %r = tensor.extract %c[%c0] : tensor<?xf32>
+      return %r : f32
+    }""")
+    with pytest.raises(CannotRun, match="4,194,304 bytes does not fit"):
+        kernel(1 << 20, 4)
+    assert kernel(1 << 17, 4) == 6
+
+
+def test_a_huge_static_result_is_an_error():
+    type = f"tensor<{2**62}x4xf32>"
+    with pytest.raises(CannotRun, match="does not fit in memory"):
+        compiled(f"func.func @f() -> {type} {{ %r = tensor.empty() : {type} return %r : {type} }}")()

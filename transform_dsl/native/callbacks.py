@@ -55,10 +55,7 @@ class Callbacks:
         type = self.func.signature.results[position]
         shape = tuple(sizes[: type.rank])
         if self.results[position] is None:
-            try:
-                self.results[position] = result_maker(shape, type)()
-            except (MemoryError, ValueError):
-                raise CannotRun(f"a result of shape {shape} does not fit in memory", "use smaller sizes") from None
+            self.results[position] = result_maker(shape, type)()
         check_shape(self.func, position, self.results[position], shape)
         return data_address(self.results[position])
 

@@ -5,22 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
-from transform_dsl.execute import dtype_of
+from transform_dsl.execute import CannotRun, dtype_of
 from transform_dsl.ir import Type
 from transform_dsl.native.arrays import Array, aligned_empty
+from transform_dsl.native.host import memory_limit
 
 _SMALLEST_ALIGNED = 1 << 16  # bytes; on a smaller result, aligning costs more time than it saves
 
 
 def result_maker(shape: tuple[int, ...], type: Type) -> Callable[[], Any]:
     dtype = dtype_of(type.element)
-    return partial(np.empty if math.prod(shape) * dtype.itemsize < _SMALLEST_ALIGNED else aligned_empty, shape, dtype)
+    size = math.prod(max(extent, 1) for extent in shape) * dtype.itemsize
+    if size > memory_limit():
+        return partial(_refuse, shape)
+    return partial(np.empty if size < _SMALLEST_ALIGNED else aligned_empty, shape, dtype)
+
+
+def _refuse(shape: tuple[int, ...]) -> NoReturn:
+    raise CannotRun(f"a result of shape {shape} does not fit in memory", "use smaller sizes")
 
 
 def checked_out(func: Func, out: object, arguments: Sequence[Any]) -> list[Any]:

@@ -21,11 +21,11 @@ SLOT_WORDS = 2  # a slot is a pointer and its capacity in bytes
 _LARGEST_ON_STACK = 2048
 _MOST_STACK_BLOCKS = 32
 _LARGEST_BOUND = 1 << 20  # a dynamic size that never passes this is given its bound, once
-_OUT_OF_MEMORY = Check("memory", None, "cannot allocate {} bytes".format)
+_OUT_OF_MEMORY = Check("memory", None, lambda size, *_: f"a temporary of {size % 2**64:,} bytes does not fit in memory")
 
 _RESERVE = """declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
-define internal ptr @reserve(ptr %slot, i64 %bytes) nounwind noinline {
+define internal ptr @reserve(ptr %slot, i64 %bytes, ptr %room) nounwind noinline {
   %capacity.at = getelementptr i64, ptr %slot, i64 1
   %capacity = load i64, ptr %capacity.at
   %old = load ptr, ptr %slot
@@ -34,15 +34,25 @@ define internal ptr @reserve(ptr %slot, i64 %bytes) nounwind noinline {
 keep:
   ret ptr %old
 grow:
-  call void @free(ptr %old)
-  %padded = call i64 @llvm.uadd.sat.i64(i64 %bytes, i64 64)
+  %capped = call i64 @llvm.umin.i64(i64 %bytes, i64 u0x1000000000000)
+  %padded = add i64 %capped, 64
   %size = and i64 %padded, -64
+  %more = sub i64 %size, %capacity
+  %had = atomicrmw sub ptr %room, i64 %more monotonic
+  %allowed = icmp sge i64 %had, %more
+  br i1 %allowed, label %allocate, label %refuse
+allocate:
   %new = call ptr @aligned_alloc(i64 64, i64 %size)
   %failed = icmp eq ptr %new, null
-  %granted = select i1 %failed, i64 0, i64 %size
+  br i1 %failed, label %refuse, label %replace
+replace:
+  call void @free(ptr %old)
   store ptr %new, ptr %slot
-  store i64 %granted, ptr %capacity.at
+  store i64 %size, ptr %capacity.at
   ret ptr %new
+refuse:
+  atomicrmw add ptr %room, i64 %more monotonic
+  ret ptr null
 }"""
 
 
@@ -67,10 +77,13 @@ Storage = Fixed | Growable
 
 
 class Scratch:
-    """One thread's memory. `row` points to its first slot, and its slots lie `stride` words apart."""
+    """One thread's memory. `row` points to its first slot, and its slots lie `stride` words apart.
 
-    def __init__(self, b: Builder, row: Reg, stride: int) -> None:
-        self.b, self.row, self.stride = b, row, stride
+    `room` points to how many more bytes all threads together may take: the system would grant more than it has.
+    """
+
+    def __init__(self, b: Builder, row: Reg, stride: int, room: Reg) -> None:
+        self.b, self.row, self.stride, self.room = b, row, stride, room
         self.slot_count = 0
         self._on_stack: dict[Function, list[Fixed]] = {}
         self._fixed: dict[Fixed, int] = {}
@@ -145,6 +158,7 @@ class Scratch:
     def _reserve(self, slot: int, size: Reg, result: Reg) -> Reg:
         b = self.b
         b.globals[_RESERVE] = None
-        b.line(f"{result.text} = call ptr @reserve({b.offset(self.row, 'i64', slot * self.stride)}, {size})")
+        place = b.offset(self.row, "i64", slot * self.stride)
+        b.line(f"{result.text} = call ptr @reserve({place}, {size}, {self.room})")
         b.require(b.compare("ne", result, Reg("null", "ptr")), _OUT_OF_MEMORY, [size])
         return result

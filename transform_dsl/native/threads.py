@@ -20,7 +20,7 @@ def run_tasks(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) -> lis
 
     def run_range() -> None:
         row = b.offset(context.slots, f"[{SLOT_WORDS} x i64]", b.binary("add", seat, 1))
-        scratch = e.placement.scratch = Scratch(b, row, context.stride)
+        scratch = e.placement.scratch = Scratch(b, row, context.stride, context.room)
         with scratch.reserved():
             b.loop(begin, end, [], lambda number, _: task(indices.between(number, indices.ZERO, count)))
         e.placement.scratch = context.scratch

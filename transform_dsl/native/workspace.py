@@ -13,6 +13,7 @@ from transform_dsl.dialects.func import Call, Func
 from transform_dsl.native.arrays import Array, aligned_empty, data_address
 from transform_dsl.native.builder import Builder, Check, Reg, literal
 from transform_dsl.native.callbacks import Callbacks
+from transform_dsl.native.host import memory_limit
 from transform_dsl.native.scratch import SLOT_WORDS, Scratch
 
 _REPORTED_NUMBERS = 4
@@ -24,6 +25,7 @@ class Word(IntEnum):
     TABLE = _REPORTED_NUMBERS  # the addresses of constants, and of what arguments are compared with
     ALLOCATE = auto()  # the two callbacks
     CALL = auto()
+    ROOM = auto()  # how many more bytes of scratch memory the call may take
     LAUNCH = auto()  # the function that runs a parallel loop, and the state that it takes
     POOL = auto()
     NAME = auto()  # these four are a PyMethodDef
@@ -42,7 +44,8 @@ class Context:
         self._sites = {call: site for site, call in enumerate(calls)}
         self.stride = SLOT_WORDS * (threads + 1)
         self.slots = b.offset(b.report, "i64", Word.SLOTS.value)
-        self.scratch = Scratch(b, self.slots, self.stride)
+        self.room = b.offset(b.report, "i64", Word.ROOM.value)
+        self.scratch = Scratch(b, self.slots, self.stride, self.room)
         self.uses_threads = False
         self.worker_slot_count = 0
         self.addresses: list[int] = []
@@ -104,7 +107,7 @@ class Workspace:
         header = header | {
             word: ctypes.c_size_t.from_buffer(function).value for word, function in self._exported.items()
         }
-        header |= {Word.NAME: ctypes.addressof(_BUILTIN_NAME), Word.FLAGS: _TAKES_A_TUPLE}
+        header |= {Word.NAME: ctypes.addressof(_BUILTIN_NAME), Word.FLAGS: _TAKES_A_TUPLE, Word.ROOM: memory_limit()}
         self.words[list(header)] = list(header.values())
         self.enter: Callable[..., int] = _new_builtin(data_address(self.words[Word.NAME :]), self.words, None)
         weakref.finalize(self, _free_slots, self.words).atexit = False
