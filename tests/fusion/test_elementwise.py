@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from fusion.graphs import generic
-from support import PAYLOADS, TRAPS, applied, assert_same_meaning, ops_named, refusal
+from support import PAYLOADS, TRAPS, applied, assert_same_meaning, ops_named, recipe, refusal
 
 import transform_dsl as td
 from transform_dsl.ir import Op
@@ -11,10 +11,6 @@ ROW, GRID, TURNED = "tensor<4xf32>", "tensor<3x4xf32>", "tensor<4x3xf32>"
 NEGATE = "%n = arith.negf %x0 : f32\n linalg.yield %n : f32"
 ADD = "%n = arith.addf %x0, %x1 : f32\n linalg.yield %n : f32"
 SUM = "%n = arith.addf %x0, %o0 : f32\n linalg.yield %n : f32"
-
-
-def recipe(*steps):
-    return f"version: 1\nsteps: [{', '.join(steps)}]"
 
 
 FUSE = recipe("fuse_elementwise: {}")

@@ -1,6 +1,6 @@
 import pytest
 from fusion.graphs import generic
-from support import TRAPS, applied, ops_named, refusal
+from support import TRAPS, applied, ops_named, recipe, refusal
 
 FLAT, GRID, CUBE = "tensor<24xf32>", "tensor<6x4xf32>", "tensor<2x3x4xf32>"
 PLUS_INDEX = """%i = linalg.index 0 : index
@@ -9,10 +9,6 @@ PLUS_INDEX = """%i = linalg.index 0 : index
     %n = arith.addf %x0, %f : f32
     linalg.yield %n : f32"""
 SUM = "%n = arith.addf %x0, %o0 : f32\n linalg.yield %n : f32"
-
-
-def recipe(*steps):
-    return f"version: 1\nsteps: [{', '.join(steps)}]"
 
 
 def by(how):

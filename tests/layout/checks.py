@@ -1,12 +1,8 @@
 """What the layout tests ask of a result."""
 
-from support import applied
+from support import applied, recipe
 
 from transform_dsl.dialects.packing import Pack, Unpack
-
-
-def recipe(*steps):
-    return "version: 1\nsteps:\n" + "".join(f"  - {step}\n" for step in steps)
 
 
 def after(text, *steps):

@@ -1,9 +1,9 @@
 import math
 
 import pytest
-from layout.checks import after, is_masked, names, packed_shapes, recipe
+from layout.checks import after, is_masked, names, packed_shapes
 from layout.programs import Program
-from support import TRAPS, mlir_opt, needs_mlir, ops_named, refusal
+from support import TRAPS, mlir_opt, needs_mlir, ops_named, recipe, refusal
 
 import transform_dsl as td
 from transform_dsl.dialects.arith import uniform_constant

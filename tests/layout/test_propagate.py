@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from layout.checks import after, is_masked, names, packed_shapes, recipe, relayouts
+from layout.checks import after, is_masked, names, packed_shapes, relayouts
 from layout.programs import Program
-from support import PAYLOADS, TRAPS, ops_named, refusal
+from support import PAYLOADS, TRAPS, ops_named, recipe, refusal
 
 import transform_dsl as td
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from transform_dsl.ir.checker import check
 
 import transform_dsl as td
 from transform_dsl.dialects.func import functions
 from transform_dsl.errors import BadInput, Refused
+from transform_dsl.ir.checker import check
 from transform_dsl.rewrite import Rewriter
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -58,19 +58,24 @@ def transformed(text, edit):
     return after
 
 
-def applied(recipe, text, **params):
+def recipe(*steps):
+    """The YAML of a recipe with these steps."""
+    return "version: 1\nsteps:\n" + "".join(f"  - {step}\n" for step in steps)
+
+
+def applied(recipe_text, text, **params):
     """The module after a recipe given as YAML, shown to have kept its meaning."""
     before = td.parse_module(text)
-    after = td.apply(td.parse_recipe(recipe), before, params=params, verify="none").module
+    after = td.apply(td.parse_recipe(recipe_text), before, params=params, verify="none").module
     assert_same_meaning(before, after)
     return after
 
 
-def refusal(recipe, text):
+def refusal(recipe_text, text):
     """The message with which a recipe given as YAML fails."""
     module = td.parse_module(text)
     with pytest.raises((Refused, BadInput)) as caught:
-        td.apply(td.parse_recipe(recipe), module, verify="none")
+        td.apply(td.parse_recipe(recipe_text), module, verify="none")
     return str(caught.value)
 
 

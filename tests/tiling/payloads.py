@@ -59,10 +59,6 @@ def matmul(m=10, n=12, k=7):
     return layer(m, n, k, ["mm"])
 
 
-def recipe(*steps):
-    return "version: 1\nsteps:\n" + "".join(f"  - {step}\n" for step in steps)
-
-
 MM = "match: {op: linalg.matmul, as: mm, dims: [m, n, k]}"
 RELU = "match: {op: linalg.max, as: relu}"
 LAST = "match: {op: linalg.generic, index: -1, as: op}"

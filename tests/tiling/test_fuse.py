@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
-from support import PAYLOADS, applied, ops_named, refusal
-from tiling.payloads import LAST, MM, RELU, SUM, fill, function, generic, layer, matmul, named, placed, recipe
+from support import PAYLOADS, applied, needs_mlir, ops_named, recipe, refusal, run_with_mlir
+from tiling.payloads import LAST, MM, RELU, SUM, fill, function, generic, layer, matmul, named, placed
 
 import transform_dsl as td
 from transform_dsl.recipe import run_recipe
@@ -309,3 +310,15 @@ def test_independent_loops_merge(fields, loop):
 def test_loops_that_differ_or_depend_do_not():
     assert "same kind, bounds and steps" in refusal(siblings("sizes: [3]", "sizes: [2]"), two_ops("a"))
     assert "uses a result of the other" in refusal(siblings("sizes: [2]", "sizes: [2]"), two_ops("p"))
+
+
+@needs_mlir
+def test_mlir_reads_a_yielded_tile_that_is_also_the_init_of_its_consumer():
+    text = """func.func @f(%a: tensor<4xf32>, %b: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
+      %p = linalg.negf ins(%a : tensor<4xf32>) outs(%b : tensor<4xf32>) -> tensor<4xf32>
+      %q = linalg.square ins(%p : tensor<4xf32>) outs(%p : tensor<4xf32>) -> tensor<4xf32>
+      return %p, %q : tensor<4xf32>, tensor<4xf32>
+    }"""
+    fused = applied(recipe("match: {op: linalg.square, as: q}", "fuse: {target: q, threads: [2]}"), text)
+    values = np.array([1, 2, 3, 4], np.float32)
+    assert [result.tolist() for result in run_with_mlir(fused, values, values)] == [[-1, -2, -3, -4], [1, 4, 9, 16]]

@@ -1,6 +1,6 @@
 import pytest
-from support import applied, ops_named, refusal
-from tiling.payloads import MM, function, matmul, named, placed, recipe
+from support import applied, ops_named, recipe, refusal
+from tiling.payloads import MM, function, matmul, named, placed
 
 import transform_dsl as td
 from transform_dsl.dialects.arith import constant_int

@@ -1,6 +1,6 @@
 import pytest
-from support import applied, ops_named, refusal
-from tiling.payloads import HORNER, LAST, MM, SUM, function, generic, matmul, placed, recipe
+from support import applied, ops_named, recipe, refusal
+from tiling.payloads import HORNER, LAST, MM, SUM, function, generic, matmul, placed
 
 WITH_INDEX = """%j = linalg.index 1 : index
     %n = arith.index_cast %j : index to i32

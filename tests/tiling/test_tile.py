@@ -1,6 +1,6 @@
 import pytest
-from support import applied, ops_named, refusal
-from tiling.payloads import HORNER, LAST, MM, SUM, function, generic, matmul, placed, recipe
+from support import applied, ops_named, recipe, refusal
+from tiling.payloads import HORNER, LAST, MM, SUM, function, generic, matmul, placed
 
 from transform_dsl.dialects.arith import constant_int
 

@@ -2,17 +2,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import PAYLOADS, TRAPS, applied, assert_same_meaning, needs_mlir, ops_named, refusal, run_with_mlir
+from support import PAYLOADS, TRAPS, applied, assert_same_meaning, needs_mlir, ops_named, recipe, refusal, run_with_mlir
 
 import transform_dsl as td
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.scf import For
 
 SCHEDULES = Path(__file__).with_name("schedules")
-
-
-def recipe(*steps):
-    return "version: 1\nsteps:\n" + "".join(f"  - {step}\n" for step in steps)
 
 
 def tiled(op, sizes, *steps):
