@@ -49,6 +49,14 @@ def test_split_reduction(body, fields, partials, view):
     assert placed(module, "tensor.expand_shape") == [(0, view)]
 
 
+@pytest.mark.parametrize("body", [SUM, WITH_INDEX, MAXIMUM])
+@pytest.mark.parametrize("shape", ["3x12", "3x?"])
+@pytest.mark.parametrize("inner", ["true", "false"])
+def test_split_reduction_by_a_factor_that_may_not_divide(body, shape, inner):
+    steps = recipe(LAST, f"split_reduction: {{target: op, factor: 5, inner_parallel: {inner}}}")
+    assert placed(applied(steps, rows(body, shape)), "linalg.generic") == [(0, (5, 3)), (0, (3,)), (0, (3,))]
+
+
 @pytest.mark.parametrize("step", ["tile", "tile_reduction"])
 def test_a_size_that_is_dynamic_only_in_its_type(step):
     body = """%x = tensor.cast %a : tensor<3x12xf32> to tensor<?x12xf32>
@@ -69,8 +77,7 @@ def test_dim_names_follow_a_split_reduction():
         ("tile_reduction: {target: op, sizes: [0, 4]}", rows(HORNER), "associative"),
         ("tile_reduction: {target: op, sizes: [2]}", rows(SUM), "give a size to one of [1]"),
         ("split_reduction: {target: op, factor: 4}", rows(HORNER), "associative"),
-        ("split_reduction: {target: op, factor: 5}", rows(SUM), "does not divide the size 12"),
-        ("split_reduction: {target: op, factor: 2}", rows(SUM, "3x?"), "tile_reduction"),
+        ("split_reduction: {target: op, factor: 13}", rows(SUM), "too few for 13 parts"),
         ("split_reduction: {target: op, factor: 3, dim: 0}", rows(SUM), "not a reduction"),
         ("split_reduction: {target: op, factor: 3, position: 2}", rows(SUM), "no new one can go at 2"),
     ],

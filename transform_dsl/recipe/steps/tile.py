@@ -217,7 +217,8 @@ class TileReduction(Scheduled, name="tile_reduction", group="Tile"):
 class SplitReduction(Step, name="split_reduction", group="Tile"):
     """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results afterwards.
 
-    It makes no loops. `factor` must divide the dim; `tile_reduction` takes any size.
+    It makes no loops. If `factor` may not divide the dim, the last iterations become an op of their own, which
+    handles to the target then hold too.
     """
 
     target: Structured = option("The reductions.")

@@ -16,9 +16,10 @@ from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import emit_structured, remap_indices
 from transform_dsl.transforms.reshapes import consecutive_groups, emit_expand
-from transform_dsl.transforms.sizes import extents
+from transform_dsl.transforms.sizes import emit_size, extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule, check_no_race, count_of_tiles
+from transform_dsl.transforms.tiling.split import split
 from transform_dsl.transforms.tiling.structured import StructuredTiling, shift_indices
 from transform_dsl.transforms.tiling.windows import ONE, ZERO, Span, drop_whole_inputs
 
@@ -91,8 +92,14 @@ def split_reduction(
     """Split a reduced dim into a parallel one of length `factor` and a shorter reduced one, with no loops.
 
     The parallel one is the slower of the two, or with `inner` the faster. It is dim `position` of the partial results.
+    Iterations that `factor` does not divide go to an op of their own, after the merge.
     """
     dim = _checked_split(op, factor, dim, position)
+    _checked_combiners(op, [dim])
+    if not bounds.is_multiple(length := StructuredTiling(op).extents[dim], factor):
+        op, *tails = split(op, dim, emit_size(rw.before(op), length // factor * factor), rw)
+        for tail in tails:
+            rw.note(f"{factor} may not divide dim {dim}, so the last iterations are an op of their own", tail)
     combiners = _checked_combiners(op, [dim])
     rest = (StructuredTiling(op).extents[dim] // factor).simplified()
     new = dim + 1 if inner else min(position, op.loop_count)
@@ -138,12 +145,9 @@ def _checked_split(op: Structured, factor: int, dim: int | None, position: int) 
     dim = op.reduction_dims[0] if dim is None else dim
     if dim not in op.reduction_dims:
         raise Refused(f"dim {dim} of {op.name} is not a reduction", op, f"name one of {op.reduction_dims}")
-    if factor < 1 or not bounds.is_multiple(StructuredTiling(op).extents[dim], factor):
-        size = op.loop_shape[dim]
+    if 0 < (size := bounds.upper_bound(StructuredTiling(op).extents[dim]) or 0) < factor:
         raise Refused(
-            f"{factor} does not divide the {'dynamic size' if size is None else f'size {size}'} of dim {dim}",
-            op,
-            "choose a divisor, or use `tile_reduction`, which takes any size",
+            f"dim {dim} has at most {size} elements, too few for {factor} parts", op, "choose a smaller factor"
         )
     if any(dim in index.dims and index != Dim(dim) for indexing in op.maps for index in indexing.results):
         raise Refused(f"{op.name} indexes an operand by an expression of dim {dim}", op, "use `tile_reduction`")
