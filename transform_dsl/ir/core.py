@@ -479,6 +479,11 @@ class Block:
         return copy
 
 
+def in_program_order(ops: Iterable[OpT]) -> list[OpT]:
+    """The ops in the order in which the text starts them."""
+    return sorted(ops, key=lambda op: [each.order for each in reversed([op, *op.ancestors()])])
+
+
 def _numbered(values: Iterable[Value]) -> list[Value]:
     row = list(values)
     for index, value in enumerate(row):

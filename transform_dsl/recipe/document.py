@@ -207,9 +207,8 @@ def _node(data: Any, dumper: _Dumper, flow: bool, is_step: bool = False) -> yaml
         ]
         return yaml.MappingNode("tag:yaml.org,2002:map", pairs, flow_style=flow)
     if isinstance(data, list):
-        flow = not any(isinstance(entry, dict) or _holds_steps(entry) for entry in data)
         entries = [_node(entry, dumper, True, is_step=True) for entry in data]
-        return yaml.SequenceNode("tag:yaml.org,2002:seq", entries, flow_style=flow)
+        return yaml.SequenceNode("tag:yaml.org,2002:seq", entries, flow_style=not _holds_steps(data))
     if isinstance(data, str):  # quoted if our reader would not take it for a string
         return yaml.ScalarNode("tag:yaml.org,2002:str", str(data), style=None if plain_scalar(data) is data else "'")
     return dumper.represent_data(data)

@@ -9,6 +9,7 @@ from transform_dsl.dialects.func import Func, functions
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op
+from transform_dsl.ir.core import in_program_order
 from transform_dsl.recipe.declare import Dim, Done, Example, Ops, Step, counted, option, result
 from transform_dsl.recipe.upstream import RegisteredPass, Upstream
 
@@ -19,17 +20,13 @@ if TYPE_CHECKING:
 _TEST_PASS = "test-linalg-elementwise-fusion-patterns"
 
 
-def _in_program_order(ops: list[Op]) -> list[Op]:
-    return sorted(ops, key=lambda op: [each.order for each in reversed([op, *op.ancestors()])])
-
-
 def _targets(target: list[Op] | None, interpreter: Interpreter, *kinds: type[Op]) -> list[Op]:
     """The ops to work on or inside."""
     for op in target or ():
         if not isinstance(op, kinds) and not op.regions:
             fix = "aim it at a structured linalg op, a loop or a function"
             raise Refused(f"{op.name} is not an op that this step fuses, and holds none", op, fix)
-    return _in_program_order(target) if target else list(functions(interpreter.module))
+    return in_program_order(target) if target else list(functions(interpreter.module))
 
 
 def _note_declined(declined: Mapping[Op, str], rw: Rewriter) -> None:
@@ -87,7 +84,7 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
         fusion = fuse_elementwise(targets, rw, policy)
         _note_declined(fusion.declined, rw)
         summary = f"{counted(fusion.producer_count, 'producer')} into {counted(len(fusion.ops), 'op')}"
-        return Done(summary, as_=_in_program_order([*fusion.ops, *(op for op in chosen if op.parent)]))
+        return Done(summary, as_=in_program_order([*fusion.ops, *(op for op in chosen if op.parent)]))
 
 
 class FuseReshapes(Step, name="fuse_reshapes", group="Fuse"):
@@ -109,7 +106,7 @@ class FuseReshapes(Step, name="fuse_reshapes", group="Fuse"):
 
     def run(self, interpreter: Interpreter) -> Done:
         ops = _fuse_reshapes(_targets(self.target, interpreter, Structured), self.by, interpreter.rw)
-        return Done(f"{counted(len(ops), 'op')} by {self.by}", as_=_in_program_order(ops))
+        return Done(f"{counted(len(ops), 'op')} by {self.by}", as_=in_program_order(ops))
 
 
 class Collapse(Step, name="collapse", group="Fuse"):

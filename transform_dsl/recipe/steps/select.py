@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
+from transform_dsl.ir.core import in_program_order
 from transform_dsl.recipe import kinds
 from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, Step, counted, option, result, results
 from transform_dsl.recipe.filters import Filtered, Searching, census
@@ -136,7 +137,7 @@ class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
             raise Refused(cause, self.target, "results count from 0")
         if not (users := self.target.results[self.result].users):
             raise NoEffect(f"nothing uses result {self.result}", self.target, "remove the step")
-        return sorted(users, key=lambda op: [outer.order for outer in reversed([op, *op.ancestors()])])
+        return in_program_order(users)
 
 
 class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads"):

@@ -13,6 +13,7 @@ from transform_dsl.dialects.arith import Arith, Extended, constant, lanewise
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.errors import Refused
 from transform_dsl.ir import I1, INDEX, Block, Op, Value, VectorType, inverse_permutation
+from transform_dsl.ir.core import in_program_order
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.sizes import emit_value
 from transform_dsl.transforms.unroll.unroll import MAX_OPS
@@ -214,7 +215,6 @@ def unroll_vectors(ops: Sequence[Op], shape: Sequence[int], order: Sequence[int]
     """Split the ops that are larger than `shape`, and give the pieces. `order` lists dims from slowest to fastest."""
     plans = {plan.op: plan for op in ops if (plan := plan_split(op, shape, order)) is not None}
     splitter = Splitter(rw)
-    in_program_order = sorted(plans, key=lambda op: [outer.order for outer in (op, *op.ancestors())][::-1])
-    pieces = [piece for op in in_program_order for piece in splitter.split(plans[op])]
+    pieces = [piece for op in in_program_order(plans) for piece in splitter.split(plans[op])]
     splitter.finish()
     return [piece for piece in pieces if piece.parent is not None]
