@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from types import UnionType
 from typing import ClassVar, NamedTuple, Protocol
 
 _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
@@ -77,6 +78,12 @@ def did_you_mean(word: str, known: Iterable[str]) -> str | None:
 
     matches = get_close_matches(word, list(known), n=1)
     return f"did you mean '{matches[0]}'?" if matches else None
+
+
+def require_type(given: object, wanted: type | UnionType, words: str, fix: str) -> None:
+    """For the arguments of the Python API, whose wrong types would otherwise fail far inside."""
+    if not isinstance(given, wanted):
+        raise BadInput(f"expected {words}, not a value of type {type(given).__name__}", fix=fix)
 
 
 def missing_extra(extra: str, purpose: str) -> BadInput:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
+from transform_dsl.errors import require_type
 from transform_dsl.ir import Block, Op, Value
 from transform_dsl.ir.checker import check_block
 from transform_dsl.ir.fields import op_name, operands, prop, region
@@ -83,3 +84,8 @@ class Yield(TextOp, names=["func.return", "linalg.yield", "scf.yield", "tensor.y
         values = f" {printer.values(self.operands)}"
         attrs_last = self.name in ("linalg.yield", "tensor.yield")
         return f"{values + attrs if attrs_last else attrs + values} : {printer.types_of(self.operands)}"
+
+
+def require_module(given: object) -> None:
+    fix = "get one from load_module(path) or parse_module(text), or take the .module of a result"
+    require_type(given, Module, "a Module", fix)

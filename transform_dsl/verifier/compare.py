@@ -6,18 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transform_dsl.dialects.arith import Constant
-from transform_dsl.dialects.builtin import Module
 from transform_dsl.execute import Tracked
-from transform_dsl.ir import Scalar, ScalarType
 from transform_dsl.verifier.inputs import Array
 from transform_dsl.verifier.verdict import Mismatch
 
 # Both programs run in f64, where reordering moves a result by some 1e-15.
 RELATIVE_TOLERANCE = 1e-10
 _NOISE_CEILING = 1e-7
+_ROUNDING_CEILING = 0.05
 _CHUNK = 1 << 15  # elements compared at a time, so that the temporaries stay in cache
-_EPSILON = {"bf16": 2.0**-7, "f16": 2.0**-10, "f32": 2.0**-23, "f64": 2.0**-52}
 
 
 class Tolerance(NamedTuple):
@@ -87,21 +84,14 @@ def rounding_noise(expected: Tracked, after_nudge: Tracked, has_ties: bool) -> f
     return max(small, usual)
 
 
-def folding_error(before: Module, after: Module) -> float:
-    """The relative error that new float constants excuse: a folded one was rounded to its type, not to f64."""
-    old, error = _float_constants(before), 0.0
-    for element, bits in _float_constants(after).items():
-        plain = [Scalar.of(sign * n, element).bits for n in (0.0, 1.0, np.inf, np.nan) for sign in (1, -1)]
-        if not np.isin(bits, np.concatenate([old.get(element, bits[:0]), np.array(plain, bits.dtype)])).all():
-            error = max(error, 2 * _EPSILON[element.name])
-    return error
+def own_rounding(expected: Tracked, rounded: Tracked) -> float:
+    """A few times the relative error that most elements of a result have, when it is computed in its own types.
 
-
-def _float_constants(module: Module) -> dict[ScalarType, Array]:
-    found: dict[ScalarType, list[Array]] = {}
-    for op in module.find(Constant):
-        if (element := op.value.type.element).is_float:
-            held, bits = op.value, f"<u{element.byte_size}"
-            array = np.array([held.bits], bits) if isinstance(held, Scalar) else np.frombuffer(held.data, bits)
-            found.setdefault(element, []).append(array)
-    return {element: np.concatenate(arrays) for element, arrays in found.items()}
+    The worst error is no guide: an element on a threshold jumps.
+    """
+    if expected.values.shape != rounded.values.shape:
+        return 0.0
+    with np.errstate(all="ignore"):
+        ratios = np.abs(rounded.values / expected.values - 1).reshape(-1)
+    ratios = ratios[np.isfinite(ratios)]
+    return min(_ROUNDING_CEILING, 8 * float(np.quantile(ratios, 0.9))) if len(ratios) else 0.0

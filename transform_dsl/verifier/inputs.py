@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from transform_dsl.analysis.symbolic import Extent, Term
 from transform_dsl.dialects.func import Func
 from transform_dsl.execute import dtype_of
-from transform_dsl.ir import I1, ScalarType, Value
+from transform_dsl.ir import I1, I64, ScalarType, Value
 from transform_dsl.verifier.sizes import Assignment
 
 Array: TypeAlias = NDArray[Any]
@@ -21,7 +21,7 @@ Shaper: TypeAlias = Callable[[Array], Array]
 # A large array repeats a pool of values, which is far quicker than drawing each. No tile size shares this prime.
 _POOL = 16381
 _OUTLIERS = 8
-_SIGNIFICANT_BITS = {"bf16": 8, "f16": 11}
+_SIGNIFICANT_BITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
 
 
 class ValueSet(NamedTuple):
@@ -31,6 +31,7 @@ class ValueSet(NamedTuple):
     floats: Shaper
     integers: Shaper
     is_edge: bool = False  # the results that it makes infinite or NaN may hang on the sign of a zero
+    is_full: bool = False  # its values use every bit of their type, so that a detour through a narrower one shows
 
 
 def _away_from_zero(draws: Array, least: float) -> Array:
@@ -64,7 +65,7 @@ MAIN_SETS = (
 )
 TIES_SET = ValueSet("zeros and ties", lambda z: _digits(z, 5) / 2 - 1, lambda z: _digits(z, 4) - 1, is_edge=True)
 WIDE_SET = ValueSet(
-    "wide range", lambda z: z * 2 ** (_digits(z, 16) - 6), lambda z: z * 2 ** _digits(z, 30), is_edge=True
+    "wide range", lambda z: z * 2 ** (_digits(z, 16) - 6), lambda z: z * 2 ** _digits(z, 30), is_edge=True, is_full=True
 )
 SPECIAL_SET = ValueSet("NaN and infinity", _with_specials, _mixed_integers)
 TINY_SET = ValueSet("tiny", lambda z: _away_from_zero(z / 64, 2**-10), _small_integers)
@@ -117,11 +118,16 @@ def _array(shape: tuple[int, ...], element: ScalarType, values: ValueSet, rng: n
 
 def _values(draws: Array, element: ScalarType, values: ValueSet) -> Array:
     if element.is_float:
-        # With few bits each, products and their sums are exact in f64, in any order.
-        fraction, exponent = np.frexp(np.round(values.floats(draws) * 2**10) / 2**10)
-        bits = _SIGNIFICANT_BITS.get(element.name, 16)
+        numbers, bits = values.floats(draws), _SIGNIFICANT_BITS[element.name]
+        if not values.is_full:  # with few bits each, products and their sums are exact in f64, in any order
+            numbers, bits = np.round(numbers * 2**10) / 2**10, min(bits, 16)
+        elif element.name == "f16":  # its subnormals have fewer bits
+            numbers = np.round(numbers * 2**24) / 2**24
+        fraction, exponent = np.frexp(numbers)
         return np.asarray(np.ldexp(np.round(fraction * 2**bits), exponent - bits) + 0.0)
     if element == I1:
         return np.asarray(draws > 0)
     whole, spare = values.integers(draws).astype(np.int64), 64 - element.width
+    if values.is_full and element == I64:
+        whole = whole * (1 + (_digits(draws, 7) < 3) * 2**29)
     return np.asarray(whole << spare >> spare).astype(dtype_of(element))

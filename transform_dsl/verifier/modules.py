@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import TypedDict, Unpack
 
 from numpy.typing import ArrayLike
 
 from transform_dsl.analysis.identity import is_same_ir
-from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.dialects.func import Call, Func, functions, functions_named
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.execute import Options
-from transform_dsl.verifier.compare import folding_error
+from transform_dsl.verifier.numerics import Numerics
 from transform_dsl.verifier.sizes import GivenSizes
 from transform_dsl.verifier.trials import Settings, Trials
 from transform_dsl.verifier.verdict import FunctionVerdict, Verdict
@@ -31,7 +30,11 @@ class VerifyOptions(TypedDict, total=False):
 def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> Verdict:
     """Whether `after` defines and equals every element that `before` defines, on several input sets."""
     if unknown := options.keys() - VerifyOptions.__optional_keys__:
-        raise TypeError(f"unknown option {unknown.pop()!r}")
+        raise TypeError(f"unknown option {unknown.pop()!r}; they are {', '.join(VerifyOptions.__annotations__)}")
+    require_module(before)
+    require_module(after)
+    if options.get("seed", 0) < 0:
+        raise BadInput("the seed is negative", fix="give 0 or more")
     function, sizes, inputs = options.get("function"), options.get("sizes"), options.get("inputs")
     originals = {each.qualified_name: each for each in functions(before)}
     results = {each.qualified_name: each for each in functions(after)}
@@ -44,16 +47,16 @@ def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> V
             for name, each in originals.items()
             if each.body and (each.visibility != "private" or (name not in called and name in results))
         ]
-    if (sizes or inputs is not None) and len(names) > 1:
-        raise BadInput("sizes and inputs are for one function", fix=f"pick one of {', '.join(names)} with --function")
     if not names and not is_same_ir(before, after):
         return Verdict((FunctionVerdict("", "undecided", "there is no function to run", "put the ops in a func.func"),))
 
-    budget, error = options.get("memory_budget") or Options().memory_budget, cache(lambda: folding_error(before, after))
-    settings = Settings(sizes or {}, inputs, options.get("seed", 0), budget, options.get("progress"), error)
+    budget, numerics = options.get("memory_budget") or Options().memory_budget, Numerics(before, after)
+    settings = Settings(sizes or {}, inputs, options.get("seed", 0), budget, options.get("progress"), numerics)
     changed = {name for name, each in originals.items() if name not in results or not is_same_ir(each, results[name])}
     while callers := {name for name in callees.keys() - changed if callees[name] & changed}:
         changed |= callers
+    if (sizes or inputs is not None) and len(run := [name for name in names if name in changed]) > 1:
+        raise BadInput("sizes and inputs are for one function", fix=f"pick one of {', '.join(run)} with --function")
     return Verdict(
         tuple(
             _check(name, originals[name], results.get(name), settings)

@@ -18,7 +18,7 @@ from transform_dsl.dialects.arith import Arith, constant_int
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.packing import Pack
 from transform_dsl.dialects.scf import For, Forall
-from transform_dsl.errors import BadInput
+from transform_dsl.errors import BadInput, require_type
 from transform_dsl.ir import INDEX, Binary, Const, Dim, Expr, Value, VectorType
 from transform_dsl.verifier.constraints import Constraint, demands_of
 
@@ -88,7 +88,10 @@ class SizeSolver:
         if not self.free:
             return
         demands = demands_of(before)
-        self.reads = {c: read for c in demands.constraints if (read := self._unknowns_in(c.slack))}
+        is_empty = any(isinstance(leaf, Extent) and size == 0 for leaf, size in self.fixed.items())
+        constraints = [c for c in demands.constraints if c.exact or not is_empty]  # bounds assume that loops run
+        self.least_extent = 0 if is_empty else 1
+        self.reads = {c: read for c in constraints if (read := self._unknowns_in(c.slack))}
         self.volumes = {volume: read for volume in demands.volumes if (read := self._unknowns_in(volume))}
         self.lengths = {leaf for length in demands.lengths for leaf in self._unknowns_in(length)}
         self.tiles = sorted(tile for tile in {*_tile_sizes(before), *_tile_sizes(after)} if 1 < tile <= _LARGEST_TILE)
@@ -180,7 +183,7 @@ class SizeSolver:
         near = _Point({**values, leaf: np.array([now, now + 5040])})
         roots = [now - slack[0] * 5040 / (slack[1] - slack[0]) for slack in (near(c.slack) for c in touched)]
         guesses = [round(root) + step for root in roots if 0 < root < 2**31 for step in (-1, 0, 1)]
-        least = 1 if isinstance(leaf, Extent) else 0
+        least = self.least_extent if isinstance(leaf, Extent) else 0
         candidates = np.array([now, *range(least, 130), *(guess for guess in guesses if guess >= least)])
         point = _Point({**values, leaf: candidates})
         scores = np.sum([(1 + weights[constraint]) * point.meets(constraint) for constraint in touched], axis=0)
@@ -196,11 +199,16 @@ def _unknowns_of(argument: Value) -> list[Expr]:
 
 def _fixed_sizes(arguments: Sequence[Value], given: GivenSizes) -> Assignment:
     fixed: Assignment = {}
+    fix = "give them by the argument's position, as in sizes={0: (12, 7), 2: 5}"
+    require_type(given, Mapping, "a mapping of sizes", fix)
     for position, size in given.items():
+        numbers = np.ravel(size).tolist()
+        for number in (position, *numbers):
+            require_type(number, int, "an integer", fix)
         if not 0 <= position < len(arguments):
             cause = f"a size is given for argument {position}, but there are {len(arguments)}"
             raise BadInput(cause, fix="arguments count from 0")
-        argument, numbers = arguments[position], [size] if isinstance(size, int) else list(size)
+        argument = arguments[position]
         if argument.type == INDEX and len(numbers) == 1:
             fixed[Term(argument)] = numbers[0]
             continue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import cycle
@@ -15,8 +15,16 @@ from transform_dsl.analysis.symbolic import Term, values_in
 from transform_dsl.dialects.func import Func
 from transform_dsl.execute import CannotRun, Fault, Options, Program, Tracked, checked_arguments
 from transform_dsl.verifier import inputs as sets
-from transform_dsl.verifier.compare import RELATIVE_TOLERANCE, Tolerance, find_mismatch, nudged, rounding_noise
+from transform_dsl.verifier.compare import (
+    RELATIVE_TOLERANCE,
+    Tolerance,
+    find_mismatch,
+    nudged,
+    own_rounding,
+    rounding_noise,
+)
 from transform_dsl.verifier.inputs import Array, ValueSet, in_own_types, make_inputs, shape_of
+from transform_dsl.verifier.numerics import Numerics
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
 from transform_dsl.verifier.verdict import FunctionVerdict, Mismatch, Status
 
@@ -32,7 +40,7 @@ class Settings:
     seed: int
     memory_budget: int
     progress: Callable[[str], None] | None
-    folding_error: Callable[[], float]
+    numerics: Numerics
 
 
 class _Differs(Exception):
@@ -108,7 +116,8 @@ class Trials:
 
     def _edge_sets(self, element_count: int) -> list[ValueSet]:
         ops = self.before.walk() + self.after.walk()
-        if element_count > _SMALL_INPUTS or len(ops) > _SMALL_PROGRAM:
+        is_large = element_count > _SMALL_INPUTS or len(ops) > _SMALL_PROGRAM
+        if is_large and not self.settings.numerics.is_rewritten:
             return []
         takes_floats = any(argument.type.element.is_float for argument in self.arguments)
         assumes_finite = any(op.props.get("fastmath") not in (None, "none") for op in ops)
@@ -142,12 +151,12 @@ class Trials:
             if argument in unknown
         ]
 
-    def _run(self, function: Func, inputs: list[Array]) -> list[Tracked]:
+    def _run(self, function: Func, inputs: list[Array], widen: bool = True) -> list[Tracked]:
         report = self.settings.progress
         if report:
             report(self.activity)
         tick = (lambda *_: report(self.activity)) if report else None
-        options = Options(widen=True, memory_budget=self.settings.memory_budget, progress=tick)
+        options = Options(widen=widen, memory_budget=self.settings.memory_budget, progress=tick)
         return self.programs[function].run(inputs, options)
 
     def _try(self, inputs: list[Array], label: str, values: ValueSet | None = None) -> bool:
@@ -164,23 +173,45 @@ class Trials:
             raise _Differs(f"the second program is invalid: {_described(fault)}", inputs) from None
 
         @cache
-        def after_nudge() -> list[Tracked]:
+        def rerun(function: Func, widen: bool) -> list[Tracked] | None:
+            """In f64 on nudged inputs, or else in the function's own types."""
             try:
-                return self._run(self.before, nudged(inputs))
+                results = self._run(function, nudged(inputs) if widen else inputs, widen)
             except Fault:
-                return expected
+                return None
+            return [Tracked(result.values.astype(np.float64), result.undefined) for result in results]
 
-        def leeway(index: int) -> Tolerance:
-            relative = max(RELATIVE_TOLERANCE, self.settings.folding_error())
-            return Tolerance(relative, rounding_noise(expected[index], after_nudge()[index], values is sets.TIES_SET))
+        def leeways(index: int) -> Iterator[Tolerance | None]:
+            """Ever wider tolerances. Each costs another run, so it is worked out only if the last one failed.
+
+            None means that the two results are the same when each program runs in its own types.
+            """
+            want, numerics = expected[index], self.settings.numerics
+            yield Tolerance()
+            if want.values.dtype.kind != "f":
+                return
+            noise = rounding_noise(want, (rerun(self.before, True) or expected)[index], values is sets.TIES_SET)
+            relative = max(RELATIVE_TOLERANCE, numerics.folding_error)
+            yield Tolerance(relative, noise)
+            if numerics.rounds_elsewhere and (rounded := rerun(self.before, False)):
+                yield Tolerance(max(relative, own_rounding(want, rounded[index])), noise)
+                other = rerun(self.after, False)
+                if (
+                    other
+                    and other[index].values.shape == rounded[index].values.shape
+                    and not find_mismatch(index, rounded[index], other[index], Tolerance(0.0))
+                ):
+                    yield None
 
         for index, (want, got) in enumerate(zip(expected, actual)):
             if want.values.shape != got.values.shape:
                 shapes = f"{list(got.values.shape)}, expected {list(want.values.shape)}"
                 raise _Differs(f"result {index} has shape {shapes}", inputs)
             compare = partial(find_mismatch, index, want, got, finite_only=bool(values and values.is_edge))
-            # Leeway costs another run, so it is worked out only for a result that is not plainly equal.
-            if compare(Tolerance()) and (mismatch := compare(leeway(index))):
+            for leeway in leeways(index):
+                if not (mismatch := leeway and compare(leeway)):
+                    break
+            if mismatch:
                 raise _Differs(str(mismatch), inputs, mismatch)
             if "finite" not in self.seen[index] and values is not sets.SPECIAL_SET:
                 self.seen[index] |= _kinds_of_element(want)
