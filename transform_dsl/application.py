@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 from transform_dsl.collector import rare_collections
-from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.errors import BadInput, Bug, Error
 from transform_dsl.ir.checker import check
-from transform_dsl.recipe import LiveHandles, Recipe, Report, StepRecord, run_recipe
+from transform_dsl.recipe import LiveHandles, Recipe, Report, StepRecord, require_recipe, run_recipe
 
 if TYPE_CHECKING:
     from transform_dsl.verifier import Verdict, VerifyOptions
@@ -71,6 +71,10 @@ def apply(
 
     Raises `Refused` or `BadInput` if a step fails, and `MeaningChanged` or `Undecided` if verification does.
     """
+    require_recipe(recipe)
+    require_module(module)
+    if misplaced := options.keys() & recipe.params.keys() - {"function", "sizes", "inputs", "seed"}:
+        raise BadInput(f"{min(misplaced)} is a parameter of the recipe", fix=f"pass params={{'{min(misplaced)}': ...}}")
     if verify not in get_args(When):
         raise BadInput(f"verify={verify!r} is not a choice", fix=f"use one of {', '.join(get_args(When))}")
     working, verdict = module.clone(), None

@@ -15,7 +15,7 @@ from transform_dsl.dialects.builtin import Module, Yield
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import IteratorKind, fill
 from transform_dsl.dialects.named import named_op
-from transform_dsl.errors import BadInput
+from transform_dsl.errors import BadInput, require_type
 from transform_dsl.ir import (
     BF16,
     F16,
@@ -69,6 +69,18 @@ class Tensor:
     @property
     def shape(self) -> tuple[int | None, ...]:
         return self.value.type.shape
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return einsum(
+            {(3, 3): "bmk,bkn->bmn", (2, 1): "mk,k->m"}.get((len(self.shape), len(other.shape)), "mk,kn->mn"),
+            self,
+            other,
+        )
+
+
+def _require_tensors(*operands: object) -> None:
+    for operand in operands or [None]:
+        require_type(operand, Tensor, "a traced tensor", "call this inside a function that is given to build")
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Element, Element | float], Element]:
@@ -127,6 +139,8 @@ def build(
     """A module whose function `@f` is `function`, traced on tensors of the given shapes. None is a dynamic size."""
     if dtype not in _DTYPES:
         raise BadInput(f"'{dtype}' is not a dtype", fix=f"use one of {', '.join(_DTYPES)}")
+    for shape in shapes:
+        require_type(shape, tuple | list, "a shape", "give a tuple of sizes for each argument, as in (64,) or x.shape")
     if any(size is not None and size < 0 for shape in shapes for size in shape):
         raise BadInput("a size is negative", fix="write None for a dynamic size")
     body = Block(TensorType(tuple(n if n is None else int(n) for n in shape), _DTYPES[dtype]) for shape in shapes)
@@ -164,6 +178,7 @@ def _generic(
 
 def einsum(subscripts: str, *operands: Tensor) -> Tensor:
     """A sum of products, as in `einsum("mk,kn->mn", a, b)`. The dims are the result's, then the summed ones."""
+    _require_tensors(*operands)
     spec, fix = subscripts.replace(" ", ""), "write one letter for each dim, as in 'mk,kn->mn'"
     if not re.fullmatch(r"[a-zA-Z,]*->[a-zA-Z]*", spec):
         raise BadInput(f"cannot read the subscripts '{subscripts}'", fix=fix)
@@ -185,6 +200,7 @@ def einsum(subscripts: str, *operands: Tensor) -> Tensor:
 
 def elementwise(function: Callable[..., Element | float], *operands: Tensor) -> Tensor:
     """`function` of each element, as one `linalg.generic`. Operands broadcast as in NumPy."""
+    _require_tensors(*operands)
     rank = max(len(operand.shape) for operand in operands)
     sizes: list[SizeLike] = [Const(1)] * rank
     for operand in operands:
@@ -202,6 +218,7 @@ def elementwise(function: Callable[..., Element | float], *operands: Tensor) -> 
 
 def conv2d(image: Tensor, filter: Tensor, *, stride: int = 1, dilation: int = 1, padding: int = 0) -> Tensor:
     """An NHWC image convolved with an HWCF filter, after `padding` zeros on each side."""
+    _require_tensors(image, filter)
     if (len(image.shape), len(filter.shape)) != (4, 4) or min(stride, dilation) < 1 or padding < 0:
         cause = "conv2d takes two tensors of rank 4, a positive stride and dilation, and no negative padding"
         raise BadInput(cause, fix="give an NHWC image and an HWCF filter")

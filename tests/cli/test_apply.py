@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import resource
@@ -191,3 +192,38 @@ def test_ctrl_c_leaves_no_output(command):
     running.send_signal(signal.SIGINT)
     assert "Traceback" not in running.communicate()[1]
     assert (running.returncode, os.listdir()) == (130, ["recipes"])
+
+
+def test_a_payload_that_powershell_wrote_is_read(command, small_job):
+    Path("small.mlir").write_bytes(SMALL.replace("\n", "\r\n").encode("utf-16"))
+    assert command("print small.mlir").out == SMALL
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("apply small.mlir tile.yaml", "is a recipe"), ("explain tile.yaml", "is a recipe"), ("verify - -", "both")],
+)
+def test_misplaced_files_are_named(command, small_job, line, words):
+    done = command(line)
+    assert done.status == 2
+    assert words in done.err
+
+
+def test_sizes_go_to_the_function_that_changed_or_is_named(command, small_job):
+    function = str(td.build(lambda a, b: a @ b, (None, 5), (5, 7))).strip().removeprefix("module {").removesuffix("}")
+    Path("small.mlir").write_text(function + "func.func @idle() { return }")
+    assert "arg0=11x5" in command(f"{small_job} --size 0=11x5 --json").out
+    Path("small.mlir").write_text(function + function.replace("@f", "@g"))
+    assert "--function" in command(f"{small_job} --size 0=11x5").err
+    assert command(f"{small_job} --size 0=11x5 --function g").err.splitlines()[-1].startswith("equal: @g")
+
+
+def test_json_stays_one_object_when_the_output_is_a_dash(command, small_job):
+    assert "scf.for" in json.loads(command(f"{small_job} -o - --json").out)["ir"]
+
+
+def test_arrays_go_through_pipes(small_job):
+    np.savez("in.npz", np.ones((9, 5), np.float32), np.ones((5, 7), np.float32))
+    line = [sys.executable, "-m", "transform_dsl", "run", "small.mlir", "--inputs", "-", "-o", "-"]
+    done = subprocess.run(line, input=Path("in.npz").read_bytes(), capture_output=True, check=True)
+    assert np.array_equal(np.load(io.BytesIO(done.stdout))["arr_0"], np.full((9, 7), 5))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import sys
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -12,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from transform_dsl.cli.terminal import emit
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.execute import dtype_of
-from transform_dsl.files import write_file
 from transform_dsl.ir import BF16
 
 _FIX = "save the arguments in order: numpy.savez(file, a, b)"
@@ -23,7 +24,10 @@ _FIX = "save the arguments in order: numpy.savez(file, a, b)"
 
 def load_arrays(path: Path, function: Func) -> list[NDArray[Any]]:
     try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
+        with (
+            io.BytesIO(sys.stdin.buffer.read()) if path == Path("-") else path.open("rb") as stream,
+            np.lib.npyio.NpzFile(stream) as archive,
+        ):
             names = [f"arr_{index}" for index in range(len(archive))]
             if set(names) != set(archive):
                 cause = f"its arrays are named {', '.join(archive)}, which gives them no order"
@@ -42,4 +46,4 @@ def load_arrays(path: Path, function: Func) -> list[NDArray[Any]]:
 def save_arrays(path: Path, arrays: Sequence[NDArray[Any]]) -> None:
     buffer = io.BytesIO()
     np.savez(buffer, *(array.astype(np.float32) if array.dtype.name == "bfloat16" else array for array in arrays))
-    write_file(path, buffer.getvalue())
+    emit(buffer.getvalue(), path)

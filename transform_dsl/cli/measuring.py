@@ -34,6 +34,7 @@ def explain(
     if payload is None:
         if html or diff or definitions:
             raise td.BadInput("--html, --diff and -D need a recipe", fix="run: explain RECIPE PAYLOAD")
+        shared.check_is_payload(first)
         entries = outline(td.load_module(first))
         if as_json:
             emit_json({"ops": [entry._asdict() for entry in entries]})

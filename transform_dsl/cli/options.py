@@ -23,6 +23,7 @@ Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="W
 Definitions = Annotated[list[str] | None, Option("-D", "--define", metavar="NAME=VALUE", help="Set a parameter.")]
 Json = Annotated[bool, Option("--json", help="Report as JSON on standard output.")]
 Function = Annotated[str | None, Option("--function", metavar="NAME", help="The function, if there are several.")]
+Functions = Annotated[list[str] | None, Option("--function", metavar="NAME", help="Verify only these.")]
 Sizes = Annotated[
     list[str] | None,
     Option("--size", metavar="ARG=SIZE", help="A dynamic argument's shape or an index's value: 0=12x7, 2=5."),
@@ -47,8 +48,18 @@ def budget_bytes(gibibytes: float | None) -> int | None:
     return None if gibibytes is None else int(gibibytes * 2**30)
 
 
+def check_one_stdin(first: str, second: str) -> None:
+    if first == second == "-":
+        raise BadInput("the two files cannot both be standard input", fix="give one as a file")
+
+
+def check_is_payload(path: str) -> None:
+    if path.endswith((".yaml", ".yml", ".json")):
+        raise BadInput(f"{path} is a recipe, where a payload should be", fix="give the recipe, and then the MLIR file")
+
+
 def load_job(recipe: str, payload: str, definitions: list[str] | None) -> tuple[td.Recipe, td.Module, dict[str, Any]]:
-    if recipe == payload == "-":
-        raise BadInput("the recipe and the payload cannot both be standard input", fix="give one as a file")
+    check_one_stdin(recipe, payload)
+    check_is_payload(payload)
     loaded = td.load_recipe(recipe)
     return loaded, td.load_module(payload), loaded.parse_definitions(definitions or ())

@@ -56,6 +56,7 @@ def apply(
     output: shared.Output = None,
     definitions: shared.Definitions = None,
     verify: Annotated[When, Option(help="Check the result, check after each step, or do not check.")] = When.final,
+    functions: shared.Functions = None,
     sizes: shared.Sizes = None,
     inputs: shared.Inputs = None,
     seed: shared.Seed = 0,
@@ -64,6 +65,7 @@ def apply(
 ) -> None:
     """Transform a payload with a recipe, and verify that it computes the same values."""
     loaded, module, params = shared.load_job(recipe, payload, definitions)
+    output = None if output == Path("-") else output
     with progress_line() as progress:
         result = td.apply(
             loaded,
@@ -71,8 +73,9 @@ def apply(
             params,
             verify.value,
             on_step=None if as_json else _step_printer(),
+            function=functions,
             sizes=shared.parse_sizes(sizes),
-            inputs=_given_inputs(inputs, module, None),
+            inputs=_given_inputs(inputs, module, functions),
             seed=seed,
             memory_budget=shared.budget_bytes(memory),
             progress=progress,
@@ -85,19 +88,19 @@ def apply(
         emit_json(result.to_json() | ({} if output else {"ir": str(result.module)}))
 
 
-def _given_inputs(path: Path | None, module: td.Module, function: str | None) -> list[ArrayLike] | None:
+def _given_inputs(path: Path | None, module: td.Module, functions: list[str] | None) -> list[ArrayLike] | None:
     if path is None:
         return None
     from transform_dsl.cli.arrays import load_arrays
     from transform_dsl.dialects.func import entry_function
 
-    return list(load_arrays(path, entry_function(module, function)))
+    return list(load_arrays(path, entry_function(module, functions[0] if functions else None)))
 
 
 def verify(
     before: Annotated[str, Argument(metavar="BEFORE", help="The original MLIR file.")],
     after: Annotated[str, Argument(metavar="AFTER", help="The transformed one.")],
-    functions: Annotated[list[str] | None, Option("--function", metavar="NAME", help="Check only these.")] = None,
+    functions: shared.Functions = None,
     sizes: shared.Sizes = None,
     inputs: shared.Inputs = None,
     seed: shared.Seed = 0,
@@ -108,6 +111,7 @@ def verify(
     as_json: shared.Json = False,
 ) -> None:
     """Check that two MLIR files compute the same values."""
+    shared.check_one_stdin(before, after)
     original, transformed = td.load_module(before), td.load_module(after)
     with progress_line() as progress:
         verdict = td.verify(
@@ -115,7 +119,7 @@ def verify(
             transformed,
             function=functions,
             sizes=shared.parse_sizes(sizes),
-            inputs=_given_inputs(inputs, original, functions[0] if functions else None),
+            inputs=_given_inputs(inputs, original, functions),
             seed=seed,
             memory_budget=shared.budget_bytes(memory),
             progress=progress,

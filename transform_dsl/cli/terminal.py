@@ -22,14 +22,14 @@ def say(text: object) -> None:
     print(printable(str(text)), file=sys.stderr)
 
 
-def emit(text: str, path: Path | None = None) -> None:
+def emit(product: str | bytes, path: Path | None = None) -> None:
     """Write a command's product to a file, or to standard output."""
-    text = text if text.endswith("\n") else f"{text}\n"
+    data = product if isinstance(product, bytes) else (product.removesuffix("\n") + "\n").encode()
     if path is not None and str(path) != "-":
-        write_file(path, text)
+        write_file(path, data)
         return
     try:
-        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.write(data)
         sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from transform_dsl.dialects.builtin import Module
-from transform_dsl.errors import BadInput, did_you_mean
+from transform_dsl.dialects.builtin import Module, require_module
+from transform_dsl.errors import BadInput, did_you_mean, require_type
 from transform_dsl.ir import Attribute, Block, Dictionary, FunctionType, Op, Type, Value
 from transform_dsl.ir.checker import check_block, listed
 from transform_dsl.ir.fields import operands, prop, region, result_types
@@ -155,6 +155,8 @@ def functions_named(module: Module, name: str) -> list[Func]:
 
 def entry_function(module: Module, name: str | None = None) -> Func:
     """The function of that name, or without a name the one that is plainly meant."""
+    require_module(module)
+    require_type(name, str | None, "a function's name", "give the other arguments by keyword")
     everything = functions(module)
     if name is None:
         matches = _likely_entries([function for function in everything if function.body])
@@ -165,7 +167,11 @@ def entry_function(module: Module, name: str | None = None) -> Func:
             raise matches[0].invalid(f"@{name} is only declared", "choose a function that has a body")
         return matches[0]
     choices = [function.qualified_name for function in matches or everything if function.body]
-    fix = f"name one of: {', '.join(choices[:20])}" if choices else "add a func.func with a body"
+    fix = (
+        f"name one of: {', '.join(choices[:20])} (--function, or function= in Python)"
+        if choices
+        else "add a func.func with a body"
+    )
     if matches:
         raise BadInput("several functions could be meant", module.location, fix)
     if name is None:

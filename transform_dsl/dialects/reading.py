@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from functools import cache
 
 from transform_dsl.collector import rare_collections
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.legacy import OLDER_SPELLINGS, renamed
-from transform_dsl.errors import BadInput, Location, did_you_mean
+from transform_dsl.errors import BadInput, Location, did_you_mean, require_type
 from transform_dsl.ir import Block, Op
 from transform_dsl.ir.checker import check_rules
 from transform_dsl.syntax import Reader, TextOp
@@ -21,11 +22,17 @@ _BUFFER_OPS = ("memref.", "bufferization.to_", "vector.load", "vector.store", "a
 
 def load_module(path: str | os.PathLike[str]) -> Module:
     """The checked module in an MLIR file (`-` is standard input), without any transform script that the file embeds."""
+    require_type(path, str | os.PathLike, "a path", "give the name of an MLIR file")
+    if "\n" in os.fspath(path):
+        raise BadInput("expected a path, not text of several lines", fix="read MLIR text with parse_module")
     return parse_module(*read_source(path))
 
 
 def parse_module(text: str, filename: str = "<string>") -> Module:
     """The checked module in MLIR text, without any transform script that the text embeds."""
+    require_type(text, str, "MLIR text", "read a file with load_module(path)")
+    if re.fullmatch(r"\S{1,500}\.mlir", text):
+        raise BadInput(f"expected MLIR text, not the path {text}", fix="read a file with load_module(path)")
     with rare_collections():
         reader = Reader(text, filename, _vocabulary(), _unknown_op)
         try:

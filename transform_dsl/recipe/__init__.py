@@ -8,7 +8,7 @@ from transform_dsl.recipe.builder import Builder
 from transform_dsl.recipe.handles import LiveHandles
 from transform_dsl.recipe.interpreter import run_recipe
 from transform_dsl.recipe.loader import check_recipe, load_recipe, parse_recipe
-from transform_dsl.recipe.model import Recipe
+from transform_dsl.recipe.model import Recipe, require_recipe
 from transform_dsl.recipe.parameters import Parameter
 from transform_dsl.recipe.reference import step_list, step_reference
 from transform_dsl.recipe.report import Report, StepRecord
@@ -27,11 +27,28 @@ def export_script(recipe: Recipe, params: Mapping[str, Any] | None = None) -> st
     """A script for `mlir-opt --transform-interpreter`, with the parameters' values put in."""
     from transform_dsl.recipe.mlir.exporter import script_for
 
+    require_recipe(recipe)
     return script_for(recipe, params)
 
 
 __all__ = [
-    "Builder", "Handle", "LiveHandles", "Parameter", "Recipe", "Report", "Session", "StepRecord",
-    "check_recipe", "export_script", "import_script", "load_recipe", "parse_recipe", "recipe_schema", "run_recipe",
-    "shipped_recipes", "step_list", "step_reference",
+    "Builder",
+    "Handle",
+    "LiveHandles",
+    "Parameter",
+    "Recipe",
+    "Report",
+    "Session",
+    "StepRecord",
+    "check_recipe",
+    "export_script",
+    "import_script",
+    "load_recipe",
+    "parse_recipe",
+    "recipe_schema",
+    "require_recipe",
+    "run_recipe",
+    "shipped_recipes",
+    "step_list",
+    "step_reference",
 ]  # fmt: skip

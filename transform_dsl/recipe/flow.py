@@ -102,7 +102,11 @@ class Flow:
                 used += [(key, dim) for dim in value if not dim.isdecimal()]
         for key, dim in used:
             if dim not in self.dims and re.sub(f"({INNER_SUFFIX})+$", "", dim) not in self.dims:
-                fix = did_you_mean(dim, self.dims) or "name the op's loops where it is matched, as in 'dims: [m, n, k]'"
+                known = f"the names so far are {', '.join(sorted(self.dims))}; " if self.dims else ""
+                fix = (
+                    did_you_mean(dim.lower(), self.dims)
+                    or f"{known}name the op's loops where it is matched, as in 'dims: [m, n, k]'"
+                )
                 self.report(BadInput(f"no dim is named {parameters.shown(dim)}", call.place(key, dim), fix))
 
     def foreach(self, call: Call, fields: Fields, names: Names) -> None:

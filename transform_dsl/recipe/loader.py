@@ -10,13 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from transform_dsl.errors import BadInput, Location, did_you_mean
+from transform_dsl.errors import BadInput, Location, did_you_mean, require_type
 from transform_dsl.recipe import kinds, limits, parameters, schema, sources
 from transform_dsl.recipe.declare import Step, fields_of
 from transform_dsl.recipe.document import Table, locate, read_document, source_lines
 from transform_dsl.recipe.flow import Flow
 from transform_dsl.recipe.model import Call, Procedure, Recipe, show_source
 from transform_dsl.recipe.parameters import Parameter, shown
+from transform_dsl.recipe.reference import step_fix
 from transform_dsl.recipe.registry import all_steps, find_step
 from transform_dsl.recipe.validation import Form, form_of
 from transform_dsl.syntax.source import read_source
@@ -294,7 +295,7 @@ def _misshapen_step(entry: Any, place: Location) -> BadInput:
     names = [step.name for step in all_steps()]
     if name not in names and not set(others) & set(names):
         spaced = "put a colon and a space after the step's name" if re.split("[ :]", name)[0] in names else None
-        fix = spaced or did_you_mean(name.rpartition(".")[2], names) or "'transform-dsl steps' lists them"
+        fix = spaced or step_fix(name)
         return BadInput(f"there is no step {shown(name)}", place, fix)
     is_two_steps = name in names and others[0] in names
     fix = (
@@ -307,6 +308,9 @@ def _misshapen_step(entry: Any, place: Location) -> BadInput:
 
 
 def _loaded(path: str | os.PathLike[str], as_script: bool = False) -> tuple[Loader, Recipe | None]:
+    require_type(path, str | os.PathLike, "a path", "give the name of a recipe file, or of a shipped recipe")
+    if "\n" in os.fspath(path):
+        raise BadInput("expected a path, not text of several lines", fix="read a recipe's text with parse_recipe")
     loader, recipe = Loader(), None
     with loader.gathering():
         recipe = loader.link_all(loader.file(None if path == "-" else sources.find_recipe(os.fspath(path)), as_script))
@@ -326,6 +330,9 @@ def check_recipe(path: str | os.PathLike[str]) -> list[BadInput]:
 
 def parse_recipe(text: str, filename: str = "<string>") -> Recipe:
     """As `load_recipe`, from text. Included files are relative to the folder of `filename`."""
+    require_type(
+        text, str, "a recipe's text", "read a file with load_recipe(path); give plain data as json.dumps(data)"
+    )
     loader, recipe = Loader(), None
     with loader.gathering():
         recipe = loader.link_all(loader.text(text, filename, Path(filename).parent, filename.endswith(".mlir")))

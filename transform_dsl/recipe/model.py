@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from transform_dsl import dialects
-from transform_dsl.errors import BadInput, Error, Location, did_you_mean
+from transform_dsl.errors import BadInput, Error, Location, did_you_mean, require_type
 from transform_dsl.ir import Op
 from transform_dsl.recipe import kinds, parameters
 from transform_dsl.recipe.declare import Step, fields_of
@@ -114,6 +114,7 @@ class Recipe(Procedure):
 
     def bind(self, values: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The value of every parameter, with `values` checked and put in place of the defaults."""
+        require_type(values, Mapping | None, "the parameters by name", "pass a dict, as in params={'rows': 6}")
         return parameters.bind(self.params, values or {}, self.location)
 
     def with_defaults(self, values: Mapping[str, Any]) -> Recipe:
@@ -127,6 +128,11 @@ class Recipe(Procedure):
     def to_yaml(self, standalone: bool = False) -> str:
         """With `standalone`, included files are copied in as sequences, so the text runs from any folder."""
         return write_document(self.to_data(standalone))
+
+
+def require_recipe(given: object) -> None:
+    fix = "get one from load_recipe(path), parse_recipe(text) or a Builder's build(); it comes before the module"
+    require_type(given, Recipe, "a Recipe", fix)
 
 
 class _Writer:

@@ -39,8 +39,15 @@ def step_list() -> list[StepSummary]:
 def step_named(name: str) -> type[Step]:
     if step := find_step(name):
         return step
-    fix = did_you_mean(name, [step.name for step in all_steps()]) or "'transform-dsl steps' lists them"
-    raise BadInput(f"there is no step {shown(name)}", fix=fix)
+    raise BadInput(f"there is no step {shown(name)}", fix=step_fix(name))
+
+
+def step_fix(name: str) -> str:
+    """The step that an unknown name may mean: by MLIR's word for it, or else by its spelling."""
+    word = name.rpartition(".")[2]
+    if steps := [step.name for step in all_steps() if any(f"{end}{word}`" in _counterparts(step) for end in ".`")]:
+        return f"MLIR's {word} is the step '{steps[0]}'"
+    return did_you_mean(word, [step.name for step in all_steps()]) or "'transform-dsl steps' lists them"
 
 
 def example_recipe(step: type[Step]) -> str:

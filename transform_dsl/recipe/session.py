@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Op
 from transform_dsl.recipe.builder import Builder
@@ -26,6 +26,7 @@ class Session(Builder):
     """
 
     def __init__(self, module: Module, description: str = "") -> None:
+        require_module(module)
         super().__init__(description)
         self.module = module.clone()
         self._interpreter = Interpreter(self.module, Frame({}))

@@ -39,7 +39,7 @@ class Form:
         """`written` is the data as the file has it, if `data` has had parameters put in."""
         written = data if written is None else written
         if not isinstance(data, dict):
-            first = next(iter(self.fields))
+            first = "op" if "op" in self.fields else next(iter(self.fields))
             cause = f"{self.title} takes a mapping of fields, not {shown(data)}"
             return [BadInput(cause, place, f"write its fields as {{{first}: ...}}")]
         found = [] if self._required <= data.keys() <= self.fields.keys() else list(self._key_faults(written, place))
@@ -102,6 +102,7 @@ _STRING_FIXES = [
     (r"\d+(\s*[x:,\s]\s*\d+)+", "write a list with commas, such as [4, 16]"),
     (r"\(.*|.*\)", "write a list in square brackets"),
     (r"(?i)yes|no|on|off", "write true or false"),
+    (r"[a-z]+\.\w+", "to aim at an op by its name, first give it a handle: '- match: {op: ..., as: NAME}'"),
     (r"[%@].*", "leave out the first character"),
 ]
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from transform_dsl.application import Unverified, verify_outcome
-from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.errors import Error
 from transform_dsl.native.host import vector_register_bytes
-from transform_dsl.recipe import LiveHandles, Recipe, StepRecord, run_recipe
+from transform_dsl.recipe import LiveHandles, Recipe, StepRecord, require_recipe, run_recipe
 from transform_dsl.report.advice import slowness_notes
 from transform_dsl.report.nest import Line, loop_nest
 from transform_dsl.report.pictures import Picture, pictures_of
@@ -102,6 +102,8 @@ def explain(
     recipe: Recipe, module: Module, params: Mapping[str, Any] | None = None, *, verify: bool = True, diffs: bool = True
 ) -> Explanation:
     """What each step does to the module. A failing step ends it, with the failure in `error`."""
+    require_recipe(recipe)
+    require_module(module)
     recipe.bind(params)
     working = module.clone()
     recorder = _Recorder(working, diffs)

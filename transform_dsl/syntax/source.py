@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from contextlib import nullcontext
@@ -28,7 +29,7 @@ def read_source(path: str | os.PathLike[str]) -> tuple[str, str]:
         fix = "pass the weights as function arguments, or split the file"
         raise BadInput(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB", Location(name), fix)
     try:
-        return data.decode(), name
+        return data.decode(json.detect_encoding(data)), name  # PowerShell's `>` writes UTF-16
     except UnicodeDecodeError as error:
         place = Location(name, data.count(b"\n", 0, error.start) + 1)
         fix = "save it as UTF-8; if it is MLIR bytecode, `mlir-opt FILE` prints its text"

@@ -14,7 +14,7 @@ from transform_dsl.application import apply
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.errors import BadInput, Refused
-from transform_dsl.recipe import Recipe
+from transform_dsl.recipe import Recipe, require_recipe
 from transform_dsl.tuning.executors import Pool, open_pool
 from transform_dsl.tuning.jobs import Answer, Job, Problem
 from transform_dsl.tuning.study import Study, Trial, open_study
@@ -69,6 +69,7 @@ def tune(
 
     `study` is a file that keeps the trials, so that a search can resume. `scheduler` is a Dask cluster's address.
     """
+    require_recipe(recipe)
     fixed, entry = dict(params or {}), entry_function(module, function)
     start = recipe.with_defaults(recipe.bind(fixed))  # this machine's defaults, wherever the trials run
     space = {name: _ordered(p.choices) for name, p in recipe.params.items() if len(p.choices) > 1 and name not in fixed}
