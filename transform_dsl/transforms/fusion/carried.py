@@ -141,9 +141,19 @@ class Thread:
 
     def write(self, tile: Value, window: Window, slicer: Slicer) -> None:
         if isinstance(self._innermost, Forall):
-            slicer.parallel_insert(self._rw.at_end(self._innermost.writes), tile, self.argument, window)
+            slicer.parallel_insert(self._place_of_write(self._innermost, tile), tile, self.argument, window)
         else:
             self.replace(slicer.insert(tile, self.argument, window))
+
+    def _place_of_write(self, loop: Forall, tile: Value) -> Rewriter:
+        """Before the writes of later tiles.
+
+        If it is the init of another tile, MLIR keeps it in the window of that one, and reads it even once overwritten.
+        """
+        for write in loop.writes:
+            if (later := write.operands[0].producer) and tile.dominates(later):
+                return self._rw.before(write)
+        return self._rw.at_end(loop.writes)
 
     def replace(self, updated: Value) -> None:
         """Make an innermost scf.for yield `updated`."""
