@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from transform_dsl.analysis.symbolic import SizeLike, extent
+from transform_dsl.analysis.symbolic import SizeLike, extent, extents
 from transform_dsl.dialects.arith import constant, lanewise
 from transform_dsl.dialects.builtin import Module, Yield
 from transform_dsl.dialects.func import Func
@@ -39,7 +39,6 @@ from transform_dsl.ir import (
 from transform_dsl.ir.checker import check
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import emit_structured
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty, emit_pad
 
 _DTYPES = {type.name: type for type in (BF16, F16, F32, F64, I8, I16, I32, I64)}

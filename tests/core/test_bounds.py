@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Extent, Term, expression
+from transform_dsl.analysis.symbolic import Extent, Term, expression, extents
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.linalg import fill
 from transform_dsl.dialects.scf import For
 from transform_dsl.ir import F32, INDEX, AffineMap, Binary, Block, Const, Dim, TensorType
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_min, emit_value, extents
+from transform_dsl.transforms.sizes import emit_min, emit_value
 
 expressions = st.recursive(
     st.builds(Dim, st.integers(0, 1)) | st.builds(Const, st.integers(-9, 9)),

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Arith, constant_int
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.misc import AllocTensor
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.ir import INDEX, Binary, Block, Const, Expr, Op, Size, Value
@@ -51,6 +52,17 @@ def extent(value: Value, dim: int) -> Expr:
     """The size of one dim of a tensor, as an expression."""
     static = value.type.shape[dim]
     return _trace(value, dim) if static is None else Const(static)
+
+
+def extents(value: Value) -> list[Expr]:
+    """The shape of a tensor or vector as expressions."""
+    return [extent(value, dim) for dim in range(value.type.rank)]
+
+
+def loop_extents(op: Structured) -> list[Expr]:
+    """The trip count of each of the op's loops."""
+    found = ([extent(value, dim) for value, dim in sources] for sources in op.loop_sources())
+    return [next((expr for expr in exprs if isinstance(expr, Const)), exprs[0]) for exprs in found]
 
 
 def values_in(*sizes: Expr) -> list[Value]:

@@ -6,15 +6,19 @@ import math
 from collections.abc import Iterable
 
 from transform_dsl.analysis.bounds import upper_bound
-from transform_dsl.analysis.symbolic import SizeLike, expression, extent
+from transform_dsl.analysis.symbolic import SizeLike, expression, extents, loop_extents
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.scf import For, Forall, Loop
-from transform_dsl.ir import Op, Value
+from transform_dsl.ir import Expr, Op, Value
+
+
+def trip_count(lower: SizeLike, upper: SizeLike, step: SizeLike) -> Expr:
+    """The number of iterations, if `upper` is not below `lower`; otherwise it is at most 0."""
+    return (expression(upper) - expression(lower)).ceildiv(expression(step)).simplified()
 
 
 def trip_counts(loop: Loop) -> list[int | None]:
-    spans = (expression(upper) - expression(lower) for lower, upper, _ in loop.ranges)
-    counts = (upper_bound(span.ceildiv(expression(step))) for span, (_, _, step) in zip(spans, loop.ranges))
+    counts = (upper_bound(trip_count(*limits)) for limits in loop.ranges)
     return [None if count is None else max(count, 0) for count in counts]
 
 
@@ -29,18 +33,12 @@ def product(counts: Iterable[int | None]) -> int | None:
 
 
 def largest_shape(value: Value) -> list[int | None]:
-    return [upper_bound(extent(value, dim)) for dim in range(value.type.rank)]
-
-
-def loop_sizes(op: Structured) -> list[SizeLike]:
-    return [
-        extent(*sources[0]) if static is None else static for static, sources in zip(op.loop_shape, op.loop_sources())
-    ]
+    return list(map(upper_bound, extents(value)))
 
 
 def points(op: Op) -> int | None:
     """The iterations of a structured op, or the elements of another op's first result."""
-    return product(map(upper_bound, loop_sizes(op)) if isinstance(op, Structured) else largest_shape(op.results[0]))
+    return product(map(upper_bound, loop_extents(op)) if isinstance(op, Structured) else largest_shape(op.results[0]))
 
 
 def executions(op: Op) -> int | None:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis.bounds import known_value, upper_bound
-from transform_dsl.analysis.symbolic import SizeLike, extent
-from transform_dsl.analysis.work import loop_sizes, trip_counts
+from transform_dsl.analysis.symbolic import SizeLike, extents, loop_extents
+from transform_dsl.analysis.work import trip_counts
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.builtin import Module
@@ -38,7 +38,7 @@ def size_text(size: SizeLike) -> str:
 
 
 def shape_text(value: Value) -> str:
-    return "x".join(size_text(extent(value, dim)) for dim in range(value.type.rank)) or "scalar"
+    return "x".join(map(size_text, extents(value))) or "scalar"
 
 
 def describe(op: Op, dim_names: Sequence[str | None] = ()) -> str | None:
@@ -46,7 +46,7 @@ def describe(op: Op, dim_names: Sequence[str | None] = ()) -> str | None:
     match op:
         case Structured():
             names = [f"{name}=" if name else "" for name in dim_names] or [""] * op.loop_count
-            sizes = zip(names, map(size_text, loop_sizes(op)), op.iterators)
+            sizes = zip(names, map(size_text, loop_extents(op)), op.iterators)
             dims = ", ".join(f"{name}{size}{' reduced' * (kind == 'reduction')}" for name, size, kind in sizes).replace(
                 "=<=", "<="
             )

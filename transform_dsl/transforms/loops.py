@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from transform_dsl.analysis.symbolic import SizeLike, expression
+from transform_dsl.analysis.symbolic import SizeLike
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.scf import For, Forall, InParallel, Loop
 from transform_dsl.dialects.tensor import InsertSlice, ParallelInsertSlice
-from transform_dsl.ir import INDEX, Attribute, Block, Expr, Value
+from transform_dsl.ir import INDEX, Attribute, Block, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.sizes import emit_size, emit_value
 
@@ -63,11 +63,6 @@ def inline_forall(rw: Rewriter, loop: Forall, inductions: Sequence[Value], outpu
         rw.follow(write, insert)
         updated[position] = insert.result
     return updated
-
-
-def trip_count(lower: SizeLike, upper: SizeLike, step: SizeLike) -> Expr:
-    """The number of iterations, if `upper` is not below `lower`; otherwise it is at most 0."""
-    return (expression(upper) - expression(lower)).ceildiv(expression(step)).simplified()
 
 
 def split_loop(rw: Rewriter, loop: For, end: Value, start: Value) -> For:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expression, extent
+from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expression
+from transform_dsl.analysis.symbolic import extents as extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import constant
-from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Bug
 from transform_dsl.ir import AffineMap, Binary, Const, Dim, Expr, Size, Symbol, Value
 from transform_dsl.rewrite import Rewriter
@@ -92,14 +92,3 @@ def _leaf_value(rw: Rewriter, leaf: Expr) -> Value:
     if isinstance(leaf, Extent):
         return rw.emit(tensor.DimOf(leaf.value, rw.emit(constant(leaf.dim))))
     raise Bug(f"{leaf} is not an SSA value")
-
-
-def extents(value: Value) -> list[Expr]:
-    """The shape of a tensor or vector as expressions. Emits nothing, so it serves legality checks."""
-    return [extent(value, dim) for dim in range(value.type.rank)]
-
-
-def loop_extents(op: Structured) -> list[Expr]:
-    """The trip count of each of the op's loops. Emits nothing."""
-    found = ([extent(value, dim) for value, dim in sources] for sources in op.loop_sources())
-    return [next((expr for expr in exprs if isinstance(expr, Const)), exprs[0]) for exprs in found]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from transform_dsl.analysis.symbolic import SizeLike, expression
+from transform_dsl.analysis.symbolic import SizeLike, expression, extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.ir import INDEX, Block, Const, Op, ScalarType, Size, Type, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_size, emit_value, extents
+from transform_dsl.transforms.sizes import emit_size, emit_value
 
 
 def emit_sizes(rw: Rewriter, sizes: Sequence[SizeLike]) -> list[Size]:

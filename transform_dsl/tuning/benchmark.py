@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from transform_dsl.analysis.bounds import upper_bound
-from transform_dsl.analysis.symbolic import expression
-from transform_dsl.analysis.work import executions, loop_sizes, product
+from transform_dsl.analysis.symbolic import loop_extents
+from transform_dsl.analysis.work import executions, product
 from transform_dsl.application import apply
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import CASTS, Arith
@@ -96,7 +96,7 @@ def _operations(sample: Sample) -> int | None:
         if isinstance(op, Call | vector.Contract):
             return None
         if isinstance(op, Structured):
-            sizes = [upper_bound(expression(size).substitute(concrete)) for size in loop_sizes(op)]
+            sizes = [upper_bound(size.substitute(concrete)) for size in loop_extents(op)]
             per_point = sum(inner.name not in CASTS for inner in op.find(Arith))
             if (count := product([*sizes, executions(op), per_point])) is None:
                 return None

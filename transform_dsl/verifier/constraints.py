@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from transform_dsl.analysis.symbolic import expression, extent
+from transform_dsl.analysis.symbolic import expression, extent, extents, loop_extents
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.func import Func
@@ -18,7 +18,6 @@ from transform_dsl.dialects.misc import AllocTensor, Assert, Materialize
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.ir import INDEX, Const, Expr, Op, TensorType, Value
-from transform_dsl.transforms.sizes import extents, loop_extents
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import extent
+from transform_dsl.analysis.symbolic import extent, extents
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups
 from transform_dsl.ir import Const, Dense, Expr
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern_of_any
 from transform_dsl.transforms.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import SizeLike, expression
+from transform_dsl.analysis.symbolic import SizeLike, expression, extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant, constant_int
 from transform_dsl.ir import Const, Dense, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.cleanup.static import fits
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_sizes
 
 Window = tensor.ExtractSlice | tensor.SliceWrite

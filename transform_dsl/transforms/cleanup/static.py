@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from transform_dsl.analysis.contraction import has_plain_maps
-from transform_dsl.analysis.symbolic import SizeLike, expression, extent
+from transform_dsl.analysis.symbolic import SizeLike, expression, extent, extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Softmax, Structured
@@ -18,7 +18,6 @@ from transform_dsl.dialects.scf import For, Forall, Loop, first_init
 from transform_dsl.ir import Const, Op, Shape, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.reshapes import collapsed_shape
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Extent, Term, expression, results_of
+from transform_dsl.analysis.work import trip_count
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.scf import For, Loop
 from transform_dsl.ir import Binary, Const, Expr, Symbol, Value
-from transform_dsl.transforms.loops import trip_count
 from transform_dsl.transforms.sizes import needed_for_extreme
 from transform_dsl.transforms.tiling.windows import ZERO, Span, Window, span
 

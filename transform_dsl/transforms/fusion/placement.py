@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from transform_dsl.analysis.symbolic import extents
 from transform_dsl.analysis.work import enclosing_loops
 from transform_dsl.dialects.linalg import FILL
 from transform_dsl.dialects.scf import Loop, first_init
@@ -23,7 +24,6 @@ from transform_dsl.transforms.fusion.motion import (
     users_before,
 )
 from transform_dsl.transforms.fusion.reads import Read, answer
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty_like
 from transform_dsl.transforms.tiling.tileable import tiling_of
 from transform_dsl.transforms.tiling.windows import Slicer, Window, whole

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from transform_dsl.analysis.symbolic import extent, values_in
+from transform_dsl.analysis.symbolic import extent, extents, values_in
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Pad
@@ -15,7 +15,6 @@ from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES
 from transform_dsl.transforms.cleanup.uniform import view_of_empty, view_of_fill, view_of_splat
 from transform_dsl.transforms.fusion.reshape_loops import merge_loops, split_loops, why_not_mergeable, why_not_plain
 from transform_dsl.transforms.reshapes import Reshape, emit_collapse, emit_expand
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_pad, emit_padding_value
 
 # A unit dim can be split off for ever, and a dynamic size may be 1: only limits make sure that expansion ends.

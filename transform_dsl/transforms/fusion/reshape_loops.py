@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from transform_dsl.analysis.symbolic import extent
+from transform_dsl.analysis.symbolic import extent, extents, loop_extents
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Structured
 from transform_dsl.errors import Refused
@@ -13,7 +13,6 @@ from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, inverse_permuta
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import remap_indices
 from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand, groups_keeping
-from transform_dsl.transforms.sizes import extents, loop_extents
 from transform_dsl.transforms.tensors import emit_cast
 
 LoopGroup = Sequence[int]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.arith import constant, constant_int, uniform_constant
 from transform_dsl.dialects.misc import Poison
@@ -13,7 +14,6 @@ from transform_dsl.transforms.cleanup.static import are_compatible, revealed, sh
 from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, permuted, same_scalar
 from transform_dsl.transforms.layout.lower import emit_cropped
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_slice
 
 

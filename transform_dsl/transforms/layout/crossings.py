@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups, Pad
@@ -22,7 +22,6 @@ from transform_dsl.transforms.layout.layouts import (
     same_scalar,
 )
 from transform_dsl.transforms.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty_like, emit_pad, emit_padding_value
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Structured
@@ -22,7 +23,6 @@ from transform_dsl.transforms.layout.layouts import (
     same_scalar,
     transposition,
 )
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty_like, emit_padding_value
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.contraction import is_elementwise
 from transform_dsl.analysis.padding import tolerates_any_padding
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.misc import Poison
@@ -16,7 +16,6 @@ from transform_dsl.ir import Expr, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, readers
 from transform_dsl.transforms.layout.masks import emit_is_real, select_operand
-from transform_dsl.transforms.sizes import extents
 
 _MOST_USES = 64  # followed from one pack; past that its padding counts as seen
 

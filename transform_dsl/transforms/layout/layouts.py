@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import Const, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_value, extents
+from transform_dsl.transforms.sizes import emit_value
 from transform_dsl.transforms.tensors import emit_cast
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import AffineMap, Const, Expr, Op, TensorType, Value, inverse_permutation
@@ -14,7 +14,6 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import emit_structured
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted
 from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import (
     emit_cast,
     emit_empty,

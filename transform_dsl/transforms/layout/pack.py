@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from transform_dsl.analysis.combiners import match_combiner
 from transform_dsl.analysis.padding import Padding, find_padding
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.symbolic import expression, loop_extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant
 from transform_dsl.dialects.linalg import Structured
@@ -34,7 +34,6 @@ from transform_dsl.transforms.layout.layouts import (
 )
 from transform_dsl.transforms.layout.lower import emit_merged, emit_split
 from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
-from transform_dsl.transforms.sizes import loop_extents
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.padding import find_padding
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.symbolic import expression, extents, loop_extents
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.arith import constant
 from transform_dsl.dialects.linalg import Structured
@@ -18,7 +18,7 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.layout.layouts import LARGEST_TILE, generic_with
 from transform_dsl.transforms.layout.lower import emit_cropped, emit_padded
 from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
-from transform_dsl.transforms.sizes import emit_max, extents, loop_extents
+from transform_dsl.transforms.sizes import emit_max
 from transform_dsl.transforms.tensors import emit_cast
 
 CopyBack = Literal["none", "copy", "materialize"]

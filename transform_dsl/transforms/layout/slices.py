@@ -6,7 +6,7 @@ import math
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.padding import tolerates_any_padding
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects.arith import constant, constant_int
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.tensor import Empty, ExtractSlice
@@ -15,7 +15,6 @@ from transform_dsl.ir import AffineMap, Const, Dim, Expr, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import remap_indices
 from transform_dsl.transforms.layout.layouts import generic_with
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty, emit_pad, emit_slice
 
 _MOST_GROWTH = 4  # the factor by which the op's work may be known to grow

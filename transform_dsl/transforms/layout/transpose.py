@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.dialects.tensor import Empty
@@ -13,7 +14,6 @@ from transform_dsl.ir import AffineMap, Type, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.layout.layouts import Layout, emit_pack, emit_unpack, generic_with, permuted, readers
 from transform_dsl.transforms.layout.lower import emit_transpose
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty
 
 

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
+from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects.arith import constant, lanewise
 from transform_dsl.dialects.linalg import IteratorKind, Softmax, Structured, fill
 from transform_dsl.dialects.named import named_op
@@ -13,7 +14,6 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Attribute, Dense, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import emit_structured, remap_indices
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty, emit_empty_like
 from transform_dsl.transforms.tiling.windows import ONE, ZERO, Slicer, Span, Window
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.work import trip_count
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
@@ -13,7 +14,7 @@ from transform_dsl.ir import INDEX, Const, Op
 from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES
 from transform_dsl.transforms.layout.canonical import static_sizes, unneeded_padding
-from transform_dsl.transforms.loops import split_loop, trip_count
+from transform_dsl.transforms.loops import split_loop
 from transform_dsl.transforms.sizes import emit_max, emit_min, emit_value
 
 _SHARPEN = Patterns(STATIC_SHAPES, static_sizes, unneeded_padding)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import Combiner, match_combiner, neutral_element
-from transform_dsl.analysis.symbolic import SizeLike, Term
+from transform_dsl.analysis.symbolic import SizeLike, Term, extents
 from transform_dsl.dialects.arith import constant, lanewise
 from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Structured, fill
 from transform_dsl.dialects.scf import Loop
@@ -16,7 +16,7 @@ from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import emit_structured, remap_indices
 from transform_dsl.transforms.reshapes import consecutive_groups, emit_expand
-from transform_dsl.transforms.sizes import emit_size, extents
+from transform_dsl.transforms.sizes import emit_size
 from transform_dsl.transforms.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule, check_no_race, count_of_tiles
 from transform_dsl.transforms.tiling.split import split

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Term, expression
+from transform_dsl.analysis.symbolic import Term, expression, extents
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.dialects.packing import Pack, Unpack
@@ -13,7 +13,7 @@ from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Block, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_value, extents
+from transform_dsl.transforms.sizes import emit_value
 from transform_dsl.transforms.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
 from transform_dsl.transforms.tiling.relayouts import PackTiling, UnpackTiling

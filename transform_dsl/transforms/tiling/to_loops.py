@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from transform_dsl.analysis.symbolic import Term
+from transform_dsl.analysis.symbolic import Term, loop_extents
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.scf import For
 from transform_dsl.dialects.tensor import Extract, Insert
@@ -10,7 +10,7 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, ScalarType, Value, VectorType
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.loops import close_nest, open_nest
-from transform_dsl.transforms.sizes import emit_value, loop_extents
+from transform_dsl.transforms.sizes import emit_value
 
 
 def to_loops(op: Structured, rw: Rewriter) -> list[For]:

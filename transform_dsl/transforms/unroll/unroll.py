@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import SizeLike, expression
+from transform_dsl.analysis.work import trip_count
 from transform_dsl.dialects.arith import constant, lanewise, uniform_constant
 from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Const, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.loops import split_loop, trip_count
+from transform_dsl.transforms.loops import split_loop
 from transform_dsl.transforms.sizes import emit_max, emit_value
 
 MAX_OPS = 50_000  # that one loop or one vector op may grow into

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression, extent
+from transform_dsl.analysis.symbolic import expression, extent, extents
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import AffineMap, Const, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.slices import same_window
-from transform_dsl.transforms.sizes import emit_value, extents
+from transform_dsl.transforms.sizes import emit_value
 from transform_dsl.transforms.vectorize.values import (
     emit_blend,
     emit_mask,

@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.speculation import can_speculate
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Const, Expr, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.layout.layouts import Layout
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_empty_like
 from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write, whole_window
 from transform_dsl.transforms.vectorize.body import Body, check_body

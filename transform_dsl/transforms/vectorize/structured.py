@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import Combiner, match_combiner, neutral_element
 from transform_dsl.analysis.contraction import match_product
-from transform_dsl.analysis.symbolic import Term
+from transform_dsl.analysis.symbolic import Term, loop_extents
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import IteratorKind, Structured
@@ -21,7 +21,6 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Scalar, ScalarType, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.loops import emit_for, emit_yield
-from transform_dsl.transforms.sizes import loop_extents
 from transform_dsl.transforms.vectorize.body import Body, check_body
 from transform_dsl.transforms.vectorize.lanes import (
     MAX_LANES,
