@@ -184,3 +184,11 @@ def test_a_decomposed_softmax_can_be_cut_anywhere():
     )
     module = applied(steps, SOFTMAX)
     assert placed(module, "linalg.generic") == [(1, (2,)), (1, (2, 8)), (1, (2,)), (2, (2, 4))]
+
+
+def test_the_offsets_of_two_dims_do_not_add_up_to_a_multiple_by_chance():
+    body = generic("r", "i, j", "pp", ("a", "3", "(i + j) mod 3"), ("d", "12x12", "i, j"), SUM)
+    payload = function({"a": "3", "d": "12x12"}, body, ("r", "12x12"))
+    assert "leave dims [0, 1] whole" in refusal(recipe(LAST, "tile: {target: op, sizes: [2, 4]}"), payload)
+    module = applied(recipe(LAST, "tile: {target: op, sizes: [3, 6]}"), payload)
+    assert placed(module, "linalg.generic") == [(2, (3, 6))]

@@ -81,7 +81,8 @@ class Plan:
         for cut in self.cuts:
             if cut.dim in split:
                 size = self.tile_size(cut)
-                tile[cut.dim] = span(Symbol(0) * (size if isinstance(size, Const) else 1), Symbol(1))
+                count, length = Symbol(2 * cut.dim), Symbol(2 * cut.dim + 1)  # each dim moves by itself
+                tile[cut.dim] = span(count * (size if isinstance(size, Const) else 1), length)
         return tuple(tile)
 
     def check(self) -> None:
