@@ -32,6 +32,7 @@ class ValueSet(NamedTuple):
     integers: Shaper
     is_edge: bool = False  # the results that it makes infinite or NaN may hang on the sign of a zero
     is_full: bool = False  # its values use every bit of their type, so that a detour through a narrower one shows
+    slope: int = 0  # if not 0, the draws rise or fall through each array
 
 
 def _away_from_zero(draws: Array, least: float) -> Array:
@@ -68,6 +69,11 @@ WIDE_SET = ValueSet(
     "wide range", lambda z: z * 2 ** (_digits(z, 16) - 6), lambda z: z * 2 ** _digits(z, 30), is_edge=True, is_full=True
 )
 SPECIAL_SET = ValueSet("NaN and infinity", _with_specials, _mixed_integers)
+# In a maximum or an `and`, one element decides. These make it the last, which a ragged tile is likeliest to lose.
+RAMP_SETS = tuple(
+    ValueSet(name, lambda z: 2 * z, lambda z: 2 * np.round(20 * z) + 3, slope=slope)
+    for name, slope in (("rising", 1), ("falling", -1))
+)
 TINY_SET = ValueSet("tiny", lambda z: _away_from_zero(z / 64, 2**-10), _small_integers)
 
 # Integers may be indices, divisors or shifts. If the original rejects a set's own, it gets these in turn.
@@ -91,7 +97,7 @@ def make_inputs(arguments: Sequence[Value], sizes: Assignment, values: ValueSet,
         if Term(argument) in sizes:
             inputs.append(np.array(sizes[Term(argument)], np.int64))
         elif argument.type == I1:  # counts through the branches
-            inputs.append(np.array(trial >> flags % 3 & 1, np.bool_))
+            inputs.append(np.array(trial >> flags % 5 & 1, np.bool_))
             flags += 1
         else:
             inputs.append(_array(shape_of(argument, sizes), argument.type.element, values, rng))
@@ -104,6 +110,8 @@ def in_own_types(function: Func, inputs: Sequence[Array]) -> list[Array]:
 
 def _array(shape: tuple[int, ...], element: ScalarType, values: ValueSet, rng: np.random.Generator) -> Array:
     count = math.prod(shape)
+    if values.slope:
+        return _values(values.slope * _ramp(shape), element, values)
     pool = _values(rng.standard_normal(min(count, _POOL)), element, values)
     if count <= _POOL:
         return pool.reshape(shape)
@@ -114,6 +122,15 @@ def _array(shape: tuple[int, ...], element: ScalarType, values: ValueSet, rng: n
     extremes = rng.uniform(4.5, 5.2, _OUTLIERS) * np.resize([1, -1], _OUTLIERS)
     flat[rng.integers(0, count, _OUTLIERS)] = _values(extremes, element, values)
     return flat.reshape(shape)
+
+
+def _ramp(shape: tuple[int, ...]) -> Array:
+    """Rises from -3 to 0, but the last of each row is above zero. A single element, such as an init, stays low."""
+    count = math.prod(shape)
+    ramp = (np.arange(count) * 3 / max(count, 1) - 3).reshape(shape)
+    if count > 1:
+        ramp[..., -1] += 3.5
+    return np.asarray(ramp)
 
 
 def _values(draws: Array, element: ScalarType, values: ValueSet) -> Array:

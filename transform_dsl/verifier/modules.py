@@ -48,7 +48,8 @@ def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> V
             if each.body and (each.visibility != "private" or (name not in called and name in results))
         ]
     if not names and not is_same_ir(before, after):
-        return Verdict((FunctionVerdict("", "undecided", "there is no function to run", "put the ops in a func.func"),))
+        reason = "no function of the original is public, or is in both programs with no caller"
+        return Verdict((FunctionVerdict("", "undecided", reason, "make one public, or name one with --function"),))
 
     budget, numerics = options.get("memory_budget") or Options().memory_budget, Numerics(before, after)
     settings = Settings(sizes or {}, inputs, options.get("seed", 0), budget, options.get("progress"), numerics)

@@ -94,7 +94,9 @@ class SizeSolver:
         self.reads = {c: read for c in constraints if (read := self._unknowns_in(c.slack))}
         self.volumes = {volume: read for volume in demands.volumes if (read := self._unknowns_in(volume))}
         self.lengths = {leaf for length in demands.lengths for leaf in self._unknowns_in(length)}
-        self.tiles = sorted(tile for tile in {*_tile_sizes(before), *_tile_sizes(after)} if 1 < tile <= _LARGEST_TILE)
+        periods = {*_tile_sizes(before), *_tile_sizes(after)}
+        self.tiles = sorted(tile for tile in periods if 1 < tile <= _LARGEST_TILE)
+        self.longest = max((tile for tile in periods if tile <= _VOLUME // 4), default=1)
 
     def _unknowns_in(self, expr: Expr) -> list[Expr]:
         point = _Point(dict.fromkeys(self.unknowns, 1))
@@ -116,6 +118,17 @@ class SizeSolver:
                 solved = self._affordable(wishes)
             if solved is not None and solved not in seen:
                 seen.append(solved)
+                yield solved
+
+    def stretched(self, tried: list[Assignment]) -> Iterator[Assignment]:
+        """For each length that was never past the longest tile, sizes in which it alone is. `tried` may grow."""
+        for leaf in self.free:
+            if (isinstance(leaf, Extent) or leaf in self.lengths) and all(s[leaf] <= self.longest for s in tried):
+                wishes = {other: 3 if isinstance(other, Extent) else 1 for other in self.free}
+                with np.errstate(all="ignore"):
+                    solved = self._solve(wishes | {leaf: 2 * self.longest + 3}, pinned=leaf)
+                    if solved is None or any(_Point(solved)(volume) > 4 * _VOLUME for volume in self.volumes):
+                        continue
                 yield solved
 
     def _wishes(self) -> Iterator[Assignment]:
@@ -158,7 +171,7 @@ class SizeSolver:
                 wishes[leaf] = max(wishes[leaf] // 3, 3)
         return solved
 
-    def _solve(self, wishes: Assignment) -> Assignment | None:
+    def _solve(self, wishes: Assignment, pinned: Expr | None = None) -> Assignment | None:
         """Min-conflicts search: mend one broken constraint at a time, and weigh those that keep breaking."""
         values = wishes | self.fixed
         weights: Counter[Constraint] = Counter()
@@ -169,10 +182,11 @@ class SizeSolver:
                 return values
             weights.update(broken)
             target = self.random.choice(broken)
-            moves = [(*self._best_move(leaf, values, wishes[leaf], weights), leaf) for leaf in self.reads[target]]
+            movable = [leaf for leaf in self.reads[target] if leaf != pinned] or self.reads[target]
+            moves = [(*self._best_move(leaf, values, wishes[leaf], weights), leaf) for leaf in movable]
             gain, value, leaf = max(moves, key=lambda move: (move[0], move[1] - values[move[2]]))
             if gain <= 0 and self.random.random() < 0.2:
-                leaf, value = self.random.choice(self.reads[target]), self.random.choice((1, 2, 4))
+                leaf, value = self.random.choice(movable), self.random.choice((1, 2, 4))
             values[leaf] = value
         return None
 

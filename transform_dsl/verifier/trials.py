@@ -11,9 +11,12 @@ from itertools import cycle
 import numpy as np
 from numpy.typing import ArrayLike
 
+from transform_dsl.analysis.combiners import match_combiner
 from transform_dsl.analysis.symbolic import Term, values_in
 from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.execute import CannotRun, Fault, Options, Program, Tracked, checked_arguments
+from transform_dsl.ir import I1, Op
 from transform_dsl.verifier import inputs as sets
 from transform_dsl.verifier.compare import (
     RELATIVE_TOLERANCE,
@@ -31,6 +34,8 @@ from transform_dsl.verifier.verdict import FunctionVerdict, Mismatch, Status
 _SIZE_CHOICES = 6
 _SMALL_INPUTS = 1 << 17  # elements; up to here the edge sets cost little
 _SMALL_PROGRAM = 2000  # ops
+_FEW_INPUTS = 16  # elements; so few seldom hold a tie or a NaN, so the edge sets repeat
+_ROUNDS_FOR_FEW = 16
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,9 @@ class Trials:
             self._try_set(
                 sizes if values in sets.MAIN_SETS else _small_among(valid, sizes, self._element_count), values
             )
+        for sizes in solver.stretched(valid):
+            if self._try_set(sizes, sets.MAIN_SETS[0]):
+                valid.append(sizes)
         if self._blind_spot():
             self._try_set(valid[0], sets.TINY_SET)
 
@@ -121,7 +129,11 @@ class Trials:
             return []
         takes_floats = any(argument.type.element.is_float for argument in self.arguments)
         assumes_finite = any(op.props.get("fastmath") not in (None, "none") for op in ops)
-        return [sets.TIES_SET, sets.WIDE_SET, *([sets.SPECIAL_SET] if takes_floats and not assumes_finite else [])]
+        edges = [sets.TIES_SET, sets.WIDE_SET, *([sets.SPECIAL_SET] if takes_floats and not assumes_finite else [])]
+        flags = sum(argument.type == I1 for argument in self.arguments)
+        if element_count <= _FEW_INPUTS and not is_large and (flags > 1 or self.settings.numerics.is_rewritten):
+            edges *= _ROUNDS_FOR_FEW
+        return [*edges, *(sets.RAMP_SETS if not is_large and any(map(_may_ignore_elements, ops)) else ())]
 
     def _element_count(self, sizes: Assignment) -> int:
         return sum(math.prod(shape_of(argument, sizes)) for argument in self.arguments)
@@ -216,6 +228,14 @@ class Trials:
             if "finite" not in self.seen[index] and values is not sets.SPECIAL_SET:
                 self.seen[index] |= _kinds_of_element(want)
         return True
+
+
+def _may_ignore_elements(op: Op) -> bool:
+    """Whether it reduces in a way that most elements do not affect, such as a maximum, or a product that wraps to 0."""
+    if not isinstance(op, Structured) or "reduction" not in op.iterators:
+        return False
+    combiners = [match_combiner(op, output) for output in range(len(op.outputs))]
+    return any(each is None or each.kind not in ("add", "xor") for each in combiners)
 
 
 def _small_among(valid: list[Assignment], wanted: Assignment, cost: Callable[[Assignment], int]) -> Assignment:

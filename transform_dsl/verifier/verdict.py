@@ -44,7 +44,7 @@ class FunctionVerdict:
     inputs: tuple[NDArray[Any], ...] | None = field(default=None, repr=False, compare=False)  # those that differ
 
     def __str__(self) -> str:
-        return f"@{self.function}: {self.reason}" + (f"\n  fix: {self.fix}" if self.fix else "")
+        return f"@{self.function}: " * bool(self.function) + self.reason + (f"\n  fix: {self.fix}" if self.fix else "")
 
     def to_json(self) -> dict[str, Any]:
         found = {name: getattr(self, name) for name in ("function", "status", "reason", "fix", "tried")}
