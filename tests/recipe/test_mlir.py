@@ -186,3 +186,17 @@ def test_a_whole_schedule_survives_export_mlir_and_import(recipe_of, tmp_path):
     for result in (theirs, td.apply(again, dense, verify="none").module):
         assert_same_meaning(dense, result)
         assert [len(list(op.ancestors())) for op in ops_named(result, "vector.contract")] == [5] * 4
+
+
+def test_a_pass_whose_step_takes_ops_is_a_match_and_that_step():
+    recipe = imported(
+        MM + "%t, %outer = transform.structured.tile_using_forall %mm tile_sizes [4, 0] : (!h) -> (!h, !h)\n"
+        "%u, %inner = transform.structured.tile_using_forall %t tile_sizes [0, 4] : (!h) -> (!h, !h)\n"
+        '%f = transform.structured.match ops{["func.func"]} in %root : (!h) -> !h\n'
+        '%g = transform.apply_registered_pass "linalg-generalize-named-ops" to %f : (!h) -> !h\n'
+        '%h = transform.apply_registered_pass "scf-forall-to-for" to %g : (!h) -> !h\n'
+        '%i = transform.apply_registered_pass "scf-forall-to-for" to %h : (!h) -> !h'
+    )
+    module = td.apply(recipe, td.build(lambda a, b: a @ b, (9, 5), (5, 7))).module
+    counts = [len(ops_named(module, name)) for name in ("linalg.generic", "scf.for", "scf.forall", "linalg.matmul")]
+    assert counts == [2, 2, 0, 0]

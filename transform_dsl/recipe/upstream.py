@@ -69,6 +69,7 @@ class RegisteredPass:
 
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)  # the pass's options, exactly
+    matching: Mapping[str, Any] | None = None  # for import only: the step takes the ops in the target that match this
     when: Mapping[str, Any] = field(default_factory=dict)
     ignores: Sequence[str] = ()
     direction: Direction = "both"

@@ -308,7 +308,11 @@ class _Importer:
         options = {k: v for item in op.items if isinstance(item, dict) for k, v in self.resolved(item).items()}
         for step, registered in self.counterparts.passes.get(name, ()):
             if options == registered.options:
-                self.emit(op, step.name, {"target": self.handle(op), **registered.when})
+                target = self.handle(op)
+                if registered.matching:
+                    target = Handle(self.names.fresh("ops"))
+                    self.emit(op, "match", {"within": self.handle(op), **registered.matching, "as": target})
+                self.emit(op, step.name, {"target": target, **registered.when})
                 return [self.handle(op)]
         raise no_counterpart(f"the pass {shown(name)}" + (f" with the options {shown(options)}" if options else ""))
 

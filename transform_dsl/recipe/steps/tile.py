@@ -10,8 +10,8 @@ from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op, Opaque, Size
-from transform_dsl.recipe.declare import Dim, Done, Example, NoEffect, PerDim, Step, option, result, results
-from transform_dsl.recipe.upstream import ExportAs, Fields, Upstream, Verbatim
+from transform_dsl.recipe.declare import Dim, Done, Example, NoEffect, PerDim, Step, counted, option, result, results
+from transform_dsl.recipe.upstream import ExportAs, Fields, RegisteredPass, Upstream, Verbatim
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -353,7 +353,10 @@ class Generalize(Step, name="generalize", group="Tile"):
     as_ = result("The generic ops.")
 
     example = Example("matmul", MATCH_MATMUL + "- generalize: {target: mm}")
-    mlir = (Upstream("transform.structured.generalize", results=["as"]),)
+    mlir = (
+        Upstream("transform.structured.generalize", results=["as"]),
+        RegisteredPass("linalg-generalize-named-ops", matching={"kind": "structured"}, direction="import"),
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.generalize import generalize
@@ -424,6 +427,7 @@ class ForallToFor(Step, name="forall_to_for", group="Tile"):
         Upstream(
             "transform.loop.forall_to_for", results=["*loops"], follows={}, count=lambda f: len(f.get("loops", "_"))
         ),
+        RegisteredPass("scf-forall-to-for", matching={"op": "scf.forall"}, direction="import"),
     )
 
     @classmethod
@@ -434,4 +438,4 @@ class ForallToFor(Step, name="forall_to_for", group="Tile"):
         from transform_dsl.transforms.tiling.forall_to_for import forall_to_for
 
         loops = forall_to_for(self.target, rw)
-        return Done(f"{len(loops)} loops", loops=loops)
+        return Done(counted(len(loops), "loop"), loops=loops)
