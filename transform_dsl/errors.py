@@ -72,6 +72,11 @@ class Bug(Error):
     exit_status = 70
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 loop" and "2 loops"."""
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
     """A fix that names the closest of `known`, if one is close."""
     from difflib import get_close_matches

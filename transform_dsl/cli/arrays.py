@@ -38,8 +38,8 @@ def load_arrays(path: Path, function: Func) -> list[NDArray[Any]]:
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise BadInput(f"it is not an .npz file of numeric arrays: {error}", Location(str(path)), _FIX) from None
     for index, (array, type) in enumerate(zip(arrays, function.signature.inputs)):
-        if type.element == BF16 and array.dtype in ("V2", np.float32):
-            arrays[index] = array.view(dtype_of(BF16)) if array.dtype == "V2" else array.astype(dtype_of(BF16))
+        if type.element == BF16 and array.dtype == np.float32:
+            arrays[index] = array.astype(dtype_of(BF16))
     return arrays
 
 

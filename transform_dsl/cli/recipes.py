@@ -9,6 +9,7 @@ from typer import Argument, Exit
 import transform_dsl as td
 from transform_dsl.cli import options as shared
 from transform_dsl.cli.terminal import emit, emit_json, say
+from transform_dsl.errors import counted
 
 
 def check(
@@ -24,7 +25,7 @@ def check(
         for found in faults.values():
             for fault in found:
                 say(f"error: {fault}")
-        say(f"{len(faults)} file{'s' * (len(faults) != 1)} checked: {total or 'no'} fault{'s' * (total != 1)}")
+        say(f"{counted(len(faults), 'file')} checked: {counted(total, 'fault') if total else 'no faults'}")
     raise Exit(td.BadInput.exit_status if total else 0)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from transform_dsl.dialects.func import Func
-from transform_dsl.errors import BadInput, missing_extra
+from transform_dsl.errors import BadInput, counted, missing_extra
 from transform_dsl.ir import ScalarType, Type
 
 Plane: TypeAlias = np.ndarray[Any, Any]
@@ -68,7 +68,7 @@ def checked_arguments(func: Func, arrays: Sequence[ArrayLike]) -> list[Plane]:
     """The arrays as the function's arguments. Python numbers and lists take the dtype that is wanted."""
     types = func.signature.inputs
     if len(arrays) != len(types):
-        cause = f"@{func.symbol} takes {len(types)} argument{'s' * (len(types) != 1)}, but got {len(arrays)}"
+        cause = f"@{func.symbol} takes {counted(len(types), 'argument')}, but got {len(arrays)}"
         raise BadInput(cause, func.location, f"pass one array for each of ({', '.join(map(str, types))})")
     return [_checked(func, position, type, array) for position, (type, array) in enumerate(zip(types, arrays))]
 

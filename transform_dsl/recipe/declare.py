@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, cast, get_type_hints
 
 from transform_dsl.errors import Bug, Refused
+from transform_dsl.errors import counted as counted  # steps use it in their summaries
 from transform_dsl.ir import Op
 from transform_dsl.recipe import kinds
 from transform_dsl.recipe.upstream import Counterpart, Fields
@@ -180,11 +181,6 @@ def takes_functions(step: type[Step]) -> bool:
     """Whether it works on every function when it has no target."""
     target = fields_of(step).get("target")
     return target is not None and not target.is_required and step.effect != "reads"
-
-
-def counted(count: int, noun: str) -> str:
-    """As in "1 loop" and "2 loops", for summaries."""
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def description_of(step: type[Step]) -> str:

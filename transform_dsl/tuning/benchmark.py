@@ -15,6 +15,7 @@ from transform_dsl.dialects.arith import CASTS, Arith
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, entry_function
 from transform_dsl.dialects.linalg import Structured
+from transform_dsl.errors import counted
 from transform_dsl.ir import Const, Expr
 from transform_dsl.native import compile_module
 from transform_dsl.native.kernel import Kernel
@@ -58,7 +59,7 @@ class Benchmark:
             spread = f"{timing.spread / timing.median:.1%}" if timing.samples > 1 else "-"
             rate = self.rates(timing)[key]
             rows.append(f"{name:<12}{duration_text(timing.median):>11}{spread:>9}{rate:>10.1f}{timing.samples:>9}")
-        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        threads = counted(self.threads, "thread")
         return "\n".join(
             [*rows, f"speed-up {self.speedup:.2f}x on {threads}; verified, and the kernel's output checked"]
         )

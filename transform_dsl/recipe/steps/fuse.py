@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import Done, Example, OneOrMore, OpNames, Ops, Step, option, result, results
+from transform_dsl.recipe.declare import Done, Example, OneOrMore, OpNames, Ops, Step, counted, option, result, results
 from transform_dsl.recipe.kinds import listed
 from transform_dsl.recipe.mlir.fusing import FUSE_WITH_STOPS
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Tiling
@@ -74,8 +74,7 @@ class Fuse(Tiling, name="fuse", group="Fuse"):
 
         policy = Policy(self.stop_at, set(self.keep_out or ()), self.shared == "recompute", self.innermost)
         fused = tile_and_fuse(self.target, self.schedule(self.target), rw, policy)
-        count = len(fused.producers)
-        summary = f"{self.summary(self.target)}, with {count} producer{'s' * (count != 1)}"
+        summary = f"{self.summary(self.target)}, with {counted(len(fused.producers), 'producer')}"
         return self.finish(summary, fused.op, fused.loops, rw, producers=fused.producers)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.dialects.tensor import DimOf, ExtractSlice, InsertSlice, ParallelInsertSlice, SliceWrite
 from transform_dsl.ir import Op, Value
@@ -13,7 +14,6 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.fusion.coverage import EqualSizes, count_moving, sweep
 from transform_dsl.transforms.fusion.motion import bypass_for_sizes, is_size_query
 from transform_dsl.transforms.loops import add_carried, add_yielded, drop_carried
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast
 from transform_dsl.transforms.tiling.windows import Slicer, Window, window_of
 
