@@ -172,6 +172,13 @@ class TestSlices:
         text = p.text(p.generic("ik->i", SUM, p.slice(p.argument(3, 8), [0, 1], [3, 6]), p.argument(3)))
         assert "reduces over a sliced dim" in refusal(recipe(PROPAGATE), text)
 
+    def test_empty_slice_past_the_end_sinks(self):
+        p = Program()
+        text = p.text(doubled(p, p.argument(1)))
+        threads = ["match: {op: linalg.generic, as: op}", "tile: {target: op, threads: [4]}"]
+        sink = ["producer: {target: op, as: window}", "pack_propagate: {target: window}"]
+        assert "generic extract_slice" in names(after(text, *threads, *sink))
+
     def test_small_slice_stays(self):
         p = Program()
         assert "50 times the work" in refusal(recipe(PROPAGATE), p.text(doubled(p, p.slice(p.argument(100), [1], [2]))))

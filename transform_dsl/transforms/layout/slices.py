@@ -15,6 +15,7 @@ from transform_dsl.ir import AffineMap, Const, Dim, Expr, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import remap_indices
 from transform_dsl.transforms.layout.layouts import generic_with
+from transform_dsl.transforms.sizes import emit_min
 from transform_dsl.transforms.tensors import emit_cast, emit_empty, emit_pad, emit_slice
 
 _MOST_GROWTH = 4  # the factor by which the op's work may be known to grow
@@ -25,6 +26,8 @@ Margins = dict[int | None, tuple[Expr, Expr]]  # by loop: what the slice cuts of
 def sink_slice(window: ExtractSlice, op: Structured, index: int, rw: Rewriter) -> None:
     margins = _checked_margins(window, op, index)
     rw = rw.before(op)
+    if any((bounds.lower_bound(size) or 0) < 1 for size in extents(window.result)):
+        margins = {loop: _within_source(rw, *margin) for loop, margin in margins.items()}
     operands = [
         window.source if position == index else _emit_widened(rw, value, indexing, margins)
         for position, (value, indexing) in enumerate(zip(op.operands, op.maps))
@@ -61,6 +64,12 @@ def _checked_margins(window: ExtractSlice, op: Structured, index: int) -> Margin
     if growth > _MOST_GROWTH:
         raise Refused(f"it would do {growth:.0f} times the work")
     return margins
+
+
+def _within_source(rw: Rewriter, before: Expr, after: Expr) -> tuple[Expr, Expr]:
+    """An empty slice, such as that of a spare thread, may start past the end. Then it is moved back to the end."""
+    start = expression(emit_min(rw, before, before + after))
+    return start, (before + after - start).simplified()
 
 
 def _emit_widened(rw: Rewriter, value: Value, indexing: AffineMap, margins: Margins) -> Value:
