@@ -15,6 +15,7 @@ from transform_dsl.analysis.combiners import match_combiner
 from transform_dsl.analysis.symbolic import Term, values_in
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Structured
+from transform_dsl.errors import counted
 from transform_dsl.execute import CannotRun, Fault, Options, Program, Tracked, checked_arguments
 from transform_dsl.ir import I1, Op
 from transform_dsl.verifier import inputs as sets
@@ -80,7 +81,7 @@ class Trials:
             return self._ending("undecided", f"found no valid inputs; {why}", fix)
         if blind := self._blind_spot():
             return self._ending("undecided", blind, "give inputs on which it has finite values with --inputs")
-        return self._ending("equal", f"same results on {len(self.tried)} input set{'s' * (len(self.tried) > 1)}")
+        return self._ending("equal", f"same results on {counted(len(self.tried), 'input set')}")
 
     def _ending(self, status: Status, reason: str, fix: str | None = None) -> FunctionVerdict:
         return FunctionVerdict(self.name, status, reason, fix, tuple(self.tried))

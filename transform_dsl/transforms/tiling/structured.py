@@ -6,13 +6,12 @@ from collections.abc import Collection, Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import match_combiner
-from transform_dsl.analysis.symbolic import extent
+from transform_dsl.analysis.symbolic import extent, extents
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Binary, Const, Dim, Expr, Value
 from transform_dsl.transforms.bodies import remap_indices
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
 from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, may_be_empty, proved, span, spanning
 
