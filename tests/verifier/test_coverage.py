@@ -51,3 +51,10 @@ def test_flags_take_every_combination():
 def test_private_functions_that_went_are_not_taken_as_equal():
     verdict = td.verify(td.parse_module("func.func private @g() { return }"), td.parse_module(""))
     assert str(verdict).startswith("undecided: no function")
+
+
+def test_edge_values_are_not_spent_on_the_tiniest_sizes():
+    before, after = (td.build(lambda x, n=n: td.elementwise(lambda v: v * n / n, x), (None,)) for n in (2, 4))
+    tried = td.verify(before, after).functions[0].tried
+    sizes = [int(label.rpartition("=")[2]) for label in tried if not label.startswith("mixed-sign")]
+    assert min(sizes) > 2

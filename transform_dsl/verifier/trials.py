@@ -113,7 +113,7 @@ class Trials:
         if not valid:
             return
         others = [*sets.MAIN_SETS[1:], *self._edge_sets(min(map(self._element_count, valid)))]
-        for values, sizes in zip(others, cycle(valid)):
+        for values, sizes in zip(others, cycle(valid[:3])):  # the later sizes are tiny
             self._try_set(
                 sizes if values in sets.MAIN_SETS else _small_among(valid, sizes, self._element_count), values
             )
@@ -240,7 +240,7 @@ def _may_ignore_elements(op: Op) -> bool:
 
 
 def _small_among(valid: list[Assignment], wanted: Assignment, cost: Callable[[Assignment], int]) -> Assignment:
-    return wanted if cost(wanted) <= _SMALL_INPUTS else min(valid, key=cost)
+    return next((sizes for sizes in (wanted, *valid) if cost(sizes) <= _SMALL_INPUTS), min(valid, key=cost))
 
 
 def _kinds_of_element(result: Tracked) -> set[str]:
