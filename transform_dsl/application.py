@@ -11,6 +11,7 @@ from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.errors import BadInput, Bug, Error
 from transform_dsl.ir.checker import check
 from transform_dsl.recipe import LiveHandles, Recipe, Report, StepRecord, require_recipe, run_recipe
+from transform_dsl.recipe.declare import counted
 
 if TYPE_CHECKING:
     from transform_dsl.verifier import Verdict, VerifyOptions
@@ -52,6 +53,10 @@ class Result:
     module: Module
     report: Report
     verdict: Verdict | None  # None with verify="none"
+
+    def __repr__(self) -> str:
+        status = "not verified" if self.verdict is None else self.verdict.status
+        return f"<Result of {counted(len(self.report.steps), 'step')}, {status}; its module has the IR>"
 
     def to_json(self) -> dict[str, Any]:
         return self.report.to_json() | {"verdict": None if self.verdict is None else self.verdict.to_json()}

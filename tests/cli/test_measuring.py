@@ -51,3 +51,15 @@ def test_shipped_recipes_are_listed_and_printed_whole(command):
     assert {"matmul", "dense", "conv2d"} <= {line.split()[0] for line in command("recipes").out.splitlines()}
     Path("mine.yaml").write_text(command("recipes dense").out)
     assert command("check mine.yaml").status == 0
+
+
+def test_explain_gives_the_stages_before_a_failure_as_json(command, payload):
+    Path("r.yaml").write_text("version: 1\nsteps:\n- match: {op: linalg.matmul, as: mm}\n- unroll: {target: mm}")
+    done = command(f"explain r.yaml {payload} --json")
+    report = json.loads(done.out)
+    assert (done.status, len(report["stages"]), report["error"]["line"]) == (2, 2, 4)
+
+
+def test_explain_verifies_at_the_sizes_given(command, payload):
+    (function,) = json.loads(command(f"explain matmul {payload} --size 0=9x40 --json").out)["verdict"]["functions"]
+    assert all("arg0=9x40" in label for label in function["tried"])

@@ -66,3 +66,8 @@ def test_guessed_steps_lead_to_the_real_ones(step, fix):
     with pytest.raises(td.BadInput) as raised:
         td.parse_recipe(f"version: 1\nsteps:\n- match: {{op: linalg.matmul, as: mm, dims: [m, n, k]}}\n- {step}")
     assert fix in raised.value.fix
+
+
+def test_a_result_and_its_report_print_briefly():
+    assert repr(RESULT).startswith("<Result of 2 steps, not verified")
+    assert str(RESULT.report).splitlines()[1].split() == ["2", "tile", "linalg.matmul", "by", "4"]

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import transform_dsl as td
 from transform_dsl.cli import options as shared
@@ -25,6 +25,7 @@ def explain(
     diff: Annotated[bool, Option("--diff", help="Show each step's change to the IR too.")] = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write one page to step through.")] = None,
     verify: Annotated[bool, Option(help="End with the verdict.")] = True,
+    sizes: shared.Sizes = None,
     as_json: shared.Json = False,
 ) -> None:
     """Outline a payload and how to match its ops, or show what each step of a recipe does to it."""
@@ -41,16 +42,18 @@ def explain(
         else:
             console.show(console.outline_view(entries))
         return
-    explanation = td.explain(*shared.load_job(first, payload, definitions), verify=verify, diffs=diff or bool(html))
+    job = shared.load_job(first, payload, definitions)
+    explanation = td.explain(*job, verify=verify, diffs=diff or bool(html), sizes=shared.parse_sizes(sizes))
     if html:
         emit(explanation.to_html(), html)
         say(f"wrote {html}")
     elif not as_json:
         console.show(console.explanation_view(explanation))
-    if explanation.error:
-        raise explanation.error
     if as_json:
         emit_json(explanation.to_json())
+    if explanation.error:
+        say(f"error: {explanation.error}")
+        raise Exit(explanation.error.exit_status)
 
 
 def bench(

@@ -31,6 +31,9 @@ class StepRecord:
     def depth(self) -> int:
         return self.number.count(".")
 
+    def __str__(self) -> str:
+        return f"{self.number:<5} {self.name:<16} {'skipped: ' * self.skipped}{self.summary}".rstrip()
+
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"location": self.location._asdict()}
 
@@ -44,6 +47,9 @@ class Report:
     def functions(self) -> list[str]:
         """The qualified names of the functions that the recipe edited."""
         return list(dict.fromkeys(name for step in self.steps for name in step.functions))
+
+    def __str__(self) -> str:
+        return "\n".join("\n      note: ".join([str(step), *step.notes]) for step in self.steps)
 
     def to_json(self) -> dict[str, Any]:
         return {"params": self.params, "steps": [step.to_json() for step in self.steps]}

@@ -18,6 +18,7 @@ from transform_dsl.report.pictures import Picture, pictures_of
 
 if TYPE_CHECKING:
     from transform_dsl.verifier import Verdict
+    from transform_dsl.verifier.sizes import GivenSizes
 
 _INNER_STAGES = 100  # each stage costs a pass over the module, and `foreach` may run thousands
 _LINE_WIDTH = 400  # a line of weights can be megabytes long
@@ -64,7 +65,7 @@ class Explanation:
             "stages": stages,
             "notes": self.notes,
             "verdict": None if self.verdict is None else self.verdict.to_json(),
-        }
+        } | ({"error": self.error.to_json()} if self.error else {})
 
     def __str__(self) -> str:
         from transform_dsl.report.console import explanation_view
@@ -99,7 +100,13 @@ class _Recorder:
 
 
 def explain(
-    recipe: Recipe, module: Module, params: Mapping[str, Any] | None = None, *, verify: bool = True, diffs: bool = True
+    recipe: Recipe,
+    module: Module,
+    params: Mapping[str, Any] | None = None,
+    *,
+    verify: bool = True,
+    diffs: bool = True,
+    sizes: GivenSizes | None = None,
 ) -> Explanation:
     """What each step does to the module. A failing step ends it, with the failure in `error`."""
     require_recipe(recipe)
@@ -113,7 +120,7 @@ def explain(
         run_recipe(recipe, working, params, recorder.record)
         explanation.notes = slowness_notes(working, vector_register_bytes())
         if verify:
-            explanation.verdict = verify_outcome(recipe, module, params, working)
+            explanation.verdict = verify_outcome(recipe, module, params, working, sizes=sizes)
     except Error as error:
         explanation.error = error
         explanation.verdict = error.verdict if isinstance(error, Unverified) else None
