@@ -173,11 +173,15 @@ class TestSlices:
         assert "reduces over a sliced dim" in refusal(recipe(PROPAGATE), text)
 
     def test_empty_slice_past_the_end_sinks(self):
-        p = Program()
-        text = p.text(doubled(p, p.argument(1)))
-        threads = ["match: {op: linalg.generic, as: op}", "tile: {target: op, threads: [4]}"]
-        sink = ["producer: {target: op, as: window}", "pack_propagate: {target: window}"]
-        assert "generic extract_slice" in names(after(text, *threads, *sink))
+        text = """func.func @f(%x: tensor<4xf32>, %y: tensor<?xf32>, %start: index, %n: index) -> tensor<?xf32> {
+          %part = tensor.extract_slice %x[%start] [%n] [1] : tensor<4xf32> to tensor<?xf32>
+          %r = linalg.negf ins(%part : tensor<?xf32>) outs(%y : tensor<?xf32>) -> tensor<?xf32>
+          return %r : tensor<?xf32>
+        }"""
+        sunk, x = after(text, PROPAGATE), np.arange(4, dtype=np.float32)
+        assert names(sunk).endswith("extract_slice")
+        assert td.run(sunk, x, x[:2], 1, 2).tolist() == [-1, -2]
+        assert td.run(sunk, x, x[:0], 6, 0).tolist() == []
 
     def test_small_slice_stays(self):
         p = Program()
