@@ -21,6 +21,7 @@ RUNTIME = next((real_mlir.MLIR / "lib").glob("libmlir_c_runner_utils.so*"), None
 GROUP = 8  # functions in a module
 NOT_LOWERED = "not lowered"
 EXPANSION = re.compile(r"%(\w+) = tensor.expand_shape (\S+) .* output_shape \[(.*)\] : (\S+) into (\S+)")
+OFTEN_NOT_LOWERED = re.compile(r"inner_tiles = \[[^]]*%")
 MARKER = "// -----\n"
 DECOMPOSE = (
     f"transform-preload-library{{transform-library-paths={Path(real_mlir.__file__).with_name('decompose.mlir')}}},"
@@ -147,6 +148,7 @@ def _why_not_lowered(text):
 
 def judge(cases):
     """Count MLIR's verdict in each case."""
+    cases = sorted(cases, key=lambda case: bool(OFTEN_NOT_LOWERED.search(case.result)))  # these share groups
     for group_size in (GROUP, 1):  # one case that is not lowered, or that writes out of bounds, spoils its group
         found = departures([case.result for case in cases], cases, group_size=group_size)
         for case, outcome in zip(cases, found):

@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import pkgutil
 import sys
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
 import yaml
@@ -15,12 +17,16 @@ from random_recipes.cases import Case, run_case
 from random_recipes.isolation import Died, isolated_map
 from support import HAS_MLIR
 
+from transform_dsl import transforms
+
 BATCH = 250
 
 
 def judged(seeds, with_mlir=HAS_MLIR):
     """The cases of these seeds, after all the judges."""
-    run_case(1)  # what this imports and caches, each child inherits
+    for module in pkgutil.walk_packages(transforms.__path__, f"{transforms.__name__}."):
+        import_module(module.name)
+    run_case(1)  # what is imported and cached by now, each child inherits
     found = isolated_map(run_case, seeds)
     cases = [
         Case(seed, failure=(str(case), "")) if isinstance(case, Died) else case for seed, case in zip(seeds, found)
