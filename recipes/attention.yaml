@@ -17,7 +17,7 @@ steps:
   - tile: {target: residual, sizes: [1, 1], loop: forall}
   - tile: {target: residual, sizes: [0, 0, $lanes]}
 
-  # The heads. The transposes that split them off pack K and V for free.
+  # The heads. The transposes that split them off also make K and V contiguous.
   - match: {op: linalg.batch_matmul, as: products, dims: [b, m, n, k]}
   - match: {op: linalg.generic, contains: arith.divf, iterators: [parallel, parallel, parallel, parallel], as: softmax}
   - match: {op: linalg.transpose, shape: [any, any, any, any], as: moves}

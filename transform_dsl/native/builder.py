@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from itertools import accumulate, count
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from transform_dsl.execute.faults import FaultKind
 from transform_dsl.ir import Expr, Op
 from transform_dsl.native.jit import Target
 
 T = TypeVar("T")
-FaultKind = Literal["bounds", "shape", "assertion", "memory"]
 
 _LONGEST_OPTIMIZED_ENTRY = 1000  # lines; its loops are functions of their own, and LLVM is quadratic in its calls
 _LOCAL_NAME = re.compile(r"\b[vL]\d+\b")
@@ -76,7 +76,7 @@ def literal_vector(numbers: Sequence[float], element: str) -> Reg:
 class Check(NamedTuple):
     """Why a kernel may stop. `describe` takes the numbers that the kernel reported."""
 
-    kind: FaultKind
+    kind: FaultKind | Literal["memory"]
     op: Op | None
     describe: Callable[..., str]
 

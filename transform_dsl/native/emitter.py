@@ -12,9 +12,10 @@ from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.tensor import DimOf, ExtractSlice, SliceWrite
 from transform_dsl.errors import BadInput
+from transform_dsl.execute.faults import FaultKind
 from transform_dsl.ir import INDEX, Block, Const, Expr, Op, ScalarType, Size, Value
 from transform_dsl.native import indices
-from transform_dsl.native.builder import FALSE, TRUE, Builder, Check, FaultKind, Reg, literal, literal_vector
+from transform_dsl.native.builder import FALSE, TRUE, Builder, Check, Reg, literal, literal_vector
 from transform_dsl.native.indices import ONE, ZERO
 from transform_dsl.native.lanes import Lanes, Registers, register_width
 from transform_dsl.native.liveness import Use

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from transform_dsl.analysis.symbolic import keeps_shape
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.scf import For, Forall, If
+from transform_dsl.dialects.scf import For, Forall, If, first_init
 from transform_dsl.ir import Block, Op, TensorType, Value
 
 
@@ -81,7 +81,7 @@ def _successor(use: Use) -> Value | None:
     if op is not use.anchor:
         return None
     if isinstance(op, For | Forall):
-        position = use.operand - (len(op.operands) - len(op.inits))
+        position = use.operand - first_init(op)
         return op.results[position] if isinstance(op, Forall) or has_one_shape(op, position) else None
     if isinstance(op, tensor.Cast | tensor.CollapseShape | tensor.ExpandShape):
         return op.result

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from transform_dsl.dialects import linalg, vector
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
-from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import AffineMap, Block, Op, VectorType
+from transform_dsl.ir import AffineMap, Block, Op, Value, VectorType
 from transform_dsl.native.liveness import is_tensor
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.bodies import emit_structured
 from transform_dsl.transforms.cleanup.dce import dce
 from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
 from transform_dsl.transforms.sizes import extents
@@ -87,14 +88,13 @@ def _to_generic(op: Op, rw: Rewriter) -> None:
     """Lanewise arithmetic on whole tensors."""
     sizes = extents(op.operands[-1])
     outputs = [emit_cast(rw, emit_empty(rw, sizes, result.type.element), result.type) for result in op.results]
-    operands = [*op.operands, *outputs]
-    body, types = linalg.empty_body(operands), [result.type.element for result in op.results]
-    scalar = op.from_parts(op.name, body.arguments[: len(op.operands)], op.segments, dict(op.props), types, [], {})
-    rw.at_end(body).add(Yield("linalg.yield", rw.at_end(body).add(scalar).results))
-    maps = [AffineMap.projection(len(sizes), range(value.type.rank)) for value in operands]
-    rw.replace(
-        op, rw.add(linalg.Structured(linalg.GENERIC, op.operands, outputs, maps, ["parallel"] * len(sizes), body))
-    )
+    maps = [AffineMap.projection(len(sizes), range(value.type.rank)) for value in (*op.operands, *outputs)]
+
+    def on_elements(inside: Rewriter, elements: Sequence[Value]) -> list[Value]:
+        inputs, types = list(elements[: len(op.operands)]), [result.type.element for result in op.results]
+        return inside.add(op.from_parts(op.name, inputs, op.segments, dict(op.props), types, [], {})).results
+
+    rw.replace(op, emit_structured(rw, op.operands, outputs, maps, ["parallel"] * len(sizes), on_elements))
 
 
 def _move_to_first_use(constant: Constant, body: Block, rw: Rewriter) -> None:

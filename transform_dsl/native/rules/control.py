@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from transform_dsl.dialects import tensor
-from transform_dsl.dialects.scf import For, Forall, If, Loop
+from transform_dsl.dialects.scf import For, Forall, If, Loop, first_init
 from transform_dsl.ir import INDEX, Block, Const, Expr, Op, Value, VectorType
 from transform_dsl.native import arithmetic, indices, threads
 from transform_dsl.native.builder import Builder, Reg
@@ -75,7 +75,7 @@ def _in_own_function(e: Emitter, body: Callable[[], list[Reg]]) -> list[Reg]:
 
 
 def _updated(op: Loop, e: Emitter, result: Value) -> View:
-    position = len(op.operands) - len(op.inits) + result.index
+    position = first_init(op) + result.index
     return e.placement.destination(result, op.operands[position], [(op, position)]).view
 
 
