@@ -71,6 +71,11 @@ class Value:
 Size: TypeAlias = int | Value
 
 
+def values_made() -> int:
+    """A count that grows with each value that the process makes."""
+    return next(_serials)
+
+
 @dataclass_transform(eq_default=False, field_specifiers=(
     fields.operand, fields.optional_operand, fields.operands, fields.mixed, fields.prop,
     fields.result_type, fields.result_types, fields.region, fields.op_name,

@@ -14,6 +14,7 @@ from transform_dsl.dialects.func import functions
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import BadInput, Error, Location, Refused
 from transform_dsl.ir import INDEX, Op, Value
+from transform_dsl.ir.core import values_made
 from transform_dsl.recipe import kinds, limits
 from transform_dsl.recipe.declare import Done, NoEffect, counted, fields_of
 from transform_dsl.recipe.flow import unknown_handle
@@ -52,7 +53,9 @@ class Interpreter:
         self.rw = Rewriter(self.tracker)
         self.made: Slots = {}  # the results of the last step, named or not
         self._after_step = after_step
-        self.allowed_steps = limits.REPEATED_STEPS + limits.REPEATED_STEPS_PER_OP * len(module.walk())
+        self._first_size = len(module.walk())
+        self._count_again_at = values_made() + limits.ADDED_OPS
+        self.allowed_steps = limits.REPEATED_STEPS + limits.REPEATED_STEPS_PER_OP * self._first_size
         self._valid: set[tuple[Call, str]] = set()
         self._located: Error | None = None
 
@@ -127,6 +130,16 @@ class Interpreter:
                 self._located = error  # it is the caller's own, and no fault of the steps around this one
                 raise
         return record
+
+    def check_growth(self) -> None:
+        """Counting ops takes a walk, so it waits until enough values have been made for the limit to be passed."""
+        if values_made() < self._count_again_at:
+            return
+        room = limits.ADDED_OPS - (len(self.module.walk()) - self._first_size)
+        if room < 0:
+            cause = f"the recipe has added more than {limits.ADDED_OPS:,} ops, the limit"
+            raise BadInput(cause, fix="split, peel or unroll less, or aim those steps at fewer ops")
+        self._count_again_at = values_made() + max(room, limits.ADDED_OPS // 8)
 
     def _checked_fields(self, call: Call) -> Fields:
         if len(self.report.steps) >= self.allowed_steps:
@@ -268,6 +281,7 @@ class _Application:
                 value = declared.kind.resolve(self.fields[key], self) if key in self.fields else declared.default
                 values[declared.attribute] = value
         done = self.step(**values).run(self.interpreter) or Done()
+        self.interpreter.check_growth()
         self.summaries.append(done.summary or (describe(self.target) if self.target else ""))
         for key, declared in self.declared.items():
             if declared.result:

@@ -16,6 +16,7 @@ from transform_dsl.transforms.loops import split_loop
 from transform_dsl.transforms.sizes import emit_max, emit_value
 
 MAX_OPS = 50_000  # that one loop or one vector op may grow into
+_MAX_ADDED_OPS = 2_000_000  # by all loops together
 
 # Emits the iterations at the given induction values, starting from the given carried values; gives what they yield.
 EmitCopies = Callable[[Rewriter, Sequence[Value], Sequence[Value]], Sequence[Value]]
@@ -66,6 +67,10 @@ def innermost_first(loops: Sequence[For], factor: int | None) -> list[For]:
         if (size := grown(loop)) > max(MAX_OPS, len(loop.walk())):
             cause = f"unrolling would grow the loop to {size:,} ops, over the limit of {MAX_OPS:,}"
             raise Refused(cause, loop, "use a smaller factor, or unroll fewer of the nested loops")
+    outermost = [loop for loop in copies if not any(op in copies for op in loop.ancestors())]
+    if (added := sum(grown(loop) - len(loop.walk()) for loop in outermost)) > _MAX_ADDED_OPS:
+        cause = f"unrolling would add {added:,} ops to {len(outermost):,} loops, over the limit of {_MAX_ADDED_OPS:,}"
+        raise Refused(cause, outermost[0], "use a smaller factor, or unroll fewer loops")
     return sorted(copies, key=lambda loop: -len(list(loop.ancestors())))
 
 
