@@ -9,7 +9,7 @@ from contextlib import contextmanager
 def rare_collections() -> Iterator[None]:
     """IR is many small, long-lived objects. Scanning them again and again would take half the time, or more."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(200_000, 100, 100)
+    gc.set_threshold(1_000_000, 100, 100)
     try:
         yield
     finally:
