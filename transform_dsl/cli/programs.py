@@ -161,7 +161,7 @@ def run(
     else:
         from transform_dsl.verifier.samples import sample_for
 
-        arguments = sample_for(entry, shared.parse_sizes(sizes), seed).inputs
+        arguments = sample_for(entry, shared.parse_sizes(sizes), seed, shared.budget_bytes(memory)).inputs
     if backend is Backend.native:
         results = as_arrays(td.compile(module, function, threads)(*(array.copy(order="C") for array in arguments)))
         undefined: list[int | None] = [None] * len(results)

@@ -99,12 +99,13 @@ class Batch:
                 raise Split(level, longest=max(1, count * self.chunk // size))
             self.afford(size)
 
-    def afford(self, size: int) -> None:
+    def afford(self, size: int, need: str = "needs an array") -> None:
         if size * _WIDEST_ELEMENT > self.memory_budget:
-            raise CannotRun(
-                f"needs an array of {size:,} elements, over the memory budget of {self.memory_budget >> 20} MB",
-                "raise the budget, or use smaller sizes",
-            )
+            raise self.over_budget(f"{need} of {size:,} elements")
+
+    def over_budget(self, need: str) -> CannotRun:
+        cause = f"{need}, over the memory budget of {self.memory_budget >> 20:,} MiB"
+        return CannotRun(cause, "use smaller sizes, or raise --memory")
 
 
 def _unevenness(values: Plane) -> Split | None:

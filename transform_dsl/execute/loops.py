@@ -87,6 +87,7 @@ def _run_loop(batch: Batch, runs: Runs, loop: Dimension, carried: list[Array], b
         except Split as split:
             if split.level != level:
                 raise
+            split.__traceback__ = None  # its frames hold the failed run's arrays, in a cycle if one of them names it
             runs.longest = min(runs.longest, split.longest)
             runs.cuts = sorted({*runs.cuts, *(start + cut for cut in split.cuts)})
         except Fault:
@@ -129,6 +130,7 @@ def _by_class(
             except Split as split:
                 if split.level != level or split.longest == 1 or (is_whole and len(split.cuts) <= FEW_CUTS):
                     raise
+                split.__traceback__ = None
                 pending += _classes(members, split)
                 if len(pending) * _SMALLEST_CLASS > len(run):
                     raise in_turn(level) from None

@@ -10,9 +10,10 @@ import numpy as np
 
 from transform_dsl.execute import plan
 from transform_dsl.execute.arrays import Array, Sizes, undefined_array
-from transform_dsl.execute.batch import Batch, uniform
+from transform_dsl.execute.batch import Batch, Split, uniform
 from transform_dsl.execute.dtypes import DType, Plane, dtype_of
 from transform_dsl.execute.faults import Fault, FaultKind, RunError
+from transform_dsl.execute.holdings import DEFAULT_BUDGET, headroom
 from transform_dsl.execute.loops import Body, Dimension, Lessons, run_nest
 from transform_dsl.execute.windows import Offset, Window, read
 from transform_dsl.ir import Block, Op, ScalarType, Size, Type, Value
@@ -26,7 +27,7 @@ class Options:
     widen: bool = False  # compute every float in f64
     batching: bool = True  # off, every loop runs in turn, and every structured op one element at a time
     check_iterators: bool = True  # off, a "parallel" loop that reduces is no fault, and runs in order
-    memory_budget: int = 4 << 30  # bytes that one array may take
+    memory_budget: int = DEFAULT_BUDGET  # bytes that the live values may take together
     progress: Callable[[], object] | None = None  # called now and then
 
 
@@ -64,6 +65,8 @@ class Machine:
         self.facts = facts
         self.lessons = lessons
         self.values: dict[Value, Array | Deferred] = {}
+        self.frames = [self.values]  # the values of each open call
+        self._headroom = 0
         self.movable: Collection[Value] = ()  # what the running op may update in place
         self.active: Plane | None = None  # in a branch that only some iterations take: which
         self.loop_index: Callable[[int], Plane] = np.asarray  # of the structured op whose body is running
@@ -83,20 +86,28 @@ class Machine:
         for op, dying, self.movable in steps:
             try:
                 outcome = RULES[type(op)](op, self)
+                if isinstance(outcome, list):
+                    values.update(zip(op.results, outcome))
+                    self._headroom -= sum([array.data.nbytes for array in outcome])
+                else:
+                    values[op.results[0]] = outcome
+                    self._headroom -= 0 if isinstance(outcome, Deferred) else outcome.data.nbytes
+                del outcome
+                for value in dying:
+                    values.pop(value, None)
+                if self._headroom < 0:
+                    self._headroom = headroom(self.batch, (held for frame in self.frames for held in frame.values()))
             except RunError as error:
                 error.blame(op)
                 raise
-            if isinstance(outcome, list):
-                values.update(zip(op.results, outcome))
-            else:
-                values[op.results[0]] = outcome
-            del outcome
-            for value in dying:
-                values.pop(value, None)
+            except Split:  # the block will start again, and what it has made must not count against the budget
+                for value in [result for step in steps for result in step.op.results]:
+                    values.pop(value, None)
+                raise
         self.movable = movable
         yielded = [self.take(value) for value in outputs]
-        for value in movable:
-            del values[value]
+        for value in (*movable, *block.arguments):
+            values.pop(value, None)
         if self.options.progress:
             self.options.progress()
         return yielded
@@ -114,6 +125,7 @@ class Machine:
         array = self.values[value]
         if isinstance(array, Deferred):
             array = self.values[value] = array.compute()
+            self._headroom -= array.data.nbytes
         return array
 
     def take(self, value: Value) -> Array:

@@ -48,7 +48,8 @@ def schedule(block: Block, inherited: Collection[Value] = ()) -> Schedule:
     steps = []
     for op in reversed(ops):
         if op.is_pinned or not live.isdisjoint(op.results) or not op.is_pure:
-            steps.append(Step(op, *last_uses(op.needs())))
+            dying, used_once = last_uses(op.needs())
+            steps.append(Step(op, dying + [result for result in op.results if result not in live], used_once))
     return Schedule(steps[::-1], outputs, movable)
 
 

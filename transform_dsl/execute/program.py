@@ -48,7 +48,9 @@ class Program:
             with np.errstate(all="ignore"):
                 types = self.func.signature.inputs
                 arguments = [_argument(machine, *pair) for pair in zip(inputs, types, strict=True)]
-                return _unshared([_tracked(machine.batch, x) for x in machine.run(body_of(self.func), arguments)])
+                results = machine.run(body_of(self.func), arguments)
+                machine.batch.afford(sum(math.prod(result.shape) for result in results), "it has results")
+                return _unshared(list(map(_tracked, results)))
         except MemoryError:
             raise CannotRun("the machine is out of memory", "use smaller sizes") from None
         except RecursionError:
@@ -76,9 +78,8 @@ def _unshared(results: list[Tracked]) -> list[Tracked]:
     return separate
 
 
-def _tracked(batch: Batch, result: Array) -> Tracked:
+def _tracked(result: Array) -> Tracked:
     shape = result.shape
-    batch.afford(math.prod(shape))
     values = expanded(deepened(result.data, len(shape)), shape)
     undefined = None if 0 in shape else tidied(result.undefined, len(shape))
     if undefined is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +11,10 @@ import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
-from transform_dsl.execute import Fault, Options, Tracked, run_function
+from transform_dsl.execute import CannotRun, Fault, Options, Tracked, run_function
+from transform_dsl.ir import Value
 from transform_dsl.verifier.compare import Tolerance, find_mismatch
-from transform_dsl.verifier.inputs import MAIN_SETS, SAFER_INTEGERS, Array, in_own_types, make_inputs
+from transform_dsl.verifier.inputs import MAIN_SETS, SAFER_INTEGERS, Array, in_own_types, make_inputs, shape_of
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
 
 # A kernel rounds in its own types, and sums in its own order.
@@ -48,14 +50,24 @@ class Sample:
         return None
 
 
-def sample_for(function: Func, sizes: GivenSizes | None = None, seed: int = 0) -> Sample:
+def afford_inputs(arguments: Sequence[Value], sizes: Assignment, memory_budget: int) -> None:
+    if (needed := 8 * sum(math.prod(shape_of(argument, sizes)) for argument in arguments)) > memory_budget:
+        cause = f"its inputs need {needed / 2**30:,.3g} GiB, over the memory budget of {memory_budget / 2**30:.3g} GiB"
+        raise CannotRun(cause, "use smaller sizes, or raise --memory")
+
+
+def sample_for(
+    function: Func, sizes: GivenSizes | None = None, seed: int = 0, memory_budget: int | None = None
+) -> Sample:
     assert function.body is not None
     arguments, fault = function.body.arguments, None
+    options = Options(widen=True, check_iterators=False, memory_budget=memory_budget or Options().memory_budget)
     for chosen in SizeSolver(function, function, sizes or {}, seed).proposals():
+        afford_inputs(arguments, chosen, options.memory_budget)
         for integers in (MAIN_SETS[0].integers, *SAFER_INTEGERS):
             wide = make_inputs(arguments, chosen, MAIN_SETS[0]._replace(integers=integers), seed, 0)
             try:
-                expected = run_function(function, wide, Options(widen=True, check_iterators=False))
+                expected = run_function(function, wide, options)
             except Fault as error:
                 fault = fault or error
                 continue

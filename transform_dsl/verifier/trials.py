@@ -29,6 +29,7 @@ from transform_dsl.verifier.compare import (
 )
 from transform_dsl.verifier.inputs import Array, ValueSet, in_own_types, make_inputs, shape_of
 from transform_dsl.verifier.numerics import Numerics
+from transform_dsl.verifier.samples import afford_inputs
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
 from transform_dsl.verifier.verdict import FunctionVerdict, Mismatch, Status
 
@@ -141,11 +142,7 @@ class Trials:
 
     def _try_set(self, sizes: Assignment, values: ValueSet) -> bool:
         """Whether the original was valid."""
-        if (needed := 8 * self._element_count(sizes)) > self.settings.memory_budget:
-            cause = (
-                f"its inputs need {needed / 2**30:,.1f} GiB, over the budget of {self.settings.memory_budget / 2**30:g}"
-            )
-            raise CannotRun(cause, fix="verify at a smaller size, or raise --memory")
+        afford_inputs(self.arguments, sizes, self.settings.memory_budget)
         has_integers = any(not a.type.element.is_float and Term(a) not in sizes for a in self.arguments)
         label = ", ".join([values.name, *self._size_labels(sizes)])
         for integers in (values.integers, *(sets.SAFER_INTEGERS if has_integers else ())):

@@ -136,9 +136,11 @@ def body_of(function: func.Func) -> Block:
 def call(op: func.Call, m: Machine) -> list[Array]:
     callee = m.fact(func.Call.resolve, op)
     assert callee is not None
-    arguments, callers_values = [m.take(argument) for argument in op.arguments], m.values
+    arguments = [m.take(argument) for argument in op.arguments]
     m.values = {}
+    m.frames.append(m.values)
     try:
         return m.run(body_of(callee), arguments)
     finally:
-        m.values = callers_values
+        m.frames.pop()
+        m.values = m.frames[-1]
