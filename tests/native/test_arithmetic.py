@@ -120,3 +120,16 @@ def test_polynomials_are_within_two_ulp_and_keep_special_values(name, target):
     assert (np.abs(got[ordinary] - exact[ordinary]) <= 2 * np.spacing(np.abs(rounded[ordinary])).astype("f8")).all()
     np.testing.assert_array_equal(got[~ordinary], rounded[~ordinary])
     assert (np.signbit(got) == np.signbit(rounded))[exact == 0].all()
+
+
+@pytest.mark.parametrize(("name", "sign"), [("maxnumf", 1), ("minnumf", -1)])
+@pytest.mark.parametrize("size", [7, 37])
+def test_a_reduction_that_skips_nans_sees_the_last_elements(name, sign, size):
+    kernel = compiled(f"""func.func @f(%x: tensor<{size}xf32>, %init: tensor<f32>) -> tensor<f32> {{
+      %r = linalg.reduce {{ arith.{name} }} ins(%x : tensor<{size}xf32>) outs(%init : tensor<f32>) dimensions = [0]
+      return %r : tensor<f32>
+    }}""")
+    x = sign * np.arange(size, dtype="f4")
+    assert kernel(x, 0.0) == x[-1]
+    x[-1] = math.nan
+    assert kernel(x, 0.0) == x[-2]

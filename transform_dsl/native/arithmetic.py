@@ -17,7 +17,9 @@ _INSTRUCTIONS = {
 _SHIFTS = {"shli": "shl", "shrsi": "ashr", "shrui": "lshr"}
 _DIVISIONS = {"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"}
 _INTRINSICS = {
-    "absf": "fabs", "maximumf": "maximum", "minimumf": "minimum", "maxnumf": "maxnum", "minnumf": "minnum",
+    "absf": "fabs", "maximumf": "maximum", "minimumf": "minimum",
+    # Not llvm.maxnum and llvm.minnum: LLVM 22 vectorizes their reductions wrongly, and drops the last elements.
+    "maxnumf": "maximumnum", "minnumf": "minimumnum",
     "maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin",
     **{name: name for name in ("ceil", "copysign", "ctpop", "floor", "fma", "round", "roundeven", "sqrt", "trunc")},
 }  # fmt: skip

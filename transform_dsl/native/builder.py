@@ -16,7 +16,7 @@ from transform_dsl.native.jit import Target
 
 T = TypeVar("T")
 
-_LONGEST_OPTIMIZED_ENTRY = 1000  # lines; its loops are functions of their own, and LLVM is quadratic in its calls
+_LONGEST_OPTIMIZED_ENTRY = 1000  # lines; a longer one is left as it is, since its loops are functions of their own
 _LOCAL_NAME = re.compile(r"\b[vL]\d+\b")
 _USE = re.compile(r"%v\d+")
 _DEFINITION = re.compile(r"(%v\d+) =")
@@ -339,6 +339,9 @@ class Builder:
     def outline(self, body: Callable[[], object]) -> None:
         """Run `body` in a function of its own, which keeps LLVM's time linear and tells it what cannot alias."""
         part = self.define([], body)
+        if self.function is self.entry:  # LLVM is quadratic in the calls of one block
+            self.line(f"br label %{(label := self.new_label())}")
+            self.start_block(label)
         attribute = " noinline" if self.function is self.entry else " alwaysinline"
         self.pass_on(
             self.effect(f"call i32 @{part.name}({', '.join(map(str, part.captures))}){attribute}", "i32"), part

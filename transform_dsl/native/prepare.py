@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import linalg, vector
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.func import Call, Func
@@ -16,7 +17,6 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.bodies import emit_structured
 from transform_dsl.transforms.cleanup.dce import dce
 from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
-from transform_dsl.transforms.sizes import extents
 from transform_dsl.transforms.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.decompose import decompose
 
