@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from functools import cache
 from importlib.util import find_spec
@@ -39,8 +38,3 @@ def cpu_name() -> str:
     from transform_dsl.native.jit import host_target
 
     return host_target().cpu
-
-
-def memory_limit() -> int:
-    """The most bytes that one result, or all the temporaries of one call, may take: half the machine's memory."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2

@@ -12,11 +12,16 @@ import numpy as np
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
 from transform_dsl.execute import CannotRun, dtype_of
+from transform_dsl.execute.holdings import machine_memory
 from transform_dsl.ir import Type
 from transform_dsl.native.arrays import Array, aligned_empty
-from transform_dsl.native.host import memory_limit
 
 _SMALLEST_ALIGNED = 1 << 16  # bytes; on a smaller result, aligning costs more time than it saves
+
+
+def memory_limit() -> int:
+    """The most bytes that one result, or all the temporaries of one call, may take."""
+    return machine_memory() // 2
 
 
 def result_maker(shape: tuple[int, ...], type: Type) -> Callable[[], Any]:

@@ -13,7 +13,7 @@ from transform_dsl.dialects.func import Call, Func
 from transform_dsl.native.arrays import Array, aligned_empty, data_address
 from transform_dsl.native.builder import Builder, Check, Reg, literal
 from transform_dsl.native.callbacks import Callbacks
-from transform_dsl.native.host import memory_limit
+from transform_dsl.native.results import memory_limit
 from transform_dsl.native.scratch import SLOT_WORDS, Scratch
 
 _REPORTED_NUMBERS = 4
