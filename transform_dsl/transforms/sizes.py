@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expression
-from transform_dsl.analysis.symbolic import extents as extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import constant
