@@ -37,12 +37,17 @@ def lower_bound(size: SizeLike) -> int | None:
 
 def known_value(size: SizeLike) -> int | None:
     """The one value that the size can take."""
+    if isinstance(expr := expression(size), Const):
+        return expr.value
     greatest = upper_bound(size)
     return greatest if greatest is not None and greatest == lower_bound(size) else None
 
 
 def at_most(left: SizeLike, right: SizeLike) -> bool:
-    excess = upper_bound(expression(left) - expression(right))
+    left, right = expression(left), expression(right)
+    if isinstance(left, Const) and isinstance(right, Const):  # most sizes are static, and this is called all the time
+        return left.value <= right.value
+    excess = upper_bound(left - right)
     return excess is not None and excess <= 0
 
 

@@ -83,11 +83,12 @@ class _Recorder:
     def record(self, step: StepRecord | None, handles: LiveHandles | None) -> None:
         if step and step.depth and len(self.stages) > _INNER_STAGES:
             return
+        may_differ = step is None or step.changed or len(self.stages) > _INNER_STAGES
         held = dict(handles or {})
         dims = {op: handles.dims(op) for ops in held.values() for op in ops} if handles else {}
         pictures = [picture for picture in pictures_of(self.module) if picture not in self.shown]
         self.shown.update(pictures)
-        self.stages.append(Stage(step, loop_nest(self.module, held, dims), pictures, self.diff()))
+        self.stages.append(Stage(step, loop_nest(self.module, held, dims), pictures, self.diff() if may_differ else []))
 
     def diff(self) -> list[str]:
         if not self.diffs:
