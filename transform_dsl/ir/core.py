@@ -486,7 +486,7 @@ class Block:
 
 def in_program_order(ops: Iterable[OpT]) -> list[OpT]:
     """The ops in the order in which the text starts them."""
-    return sorted(ops, key=lambda op: [each.order for each in reversed([op, *op.ancestors()])])
+    return sorted(ops, key=lambda op: [each.order for each in (op, *op.ancestors())][::-1])
 
 
 def _numbered(values: Iterable[Value]) -> list[Value]:
