@@ -16,6 +16,7 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import ctypes
+import gc
 import statistics
 import sys
 import time
@@ -201,6 +202,7 @@ def main():
     print(f"on {cpu_name()}")
     for name in names:
         print(f"\n{name}")
+        gc.collect()  # or a later compile is timed on what the last section left
         SECTIONS[name]()
 
 
