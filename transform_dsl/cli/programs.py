@@ -42,7 +42,7 @@ def _step_printer() -> Callable[[StepRecord], None]:
             if shown == _INNER_STEPS_SHOWN:
                 say("      (further inner steps are not shown; --json lists them)")
             return
-        say(f"{step.number:<5} {step.name:<16} {'skipped: ' * step.skipped}{step.summary}".rstrip())
+        say(step)
         hidden = len(step.notes) - _NOTES_SHOWN
         for note in step.notes[:_NOTES_SHOWN] + [f"and {hidden} more; --json lists them"] * (hidden > 0):
             say(f"{'':<5} note: {note}")
