@@ -486,7 +486,11 @@ class Block:
 
 def in_program_order(ops: Iterable[OpT]) -> list[OpT]:
     """The ops in the order in which the text starts them."""
-    return sorted(ops, key=lambda op: [each.order for each in (op, *op.ancestors())][::-1])
+
+    def place(op: Op) -> list[int]:
+        return [each.order for each in (op, *op.ancestors())][::-1]
+
+    return sorted(ops, key=place)
 
 
 def _numbered(values: Iterable[Value]) -> list[Value]:

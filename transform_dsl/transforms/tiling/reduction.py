@@ -97,7 +97,9 @@ def split_reduction(
     dim = _checked_split(op, factor, dim, position)
     _checked_combiners(op, [dim])
     if not bounds.is_multiple(length := StructuredTiling(op).extents[dim], factor):
-        op, *tails = split(op, dim, emit_size(rw.before(op), length // factor * factor), rw)
+        head, *tails = split(op, dim, emit_size(rw.before(op), length // factor * factor), rw)
+        assert isinstance(head, Structured)
+        op = head
         for tail in tails:
             rw.note(f"{factor} may not divide dim {dim}, so the last iterations are an op of their own", tail)
     combiners = _checked_combiners(op, [dim])
