@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 from layout.checks import after, is_masked, names, packed_shapes
 from layout.programs import Program
@@ -234,3 +235,15 @@ def test_rank_limit():
     p, shape = Program(), [1] * 17
     steps = recipe("match: {op: linalg.copy, as: op}", f"pack: {{target: op, sizes: {shape}}}")
     assert "over 32 dims" in refusal(steps, p.text(p.named("copy", p.argument(*shape), p.empty(*shape))))
+
+
+def test_a_computed_tile_size_may_be_zero():
+    text = """func.func @f(%x: tensor<3xf32>, %other: tensor<?xf32>) -> tensor<3xf32> {
+      %c0 = arith.constant 0 : index
+      %n = tensor.dim %other, %c0 : tensor<?xf32>
+      %r = linalg.negf ins(%x : tensor<3xf32>) outs(%x : tensor<3xf32>) -> tensor<3xf32>
+      return %r : tensor<3xf32>
+    }"""
+    steps = ["match: {op: tensor.dim, as: n}", "match: {op: linalg.negf, as: op}", "pack: {target: op, sizes: [n]}"]
+    x = np.array([1, 2, 3], np.float32)
+    assert td.run(after(text, *steps), x, x[:0]).tolist() == [-1, -2, -3]

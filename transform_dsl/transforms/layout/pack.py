@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import match_combiner
 from transform_dsl.analysis.padding import Padding, find_padding
 from transform_dsl.analysis.symbolic import expression, loop_extents
@@ -34,6 +35,7 @@ from transform_dsl.transforms.layout.layouts import (
 )
 from transform_dsl.transforms.layout.lower import emit_merged, emit_split
 from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
+from transform_dsl.transforms.sizes import emit_max
 
 
 @dataclass
@@ -72,7 +74,14 @@ def pack(
         if plan.layouts[index].is_plain:
             raise Refused(f"operand {index} has none of the packed dims", op, "give a size to a dim that indexes it")
     plan.split = set(range(len(op.operands))) - set(operands) if operands else set()
+    # A size from the payload may be 0, as that of an empty tile is, and the count of tiles divides by it.
+    plan.tiles = {loop: _at_least_one(rw.before(op), tile) for loop, tile in tiles.items()}
+    plan.layouts = [_operand_layout(indexing, plan.tiles, outer_order) for indexing in op.maps]
     return apply_packing(op, plan, rw)
+
+
+def _at_least_one(rw: Rewriter, size: Size) -> Size:
+    return size if bounds.at_most(1, size) else emit_max(rw, size, 1)
 
 
 def _check_request(op: Structured, sizes: Sequence[Size], operands: Collection[int], *orders: Sequence[int]) -> None:
