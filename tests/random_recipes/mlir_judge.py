@@ -3,10 +3,11 @@
 import ctypes
 import os
 import re
+import resource
 import subprocess
 import tempfile
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -37,7 +38,11 @@ def each_through(tool, texts, *flags):
     command = [real_mlir.MLIR / "bin" / tool, "--split-input-file", f"--output-split-marker={MARKER.strip()}", *flags]
     outputs, environment = [], os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"}
     while rest := [text or "" for text in texts[len(outputs) :]]:
-        done = subprocess.run(command, input=f"\n{MARKER}".join(rest), text=True, capture_output=True, env=environment)
+        seconds = 2 + len(rest) // 2  # of CPU: some of MLIR's patterns never end
+        limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (seconds, seconds))
+        done = subprocess.run(
+            command, input=f"\n{MARKER}".join(rest), text=True, capture_output=True, env=environment, preexec_fn=limit
+        )
         parts = done.stdout.split(MARKER)
         if done.returncode in (0, 1) and len(parts) == len(rest):
             outputs += parts
@@ -140,7 +145,11 @@ def departures(texts, cases, lowering=LOWERING, group_size=1):
 
 def _why_not_lowered(text):
     try:
-        real_mlir.tool("mlir-translate", real_mlir.opt(_module_of([text]), _pipeline(LOWERING)), "--mlir-to-llvmir")
+        real_mlir.tool(
+            "mlir-translate",
+            real_mlir.tool("mlir-opt", _module_of([text]), _pipeline(LOWERING), timeout=10),
+            "--mlir-to-llvmir",
+        )
     except real_mlir.MlirError as error:
         return re.sub(r"[\d<].*", "", str(error).rpartition("error: ")[2])[:80]
     return "it is lowered when alone"
