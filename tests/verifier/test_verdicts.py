@@ -202,3 +202,20 @@ def test_a_function_is_named_as_for_run(name):
     text = "module {{ module @inner {{ func.func @f(%x: f32) -> f32 {{ %y = {} %x : f32  return %y : f32 }} }} }}"
     before, after = (td.parse_module(text.format(op)) for op in ("math.absf", "arith.negf"))
     assert td.verify(before, after, function=name).failure.function == "inner::f"
+
+
+def test_a_few_ill_conditioned_elements_raise_no_alarm():
+    def cosine_of(product):
+        return pointwise(
+            f"""%c = arith.constant 1234.567 : f64
+            %xx = arith.mulf %x, %x : f64
+            %cx = arith.mulf %c, %x : f64
+            %cxx = arith.mulf {product} : f64
+            %angle = arith.mulf %cxx, %x : f64
+            %y = math.cos %angle : f64""",
+            "f64",
+            "256",
+        )
+
+    assert td.verify(cosine_of("%cx, %x"), cosine_of("%c, %xx")).status == "equal"
+    assert td.verify(cosine_of("%cx, %x"), cosine_of("%c, %x")).status == "different"

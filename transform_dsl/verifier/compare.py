@@ -84,6 +84,16 @@ def rounding_noise(expected: Tracked, after_nudge: Tracked, has_ties: bool) -> f
     return max(small, usual)
 
 
+def stable_part(expected: Tracked, after_nudge: Tracked) -> Tracked:
+    """The result without the elements that magnify rounding past any tolerance, such as the cosine of a huge sum."""
+    if expected.values.shape != after_nudge.values.shape:
+        return expected
+    with np.errstate(all="ignore"):
+        moves = np.abs(expected.values - after_nudge.values)
+    unstable = np.asarray(100 * moves > _NOISE_CEILING * np.maximum(1.0, np.abs(expected.values)))
+    return Tracked(expected.values, unstable if expected.undefined is None else unstable | expected.undefined)
+
+
 def own_rounding(expected: Tracked, rounded: Tracked) -> float:
     """A few times the relative error that most elements of a result have, when it is computed in its own types.
 

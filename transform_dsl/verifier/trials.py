@@ -26,6 +26,7 @@ from transform_dsl.verifier.compare import (
     nudged,
     own_rounding,
     rounding_noise,
+    stable_part,
 )
 from transform_dsl.verifier.inputs import Array, ValueSet, in_own_types, make_inputs, shape_of
 from transform_dsl.verifier.numerics import Numerics
@@ -221,6 +222,9 @@ class Trials:
             for leeway in leeways(index):
                 if not (mismatch := leeway and compare(leeway)):
                     break
+            if mismatch and leeway and values is sets.WIDE_SET and want.values.dtype.kind == "f":
+                stable = stable_part(want, (rerun(self.before, True) or expected)[index])
+                mismatch = find_mismatch(index, stable, got, leeway, finite_only=True)
             if mismatch:
                 raise _Differs(str(mismatch), inputs, mismatch)
             if "finite" not in self.seen[index] and values is not sets.SPECIAL_SET:
