@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -19,16 +19,8 @@ from transform_dsl.errors import counted
 from transform_dsl.execute import CannotRun, Fault, Options, Program, Tracked, checked_arguments
 from transform_dsl.ir import I1, Op
 from transform_dsl.verifier import inputs as sets
-from transform_dsl.verifier.compare import (
-    RELATIVE_TOLERANCE,
-    Tolerance,
-    find_mismatch,
-    nudged,
-    own_rounding,
-    rounding_noise,
-    stable_part,
-)
 from transform_dsl.verifier.inputs import Array, ValueSet, in_own_types, make_inputs, shape_of
+from transform_dsl.verifier.leeway import Judge
 from transform_dsl.verifier.numerics import Numerics
 from transform_dsl.verifier.samples import afford_inputs
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
@@ -183,49 +175,13 @@ class Trials:
         except Fault as fault:
             raise _Differs(f"the second program is invalid: {_described(fault)}", inputs) from None
 
-        @cache
-        def rerun(function: Func, widen: bool) -> list[Tracked] | None:
-            """In f64 on nudged inputs, or else in the function's own types."""
-            try:
-                results = self._run(function, nudged(inputs) if widen else inputs, widen)
-            except Fault:
-                return None
-            return [Tracked(result.values.astype(np.float64), result.undefined) for result in results]
-
-        def leeways(index: int) -> Iterator[Tolerance | None]:
-            """Ever wider tolerances. Each costs another run, so it is worked out only if the last one failed.
-
-            None means that the two results are the same when each program runs in its own types.
-            """
-            want, numerics = expected[index], self.settings.numerics
-            yield Tolerance()
-            if want.values.dtype.kind != "f":
-                return
-            noise = rounding_noise(want, (rerun(self.before, True) or expected)[index], values is sets.TIES_SET)
-            relative = max(RELATIVE_TOLERANCE, numerics.folding_error)
-            yield Tolerance(relative, noise)
-            if numerics.rounds_elsewhere and (rounded := rerun(self.before, False)):
-                yield Tolerance(max(relative, own_rounding(want, rounded[index])), noise)
-                other = rerun(self.after, False)
-                if (
-                    other
-                    and other[index].values.shape == rounded[index].values.shape
-                    and not find_mismatch(index, rounded[index], other[index], Tolerance(0.0))
-                ):
-                    yield None
-
+        runners = partial(self._run, self.before), partial(self._run, self.after)
+        judge = Judge(*runners, inputs, values, self.settings.numerics)
         for index, (want, got) in enumerate(zip(expected, actual)):
             if want.values.shape != got.values.shape:
                 shapes = f"{list(got.values.shape)}, expected {list(want.values.shape)}"
                 raise _Differs(f"result {index} has shape {shapes}", inputs)
-            compare = partial(find_mismatch, index, want, got, finite_only=bool(values and values.is_edge))
-            for leeway in leeways(index):
-                if not (mismatch := leeway and compare(leeway)):
-                    break
-            if mismatch and leeway and values is sets.WIDE_SET and want.values.dtype.kind == "f":
-                stable = stable_part(want, (rerun(self.before, True) or expected)[index])
-                mismatch = find_mismatch(index, stable, got, leeway, finite_only=True)
-            if mismatch:
+            if mismatch := judge.mismatch(index, want, got):
                 raise _Differs(str(mismatch), inputs, mismatch)
             if "finite" not in self.seen[index] and values is not sets.SPECIAL_SET:
                 self.seen[index] |= _kinds_of_element(want)
