@@ -61,7 +61,9 @@ def _options(
 
 @rare_collections()
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written draft is removed
+    # Python may lose a KeyboardInterrupt, in an import for one, and cannot raise it inside native code.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         app(prog_name="transform-dsl")
     except MemoryError:
