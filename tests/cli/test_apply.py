@@ -191,7 +191,7 @@ def test_ctrl_c_leaves_no_output(command):
     running.stderr.readline()
     running.send_signal(signal.SIGINT)
     assert "Traceback" not in running.communicate()[1]
-    assert (running.returncode, os.listdir()) == (130, ["recipes"])
+    assert (running.returncode, os.listdir()) == (-signal.SIGINT, ["recipes"])
 
 
 def test_a_payload_that_powershell_wrote_is_read(command, small_job):

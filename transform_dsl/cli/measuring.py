@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 import transform_dsl as td
 from transform_dsl.cli import options as shared
-from transform_dsl.cli.terminal import emit, emit_json, say
+from transform_dsl.cli.terminal import emit, emit_json, say, unwinding_on_signals
 
 
 class Listing(StrEnum):
@@ -103,7 +103,7 @@ def tune(
 
     loaded, module, params = shared.load_job(recipe, payload, definitions)
     study = study or Path(f"{loaded.name}-{Path(payload).stem}.study")
-    with search_views.progress_bar(trials) as advance:
+    with unwinding_on_signals(), search_views.progress_bar(trials) as advance:
         try:
             result = td.tune(
                 loaded,

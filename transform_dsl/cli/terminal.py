@@ -22,11 +22,25 @@ def say(text: object) -> None:
     print(printable(str(text)), file=sys.stderr)
 
 
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """For work that must clean up: Ctrl-C and SIGTERM raise KeyboardInterrupt, and do not end the process at once."""
+    fatal = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def emit(product: str | bytes, path: Path | None = None) -> None:
     """Write a command's product to a file, or to standard output."""
     data = product if isinstance(product, bytes) else (product.removesuffix("\n") + "\n").encode()
     if path is not None and str(path) != "-":
-        write_file(path, data)
+        with unwinding_on_signals():
+            write_file(path, data)
         return
     try:
         sys.stdout.buffer.write(data)
