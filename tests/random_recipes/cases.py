@@ -119,6 +119,7 @@ def _run_natively(case, after):
     optimize = case.seed % OPTIMIZED_EVERY == 0
     with (
         nullcontext() if optimize else patch.object(jit.Target, "machine", unoptimized_machine),
+        nullcontext() if optimize else patch.object(jit, "_aborts_llvm", lambda *_: False),
         nullcontext()
         if optimize
         else patch.object(jit, "_optimized", lambda text, _, context: llvm.parse_assembly(text, context)),

@@ -218,7 +218,8 @@ def _integer_power(b: Builder, base: Reg, exponent: Reg) -> Reg:
 def _libm(b: Builder, name: str, inputs: Sequence[Reg]) -> Reg:
     element = inputs[0].element
     function = name + ("f" if element == "float" else "")
-    return _lane_by_lane(b, lambda *scalars: b.pure(b.call_text(function, element, *scalars), element), inputs)
+    defined = [b.freeze(value) for value in inputs]  # LLVM deletes all code that passes the C library a poison lane
+    return _lane_by_lane(b, lambda *scalars: b.pure(b.call_text(function, element, *scalars), element), defined)
 
 
 def _lane_by_lane(b: Builder, function: Callable[..., Reg], inputs: Sequence[Reg]) -> Reg:

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
 import weakref
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,6 +19,8 @@ try:
 except ModuleNotFoundError as missing:
     raise missing_extra("native", "compiling to native code") from missing
 
+_SHORT_LANES = re.compile(r" x (?:i16|half)>")
+
 
 class Target(NamedTuple):
     """A processor to generate code for."""
@@ -20,6 +28,7 @@ class Target(NamedTuple):
     triple: str
     cpu: str
     features: str  # "+avx2,-avx512f,..."
+    effort: int = 2  # of code generation, as in -O2
 
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"
@@ -31,7 +40,7 @@ class Target(NamedTuple):
 
     def machine(self) -> Any:
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(cpu=self.cpu, features=self.features, opt=2, jit=True)
+        return target.create_target_machine(cpu=self.cpu, features=self.features, opt=self.effort, jit=True)
 
 
 @cache
@@ -61,12 +70,29 @@ def _optimized(text: str, machine: Any, context: Any) -> Any:
     return module
 
 
+def _prepared(text: str, target: Target, context: Any) -> tuple[Any, Any]:
+    """The optimized module, and the machine to generate its code with."""
+    machine = target.machine()
+    module = _optimized(text, machine, context)
+    if target.has("avx2") and _SHORT_LANES.search(text) and _aborts_llvm(module, target):
+        machine = target._replace(effort=0).machine()
+    return module, machine
+
+
+def _aborts_llvm(module: Any, target: Target) -> bool:
+    """LLVM 22 aborts on a few blends of 16-bit lanes, in X86FixupInstTuning. Only a trial in another process tells."""
+    command = [sys.executable, "-P", __file__, target.triple, target.cpu, target.features]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    trial = subprocess.run(command, input=module.as_bitcode(), env=environment, capture_output=True)
+    return trial.returncode == -signal.SIGABRT
+
+
 class MachineCode:
     """Compiled LLVM IR. Its addresses are valid while it lives."""
 
     def __init__(self, text: str, target: Target) -> None:
-        machine, context = target.machine(), llvm.create_context()
-        self._engine = llvm.create_mcjit_compiler(_optimized(text, machine, context), machine)
+        context = llvm.create_context()
+        self._engine = llvm.create_mcjit_compiler(*_prepared(text, target, context))
         # Left to the cycle collector, the context might go before the engine, whose code lives in it.
         weakref.finalize(self, _close_in_order, self._engine, context).atexit = False
         self._engine.finalize_object()
@@ -75,11 +101,19 @@ class MachineCode:
         return int(self._engine.get_function_address(function))
 
 
-def _close_in_order(*resources: Any) -> None:
-    for resource in resources:
-        resource.close()
+def _close_in_order(*handles: Any) -> None:
+    for handle in handles:
+        handle.close()
 
 
 def assembly_of(text: str, target: Target) -> str:
-    with target.machine() as machine, llvm.create_context() as context, _optimized(text, machine, context) as module:
-        return str(machine.emit_assembly(module))
+    with llvm.create_context() as context:
+        module, machine = _prepared(text, target, context)
+        with machine, module:
+            return str(machine.emit_assembly(module))
+
+
+if __name__ == "__main__":  # the trial of `_aborts_llvm`
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    host_target()
+    Target(sys.argv[1], sys.argv[2], sys.argv[3]).machine().emit_object(llvm.parse_bitcode(sys.stdin.buffer.read()))
