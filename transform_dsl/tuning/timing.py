@@ -5,16 +5,18 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput, Error
 from transform_dsl.native.arrays import aligned_empty
-from transform_dsl.native.kernel import Kernel
 from transform_dsl.running import as_arrays
 from transform_dsl.verifier.inputs import Array
 from transform_dsl.verifier.samples import Sample, sample_for
 from transform_dsl.verifier.sizes import GivenSizes
+
+if TYPE_CHECKING:
+    from transform_dsl.native.kernel import Kernel
 
 _SAMPLE_SECONDS = 200e-6  # quicker calls are timed in batches
 _TURN_SECONDS = 0.02
