@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from native.agreement import assert_agrees
 
 import transform_dsl as td
@@ -22,3 +23,14 @@ def test_spare_lanes_do_not_make_a_library_call_undefined():
 
 def test_blends_of_16_bit_lanes_do_not_abort():
     assert_agrees(td.load_module(Path(__file__).with_name("short_blends.mlir")))
+
+
+@pytest.mark.parametrize(("op", "want"), [("maxnumf", 3.0), ("minnumf", 1.0)])
+def test_a_nan_loses_to_a_value_that_cannot_be_one(op, want):
+    module = td.parse_module(f"""func.func @f(%x: f32, %y: f32) -> f32 {{
+      %one = arith.constant 1.0 : f32
+      %number = arith.{op} %x, %one : f32
+      %r = arith.{op} %y, %number : f32
+      return %r : f32
+    }}""")
+    assert td.compile(module)(np.float32(3), np.float32("nan")) == want

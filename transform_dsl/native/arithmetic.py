@@ -18,8 +18,6 @@ _SHIFTS = {"shli": "shl", "shrsi": "ashr", "shrui": "lshr"}
 _DIVISIONS = {"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"}
 _INTRINSICS = {
     "absf": "fabs", "maximumf": "maximum", "minimumf": "minimum",
-    # Not llvm.maxnum and llvm.minnum: LLVM 22 vectorizes their reductions wrongly, and drops the last elements.
-    "maxnumf": "maximumnum", "minnumf": "minimumnum",
     "maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin",
     **{name: name for name in ("ceil", "copysign", "ctpop", "floor", "fma", "round", "roundeven", "sqrt", "trunc")},
 }  # fmt: skip
@@ -160,6 +158,10 @@ def _compute(b: Builder, name: str, inputs: Sequence[Reg]) -> Reg:
         return b.binary(_INSTRUCTIONS[name], *inputs)
     if name in _INTRINSICS:
         return b.intrinsic(_INTRINSICS[name], *inputs)
+    if name in ("maxnumf", "minnumf"):
+        # No intrinsic: LLVM 22 drops elements from reductions of llvm.maxnum, and lets a NaN win llvm.maximumnum.
+        wins = b.compare("ogt" if name == "maxnumf" else "olt", x, inputs[1])
+        return b.select(b.binary("or", wins, b.compare("uno", inputs[1], inputs[1])), x, inputs[1])
     if name in _FLAGGED_INTRINSICS:
         return b.intrinsic(_FLAGGED_INTRINSICS[name], x, FALSE)
     if name in _SHIFTS:
