@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ def command(tmp_path, monkeypatch, capfd):
     """Runs the command in this process, in a folder that holds a copy of recipes/."""
     shutil.copytree(ROOT / "recipes", tmp_path / "recipes")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+    on_interrupt = signal.getsignal(signal.SIGINT)  # the command changes it
 
     def run(line, *more):
         monkeypatch.setattr(sys, "argv", ["transform-dsl", *line.split(), *map(str, more)])
@@ -27,4 +28,5 @@ def command(tmp_path, monkeypatch, capfd):
             cli.main()
         return Done(exited.value.code, *capfd.readouterr())
 
-    return run
+    yield run
+    signal.signal(signal.SIGINT, on_interrupt)

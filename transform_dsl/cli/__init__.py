@@ -61,7 +61,7 @@ def _options(
 
 @rare_collections()
 def main() -> None:
-    # Python may lose a KeyboardInterrupt, in an import for one, and cannot raise it inside native code.
+    # Python cannot raise KeyboardInterrupt inside a kernel, LLVM or BLAS, so Ctrl-C ends the process itself.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
