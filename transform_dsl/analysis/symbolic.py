@@ -94,7 +94,7 @@ def _trace(value: Value, dim: int | None) -> Expr:
             pending.append(needed.args)
             continue
         found = found and found.simplified()
-        if found is None or _node_count(found) > _LARGEST_EXPRESSION:
+        if found is None or node_count(found) > _LARGEST_EXPRESSION:
             found = Term(current) if at is None else Extent(current, at)
         current.traced = (current.traced or {}) | {at: found}
         pending.pop()
@@ -109,8 +109,8 @@ def _known(size: Size, dim: int | None = None) -> Expr:
     return size.traced[dim]
 
 
-def _node_count(expr: Expr) -> int:
-    return 1 + _node_count(expr.left) + _node_count(expr.right) if isinstance(expr, Binary) else 1
+def node_count(expr: Expr) -> int:
+    return 1 + node_count(expr.left) + node_count(expr.right) if isinstance(expr, Binary) else 1
 
 
 def _computed(value: Value) -> Expr | None:

@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any
 
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import node_count
 from transform_dsl.ir import Binary, Const, Expr
 from transform_dsl.native.builder import FALSE, TRUE, Builder, Reg, literal
 from transform_dsl.transforms.sizes import needed_for_extreme
@@ -61,11 +62,7 @@ def _factors(expr: Expr) -> list[Expr]:
 def settled(b: Builder, expr: Expr) -> Expr:
     """The normal form, or a register that holds the value if that form is long."""
     expr = expr.simplified()
-    return expr if _node_count(expr) <= _LARGEST_EXPRESSION else as_index(b, emit(b, expr))
-
-
-def _node_count(expr: Expr) -> int:
-    return 1 + _node_count(expr.left) + _node_count(expr.right) if isinstance(expr, Binary) else 1
+    return expr if node_count(expr) <= _LARGEST_EXPRESSION else as_index(b, emit(b, expr))
 
 
 def emit(b: Builder, expr: Expr) -> Reg:
