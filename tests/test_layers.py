@@ -9,7 +9,7 @@ PACKAGE = ROOT / "transform_dsl"
 
 # Each imports only from those before it.
 LAYERS = [
-    "errors", "files", "collector", "ir", "syntax", "dialects", "analysis", "rewrite", "transforms", "execute", "verifier",
+    "errors", "files", "ir", "syntax", "dialects", "analysis", "rewrite", "transforms", "execute", "verifier",
     "native", "recipe", "building", "running", "application", "tuning", "report", "__init__", "cli", "__main__",
 ]  # fmt: skip
 # The executor judges the transforms, so it must not share their arithmetic.

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
-from transform_dsl.collector import rare_collections
 from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.errors import BadInput, Bug, Error
 from transform_dsl.ir.checker import check
@@ -62,7 +61,6 @@ class Result:
         return self.report.to_json() | {"verdict": None if self.verdict is None else self.verdict.to_json()}
 
 
-@rare_collections()
 def apply(
     recipe: Recipe,
     module: Module,

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from transform_dsl.collector import rare_collections
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Func, entry_function
 from transform_dsl.execute import Options, Tracked, checked_arguments, run_function
@@ -30,7 +29,6 @@ def run_tracked(function: Func, arguments: Sequence[ArrayLike], memory_budget: i
     return run_function(function, checked_arguments(function, arguments), options)
 
 
-@rare_collections()
 def compile(module: Module, function: str | None = None, threads: int = 1) -> Kernel:
     """The function as native code for this machine: a callable on NumPy arrays."""
     from transform_dsl.native import compile_module

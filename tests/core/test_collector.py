@@ -1,19 +1,15 @@
 import gc
-import weakref
 
-from transform_dsl.collector import rare_collections
+from support import PAYLOADS
 
-
-class Node:
-    pass
+import transform_dsl as td
 
 
-def test_the_garbage_of_large_jobs_does_not_pile_up():
-    thresholds, survivors = gc.get_threshold(), []
-    for _ in range(30):
-        with rare_collections():
-            cycle = Node()
-            cycle.parts = [[cycle] for _ in range(100_000)]
-        survivors.append(weakref.ref(cycle))
-    assert survivors[0]() is None
-    assert gc.get_threshold() == thresholds
+def test_the_library_leaves_the_collector_of_its_host_alone(monkeypatch):
+    changes = []
+    for setter in ("set_threshold", "freeze", "disable"):
+        monkeypatch.setattr(gc, setter, lambda *_, setter=setter: changes.append(setter))
+    result = td.apply(td.load_recipe("softmax"), td.load_module(PAYLOADS / "softmax.mlir"))
+    td.compile(result.module)
+    assert result.verdict.status == "equal"
+    assert changes == []

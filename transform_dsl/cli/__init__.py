@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import signal
 import sys
@@ -12,7 +13,6 @@ import typer
 
 from transform_dsl.cli import measuring, programs, recipes
 from transform_dsl.cli.terminal import say
-from transform_dsl.collector import rare_collections
 from transform_dsl.errors import BadInput, Bug, Error
 
 app = typer.Typer(
@@ -59,8 +59,9 @@ def _options(
     pass
 
 
-@rare_collections()
 def main() -> None:
+    # IR is many small, long-lived objects, and scanning them at the default rate takes half of the time.
+    gc.set_threshold(1_000_000, 100, 100)
     # Python cannot raise KeyboardInterrupt inside a kernel, LLVM or BLAS, so Ctrl-C ends the process itself.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -6,7 +6,6 @@ import os
 import re
 from functools import cache
 
-from transform_dsl.collector import rare_collections
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.legacy import OLDER_SPELLINGS, renamed
 from transform_dsl.errors import BadInput, Location, did_you_mean, require_type
@@ -33,15 +32,14 @@ def parse_module(text: str, filename: str = "<string>") -> Module:
     require_type(text, str, "MLIR text", "read a file with load_module(path)")
     if re.fullmatch(r"\S{1,500}\.mlir", text):
         raise BadInput(f"expected MLIR text, not the path {text}", fix="read a file with load_module(path)")
-    with rare_collections():
-        reader = Reader(text, filename, _vocabulary(), _unknown_op)
-        try:
-            module = _root(reader, reader.top_level())
-        except BadInput as error:
-            error.fix = error.fix or "look for a missing or extra bracket or word here, or just before"
-            raise
-        check_rules(reader.ops)
-        _drop_script_modules(reader.scripts, module)
+    reader = Reader(text, filename, _vocabulary(), _unknown_op)
+    try:
+        module = _root(reader, reader.top_level())
+    except BadInput as error:
+        error.fix = error.fix or "look for a missing or extra bracket or word here, or just before"
+        raise
+    check_rules(reader.ops)
+    _drop_script_modules(reader.scripts, module)
     return module
 
 

@@ -8,7 +8,6 @@ from typing import TypedDict, Unpack
 from numpy.typing import ArrayLike
 
 from transform_dsl.analysis.identity import is_same_ir
-from transform_dsl.collector import rare_collections
 from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.dialects.func import Call, Func, functions, functions_named
 from transform_dsl.errors import BadInput, did_you_mean
@@ -28,7 +27,6 @@ class VerifyOptions(TypedDict, total=False):
     progress: Callable[[str], None] | None  # told now and then what is running
 
 
-@rare_collections()
 def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> Verdict:
     """Whether `after` defines and equals every element that `before` defines, on several input sets."""
     if unknown := options.keys() - VerifyOptions.__optional_keys__:
