@@ -38,8 +38,8 @@ from transform_dsl.ir import (
 )
 from transform_dsl.ir.checker import check
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import emit_structured
-from transform_dsl.transforms.tensors import emit_empty, emit_pad
+from transform_dsl.transforms.common.bodies import emit_structured
+from transform_dsl.transforms.common.tensors import emit_empty, emit_pad
 
 _DTYPES = {type.name: type for type in (BF16, F16, F32, F64, I8, I16, I32, I64)}
 _NAMED_PRODUCTS = {"ab,bc->ac": "linalg.matmul", "abc,acd->abd": "linalg.batch_matmul", "ab,b->a": "linalg.matvec"}

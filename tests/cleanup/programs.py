@@ -2,7 +2,7 @@
 
 from support import only_function, transformed
 
-from transform_dsl.transforms.cleanup.canonicalize import canonicalize
+from transform_dsl.transforms.canonicalize import canonicalize
 
 CONSTANTS = "\n".join(f"%c{n} = arith.constant {n} : index" for n in (0, 1, 2, 3, 4, 8, 10))
 

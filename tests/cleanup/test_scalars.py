@@ -8,7 +8,7 @@ from support import only_function
 import transform_dsl as td
 from transform_dsl.dialects.arith import INTEGER_BINARY, uniform_constant
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.cleanup.canonicalize import canonicalize
+from transform_dsl.transforms.canonicalize import canonicalize
 
 
 def folded(type, operation, *numbers, to=None):

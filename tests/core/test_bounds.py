@@ -10,7 +10,7 @@ from transform_dsl.dialects.linalg import fill
 from transform_dsl.dialects.scf import For
 from transform_dsl.ir import F32, INDEX, AffineMap, Binary, Block, Const, Dim, TensorType
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_min, emit_value
+from transform_dsl.transforms.common.sizes import emit_min, emit_value
 
 expressions = st.recursive(
     st.builds(Dim, st.integers(0, 1)) | st.builds(Const, st.integers(-9, 9)),

@@ -8,7 +8,7 @@ from support import transformed
 
 from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
-from transform_dsl.transforms.cleanup.canonicalize import canonicalize
+from transform_dsl.transforms.canonicalize import canonicalize
 from transform_dsl.transforms.unroll.hoist import hoist
 from transform_dsl.transforms.unroll.jam import unroll_and_jam
 from transform_dsl.transforms.unroll.unroll import unroll

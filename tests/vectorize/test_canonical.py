@@ -1,7 +1,7 @@
 import pytest
 from support import transformed
 
-from transform_dsl.transforms.cleanup.canonicalize import canonicalize
+from transform_dsl.transforms.canonicalize import canonicalize
 
 READ = "vector.transfer_read %t[%c1], %s {in_bounds = [true]} : tensor<8xf32>, vector<4xf32>"
 

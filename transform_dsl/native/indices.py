@@ -14,7 +14,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import node_count
 from transform_dsl.ir import Binary, Const, Expr
 from transform_dsl.native.builder import FALSE, TRUE, Builder, Reg, literal
-from transform_dsl.transforms.sizes import needed_for_extreme
+from transform_dsl.transforms.common.sizes import needed_for_extreme
 
 ZERO: Expr = Const(0)
 ONE: Expr = Const(1)

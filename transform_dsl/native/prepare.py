@@ -14,10 +14,10 @@ from transform_dsl.errors import BadInput
 from transform_dsl.ir import AffineMap, Block, Op, Value, VectorType
 from transform_dsl.native.liveness import is_tensor
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import emit_structured
 from transform_dsl.transforms.cleanup.dce import dce
+from transform_dsl.transforms.common.bodies import emit_structured
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
-from transform_dsl.transforms.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.decompose import decompose
 
 _MOST_INLINED_OPS = 500_000

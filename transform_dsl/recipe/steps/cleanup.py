@@ -63,7 +63,7 @@ class Canonicalize(CleanUp, name="canonicalize", group="Clean up", effect="may e
     )
 
     def clean(self, scope: Op, rw: Rewriter) -> None:
-        from transform_dsl.transforms.cleanup.canonicalize import canonicalize
+        from transform_dsl.transforms.canonicalize import canonicalize
 
         canonicalize(scope, rw)
 

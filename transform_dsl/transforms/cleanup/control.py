@@ -10,8 +10,8 @@ from transform_dsl.dialects.scf import For, Forall, If, Loop
 from transform_dsl.ir import Size
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.cleanup.static import folded
-from transform_dsl.transforms.loops import inline_forall
-from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.common.loops import inline_forall
+from transform_dsl.transforms.common.sizes import emit_value
 
 
 def _is_signed(loop: Loop) -> bool:

@@ -6,7 +6,7 @@ from transform_dsl.dialects.scf import For, Forall, If, first_init
 from transform_dsl.dialects.tensor import ParallelInsertSlice
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern
-from transform_dsl.transforms.loops import drop_carried
+from transform_dsl.transforms.common.loops import drop_carried
 
 
 def dce(scope: Op, rw: Rewriter) -> None:

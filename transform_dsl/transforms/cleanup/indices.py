@@ -13,7 +13,7 @@ from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.ir import Binary, Const, Expr, Size
 from transform_dsl.ir.affine import Operator, combine
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
-from transform_dsl.transforms.sizes import affine_form, emit_max, emit_min, emit_value, needed_for_extreme
+from transform_dsl.transforms.common.sizes import affine_form, emit_max, emit_min, emit_value, needed_for_extreme
 
 _MAX_DIVISIONS = 4  # composing can repeat divisions, so that a chain doubles in size at each link
 

@@ -6,7 +6,7 @@ from transform_dsl.dialects import linalg
 from transform_dsl.dialects.linalg import COPY, TRANSPOSE, Structured
 from transform_dsl.ir import inverse_permutation
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
-from transform_dsl.transforms.tensors import emit_cast
+from transform_dsl.transforms.common.tensors import emit_cast
 
 
 @pattern(Structured)

@@ -10,8 +10,8 @@ from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups
 from transform_dsl.ir import Const, Dense, Expr
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern_of_any
-from transform_dsl.transforms.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
-from transform_dsl.transforms.tensors import emit_cast
+from transform_dsl.transforms.common.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
+from transform_dsl.transforms.common.tensors import emit_cast
 
 
 @pattern_of_any(CollapseShape, ExpandShape)

@@ -9,7 +9,7 @@ from transform_dsl.dialects.arith import Constant, constant_int
 from transform_dsl.ir import Const, Dense, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.cleanup.static import fits
-from transform_dsl.transforms.tensors import emit_cast, emit_sizes
+from transform_dsl.transforms.common.tensors import emit_cast, emit_sizes
 
 Window = tensor.ExtractSlice | tensor.SliceWrite
 

@@ -17,8 +17,8 @@ from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.dialects.scf import For, Forall, Loop, first_init
 from transform_dsl.ir import Const, Op, Shape, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
-from transform_dsl.transforms.reshapes import collapsed_shape
-from transform_dsl.transforms.tensors import emit_cast
+from transform_dsl.transforms.common.reshapes import collapsed_shape
+from transform_dsl.transforms.common.tensors import emit_cast
 
 
 def folded(sizes: Sequence[Size], minimum: int = 0) -> tuple[Size, ...]:

@@ -7,8 +7,8 @@ from transform_dsl.dialects.arith import constant, uniform_constant
 from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Structured
 from transform_dsl.ir import Scalar, Value
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern, pattern_of_any
-from transform_dsl.transforms.sizes import emit_value
-from transform_dsl.transforms.tensors import emit_empty_like
+from transform_dsl.transforms.common.sizes import emit_value
+from transform_dsl.transforms.common.tensors import emit_empty_like
 
 View = tensor.ExtractSlice | tensor.ExpandShape | tensor.CollapseShape
 

@@ -11,10 +11,10 @@ from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.dialects.tensor import DimOf, ExtractSlice, InsertSlice, ParallelInsertSlice, SliceWrite
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.loops import add_carried, add_yielded, drop_carried
+from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.fusion.coverage import EqualSizes, count_moving, sweep
 from transform_dsl.transforms.fusion.motion import bypass_for_sizes, is_size_query
-from transform_dsl.transforms.loops import add_carried, add_yielded, drop_carried
-from transform_dsl.transforms.tensors import emit_cast
 from transform_dsl.transforms.tiling.windows import Slicer, Window, window_of
 
 

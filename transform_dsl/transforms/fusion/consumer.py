@@ -7,11 +7,11 @@ from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.reshapes import emit_expand, groups_keeping
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like
 from transform_dsl.transforms.fusion.carried import Carried, Thread
 from transform_dsl.transforms.fusion.coverage import EqualSizes
 from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above
-from transform_dsl.transforms.reshapes import emit_expand, groups_keeping
-from transform_dsl.transforms.tensors import emit_cast, emit_empty_like
 from transform_dsl.transforms.tiling.interface import Tiling
 from transform_dsl.transforms.tiling.nest import check_no_race
 from transform_dsl.transforms.tiling.tileable import tiling_of

@@ -11,7 +11,7 @@ from transform_dsl.analysis.work import trip_count
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.scf import For, Loop
 from transform_dsl.ir import Binary, Const, Expr, Symbol, Value
-from transform_dsl.transforms.sizes import needed_for_extreme
+from transform_dsl.transforms.common.sizes import needed_for_extreme
 from transform_dsl.transforms.tiling.windows import ZERO, Span, Window, span
 
 _TRIP = Symbol(0)  # counts the iterations of the loop in question

@@ -10,8 +10,9 @@ from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.linalg import FILL, GENERIC, Index, Structured, empty_body
 from transform_dsl.ir import Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import emit_index
 from transform_dsl.transforms.cleanup.uniform import emit_element, fill_of, uniform_element
+from transform_dsl.transforms.common.bodies import emit_index
+from transform_dsl.transforms.common.tensors import emit_empty_like
 from transform_dsl.transforms.fusion.cluster import (
     Cluster,
     Member,
@@ -22,7 +23,6 @@ from transform_dsl.transforms.fusion.cluster import (
     needs_only_shape,
     repeats,
 )
-from transform_dsl.transforms.tensors import emit_empty_like
 
 
 @dataclass

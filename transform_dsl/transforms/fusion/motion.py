@@ -8,7 +8,7 @@ from transform_dsl.analysis.symbolic import expression, values_in
 from transform_dsl.dialects.tensor import DimOf
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.common.sizes import emit_value
 
 
 def place_in_program(op: Op) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Block, Op, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.tensors import emit_empty_like
 from transform_dsl.transforms.fusion.carried import Carried, Thread, can_thread
 from transform_dsl.transforms.fusion.coverage import EqualSizes, sweep
 from transform_dsl.transforms.fusion.motion import (
@@ -24,7 +25,6 @@ from transform_dsl.transforms.fusion.motion import (
     users_before,
 )
 from transform_dsl.transforms.fusion.reads import Read, answer
-from transform_dsl.transforms.tensors import emit_empty_like
 from transform_dsl.transforms.tiling.tileable import tiling_of
 from transform_dsl.transforms.tiling.windows import Slicer, Window, whole
 

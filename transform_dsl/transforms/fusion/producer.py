@@ -12,11 +12,11 @@ from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.reshapes import View
 from transform_dsl.transforms.fusion.coverage import EqualSizes, is_available_before, sweep
 from transform_dsl.transforms.fusion.motion import is_size_query, place_in_program
 from transform_dsl.transforms.fusion.placement import Placement, loops_around
 from transform_dsl.transforms.fusion.reads import Read, trace_read
-from transform_dsl.transforms.reshapes import View
 from transform_dsl.transforms.tiling.tileable import Tileable
 from transform_dsl.transforms.tiling.windows import Window, drop_whole_inputs
 

@@ -11,8 +11,8 @@ from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape, ExtractSlice
 from transform_dsl.ir import Const, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.reshapes import View, emit_collapse, emit_expand
-from transform_dsl.transforms.tensors import emit_cast
+from transform_dsl.transforms.common.reshapes import View, emit_collapse, emit_expand
+from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, proved, span, spanning, window_of
 
 

@@ -11,11 +11,11 @@ from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Pad
 from transform_dsl.ir import AffineMap, Const, Expr, Op, Size, Value
 from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
-from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES
+from transform_dsl.transforms.canonicalize import STATIC_SHAPES
 from transform_dsl.transforms.cleanup.uniform import view_of_empty, view_of_fill, view_of_splat
+from transform_dsl.transforms.common.reshapes import Reshape, emit_collapse, emit_expand
+from transform_dsl.transforms.common.tensors import emit_cast, emit_pad, emit_padding_value
 from transform_dsl.transforms.fusion.reshape_loops import merge_loops, split_loops, why_not_mergeable, why_not_plain
-from transform_dsl.transforms.reshapes import Reshape, emit_collapse, emit_expand
-from transform_dsl.transforms.tensors import emit_cast, emit_pad, emit_padding_value
 
 # A unit dim can be split off for ever, and a dynamic size may be 1: only limits make sure that expansion ends.
 _MAX_UNIT_SPLITS = 2

@@ -11,9 +11,9 @@ from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, inverse_permutation
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import remap_indices
-from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand, groups_keeping
-from transform_dsl.transforms.tensors import emit_cast
+from transform_dsl.transforms.common.bodies import remap_indices
+from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse, emit_expand, groups_keeping
+from transform_dsl.transforms.common.tensors import emit_cast
 
 LoopGroup = Sequence[int]
 

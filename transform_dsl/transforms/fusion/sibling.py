@@ -6,8 +6,8 @@ from transform_dsl.analysis import bounds
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.errors import Refused
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.loops import add_carried, add_yielded
 from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above, move_all, users_before
-from transform_dsl.transforms.loops import add_carried, add_yielded
 
 
 def fuse_sibling(loop: Loop, into: Loop, rw: Rewriter) -> None:

@@ -12,9 +12,9 @@ from transform_dsl.ir import Op, Shape, Size, TensorType, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.cleanup.static import are_compatible, revealed, sharpen
 from transform_dsl.transforms.cleanup.uniform import fill_of
+from transform_dsl.transforms.common.tensors import emit_cast, emit_slice
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, permuted, same_scalar
 from transform_dsl.transforms.layout.lower import emit_cropped
-from transform_dsl.transforms.tensors import emit_cast, emit_slice
 
 
 def undone_unpack(op: Pack) -> Unpack | None:

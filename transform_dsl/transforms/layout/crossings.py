@@ -11,6 +11,8 @@ from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups, Pa
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Expr, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like, emit_pad, emit_padding_value
 from transform_dsl.transforms.layout.layouts import (
     Layout,
     divides,
@@ -21,8 +23,6 @@ from transform_dsl.transforms.layout.layouts import (
     permuted,
     same_scalar,
 )
-from transform_dsl.transforms.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
-from transform_dsl.transforms.tensors import emit_cast, emit_empty_like, emit_pad, emit_padding_value
 
 
 def _check_pad(pad: Pad, layout: Layout) -> Value:

@@ -12,6 +12,7 @@ from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.packing import Pack, Relayout, Unpack
 from transform_dsl.ir import Op, inverse_permutation
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern, pattern_of_any
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like, emit_padding_value
 from transform_dsl.transforms.layout.canonical import relayout_of_splat, slice_of_unpack
 from transform_dsl.transforms.layout.constants import pack_of_constant, transpose_of_constant, unpack_of_constant
 from transform_dsl.transforms.layout.layouts import (
@@ -23,7 +24,6 @@ from transform_dsl.transforms.layout.layouts import (
     same_scalar,
     transposition,
 )
-from transform_dsl.transforms.tensors import emit_cast, emit_empty_like, emit_padding_value
 
 
 def fold_packs(scope: Op, rw: Rewriter) -> int:

@@ -14,8 +14,8 @@ from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import Const, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_value
-from transform_dsl.transforms.tensors import emit_cast
+from transform_dsl.transforms.common.sizes import emit_value
+from transform_dsl.transforms.common.tensors import emit_cast
 
 T = TypeVar("T")
 

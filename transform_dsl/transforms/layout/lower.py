@@ -11,10 +11,9 @@ from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import AffineMap, Const, Expr, Op, TensorType, Value, inverse_permutation
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import emit_structured
-from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted
-from transform_dsl.transforms.reshapes import consecutive_groups, emit_collapse, emit_expand
-from transform_dsl.transforms.tensors import (
+from transform_dsl.transforms.common.bodies import emit_structured
+from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse, emit_expand
+from transform_dsl.transforms.common.tensors import (
     emit_cast,
     emit_empty,
     emit_empty_like,
@@ -24,6 +23,7 @@ from transform_dsl.transforms.tensors import (
     emit_slice,
     window_sizes,
 )
+from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted
 
 
 class Lowered(NamedTuple):

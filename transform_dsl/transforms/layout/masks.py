@@ -12,8 +12,8 @@ from transform_dsl.dialects.arith import constant, lanewise
 from transform_dsl.dialects.linalg import IteratorKind, Structured
 from transform_dsl.ir import Dim, Expr, Op, Scalar, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import emit_index
-from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.common.bodies import emit_index
+from transform_dsl.transforms.common.sizes import emit_value
 
 
 def emit_is_real(op: Structured, ends: Mapping[Expr, Expr], rw: Rewriter) -> Value:

@@ -21,7 +21,8 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Size, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.syntax.limits import MAX_RANK
-from transform_dsl.transforms.bodies import remap_indices
+from transform_dsl.transforms.common.bodies import remap_indices
+from transform_dsl.transforms.common.sizes import emit_max
 from transform_dsl.transforms.layout.canonical import shape_donor
 from transform_dsl.transforms.layout.layouts import (
     LARGEST_TILE,
@@ -35,7 +36,6 @@ from transform_dsl.transforms.layout.layouts import (
 )
 from transform_dsl.transforms.layout.lower import emit_merged, emit_split
 from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
-from transform_dsl.transforms.sizes import emit_max
 
 
 @dataclass

@@ -15,11 +15,11 @@ from transform_dsl.dialects.misc import Materialize
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.sizes import emit_max
+from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.layout.layouts import LARGEST_TILE, generic_with
 from transform_dsl.transforms.layout.lower import emit_cropped, emit_padded
 from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
-from transform_dsl.transforms.sizes import emit_max
-from transform_dsl.transforms.tensors import emit_cast
 
 CopyBack = Literal["none", "copy", "materialize"]
 

@@ -21,13 +21,13 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Block, Op, Size, Value
 from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.uniform import fill_of
+from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.layout import canonical, crossings, fold
 from transform_dsl.transforms.layout.lanes import emit_repadded, seen_padding
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, readers, same_scalar, transposition
 from transform_dsl.transforms.layout.pack import Packed, Plan, apply_packing, plan_packing
 from transform_dsl.transforms.layout.refine import refine_reader
 from transform_dsl.transforms.layout.slices import sink_slice
-from transform_dsl.transforms.tensors import emit_cast
 
 Direction = Literal["both", "up", "down"]
 

@@ -13,10 +13,10 @@ from transform_dsl.dialects.tensor import Empty, ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, TensorType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import remap_indices
+from transform_dsl.transforms.common.bodies import remap_indices
+from transform_dsl.transforms.common.sizes import emit_min
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty, emit_pad, emit_slice
 from transform_dsl.transforms.layout.layouts import generic_with
-from transform_dsl.transforms.sizes import emit_min
-from transform_dsl.transforms.tensors import emit_cast, emit_empty, emit_pad, emit_slice
 
 _MOST_GROWTH = 4  # the factor by which the op's work may be known to grow
 

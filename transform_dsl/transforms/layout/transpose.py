@@ -12,9 +12,9 @@ from transform_dsl.dialects.tensor import Empty
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Type, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.tensors import emit_empty
 from transform_dsl.transforms.layout.layouts import Layout, emit_pack, emit_unpack, generic_with, permuted, readers
 from transform_dsl.transforms.layout.lower import emit_transpose
-from transform_dsl.transforms.tensors import emit_empty
 
 
 class Transposed(NamedTuple):

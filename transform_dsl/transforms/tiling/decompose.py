@@ -13,8 +13,8 @@ from transform_dsl.dialects.named import named_op
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Attribute, Dense, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import emit_structured, remap_indices
-from transform_dsl.transforms.tensors import emit_empty, emit_empty_like
+from transform_dsl.transforms.common.bodies import emit_structured, remap_indices
+from transform_dsl.transforms.common.tensors import emit_empty, emit_empty_like
 from transform_dsl.transforms.tiling.windows import ONE, ZERO, Slicer, Span, Window
 
 

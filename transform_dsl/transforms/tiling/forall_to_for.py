@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.loops import close_nest, inline_forall, open_nest
+from transform_dsl.transforms.common.loops import close_nest, inline_forall, open_nest
 
 
 def forall_to_for(forall: Forall, rw: Rewriter) -> list[For]:

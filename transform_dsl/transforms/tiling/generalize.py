@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.ir import AffineMap, inverse_permutation
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import remap_indices
+from transform_dsl.transforms.common.bodies import remap_indices
 from transform_dsl.transforms.tiling.nest import completed_order
 from transform_dsl.transforms.tiling.structured import StructuredTiling
 

@@ -13,8 +13,8 @@ from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Attribute, Const, Expr, Op, Size, Symbol, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.loops import close_nest, emit_for, emit_forall
-from transform_dsl.transforms.sizes import emit_max, emit_value
+from transform_dsl.transforms.common.loops import close_nest, emit_for, emit_forall
+from transform_dsl.transforms.common.sizes import emit_max, emit_value
 from transform_dsl.transforms.tiling.interface import Tiling
 from transform_dsl.transforms.tiling.windows import ONE, ZERO, Slicer, Span, Window, span, spanning
 

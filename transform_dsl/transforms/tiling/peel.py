@@ -12,10 +12,10 @@ from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Const, Op
 from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
-from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES
+from transform_dsl.transforms.canonicalize import STATIC_SHAPES
+from transform_dsl.transforms.common.loops import split_loop
+from transform_dsl.transforms.common.sizes import emit_max, emit_min, emit_value
 from transform_dsl.transforms.layout.canonical import static_sizes, unneeded_padding
-from transform_dsl.transforms.loops import split_loop
-from transform_dsl.transforms.sizes import emit_max, emit_min, emit_value
 
 _SHARPEN = Patterns(STATIC_SHAPES, static_sizes, unneeded_padding)
 

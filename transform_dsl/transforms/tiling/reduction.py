@@ -14,10 +14,10 @@ from transform_dsl.dialects.scf import Loop
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.bodies import emit_structured, remap_indices
-from transform_dsl.transforms.reshapes import consecutive_groups, emit_expand
-from transform_dsl.transforms.sizes import emit_size
-from transform_dsl.transforms.tensors import emit_cast, emit_empty
+from transform_dsl.transforms.common.bodies import emit_structured, remap_indices
+from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_expand
+from transform_dsl.transforms.common.sizes import emit_size
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule, check_no_race, count_of_tiles
 from transform_dsl.transforms.tiling.split import split
 from transform_dsl.transforms.tiling.structured import StructuredTiling, shift_indices

@@ -9,7 +9,7 @@ from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Const, Expr, Value, inverse_permutation
-from transform_dsl.transforms.tensors import emit_empty
+from transform_dsl.transforms.common.tensors import emit_empty
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
 from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, may_be_empty, proved, span, whole
 

@@ -11,7 +11,7 @@ from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Binary, Const, Dim, Expr, Value
-from transform_dsl.transforms.bodies import remap_indices
+from transform_dsl.transforms.common.bodies import remap_indices
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
 from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, may_be_empty, proved, span, spanning
 

@@ -13,8 +13,8 @@ from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Block, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_value
-from transform_dsl.transforms.tensors import emit_cast, emit_empty
+from transform_dsl.transforms.common.sizes import emit_value
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
 from transform_dsl.transforms.tiling.relayouts import PackTiling, UnpackTiling
 from transform_dsl.transforms.tiling.structured import StructuredTiling

@@ -9,8 +9,8 @@ from transform_dsl.dialects.tensor import Extract, Insert
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, ScalarType, Value, VectorType
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.loops import close_nest, open_nest
-from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.common.loops import close_nest, open_nest
+from transform_dsl.transforms.common.sizes import emit_value
 
 
 def to_loops(op: Structured, rw: Rewriter) -> list[For]:

@@ -11,8 +11,8 @@ from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.dialects.tensor import Empty, ExtractSlice, InsertSlice, ParallelInsertSlice, SliceWrite
 from transform_dsl.ir import Block, Const, Expr, Size, Type, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_max, emit_min, emit_size, emit_value
-from transform_dsl.transforms.tensors import emit_cast, emit_empty
+from transform_dsl.transforms.common.sizes import emit_max, emit_min, emit_size, emit_value
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
 
 ZERO, ONE = Const(0), Const(1)
 

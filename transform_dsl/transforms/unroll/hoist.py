@@ -15,7 +15,7 @@ from transform_dsl.ir import INDEX, Const, Op, TensorType, Value
 from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.control import always_runs
 from transform_dsl.transforms.cleanup.licm import licm
-from transform_dsl.transforms.loops import add_carried, add_yielded, drop_carried
+from transform_dsl.transforms.common.loops import add_carried, add_yielded, drop_carried
 from transform_dsl.transforms.unroll.chains import Version, is_invariant, versions, window_of
 from transform_dsl.transforms.vectorize.access import (
     Access,

@@ -13,7 +13,7 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import Block, Expr, Op, Value
 from transform_dsl.ir.affine import Linear
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.loops import emit_for, emit_yield
+from transform_dsl.transforms.common.loops import emit_for, emit_yield
 from transform_dsl.transforms.unroll.chains import is_invariant, versions, window_of
 from transform_dsl.transforms.unroll.unroll import EmitCopies, unroll
 from transform_dsl.transforms.vectorize.access import Window

@@ -12,8 +12,8 @@ from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Const, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.loops import split_loop
-from transform_dsl.transforms.sizes import emit_max, emit_value
+from transform_dsl.transforms.common.loops import split_loop
+from transform_dsl.transforms.common.sizes import emit_max, emit_value
 
 MAX_OPS = 50_000  # that one loop or one vector op may grow into
 _MAX_ADDED_OPS = 2_000_000  # by all loops together

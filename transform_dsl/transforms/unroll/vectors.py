@@ -15,7 +15,7 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import I1, INDEX, Block, Op, Value, VectorType, inverse_permutation
 from transform_dsl.ir.core import in_program_order
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.unroll.unroll import MAX_OPS
 from transform_dsl.transforms.vectorize.transfers import with_mask_operand
 from transform_dsl.transforms.vectorize.values import emit_part, emit_reshape, lanes_type, mask_sizes

@@ -12,7 +12,7 @@ from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import AffineMap, Const, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.slices import same_window
-from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.vectorize.values import (
     emit_blend,
     emit_mask,

@@ -17,8 +17,8 @@ from transform_dsl.dialects.scf import If
 from transform_dsl.errors import Refused
 from transform_dsl.ir import I1, INDEX, Binary, Block, Const, Dim, Expr, Op, Scalar, ScalarType, Value, VectorType
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.reshapes import emit_collapse
-from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.common.reshapes import emit_collapse
+from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.vectorize.lanes import Grid, Lanes, runs_of
 from transform_dsl.transforms.vectorize.values import emit_reshape
 

@@ -13,7 +13,7 @@ from transform_dsl.dialects.tensor import Cast
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Const, Dim, Expr, Op, ScalarType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.tensors import emit_slice
+from transform_dsl.transforms.common.tensors import emit_slice
 from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write
 from transform_dsl.transforms.vectorize.values import (
     emit_broadcast,

@@ -8,9 +8,9 @@ from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects.vector import Mask, TransferRead, TransferWrite
 from transform_dsl.ir import AffineMap, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.reshapes import emit_collapse, emit_expand, groups_keeping
-from transform_dsl.transforms.sizes import emit_value
-from transform_dsl.transforms.tensors import emit_cast
+from transform_dsl.transforms.common.reshapes import emit_collapse, emit_expand, groups_keeping
+from transform_dsl.transforms.common.sizes import emit_value
+from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.vectorize.access import access_of, emit_write
 from transform_dsl.transforms.vectorize.transfers import stores_bits
 

@@ -13,8 +13,8 @@ from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Const, Expr, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.tensors import emit_empty_like
 from transform_dsl.transforms.layout.layouts import Layout
-from transform_dsl.transforms.tensors import emit_empty_like
 from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write, whole_window
 from transform_dsl.transforms.vectorize.body import Body, check_body
 from transform_dsl.transforms.vectorize.lanes import (

@@ -20,7 +20,7 @@ from transform_dsl.dialects.linalg import IteratorKind, Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Scalar, ScalarType, TensorType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.loops import emit_for, emit_yield
+from transform_dsl.transforms.common.loops import emit_for, emit_yield
 from transform_dsl.transforms.vectorize.body import Body, check_body
 from transform_dsl.transforms.vectorize.lanes import (
     MAX_LANES,

@@ -9,7 +9,7 @@ from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.ir import Op, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
-from transform_dsl.transforms.reshapes import View
+from transform_dsl.transforms.common.reshapes import View
 from transform_dsl.transforms.vectorize.access import (
     Access,
     Read,

@@ -12,7 +12,7 @@ from transform_dsl.dialects.arith import constant, lanewise, uniform_constant
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import I1, Const, Expr, Scalar, ScalarType, Type, Value, VectorType
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.common.sizes import emit_value
 
 
 def lanes_type(shape: Sequence[int], element: ScalarType) -> Type:

@@ -15,7 +15,7 @@ from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op
 from transform_dsl.rewrite import Listener, Patterns, Relay, Rewriter, apply_patterns
-from transform_dsl.transforms.cleanup.canonicalize import STATIC_SHAPES, canonicalize
+from transform_dsl.transforms.canonicalize import STATIC_SHAPES, canonicalize
 from transform_dsl.transforms.unroll.hoist import hoist_updates
 from transform_dsl.transforms.vectorize.canonical import VECTOR_CANONICAL
 from transform_dsl.transforms.vectorize.lowerable import make_lowerable

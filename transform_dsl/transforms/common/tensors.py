@@ -9,7 +9,7 @@ from transform_dsl.dialects import tensor
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.ir import INDEX, Block, Const, Op, ScalarType, Size, Type, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_size, emit_value
+from transform_dsl.transforms.common.sizes import emit_size, emit_value
 
 
 def emit_sizes(rw: Rewriter, sizes: Sequence[SizeLike]) -> list[Size]:

@@ -10,7 +10,7 @@ from transform_dsl.dialects.scf import For, Forall, InParallel, Loop
 from transform_dsl.dialects.tensor import InsertSlice, ParallelInsertSlice
 from transform_dsl.ir import INDEX, Attribute, Block, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_size, emit_value
+from transform_dsl.transforms.common.sizes import emit_size, emit_value
 
 
 def emit_for(rw: Rewriter, lower: SizeLike, upper: SizeLike, step: SizeLike, inits: Sequence[Value]) -> For:

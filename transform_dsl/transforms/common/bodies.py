@@ -9,7 +9,7 @@ from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.linalg import GENERIC, Index, IteratorKind, Structured, empty_body
 from transform_dsl.ir import AffineMap, Dim, Expr, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.sizes import emit_value
+from transform_dsl.transforms.common.sizes import emit_value
 
 
 def emit_structured(

@@ -10,7 +10,7 @@ from transform_dsl.analysis.symbolic import SizeLike
 from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape, ExtractSlice, Groups
 from transform_dsl.ir import Shape, TensorType, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.tensors import emit_cast, emit_sizes
+from transform_dsl.transforms.common.tensors import emit_cast, emit_sizes
 
 Reshape = CollapseShape | ExpandShape
 View = Reshape | ExtractSlice | Cast  # elements of its source, under other indices

@@ -1,0 +1,1 @@
+"""Helpers that emit IR, shared by every family of transforms."""
