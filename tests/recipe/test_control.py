@@ -216,3 +216,9 @@ def test_nested_foreach_hits_the_step_limit(failure, monkeypatch):
 def test_a_handle_cannot_grow_without_bound(failure, monkeypatch):
     monkeypatch.setattr(limits, "HANDLE_OPS", 1000)
     assert "at most 1,000 ops" in failure(MATCH + "- merge_handles: {handles: [mm, mm], as: mm}\n" * 20)
+
+
+def test_a_step_is_reported_when_it_starts(layer, recipe_of):
+    recipe, events = recipe_of(MATCH + "- foreach: {target: mm, steps: [generalize: {target: mm}]}"), []
+    run_recipe(recipe, layer, None, lambda step, _: events.append(step.number), lambda step: events.append(step.label))
+    assert events == ["step 1 (match)", "1", "step 2 (foreach)", "step 2.1 (generalize)", "2.1", "2"]

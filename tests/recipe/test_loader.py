@@ -205,3 +205,20 @@ def test_a_shipped_recipe_loads_by_name():
 def test_checking_imports_no_transform_and_no_numpy():
     code = "import sys, transform_dsl as td; td.load_recipe('dense'); print([m for m in sys.modules if 'numpy' in m or '.transforms' in m])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        GOOD,
+        GOOD.replace(": ", ":\t").replace(", ", ",\t").replace("\n", "\t\n"),
+        json.dumps({"version": 1, "description": "a\tb?", "steps": [{"cse": {}}]}, indent="\t"),
+        GOOD + "  - match: {type: tensor<?x4xf32>, shape: ['?', 4]}\t# why?\n  - print: {message: a\tb?}\n",
+    ],
+    ids=["plain", "tabs", "json with tabs", "question marks"],
+)
+def test_recipes_read_the_same_without_libyaml(text, monkeypatch):
+    expected = td.parse_recipe(text)
+    monkeypatch.delattr(yaml, "CSafeLoader", raising=False)
+    assert td.parse_recipe(text) == expected
+    assert "indent with spaces" in fault_of("version: 1\nsteps:\n\t- cse: {}\n").fix

@@ -180,6 +180,29 @@ def source_lines(text: str) -> list[str]:
     return _LINE_BREAK.split(text)
 
 
+class _PythonLoader(yaml.SafeLoader):
+    """PyYAML's parser in Python, made to accept what libyaml does: tabs between tokens, and `?` inside a word."""
+
+    _in_word = False
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        while self.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
+            self.forward()
+            super().scan_to_next_token()
+
+    def scan_plain(self) -> Any:
+        self._in_word = True
+        try:
+            return super().scan_plain()
+        finally:
+            self._in_word = False
+
+    def peek(self, index: int = 0) -> str:
+        character: str = super().peek(index)
+        return {"\t": " ", "?": "x"}.get(character, character) if self._in_word else character
+
+
 def read_document(text: str, file: str) -> Any:
     if bad := yaml.reader.Reader.NON_PRINTABLE.search(text):
         place = Location(file, len(source_lines(text[: bad.start()])))
@@ -187,7 +210,7 @@ def read_document(text: str, file: str) -> Any:
     if text.lstrip().startswith("{"):  # JSON spells a character past U+FFFF as two escapes, which YAML refuses
         text = _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"') if found[1] else found[0], text)
     try:
-        return _Reader(yaml.parse(text, yaml.CSafeLoader), file).stream()
+        return _Reader(yaml.parse(text, getattr(yaml, "CSafeLoader", _PythonLoader)), file).stream()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
 

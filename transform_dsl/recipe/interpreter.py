@@ -27,6 +27,7 @@ from transform_dsl.rewrite import Rewriter
 
 Slots = dict[tuple[str, int], list[Cell]]  # by result field, and position in it
 AfterStep = Callable[[StepRecord, LiveHandles], object]
+BeforeStep = Callable[[StepRecord], object]
 
 
 @dataclass
@@ -46,13 +47,15 @@ class Interpreter:
 
     call: Call
 
-    def __init__(self, module: Module, frame: Frame, after_step: AfterStep | None = None) -> None:
+    def __init__(
+        self, module: Module, frame: Frame, after_step: AfterStep | None = None, before_step: BeforeStep | None = None
+    ) -> None:
         self.module, self.frame, self.report = module, frame, Report(params=dict(frame.values))
         self.journal = Journal()
         self.tracker = Tracker(StepRecord("0", "start", module.location or Location("")), self.journal)
         self.rw = Rewriter(self.tracker)
         self.made: Slots = {}  # the results of the last step, named or not
-        self._after_step = after_step
+        self._after_step, self._before_step = after_step, before_step
         self._first_size = len(module.walk())
         self._count_again_at = values_made() + limits.ADDED_OPS
         self.allowed_steps = limits.REPEATED_STEPS + limits.REPEATED_STEPS_PER_OP * self._first_size
@@ -116,6 +119,8 @@ class Interpreter:
     def run_call(self, call: Call, number: str) -> StepRecord:
         self.call, started = call, perf_counter()
         record = self.tracker.step = StepRecord(number, call.step.name, call.location)
+        if self._before_step:
+            self._before_step(record)
         try:
             self._attempt(call, self._checked_fields(call))
         except Error as error:
@@ -345,13 +350,20 @@ def _joined(summaries: list[str]) -> str:
 
 
 def run_recipe(
-    recipe: Recipe, module: Module, params: Mapping[str, Any] | None = None, after_step: AfterStep | None = None
+    recipe: Recipe,
+    module: Module,
+    params: Mapping[str, Any] | None = None,
+    after_step: AfterStep | None = None,
+    before_step: BeforeStep | None = None,
 ) -> Report:
-    """Apply the steps to the module in place. If one fails, the module may hold the edits made before it."""
+    """Apply the steps to the module in place. If one fails, the module may hold the edits made before it.
+
+    `before_step` is called as each step starts, nested ones too, with a record that has its number, label and location.
+    """
     if recipe.inputs:
         cause = f"the recipe needs the handles {', '.join(recipe.inputs)}, so it can only be included"
         raise BadInput(cause, recipe.location, "apply a recipe that matches them and includes this one")
-    interpreter = Interpreter(module, Frame(recipe.bind(params), recipe.allow_noop), after_step)
+    interpreter = Interpreter(module, Frame(recipe.bind(params), recipe.allow_noop), after_step, before_step)
     interpreter.allowed_steps += recipe.step_count
     for number, call in enumerate(recipe.steps, 1):
         interpreter.run_call(call, str(number))
