@@ -9,8 +9,9 @@ PACKAGE = ROOT / "transform_dsl"
 
 # Each imports only from those before it.
 LAYERS = [
-    "errors", "files", "ir", "syntax", "dialects", "analysis", "rewrite", "transforms", "execute", "verifier",
-    "native", "recipe", "building", "running", "application", "tuning", "report", "__init__", "cli", "__main__",
+    "errors", "resources", "files", "ir", "syntax", "dialects", "analysis", "rewrite", "transforms", "execute",
+    "verifier", "native", "recipe", "building", "running", "application", "tuning", "report", "__init__", "cli",
+    "__main__",
 ]  # fmt: skip
 # The executor judges the transforms, so it must not share their arithmetic.
 FORBIDDEN = {"execute": ("transforms", "rewrite", "analysis.bounds", "analysis.symbolic")}
