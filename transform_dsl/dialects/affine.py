@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, AffineMap, Op, Size, Type, Value
+from transform_dsl.ir import INDEX, Binary, Op, Size, Type, Value
+from transform_dsl.ir.affine import AffineMap, Const, Expr
+from transform_dsl.ir.core import SizeOf
+from transform_dsl.ir.effects import CHECKED, MAY_TRAP
 from transform_dsl.ir.fields import mixed, op_name, operand, operands, prop
+from transform_dsl.ir.requirements import Requirements, at_most
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
 
 
 class Affine(TextOp, names=["affine.apply", "affine.min", "affine.max"]):
     """The one result of a map, or the least or greatest of its results. Inputs are the dims, then the symbols."""
+
+    effects = CHECKED
 
     name: str = op_name()
     map: AffineMap = prop(spellings.affine_map("map"))
@@ -20,6 +26,20 @@ class Affine(TextOp, names=["affine.apply", "affine.min", "affine.max"]):
 
     def infer_types(self) -> Sequence[Type]:
         return [INDEX]
+
+    def map_results(self, size_of: SizeOf, exprs: tuple[Expr, ...] = ()) -> tuple[Expr, ...]:
+        """The results of its map, or else `exprs` over the map's dims and symbols, in terms of its operands."""
+        inputs, dims = [size_of(value) for value in self.operands], self.map.dim_count
+        affine_map = AffineMap(dims, exprs, self.map.symbol_count) if exprs else self.map
+        return affine_map.apply(inputs[:dims], inputs[dims:])
+
+    def index_value(self, size_of: SizeOf) -> Expr | None:
+        return self.map_results(size_of)[0] if len(self.map.results) == 1 else None
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        divisors = tuple(divisor for result in self.map.results for divisor in _divisors(result))
+        for divisor in self.map_results(size_of, divisors) if divisors else ():
+            yield at_most(1, divisor, "a divisor must not be 0").usually()
 
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
@@ -46,9 +66,19 @@ class Affine(TextOp, names=["affine.apply", "affine.min", "affine.max"]):
             raise self.invalid(f"cannot use a map with {results} results", "use affine.apply once for each result")
 
 
+def _divisors(expr: Expr) -> Iterator[Expr]:
+    """The divisors in the expression, other than positive constants."""
+    if isinstance(expr, Binary):
+        is_division = expr.operator in ("floordiv", "ceildiv", "mod")
+        if is_division and not (isinstance(expr.right, Const) and expr.right.value > 0):
+            yield expr.right
+        yield from (*_divisors(expr.left), *_divisors(expr.right))
+
+
 class Linearize(TextOp, name="affine.linearize_index"):
     """The basis has an entry for each index, or for all but the first."""
 
+    effects = MAY_TRAP
     syntax = "{? disjoint{disjoint}?} [{indices}] by ({basis}){attrs} : {result.type}"
 
     indices: Sequence[Value] = operands(INDEX)
@@ -64,6 +94,8 @@ class Linearize(TextOp, name="affine.linearize_index"):
 
 class Delinearize(TextOp, name="affine.delinearize_index"):
     """The basis has an entry for each result, or for all but the first."""
+
+    effects = MAY_TRAP
 
     index: Value = operand(INDEX)
     basis: Sequence[Size] = mixed("static_basis")

@@ -7,8 +7,12 @@ from typing import Self
 
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import I1, I32, INDEX, Attribute, Dense, Op, Scalar, ScalarType, Size, Type, Value, VectorType
+from transform_dsl.ir.affine import Const, Expr
 from transform_dsl.ir.checker import listed
+from transform_dsl.ir.core import SizeOf, shape_of
+from transform_dsl.ir.effects import CHECKED, SAFE, Traps
 from transform_dsl.ir.fields import op_name, operand, operands, prop, result_type
+from transform_dsl.ir.requirements import Requirements, at_most, same_sizes
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, attribute_text, spellings
 from transform_dsl.syntax.parser import SUPPORTED_TYPES
 from transform_dsl.syntax.scanner import token
@@ -35,6 +39,7 @@ INTEGER_BINARY = _named("math", "ipowi") | _named(
     "maxsi maxui minsi minui",
 )
 CASTS = _named("arith", "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui index_cast index_castui bitcast")
+DIVISIONS = _named("arith", "divsi divui ceildivsi ceildivui floordivsi remsi remui")
 COMPARISONS = _named("arith", "cmpf cmpi")
 LANEWISE = (
     FLOAT_UNARY | FLOAT_BINARY | FLOAT_TERNARY | FLOAT_TESTS | INTEGER_UNARY | INTEGER_BINARY | CASTS | COMPARISONS
@@ -75,10 +80,15 @@ _SCALAR_TEXT = token(r"[-+.\w]{1,40} : \w+")
 
 
 class Constant(TextOp, name="arith.constant"):
+    effects = SAFE
+
     value: Scalar | Dense = prop()
 
     def infer_types(self) -> Sequence[Type]:
         return [self.value.type]
+
+    def index_value(self, size_of: SizeOf) -> Expr | None:
+        return Const(int(self.value.value)) if isinstance(self.value, Scalar) else None
 
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
@@ -107,6 +117,8 @@ def _constant_value(attribute: Attribute) -> Scalar | Dense:
 
 class Arith(TextOp, names=LANEWISE):
     """A lanewise op with one result."""
+
+    effects = CHECKED
 
     name: str = op_name()
     inputs: Sequence[Value] = operands()
@@ -173,6 +185,32 @@ class Arith(TextOp, names=LANEWISE):
             if op.props[flag] == "none" and name not in _FLOAT_CASTS:
                 op.props[flag] = None
         return op
+
+    @property
+    def traps(self) -> Traps:
+        if self.name in DIVISIONS or self.name == "math.ipowi":
+            right = uniform_constant(self.inputs[1])
+            if right is None or right.value <= 0 or right.type.width == 1:
+                return Traps.MAYBE
+        return Traps.NEVER if self.type.is_static else Traps.IF_UNMET
+
+    def same_shape_as(self, result: Value) -> Value | None:
+        return self.inputs[-1]
+
+    def index_value(self, size_of: SizeOf) -> Expr | None:
+        if self.name not in ("arith.addi", "arith.subi", "arith.muli"):
+            return None
+        left, right = map(size_of, self.operands)
+        if self.name == "arith.muli":
+            return left * right if isinstance(left, Const) or isinstance(right, Const) else None
+        return left + right if self.name == "arith.addi" else left - right
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        if not self.type.is_static:
+            for value in self.inputs[:-1]:
+                yield from same_sizes(shape_of(value, size_of), shape_of(self.inputs[-1], size_of))
+        elif self.type == INDEX and self.name in DIVISIONS:
+            yield at_most(1, size_of(self.inputs[1]), "a divisor must not be 0").usually()
 
     def verify(self) -> None:
         name, inputs, result = self.name, self.operands, self.results[0].type
@@ -252,6 +290,8 @@ def _read_types(reader: Reader, name: str, inputs: list[Value]) -> Type:
 class Extended(TextOp, names=_named("arith", "addui_extended mulsi_extended mului_extended")):
     """Integer arithmetic that gives the low half, and the carry or the high half."""
 
+    effects = CHECKED
+
     name: str = op_name()
     inputs: Sequence[Value] = operands()
 
@@ -270,6 +310,12 @@ class Extended(TextOp, names=_named("arith", "addui_extended mulsi_extended mulu
         shown = self.results if self.name == "arith.addui_extended" else self.results[:1]
         return f"{self.write_format(printer, '{inputs}{attrs}')} : {printer.types_of(shown)}"
 
+    def same_shape_as(self, result: Value) -> Value | None:
+        return self.inputs[0]
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return same_sizes(*(shape_of(value, size_of) for value in self.inputs))
+
     def verify(self) -> None:
         types = [value.type for value in self.operands]
         if len(types) != 2 or types[0] != types[1] or types[0].element.is_float:
@@ -279,6 +325,7 @@ class Extended(TextOp, names=_named("arith", "addui_extended mulsi_extended mulu
 class SinCos(TextOp, name="math.sincos"):
     """The sine and the cosine."""
 
+    effects = SAFE
     syntax = "{source}{? fastmath{fastmath}?}{attrs} : {source.type}"
 
     source: Value = operand()
@@ -286,6 +333,9 @@ class SinCos(TextOp, name="math.sincos"):
 
     def infer_types(self) -> Sequence[Type]:
         return [self.source.type] * 2
+
+    def same_shape_as(self, result: Value) -> Value | None:
+        return self.source
 
     def verify(self) -> None:
         if not self.source.type.element.is_float:

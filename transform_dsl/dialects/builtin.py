@@ -9,6 +9,7 @@ from typing import ClassVar
 from transform_dsl.errors import require_type
 from transform_dsl.ir import Block, Op, Value
 from transform_dsl.ir.checker import check_block
+from transform_dsl.ir.effects import MAY_TRAP, SAFE
 from transform_dsl.ir.fields import op_name, operands, prop, region
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, print_file, spellings
 from transform_dsl.syntax.attribute_text import name_text
@@ -17,6 +18,7 @@ from transform_dsl.syntax.attribute_text import name_text
 class Module(TextOp, name="builtin.module"):
     """Functions and nested modules. `str(module)` is its MLIR text."""
 
+    effects = MAY_TRAP
     is_pinned = is_isolated = True
     short_names: ClassVar = {"builtin.module": "module"}
 
@@ -61,6 +63,7 @@ class Module(TextOp, name="builtin.module"):
 
 
 class Yield(TextOp, names=["func.return", "linalg.yield", "scf.yield", "tensor.yield", "vector.yield"]):
+    effects = SAFE
     is_terminator = True
     short_names: ClassVar = {"func.return": "return"}
 

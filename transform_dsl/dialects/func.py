@@ -9,6 +9,7 @@ from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.errors import BadInput, did_you_mean, require_type
 from transform_dsl.ir import Attribute, Block, Dictionary, FunctionType, Op, Type, Value
 from transform_dsl.ir.checker import check_block, listed
+from transform_dsl.ir.effects import MAY_TRAP, OPAQUE
 from transform_dsl.ir.fields import operands, prop, region, result_types
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
 from transform_dsl.syntax.attribute_text import name_text
@@ -19,6 +20,7 @@ _VISIBILITIES = ("private", "public", "nested")
 class Func(TextOp, name="func.func"):
     """A function; an external one has no body."""
 
+    effects = MAY_TRAP
     is_pinned = is_isolated = True
     ends_with = "func.return"
 
@@ -116,9 +118,8 @@ def _annotated(printer: Printer, items: Sequence[object], dictionaries: Attribut
 
 
 class Call(TextOp, name="func.call"):
+    effects = OPAQUE
     syntax = "{callee}({arguments}){attrs} : {signature}"
-
-    has_effects = True
 
     callee: str = prop(spellings.Callee("callee"))
     arguments: Sequence[Value] = operands()

@@ -8,8 +8,12 @@ from typing import Literal
 from transform_dsl.dialects import linalg_rules, linalg_text, named_table
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.shapes import verify_dims, verify_shape
-from transform_dsl.ir import INDEX, AffineMap, Attribute, Block, Op, TensorType, Type, Value, inverse_permutation
-from transform_dsl.ir.fields import op_name, operand, operands, prop, region
+from transform_dsl.ir import INDEX, Attribute, Block, Op, TensorType, Type, Value
+from transform_dsl.ir.affine import AffineMap, Const, Expr, inverse_permutation
+from transform_dsl.ir.core import SizeOf, shape_of
+from transform_dsl.ir.effects import CHECKED, SAFE, Traps
+from transform_dsl.ir.fields import Role, op_name, operand, operands, prop, region
+from transform_dsl.ir.requirements import Requirements, equal, in_bounds, same_sizes
 from transform_dsl.syntax import GenericForm, Printer, Reader, TextOp, spellings
 
 IteratorKind = Literal["parallel", "reduction"]
@@ -24,11 +28,12 @@ class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
     A named op holds the maps and body that its name stands for, so only the name sets it apart from a generic.
     """
 
+    effects = CHECKED
     ends_with = "linalg.yield"
 
     name: str = op_name()
     inputs: Sequence[Value] = operands()
-    outputs: Sequence[Value] = operands(TensorType)
+    outputs: Sequence[Value] = operands(TensorType, role=Role.DEST)
     maps: Sequence[AffineMap] = prop()
     iterators: Sequence[IteratorKind] = prop()
     body: Block = region()
@@ -37,8 +42,9 @@ class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
     def infer_types(self) -> Sequence[Type]:
         return [output.type for output in self.outputs]
 
-    def tied_operand(self, result: Value) -> Value:
-        return self.outputs[result.index]
+    @property
+    def input_count(self) -> int:
+        return self.segments[0]
 
     @property
     def loop_count(self) -> int:
@@ -50,15 +56,15 @@ class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
 
     @property
     def input_maps(self) -> Sequence[AffineMap]:
-        return self.maps[: self.segments[0]]
+        return self.maps[: self.input_count]
 
     @property
     def output_maps(self) -> Sequence[AffineMap]:
-        return self.maps[self.segments[0] :]
+        return self.maps[self.input_count :]
 
     @property
     def output_arguments(self) -> list[Value]:
-        return self.body.arguments[self.segments[0] :]
+        return self.body.arguments[self.input_count :]
 
     @property
     def index_ops(self) -> list[Index]:
@@ -78,6 +84,32 @@ class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
         """The static extent of each loop, or None."""
         sizes = ([value.type.shape[dim] for value, dim in sources] for sources in self.loop_sources())
         return tuple(next((size for size in known if size is not None), None) for known in sizes)
+
+    def loop_extents(self, size_of: SizeOf) -> list[Expr]:
+        found = ([size_of(value, dim) for value, dim in sources] for sources in self.loop_sources())
+        return [next((size for size in sizes if isinstance(size, Const)), sizes[0]) for sizes in found]
+
+    @property
+    def is_static(self) -> bool:
+        return all(value.type.is_static for value in self.operands)
+
+    @property
+    def traps(self) -> Traps:
+        # The requirements test only the first and last iteration, which bound the others only in plain maps.
+        is_plain = self.is_static or all(None not in indexing.positions for indexing in self.maps)
+        return Traps.IF_UNMET if is_plain else Traps.MAYBE
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        if self.is_static:
+            return
+        trips = tuple(self.loop_extents(size_of))
+        for value, indexing in zip(self.operands, self.maps):
+            for dim, loop in enumerate(indexing.positions):
+                if loop is not None:
+                    yield equal(trips[loop], size_of(value, dim), "its operands' sizes must agree")
+                    continue
+                for corner in ([0] * len(trips), [trip - 1 for trip in trips]):
+                    yield from in_bounds(indexing.apply(corner)[dim], size_of(value, dim), unless_zero=trips)
 
     def as_generic(self, **changes: object) -> Structured:
         """As `copy_with`, but the copy is a linalg.generic."""
@@ -99,6 +131,7 @@ class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
 
 
 class Index(TextOp, name="linalg.index"):
+    effects = SAFE
     syntax = "{dim}{attrs} : {result.type}"
 
     dim: int = prop(spellings.Int("dim"))
@@ -114,17 +147,18 @@ class Index(TextOp, name="linalg.index"):
 
 
 class Softmax(TextOp, name="linalg.softmax"):
+    effects = CHECKED
     syntax = "{attrs} dimension({dim}) ins({source} : {source.type}) outs({dest} : {dest.type}) -> {result.type}"
 
     source: Value = operand(TensorType)
-    dest: Value = operand(TensorType)
+    dest: Value = operand(TensorType, role=Role.DEST)
     dim: int = prop(spellings.Int("dimension"))
 
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
 
-    def tied_operand(self, result: Value) -> Value:
-        return self.dest
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return same_sizes(shape_of(self.source, size_of), shape_of(self.dest, size_of))
 
     def verify(self) -> None:
         verify_shape(self, self.dest.type, self.source.type.shape, exact=False)

@@ -10,18 +10,8 @@ from transform_dsl.dialects.formulas import computes, formula
 from transform_dsl.dialects.named_table import DEFINITIONS, HAVE_BODIES, SHAPE_KEEPING, Options, loop_nest
 from transform_dsl.dialects.shapes import shape_text
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import (
-    I64,
-    AffineMap,
-    Attribute,
-    Block,
-    DenseArray,
-    Shape,
-    TensorType,
-    Value,
-    VectorType,
-    inverse_permutation,
-)
+from transform_dsl.ir import I64, Attribute, Block, DenseArray, Shape, TensorType, Value, VectorType
+from transform_dsl.ir.affine import AffineMap, inverse_permutation
 from transform_dsl.ir.checker import check_block
 
 if TYPE_CHECKING:
@@ -38,7 +28,7 @@ def verify(op: Structured) -> None:
     shapes = tuple([type.shape for type in types])
     if fault := _indexing_fault(op.props["maps"], shapes, len(op.props["iterators"]), op.name in SHAPE_KEEPING):
         raise op.invalid(*fault)
-    check_block(op, op.regions[0], elements, elements[op.segments[0] :])
+    check_block(op, op.regions[0], elements, elements[op.input_count :])
     if op.name in DEFINITIONS:
         _verify_named(op)
 
@@ -95,7 +85,7 @@ def _verify_named(op: Structured) -> None:
     verify_counts(name, *op.segments)
     if name in SHAPE_KEEPING and not all(isinstance(value.type, TensorType) for value in op.operands):
         raise op.invalid("takes tensors only")
-    if name == "linalg.fill" and isinstance(op.operands[0].type, TensorType):
+    if name == "linalg.fill" and isinstance(op.inputs[0].type, TensorType):
         raise op.invalid("takes a scalar, not a tensor", "use linalg.broadcast, or tensor.extract the scalar")
     ranks = tuple([len(value.type.shape) for value in op.operands])
     if loop_nest(name, ranks, (*op.options, *layout_of(op))) != (maps, op.props["iterators"]):
@@ -117,7 +107,7 @@ def verify_counts(name: str, inputs: int, outputs: int) -> None:
 def has_named_body(name: str, operands: Sequence[Value], options: Options, body: Block) -> bool:
     expected = formula(name, tuple([value.type.element for value in operands]), options)
     last = body.last
-    return last is not None and len(last.operands) == 1 and computes(body, last.operands[0], expected)
+    return last is not None and len(last.operands) == 1 and computes(body, body.yielded[0], expected)
 
 
 def layout_of(op: Structured) -> tuple[tuple[str, Attribute], ...]:

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.shapes import verify_dims, verify_permutation, verify_same_element, verify_shape
-from transform_dsl.ir import ScalarType, Size, TensorType, Type, Value
+from transform_dsl.ir import Role, ScalarType, Size, SizeOf, TensorType, Type, Value, shape_of
+from transform_dsl.ir.effects import CHECKED
 from transform_dsl.ir.fields import mixed, operand, optional_operand, prop
+from transform_dsl.ir.requirements import Requirements, at_most, equal, same_sizes
 from transform_dsl.syntax import TextOp, spellings
 
 _LAYOUT = (
@@ -19,14 +21,13 @@ _LAYOUT = (
 class Relayout(TextOp):
     """A move between a plain layout and a tiled one. The destination gives the shape only."""
 
+    effects = CHECKED
+
     source: Value = operand(TensorType)
-    dest: Value = operand(TensorType)
+    dest: Value = operand(TensorType, role=Role.DEST)
 
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
-
-    def tied_operand(self, result: Value) -> Value:
-        return self.dest
 
     @property
     def plain(self) -> Value:
@@ -41,6 +42,10 @@ class Relayout(TextOp):
         """For each outer dim of the packed tensor, the plain dim that it counts."""
         return tuple(self.props["outer_perm"] or range(self.plain.type.rank))
 
+    @property
+    def loop_count(self) -> int:
+        return self.plain.type.rank
+
 
 class Pack(Relayout, name="linalg.pack"):
     syntax = "{source}{? padding_value({padding} : {padding.type})?}" + _LAYOUT
@@ -49,6 +54,12 @@ class Pack(Relayout, name="linalg.pack"):
     tiles: Sequence[Size] = mixed("static_inner_tiles")
     tiled_dims: Sequence[int] = prop(spellings.Ints("inner_dims_pos"))
     outer_perm: Sequence[int] = prop(spellings.Ints("outer_dims_perm"), default=())  # empty is the identity
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        yield from _layout_requirements(self, size_of)
+        for dim, tile in zip(self.tiled_dims, self.tiles) if self.padding is None else ():
+            covered = size_of(self.dest, self.outer_order.index(dim)) * size_of(tile)
+            yield equal(size_of(self.source, dim), covered, "without a padding value, its tiles must be whole")
 
     def verify(self) -> None:
         _verify_layout(self)
@@ -69,8 +80,24 @@ class Unpack(Relayout, name="linalg.unpack"):
     tiled_dims: Sequence[int] = prop(spellings.Ints("inner_dims_pos"))
     outer_perm: Sequence[int] = prop(spellings.Ints("outer_dims_perm"), default=())
 
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return _layout_requirements(self, size_of)
+
     def verify(self) -> None:
         _verify_layout(self)
+
+
+def _layout_requirements(op: Pack | Unpack, size_of: SizeOf) -> Requirements:
+    plain, packed = shape_of(op.plain, size_of), shape_of(op.packed, size_of)
+    tiles = dict(zip(op.tiled_dims, map(size_of, op.tiles)))
+    yield from (at_most(1, tile, "a tile size must be positive") for tile in tiles.values())
+    yield from same_sizes(packed[len(plain) :], tiles.values())
+    for count, dim in zip(packed, op.outer_order):
+        if dim in tiles:
+            yield at_most(plain[dim], count * tiles[dim], "its tiles must cover the plain tensor")
+            yield equal(count, plain[dim].ceildiv(tiles[dim]), "it has no spare tiles").usually()
+        else:
+            yield from same_sizes([count], [plain[dim]])
 
 
 def _verify_layout(op: Pack | Unpack) -> None:

@@ -5,23 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.interfaces import Carrying, Counted, Range
 from transform_dsl.dialects.tensor import ParallelInsertSlice
 from transform_dsl.ir import I1, INDEX, Attribute, Block, Op, Opaque, ScalarType, Size, TensorType, Type, Value
 from transform_dsl.ir.checker import check_block, listed
-from transform_dsl.ir.fields import mixed, operand, operands, prop, region, result_types
+from transform_dsl.ir.core import SizeOf
+from transform_dsl.ir.effects import MAY_TRAP, SAFE
+from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, region, result_types
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
 from transform_dsl.syntax.reader import Argument
 
 
-class For(TextOp, name="scf.for"):
+class For(TextOp, Counted, Carrying, name="scf.for"):
     """A counted loop. Its body takes the induction variable and then one value for each init."""
 
+    effects = MAY_TRAP
     ends_with = "scf.yield"
 
-    lower: Value = operand()
-    upper: Value = operand()
-    step: Value = operand()
-    inits: Sequence[Value] = operands()
+    lower: Value = operand(role=Role.INDEX)
+    upper: Value = operand(role=Role.INDEX)
+    step: Value = operand(role=Role.INDEX)
+    inits: Sequence[Value] = operands(role=Role.INIT)
     body: Block = region()
     unsigned: bool = prop(spellings.Flag("unsignedCmp"), default=False)
 
@@ -37,13 +41,16 @@ class For(TextOp, name="scf.for"):
         return self.body.arguments[:1]
 
     @property
-    def carried(self) -> list[Value]:
-        return self.body.arguments[1:]
-
-    @property
     def ranges(self) -> list[tuple[Size, Size, Size]]:
         """Lower bound, upper bound and step of each induction variable."""
         return [(self.lower, self.upper, self.step)]
+
+    def loop_ranges(self, size_of: SizeOf) -> list[Range]:
+        return [Range(*map(size_of, limits)) for limits in self.ranges]
+
+    @property
+    def is_signed(self) -> bool:
+        return not self.unsigned
 
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
@@ -59,7 +66,7 @@ class For(TextOp, name="scf.for"):
 
     def print(self, printer: Printer) -> str:
         body = printer.region(self.body, implicit_end=True)
-        induction, lower, upper, step = map(printer.value, [self.induction, *self.operands[:3]])
+        induction, lower, upper, step = map(printer.value, [self.induction, self.lower, self.upper, self.step])
         text = f"{' unsigned' if self.unsigned else ''} {induction} = {lower} to {upper} step {step}"
         text += _carried_text(printer, "iter_args", self)
         text += "" if self.lower.type == INDEX else f" : {self.lower.type}"
@@ -73,15 +80,16 @@ class For(TextOp, name="scf.for"):
         check_block(self, self.body, [counter, *carried], carried)
 
 
-class Forall(TextOp, name="scf.forall"):
+class Forall(TextOp, Counted, Carrying, name="scf.forall"):
     """Independent iterations, each writing its own windows of the inits (MLIR's `shared_outs`)."""
 
+    effects = MAY_TRAP
     ends_with = "scf.forall.in_parallel"
 
     lowers: Sequence[Size] = mixed("staticLowerBound")
     uppers: Sequence[Size] = mixed("staticUpperBound")
     steps: Sequence[Size] = mixed("staticStep")
-    inits: Sequence[Value] = operands(TensorType)
+    inits: Sequence[Value] = operands(TensorType, role=Role.INIT)
     body: Block = region()
     mapping: Sequence[Attribute] | None = prop(spellings.ListOf("mapping", Opaque, "[#gpu.thread<x>]"), default=None)
 
@@ -96,12 +104,15 @@ class Forall(TextOp, name="scf.forall"):
         return self.body.arguments[: len(self.lowers)]
 
     @property
-    def carried(self) -> list[Value]:
-        return self.body.arguments[len(self.lowers) :]
-
-    @property
     def ranges(self) -> list[tuple[Size, Size, Size]]:
         return list(zip(self.lowers, self.uppers, self.steps))
+
+    def loop_ranges(self, size_of: SizeOf) -> list[Range]:
+        return [Range(*map(size_of, limits)) for limits in self.ranges]
+
+    @property
+    def is_parallel(self) -> bool:
+        return True
 
     @property
     def writes(self) -> Block:
@@ -182,6 +193,7 @@ def _empty_yield() -> Op:
 
 
 class InParallel(TextOp, name="scf.forall.in_parallel"):
+    effects = SAFE
     is_terminator = True
     syntax = "{body}{attrs}"
 
@@ -196,6 +208,7 @@ class InParallel(TextOp, name="scf.forall.in_parallel"):
 
 
 class If(TextOp, name="scf.if"):
+    effects = MAY_TRAP
     ends_with = "scf.yield"
 
     condition: Value = operand(I1)

@@ -1,17 +1,23 @@
-"""Rules on shapes and element types that the ops of several dialects share. Each raises `BadInput`."""
+"""Rules on shapes and element types that the ops of several dialects share. Each `verify_` raises `BadInput`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence, Sized
 
-from transform_dsl.ir import Op, Type, Value
+from transform_dsl.ir import Op, Size, SizeOf, Type, Value
+from transform_dsl.ir.requirements import Requirements, in_bounds
 
 Sizes = Sequence[int | None]
 
 
 def shape_text(shape: Sizes) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def indices_in_bounds(indices: Sequence[Size], whole: Value, size_of: SizeOf) -> Requirements:
+    for dim, index in enumerate(indices):
+        yield from in_bounds(size_of(index), size_of(whole, dim))
 
 
 def verify_count(op: Op, what: str, entries: Sized, type: Type) -> None:

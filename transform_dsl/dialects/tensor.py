@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import repeat
 
 from transform_dsl.dialects.shapes import (
+    indices_in_bounds,
     shape_text,
     verify_compatible,
     verify_count,
@@ -18,11 +21,17 @@ from transform_dsl.dialects.shapes import (
     verify_window,
 )
 from transform_dsl.ir import INDEX, Block, ScalarType, Size, TensorType, Type, Value
+from transform_dsl.ir.affine import Const, Expr
 from transform_dsl.ir.checker import check_block
-from transform_dsl.ir.fields import mixed, operand, operands, prop, region, result_type
+from transform_dsl.ir.core import SizeOf, shape_of
+from transform_dsl.ir.effects import CHECKED, MAY_TRAP, SAFE
+from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, region, result_type
+from transform_dsl.ir.requirements import Requirements, at_most, equal, in_bounds, not_negative, same_sizes
 from transform_dsl.syntax import TextOp, spellings
 
 Groups = tuple[tuple[int, ...], ...]  # a reassociation: for each collapsed dim, the expanded dims in it
+
+_MOST_SUMMED = 48  # the size of a longer concat stays opaque: its expression would be too deep
 
 
 def merged_sizes(type: Type, dynamic_sizes: Sequence[Value]) -> list[Size]:
@@ -31,7 +40,25 @@ def merged_sizes(type: Type, dynamic_sizes: Sequence[Value]) -> list[Size]:
     return [next(dynamic) if size is None else size for size in type.shape]
 
 
-class Empty(TextOp, name="tensor.empty"):
+class NewTensor(TextOp):
+    """Makes a tensor, and takes an index operand for each dynamic dim of it."""
+
+    effects = CHECKED
+
+    @property
+    def dynamic_sizes(self) -> Sequence[Value]:
+        raise NotImplementedError
+
+    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
+        if twin := self.same_shape_as(result):
+            return size_of(twin, dim)
+        return size_of(merged_sizes(result.type, self.dynamic_sizes)[dim])
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return not_negative(map(size_of, self.dynamic_sizes))
+
+
+class Empty(NewTensor, name="tensor.empty"):
     syntax = "({dynamic_sizes}){attrs} : {result.type}"
 
     type: Type = result_type(TensorType)
@@ -41,7 +68,7 @@ class Empty(TextOp, name="tensor.empty"):
         verify_dynamic_sizes(self, self.operands)
 
 
-class Splat(TextOp, name="tensor.splat"):
+class Splat(NewTensor, name="tensor.splat"):
     syntax = "{value}{?[{dynamic_sizes}]?}{attrs} : {result.type}"
 
     value: Value = operand(ScalarType)
@@ -53,7 +80,7 @@ class Splat(TextOp, name="tensor.splat"):
         verify_dynamic_sizes(self, self.dynamic_sizes)
 
 
-class Generate(TextOp, name="tensor.generate"):
+class Generate(NewTensor, name="tensor.generate"):
     syntax = "{dynamic_sizes} {body}{attrs} : {result.type}"
     ends_with = "tensor.yield"
 
@@ -67,6 +94,7 @@ class Generate(TextOp, name="tensor.generate"):
 
 
 class FromElements(TextOp, name="tensor.from_elements"):
+    effects = SAFE
     syntax = "{elements}{attrs} : {result.type}"
 
     elements: Sequence[Value] = operands()
@@ -77,13 +105,23 @@ class FromElements(TextOp, name="tensor.from_elements"):
 
 
 class DimOf(TextOp, name="tensor.dim"):
+    effects = CHECKED
     syntax = "{attrs} {source}, {index} : {source.type}"
 
-    source: Value = operand(TensorType)
+    source: Value = operand(TensorType, role=Role.SHAPE)
     index: Value = operand(INDEX)
 
     def infer_types(self) -> Sequence[Type]:
         return [INDEX]
+
+    def index_value(self, size_of: SizeOf) -> Expr | None:
+        dim = size_of(self.index)
+        if isinstance(dim, Const) and 0 <= dim.value < self.source.type.rank:
+            return size_of(self.source, dim.value)
+        return None
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return in_bounds(size_of(self.index), self.source.type.rank)
 
     def verify(self) -> None:
         if self.source.type.rank == 0:
@@ -91,30 +129,37 @@ class DimOf(TextOp, name="tensor.dim"):
 
 
 class Rank(TextOp, name="tensor.rank"):
+    effects = SAFE
     syntax = "{source}{attrs} : {source.type}"
 
-    source: Value = operand(TensorType)
+    source: Value = operand(TensorType, role=Role.SHAPE)
 
     def infer_types(self) -> Sequence[Type]:
         return [INDEX]
 
 
-class Cast(TextOp, name="tensor.cast"):
+class Retype(TextOp):
+    """Gives its source another type of the same shape."""
+
+    effects = CHECKED
     syntax = "{source}{attrs} : {source.type} to {result.type}"
 
     source: Value = operand(TensorType)
     type: Type = result_type(TensorType)
 
+    def same_shape_as(self, result: Value) -> Value | None:
+        return self.source
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return same_sizes(shape_of(self.source, size_of), shape_of(self.result, size_of))
+
+
+class Cast(Retype, name="tensor.cast"):
     def verify(self) -> None:
         verify_compatible(self, self.source.type, self.type)
 
 
-class Bitcast(TextOp, name="tensor.bitcast"):
-    syntax = "{source}{attrs} : {source.type} to {result.type}"
-
-    source: Value = operand(TensorType)
-    type: Type = result_type(TensorType)
-
+class Bitcast(Retype, name="tensor.bitcast"):
     def verify(self) -> None:
         old, new = self.source.type.element, self.type.element
         if old.width != new.width or INDEX in (old, new):
@@ -123,6 +168,7 @@ class Bitcast(TextOp, name="tensor.bitcast"):
 
 
 class Extract(TextOp, name="tensor.extract"):
+    effects = CHECKED
     syntax = "{source}[{indices}]{attrs} : {source.type}"
 
     source: Value = operand(TensorType)
@@ -131,22 +177,26 @@ class Extract(TextOp, name="tensor.extract"):
     def infer_types(self) -> Sequence[Type]:
         return [self.source.type.element]
 
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return indices_in_bounds(self.indices, self.source, size_of)
+
     def verify(self) -> None:
         verify_count(self, "indices", self.indices, self.source.type)
 
 
 class Insert(TextOp, name="tensor.insert"):
+    effects = CHECKED
     syntax = "{value} into {dest}[{indices}]{attrs} : {dest.type}"
 
     value: Value = operand(ScalarType)
-    dest: Value = operand(TensorType)
+    dest: Value = operand(TensorType, role=Role.DEST)
     indices: Sequence[Value] = operands(INDEX)
 
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
 
-    def tied_operand(self, result: Value) -> Value:
-        return self.dest
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return indices_in_bounds(self.indices, self.dest, size_of)
 
     def verify(self) -> None:
         verify_same_element(self, self.value.type, self.dest.type)
@@ -166,6 +216,7 @@ def kept_dims(sizes: Sequence[Size], small: Type) -> list[int]:
 class ExtractSlice(TextOp, name="tensor.extract_slice"):
     """A strided window of a tensor. The result may lack unit dims."""
 
+    effects = CHECKED
     syntax = "{source}[{offsets}] [{sizes}] [{strides}]{attrs} : {source.type} to {result.type}"
 
     source: Value = operand(TensorType)
@@ -178,6 +229,12 @@ class ExtractSlice(TextOp, name="tensor.extract_slice"):
     def kept_dims(self) -> list[int]:
         return kept_dims(self.sizes, self.type)
 
+    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
+        return size_of(self.sizes[self.kept_dims[dim]])
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return _window_in_bounds(self, self.source, size_of)
+
     def verify(self) -> None:
         verify_window(self, self.source.type, self.type)
 
@@ -185,10 +242,11 @@ class ExtractSlice(TextOp, name="tensor.extract_slice"):
 class SliceWrite(TextOp):
     """Writes a tensor, which may lack unit dims, into a strided window of another."""
 
+    effects = CHECKED
     syntax = "{source} into {dest}[{offsets}] [{sizes}] [{strides}]{attrs} : {source.type} into {dest.type}"
 
     source: Value = operand(TensorType)
-    dest: Value = operand(TensorType)
+    dest: Value = operand(TensorType, role=Role.DEST)
     offsets: Sequence[Size] = mixed("static_offsets")
     sizes: Sequence[Size] = mixed("static_sizes")
     strides: Sequence[Size] = mixed("static_strides")
@@ -197,16 +255,27 @@ class SliceWrite(TextOp):
     def kept_dims(self) -> list[int]:
         return kept_dims(self.sizes, self.source.type)
 
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        yield from _window_in_bounds(self, self.dest, size_of)
+        yield from same_sizes(shape_of(self.source, size_of), (size_of(self.sizes[dim]) for dim in self.kept_dims))
+
     def verify(self) -> None:
         verify_window(self, self.dest.type, self.source.type)
+
+
+def _window_in_bounds(op: ExtractSlice | SliceWrite, whole: Value, size_of: SizeOf) -> Requirements:
+    sizes = tuple(map(size_of, op.sizes))
+    yield from not_negative(sizes)
+    windows = zip(map(size_of, op.offsets), sizes, map(size_of, op.strides), shape_of(whole, size_of))
+    for offset, size, stride, room in windows:
+        yield at_most(1, stride, "a stride must not be 0").usually()
+        yield from in_bounds(offset, room, unless_zero=sizes)
+        yield from in_bounds(offset + (size - 1) * stride, room, unless_zero=sizes)
 
 
 class InsertSlice(SliceWrite, name="tensor.insert_slice"):
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
-
-    def tied_operand(self, result: Value) -> Value:
-        return self.dest
 
 
 class ParallelInsertSlice(SliceWrite, name="tensor.parallel_insert_slice"):
@@ -218,24 +287,46 @@ class ParallelInsertSlice(SliceWrite, name="tensor.parallel_insert_slice"):
             raise self.invalid("must be directly inside scf.forall.in_parallel", "use tensor.insert_slice here")
 
 
+def _volume(value: Value, dims: Sequence[int], size_of: SizeOf) -> Expr:
+    return math.prod((size_of(value, dim) for dim in dims), start=Const(1))
+
+
 class CollapseShape(TextOp, name="tensor.collapse_shape"):
+    effects = CHECKED
     syntax = "{source} {groups}{attrs} : {source.type} into {result.type}"
 
     source: Value = operand(TensorType)
     groups: Groups = prop(spellings.IntLists("reassociation"))
     type: Type = result_type(TensorType)
 
+    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
+        return _volume(self.source, self.groups[dim], size_of)
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        # Only a collapse to rank 0 can fail: a static result dim has static factors.
+        return () if self.groups else same_sizes(shape_of(self.source, size_of), repeat(Const(1)))
+
     def verify(self) -> None:
         verify_groups(self, self.groups, self.source.type, self.type)
 
 
 class ExpandShape(TextOp, name="tensor.expand_shape"):
+    effects = CHECKED
     syntax = "{source} {groups} output_shape [{sizes}]{attrs} : {source.type} into {result.type}"
 
     source: Value = operand(TensorType)
     groups: Groups = prop(spellings.IntLists("reassociation"))
     sizes: Sequence[Size] = mixed("static_output_shape")
     type: Type = result_type(TensorType)
+
+    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
+        return size_of(self.sizes[dim])
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        yield from not_negative(map(size_of, self.sizes))
+        yield from same_sizes(map(size_of, self.sizes), shape_of(self.result, size_of))
+        volumes = (_volume(self.result, group, size_of) for group in self.groups)
+        yield from same_sizes(shape_of(self.source, size_of), volumes)
 
     def verify(self) -> None:
         verify_groups(self, self.groups, self.type, self.source.type)
@@ -245,6 +336,7 @@ class ExpandShape(TextOp, name="tensor.expand_shape"):
 
 
 class Reshape(TextOp, name="tensor.reshape"):
+    effects = MAY_TRAP
     syntax = "{source}({shape}){attrs} : {signature}"
 
     source: Value = operand(TensorType)
@@ -261,11 +353,27 @@ class Reshape(TextOp, name="tensor.reshape"):
 
 
 class Concat(TextOp, name="tensor.concat"):
+    effects = CHECKED
     syntax = "dim({dim}) {inputs}{attrs} : {signature}"
 
     inputs: Sequence[Value] = operands(TensorType)
     dim: int = prop(spellings.Int("dim"))
     type: Type = result_type(TensorType)
+
+    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
+        if dim != self.dim:
+            return size_of(self.inputs[0], dim)
+        return self._length(size_of) if len(self.inputs) <= _MOST_SUMMED else None
+
+    def _length(self, size_of: SizeOf) -> Expr:
+        return sum((size_of(part, self.dim) for part in self.inputs), start=Const(0))
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        for dim, size in enumerate(shape_of(self.result, size_of)):
+            if dim != self.dim:
+                yield from same_sizes(repeat(size), (size_of(part, dim) for part in self.inputs))
+            elif self.type.shape[dim] is not None:
+                yield equal(size, self._length(size_of), "its inputs must add up to its result")
 
     def verify(self) -> None:
         if not self.inputs:
@@ -287,6 +395,7 @@ class Concat(TextOp, name="tensor.concat"):
 class Pad(TextOp, name="tensor.pad"):
     """The body takes an index for each dim and yields the padding there."""
 
+    effects = CHECKED
     syntax = "{source}{? nofold{nofold}?} low[{low}] high[{high}] {body}{attrs} : {source.type} to {result.type}"
     ends_with = "tensor.yield"
 
@@ -303,6 +412,14 @@ class Pad(TextOp, name="tensor.pad"):
         (value,) = self.body.yielded
         is_constant = value.producer is not None and value.producer.name in ("arith.constant", "ub.poison")
         return value if is_constant or value.block is not self.body else None
+
+    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr:
+        return size_of(self.source, dim) + size_of(self.low[dim]) + size_of(self.high[dim])
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        yield from not_negative(map(size_of, (*self.low, *self.high)))
+        padded = (self.result_size(self.result, dim, size_of) for dim in range(self.type.rank))
+        yield from same_sizes(padded, shape_of(self.result, size_of))
 
     def verify(self) -> None:
         source = self.source.type
@@ -325,6 +442,7 @@ class Gather(TextOp, name="tensor.gather"):
     The result has the other dims of `indices`, then the source's, with those in `dims` of size 1 or all left out.
     """
 
+    effects = MAY_TRAP
     syntax = "{source}[{indices}] gather_dims({dims}){? unique{unique}?}{attrs} : {signature}"
 
     source: Value = operand(TensorType)
@@ -340,19 +458,17 @@ class Gather(TextOp, name="tensor.gather"):
 class Scatter(TextOp, name="tensor.scatter"):
     """The inverse of a gather: it writes the source's slices into the destination, at coordinates that all differ."""
 
+    effects = MAY_TRAP
     syntax = "{source} into {dest}[{indices}] scatter_dims({dims}){? unique{unique}?}{attrs} : {signature}"
 
     source: Value = operand(TensorType)
-    dest: Value = operand(TensorType)
+    dest: Value = operand(TensorType, role=Role.DEST)
     indices: Value = operand(TensorType)
     dims: Sequence[int] = prop(spellings.Ints("scatter_dims"))
     unique: bool = prop(spellings.Flag("unique"), default=False)
 
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
-
-    def tied_operand(self, result: Value) -> Value:
-        return self.dest
 
     def verify(self) -> None:
         _verify_gathered(self, self.dest.type, self.source.type)

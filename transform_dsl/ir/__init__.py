@@ -2,7 +2,8 @@
 
 from transform_dsl.ir.affine import AffineMap, Binary, Const, Dim, Expr, Symbol, inverse_permutation
 from transform_dsl.ir.attributes import UNIT, Attribute, Dense, DenseArray, Dictionary, Opaque, Scalar, SymbolRef
-from transform_dsl.ir.core import Block, Op, Size, Value
+from transform_dsl.ir.core import Block, Op, Size, SizeOf, Use, Value, shape_of
+from transform_dsl.ir.fields import Role
 from transform_dsl.ir.types import (
     BF16,
     F16,
@@ -27,6 +28,6 @@ from transform_dsl.ir.types import (
 __all__ = [
     "BF16", "F16", "F32", "F64", "I1", "I8", "I16", "I32", "I64", "INDEX", "UNIT",
     "AffineMap", "Attribute", "Binary", "Block", "Const", "Dense", "DenseArray", "Dictionary", "Dim", "Expr",
-    "FunctionType", "Op", "Opaque", "Scalar", "ScalarType", "Shape", "Size", "Symbol", "SymbolRef", "TensorType",
-    "Type", "Value", "VectorType", "integer", "inverse_permutation", "tensor_type",
+    "FunctionType", "Op", "Opaque", "Role", "Scalar", "ScalarType", "Shape", "Size", "SizeOf", "Symbol", "SymbolRef",
+    "TensorType", "Type", "Use", "Value", "VectorType", "integer", "inverse_permutation", "shape_of", "tensor_type",
 ]  # fmt: skip

@@ -8,15 +8,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from itertools import chain, count
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
 from transform_dsl.errors import BadInput, Bug, Location
 from transform_dsl.ir import fields
+from transform_dsl.ir.effects import Effects, Traps
+from transform_dsl.ir.fields import Role
 from transform_dsl.ir.types import Type
 
 if TYPE_CHECKING:
     from transform_dsl.ir.affine import Expr
     from transform_dsl.ir.attributes import Attribute
+    from transform_dsl.ir.requirements import Requirements
 
 OpT = TypeVar("OpT", bound="Op")
 
@@ -37,7 +40,7 @@ class Value:
         self.type = type
         self.owner = owner
         self.index = index
-        self.uses: dict[tuple[Op, int], None] = {}  # an ordered set of (user, operand index)
+        self.uses: dict[Use, None] = {}  # an ordered set
         self.hint: str | None = None  # a name to print it by
         self.serial = next(_serials)
         self.traced: dict[int | None, Expr] | None = None  # the size analysis's memo; edits upstream clear it
@@ -71,6 +74,54 @@ class Value:
 Size: TypeAlias = int | Value
 
 
+class SizeOf(Protocol):
+    """How a shape rule asks for a size: of an int or index value, or with `dim`, of one dim of a shaped value."""
+
+    def __call__(self, size: Size, dim: int | None = None, /) -> Expr: ...
+
+
+def shape_of(value: Value, size_of: SizeOf) -> list[Expr]:
+    return [size_of(value, dim) for dim in range(value.type.rank)]
+
+
+class Use(NamedTuple):
+    """One operand of one op."""
+
+    user: Op
+    operand: int  # its index among all the user's operands
+
+    @property
+    def value(self) -> Value:
+        return self.user.operands[self.operand]
+
+    @property
+    def role(self) -> Role:
+        return self._place()[0].operand_role
+
+    @property
+    def position(self) -> int:
+        """Its index within its field: 0 for the first output of a linalg op, or the first init of a loop."""
+        return self._place()[1]
+
+    @property
+    def result(self) -> Value | None:
+        """The result that starts from it, if it is a destination or a loop's init."""
+        field, position = self._place()
+        is_updated = field.operand_role in (Role.DEST, Role.INIT) and self.user.results
+        return self.user.results[position] if is_updated else None
+
+    def _place(self) -> tuple[fields.OperandField, int]:
+        user, position = self
+        for field, size in zip(user.operand_fields, user.segments):
+            if position < size:
+                return field, position
+            position -= size
+        raise Bug(f"{user.name} has no operand {self.operand}")
+
+
+_new_tuple = tuple.__new__  # makes a `Use` three times as fast as its constructor
+
+
 def values_made() -> int:
     """A count that grows with each value that the process makes."""
     return next(_serials)
@@ -94,7 +145,9 @@ class Op:
     is_terminator: ClassVar[bool] = False
     is_pinned: ClassVar[bool] = False  # stays although nothing uses it
     is_isolated: ClassVar[bool] = False  # its regions use no outer value
-    has_effects: ClassVar[bool] = False
+    effects: ClassVar[Effects]  # has no default
+    has_effects: ClassVar[bool]  # derived: it touches memory, or is opaque
+    dest_group: ClassVar[int | None] = None  # which operand field has Role.DEST
     ends_with: ClassVar[str | None] = None  # the terminator of its regions
 
     name: str
@@ -120,6 +173,14 @@ class Op:
             operand.group = group
         for index, region in enumerate(f for f in cls.declared if isinstance(f, fields.RegionField)):
             region.index = index
+        cls.dest_group = next((f.group for f in cls.operand_fields if f.operand_role is Role.DEST), None)
+        if name or names:
+            if not hasattr(cls, "effects"):
+                raise Bug(f"the op class {cls.__name__} does not declare its `effects`")
+            buffers = {*cls.effects.reads, *cls.effects.writes}
+            if unknown := buffers - {field.name for field in cls.operand_fields}:
+                raise Bug(f"the effects of {cls.__name__} name {sorted(unknown)}, which are not among its operands")
+            cls.has_effects = bool(buffers) or cls.effects.is_opaque
         if name:
             cls.name = name
         Op.registry.update(dict.fromkeys([name] if name else names, cls))
@@ -203,7 +264,7 @@ class Op:
         if hook := before_edit.get():
             hook(self)
         for index, value in enumerate(self.operands):
-            value.uses[self, index] = None
+            value.uses[_new_tuple(Use, (self, index))] = None
         for block in self.regions:
             block.parent = self
 
@@ -230,7 +291,7 @@ class Op:
         if hook := before_edit.get():
             hook(self)
         for index, value in enumerate(self.operands):
-            value.uses.pop((self, index), None)
+            value.uses.pop(_new_tuple(Use, (self, index)), None)
 
     def infer_types(self) -> Sequence[Type]:
         """The result types of an op that has no result field."""
@@ -245,7 +306,46 @@ class Op:
 
     def tied_operand(self, result: Value) -> Value | None:
         """The destination that the result is an updated version of, with the same shape."""
+        group = self.dest_group
+        return None if group is None else self.operands[sum(self.segments[:group]) + result.index]
+
+    def operand_uses(self, role: Role | None = None) -> list[Use]:
+        """Its operands that have the role, or all of them."""
+        uses = [Use(self, index) for index in range(len(self.operands))]
+        return uses if role is None else [use for use in uses if use.role is role]
+
+    @property
+    def traps(self) -> Traps:
+        """An op overrides this where its operands or properties tell more than its class's `effects`."""
+        return self.effects.traps
+
+    # Shape rules
+
+    def same_shape_as(self, result: Value) -> Value | None:
+        """An operand that has the result's shape at run time."""
+        return self.tied_operand(result)
+
+    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
+        """The size of a dynamic dim of a result, if the operands tell it."""
+        twin = self.same_shape_as(result)
+        return None if twin is None else size_of(twin, dim)
+
+    def index_value(self, size_of: SizeOf) -> Expr | None:
+        """Its one result, of type index, as an affine function of its operands, if it is one."""
         return None
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        """What it needs of sizes and indices at run time. It may leave out what `verify` has checked."""
+        return ()
+
+    @property
+    def loop_count(self) -> int:
+        """How many loops tiling sees in it. By default there is one for each dim of its first result."""
+        return self.results[0].type.rank if self.results else 0
+
+    def loop_extents(self, size_of: SizeOf) -> list[Expr]:
+        """The trip count of each of those loops."""
+        return [size_of(self.results[0], dim) for dim in range(self.loop_count)]
 
     # Reading
 
@@ -360,9 +460,10 @@ class Op:
         if hook := before_edit.get():
             hook(self)
         self.forget_traced(index)
-        del self.operands[index].uses[self, index]
+        use = _new_tuple(Use, (self, index))
+        del self.operands[index].uses[use]
         self.operands[index] = value
-        value.uses[self, index] = None
+        value.uses[use] = None
 
     def set_fields(self, **changes: Any) -> None:
         """Change operands or properties. The results stay as they are."""
@@ -377,7 +478,7 @@ class Op:
             hook(self)
         count = len(self.operands)
         for value in values:
-            value.uses[self, len(self.operands)] = None
+            value.uses[Use(self, len(self.operands))] = None
             self.operands.append(value)
         self.segments = [*self.segments[:-1], self.segments[-1] + len(self.operands) - count]
 

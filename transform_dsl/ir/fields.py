@@ -5,6 +5,7 @@ A field is a read-only view of the op's flat storage. Declare operands in MLIR's
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal
 
 from transform_dsl.ir.types import INDEX, Type
@@ -14,6 +15,16 @@ if TYPE_CHECKING:
 
 Accepts = Type | type[Type] | None  # the one type, or the kind of type, that an operand or result must have
 REQUIRED: Any = object()
+
+
+class Role(Enum):
+    """What an operand is for."""
+
+    INPUT = auto()
+    DEST = auto()  # a destination: the result at the same position is an updated version of it
+    INIT = auto()  # the first value of a loop-carried value
+    INDEX = auto()  # an index, offset, size, stride, loop bound or step
+    SHAPE = auto()  # only its sizes are read
 
 
 class Field:
@@ -40,9 +51,11 @@ class OperandField(Field):
         accepts: Accepts,
         default: Any = REQUIRED,
         spelling: str | None = None,
+        role: Role | None = None,
     ) -> None:
         super().__init__(default, accepts, spelling)
         self.role = self.arity = arity
+        self.operand_role = role or (Role.INDEX if accepts is INDEX else Role.INPUT)
 
     def __get__(self, op: Op | None, owner: type) -> Any:
         if op is None:
@@ -104,16 +117,17 @@ class NameField(Field):
 # These return Any so that a field can be annotated with the type that reading it gives.
 
 
-def operand(accepts: Accepts = None) -> Any:
-    return OperandField("one", accepts)
+def operand(accepts: Accepts = None, *, role: Role | None = None) -> Any:
+    """Without a `role`, an operand that must be an index is `Role.INDEX`, and any other is `Role.INPUT`."""
+    return OperandField("one", accepts, role=role)
 
 
 def optional_operand(accepts: Accepts = None, *, default: Any = REQUIRED) -> Any:
     return OperandField("optional", accepts, default)
 
 
-def operands(accepts: Accepts = None, *, default: Any = REQUIRED) -> Any:
-    return OperandField("many", accepts, default)
+def operands(accepts: Accepts = None, *, default: Any = REQUIRED, role: Role | None = None) -> Any:
+    return OperandField("many", accepts, default, role=role)
 
 
 def mixed(static_key: str = "") -> Any:

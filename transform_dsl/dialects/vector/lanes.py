@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from transform_dsl.dialects.shapes import (
+    indices_in_bounds,
     verify_elements,
     verify_permutation,
     verify_same_element,
@@ -16,7 +17,10 @@ from transform_dsl.dialects.shapes import (
 from transform_dsl.dialects.vector.rules import verify_part, verify_ranked
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import INDEX, Op, Size, TensorType, Type, Value, VectorType
-from transform_dsl.ir.fields import mixed, operand, operands, prop, result_type
+from transform_dsl.ir.core import SizeOf
+from transform_dsl.ir.effects import CHECKED, SAFE
+from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, result_type
+from transform_dsl.ir.requirements import Requirements
 from transform_dsl.syntax import Draft, Printer, TextOp, spellings
 from transform_dsl.syntax.limits import MAX_RESULTS
 
@@ -24,6 +28,7 @@ _OFFSETS, _STRIDES = spellings.Ints("offsets"), spellings.Ints("strides")
 
 
 class Broadcast(TextOp, name="vector.broadcast"):
+    effects = SAFE
     syntax = "{source}{attrs} : {source.type} to {result.type}"
 
     source: Value = operand()
@@ -40,6 +45,7 @@ class Broadcast(TextOp, name="vector.broadcast"):
 
 
 class ShapeCast(TextOp, name="vector.shape_cast"):
+    effects = SAFE
     syntax = "{source}{attrs} : {source.type} to {result.type}"
 
     source: Value = operand(VectorType)
@@ -53,6 +59,7 @@ class ShapeCast(TextOp, name="vector.shape_cast"):
 class Transpose(TextOp, name="vector.transpose"):
     """Dim i of the result is dim `permutation[i]` of the source."""
 
+    effects = SAFE
     syntax = "{source}, {permutation}{attrs} : {source.type} to {result.type}"
 
     source: Value = operand(VectorType)
@@ -67,6 +74,7 @@ class Transpose(TextOp, name="vector.transpose"):
 
 
 class Extract(TextOp, name="vector.extract"):
+    effects = CHECKED
     syntax = "{source}[{position}]{attrs} : {result.type} from {source.type}"
 
     source: Value = operand(VectorType)
@@ -76,23 +84,35 @@ class Extract(TextOp, name="vector.extract"):
         rest, element = self.source.type.static_shape[len(self.position) :], self.source.type.element
         return [VectorType(rest, element) if rest else element]
 
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return _position_in_bounds(self.position, self.source, size_of)
+
     def verify(self) -> None:
         _verify_position(self, self.position, self.source.type)
 
 
 class Insert(TextOp, name="vector.insert"):
+    effects = CHECKED
     syntax = "{value}, {dest} [{position}]{attrs} : {value.type} into {dest.type}"
 
     value: Value = operand()
-    dest: Value = operand(VectorType)
+    dest: Value = operand(VectorType, role=Role.DEST)
     position: Sequence[Size] = mixed("static_position")
 
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
 
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return _position_in_bounds(self.position, self.dest, size_of)
+
     def verify(self) -> None:
         _verify_position(self, self.position, self.dest.type)
         verify_part(self, self.value.type, self.dest.type.shape[len(self.position) :], self.dest.type)
+
+
+def _position_in_bounds(position: Sequence[Size], vector: Value, size_of: SizeOf) -> Requirements:
+    """A position of -1 is valid too, and gives poison."""
+    return (requirement.usually() for requirement in indices_in_bounds(position, vector, size_of))
 
 
 def _verify_position(op: Op, position: Sequence[Size], vector: Type) -> None:
@@ -116,6 +136,7 @@ def _verify_inside(op: Op, offsets: Sequence[int], sizes: Sequence[int], vector:
 class ExtractStridedSlice(TextOp, name="vector.extract_strided_slice"):
     """Offsets and sizes address the leading dims. Strides are always 1."""
 
+    effects = SAFE
     syntax = "{source}{attrs} : {source.type} to {result.type}"
 
     source: Value = operand(VectorType)
@@ -141,10 +162,11 @@ class ExtractStridedSlice(TextOp, name="vector.extract_strided_slice"):
 class InsertStridedSlice(TextOp, name="vector.insert_strided_slice"):
     """There is an offset for each dim of the destination. Strides are always 1."""
 
+    effects = SAFE
     syntax = "{value}, {dest}{attrs} : {value.type} into {dest.type}"
 
     value: Value = operand(VectorType)
-    dest: Value = operand(VectorType)
+    dest: Value = operand(VectorType, role=Role.DEST)
     offsets: Sequence[int] = prop(_OFFSETS)
 
     def infer_types(self) -> Sequence[Type]:
@@ -168,6 +190,7 @@ class InsertStridedSlice(TextOp, name="vector.insert_strided_slice"):
 class Shuffle(TextOp, name="vector.shuffle"):
     """Picks along the leading dim of the two operands, joined; -1 picks poison."""
 
+    effects = SAFE
     syntax = "{first}, {second} {picks}{attrs} : {first.type}, {second.type}"
 
     first: Value = operand(VectorType)
@@ -187,6 +210,7 @@ class Shuffle(TextOp, name="vector.shuffle"):
 
 
 class FromElements(TextOp, name="vector.from_elements"):
+    effects = SAFE
     syntax = "{elements}{attrs} : {result.type}"
 
     elements: Sequence[Value] = operands()
@@ -197,6 +221,7 @@ class FromElements(TextOp, name="vector.from_elements"):
 
 
 class ToElements(TextOp, name="vector.to_elements"):
+    effects = SAFE
     syntax = "{source}{attrs} : {source.type}"
 
     source: Value = operand(VectorType)
@@ -209,6 +234,7 @@ class ToElements(TextOp, name="vector.to_elements"):
 
 
 class Step(TextOp, name="vector.step"):
+    effects = SAFE
     syntax = "{attrs} : {result.type}"
 
     type: Type = result_type(VectorType)

@@ -10,11 +10,13 @@ from transform_dsl.dialects.vector.rules import verify_mask, verify_ranked
 from transform_dsl.dialects.vector.transfers import Gather, TransferRead, TransferWrite
 from transform_dsl.ir import I1, INDEX, Block, Op, Type, Value, VectorType
 from transform_dsl.ir.checker import check_block
+from transform_dsl.ir.effects import MAY_TRAP, SAFE
 from transform_dsl.ir.fields import operand, operands, optional_operand, prop, region, result_type
 from transform_dsl.syntax import Printer, Reader, TextOp, spellings
 
 
 class CreateMask(TextOp, name="vector.create_mask"):
+    effects = SAFE
     syntax = "{sizes}{attrs} : {result.type}"
 
     sizes: Sequence[Value] = operands(INDEX)
@@ -25,6 +27,7 @@ class CreateMask(TextOp, name="vector.create_mask"):
 
 
 class ConstantMask(TextOp, name="vector.constant_mask"):
+    effects = SAFE
     syntax = "{sizes}{attrs} : {result.type}"
 
     sizes: Sequence[int] = prop(spellings.Ints("mask_dim_sizes"))
@@ -49,6 +52,7 @@ Maskable = TransferRead | TransferWrite | Gather | Contract | OuterProduct | Mul
 class Mask(TextOp, name="vector.mask"):
     """Runs the one op in its body, if there is one, on the active lanes only."""
 
+    effects = MAY_TRAP
     ends_with = "vector.yield"
 
     mask: Value = operand(VectorType)

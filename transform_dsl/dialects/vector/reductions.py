@@ -8,7 +8,9 @@ from transform_dsl.dialects.arith import FASTMATH
 from transform_dsl.dialects.linalg import IteratorKind
 from transform_dsl.dialects.shapes import verify_dims, verify_same_element
 from transform_dsl.dialects.vector.rules import verify_part, verify_ranked
-from transform_dsl.ir import AffineMap, Op, ScalarType, Type, Value, VectorType
+from transform_dsl.ir import Op, ScalarType, Type, Value, VectorType
+from transform_dsl.ir.affine import AffineMap
+from transform_dsl.ir.effects import SAFE
 from transform_dsl.ir.fields import operand, optional_operand, prop
 from transform_dsl.syntax import Printer, Reader, TextOp, spellings
 
@@ -18,6 +20,8 @@ KIND = spellings.Choice("kind", "#vector.kind", ("add", "mul", *_INTEGER_KINDS, 
 
 
 class Contract(TextOp, name="vector.contract"):
+    effects = SAFE
+
     lhs: Value = operand(VectorType)
     rhs: Value = operand(VectorType)
     acc: Value = operand()
@@ -31,7 +35,7 @@ class Contract(TextOp, name="vector.contract"):
     @property
     def mask_shape(self) -> Sequence[int | None]:
         """The size of each loop."""
-        inputs = zip(self.operands[:2], self.maps)
+        inputs = zip((self.lhs, self.rhs), self.maps)
         sizes = {loop: size for value, its in inputs for loop, size in zip(its.positions, value.type.shape)}
         return [sizes.get(loop) for loop in range(len(self.iterators))]
 
@@ -49,7 +53,7 @@ class Contract(TextOp, name="vector.contract"):
 
     def print(self, printer: Printer) -> str:
         traits = ", ".join(it.spelling.entry(printer, self.props[it.name]) for it in self.spelled)
-        types = f"{printer.types_of(self.operands[:2])} into {self.acc.type}"
+        types = f"{printer.types_of([self.lhs, self.rhs])} into {self.acc.type}"
         return f" {{{traits}}} {printer.values(self.operands)}{printer.dictionary(self)} : {types}"
 
     def verify(self) -> None:
@@ -72,6 +76,7 @@ class Contract(TextOp, name="vector.contract"):
 
 
 class OuterProduct(TextOp, name="vector.outerproduct"):
+    effects = SAFE
     syntax = "{lhs}, {rhs}{?, {acc}?}{attrs} : {lhs.type}, {rhs.type}"
 
     lhs: Value = operand(VectorType)
@@ -101,6 +106,7 @@ class OuterProduct(TextOp, name="vector.outerproduct"):
 
 
 class MultiReduction(TextOp, name="vector.multi_reduction"):
+    effects = SAFE
     syntax = "{kind}, {source}, {acc}{attrs} {dims} : {source.type} to {result.type}"
 
     kind: str = prop(KIND)
@@ -126,6 +132,7 @@ class MultiReduction(TextOp, name="vector.multi_reduction"):
 
 
 class Reduction(TextOp, name="vector.reduction"):
+    effects = SAFE
     syntax = "{kind}, {source}{?, {acc}?}{? fastmath{fastmath}?}{attrs} : {source.type} into {result.type}"
 
     kind: str = prop(KIND)

@@ -7,8 +7,12 @@ from typing import Self
 
 from transform_dsl.dialects.shapes import verify_count, verify_same_element, verify_shape
 from transform_dsl.dialects.vector.rules import verify_mask, verify_ranked
-from transform_dsl.ir import INDEX, AffineMap, Const, ScalarType, TensorType, Type, Value, VectorType
-from transform_dsl.ir.fields import operand, operands, optional_operand, prop, result_type
+from transform_dsl.ir import INDEX, ScalarType, TensorType, Type, Value, VectorType
+from transform_dsl.ir.affine import AffineMap, Const
+from transform_dsl.ir.core import SizeOf
+from transform_dsl.ir.effects import MAY_TRAP
+from transform_dsl.ir.fields import Role, operand, operands, optional_operand, prop, result_type
+from transform_dsl.ir.requirements import Requirements, in_bounds
 from transform_dsl.syntax import Draft, Printer, TextOp, spellings
 
 _PERMUTATION_MAP = spellings.affine_map("permutation_map")
@@ -17,6 +21,8 @@ _IN_BOUNDS = spellings.ListOf("in_bounds", bool, "[true, false]")
 
 class Transfer(TextOp):
     """What transfer_read and transfer_write share: their text leaves out a default `map` and `in_bounds`."""
+
+    effects = MAY_TRAP
 
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:
@@ -51,6 +57,9 @@ class TransferRead(Transfer, name="vector.transfer_read"):
     def mask_shape(self) -> Sequence[int | None]:
         return _transfer_mask_shape(self.map, self.type)
 
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return _transfer_in_bounds(self, self.source, self.type, size_of)
+
     def verify(self) -> None:
         verify_same_element(self, self.padding.type, self.source.type)
         _verify_transfer(self, self.source.type, self.type)
@@ -60,7 +69,7 @@ class TransferWrite(Transfer, name="vector.transfer_write"):
     syntax = "{value}, {dest}[{indices}]{?, {mask}?}{attrs} : {value.type}, {dest.type}"
 
     value: Value = operand(VectorType)
-    dest: Value = operand(TensorType)
+    dest: Value = operand(TensorType, role=Role.DEST)
     indices: Sequence[Value] = operands(INDEX)
     map: AffineMap = prop()
     in_bounds: Sequence[bool] = prop()
@@ -69,17 +78,29 @@ class TransferWrite(Transfer, name="vector.transfer_write"):
     def infer_types(self) -> Sequence[Type]:
         return [self.dest.type]
 
-    def tied_operand(self, result: Value) -> Value:
-        return self.dest
-
     @property
     def mask_shape(self) -> Sequence[int | None]:
         return _transfer_mask_shape(self.map, self.value.type)
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        return _transfer_in_bounds(self, self.dest, self.value.type, size_of)
 
     def verify(self) -> None:
         _verify_transfer(self, self.dest.type, self.value.type)
         if self.map.projected_dims is None:
             raise self.invalid("cannot broadcast", "give a permutation_map whose results are all dims")
+
+
+def _transfer_in_bounds(op: TransferRead | TransferWrite, tensor: Value, vector: Type, size_of: SizeOf) -> Requirements:
+    """A masked transfer, or a dim that is not `in_bounds`, may also start outside the tensor."""
+    is_masked = op.mask is not None or (op.parent_op is not None and op.parent_op.name == "vector.mask")
+    lanes = dict(zip(op.map.positions, zip(vector.static_shape, op.in_bounds)))
+    for dim, index in enumerate(map(size_of, op.indices)):
+        length, is_inside = lanes.get(dim, (1, True))
+        if is_masked or not is_inside:
+            yield from (requirement.usually() for requirement in in_bounds(index, size_of(tensor, dim)))
+        else:
+            yield from in_bounds(index, size_of(tensor, dim) - (length - 1))
 
 
 def _minor_identity(tensor: Type, vector: Type) -> AffineMap:
@@ -107,6 +128,7 @@ def _verify_transfer(op: TransferRead | TransferWrite, tensor: Type, vector: Typ
 
 
 class Gather(TextOp, name="vector.gather"):
+    effects = MAY_TRAP
     syntax = (
         "{source}[{indices}] [{offsets}], {mask}, {passthru}{attrs}"
         " : {source.type}, {offsets.type}, {mask.type}, {passthru.type} into {result.type}"

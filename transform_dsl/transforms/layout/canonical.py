@@ -93,7 +93,7 @@ def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
 def shape_donor(dest: Value) -> Value:
     """What a tensor was computed into, for a user that needs only its shape."""
     producer = dest.owner
-    return producer.tied_operand(dest) if isinstance(producer, linalg.Structured | Relayout) else dest
+    return (producer.tied_operand(dest) or dest) if isinstance(producer, linalg.Structured | Relayout) else dest
 
 
 @pattern(Unpack)
