@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from fusion.graphs import generic
+from kit.writer import generic
 from support import PAYLOADS, TRAPS, applied, assert_same_meaning, ops_named, recipe, refusal
 
 import transform_dsl as td

@@ -1,5 +1,5 @@
 import pytest
-from fusion.graphs import generic
+from kit.writer import generic
 from support import TRAPS, applied, ops_named, recipe, refusal
 
 FLAT, GRID, CUBE = "tensor<24xf32>", "tensor<6x4xf32>", "tensor<2x3x4xf32>"

@@ -19,8 +19,8 @@ def notes(text, *steps):
 
 
 def doubled(p, source):
-    loops = "ijkl"[: len(source.shape)]
-    return p.generic(f"{loops}->{loops}", DOUBLE, source, p.empty(*source.shape))
+    loops = "ijkl"[: len(source.sizes)]
+    return p.generic(f"{loops}->{loops}", DOUBLE, source, p.empty(*source.sizes))
 
 
 @pytest.mark.parametrize("sizes", ["{m: 4, n: 16}", "{m: 6, n: 16}", "{m: 6, n: 5, k: 7}"])

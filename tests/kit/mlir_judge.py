@@ -12,11 +12,9 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
-from random_recipes.cases import unoptimized_machine
-from random_recipes.isolation import Died, isolated_map
 from support import real_mlir
 
-from transform_dsl.native.jit import host_target
+from kit.isolation import Died, isolated_map
 
 RUNTIME = next((real_mlir.MLIR / "lib").glob("libmlir_c_runner_utils.so*"), None)
 GROUP = 8  # functions in a module
@@ -102,9 +100,11 @@ def _object_file(module):
 @lru_cache(maxsize=1)
 def _compiled(code):
     is_text = isinstance(code, str)
-    engine = llvm.create_mcjit_compiler(
-        llvm.parse_assembly(code if is_text else ""), unoptimized_machine(host_target())
-    )
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(*processor, opt=0, jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(code if is_text else ""), machine)
     if not is_text:
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -118,7 +118,12 @@ def _departure(job):
     returned = type("Results", (ctypes.Structure,), {"_fields_": fields})()
     arrays = [array.copy() for array in case.inputs]  # MLIR may write into its arguments
     entry = ctypes.CFUNCTYPE(None)(_compiled(code).get_function_address(f"_mlir_ciface_case{number}"))
-    entry(*map(ctypes.byref, [returned, *map(real_mlir.describe, arrays)]))
+    is_shaped = ["<" in type for type in re.findall(r" : ([^\s,]+)", case.payload.partition("->")[0])]
+    arguments = [
+        ctypes.byref(real_mlir.describe(array)) if shaped else np.ctypeslib.as_ctypes_type(array.dtype)(array.item())
+        for array, shaped in zip(arrays, is_shaped, strict=True)
+    ]
+    entry(ctypes.byref(returned), *arguments)
     return case.departure([_array(getattr(returned, name), out.element) for (name, _), out in zip(fields, outs)])
 
 
@@ -153,6 +158,14 @@ def _why_not_lowered(text):
     except real_mlir.MlirError as error:
         return re.sub(r"[\d<].*", "", str(error).rpartition("error: ")[2])[:80]
     return "it is lowered when alone"
+
+
+def accept(cases):
+    """Have mlir-opt parse and verify each result, which costs far less than running it."""
+    for case, read in zip(cases, each_through("mlir-opt", [case.result for case in cases])):
+        case.counts["mlir-opt: agreed"] += bool(read)
+        if not read:
+            case.fail("mlir: rejected", _why_not_lowered(case.result))
 
 
 def judge(cases):

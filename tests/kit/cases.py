@@ -1,0 +1,178 @@
+"""One random case: a program, the steps applied to it, and what the judges say of the result."""
+
+import json
+import math
+import random
+import traceback
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from support import only_function
+
+import transform_dsl as td
+from kit import native_judge
+from kit.makers.structured import generic
+from kit.steps import Chooser
+from kit.writer import ELEMENTS, SIZES, Writer
+from transform_dsl.errors import Refused
+from transform_dsl.execute import Options, run_function
+from transform_dsl.ir.checker import check
+from transform_dsl.recipe import run_recipe
+from transform_dsl.verifier.samples import Sample
+
+MOST_OPS = 120  # no further step is drawn for a larger module
+MOST_ELEMENTS = 400  # no further op is written on a larger tensor
+
+
+class Draw(NamedTuple):
+    choices: Sequence
+    least: int
+    most: int
+
+
+def some(choices, least=1, most=None):
+    """From `least` to `most` random picks among makers or steps. Steps may be given as one string of names."""
+    return Draw(choices.split() if isinstance(choices, str) else choices, least, most or least)
+
+
+class Theme(NamedTuple):
+    """A family of cases. In place of a Draw of steps, a function of a `Random` may give several steps as data."""
+
+    makers: Sequence[Draw]
+    steps: Sequence = ()
+    elements: Sequence[str] = ELEMENTS
+    sizes: Sequence[int] = SIZES
+    optimized_every: int = 16  # one case in so many goes through LLVM's passes
+    name: str = ""
+
+
+@dataclass
+class Case:
+    theme: str
+    seed: int
+    payload: str = ""
+    inputs: list = field(default_factory=list)
+    steps: list = field(default_factory=list)  # of a recipe that makes the result from the payload
+    result: str = ""  # empty if no step changed the payload
+    changed_by: list = field(default_factory=list)  # the names of the steps that changed the text
+    verdict: object = None  # of the judge "verifier"
+    counts: Counter = field(default_factory=Counter)
+    failure: tuple | None = None  # its kind and details
+
+    def fail(self, kind, details):
+        self.failure = self.failure or (kind, details)
+
+    @property
+    def is_static(self):
+        """No size, offset or bound depends on the arguments."""
+        return "?" not in self.payload and " : index" not in self.payload.partition("\n")[0]
+
+    @cached_property
+    def sample(self):
+        function = only_function(td.parse_module(self.payload))
+        wide = [x.astype(np.float64) if x.dtype.kind not in "ib" else x for x in self.inputs]
+        return Sample(function, {}, self.inputs, run_function(function, wide, Options(widen=True)))
+
+    def departure(self, results):
+        """How these results differ from the payload's by more than rounding explains, if they do."""
+        if all(np.array_equal(want.values, got) for want, got in zip(self.sample.expected, results, strict=True)):
+            return None
+        return self.sample.departure(results)
+
+    def __getstate__(self):
+        return {key: value for key, value in vars(self).items() if key != "sample"}
+
+
+def program(theme, seed):
+    """The text of a function @f, and inputs for it. It returns each value that no later maker took, and a few more."""
+    w, taken = Writer(random.Random(seed), theme.elements, theme.sizes), set()
+    for draw in theme.makers:
+        for maker in w.rng.choices(draw.choices, k=w.rng.randint(draw.least, draw.most)):
+            if not w.values:
+                w.values = maker(w, None)
+                continue
+            source = w.values[-1] if w.chance(0.8) else w.rng.choice(w.values)
+            if math.prod(source.sizes) <= MOST_ELEMENTS and len(source.sizes) < 6:
+                made = (source.sizes and maker(w, source)) or generic(w, source)
+                w.values += made
+                taken.add(source.name)
+    return w.function([value for value in w.values if value.name not in taken or w.chance(0.1)]), w.inputs
+
+
+def run_case(theme, seed, judges=(), only=()):
+    """With `only`, a case has a result only if one of those steps changed it."""
+    case = Case(theme.name, seed)
+    try:
+        case.payload, case.inputs = program(theme, seed)
+        if theme.steps:
+            _schedule(case, theme, td.parse_module(case.payload))
+        else:  # the judges hold the back ends to one another
+            case.result = case.payload
+        if only and not set(only) & set(case.changed_by):
+            case.result = ""
+        if case.result and judges:
+            judge_case(case, judges, optimize=seed % theme.optimized_every == 0)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        case.fail(f"{type(error).__name__} in {place.name}", traceback.format_exc())
+    return case
+
+
+def _schedule(case, theme, module):
+    """Apply the theme's steps. A refused one stays in the recipe as optional, and another is drawn."""
+    rng, text = random.Random(f"steps {case.seed}"), str(module)
+
+    def note_change(record, _):
+        nonlocal text
+        if record.changed and not record.skipped and (new := str(module)) != text:
+            case.result = text = new
+            case.changed_by.append(name_of(steps[int(record.number) - 1]))
+            check(module)
+
+    for draw in theme.steps:
+        count = rng.randint(draw.least, draw.most) if isinstance(draw, Draw) else 1
+        wanted = len(case.changed_by) + count
+        for _ in range(count + 3 if isinstance(draw, Draw) else 1):
+            if len(case.changed_by) >= wanted or len((chooser := Chooser(rng, module)).ops) > MOST_OPS:
+                break
+            steps = chooser.draw(draw.choices, f"h{len(case.steps)}") if isinstance(draw, Draw) else draw(rng)
+            if not steps:
+                break
+            case.steps += steps
+            before = text
+            try:
+                run_recipe(td.parse_recipe(json.dumps({"version": 1, "steps": steps})), module, None, note_change)
+            except Refused:
+                steps[-1][name_of(steps[-1])]["optional"] = True
+                case.counts["refusals"] += 1
+            if text is before and str(module) != text:
+                return case.fail(f"{name_of(steps[-1])} edited the IR, but does not say so", str(module))
+
+
+def name_of(step):
+    return next(iter(step))
+
+
+def judge_case(case, judges, optimize=False):
+    """Hear those of the judges that take one case at a time."""
+    before, after = td.parse_module(case.payload), td.parse_module(case.result)
+    if "executor" in judges:
+        _note(case, "executor", td.verify(before, after, inputs=case.inputs))
+    if "verifier" in judges:  # with dynamic sizes, it may find no valid inputs
+        case.verdict = td.verify(before, after)
+        _note(case, "verifier", case.verdict, may_be_undecided=not case.is_static)
+    if "native" in judges and not case.failure:
+        native_judge.judge(case, after, optimize)
+
+
+def _note(case, judge, verdict, may_be_undecided=False):
+    if verdict.status == "equal":
+        case.counts[f"{judge}: agreed"] += 1
+    elif verdict.status == "undecided" and may_be_undecided:
+        case.counts[f"{judge}: undecided"] += 1
+    else:
+        case.fail(f"{judge}: {verdict.status}", str(verdict))
