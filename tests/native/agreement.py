@@ -12,8 +12,19 @@ from transform_dsl.native.kernel import Kernel
 def narrower_targets():
     """This processor, and on x86-64 the older ones whose code it can run."""
     host = host_target()
-    older = [("haswell", "+avx,+avx2,+fma,+f16c", "avx512f"), ("nehalem", "+sse4.2", "avx2")]
+    older = [("haswell", "+avx,+avx2,+fma,+f16c", "avx512f"), ("x86-64", "", "sse4.1")]
     return [host, *(host._replace(cpu=cpu, features=features) for cpu, features, newer in older if host.has(newer))]
+
+
+def function(arguments, body, *types):
+    """The body's results are %r0, %r1 and so on."""
+    returned = ", ".join(f"%r{i}" for i in range(len(types)))
+    return f"""func.func @f({arguments}) -> ({", ".join(types)}) {{
+      {" ".join(f"%c{n} = arith.constant {n} : index" for n in range(4))}
+      %pad = arith.constant -9.0 : f32
+      {body}
+      return {returned} : {", ".join(types)}
+    }}"""
 
 
 def compiled(module, threads=1, target=None):

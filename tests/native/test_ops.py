@@ -2,25 +2,13 @@
 
 import numpy as np
 import pytest
-from native.agreement import assert_agrees, compiled, narrower_targets
+from native.agreement import assert_agrees, compiled, function, narrower_targets
 
 import transform_dsl as td
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.execute import CannotRun, Fault
 from transform_dsl.ir import Op
 from transform_dsl.native.emitter import RULES
-
-
-def function(arguments, body, *types):
-    """The body's results are %r0, %r1 and so on."""
-    returned = ", ".join(f"%r{i}" for i in range(len(types)))
-    return f"""func.func @f({arguments}) -> ({", ".join(types)}) {{
-      {" ".join(f"%c{n} = arith.constant {n} : index" for n in range(4))}
-      %pad = arith.constant -9.0 : f32
-      {body}
-      return {returned} : {", ".join(types)}
-    }}"""
-
 
 PROGRAMS = {
     "reshapes of a strided slice": function(
@@ -138,7 +126,7 @@ FAULTS = [
     ("%r0 = scf.for %i = %c1 to %n step %c2 iter_args(%x = %pad) -> f32 { %y = tensor.extract %t[%i] : tensor<?xf32> scf.yield %y : f32 }", "f32", 5, [6, HUGE], "offset 1, length"),
     ("%r0 = tensor.empty(%n) : tensor<?xf32>", "tensor<?xf32>", 0, [-1], "negative"),
     ("%r0 = tensor.expand_shape %t [[0, 1]] output_shape [%n, 5] : tensor<?xf32> into tensor<?x5xf32>", "tensor<?x5xf32>", 1, [2, HUGE], "must have size"),
-    ("%r0 = scf.for %i = %c0 to %c3 step %n iter_args(%x = %pad) -> f32 { %y = arith.addf %x, %x : f32 scf.yield %y : f32 }", "f32", 2, [0], "step is 0"),
+    ("%r0 = scf.for %i = %c0 to %c3 step %n iter_args(%x = %pad) -> f32 { %y = arith.addf %x, %x : f32 scf.yield %y : f32 }", "f32", 2, [0], "the step 0"),
 ]  # fmt: skip
 
 

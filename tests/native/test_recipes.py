@@ -54,7 +54,7 @@ def test_a_ragged_matmul_needs_no_check_no_copy_and_one_buffer():
     kernel = compiled(scheduled("matmul", workloads.matmul(250, 500, 123).text))
     assert kernel.llvm_ir.count("define internal i32") == 1
     assert kernel.llvm_ir.count("call ptr @reserve") == 1
-    assert [check.kind for check in kernel._checks] == ["memory"]
+    assert [check.kind for check in kernel._checks] == ["limit"]
     assert "fast" not in kernel.llvm_ir
 
 

@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from transform_dsl.errors import BadInput
@@ -19,6 +20,8 @@ MOST_THREADS = 1024
 
 def compile_module(module: Module, function: str | None = None, threads: int = 1) -> Kernel:
     """Compile a function of the module, which stays as it is. Its `scf.forall` loops run on `threads` threads."""
+    if os.name != "posix":
+        raise BadInput("native code needs a POSIX system, such as Linux or macOS", fix="use the numpy backend, or WSL")
     from transform_dsl.dialects.func import entry_function
     from transform_dsl.native.jit import host_target
     from transform_dsl.native.kernel import Kernel

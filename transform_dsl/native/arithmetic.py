@@ -19,7 +19,8 @@ _DIVISIONS = {"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"
 _INTRINSICS = {
     "absf": "fabs", "maximumf": "maximum", "minimumf": "minimum",
     "maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin",
-    **{name: name for name in ("ceil", "copysign", "ctpop", "floor", "fma", "round", "roundeven", "sqrt", "trunc")},
+    **{name: name for name in ("ceil", "copysign", "ctpop", "floor", "fma", "round", "sqrt", "trunc")},
+    "roundeven": "rint",  # without SSE4.1 it is a call, and not every C library has roundeven
 }  # fmt: skip
 _FLAGGED_INTRINSICS = {"absi": "abs", "ctlz": "ctlz", "cttz": "cttz"}
 _FLOAT_CLASSES = {"isnan": 0x003, "isinf": 0x204, "isnormal": 0x108, "isfinite": 0x1F8}
@@ -47,7 +48,7 @@ end:
 def widened(b: Builder, value: Reg, element: ScalarType) -> Reg:
     """A 16-bit float as an f32; anything else as it is."""
     if element.name == "f16":
-        return b.cast("fpext", b.cast("bitcast", value, "half"), "float")
+        return b.cast("fpext", b.cast("bitcast", value, "half"), "float") if b.target.has_f16 else _from_f16(b, value)
     if element.name == "bf16":
         return b.cast("bitcast", b.binary("shl", b.cast("zext", value, "i32"), 16), "float")
     return value
@@ -59,11 +60,48 @@ def narrowed(b: Builder, value: Reg, element: ScalarType) -> Reg:
         return b.cast("fpext" if value.element == "float" else "fptrunc", value, register_type(element))
     value = _rounded_to_odd(b, value) if value.element == "double" else value
     if element.name == "f16":
-        return b.cast("bitcast", b.cast("fptrunc", value, "half"), "i16")
+        return b.cast("bitcast", b.cast("fptrunc", value, "half"), "i16") if b.target.has_f16 else _to_f16(b, value)
     bits = b.cast("bitcast", value, "i32")
-    bias = b.binary("add", b.binary("and", b.binary("lshr", bits, 16), 1), 0x7FFF)
-    rounded = b.cast("trunc", b.binary("lshr", b.binary("add", bits, bias), 16), "i16")
-    return b.select(b.compare("uno", value, value), 0x7FC0, rounded)
+    quiet_nan = b.binary("or", b.binary("lshr", bits, 16), 0x40)
+    return b.resize(b.select(b.compare("uno", value, value), quiet_nan, _shifted_to_nearest(b, bits, 16)), 16)
+
+
+def _shifted_to_nearest(b: Builder, bits: Reg, count: int) -> Reg:
+    """A right shift that rounds to nearest, with ties to even."""
+    bias = b.binary("add", b.binary("and", b.binary("lshr", bits, count), 1), (1 << count - 1) - 1)
+    return b.binary("lshr", b.binary("add", bits, bias), count)
+
+
+def _from_f16(b: Builder, value: Reg) -> Reg:
+    """Without an instruction for it, LLVM would call a compiler library that the process may lack."""
+    size = b.resize(b.binary("and", value, 0x7FFF), 32)
+    bias = b.select(b.compare("uge", size, 0x7C00), 224 << 23, like(size, 112 << 23))  # infinity and NaN go to 255
+    normal = b.binary("add", b.binary("shl", size, 13), bias)
+    subnormal = b.cast("bitcast", b.binary("fmul", b.cast("sitofp", size, "float"), 2.0**-24), "i32")
+    sign = b.binary("and", b.resize(value, 32), 1 << 31)
+    return b.cast("bitcast", b.binary("or", b.select(b.compare("ult", size, 0x400), subnormal, normal), sign), "float")
+
+
+def _to_f16(b: Builder, value: Reg) -> Reg:
+    size = b.intrinsic("fabs", value)
+    rebiased = b.binary("sub", b.cast("bitcast", size, "i32"), 112 << 23)
+    normal = b.intrinsic("umin", _shifted_to_nearest(b, rebiased, 13), 0x7C00)
+    subnormal = b.cast("bitcast", b.binary("fadd", size, 0.5), "i32")  # the last place of 0.5 is that of a subnormal
+    bits = b.resize(b.select(b.compare("olt", size, 2.0**-14), subnormal, normal), 16)
+    sign = b.binary("and", b.resize(b.binary("lshr", b.cast("bitcast", value, "i32"), 16), 16), 0x8000)
+    return b.binary("or", b.select(b.compare("uno", value, value), 0x7E00, bits), sign)
+
+
+def _short_fma(b: Builder, *inputs: Reg) -> Reg:
+    """A double that rounds to a 16-bit float as the exact `x * y + z` does: it is odd if the sum was inexact."""
+    x, y, z = (b.cast("fpext", value, "double") for value in inputs)
+    product = b.binary("fmul", x, y)  # exact
+    total = b.binary("fadd", product, z)
+    part = b.binary("fsub", total, product)
+    error = b.binary("fadd", b.binary("fsub", product, b.binary("fsub", total, part)), b.binary("fsub", z, part))
+    bits = b.cast("bitcast", total, "i64")
+    toward_zero = b.binary("add", bits, b.binary("ashr", b.binary("xor", bits, b.cast("bitcast", error, "i64")), 63))
+    return b.cast("bitcast", b.select(b.compare("one", error, 0), b.binary("or", toward_zero, 1), bits), "double")
 
 
 def _rounded_to_odd(b: Builder, value: Reg) -> Reg:
@@ -93,11 +131,6 @@ def _rounded(b: Builder, value: Reg, element: ScalarType, mode: str | None) -> R
     return b.cast("bitcast", b.select(moves, outer, inner), register_type(element))
 
 
-def resized(b: Builder, value: Reg, element: str, extension: str = "sext") -> Reg:
-    """An integer in another width."""
-    return b.cast("trunc" if int(element[1:]) < int(value.element[1:]) else extension, value, element)
-
-
 def convert(b: Builder, value: Reg, source: ScalarType, target: ScalarType, signed: bool = True) -> Reg:
     if source == target:
         return value
@@ -106,10 +139,15 @@ def convert(b: Builder, value: Reg, source: ScalarType, target: ScalarType, sign
         return narrowed(b, value, target)
     if source.is_float:
         return b.freeze(b.cast("fptosi" if signed else "fptoui", value, type))
+    if target.name == "bf16" and source.width > 53:  # a double keeps 53 bits, so the last 11 become one sticky bit
+        value = b.resize(value, 64, signed)
+        sticky = b.binary("and", b.binary("or", value, b.binary("add", b.binary("and", value, 2047), 2047)), -2048)
+        size = b.intrinsic("abs", value, FALSE) if signed else value
+        value = b.select(b.compare("ugt", size, 2**53), sticky, value)
     if target.is_float:
         wide = b.cast("sitofp" if signed else "uitofp", value, "float" if type == "float" else "double")
         return narrowed(b, wide, target)
-    return resized(b, value, type, "sext" if signed else "zext")
+    return b.resize(value, target.width, signed)
 
 
 def evaluate(b: Builder, op: Arith, inputs: Sequence[Reg]) -> Reg:
@@ -125,6 +163,10 @@ def evaluate(b: Builder, op: Arith, inputs: Sequence[Reg]) -> Reg:
     wide = [widened(b, reg, value.type.element) for reg, value in zip(inputs, op.inputs)]
     if op.predicate is not None:
         return b.compare(op.predicate, *wide)
+    if name == "fma" and source.width == 16:
+        return narrowed(b, _short_fma(b, *wide), target)
+    if name == "isnormal" and source.name == "f16":  # its subnormals are normal as f32
+        return b.both(b.compare("oge", b.intrinsic("fabs", wide[0]), 2.0**-14), _compute(b, name, wide))
     if op.fastmath and name in _INSTRUCTIONS:
         flags = [flag for flag in _SAFE_FAST_MATH if flag in op.fastmath or "fast" in op.fastmath]
         return narrowed(b, b.binary(" ".join([_INSTRUCTIONS[name], *flags]), *wide), target)
@@ -147,7 +189,7 @@ def extended(b: Builder, name: str, left: Reg, right: Reg) -> tuple[Reg, Reg]:
     if name == "arith.addui_extended":
         total = b.binary("add", left, right)
         return total, b.compare("ult", total, left)
-    width = int(left.element[1:])
+    width = left.bits
     whole = b.binary("mul", *(b.cast("sext" if "mulsi" in name else "zext", x, f"i{2 * width}") for x in (left, right)))
     return b.cast("trunc", whole, left.element), b.cast("trunc", b.binary("lshr", whole, width), left.element)
 
@@ -195,7 +237,7 @@ def _division_operands(b: Builder, name: str, numerator: Reg, divisor: Reg) -> t
     numerator, divisor = b.freeze(numerator), b.freeze(divisor)
     traps = b.compare("eq", divisor, 0)
     if name.endswith("si"):
-        least = -(1 << (int(divisor.element[1:]) - 1))
+        least = -(1 << (divisor.bits - 1))
         traps = b.binary("or", traps, b.binary("and", b.compare("eq", numerator, least), b.compare("eq", divisor, -1)))
     return numerator, b.select(traps, 1, divisor)
 
@@ -211,10 +253,10 @@ def _rounded_division(b: Builder, name: str, numerator: Reg, divisor: Reg) -> Re
 
 def _integer_power(b: Builder, base: Reg, exponent: Reg) -> Reg:
     b.globals[_INTEGER_POWER] = None
-    wide_base, wide_exponent = resized(b, base, "i64"), resized(b, exponent, "i64")
+    wide_base, wide_exponent = b.resize(base, 64), b.resize(exponent, 64)
     power = b.pure(f"call i64 @integer_power({wide_base}, {wide_exponent})", "i64")
     is_fraction = b.both(b.compare("slt", wide_exponent, 0), b.compare("ne", b.intrinsic("abs", wide_base, FALSE), 1))
-    return resized(b, b.select(is_fraction, 0, power), base.element)
+    return b.resize(b.select(is_fraction, 0, power), base.bits)
 
 
 def _libm(b: Builder, name: str, inputs: Sequence[Reg]) -> Reg:

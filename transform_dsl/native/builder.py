@@ -20,6 +20,7 @@ _LONGEST_OPTIMIZED_ENTRY = 1000  # lines; a longer one is left as it is, since i
 _LOCAL_NAME = re.compile(r"\b[vL]\d+\b")
 _USE = re.compile(r"%v\d+")
 _DEFINITION = re.compile(r"(%v\d+) =")
+_WIDTHS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
 _OVERLOADS = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
@@ -33,6 +34,16 @@ class Reg(NamedTuple):
     @property
     def type(self) -> str:
         return llvm_type(self.element, self.lanes)
+
+    @property
+    def bits(self) -> int:
+        """The width of one lane."""
+        return _WIDTHS.get(self.element) or int(self.element[1:])
+
+    @property
+    def words(self) -> int:
+        """How many 64-bit words it takes in a record."""
+        return self.lanes * -(-self.bits // 64)
 
     @property
     def is_literal(self) -> bool:
@@ -74,11 +85,11 @@ def literal_vector(numbers: Sequence[float], element: str) -> Reg:
 
 
 class Check(NamedTuple):
-    """Why a kernel may stop. `describe` takes the numbers that the kernel reported."""
+    """A reason for a kernel to stop. `message` has a `{}` for each number that the kernel reports."""
 
-    kind: FaultKind | Literal["memory"]
+    kind: FaultKind | Literal["limit"]
     op: Op | None
-    describe: Callable[..., str]
+    message: str
 
 
 @dataclass(eq=False)
@@ -111,6 +122,7 @@ class Builder:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.checks: list[Check] = []
+        self.op: Op | None = None  # the op being emitted, which is blamed for a limit that is passed
         self.globals: dict[str, None] = {}
         self.entry = self.function = Function(0)
         self._serials = count()
@@ -166,6 +178,10 @@ class Builder:
         if value.element == element:
             return value
         return self.pure(f"{opcode} {value} to {llvm_type(element, value.lanes)}", element, value.lanes)
+
+    def resize(self, value: Reg, bits: int, signed: bool = True) -> Reg:
+        """An integer in another width."""
+        return self.cast("trunc" if bits < value.bits else "sext" if signed else "zext", value, f"i{bits}")
 
     def freeze(self, value: Reg) -> Reg:
         """Poison becomes some fixed value, so that a check on it means something."""
@@ -361,15 +377,15 @@ class Builder:
         return self.load_record(given, record)
 
     def record(self, models: Sequence[Reg], pointer: Reg | None = None) -> Reg:
-        """Stack memory with room for registers like the models. No lane is wider than a word."""
-        return self.alloca(f"[{sum(model.lanes for model in models)} x i64]", pointer)
+        """Stack memory with room for registers like the models."""
+        return self.alloca(f"[{sum(model.words for model in models)} x i64]", pointer)
 
     def store_record(self, regs: Sequence[Reg], record: Reg) -> None:
-        for reg, place in zip(regs, accumulate((reg.lanes for reg in regs), initial=0)):
+        for reg, place in zip(regs, accumulate((reg.words for reg in regs), initial=0)):
             self.store(reg, self.offset(record, "i64", place))
 
     def load_record(self, models: Sequence[Reg], record: Reg) -> list[Reg]:
-        places = accumulate((model.lanes for model in models), initial=0)
+        places = accumulate((model.words for model in models), initial=0)
         return [self.load(self.offset(record, "i64", place), m.element, m.lanes) for m, place in zip(models, places)]
 
     def pass_on(self, status: Reg, part: Outlined) -> None:

@@ -55,7 +55,6 @@ class Emitter:
         self.points: list[Sequence[Expr]] = []  # where each enclosing structured op is in its iteration space
         self._values: dict[Value, Expr | Reg | Lanes | Box] = {}
         self._homes: dict[Op, Home] = {}
-        self._now: Op | None = None
 
     # Blocks
 
@@ -72,15 +71,15 @@ class Emitter:
             self.bind(argument, held)
         if home:
             self._homes[block.terminator] = home
-        outer = self._now
+        outer = self.b.op
         with self.placement.inside(block, borrowed or {}):
             for op in block:
-                self._now = op
+                self.b.op = op
                 self.placement.advance_to(op)
                 if not op.is_terminator:
                     self.emit(op)
             finished = finish()
-        self._now = outer
+        self.b.op = outer
         return finished
 
     def compute(self, block: Block, arguments: Iterable[Held]) -> list[Reg]:
@@ -104,7 +103,7 @@ class Emitter:
             (held,) = self.registers.split(held)
         if isinstance(held, Reg) and value.type == INDEX:
             held = indices.as_index(self.b, held)
-        self._values[value] = indices.settled(self.b, held) if isinstance(held, Expr) else held
+        self._values[value] = indices.shortened(self.b, held) if isinstance(held, Expr) else held
 
     def index(self, size: Size) -> Expr:
         held = Const(size) if isinstance(size, int) else self._values[size]
@@ -144,7 +143,7 @@ class Emitter:
         if known is not None or active == FALSE:
             mask = literal_vector([lane < (known or 0) for lane in range(width)], "i1")
         else:
-            clamped = b.intrinsic("smax", b.intrinsic("smin", indices.emit(b, count.simplified()), of), 0)
+            clamped = indices.clamped(b, count.simplified(), 0, of)
             steps = literal_vector(range(width), "i32")
             mask = b.compare("slt", steps, b.splat(b.cast("trunc", clamped, "i32"), width))
         return b.select(active, mask, literal(0, "i1", width))
@@ -169,7 +168,7 @@ class Emitter:
     def require(self, condition: Reg, kind: FaultKind, op: Op, message: str, *numbers: Expr) -> None:
         """`message` has a `{}` for each number."""
         if condition != TRUE:
-            self.b.require(condition, Check(kind, op, message.format), [indices.emit(self.b, n) for n in numbers])
+            self.b.require(condition, Check(kind, op, message), [indices.clamped(self.b, n) for n in numbers])
 
     def require_equal(self, op: Op, sizes: Iterable[Expr], expected: Iterable[Expr], what: str) -> None:
         for dim, (size, wanted) in enumerate(zip(sizes, expected, strict=True)):
@@ -178,7 +177,8 @@ class Emitter:
 
     def checked_sizes(self, op: Op, sizes: Sequence[Expr]) -> Sequence[Expr]:
         for size in sizes:
-            self.require(indices.at_most(self.b, ZERO, size), "shape", op, "a size is negative: {}", size)
+            self.require(indices.at_most(self.b, ZERO, size), "shape", op, "has the negative size {}", size)
+            indices.require_at_most(self.b, size, Const(indices.GREATEST))
         return sizes
 
     def require_within(self, op: Op, dim: int, start: Expr, count: Expr, size: Expr, shape: Sequence[Expr]) -> None:
@@ -198,14 +198,13 @@ class Emitter:
 
     def window(self, op: ExtractSlice | SliceWrite, whole: View) -> View:
         """The op's window, without the dims that it drops, after checking that it lies within the whole."""
-        b, offsets, steps = self.b, self.indices(op.offsets), self.indices(op.strides)
+        offsets, steps = self.indices(op.offsets), self.indices(op.strides)
         sizes = self.checked_sizes(op, self.indices(op.sizes))
         for dim, (offset, size, step, extent) in enumerate(zip(offsets, sizes, steps, whole.sizes)):
             if step == ONE:
                 self.require_within(op, dim, offset, size, extent, sizes)
                 continue
-            span = indices.saturated_product(b, size - 1, step)
-            for end in (offset, offset + span):
+            for end in (offset, (offset + (size - 1) * step).simplified()):
                 self.require_within(op, dim, end, ONE, extent, sizes)
         return whole.window(offsets, sizes, steps).with_dims(op.kept_dims)
 
@@ -224,7 +223,7 @@ class Emitter:
 
     def _make_available(self, value: Value, depth: int = 4) -> bool:
         """Whether a value is known by now. Index arithmetic is done early for the purpose."""
-        op, now = value.owner, self._now
+        op, now = value.owner, self.b.op
         if now is None or value.dominates(now):
             return True
         if depth and value.type == INDEX and isinstance(op, Affine | Constant | DimOf):

@@ -31,6 +31,7 @@ from transform_dsl.native.workspace import Context, Word
 
 ENTRY = "builtin"
 UNFIT = -1
+_LARGEST_SIZE = 2**48  # of an argument, so that sums of sizes need no overflow check
 
 _BUILTIN = f"""declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
@@ -114,5 +115,12 @@ def _view(e: Emitter, given: Reg, position: int, type: Type) -> View:
     shape = _field(b, array, arrays.ARRAY_SHAPE, "ptr")
     actual = [_field(b, shape, 8 * dim, "i64") for dim in range(type.rank)]
     _expect(b, *((size, stated) for size, stated in zip(actual, type.shape) if stated is not None))
-    sizes = [indices.as_size(size) if stated is None else e.index(stated) for size, stated in zip(actual, type.shape)]
+    for size, stated in zip(actual, type.shape):
+        if stated is None:
+            check = Check("limit", None, f"an argument has the size {{}}, outside 0 to {_LARGEST_SIZE:,}")
+            b.require(b.compare("ule", size, _LARGEST_SIZE), check, [size])
+    sizes = [
+        indices.as_size(size, _LARGEST_SIZE) if stated is None else e.index(stated)
+        for size, stated in zip(actual, type.shape)
+    ]
     return View.contiguous(_field(b, array, arrays.ARRAY_DATA, "ptr"), type.element, sizes)

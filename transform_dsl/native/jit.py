@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import resource
 import signal
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import weakref
 from functools import cache
 from typing import Any, NamedTuple
 
-from transform_dsl.errors import Bug, missing_extra
+from transform_dsl.errors import BadInput, Bug, missing_extra
 
 try:
     import llvmlite.binding as llvm
@@ -38,9 +37,14 @@ class Target(NamedTuple):
         """How many 32-bit elements a vector register holds."""
         return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
 
+    @property
+    def has_f16(self) -> bool:
+        """Whether it converts between f16 and f32. Every AArch64 processor does."""
+        return self.has("f16c") or not self.triple.startswith("x86")
+
     def machine(self) -> Any:
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(cpu=self.cpu, features=self.features, opt=self.effort, jit=True)
+        return target.create_target_machine(self.cpu, self.features, self.effort, reloc="pic", codemodel="small")
 
 
 @cache
@@ -88,17 +92,26 @@ def _aborts_llvm(module: Any, target: Target) -> bool:
 
 
 class MachineCode:
-    """Compiled LLVM IR. Its addresses are valid while it lives."""
+    """LLVM IR, compiled and loaded into this process. The addresses of its `functions` are valid while it lives."""
 
-    def __init__(self, text: str, target: Target) -> None:
-        context = llvm.create_context()
-        self._engine = llvm.create_mcjit_compiler(*_prepared(text, target, context))
-        # Left to the cycle collector, the context might go before the engine, whose code lives in it.
-        weakref.finalize(self, _close_in_order, self._engine, context).atexit = False
-        self._engine.finalize_object()
+    def __init__(self, text: str, target: Target, *functions: str) -> None:
+        with llvm.create_context() as context:
+            module, machine = _prepared(text, target, context)
+            with machine, module:
+                library = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module)).add_current_process()
+        for function in functions:
+            library.export_symbol(function)
+        linker = llvm.create_lljit_compiler(use_jit_link=True)
+        try:
+            self._loaded = library.link(linker, "kernel")
+        except RuntimeError as error:
+            cause = f"the machine code cannot be loaded into this process: {error}"
+            raise BadInput(cause, fix="run it with the numpy backend") from None
+        # Left to the cycle collector, the linker might go before the code that it holds.
+        weakref.finalize(self, _close_in_order, self._loaded, linker).atexit = False
 
     def address_of(self, function: str) -> int:
-        return int(self._engine.get_function_address(function))
+        return int(self._loaded[function])
 
 
 def _close_in_order(*handles: Any) -> None:
@@ -114,6 +127,8 @@ def assembly_of(text: str, target: Target) -> str:
 
 
 if __name__ == "__main__":  # the trial of `_aborts_llvm`
+    import resource
+
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     host_target()
     Target(sys.argv[1], sys.argv[2], sys.argv[3]).machine().emit_object(llvm.parse_bitcode(sys.stdin.buffer.read()))

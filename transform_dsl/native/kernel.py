@@ -31,7 +31,7 @@ class Kernel:
     def __init__(self, func: Func, target: Target, threads: int, callers: dict[Func, Kernel] | None = None) -> None:
         self.function, self.target, self.threads = func, target, threads
         self.llvm_ir, self._checks, context = generate(func, target, threads)
-        self._code = MachineCode(self.llvm_ir, target)
+        self._code = MachineCode(self.llvm_ir, target, ENTRY)
         self._word_count, self._kept_alive = context.word_count, context.kept_alive
         self._table = np.array(context.addresses, np.uintp)
         self._header = {Word.TABLE: data_address(self._table), Word.FUNCTION: self._code.address_of(ENTRY)}
@@ -78,8 +78,8 @@ class Kernel:
 
     def _failure(self, status: int, workspace: Workspace) -> Exception:
         check = self._checks[status - 1]
-        cause = check.describe(*workspace.reported_numbers)
-        error = CannotRun(cause, "use smaller sizes") if check.kind == "memory" else Fault(check.kind, cause)
+        cause = check.message.format(*workspace.reported_numbers)
+        error = CannotRun(cause, "use smaller sizes") if check.kind == "limit" else Fault(check.kind, cause)
         for op in [check.op, *check.op.ancestors()] if check.op else []:
             error.blame(op)
         return error

@@ -15,7 +15,9 @@ _STATE_WORDS = 64  # room for `%pool`
 
 class Pool:
     def __init__(self) -> None:
-        self._code = MachineCode(files(__package__).joinpath("pool.ll").read_text(), host_target())
+        self._code = MachineCode(
+            files(__package__).joinpath("pool.ll").read_text(), host_target(), "launch", "serve", "initialize"
+        )
         self._state = (ctypes.c_int64 * _STATE_WORDS)()
         self.address = ctypes.addressof(self._state)
         self.launch = self._code.address_of("launch")

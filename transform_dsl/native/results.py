@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,16 +12,17 @@ import numpy as np
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
 from transform_dsl.execute import CannotRun, dtype_of
-from transform_dsl.execute.holdings import machine_memory
 from transform_dsl.ir import Type
 from transform_dsl.native.arrays import Array, aligned_empty
+from transform_dsl.resources import usable_memory
 
 _SMALLEST_ALIGNED = 1 << 16  # bytes; on a smaller result, aligning costs more time than it saves
 
 
+@cache
 def memory_limit() -> int:
     """The most bytes that one result, or all the temporaries of one call, may take."""
-    return machine_memory() // 2
+    return usable_memory() // 2
 
 
 def result_maker(shape: tuple[int, ...], type: Type) -> Callable[[], Any]:

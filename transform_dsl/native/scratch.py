@@ -21,7 +21,7 @@ SLOT_WORDS = 2  # a slot is a pointer and its capacity in bytes
 _LARGEST_ON_STACK = 2048
 _MOST_STACK_BLOCKS = 32
 _LARGEST_BOUND = 1 << 20  # a dynamic size that never passes this is given its bound, once
-_OUT_OF_MEMORY = Check("memory", None, lambda size, *_: f"a temporary of {size % 2**64:,} bytes does not fit in memory")
+_OUT_OF_MEMORY = Check("limit", None, "a temporary of {:,} bytes does not fit in memory")
 
 _RESERVE = """declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
@@ -129,7 +129,7 @@ class Scratch:
         """The address of room for a tensor. What the slot held may be lost."""
         b = self.b
         total = reduce(
-            lambda so_far, size: b.intrinsic("umul.fix.sat", so_far, indices.emit(b, size), literal(0, "i32")),
+            lambda so_far, size: b.intrinsic("smul.fix.sat", so_far, indices.emit(b, size), literal(0, "i32")),
             sizes,
             literal(element.byte_size, "i64"),
         )

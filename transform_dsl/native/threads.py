@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from transform_dsl.ir import Expr
+from transform_dsl.ir import Const, Expr
 from transform_dsl.native import indices
 from transform_dsl.native.builder import Reg
 from transform_dsl.native.emitter import Emitter
@@ -16,6 +16,7 @@ def run_tasks(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) -> lis
     """Run `task` for each number below `count`, on any thread, with that thread's own scratch memory."""
     b, context = e.b, e.context
     context.uses_threads = True
+    indices.require_at_most(b, count, Const(indices.GREATEST))
     seat, begin, end = parameters = [b.register("i64") for _ in range(3)]
 
     def run_range() -> None:

@@ -73,7 +73,7 @@ class Context:
         b, record = self.b, self.b.record(words)
         b.store_record(words, record)
         address = b.effect(f"call ptr {self.pointer(word).text}({literal(number, 'i64')}, {record})", "ptr")
-        b.require(b.compare("ne", address, Reg("null", "ptr")), Check("memory", None, "a callback failed".format))
+        b.require(b.compare("ne", address, Reg("null", "ptr")), Check("limit", None, "a callback failed"))
         return address
 
     def pointer(self, word: Word) -> Reg:
@@ -84,7 +84,10 @@ class Context:
         return Word.SLOTS + self.stride * max(self.scratch.slot_count, self.worker_slot_count)
 
 
-_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+def _free(pointer: int) -> None:
+    ctypes.CDLL(None).free(ctypes.c_void_p(pointer))
+
+
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.scf import For, Forall, If, Loop, first_init
 from transform_dsl.ir import INDEX, Block, Const, Expr, Op, Value, VectorType
-from transform_dsl.native import arithmetic, indices, threads
+from transform_dsl.native import indices, threads
 from transform_dsl.native.builder import Builder, Reg
 from transform_dsl.native.emitter import Emitter, Held, Home, rule
 from transform_dsl.native.indices import ONE, ZERO
@@ -20,7 +20,7 @@ from transform_dsl.native.liveness import has_one_shape, is_tensor, updated_by
 from transform_dsl.native.placement import Buffer, Tensor
 from transform_dsl.native.rules.passing import Passage, bind_results, receive, send
 from transform_dsl.native.rules.tensors import insertion_window
-from transform_dsl.native.views import View, register_type
+from transform_dsl.native.views import View
 
 _MOST_NESTED_SPLITS = 4  # each doubles the code inside it
 
@@ -47,7 +47,7 @@ class _Trips(NamedTuple):
 
 
 def _trips(op: Loop, e: Emitter, induction: Value, lower: Expr, upper: Expr, step: Expr) -> _Trips:
-    e.require(indices.at_most(e.b, ONE, step), "bounds", op, "the step is {}, but must be positive", step)
+    e.require(indices.at_most(e.b, ONE, step), "undefined", op, "has the step {}, which is not positive", step)
     span = upper - lower
     count = whole = span.ceildiv(step).simplified()
     is_vectorized = any(isinstance(value.type, VectorType) for inner in op.walk() for value in inner.operands)
@@ -95,7 +95,7 @@ def for_loop(op: For, e: Emitter) -> None:
 
     def iteration(index: Expr, regs: list[Reg]) -> list[Reg]:
         type = op.induction.type.element
-        induction = index if type == INDEX else b.cast("trunc", indices.emit(b, index), register_type(type))
+        induction = index if type == INDEX and not op.unsigned else b.resize(indices.emit(b, index), type.width)
         carried = receive(e, op.carried, passages, regs, op.body)
         in_slots = [reg for reg in regs if reg.element == "ptr"]
         return e.run(
@@ -113,9 +113,9 @@ def for_loop(op: For, e: Emitter) -> None:
 
 
 def _bound(op: For, e: Emitter, value: Value) -> Expr:
-    if value.type == INDEX:
+    if value.type == INDEX and not op.unsigned:
         return e.index(value)
-    return indices.as_index(e.b, arithmetic.resized(e.b, e.scalar(value), "i64", "zext" if op.unsigned else "sext"))
+    return indices.as_index(e.b, e.scalar(value), signed=not op.unsigned)
 
 
 def _loop_passage(op: For, e: Emitter, result: Value) -> Passage:
@@ -164,10 +164,14 @@ def forall(op: Forall, e: Emitter) -> None:
     def on_threads() -> list[Reg]:
         return threads.run_tasks(e, total, lambda number: task(indices.digits(b, number, counts[1:]), []))
 
+    def in_sequence() -> list[Reg]:
+        indices.unless_empty(b, counts, lambda: in_turn([]))
+        return []
+
     counts = [indices.maximum(b, trips.total, ZERO) for trips in ranges]
     total = indices.product(counts)
     is_parallel = e.context.threads > 1 and e.placement.scratch is e.context.scratch and total not in (ZERO, ONE)
-    _in_own_function(e, on_threads if is_parallel else lambda: in_turn([]))
+    _in_own_function(e, on_threads if is_parallel else in_sequence)
 
 
 @rule(If)

@@ -40,6 +40,8 @@ def send(e: Emitter, values: Sequence[Value], passages: Sequence[Passage], in_sl
             base = e.placement.scratch.grow(passage, source.element, source.sizes)
             regs += [base, *(indices.emit(b, size) for size in source.sizes)]
             passage = View.contiguous(base, source.element, source.sizes)
+        assert b.op is not None
+        e.require_equal(b.op, source.sizes, passage.sizes, "a tensor that it passes on")
         views.copy(b, source, passage)
     for copy in saved:
         copy.buffer.release()

@@ -13,9 +13,9 @@ from transform_dsl.dialects.misc import Assert, Poison
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import INDEX, Const, Dense, Scalar, ScalarType, TensorType, VectorType
 from transform_dsl.native import arithmetic, indices
-from transform_dsl.native.builder import Check, Reg
+from transform_dsl.native.builder import Reg
 from transform_dsl.native.emitter import Emitter, Held, rule
-from transform_dsl.native.indices import ZERO
+from transform_dsl.native.indices import ONE, ZERO
 from transform_dsl.native.placement import Buffer, Tensor
 from transform_dsl.native.rules.tensors import undefined
 from transform_dsl.native.rules.transfers import read_whole
@@ -54,7 +54,8 @@ def poison(op: Poison, e: Emitter) -> Held:
 def lanewise(op: Arith, e: Emitter) -> Held:
     if op.type == INDEX and op.name in ("arith.addi", "arith.subi", "arith.muli"):
         left, right = e.indices(op.inputs)
-        return left + right if op.name == "arith.addi" else left - right if op.name == "arith.subi" else left * right
+        exact = left + right if op.name == "arith.addi" else left - right if op.name == "arith.subi" else left * right
+        return indices.wrapped(e.b, exact)
     if isinstance(op.type, ScalarType):
         return arithmetic.evaluate(e.b, op, [e.scalar(value) for value in op.inputs])
     return e.registers.map(lambda *pieces: arithmetic.evaluate(e.b, op, pieces), *map(e.vector, op.inputs))
@@ -91,12 +92,13 @@ def linearize(op: Linearize, e: Emitter) -> Held:
 @rule(Delinearize)
 def delinearize(op: Delinearize, e: Emitter) -> None:
     basis = e.indices(op.basis)
+    for size in basis[len(basis) + 1 - op.count :]:
+        e.require(indices.at_most(e.b, ONE, size), "undefined", op, "has the basis {}, which is not positive", size)
     for result, digit in zip(op.results, indices.digits(e.b, e.index(op.index), basis[len(basis) + 1 - op.count :])):
         e.bind(result, digit)
 
 
 @rule(Assert)
 def assertion(op: Assert, e: Emitter) -> None:
-    e.b.require(
-        e.b.freeze(e.scalar(op.condition)), Check("assertion", op, lambda *_: f"assertion failed: {op.message}")
-    )
+    message = op.message.replace("{", "{{").replace("}", "}}")
+    e.require(e.b.freeze(e.scalar(op.condition)), "assertion", op, f"assertion failed: {message}")

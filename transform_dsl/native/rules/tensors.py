@@ -9,7 +9,7 @@ import numpy as np
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.misc import AllocTensor, Materialize
 from transform_dsl.ir import Const, Expr, Op, ScalarType
-from transform_dsl.native import arithmetic, indices, views
+from transform_dsl.native import indices, views
 from transform_dsl.native.builder import Reg, literal
 from transform_dsl.native.emitter import Emitter, Held, rule
 from transform_dsl.native.indices import ONE, ZERO
@@ -148,14 +148,14 @@ def collapse_shape(op: tensor.CollapseShape, e: Emitter) -> Held:
     if not op.groups:
         e.require_equal(op, e.view(op.source).sizes, [ONE] * op.source.type.rank, "the source")
     source = e.view(op.source)
-    sizes = [indices.product(source.with_dims(group).sizes) for group in op.groups]
+    sizes = e.checked_sizes(op, [indices.product(source.with_dims(group).sizes) for group in op.groups])
     return _rearranged(op, e, source.collapsed(op.groups), sizes)
 
 
 @rule(tensor.ExpandShape)
 def expand_shape(op: tensor.ExpandShape, e: Emitter) -> Held:
     source, sizes = e.tensor(op.source), e.checked_sizes(op, e.indices(op.sizes))
-    totals = [indices.element_count(e.b, [sizes[dim] for dim in group]) for group in op.groups]
+    totals = [indices.product(sizes[dim] for dim in group) for group in op.groups]
     e.require_equal(op, source.view.sizes, totals, "the source")
     if not op.groups:
         e.require_equal(op, sizes, [ONE] * len(sizes), "the result")
@@ -165,9 +165,8 @@ def expand_shape(op: tensor.ExpandShape, e: Emitter) -> Held:
 @rule(tensor.Reshape)
 def reshape(op: tensor.Reshape, e: Emitter) -> Held:
     b, shape = e.b, e.view(op.shape)
-    loaded = (arithmetic.resized(b, shape.load(b, [Const(dim)]), "i64") for dim in range(op.type.rank))
-    given = e.checked_sizes(op, [indices.as_index(b, size) for size in loaded])
-    have, need = indices.product(e.view(op.source).sizes), indices.element_count(b, given)
+    given = e.checked_sizes(op, [indices.as_index(b, shape.load(b, [Const(dim)])) for dim in range(op.type.rank)])
+    have, need = indices.product(e.view(op.source).sizes), indices.product(given)
     e.require(indices.equal(b, have, need), "shape", op, "{} elements cannot become {}", have, need)
     sizes = _as_typed(op, e, View.uniform(shape.base, shape.element, given)).sizes
     return _rearranged(op, e, e.view(op.source).reshaped(sizes), sizes)
@@ -178,6 +177,7 @@ def concat(op: tensor.Concat, e: Emitter) -> None:
     parts = [e.view(value) for value in op.inputs]
     sizes, offsets = list(parts[0].sizes), [ZERO] * op.type.rank
     sizes[op.dim] = sum((part.sizes[op.dim] for part in parts), ZERO).simplified()
+    e.checked_sizes(op, sizes)
     whole = e.placement.fresh(op.result, _as_typed(op, e, parts[0]._replace(sizes=tuple(sizes))).sizes).view
     for position, part in enumerate(parts):
         sizes[op.dim] = part.sizes[op.dim]
@@ -222,7 +222,7 @@ def _move_slices(op: tensor.Gather | tensor.Scatter, e: Emitter, whole: View, sl
     e.require_equal(op, slices.with_dims([*range(rank), *inner]).sizes, expected, "the slices")
 
     def move(point: list[Expr]) -> None:
-        loaded = (arithmetic.resized(b, coordinates.load(b, [*point, Const(k)]), "i64") for k in range(len(op.dims)))
+        loaded = (coordinates.load(b, [*point, Const(k)]) for k in range(len(op.dims)))
         at = e.checked_point(op, whole.with_dims(op.dims), [indices.as_index(b, reg) for reg in loaded])
         there = whole.with_dims(others)._replace(offset=whole.with_dims(op.dims).position(at))
         here = slices.with_dims(inner)._replace(offset=slices.position(point))

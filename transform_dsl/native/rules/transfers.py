@@ -11,7 +11,7 @@ import numpy as np
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import I1, I32, Const, Expr, inverse_permutation
-from transform_dsl.native import arithmetic, indices, views
+from transform_dsl.native import indices, views
 from transform_dsl.native.builder import FALSE, TRUE, Reg, literal
 from transform_dsl.native.emitter import Emitter, Held, rule
 from transform_dsl.native.indices import ONE, ZERO
@@ -48,7 +48,7 @@ def _region(op: vector.TransferRead | vector.TransferWrite, e: Emitter, view: Vi
     dims, sizes = [dim for dim, _ in moved], tuple(shape[axis] for _, axis in moved)
     given = op.mask or mask_around(op)
     box = e.box(given) if given and dims else None
-    mask = e.vector(given).reshape(sizes) if given and not box else None
+    mask = e.registers.map(b.freeze, e.vector(given)).reshape(sizes) if given and not box else None
     limits = e.indices(sizes)
     if box:
         limits = [indices.minimum(b, size, limit) for size, limit in zip(limits, box.limits)]
@@ -57,7 +57,7 @@ def _region(op: vector.TransferRead | vector.TransferWrite, e: Emitter, view: Vi
             limits[k] = indices.minimum(b, limits[k], view.sizes[dim] - point[dim])
     reach = limits if mask is None else [indices.minimum(b, *pair) for pair in zip(limits, _reach(e, mask))]
     if mask is not None and not dims:
-        reach = [indices.as_size(b.cast("zext", reduce_all(e, "or", I1, mask), "i64"))]
+        reach = [indices.as_size(b.cast("zext", reduce_all(e, "or", I1, mask), "i64"), 1)]
     counts = dict(zip(dims, reach))
     for dim, (start, size) in enumerate(zip(point, view.sizes)):
         e.require_within(op, dim, start, counts.get(dim, ONE), size, reach)
@@ -69,7 +69,7 @@ def _reach(e: Emitter, mask: Lanes) -> Iterator[Expr]:
     for dim, size in enumerate(mask.shape):
         ends = counting(e, 1, size, "i32").reshape(-1, *[1] * (mask.ndim - dim - 1))
         where_set = e.registers.map(e.b.select, mask, ends, e.registers.scalar(literal(0, "i32")))
-        yield indices.as_size(e.b.cast("zext", reduce_all(e, "maxsi", I32, where_set), "i64"))
+        yield indices.as_size(e.b.cast("zext", reduce_all(e, "maxsi", I32, where_set), "i64"), size)
 
 
 def _pieces(e: Emitter, region: _Region) -> Iterator[_Piece]:
@@ -181,14 +181,17 @@ def gather(op: vector.Gather, e: Emitter) -> Held:
     b, view, mask = e.b, e.view(op.source), e.vector(op.mask)
     if around := mask_around(op):
         mask = e.registers.map(b.both, mask, e.vector(around))
+    mask = e.registers.map(b.freeze, mask)
     flat = view.collapsed([range(len(view.sizes))])
     copy = None if flat else e.placement.copy_of(view)
     if copy:
         flat = View.contiguous(copy.view.base, view.element, [indices.product(view.sizes)])
     assert flat is not None
     start = View.contiguous(view.base, view.element, view.sizes).position(e.indices(op.indices))
+    for magnitude in (start, -start, flat.sizes[0]):
+        indices.require_at_most(b, magnitude, Const(indices.GREATEST))
     first, size = (e.registers.scalar(indices.emit(b, expr)) for expr in (start, flat.sizes[0]))
-    offsets = e.registers.map(lambda offset: b.freeze(arithmetic.resized(b, offset, "i64")), e.vector(op.offsets))
+    offsets = e.registers.map(lambda offset: b.freeze(b.resize(offset, 64)), e.vector(op.offsets))
     positions = e.registers.map(partial(b.binary, "add"), offsets, first)
     strays = e.registers.map(lambda at, n, on: b.both(on, b.compare("uge", at, n)), positions, size, mask)
     e.require(b.select(reduce_all(e, "or", I1, strays), FALSE, TRUE), "bounds", op, "reaches out of bounds")
