@@ -222,3 +222,8 @@ def test_recipes_read_the_same_without_libyaml(text, monkeypatch):
     monkeypatch.delattr(yaml, "CSafeLoader", raising=False)
     assert td.parse_recipe(text) == expected
     assert "indent with spaces" in fault_of("version: 1\nsteps:\n\t- cse: {}\n").fix
+
+
+def test_a_recipe_lists_the_files_that_it_was_read_from():
+    assert [path.name for path in td.load_recipe("dense").files] == ["dense.yaml", "panels.yaml"]
+    assert td.parse_recipe(GOOD).files == []

@@ -71,6 +71,7 @@ class Loader:
             first, *others = self.ordered_faults()
             first.notes += [f"({len(others)} more in this recipe; 'transform-dsl check' lists them)"] if others else []
             raise first
+        recipe.files = [path for path in self._files if path != Path()]
         return recipe
 
     def ordered_faults(self) -> list[BadInput]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from transform_dsl import dialects
@@ -101,6 +102,7 @@ class Recipe(Procedure):
     """Two recipes are equal when they say the same, wherever they came from."""
 
     sequences: dict[str, Procedure] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)  # those that it was read from: its own, and all that it includes
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Recipe) and self.to_data() == other.to_data()
