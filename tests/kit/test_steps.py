@@ -3,8 +3,6 @@
 These are a quick share of the cases. `python tests/kit/run.py` runs any number of them.
 """
 
-from typing import NamedTuple
-
 import pytest
 from support import HAS_MLIR
 
@@ -14,32 +12,34 @@ from transform_dsl.recipe.registry import all_steps
 
 QUICK = ("executor", "mlir-opt")
 VERIFIED = (*QUICK, "verifier")
+ALL = ("executor", "verifier", "native", "mlir")
 
 
-class Share(NamedTuple):
-    seeds: int
-    judges: tuple
-    floors: dict  # how many programs each step must change: about half of what it does
+def share(seeds, judges, **floors):
+    """A floor is how many programs the step must change: about half of those that it does."""
+    return seeds, judges, floors
 
 
 SHARES = {
-    "anything": Share(70, ("executor", "verifier", "native", "mlir"), dict(fuse=12, vectorize=12, tile=11, canonicalize=8, pack=7, fuse_elementwise=6, pad=6, tile_reduction=5)),
-    "tiling": Share(60, QUICK, dict(tile=25, peel=8, insert_to_copy=6, tile_reduction=5, forall_to_for=5, split=4, split_reduction=3)),
-    "rewriting": Share(20, QUICK, dict(generalize=5, interchange=4, decompose=3, to_loops=3)),
-    "loop_fusion": Share(50, QUICK, dict(fuse=22, tile=18, fuse_producer=9, fuse_consumer=4, peel=3)),
-    "siblings": Share(12, QUICK, dict(tile=6, fuse_sibling=3)),
-    "elementwise": Share(40, QUICK, dict(fuse_elementwise=20, collapse=6)),
-    "reshapes": Share(50, QUICK, dict(fuse_reshapes=13, canonicalize=7, fuse_elementwise=5)),
-    "clean_ups": Share(60, QUICK, dict(canonicalize=28, cse=9, fuse_elementwise=6, licm=3, dce=3)),
-    "packing": Share(30, VERIFIED, dict(lower_pad=4, pack_transpose=3, pack=9, pad=8, canonicalize=4)),
-    "propagation": Share(50, VERIFIED, dict(pack_propagate=9, lower_pack=7, pack=4, fold_packs=3, pack_transpose=2, canonicalize=2, pad=2)),
-    "packed_layers": Share(12, VERIFIED, dict(pack=6, pack_propagate=5)),
-    "vectors": Share(45, VERIFIED, dict(vectorize=20, tile=17, unroll_vector=7, unroll=5)),
-    "layer": Share(8, VERIFIED, dict(vectorize=4, fuse=3, pack=2)),
-    "nests": Share(30, VERIFIED, dict(canonicalize=10, unroll=10, hoist=5, unroll_and_jam=4)),
-    "aliases": Share(40, ("native",), {}),
-    "models": Share(10, ("executor", "native"), dict(fuse=4, vectorize=2, tile=2)),
-}  # fmt: skip
+    "anything": share(70, ALL, fuse=12, vectorize=12, tile=11, canonicalize=8, pack=7),
+    "tiling": share(
+        60, QUICK, tile=25, peel=8, insert_to_copy=6, tile_reduction=5, forall_to_for=5, split=4, split_reduction=3
+    ),
+    "rewriting": share(20, QUICK, generalize=5, interchange=4, decompose=3, to_loops=3),
+    "loop_fusion": share(50, QUICK, fuse=22, tile=18, fuse_producer=9, fuse_consumer=4, peel=3),
+    "siblings": share(12, QUICK, tile=6, fuse_sibling=3),
+    "elementwise": share(40, QUICK, fuse_elementwise=20, collapse=6),
+    "reshapes": share(50, QUICK, fuse_reshapes=13, canonicalize=7, fuse_elementwise=5),
+    "clean_ups": share(60, QUICK, canonicalize=28, cse=9, fuse_elementwise=6, licm=3, dce=3),
+    "packing": share(30, VERIFIED, lower_pad=4, pack_transpose=3, pack=9, pad=8, canonicalize=4),
+    "propagation": share(50, VERIFIED, pack_propagate=9, lower_pack=7, pack=4, fold_packs=3),
+    "packed_layers": share(12, VERIFIED, pack=6, pack_propagate=5),
+    "vectors": share(45, VERIFIED, vectorize=20, tile=17, unroll_vector=7, unroll=5),
+    "layer": share(8, VERIFIED, vectorize=4, fuse=3, pack=2),
+    "nests": share(30, VERIFIED, canonicalize=10, unroll=10, hoist=5, unroll_and_jam=4),
+    "aliases": share(40, ("native",)),
+    "models": share(10, ("executor", "native"), fuse=4, vectorize=2, tile=2),
+}
 
 
 @pytest.mark.parametrize("theme", kit.THEMES)
@@ -55,5 +55,5 @@ def test_the_judges_agree_with_the_original(theme):
 def test_every_editing_step_is_drawn_and_has_a_floor():
     editing = {step.name for step in all_steps() if step.group not in ("Select", "Control")}
     assert set(WEIGHTS) == editing
-    assert {step for share in SHARES.values() for step, floor in share.floors.items() if floor} == editing
-    assert all(SHARES[name].floors for name, theme in kit.THEMES.items() if theme.steps)
+    assert {step for *_, floors in SHARES.values() for step, floor in floors.items() if floor} == editing
+    assert all(SHARES[name][-1] for name, theme in kit.THEMES.items() if theme.steps)

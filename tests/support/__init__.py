@@ -32,11 +32,8 @@ def run_with_mlir(module, *arrays, function=None, checks=False):
     from support import real_mlir
 
     text = real_mlir.payload_of(str(module))
-    signatures = real_mlir.signatures(text)
-    function = function or next(iter(signatures))
-    ins, outs = signatures[function]
-    lowered = real_mlir.lower(text, function, ins, outs, checks=checks)
-    return real_mlir.execute(lowered, [np.asarray(array, order="C") for array in arrays], outs, timeout=60)
+    function = function or next(iter(real_mlir.signatures(text)))
+    return real_mlir.evaluate(text, function, [np.asarray(array, order="C") for array in arrays], checks)
 
 
 def assert_same_meaning(before, after):
