@@ -9,7 +9,7 @@ from support import needs_mlir, only_function, run_with_mlir
 from transform_dsl.dialects import arith
 from transform_dsl.dialects.reading import parse_module
 from transform_dsl.execute import Fault, dtype_of, run_function
-from transform_dsl.execute.erf import erf, erfc
+from transform_dsl.execute.domains.erf import erf, erfc
 from transform_dsl.ir import BF16
 
 NAN, INF = math.nan, math.inf

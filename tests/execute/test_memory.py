@@ -8,7 +8,7 @@ from support import only_function
 
 import transform_dsl as td
 from transform_dsl.execute import CannotRun, Options, run_function
-from transform_dsl.execute.arrays import Array
+from transform_dsl.execute.batching.arrays import Array
 
 T = "tensor<131072xf64>"  # 1 MiB
 ONES = np.ones(131072)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from transform_dsl.execute.arrays import Array
-from transform_dsl.execute.batch import Batch, Split
+from transform_dsl.execute.batching.arrays import Array
+from transform_dsl.execute.batching.batch import Batch, Split
 
 _ALWAYS_AFFORDED = 16 << 20  # bytes; a tiny budget means tiny chunks, not that nothing may run
 

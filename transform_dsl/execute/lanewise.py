@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from transform_dsl.execute import arithmetic
-from transform_dsl.execute.arrays import Array, either, reserve_joint, tidied
+from transform_dsl.execute.batching.arrays import Array, either, reserve_joint, tidied
+from transform_dsl.execute.domains import arithmetic
 from transform_dsl.execute.machine import Deferred, Machine
 from transform_dsl.ir import ScalarType
 

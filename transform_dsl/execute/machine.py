@@ -9,13 +9,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from transform_dsl.execute import plan
-from transform_dsl.execute.arrays import Array, Sizes, undefined_array
-from transform_dsl.execute.batch import Batch, Split, uniform
+from transform_dsl.execute.batching.arrays import Array, Sizes, undefined_array
+from transform_dsl.execute.batching.batch import Batch, Split, uniform
+from transform_dsl.execute.batching.loops import Body, Dimension, SplitHistory, run_nest
+from transform_dsl.execute.batching.windows import Offset, Window, read
 from transform_dsl.execute.dtypes import DType, Plane, dtype_of
 from transform_dsl.execute.faults import Fault, FaultKind, RunError
 from transform_dsl.execute.holdings import DEFAULT_BUDGET, headroom
-from transform_dsl.execute.loops import Body, Dimension, Lessons, run_nest
-from transform_dsl.execute.windows import Offset, Window, read
 from transform_dsl.ir import Block, Op, ScalarType, Size, Type, Value
 
 T = TypeVar("T")
@@ -57,13 +57,13 @@ def rule(*kinds: type[Op]) -> Callable[[RuleT], RuleT]:
 
 
 class Machine:
-    """One run of a function. `facts` and `lessons` hold what later runs can use again."""
+    """One run of a function. `facts` and `history` hold what later runs can use again."""
 
-    def __init__(self, options: Options, batch: Batch, facts: dict[Hashable, Any], lessons: Lessons) -> None:
+    def __init__(self, options: Options, batch: Batch, facts: dict[Hashable, Any], history: SplitHistory) -> None:
         self.options = options
         self.batch = batch
         self.facts = facts
-        self.lessons = lessons
+        self.history = history
         self.values: dict[Value, Array | Deferred] = {}
         self.frames = [self.values]  # the values of each open call
         self._headroom = 0
@@ -113,7 +113,7 @@ class Machine:
         return yielded
 
     def run_nest(self, nest: Sequence[Dimension], carried: list[Array], body: Body) -> list[Array]:
-        return run_nest(self.batch, self.lessons, nest, carried, body)
+        return run_nest(self.batch, self.history, nest, carried, body)
 
     # Operands, from the least that a rule can ask of one to the most
 
@@ -155,11 +155,11 @@ class Machine:
     def operand(self, value: Value) -> Array:
         """All its elements, to be computed with. An accumulator has no value for each iteration, and so will not do."""
         array = self.whole(value)
-        if array.fold:
-            raise array.fold.broken()
+        if array.tag:
+            raise array.tag.broken()
         return array
 
-    def known(self, value: Value) -> Plane:
+    def control_values(self, value: Value) -> Plane:
         """The elements of something that steers the run, such as an index or a mask."""
         array = self.operand(value)
         if array.undefined is not None:
@@ -169,20 +169,20 @@ class Machine:
         return array.data
 
     def indices(self, size: Size) -> Plane:
-        return np.asarray(size) if isinstance(size, int) else self.known(size)
+        return np.asarray(size) if isinstance(size, int) else self.control_values(size)
 
     def sizes(self, sizes: Iterable[Size]) -> list[int]:
-        return [size if isinstance(size, int) else uniform(self.known(size)) for size in sizes]
+        return [size if isinstance(size, int) else uniform(self.control_values(size)) for size in sizes]
 
     def offsets(self, indices: Iterable[Size]) -> list[Offset]:
         return [Offset.at(index) if isinstance(index, int) else self._offset(index) for index in indices]
 
     def _offset(self, index: Value) -> Offset:
         if self.active is not None:
-            return Offset.of(np.where(self.active, self.known(index), 0))
+            return Offset.of(np.where(self.active, self.control_values(index), 0))
         array = self.peek(index)
         if array.offset is None:
-            array.offset = Offset.of(self.known(index))
+            array.offset = Offset.of(self.control_values(index))
         return array.offset
 
     # Results

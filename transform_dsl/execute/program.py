@@ -10,11 +10,11 @@ import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.execute import rules  # noqa: F401 (importing them registers them)
-from transform_dsl.execute.arrays import Array, deepened, expanded, read_only, tidied
-from transform_dsl.execute.batch import Batch
+from transform_dsl.execute.batching.arrays import Array, deepened, expanded, read_only, tidied
+from transform_dsl.execute.batching.batch import Batch
+from transform_dsl.execute.batching.loops import SplitHistory
 from transform_dsl.execute.dtypes import Plane, wrapped
 from transform_dsl.execute.faults import CannotRun
-from transform_dsl.execute.loops import Lessons
 from transform_dsl.execute.machine import Machine, Options
 from transform_dsl.execute.rules.control import body_of
 from transform_dsl.ir import Type
@@ -35,15 +35,15 @@ class Program:
     def __init__(self, func: Func) -> None:
         self.func = func
         self._facts: dict[Hashable, Any] = {}
-        self._lessons: dict[Hashable, Lessons] = {}
+        self._histories: dict[Hashable, SplitHistory] = {}
 
     def run(self, inputs: Sequence[Plane], options: Options | None = None) -> list[Tracked]:
         """The results for inputs that fit the signature. They are not written to."""
         options = options or Options()
         largest = max((np.size(array) for array in inputs), default=0)
         chunk = min(max(SMALLEST_CHUNK, 2 * largest), max(1, options.memory_budget // 64))
-        lessons = self._lessons.setdefault((options.widen, chunk), {})
-        machine = Machine(options, Batch(options.batching, chunk, options.memory_budget), self._facts, lessons)
+        history = self._histories.setdefault((options.widen, chunk), {})
+        machine = Machine(options, Batch(options.batching, chunk, options.memory_budget), self._facts, history)
         try:
             with np.errstate(all="ignore"):
                 types = self.func.signature.inputs

@@ -9,13 +9,22 @@ from itertools import product
 import numpy as np
 
 from transform_dsl.analysis.combiners import combining_op, neutral_element
-from transform_dsl.execute.arithmetic import INTEGER
-from transform_dsl.execute.arrays import Array, Fold, Sizes, deepened, either, joint_shape, selected, tidied
-from transform_dsl.execute.contraction import largest_magnitude, sum_of_products
+from transform_dsl.execute.batching.arrays import (
+    AccumulatorTag,
+    Array,
+    Sizes,
+    deepened,
+    either,
+    joint_shape,
+    selected,
+    tidied,
+)
+from transform_dsl.execute.batching.windows import Window, read
+from transform_dsl.execute.domains.arithmetic import INTEGER
+from transform_dsl.execute.domains.contraction import largest_magnitude, sum_of_products
 from transform_dsl.execute.dtypes import Plane, from_bits, signed, wrapped
 from transform_dsl.execute.lanewise import Product, apply
 from transform_dsl.execute.machine import Machine
-from transform_dsl.execute.windows import Window, read
 from transform_dsl.ir import ScalarType
 
 Term = Array | Product
@@ -41,31 +50,31 @@ def accumulate(
     mask: Array | None = None,
 ) -> Array:
     """`acc` combined with the term's active lanes. The term has the accumulator's dims, and `dims` among them."""
-    levels = _folded_levels(acc, kind)
+    levels = _accumulated_levels(acc, kind)
     word = combining_op(kind, element).partition(".")[2]
     if mask is not None and mask.data.all():
         mask = None
     if acc.data.itemsize == 2 and element.is_float and kind in ("add", "mul"):
-        if acc.fold and not (acc.fold.chain()[-1].updates == 1 and _sums_exactly(m, kind, acc, term, levels, dims)):
-            raise acc.fold.broken()
-        if not acc.fold and dims and not _sums_exactly(m, kind, acc, term, levels, dims):
+        if acc.tag and not (acc.tag.chain()[-1].updates == 1 and _sums_exactly(m, kind, acc, term, levels, dims)):
+            raise acc.tag.broken()
+        if not acc.tag and dims and not _sums_exactly(m, kind, acc, term, levels, dims):
             return _in_order(m, kind, element, acc, term, dims, mask)
     if 0 in term.shape:
         return acc
     total = _Reduction(m, kind, element, term, levels, dims).total(mask).reshaped(acc.shape)
     result = apply(m, word, [acc, total], element)
-    result.origin, result.fold = acc.origin, acc.fold
+    result.origin, result.tag = acc.origin, acc.tag
     return result
 
 
-def _folded_levels(acc: Array, kind: str) -> list[int]:
-    """Note the update on the accumulator's folds. Only updates of one kind can be reordered."""
-    folds: list[Fold] = acc.fold.chain() if acc.fold else []
-    for fold in folds:
-        if fold.combiner not in (None, kind) or not acc.levels.keys().isdisjoint(fold.levels):
-            raise fold.broken()
-        fold.combiner, fold.updates = kind, fold.updates + 1
-    return [level for fold in folds for level in fold.levels]
+def _accumulated_levels(acc: Array, kind: str) -> list[int]:
+    """Note the update on the accumulator's tags. Only updates of one kind can be reordered."""
+    tags: list[AccumulatorTag] = acc.tag.chain() if acc.tag else []
+    for tag in tags:
+        if tag.combiner not in (None, kind) or not acc.levels.keys().isdisjoint(tag.levels):
+            raise tag.broken()
+        tag.combiner, tag.updates = kind, tag.updates + 1
+    return [level for tag in tags for level in tag.levels]
 
 
 class _Reduction:

@@ -9,15 +9,15 @@ import numpy as np
 
 from transform_dsl.dialects import affine, arith, func, linalg, misc, scf, tensor
 from transform_dsl.execute import plan
-from transform_dsl.execute.arrays import Array, scalar, selected
-from transform_dsl.execute.batch import uniform
-from transform_dsl.execute.carrying import Carry
+from transform_dsl.execute.batching.arrays import Array, scalar, selected
+from transform_dsl.execute.batching.batch import uniform
+from transform_dsl.execute.batching.carrying import Carry
+from transform_dsl.execute.batching.loops import Dimension
+from transform_dsl.execute.batching.overlap import find_clash, runs_keep_apart
+from transform_dsl.execute.batching.windows import Log
 from transform_dsl.execute.dtypes import Plane, signed, unsigned, wrapped
 from transform_dsl.execute.faults import CannotRun, Fault
-from transform_dsl.execute.loops import Dimension
 from transform_dsl.execute.machine import Machine, rule
-from transform_dsl.execute.overlap import find_clash, runs_keep_apart
-from transform_dsl.execute.windows import Log
 from transform_dsl.ir import Block, TensorType
 
 # Ops that can run for iterations which do not take their branch: they heed `Machine.active`.
@@ -43,7 +43,7 @@ def _trips(lower: Plane, upper: Plane, step: Plane) -> int:
 @rule(scf.For)
 def for_loop(op: scf.For, m: Machine) -> list[Array]:
     element = op.induction.type.element
-    lower, upper, step = ((unsigned if op.unsigned else signed)(m.known(v), element) for v in op.operands[:3])
+    lower, upper, step = ((unsigned if op.unsigned else signed)(m.control_values(v), element) for v in op.operands[:3])
     first, stride = lower.astype(np.int64), step.astype(np.int64)
 
     def body(numbers: list[Plane], carried: list[Array]) -> list[Array]:
@@ -107,14 +107,14 @@ def only_where(m: Machine, iterations: Plane) -> Iterator[None]:
 
 @rule(scf.If)
 def branch(op: scf.If, m: Machine) -> list[Array]:
-    condition = m.known(op.condition)
+    condition = m.control_values(op.condition)
     if m.fact(_is_predicable, op) and condition.any() and not condition.all():
         arms = []
         for block, taken in ((op.then, condition), (op.otherwise, ~condition)):
             with only_where(m, taken):
                 arms.append([m.expose(value) for value in m.run(block)] if block else [])
-        for fold in (value.fold for arm in arms for value in arm if value.fold):
-            raise fold.broken()
+        for tag in (value.tag for arm in arms for value in arm if value.tag):
+            raise tag.broken()
         return [selected(m.batch, Array(condition), *pair) for pair in zip(*arms)]
     block = op.then if uniform(condition) else op.otherwise
     return m.run(block, inherited=tuple(m.movable)) if block else []
@@ -122,7 +122,7 @@ def branch(op: scf.If, m: Machine) -> list[Array]:
 
 @rule(misc.Assert)
 def assertion(op: misc.Assert, m: Machine) -> list[Array]:
-    m.forbid(np.asarray(~m.known(op.condition)), 0, "assertion", f"failed: {op.message}")
+    m.forbid(np.asarray(~m.control_values(op.condition)), 0, "assertion", f"failed: {op.message}")
     return []
 
 

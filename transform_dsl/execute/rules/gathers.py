@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from transform_dsl.dialects import tensor
-from transform_dsl.execute.arrays import Array, Sizes, expanded
-from transform_dsl.execute.carrying import Carry
+from transform_dsl.execute.batching.arrays import Array, Sizes, expanded
+from transform_dsl.execute.batching.carrying import Carry
+from transform_dsl.execute.batching.loops import Dimension
+from transform_dsl.execute.batching.windows import Offset, Window, read, write
 from transform_dsl.execute.dtypes import Plane, signed
 from transform_dsl.execute.faults import Fault
-from transform_dsl.execute.loops import Dimension
 from transform_dsl.execute.machine import Machine, check_shape, rule
-from transform_dsl.execute.windows import Offset, Window, read, write
 
 
 def _slices(

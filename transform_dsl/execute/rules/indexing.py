@@ -8,8 +8,8 @@ from functools import reduce
 import numpy as np
 
 from transform_dsl.dialects import affine
-from transform_dsl.execute.arrays import Array, either, reserve_joint, tidied
-from transform_dsl.execute.batch import settled
+from transform_dsl.execute.batching.arrays import Array, either, reserve_joint, tidied
+from transform_dsl.execute.batching.batch import uniform_if_cheap
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.machine import Machine, rule
 from transform_dsl.ir import Binary, Const, Expr
@@ -43,7 +43,9 @@ def affine_map(op: affine.Affine, m: Machine) -> Array:
         return Array(np.asarray(results[0]), (), undefined)
     # These are nearly always the sizes of ragged tiles. Splitting the loop here wastes no work.
     return Array(
-        settled(np.asarray(reduce(np.minimum if op.name == "affine.min" else np.maximum, results))), (), undefined
+        uniform_if_cheap(np.asarray(reduce(np.minimum if op.name == "affine.min" else np.maximum, results))),
+        (),
+        undefined,
     )
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from transform_dsl.dialects.packing import Pack, Unpack
-from transform_dsl.execute.arrays import Array, Sizes
+from transform_dsl.execute.batching.arrays import Array, Sizes
+from transform_dsl.execute.batching.windows import Window, padded, read
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.machine import Machine, check_shape, rule
-from transform_dsl.execute.windows import Window, padded, read
 from transform_dsl.ir import inverse_permutation
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from transform_dsl.analysis.combiners import KINDS
 from transform_dsl.dialects import arith, misc
-from transform_dsl.execute.arithmetic import high_half
-from transform_dsl.execute.arrays import Array, read_only, selected
+from transform_dsl.execute.batching.arrays import Array, read_only, selected
+from transform_dsl.execute.domains.arithmetic import high_half
 from transform_dsl.execute.dtypes import from_bits
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.lanewise import Product, apply
@@ -77,7 +77,7 @@ def lanewise(op: arith.Arith, m: Machine) -> Array | Deferred:
         return _select(inputs[0], inputs[1], inputs[2], m)
     for position, value in enumerate(inputs):
         held = m.values[value]
-        if (isinstance(held, Update) or (isinstance(held, Array) and held.fold)) and (
+        if (isinstance(held, Update) or (isinstance(held, Array) and held.tag)) and (
             update := _update(op, position, m)
         ):
             return update if all(user.name == "arith.select" for user, _ in op.results[0].uses) else update.compute()

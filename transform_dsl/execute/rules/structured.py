@@ -14,16 +14,16 @@ import numpy as np
 
 from transform_dsl.dialects import linalg
 from transform_dsl.execute import plan
-from transform_dsl.execute.arrays import Array, Fold, Sizes, deepened, reserve_joint, scalar
-from transform_dsl.execute.batch import Split, along
-from transform_dsl.execute.carrying import Carry, accumulated, as_accumulator
+from transform_dsl.execute.batching.arrays import AccumulatorTag, Array, Sizes, deepened, reserve_joint, scalar
+from transform_dsl.execute.batching.batch import Split, along
+from transform_dsl.execute.batching.carrying import Carry, accumulated, as_accumulator
+from transform_dsl.execute.batching.loops import Dimension
+from transform_dsl.execute.batching.windows import Offset, Window, read, write
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.lanewise import apply
-from transform_dsl.execute.loops import Dimension
 from transform_dsl.execute.machine import Machine, check_shape, rule
 from transform_dsl.execute.reductions import accumulate, neutral
-from transform_dsl.execute.windows import Offset, Window, read, write
 from transform_dsl.ir import AffineMap, Const, inverse_permutation
 
 
@@ -148,15 +148,15 @@ class _Nest:
             for position in range(self.first_output, len(inits)):
                 dims = self.operands[position].dims
                 if reduced := [self.depth + d for d, extent in enumerate(self.extents) if extent > 1 and d not in dims]:
-                    arguments[position] = as_accumulator(inits[position], Fold(reduced, inits[position].fold))
+                    arguments[position] = as_accumulator(inits[position], AccumulatorTag(reduced, inits[position].tag))
             results = []
             for position, yielded in enumerate(self._body(arguments, self._index), self.first_output):
-                if (fold := arguments[position].fold) and fold is not inits[position].fold:
-                    yielded, is_overwritten = accumulated(inits[position], fold, yielded)
+                if (tag := arguments[position].tag) and tag is not inits[position].tag:
+                    yielded, is_overwritten = accumulated(inits[position], tag, yielded)
                     if is_overwritten:
-                        raise fold.broken()
-                if yielded.fold and yielded.fold.levels[-1] >= self.depth:  # another output's accumulator
-                    raise yielded.fold.broken()
+                        raise tag.broken()
+                if yielded.tag and yielded.tag.levels[-1] >= self.depth:  # another output's accumulator
+                    raise yielded.tag.broken()
                 results.append(self._as_tensor(self.operands[position], yielded, self.arrays[position].shape))
             return results
 

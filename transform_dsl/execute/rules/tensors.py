@@ -9,16 +9,16 @@ import numpy as np
 
 from transform_dsl.dialects import misc, tensor, vector
 from transform_dsl.execute import plan
-from transform_dsl.execute.arrays import Array, expanded, scalar
-from transform_dsl.execute.batch import uniform
-from transform_dsl.execute.carrying import Carry
+from transform_dsl.execute.batching.arrays import Array, expanded, scalar
+from transform_dsl.execute.batching.batch import uniform
+from transform_dsl.execute.batching.carrying import Carry
+from transform_dsl.execute.batching.loops import Dimension
+from transform_dsl.execute.batching.windows import Offset, Window, joined, placed, write
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.lanewise import apply
-from transform_dsl.execute.loops import Dimension
 from transform_dsl.execute.machine import Machine, check_shape, rule
 from transform_dsl.execute.rules.control import only_where
-from transform_dsl.execute.windows import Offset, Window, joined, placed, write
 from transform_dsl.ir import Op, Size, Type, Value
 
 
@@ -190,7 +190,7 @@ def expand_shape(op: tensor.ExpandShape, m: Machine) -> Array:
 
 @rule(tensor.Reshape)
 def reshape(op: tensor.Reshape, m: Machine) -> Array:
-    sizes = expanded(m.known(op.shape), m.shape(op.shape))
+    sizes = expanded(m.control_values(op.shape), m.shape(op.shape))
     shape = _sizes([uniform(sizes[..., dim]) for dim in range(sizes.shape[-1])], m)
     return _reshaped(m.whole(op.source), shape, op.type, m)
 

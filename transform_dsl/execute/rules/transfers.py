@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from transform_dsl.dialects import vector
-from transform_dsl.execute.arrays import Array, Sizes, deepened, expanded, reserve_joint, selected
-from transform_dsl.execute.batch import settled, uniform
+from transform_dsl.execute.batching.arrays import Array, Sizes, deepened, expanded, reserve_joint, selected
+from transform_dsl.execute.batching.batch import uniform, uniform_if_cheap
+from transform_dsl.execute.batching.windows import Offset, Window, padded, read, write
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.machine import Machine, rule
-from transform_dsl.execute.windows import Offset, Window, padded, read, write
 from transform_dsl.ir import Value
 
 Transfer = vector.TransferRead | vector.TransferWrite
@@ -36,7 +36,7 @@ def _lanes(op: Transfer) -> _Lanes:
 
 def mask_of(value: Value | None, m: Machine) -> Array | None:
     """The mask, unless all its lanes are active."""
-    if value is None or (lanes := m.known(value)).all():
+    if value is None or (lanes := m.control_values(value)).all():
         return None
     return Array(lanes, m.shape(value))
 
@@ -47,12 +47,12 @@ def _active_window(op: Transfer, shape: Sizes, mask: Array | None, m: Machine) -
     sizes = list(lanes.sizes)
     for dim in lanes.clipped:
         if offsets[dim].high + sizes[dim] > shape[dim]:
-            sizes[dim] = uniform(np.asarray(np.clip(shape[dim] - m.known(op.indices[dim]), 0, sizes[dim])))
+            sizes[dim] = uniform(np.asarray(np.clip(shape[dim] - m.control_values(op.indices[dim]), 0, sizes[dim])))
     if mask is None or 0 in sizes:
         return Window(offsets, sizes), None
     mask = read(m.batch, mask.reshaped(lanes.sizes), Window.whole(tuple(sizes)))
     for dim, size in enumerate(sizes):
-        ends = settled(_ends(mask.data, dim - len(sizes), size, len(sizes)))
+        ends = uniform_if_cheap(_ends(mask.data, dim - len(sizes), size, len(sizes)))
         sizes[dim] = int(ends.max())
         if offsets[dim].high + sizes[dim] > shape[dim]:
             uniform(ends)
@@ -97,7 +97,7 @@ def transfer_write(op: vector.TransferWrite, m: Machine, outer_mask: Array | Non
 def gather(op: vector.Gather, m: Machine, outer_mask: Array | None = None) -> Array:
     """Offsets count elements in row-major order from the place that the indices give."""
     source, offsets, passthru = m.operand(op.source), m.operand(op.offsets), m.operand(op.passthru)
-    shape, lanes = offsets.shape, m.known(op.mask)
+    shape, lanes = offsets.shape, m.control_values(op.mask)
     active = lanes if outer_mask is None else np.asarray(lanes & outer_mask.data)
     if not active.any():
         return passthru
@@ -105,7 +105,7 @@ def gather(op: vector.Gather, m: Machine, outer_mask: Array | None = None) -> Ar
         raise Fault("undefined", "has an undefined offset in an active lane")
     start, count = np.asarray(0), 1
     for index, size in zip(op.indices, source.shape):
-        start, count = np.asarray(start * size + m.known(index)), count * size
+        start, count = np.asarray(start * size + m.control_values(index)), count * size
     start = start[(..., *[None] * len(shape))]
     reserve_joint(m.batch, [start, offsets.data, active], len(shape))
     places = Array(np.where(active, start + offsets.data, 0), shape).reshaped([math.prod(shape)]).data

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from transform_dsl.dialects import vector
-from transform_dsl.execute.arrays import Array, Sizes, expanded, reserve_joint, selected
-from transform_dsl.execute.batch import settled
+from transform_dsl.execute.batching.arrays import Array, Sizes, expanded, reserve_joint, selected
+from transform_dsl.execute.batching.batch import uniform_if_cheap
+from transform_dsl.execute.batching.windows import Window, joined, write
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.lanewise import Product, apply
@@ -19,7 +20,6 @@ from transform_dsl.execute.machine import Deferred, Machine, rule
 from transform_dsl.execute.reductions import accumulate, neutral
 from transform_dsl.execute.rules.scalars import term_of
 from transform_dsl.execute.rules.transfers import as_vector, gather, mask_of, transfer_read, transfer_write
-from transform_dsl.execute.windows import Window, joined, write
 from transform_dsl.ir import Op, ScalarType, Size, Value
 
 
@@ -160,7 +160,7 @@ def create_mask(op: vector.CreateMask | vector.ConstantMask, m: Machine) -> Arra
     shape = op.type.static_shape or (1,)
     factors: list[Plane] = [np.ones((1,) * len(shape), bool)]
     for dim, lanes in enumerate(shape):
-        active = settled(np.asarray(np.minimum(np.maximum(m.indices(op.sizes[dim]), 0), lanes)))
+        active = uniform_if_cheap(np.asarray(np.minimum(np.maximum(m.indices(op.sizes[dim]), 0), lanes)))
         if (active < lanes).any():
             numbers = np.arange(lanes).reshape([-1 if other == dim else 1 for other in range(len(shape))])
             factors.append(numbers < active[(..., *[None] * len(shape))])

@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from transform_dsl.execute.arrays import Array, deepened
-from transform_dsl.execute.batch import Batch, Split, along, in_turn
+from transform_dsl.execute.batching.arrays import Array, deepened
+from transform_dsl.execute.batching.batch import Batch, Split, along, in_turn
 from transform_dsl.execute.dtypes import Plane, bits_of
 from transform_dsl.execute.faults import Fault
 
@@ -26,7 +26,7 @@ def run_length(batch: Batch) -> int:
 
 
 def are_plain_scalars(values: list[Array]) -> bool:
-    return not any(value.shape or value.fold or value.logs or value.undefined is not None for value in values)
+    return not any(value.shape or value.tag or value.logs or value.undefined is not None for value in values)
 
 
 def skip_ahead(

@@ -13,11 +13,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from transform_dsl.execute.arrays import NO_ORIGIN, Array, Fold, Sizes, deepened, read_only, tidied
-from transform_dsl.execute.batch import Batch, in_turn
+from transform_dsl.execute.batching.arrays import NO_ORIGIN, AccumulatorTag, Array, Sizes, deepened, read_only, tidied
+from transform_dsl.execute.batching.batch import Batch, in_turn
+from transform_dsl.execute.batching.overlap import are_independent
+from transform_dsl.execute.batching.windows import Log
 from transform_dsl.execute.dtypes import Plane
-from transform_dsl.execute.overlap import are_independent
-from transform_dsl.execute.windows import Log
 
 
 class Carry(Enum):
@@ -28,7 +28,7 @@ class Carry(Enum):
     ACCUMULATED = auto()
 
 
-class Passage:
+class CarriedState:
     """A value on its way through the iterations of the next level to open. This one is not changed by them."""
 
     # Whether iterations replace some of its elements, which are then wrong until a further iteration has run.
@@ -49,7 +49,7 @@ class Passage:
         return self.value
 
 
-class _Tiled(Passage):
+class _Tiled(CarriedState):
     def __init__(self, batch: Batch, init: Array) -> None:
         super().__init__(batch, init)
         self.log = Log(self.level, batch.clock, np.asarray(0))
@@ -61,7 +61,7 @@ class _Tiled(Passage):
     def leave(self, yielded: Array) -> Array:
         if (
             yielded.logs != (*self.value.logs, self.log)
-            or (yielded.fold and yielded.fold.levels[-1] >= self.level)
+            or (yielded.tag and yielded.tag.levels[-1] >= self.level)
             or any(level >= self.level for level in yielded.levels)
         ):
             raise in_turn(self.level)
@@ -75,42 +75,46 @@ class _Tiled(Passage):
         return self.value
 
 
-class _Accumulated(Passage):
+class _Accumulated(CarriedState):
     def __init__(self, batch: Batch, init: Array) -> None:
         super().__init__(batch, init)
         batch.afford(math.prod(init.shape))
-        self.fold = Fold([self.level], init.fold)
+        self.tag = AccumulatorTag([self.level], init.tag)
 
     def enter(self, numbers: Plane) -> Array:
-        return as_accumulator(self.value, self.fold)
+        return as_accumulator(self.value, self.tag)
 
     def leave(self, yielded: Array) -> Array:
         if any(log not in self.value.logs for log in yielded.logs):
             raise in_turn(self.level)
-        if yielded.fold is None and yielded.shape == self.value.shape:
+        if yielded.tag is None and yielded.shape == self.value.shape:
             self.is_overwritten = True
             return self.value
-        result, self.is_overwritten = accumulated(self.value, self.fold, yielded)
+        result, self.is_overwritten = accumulated(self.value, self.tag, yielded)
         return result
 
 
-PASSAGES: dict[Carry, type[Passage]] = {Carry.UNCHANGED: Passage, Carry.TILED: _Tiled, Carry.ACCUMULATED: _Accumulated}
+CARRIED_STATES: dict[Carry, type[CarriedState]] = {
+    Carry.UNCHANGED: CarriedState,
+    Carry.TILED: _Tiled,
+    Carry.ACCUMULATED: _Accumulated,
+}
 
 
-def as_accumulator(init: Array, fold: Fold) -> Array:
-    return Array(init.data, init.shape, init.undefined, _places(init.shape), fold, init.logs, init.owner)
+def as_accumulator(init: Array, tag: AccumulatorTag) -> Array:
+    return Array(init.data, init.shape, init.undefined, _places(init.shape), tag, init.logs, init.owner)
 
 
-def accumulated(init: Array, fold: Fold, yielded: Array) -> tuple[Array, bool]:
-    """What `as_accumulator(init, fold)` has become, and whether the body replaced some of its elements."""
-    if yielded.fold is not fold or yielded.shape != init.shape or not yielded.levels.keys().isdisjoint(fold.levels):
-        raise fold.broken()
+def accumulated(init: Array, tag: AccumulatorTag, yielded: Array) -> tuple[Array, bool]:
+    """What `as_accumulator(init, tag)` has become, and whether the body replaced some of its elements."""
+    if yielded.tag is not tag or yielded.shape != init.shape or not yielded.levels.keys().isdisjoint(tag.levels):
+        raise tag.broken()
     places = _places(init.shape)
     is_overwritten = yielded.origin is not places and bool(np.any(yielded.origin != places))
     if is_overwritten and np.any((yielded.origin != places) & (yielded.origin != NO_ORIGIN)):
-        raise fold.broken()
+        raise tag.broken()
     origin = None if init.origin is None else read_only(init.origin)
-    result = Array(yielded.data, init.shape, yielded.undefined, origin, init.fold, yielded.logs, yielded.owner)
+    result = Array(yielded.data, init.shape, yielded.undefined, origin, init.tag, yielded.logs, yielded.owner)
     return _outside(result), is_overwritten
 
 

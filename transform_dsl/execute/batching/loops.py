@@ -14,18 +14,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transform_dsl.execute.arrays import Array
-from transform_dsl.execute.batch import FEW_CUTS, Batch, Split, along, in_turn
-from transform_dsl.execute.carrying import PASSAGES, Carry
+from transform_dsl.execute.batching.arrays import Array
+from transform_dsl.execute.batching.batch import FEW_CUTS, Batch, Split, along, in_turn
+from transform_dsl.execute.batching.carrying import CARRIED_STATES, Carry
+from transform_dsl.execute.batching.skipping import SHORTEST_RUN, are_plain_scalars, run_length, skip_ahead
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
-from transform_dsl.execute.skipping import SHORTEST_RUN, are_plain_scalars, run_length, skip_ahead
 
 _SMALLEST_CLASS = 3  # iterations, on average, that make sorting them into classes worthwhile
 
 
 @dataclass(slots=True)
-class Runs:
+class Cuts:
     """What earlier attempts have shown about where a loop must be cut."""
 
     longest: int = sys.maxsize
@@ -49,29 +49,29 @@ class Dimension(NamedTuple):
 
 Body = Callable[[list[Plane], list[Array]], list[Array]]
 LoopBody = Callable[[Plane, list[Array]], list[Array]]
-Lessons = dict[Hashable, Runs]
+SplitHistory = dict[Hashable, Cuts]
 
 
 def run_nest(
-    batch: Batch, lessons: Lessons, nest: Sequence[Dimension], carried: list[Array], body: Body
+    batch: Batch, history: SplitHistory, nest: Sequence[Dimension], carried: list[Array], body: Body
 ) -> list[Array]:
     """Run `body(iteration numbers, carried values)` over a nest of loops, outermost first."""
     if not nest:
         return body([], carried)
 
     def inner_nest(numbers: Plane, values: list[Array]) -> list[Array]:
-        return run_nest(batch, lessons, nest[1:], values, lambda inner, values: body([numbers, *inner], values))
+        return run_nest(batch, history, nest[1:], values, lambda inner, values: body([numbers, *inner], values))
 
     loop = nest[0]
     if not batch.can_open(1):
-        return _run_loop(batch, Runs(1, may_skip=False), loop, carried, inner_nest)
-    runs = lessons.setdefault((loop.key, len(batch.counts), loop.trips), Runs(batch.chunk))
+        return _run_loop(batch, Cuts(1, may_skip=False), loop, carried, inner_nest)
+    runs = history.setdefault((loop.key, len(batch.counts), loop.trips), Cuts(batch.chunk))
     if len(runs.cuts) > FEW_CUTS:  # so many depend on the data or on outer loops, and will not recur
         runs.cuts = []
     return _run_loop(batch, runs, loop, carried, inner_nest)
 
 
-def _run_loop(batch: Batch, runs: Runs, loop: Dimension, carried: list[Array], body: LoopBody) -> list[Array]:
+def _run_loop(batch: Batch, runs: Cuts, loop: Dimension, carried: list[Array], body: LoopBody) -> list[Array]:
     level, start = len(batch.counts), 0
     while start < loop.trips:
         if runs.longest == 1 and runs.may_skip and loop.trips - start >= SHORTEST_RUN and are_plain_scalars(carried):
@@ -94,7 +94,7 @@ def _run_loop(batch: Batch, runs: Runs, loop: Dimension, carried: list[Array], b
             # It may come of reading ahead of a write. The outermost loop halves its runs until one iteration shows it.
             if level or len(run) == 1:
                 raise
-            runs = Runs((len(run) + 1) // 2, runs.cuts, may_skip=False)
+            runs = Cuts((len(run) + 1) // 2, runs.cuts, may_skip=False)
     return carried
 
 
@@ -118,15 +118,15 @@ def _by_class(
     """Run all iterations together or, if their shapes keep changing, those of each shape together."""
     level = len(batch.counts)
     with batch.attempt([]):
-        passages = [PASSAGES[carry](batch, init) for carry, init in zip(carries, inits)]
+        states = [CARRIED_STATES[carry](batch, init) for carry, init in zip(carries, inits)]
         pending = [np.arange(run.start, run.stop)]
         while pending:
             members = pending.pop()
             numbers, is_whole = along(level, members), len(members) == len(run)
             try:
                 with batch.attempt([len(members)]):
-                    yielded = body(numbers, [passage.enter(numbers) for passage in passages])
-                    values = [passage.leave(value) for passage, value in zip(passages, yielded)]
+                    yielded = body(numbers, [state.enter(numbers) for state in states])
+                    values = [state.leave(value) for state, value in zip(states, yielded)]
             except Split as split:
                 if split.level != level or split.longest == 1 or (is_whole and len(split.cuts) <= FEW_CUTS):
                     raise
@@ -135,11 +135,11 @@ def _by_class(
                 if len(pending) * _SMALLEST_CLASS > len(run):
                     raise in_turn(level) from None
                 continue
-            if any(passage.is_overwritten for passage in passages) and (is_final or not is_whole):
+            if any(state.is_overwritten for state in states) and (is_final or not is_whole):
                 raise _Overwrites if is_whole else in_turn(level)
-            for passage, value in zip(passages, values):
-                passage.value = value
-        return [passage.result() for passage in passages]
+            for state, value in zip(states, values):
+                state.value = value
+        return [state.result() for state in states]
 
 
 def _classes(members: Plane, split: Split) -> list[Plane]:

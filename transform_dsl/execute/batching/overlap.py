@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transform_dsl.execute.arrays import Array, joint_shape
-from transform_dsl.execute.batch import batch_shape
+from transform_dsl.execute.batching.arrays import Array, joint_shape
+from transform_dsl.execute.batching.batch import batch_shape
+from transform_dsl.execute.batching.windows import Access, Log
 from transform_dsl.execute.dtypes import Plane
-from transform_dsl.execute.windows import Access, Log
 
 _MOST_BOXES = 256  # that are compared pair by pair
 

@@ -124,7 +124,7 @@ def uniform(values: Plane) -> int:
     return int(values.item(0))
 
 
-def settled(values: Plane) -> Plane:
+def uniform_if_cheap(values: Plane) -> Plane:
     """Scalars that are cheaper when all are equal, such as a mask's extent. Loops are split if a few cuts will do."""
     split = _unevenness(values)
     if split is None:

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from transform_dsl.execute.arrays import (
+from transform_dsl.execute.batching.arrays import (
     DEFINED,
     NO_ORIGIN,
     Array,
     Owner,
     Sizes,
-    common_fold,
+    common_tag,
     deepened,
     tidied,
     undefined_array,
 )
-from transform_dsl.execute.batch import Batch, along, batch_shape, in_turn, varying_levels
+from transform_dsl.execute.batching.batch import Batch, along, batch_shape, in_turn, varying_levels
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 
@@ -170,10 +170,10 @@ def read(batch: Batch, source: Array, window: Window, copy: bool = False) -> Arr
     if copy or source.undefined is not None or any(offset.table is not None for offset in window.offsets):
         batch.reserve(batch_shape(source.levels | window.levels) + window.sizes, len(window.sizes))
     undefined = None if source.undefined is None else tidied(window.get(source.undefined), len(window.sizes))
-    if undefined is not None and undefined.size == 1 and source.fold is None:
+    if undefined is not None and undefined.size == 1 and source.tag is None:
         return undefined_array(window.sizes, source.data.dtype)
     origin = None if source.origin is None else window.get(source.origin)
-    piece = Array(window.get(source.data), window.sizes, undefined, origin, source.fold)
+    piece = Array(window.get(source.data), window.sizes, undefined, origin, source.tag)
     if copy:
         piece = piece.moved(np.copy, piece.shape)
         piece.owner = Owner(batch.clock)
@@ -197,7 +197,7 @@ def write(batch: Batch, dest: Array, window: Window, source: Array, parallel: bo
             levels.pop(log.level, None)
         if log.level is not None or log is innermost_forall:
             log.add(batch, window, writes=True)
-    fold, rank = common_fold(dest, source), len(dest.shape)
+    tag, rank = common_tag(dest, source), len(dest.shape)
     shape = batch_shape(levels) + dest.shape
     # Once as much has been put aside for undoing as the array holds, a fresh copy is cheaper.
     owner = dest.owner if dest.owner and dest.owner.is_valid and dest.owner.saved <= dest.data.size else None
@@ -222,7 +222,7 @@ def write(batch: Batch, dest: Array, window: Window, source: Array, parallel: bo
     undefined = updated_if_present(dest.undefined, source.undefined, DEFINED)
     origin = updated_if_present(dest.origin, source.origin, NO_ORIGIN)
     data = updated(dest.data, source.data)
-    return Array(data, dest.shape, undefined, origin, fold, dest.logs, owner or Owner(batch.clock))
+    return Array(data, dest.shape, undefined, origin, tag, dest.logs, owner or Owner(batch.clock))
 
 
 def _buffer(contents: Plane, shape: Sizes, rank: int) -> Plane:

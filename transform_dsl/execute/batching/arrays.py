@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from transform_dsl.execute.batch import Batch, in_turn, varying_levels
+from transform_dsl.execute.batching.batch import Batch, in_turn, varying_levels
 from transform_dsl.execute.dtypes import DType, Plane
 
 if TYPE_CHECKING:
-    from transform_dsl.execute.windows import Log, Offset
+    from transform_dsl.execute.batching.windows import Log, Offset
 
 Sizes = tuple[int, ...]
 
@@ -21,18 +21,18 @@ DEFINED, NO_ORIGIN = np.asarray(False), np.asarray(-1, np.int32)
 
 
 @dataclass(eq=False, slots=True)
-class Fold:
+class AccumulatorTag:
     """Marks an accumulator: one value that stands for all iterations of `levels`.
 
     It may only be moved, or combined with terms by one associative op, which then takes in every iteration's term.
     """
 
     levels: Sequence[int]
-    outer: Fold | None  # the fold of a loop further out, through which the same accumulator runs
+    outer: AccumulatorTag | None  # the tag of a loop further out, through which the same accumulator runs
     combiner: str | None = None
     updates: int = 0
 
-    def chain(self) -> list[Fold]:
+    def chain(self) -> list[AccumulatorTag]:
         return [self, *(self.outer.chain() if self.outer else ())]
 
     def broken(self) -> Exception:
@@ -59,7 +59,7 @@ class Array:
     shape: Sizes = ()
     undefined: Plane | None = None
     origin: Plane | None = None  # of an accumulator: where each element was when the iteration began
-    fold: Fold | None = None
+    tag: AccumulatorTag | None = None
     logs: tuple[Log, ...] = ()  # of the loops whose iterations share this one buffer
     owner: Owner | None = None
     offset: Offset | None = None  # of an index: its form as an offset, once it is known
@@ -78,12 +78,12 @@ class Array:
             self.owner.is_valid = False
 
     def with_logs(self, logs: tuple[Log, ...]) -> Array:
-        return Array(self.data, self.shape, self.undefined, self.origin, self.fold, logs, self.owner)
+        return Array(self.data, self.shape, self.undefined, self.origin, self.tag, logs, self.owner)
 
     def moved(self, move: Callable[[Plane], Plane], shape: Sizes) -> Array:
         """The array with its elements rearranged as `move` rearranges a plane."""
         undefined = None if self.undefined is None else move(self.undefined)
-        return Array(move(self.data), shape, undefined, None if self.origin is None else move(self.origin), self.fold)
+        return Array(move(self.data), shape, undefined, None if self.origin is None else move(self.origin), self.tag)
 
     def transposed(self, order: Sequence[int]) -> Array:
         """Dim i of the result is dim `order[i]`."""
@@ -118,7 +118,7 @@ class Array:
     def broadcast(self, shape: Sequence[int]) -> Array:
         """The array with new leading dims, and with its unit dims stretched."""
         raised = self.reshaped((1,) * (len(shape) - len(self.shape)) + self.shape)
-        return Array(raised.data, tuple(shape), raised.undefined, raised.origin, raised.fold)
+        return Array(raised.data, tuple(shape), raised.undefined, raised.origin, raised.tag)
 
     def spread(self, dims: Sequence[int], shape: Sequence[int]) -> Array:
         """An array of `shape` whose dim `dims[i]` is this one's dim i, and which repeats along the others."""
@@ -184,11 +184,11 @@ def tidied(undefined: Plane | None, rank: int) -> Plane | None:
     return np.ones((1,) * rank, bool) if undefined.all() else undefined
 
 
-def common_fold(first: Array, second: Array) -> Fold | None:
-    """The fold of an array that holds elements of both."""
-    if first.fold and second.fold and first.fold is not second.fold:
-        raise in_turn(max(first.fold.levels[-1], second.fold.levels[-1]))
-    return first.fold or second.fold
+def common_tag(first: Array, second: Array) -> AccumulatorTag | None:
+    """The tag of an array that holds elements of both."""
+    if first.tag and second.tag and first.tag is not second.tag:
+        raise in_turn(max(first.tag.levels[-1], second.tag.levels[-1]))
+    return first.tag or second.tag
 
 
 def selected(batch: Batch, condition: Array, chosen: Array, other: Array) -> Array:
@@ -204,7 +204,7 @@ def selected(batch: Batch, condition: Array, chosen: Array, other: Array) -> Arr
         return np.where(test.data, absent if first is None else first, absent if second is None else second)
 
     undefined = tidied(either(pick(chosen.undefined, other.undefined, DEFINED), test.undefined), rank)
-    origin, fold = pick(chosen.origin, other.origin, NO_ORIGIN), common_fold(chosen, other)
-    if fold and (test.undefined is not None or test.levels.keys() & {k for f in fold.chain() for k in f.levels}):
-        raise fold.broken()
-    return Array(np.where(test.data, chosen.data, other.data), chosen.shape, undefined, origin, fold)
+    origin, tag = pick(chosen.origin, other.origin, NO_ORIGIN), common_tag(chosen, other)
+    if tag and (test.undefined is not None or test.levels.keys() & {k for f in tag.chain() for k in f.levels}):
+        raise tag.broken()
+    return Array(np.where(test.data, chosen.data, other.data), chosen.shape, undefined, origin, tag)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from transform_dsl.execute.domains.erf import erf, erfc
 from transform_dsl.execute.dtypes import Plane, bits_of, dtype_of, from_bits, signed, unsigned, wrapped
-from transform_dsl.execute.erf import erf, erfc
 from transform_dsl.ir import ScalarType
 
 Function = Callable[..., Any]

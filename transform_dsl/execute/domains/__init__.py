@@ -1,0 +1,1 @@
+"""What an element is: the arithmetic that the rules run with."""
