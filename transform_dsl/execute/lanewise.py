@@ -2,57 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from transform_dsl.execute.batching.arrays import Array, either, reserve_joint, tidied
-from transform_dsl.execute.domains import arithmetic
+from transform_dsl.execute.domains.arithmetic import DIVISIONS
+from transform_dsl.execute.domains.operations import Operation
 from transform_dsl.execute.machine import Deferred, Machine
-from transform_dsl.ir import ScalarType
 
 
-def apply(
-    m: Machine,
-    word: str,
-    operands: Sequence[Array],
-    source: ScalarType,
-    result: ScalarType | None = None,
-    mode: str = "",
-) -> Array:
-    """The op `word` (its name without the dialect) on operands of type `source` and of one shape."""
-    shape, planes, result, widen = operands[0].shape, [x.data for x in operands], result or source, m.options.widen
+def apply(m: Machine, op: Operation, *operands: Array) -> Array:
+    """The op on operands of one shape."""
+    shape, planes = operands[0].shape, [x.data for x in operands]
     masks = [x.undefined for x in operands if x.undefined is not None]
     reserve_joint(m.batch, planes + masks, len(shape))
-    if word in arithmetic.DIVISIONS and 0 not in shape:
-        _check_division(m, word, operands[0], operands[1], source)
-    data = np.asarray(arithmetic.compute(word, planes, source, result, widen, mode))
-    poison = arithmetic.poisoned(word, planes, source, result, widen)
+    if op.word in DIVISIONS and 0 not in shape:
+        if operands[1].undefined is not None:
+            m.forbid(operands[1].undefined, len(shape), "undefined", "divides by an undefined value")
+        cause = "divides by zero, or divides the lowest integer by -1"
+        m.forbid(m.domain.traps(op, *planes), len(shape), "undefined", cause)
+    data, poison = m.domain.compute(op, planes)
     if poison is None and not masks:
         return Array(data, shape)
     return Array(data, shape, either(tidied(poison, len(shape)), *masks))
 
 
-def _check_division(m: Machine, word: str, dividend: Array, divisor: Array, element: ScalarType) -> None:
-    rank = len(divisor.shape)
-    if divisor.undefined is not None:
-        m.forbid(divisor.undefined, rank, "undefined", "divides by an undefined value")
-    traps = arithmetic.division_traps(word, dividend.data, divisor.data, element)
-    m.forbid(traps, rank, "undefined", "divides by zero, or divides the lowest integer by -1")
-
-
 @dataclass(eq=False)
 class Product(Deferred):
-    """Two factors of one shape. Summed, their product need never exist."""
+    """Two factors of one shape. If their product is only summed, it need never be made."""
 
     m: Machine
+    op: Operation
     left: Array
     right: Array
-    element: ScalarType
 
     def __post_init__(self) -> None:
         self.shape = self.left.shape
 
     def compute(self) -> Array:
-        return apply(self.m, "mulf" if self.element.is_float else "muli", [self.left, self.right], self.element)
+        return apply(self.m, self.op, self.left, self.right)
+
+    def moved(self, move: Callable[[Array], Array]) -> Product:
+        return Product(self.m, self.op, move(self.left), move(self.right))

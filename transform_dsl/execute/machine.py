@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -13,18 +13,18 @@ from transform_dsl.execute.batching.arrays import Array, Sizes, undefined_array
 from transform_dsl.execute.batching.batch import Batch, Split, uniform
 from transform_dsl.execute.batching.loops import Body, Dimension, SplitHistory, run_nest
 from transform_dsl.execute.batching.windows import Offset, Window, read
-from transform_dsl.execute.dtypes import DType, Plane, dtype_of
+from transform_dsl.execute.domains.numbers import Domain
+from transform_dsl.execute.dtypes import Plane, dtype_of
 from transform_dsl.execute.faults import Fault, FaultKind, RunError
 from transform_dsl.execute.holdings import DEFAULT_BUDGET, headroom
-from transform_dsl.ir import Block, Op, ScalarType, Size, Type, Value
+from transform_dsl.ir import Block, Op, Size, Type, Value
 
 T = TypeVar("T")
-_F64 = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
 class Options:
-    widen: bool = False  # compute every float in f64
+    domain: Domain = field(default_factory=Domain)  # what an element is
     batching: bool = True  # off, every loop runs in turn, and every structured op one element at a time
     check_iterators: bool = True  # off, a "parallel" loop that reduces is no fault, and runs in order
     memory_budget: int = DEFAULT_BUDGET  # bytes that the live values may take together
@@ -61,6 +61,7 @@ class Machine:
 
     def __init__(self, options: Options, batch: Batch, facts: dict[Hashable, Any], history: SplitHistory) -> None:
         self.options = options
+        self.domain = options.domain
         self.batch = batch
         self.facts = facts
         self.history = history
@@ -159,9 +160,13 @@ class Machine:
             raise array.tag.broken()
         return array
 
+    def integers(self, value: Value) -> Array:
+        """All its elements, for a rule that computes with them itself and not through the domain."""
+        return self.operand(value)
+
     def control_values(self, value: Value) -> Plane:
-        """The elements of something that steers the run, such as an index or a mask."""
-        array = self.operand(value)
+        """The elements of something that steers the run, such as an index or a mask. They must be defined."""
+        array = self.integers(value)
         if array.undefined is not None:
             self.forbid(
                 array.undefined, len(array.shape), "undefined", "depends on an undefined index, size or condition"
@@ -187,11 +192,8 @@ class Machine:
 
     # Results
 
-    def dtype(self, element: ScalarType) -> DType:
-        return _F64 if self.options.widen and element.is_float else dtype_of(element)
-
     def undefined(self, type: Type, shape: Sequence[int]) -> Array:
-        return undefined_array(shape, self.dtype(type.element))
+        return undefined_array(shape, dtype_of(type.element))
 
     def forbid(self, lanes: Plane, rank: int, kind: FaultKind, cause: str) -> None:
         """Raise a fault if any of the lanes, in an iteration that gets here, is set."""

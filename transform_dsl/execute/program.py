@@ -13,7 +13,7 @@ from transform_dsl.execute import rules  # noqa: F401 (importing them registers 
 from transform_dsl.execute.batching.arrays import Array, deepened, expanded, read_only, tidied
 from transform_dsl.execute.batching.batch import Batch
 from transform_dsl.execute.batching.loops import SplitHistory
-from transform_dsl.execute.dtypes import Plane, wrapped
+from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.machine import Machine, Options
 from transform_dsl.execute.rules.control import body_of
@@ -42,15 +42,17 @@ class Program:
         options = options or Options()
         largest = max((np.size(array) for array in inputs), default=0)
         chunk = min(max(SMALLEST_CHUNK, 2 * largest), max(1, options.memory_budget // 64))
-        history = self._histories.setdefault((options.widen, chunk), {})
-        machine = Machine(options, Batch(options.batching, chunk, options.memory_budget), self._facts, history)
+        history = self._histories.setdefault((type(options.domain), chunk), {})
+        machine = Machine(
+            options, Batch(options.domain, options.batching, chunk, options.memory_budget), self._facts, history
+        )
         try:
             with np.errstate(all="ignore"):
                 types = self.func.signature.inputs
                 arguments = [_argument(machine, *pair) for pair in zip(inputs, types, strict=True)]
                 results = machine.run(body_of(self.func), arguments)
                 machine.batch.afford(sum(math.prod(result.shape) for result in results), "it has results")
-                return _unshared(list(map(_tracked, results)))
+                return _unshared([_tracked(machine, *pair) for pair in zip(results, self.func.signature.results)])
         except MemoryError:
             raise CannotRun("the machine is out of memory", "use smaller sizes") from None
         except RecursionError:
@@ -62,8 +64,8 @@ def run_function(func: Func, inputs: Sequence[Plane], options: Options | None = 
 
 
 def _argument(machine: Machine, given: Plane, type: Type) -> Array:
-    data = np.asarray(given, machine.dtype(type.element))
-    return Array(read_only(data if type.element.is_float else np.asarray(wrapped(data, type.element))), data.shape)
+    data = machine.domain.argument(given, type.element)
+    return Array(read_only(data), data.shape)
 
 
 def _unshared(results: list[Tracked]) -> list[Tracked]:
@@ -78,9 +80,9 @@ def _unshared(results: list[Tracked]) -> list[Tracked]:
     return separate
 
 
-def _tracked(result: Array) -> Tracked:
+def _tracked(machine: Machine, result: Array, type: Type) -> Tracked:
     shape = result.shape
-    values = expanded(deepened(result.data, len(shape)), shape)
+    values = expanded(deepened(machine.domain.result(result.data, type.element), len(shape)), shape)
     undefined = None if 0 in shape else tidied(result.undefined, len(shape))
     if undefined is None:
         return Tracked(np.require(values, requirements=["C", "W"]), None)

@@ -11,7 +11,7 @@ import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
-from transform_dsl.execute import CannotRun, Fault, Options, Tracked, run_function
+from transform_dsl.execute import CannotRun, Fault, Options, Tracked, Widened, run_function
 from transform_dsl.ir import Value
 from transform_dsl.verifier.compare import Tolerance, find_mismatch
 from transform_dsl.verifier.inputs import MAIN_SETS, SAFER_INTEGERS, Array, in_own_types, make_inputs, shape_of
@@ -27,6 +27,11 @@ class Sample:
     sizes: Assignment
     inputs: list[Array]  # in the arguments' own dtypes
     expected: list[Tracked]  # floats in f64
+
+    @staticmethod
+    def on(function: Func, inputs: list[Array]) -> Sample:
+        """Raises `Fault` if the function is invalid on these inputs."""
+        return Sample(function, {}, inputs, run_function(function, inputs, Options(Widened())))
 
     @cached_property
     def _rounded(self) -> list[Tracked]:
@@ -61,7 +66,7 @@ def sample_for(
 ) -> Sample:
     assert function.body is not None
     arguments, fault = function.body.arguments, None
-    options = Options(widen=True, check_iterators=False, memory_budget=memory_budget or Options().memory_budget)
+    options = Options(Widened(), check_iterators=False, memory_budget=memory_budget or Options().memory_budget)
     for chosen in SizeSolver(function, function, sizes or {}, seed).proposals():
         afford_inputs(arguments, chosen, options.memory_budget)
         for integers in (MAIN_SETS[0].integers, *SAFER_INTEGERS):

@@ -16,7 +16,7 @@ from transform_dsl.analysis.symbolic import Term, values_in
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import counted
-from transform_dsl.execute import CannotRun, Fault, Options, Program, Tracked, checked_arguments
+from transform_dsl.execute import CannotRun, Domain, Fault, Options, Program, Tracked, Widened, checked_arguments
 from transform_dsl.ir import I1, Op
 from transform_dsl.verifier import inputs as sets
 from transform_dsl.verifier.inputs import Array, ValueSet, in_own_types, make_inputs, shape_of
@@ -159,7 +159,7 @@ class Trials:
         if report:
             report(self.activity)
         tick = (lambda *_: report(self.activity)) if report else None
-        options = Options(widen=widen, memory_budget=self.settings.memory_budget, progress=tick)
+        options = Options(Widened() if widen else Domain(), memory_budget=self.settings.memory_budget, progress=tick)
         return self.programs[function].run(inputs, options)
 
     def _try(self, inputs: list[Array], label: str, values: ValueSet | None = None) -> bool:

@@ -207,4 +207,5 @@ def selected(batch: Batch, condition: Array, chosen: Array, other: Array) -> Arr
     origin, tag = pick(chosen.origin, other.origin, NO_ORIGIN), common_tag(chosen, other)
     if tag and (test.undefined is not None or test.levels.keys() & {k for f in tag.chain() for k in f.levels}):
         raise tag.broken()
-    return Array(np.where(test.data, chosen.data, other.data), chosen.shape, undefined, origin, tag)
+    data = np.where(test.data, *batch.domain.alike(chosen.data, other.data))
+    return Array(data, chosen.shape, undefined, origin, tag)

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun
 
@@ -53,7 +54,8 @@ def along(level: int, values: Plane) -> Plane:
 class Batch:
     """The open levels, what they may allocate, and how to take back their writes."""
 
-    def __init__(self, enabled: bool, chunk: int, memory_budget: int) -> None:
+    def __init__(self, domain: Domain, enabled: bool, chunk: int, memory_budget: int) -> None:
+        self.domain = domain
         self.enabled = enabled
         self.chunk = chunk  # the most elements in an array that a smaller run could shrink
         self.memory_budget = memory_budget

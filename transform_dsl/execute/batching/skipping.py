@@ -43,15 +43,14 @@ def skip_ahead(
                 if not are_plain_scalars(tried):
                     break
                 changed = np.zeros((), bool)
-                for old, new in zip(carried, tried):
-                    changed = changed | (bits_of(old.data) != bits_of(new.data))
+                pairs = [batch.domain.alike(old.data, new.data) for old, new in zip(carried, tried)]
+                for old, new in pairs:
+                    changed = changed | (bits_of(old) != bits_of(new))
                 changed = changed & (numbers >= resume)
                 jumps, first = changed.any(0), changed.argmax(0, keepdims=True)
                 if not jumps.any():
                     return carried
-                carried = [
-                    Array(np.where(jumps, _picked(new.data, first), old.data)) for old, new in zip(carried, tried)
-                ]
+                carried = [Array(np.where(jumps, _picked(new, first), old)) for old, new in pairs]
                 resume = np.where(jumps, run.start + first[0] + 1, run.stop)
             raise in_turn(level)
     except Split as split:

@@ -221,7 +221,7 @@ def write(batch: Batch, dest: Array, window: Window, source: Array, parallel: bo
 
     undefined = updated_if_present(dest.undefined, source.undefined, DEFINED)
     origin = updated_if_present(dest.origin, source.origin, NO_ORIGIN)
-    data = updated(dest.data, source.data)
+    data = updated(*batch.domain.alike(dest.data, source.data))
     return Array(data, dest.shape, undefined, origin, tag, dest.logs, owner or Owner(batch.clock))
 
 

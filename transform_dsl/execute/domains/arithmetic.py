@@ -1,4 +1,4 @@
-"""MLIR's lanewise arithmetic, on planes."""
+"""The value of each lanewise op on NumPy arrays of numbers."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from transform_dsl.execute.domains.erf import erf, erfc
+from transform_dsl.execute.domains.operations import Operation
 from transform_dsl.execute.dtypes import Plane, bits_of, dtype_of, from_bits, signed, unsigned, wrapped
 from transform_dsl.ir import ScalarType
 
@@ -57,7 +58,6 @@ FLOAT: dict[str, Function] = {
     "ceil": np.ceil, "floor": np.floor, "trunc": np.trunc, "round": _round, "roundeven": np.rint,
     "isfinite": np.isfinite, "isinf": np.isinf, "isnan": np.isnan,
 }  # fmt: skip
-_STEPWISE = frozenset({"ceil", "floor", "trunc", "round", "roundeven"})
 
 
 def _truncating_division(a: Plane, b: Plane) -> Any:
@@ -90,8 +90,8 @@ INTEGER: dict[str, tuple[Function, Reading]] = {
     "minsi": (np.minimum, signed), "minui": (np.minimum, unsigned),
     "ipowi": (_power, signed), "ctpop": (np.bitwise_count, unsigned),
 }  # fmt: skip
-_SIGNED_DIVISIONS = frozenset({"divsi", "ceildivsi", "floordivsi"})
-DIVISIONS = _SIGNED_DIVISIONS | {"divui", "ceildivui", "remsi", "remui"}
+SIGNED_DIVISIONS = frozenset({"divsi", "ceildivsi", "floordivsi"})
+DIVISIONS = SIGNED_DIVISIONS | {"divui", "ceildivui", "remsi", "remui"}
 
 _RELATIONS = {word: getattr(operator, word) for word in ("eq", "ne", "lt", "le", "gt", "ge")}
 _INTEGER_CASTS: dict[str, Reading] = {
@@ -100,12 +100,13 @@ _INTEGER_CASTS: dict[str, Reading] = {
 }  # fmt: skip
 
 
-def compute(
-    word: str, planes: Sequence[Plane], source: ScalarType, result: ScalarType, widen: bool, mode: str = ""
-) -> Any:
-    """The op `word` (its name without the dialect) on `source` operands. `mode` is a predicate or a rounding."""
+DIGITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}  # of each float type's significand, in bits
+
+
+def compute(op: Operation, planes: Sequence[Plane]) -> Any:
+    word, source, result, mode = op[:4]
     if word in FLOAT:
-        return _float(word, planes, widen)
+        return _float(word, planes)
     if word in INTEGER:
         function, reading = INTEGER[word]
         return wrapped(function(*[reading(plane, source) for plane in planes]), result)
@@ -114,35 +115,25 @@ def compute(
     if word == "cmpi":
         reading = unsigned if mode[0] == "u" else signed
         return _RELATIONS[mode[-2:]](*[reading(plane, source) for plane in planes])
+    if word.endswith("_extended"):
+        return _high_half(word, planes[0], planes[1], source)
     (x,) = planes
     if word == "isnormal":
-        smallest = from_bits(np.asarray(1 << {"f16": 10, "bf16": 7, "f32": 23, "f64": 52}[source.name]), source)
+        smallest = from_bits(np.asarray(1 << (DIGITS[source.name] - 1)), source)
         return np.isfinite(x) & (abs(x) >= smallest.astype(x.dtype))
     if word in ("ctlz", "cttz"):
         bits = unsigned(x, source)
         zeros = source.width - _bit_length(bits) if word == "ctlz" else np.bitwise_count(~bits & (bits - 1))
         return wrapped(np.minimum(zeros, source.width), result)
-    if word == "truncf":
-        converted = _rounded(_snapped(x) if widen else x, result, mode)
-    else:
-        converted = _cast(word, x, source, result, widen)
-    return converted.astype(np.float64, copy=False) if widen and result.is_float else converted
+    return _rounded(x, result, mode) if word == "truncf" else _cast(word, x, source, result)
 
 
-def _float(word: str, planes: Sequence[Plane], widen: bool) -> Any:
+def _float(word: str, planes: Sequence[Plane]) -> Any:
     dtype = planes[0].dtype
     if dtype.itemsize == 2:  # f32 has digits enough that rounding twice is the same as rounding once
         planes = [plane.astype(np.float32) if plane.dtype == dtype else plane for plane in planes]
-    elif widen and word in _STEPWISE:
-        planes = [_snapped(planes[0])]
     result = FLOAT[word](*planes)
     return result if result.dtype in (dtype, bool) else result.astype(dtype)
-
-
-def _snapped(x: Plane) -> Plane:
-    """f64 rounded to 40 bits. Values that a reordered sum leaves on either side of a tie then round alike."""
-    bits = np.asarray((bits_of(x) + (1 << 12)) >> 13 << 13)
-    return np.where(np.isfinite(x), bits.view(np.float64), x)
 
 
 def _compare_floats(predicate: str, a: Plane, b: Plane) -> Any:
@@ -155,7 +146,6 @@ def _compare_floats(predicate: str, a: Plane, b: Plane) -> Any:
 
 
 def _rounded(x: Plane, result: ScalarType, mode: str) -> Plane:
-    """A widened run rounds here too, so that a dropped truncf shows."""
     nearest = x.astype(dtype_of(result))
     if mode in ("", "to_nearest_even"):
         return nearest
@@ -170,48 +160,45 @@ def _rounded(x: Plane, result: ScalarType, mode: str) -> Plane:
     return np.where(is_wrong[mode], across, nearest)
 
 
-def _cast(word: str, x: Plane, source: ScalarType, result: ScalarType, widen: bool) -> Plane:
+def _cast(word: str, x: Plane, source: ScalarType, result: ScalarType) -> Plane:
     if word in _INTEGER_CASTS:
         number = _INTEGER_CASTS[word](x, source)
         return number.astype(dtype_of(result)) if result.is_float else wrapped(number, result)
     if word == "extf":
-        return x if widen else x.astype(dtype_of(result))
+        return x.astype(dtype_of(result))
     if word == "bitcast":
-        if widen and source.is_float and source.width < 64:
-            x = _snapped(x).astype(dtype_of(source))
         return from_bits(bits_of(x), result)
-    return wrapped(_whole_part(x, widen).astype(np.int64 if word == "fptosi" else np.uint64), result)
+    return wrapped(_whole_part(x).astype(np.int64 if word == "fptosi" else np.uint64), result)
 
 
-def _whole_part(x: Plane, widen: bool) -> Plane:
-    return np.asarray(np.trunc(_snapped(x) if widen else x.astype(np.float64)))
+def _whole_part(x: Plane) -> Plane:
+    return np.asarray(np.trunc(x.astype(np.float64)))
 
 
-def poisoned(word: str, planes: Sequence[Plane], source: ScalarType, result: ScalarType, widen: bool) -> Plane | None:
+def poisoned(op: Operation, planes: Sequence[Plane]) -> Plane | None:
     """The lanes whose result is poison, if the op can give any."""
-    if word in ("shli", "shrsi", "shrui"):
-        return np.asarray(unsigned(planes[1], source) >= source.width)
-    if word in ("fptosi", "fptoui"):
-        whole, low = _whole_part(planes[0], widen), -(2.0 ** (result.width - 1)) if word == "fptosi" else 0.0
-        return np.asarray(~((whole >= low) & (whole < low + 2.0**result.width)))
+    if op.word in ("shli", "shrsi", "shrui"):
+        return np.asarray(unsigned(planes[1], op.source) >= op.source.width)
+    if op.word in ("fptosi", "fptoui"):
+        whole, low = _whole_part(planes[0]), -(2.0 ** (op.result.width - 1)) if op.word == "fptosi" else 0.0
+        return np.asarray(~((whole >= low) & (whole < low + 2.0**op.result.width)))
     return None
 
 
-def division_traps(word: str, a: Plane, b: Plane, element: ScalarType) -> Plane:
+def division_traps(op: Operation, a: Plane, b: Plane) -> Plane:
     """The lanes that divide by zero or overflow."""
-    traps = np.asarray(b == 0)
-    if word in _SIGNED_DIVISIONS and (by_minus_one := signed(b, element) == -1).any():
+    traps, element = np.asarray(b == 0), op.source
+    if op.word in SIGNED_DIVISIONS and (by_minus_one := signed(b, element) == -1).any():
         return np.asarray(traps | (by_minus_one & (signed(a, element) == -(1 << (element.width - 1)))))
     return traps
 
 
-def high_half(name: str, a: Plane, b: Plane, element: ScalarType) -> Plane:
+def _high_half(word: str, a: Plane, b: Plane, element: ScalarType) -> Plane:
     """The second result of an extended op: the carry, or the upper half of the product."""
-    if name == "arith.addui_extended":
-        return np.asarray(
-            unsigned(wrapped(signed(a, element) + signed(b, element), element), element) < unsigned(a, element)
-        )
-    reading = signed if name == "arith.mulsi_extended" else unsigned
+    if word == "addui_extended":
+        total = wrapped(signed(a, element) + signed(b, element), element)
+        return np.asarray(unsigned(np.asarray(total), element) < unsigned(a, element))
+    reading = signed if word == "mulsi_extended" else unsigned
     exact = object if element.width > 32 else np.int64
     product = reading(a, element).astype(exact) * reading(b, element).astype(exact)
     low_bits = np.asarray(product >> element.width, exact) & (2**element.width - 1)

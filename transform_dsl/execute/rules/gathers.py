@@ -24,7 +24,7 @@ def _slices(
     m: Machine,
 ) -> Array:
     """`init` after `move(window in the whole tensor, window among the slices, carried)` for each coordinate tuple."""
-    indices = m.operand(op.indices)
+    indices = m.integers(op.indices)
     *counts, width = indices.shape
     sizes = _slice_shape(op, whole)
 

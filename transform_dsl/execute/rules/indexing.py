@@ -28,7 +28,7 @@ def _divisors(op: affine.Affine) -> list[Expr]:
 
 @rule(affine.Affine)
 def affine_map(op: affine.Affine, m: Machine) -> Array:
-    inputs, map = [m.operand(value) for value in op.operands], op.map
+    inputs, map = [m.integers(value) for value in op.operands], op.map
     planes = [array.data for array in inputs]
     reserve_joint(m.batch, planes, 0)
     dims, symbols = planes[: map.dim_count], planes[map.dim_count :]
@@ -59,7 +59,7 @@ def _basis(op: affine.Linearize | affine.Delinearize, count: int, m: Machine) ->
 
 @rule(affine.Linearize)
 def linearize(op: affine.Linearize, m: Machine) -> Array:
-    indices = [m.operand(index) for index in op.indices]
+    indices = [m.integers(index) for index in op.indices]
     reserve_joint(m.batch, [index.data for index in indices], 0)
     total = indices[0].data
     for index, size in zip(indices[1:], _basis(op, len(indices), m)):
@@ -69,7 +69,7 @@ def linearize(op: affine.Linearize, m: Machine) -> Array:
 
 @rule(affine.Delinearize)
 def delinearize(op: affine.Delinearize, m: Machine) -> list[Array]:
-    index = m.operand(op.index)
+    index = m.integers(op.index)
     rest, digits = index.data, []
     for size in reversed(_basis(op, op.count, m)):
         rest, digit = np.divmod(rest, size)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from transform_dsl.analysis.combiners import KINDS
 from transform_dsl.dialects import arith, misc
 from transform_dsl.execute.batching.arrays import Array, read_only, selected
-from transform_dsl.execute.domains.arithmetic import high_half
+from transform_dsl.execute.domains.operations import COMBINERS, PRODUCTS, Operation
 from transform_dsl.execute.dtypes import from_bits
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.lanewise import Product, apply
@@ -20,21 +20,19 @@ from transform_dsl.ir import Dense, ScalarType, Value
 
 @rule(arith.Constant)
 def constant(op: arith.Constant, m: Machine) -> Array:
-    return m.fact(_decoded, op, m.options.widen)
+    return m.fact(_decoded, op)
 
 
-def _decoded(op: arith.Constant, widen: bool) -> Array:
+def _decoded(op: arith.Constant) -> Array:
     held, element, shape = op.value, op.value.type.element, op.value.type.static_shape
-    if isinstance(held, Dense) and held.is_elided:
+    if not isinstance(held, Dense):
+        bits = np.array([held.bits], np.uint64)
+    elif held.is_elided:
         cause = f"has no data: the file leaves out dense_resource<{held.resource}>"
         raise CannotRun(cause, "export the model with its weights, or use --verify none")
-    bits = (
-        np.frombuffer(held.data, f"<u{element.byte_size}")
-        if isinstance(held, Dense)
-        else np.array([held.bits], np.uint64)
-    )
-    data = from_bits(bits, element).reshape((1,) * len(shape) if bits.size == 1 else shape)
-    return Array(read_only(data.astype(np.float64, copy=False) if widen and element.is_float else data), shape)
+    else:
+        bits = np.frombuffer(held.data, f"<u{element.byte_size}")
+    return Array(read_only(from_bits(bits, element).reshape((1,) * len(shape) if bits.size == 1 else shape)), shape)
 
 
 @rule(misc.Poison)
@@ -53,70 +51,58 @@ class Update(Deferred):
     """An accumulator combined with a term, held back in case a select masks it."""
 
     m: Machine
-    kind: str
-    element: ScalarType
+    op: Operation
     acc: Array
     term: Term
+    subtracts: bool = False
 
     def __post_init__(self) -> None:
         self.shape = self.acc.shape
 
     def compute(self, mask: Array | None = None) -> Array:
-        return accumulate(self.m, self.kind, self.element, self.acc, self.term, mask=mask)
+        return accumulate(self.m, self.op, self.acc, self.term, mask=mask, subtracts=self.subtracts)
+
+
+def operation_of(op: arith.Arith) -> Operation:
+    source, result = op.inputs[0].type.element, op.type.element
+    return Operation(op.name.partition(".")[2], source, result, op.predicate or op.rounding or "")
+
+
+def _only_feeds_selects(op: arith.Arith) -> bool:
+    return all(isinstance(user, arith.Arith) and operation_of(user).word == "select" for user in op.result.users)
 
 
 @rule(arith.Arith)
 def lanewise(op: arith.Arith, m: Machine) -> Array | Deferred:
-    inputs, word = op.operands, op.name.partition(".")[2]
-    source, result = inputs[0].type.element, op.results[0].type.element
+    inputs, operation = op.operands, m.fact(operation_of, op)
     if not inputs[-1].type.is_static or not inputs[0].type.is_static:
         for value in inputs[:-1]:
             if not isinstance(value.type, ScalarType):
                 check_shape(m.shape(value), m.shape(inputs[-1]), "an operand")
-    if word == "select":
+    if operation.word == "select":
         return _select(inputs[0], inputs[1], inputs[2], m)
     for position, value in enumerate(inputs):
         held = m.values[value]
-        if (isinstance(held, Update) or (isinstance(held, Array) and held.tag)) and (
-            update := _update(op, position, m)
-        ):
-            return update if all(user.name == "arith.select" for user, _ in op.results[0].uses) else update.compute()
+        is_accumulator = isinstance(held, Update) or (isinstance(held, Array) and held.tag)
+        if is_accumulator and (update := _update(operation, inputs, position, m)):
+            return update if m.fact(_only_feeds_selects, op) else update.compute()
     operands = [m.operand(value) for value in inputs]
-    if word in ("mulf", "muli") and (m.batch.counts or operands[0].shape):
-        return Product(m, operands[0], operands[1], source)
-    if word == "truncf" and m.options.widen and _undoes_extension(op):
-        return operands[0]
-    return apply(m, word, operands, source, result, op.predicate or op.rounding or "")
+    if operation.word in PRODUCTS and (m.batch.counts or operands[0].shape):
+        return Product(m, operation, *operands)
+    return apply(m, operation, *operands)
 
 
-def _undoes_extension(op: arith.Arith) -> bool:
-    """Widened, a narrow value has digits to spare, which this pair of casts must keep: it may be folded away."""
-    inner = op.operands[0].producer
-    return inner is not None and inner.name == "arith.extf" and inner.operands[0].type == op.type
-
-
-def _update(op: arith.Arith, position: int, m: Machine) -> Update | None:
+def _update(op: Operation, inputs: Sequence[Value], position: int, m: Machine) -> Update | None:
     """The op as an update of the accumulator at `position`, if it is one."""
-    inputs, element = op.operands, op.results[0].type.element
-    if op.name in KINDS:
-        return Update(m, KINDS[op.name], element, m.whole(inputs[position]), term_of(inputs[1 - position], m))
-    if op.name in ("math.fma", "vector.fma") and position == 2:
-        product = Product(m, m.operand(inputs[0]), m.operand(inputs[1]), element)
-        return Update(m, "add", element, m.whole(inputs[2]), product)
-    if op.name in ("arith.subf", "arith.subi") and position == 0:
-        term = term_of(inputs[1], m)
-        if isinstance(term, Product):
-            negative: Term = Product(m, _negated(term.left, element, m), term.right, element)
-        else:
-            negative = _negated(term, element, m)
-        return Update(m, "add", element, m.whole(inputs[0]), negative)
+    addition = op._replace(word="addf" if op.source.is_float else "addi")
+    if op.word in COMBINERS:
+        return Update(m, op, m.whole(inputs[position]), term_of(inputs[1 - position], m))
+    if op.word == "fma" and position == 2:
+        product = Product(m, op.multiplication, m.operand(inputs[0]), m.operand(inputs[1]))
+        return Update(m, addition, m.whole(inputs[2]), product)
+    if op.word in ("subf", "subi") and position == 0:
+        return Update(m, addition, m.whole(inputs[0]), term_of(inputs[1], m), subtracts=True)
     return None
-
-
-def _negated(array: Array, element: ScalarType, m: Machine) -> Array:
-    if element.is_float:
-        return apply(m, "negf", [array], element)
-    return apply(m, "subi", [Array(np.zeros((), array.data.dtype)).broadcast(array.shape), array], element)
 
 
 def _select(condition: Value, chosen: Value, other: Value, m: Machine) -> Array:
@@ -130,13 +116,12 @@ def _select(condition: Value, chosen: Value, other: Value, m: Machine) -> Array:
 
 @rule(arith.SinCos)
 def sincos(op: arith.SinCos, m: Machine) -> list[Array]:
-    return [apply(m, word, [m.operand(op.source)], op.source.type.element) for word in ("sin", "cos")]
+    return [apply(m, Operation.on(word, op.source.type.element), m.operand(op.source)) for word in ("sin", "cos")]
 
 
 @rule(arith.Extended)
 def extended(op: arith.Extended, m: Machine) -> list[Array]:
     a, b = map(m.operand, op.inputs)
     check_shape(a.shape, b.shape, "an operand")
-    element = op.inputs[0].type.element
-    low = apply(m, "addi" if op.name == "arith.addui_extended" else "muli", [a, b], element)
-    return [low, Array(high_half(op.name, a.data, b.data, element), a.shape, low.undefined)]
+    word, (low, high) = op.name.partition(".")[2], (result.type.element for result in op.results)
+    return [apply(m, Operation.on(word[:3] + "i", low), a, b), apply(m, Operation(word, low, high), a, b)]

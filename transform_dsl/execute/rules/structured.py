@@ -19,6 +19,7 @@ from transform_dsl.execute.batching.batch import Split, along
 from transform_dsl.execute.batching.carrying import Carry, accumulated, as_accumulator
 from transform_dsl.execute.batching.loops import Dimension
 from transform_dsl.execute.batching.windows import Offset, Window, read, write
+from transform_dsl.execute.domains.operations import Operation
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.lanewise import apply
@@ -232,9 +233,11 @@ def softmax(op: linalg.Softmax, m: Machine) -> Array:
     check_shape(source.shape, m.shape(op.dest), "a source")
     kept = [dim for dim in range(len(source.shape)) if dim != op.dim]
 
-    def reduced(kind: str, terms: Array) -> Array:
-        start = neutral(m, kind, element, tuple(source.shape[dim] for dim in kept))
-        return accumulate(m, kind, element, start, terms, [op.dim]).spread(kept, source.shape)
+    def reduced(word: str, terms: Array) -> Array:
+        combiner = Operation.on(word, element)
+        start = neutral(combiner, tuple(source.shape[dim] for dim in kept))
+        return accumulate(m, combiner, start, terms, [op.dim]).spread(kept, source.shape)
 
-    powers = apply(m, "exp", [apply(m, "subf", [source, reduced("maxnumf", source)], element)], element)
-    return apply(m, "divf", [powers, reduced("add", powers)], element)
+    shifted = apply(m, Operation.on("subf", element), source, reduced("maxnumf", source))
+    powers = apply(m, Operation.on("exp", element), shifted)
+    return apply(m, Operation.on("divf", element), powers, reduced("addf", powers))

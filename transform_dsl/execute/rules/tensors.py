@@ -14,6 +14,7 @@ from transform_dsl.execute.batching.batch import uniform
 from transform_dsl.execute.batching.carrying import Carry
 from transform_dsl.execute.batching.loops import Dimension
 from transform_dsl.execute.batching.windows import Offset, Window, joined, placed, write
+from transform_dsl.execute.domains.operations import Operation
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.lanewise import apply
@@ -122,7 +123,7 @@ def cast(op: tensor.Cast, m: Machine) -> Array:
 @rule(tensor.Bitcast)
 def bitcast(op: tensor.Bitcast, m: Machine) -> Array:
     check_shape(m.shape(op.source), op.type.shape, "a source")
-    return apply(m, "bitcast", [m.operand(op.source)], op.source.type.element, op.type.element)
+    return apply(m, Operation("bitcast", op.source.type.element, op.type.element), m.operand(op.source))
 
 
 @rule(tensor.Extract)

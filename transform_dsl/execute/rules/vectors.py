@@ -13,7 +13,8 @@ from transform_dsl.dialects import vector
 from transform_dsl.execute.batching.arrays import Array, Sizes, expanded, reserve_joint, selected
 from transform_dsl.execute.batching.batch import uniform_if_cheap
 from transform_dsl.execute.batching.windows import Window, joined, write
-from transform_dsl.execute.dtypes import Plane
+from transform_dsl.execute.domains.operations import Operation, combiner_of
+from transform_dsl.execute.dtypes import Plane, dtype_of
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.lanewise import Product, apply
 from transform_dsl.execute.machine import Deferred, Machine, rule
@@ -26,7 +27,9 @@ from transform_dsl.ir import Op, ScalarType, Size, Value
 def _factor(value: Value, element: ScalarType, m: Machine) -> Array:
     """An operand of a product, extended to the accumulator's type."""
     array, own = m.operand(value), value.type.element
-    return array if own == element else apply(m, "extf" if element.is_float else "extsi", [array], own, element)
+    return (
+        array if own == element else apply(m, Operation("extf" if element.is_float else "extsi", own, element), array)
+    )
 
 
 @rule(vector.Contract)
@@ -36,8 +39,9 @@ def contract(op: vector.Contract, m: Machine, mask: Array | None = None) -> Arra
     lhs, rhs = _factor(op.lhs, element, m).spread(lhs_dims, shape), _factor(op.rhs, element, m).spread(rhs_dims, shape)
     if mask is not None:
         mask = mask.spread(loops, shape)
-    acc = m.whole(op.acc)
-    return accumulate(m, op.kind, element, acc, Product(m, lhs, rhs, element), range(len(acc.shape), len(shape)), mask)
+    acc, combiner = m.whole(op.acc), combiner_of(op.kind, element)
+    product = Product(m, combiner.multiplication, lhs, rhs)
+    return accumulate(m, combiner, acc, product, range(len(acc.shape), len(shape)), mask)
 
 
 def _contraction_space(op: vector.Contract) -> tuple[list[int], list[int], list[int], Sizes]:
@@ -51,31 +55,31 @@ def _contraction_space(op: vector.Contract) -> tuple[list[int], list[int], list[
 
 @rule(vector.OuterProduct)
 def outer_product(op: vector.OuterProduct, m: Machine, mask: Array | None = None) -> Array | Deferred:
-    shape, element = op.result.type.static_shape, op.result.type.element
-    product = Product(m, m.operand(op.lhs).spread([0], shape), m.operand(op.rhs).broadcast(shape), element)
-    return product if op.acc is None else accumulate(m, op.kind, element, m.whole(op.acc), product, mask=mask)
+    shape, combiner = op.result.type.static_shape, combiner_of(op.kind, op.result.type.element)
+    lhs, rhs = m.operand(op.lhs).spread([0], shape), m.operand(op.rhs).broadcast(shape)
+    product = Product(m, combiner.multiplication, lhs, rhs)
+    return product if op.acc is None else accumulate(m, combiner, m.whole(op.acc), product, mask=mask)
 
 
 @rule(vector.MultiReduction)
 def multi_reduction(op: vector.MultiReduction, m: Machine, mask: Array | None = None) -> Array:
     if not op.dims and op.source.type.rank == 1:  # MLIR folds this to its source, and so ignores the accumulator
         return m.whole(op.source)
-    return accumulate(m, op.kind, op.acc.type.element, m.whole(op.acc), term_of(op.source, m), op.dims, mask)
+    combiner = combiner_of(op.kind, op.acc.type.element)
+    return accumulate(m, combiner, m.whole(op.acc), term_of(op.source, m), op.dims, mask)
 
 
 @rule(vector.Reduction)
 def reduction(op: vector.Reduction, m: Machine, mask: Array | None = None) -> Array:
-    element = op.source.type.element
-    acc = m.whole(op.acc) if op.acc else neutral(m, op.kind, element, ())
-    return accumulate(m, op.kind, element, acc, term_of(op.source, m), range(op.source.type.rank), mask)
+    combiner = combiner_of(op.kind, op.source.type.element)
+    acc = m.whole(op.acc) if op.acc else neutral(combiner, ())
+    return accumulate(m, combiner, acc, term_of(op.source, m), range(op.source.type.rank), mask)
 
 
 def _rearranged(value: Value, move: Callable[[Array], Array], m: Machine) -> Array | Deferred:
-    """A product stays one, for a sum further on."""
+    """The moved value. A deferred product stays deferred, in case it is summed later."""
     held = m.values[value]
-    if isinstance(held, Product):
-        return Product(m, move(held.left), move(held.right), held.element)
-    return move(m.whole(value))
+    return held.moved(move) if isinstance(held, Product) else move(m.whole(value))
 
 
 @rule(vector.Broadcast)
@@ -152,7 +156,7 @@ def to_elements(op: vector.ToElements, m: Machine) -> list[Array]:
 @rule(vector.Step)
 def step(op: vector.Step, m: Machine) -> Array:
     shape = op.type.static_shape
-    return Array(np.arange(math.prod(shape), dtype=m.dtype(op.type.element)).reshape(shape), shape)
+    return Array(np.arange(math.prod(shape), dtype=dtype_of(op.type.element)).reshape(shape), shape)
 
 
 @rule(vector.CreateMask, vector.ConstantMask)
