@@ -7,10 +7,11 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from transform_dsl.dialects import scf, tensor, vector
+from transform_dsl.dialects.interfaces import Counted, carry_fed_by
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.dialects.packing import Relayout
 from transform_dsl.execute.batching.carrying import Carry
-from transform_dsl.ir import Block, Op, ScalarType, Value
+from transform_dsl.ir import Block, Op, Role, ScalarType, Use, Value
 
 
 class Step(NamedTuple):
@@ -67,24 +68,27 @@ def _written_at(op: Op, value: Value) -> Sequence[object] | None:
 def may_be_updated(value: Value) -> bool:
     """Whether some op may update it in place, so that reading a piece should copy the piece."""
     return any(
-        user.is_terminator or isinstance(user, scf.Loop | tensor.Cast) or _written_at(user, value) is not None
-        for user, _ in value.uses
+        use.user.is_terminator
+        or use.role is Role.INIT
+        or isinstance(use.user, tensor.Cast)
+        or _written_at(use.user, value) is not None
+        for use in value.uses
     )
 
 
 def gives_only_shape(value: Value) -> bool:
-    return all(not _reads(user, position) for user, position in value.uses)
+    return not any(map(_reads, value.uses))
 
 
-def _reads(op: Op, position: int) -> bool:
-    if isinstance(op, Structured):
-        return reads_operand(op, position)
-    return not (isinstance(op, tensor.DimOf) or (isinstance(op, Relayout | Softmax) and position == 1))
+def _reads(use: Use) -> bool:
+    if isinstance(use.user, Structured):
+        return reads_operand(use.user, use.operand)
+    return use.role is not (Role.DEST if isinstance(use.user, Relayout | Softmax) else Role.SHAPE)
 
 
 def reads_operand(op: Structured, position: int) -> bool:
     """Whether the operand's elements matter. Those of an output that is only partly written do."""
-    is_output = position >= len(op.inputs)
+    is_output = position >= op.input_count
     return bool(op.body.arguments[position].uses) or (is_output and not op.maps[position].is_permutation)
 
 
@@ -101,7 +105,7 @@ def _dependents(induction: Value) -> set[Value]:
     found, pending = {induction}, [induction]
     while pending:
         for user in pending.pop().users:
-            for value in user.inductions if isinstance(user, scf.Loop) else user.results:
+            for value in user.inductions if isinstance(user, Counted) else user.results:
                 if value not in found and isinstance(value.type, ScalarType) and not value.type.is_float:
                     found.add(value)
                     pending.append(value)
@@ -116,17 +120,16 @@ def _is_tiled(carried: Value, moving: set[Value]) -> bool:
         if value in seen:
             continue
         seen.add(value)
-        for user, position in value.uses:
-            parent = user.parent_op
+        for use in value.uses:
+            user, parent = use.user, use.user.parent_op
             if (offsets := _written_at(user, value)) is not None:
                 if any(isinstance(offset, Value) and offset in moving for offset in offsets):
                     return True
                 pending += user.results
-            elif isinstance(user, scf.Loop):
-                index = position - scf.first_init(user)
-                pending += [user.carried[index], user.results[index]]
+            elif use.role is Role.INIT and (carry := carry_fed_by(use)):
+                pending += [carry.argument, carry.result]
             elif isinstance(user, tensor.Cast):
                 pending += user.results
             elif user.is_terminator and isinstance(parent, scf.If | vector.Mask):
-                pending.append(parent.results[position])
+                pending.append(parent.results[use.operand])
     return False

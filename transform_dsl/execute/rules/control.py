@@ -43,7 +43,7 @@ def _trips(lower: Plane, upper: Plane, step: Plane) -> int:
 @rule(scf.For)
 def for_loop(op: scf.For, m: Machine) -> list[Array]:
     element = op.induction.type.element
-    lower, upper, step = ((unsigned if op.unsigned else signed)(m.control_values(v), element) for v in op.operands[:3])
+    lower, upper, step = ((unsigned if op.unsigned else signed)(m.indices(v), element) for v in op.ranges[0])
     first, stride = lower.astype(np.int64), step.astype(np.int64)
 
     def body(numbers: list[Plane], carried: list[Array]) -> list[Array]:

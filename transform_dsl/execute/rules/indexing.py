@@ -39,14 +39,11 @@ def affine_map(op: affine.Affine, m: Machine) -> Array:
             return m.undefined(op.result.type, ())
         undefined = either(undefined, tidied(is_poison, 0))
     results = map.evaluate(dims, symbols)
-    if op.name == "affine.apply":
+    if len(results) == 1:
         return Array(np.asarray(results[0]), (), undefined)
     # These are nearly always the sizes of ragged tiles. Splitting the loop here wastes no work.
-    return Array(
-        uniform_if_cheap(np.asarray(reduce(np.minimum if op.name == "affine.min" else np.maximum, results))),
-        (),
-        undefined,
-    )
+    extreme = reduce(np.minimum if op.name == "affine.min" else np.maximum, results)
+    return Array(uniform_if_cheap(np.asarray(extreme)), (), undefined)
 
 
 def _basis(op: affine.Linearize | affine.Delinearize, count: int, m: Machine) -> Sequence[Plane]:

@@ -52,7 +52,7 @@ def _operands(op: linalg.Structured) -> list[_Operand]:
 
 @rule(linalg.Structured)
 def structured(op: linalg.Structured, m: Machine) -> list[Array]:
-    operands, first_output = m.fact(_operands, op), op.segments[0]
+    operands, first_output = m.fact(_operands, op), op.input_count
     shapes = [m.shape(value) for value in op.operands]
     extents = _extents(op, operands, shapes)
     if 0 in extents:
@@ -121,7 +121,7 @@ class _Nest:
         self, op: linalg.Structured, operands: list[_Operand], arrays: list[Array], extents: list[int], m: Machine
     ) -> None:
         self.op, self.operands, self.arrays, self.extents, self.m = op, operands, arrays, extents, m
-        self.first_output = op.segments[0]
+        self.first_output = op.input_count
         self.depth = len(m.batch.counts)
 
     def _body(self, arguments: list[Array], index: Callable[[int], Plane]) -> list[Array]:
