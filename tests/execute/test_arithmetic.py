@@ -197,7 +197,7 @@ def test_widening_keeps_the_rounding_of_constants_and_of_narrowing_casts_only(ru
     assert run(ROUND_TRIP, 2049.25, domain=Widened()) == [
         2049.25 + float(np.float32(0.1)),
         2050,
-        pytest.approx(math.e, 1e-15),
+        float(np.float16(math.e)),
     ]
 
 

@@ -19,7 +19,6 @@ from kit.makers.structured import generic
 from kit.steps import Chooser
 from kit.writer import ELEMENTS, SIZES, Writer
 from transform_dsl.errors import Refused
-from transform_dsl.execute import Options, run_function
 from transform_dsl.ir.checker import check
 from transform_dsl.recipe import run_recipe
 from transform_dsl.verifier.samples import Sample
@@ -73,9 +72,7 @@ class Case:
 
     @cached_property
     def sample(self):
-        function = only_function(td.parse_module(self.payload))
-        wide = [x.astype(np.float64) if x.dtype.kind not in "ib" else x for x in self.inputs]
-        return Sample(function, {}, self.inputs, run_function(function, wide, Options(widen=True)))
+        return Sample.on(only_function(td.parse_module(self.payload)), self.inputs)
 
     def departure(self, results):
         """How these results differ from the payload's by more than rounding explains, if they do."""

@@ -35,7 +35,7 @@ class Program:
     def __init__(self, func: Func) -> None:
         self.func = func
         self._facts: dict[Hashable, Any] = {}
-        self._histories: dict[Hashable, SplitHistory] = {}
+        self._histories: dict[object, SplitHistory] = {}
 
     def run(self, inputs: Sequence[Plane], options: Options | None = None) -> list[Tracked]:
         """The results for inputs that fit the signature. They are not written to."""
