@@ -89,7 +89,8 @@ def apply(
         if verify == "each" and step.changed:
             verdict = _verified(module, working, step, **options)
 
-    report = run_recipe(recipe, working, params, after_step)
+    progress = options.get("progress") or (lambda _: None)
+    report = run_recipe(recipe, working, params, after_step, before_step=lambda step: progress(step.label))
     if verify == "none":
         _check_structure(working, None)
     elif verdict is None:  # nothing was checked on the way

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,22 +10,36 @@ from numpy.typing import ArrayLike, NDArray
 
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Func, entry_function
-from transform_dsl.execute import Options, Tracked, checked_arguments, run_function
+from transform_dsl.execute import Clock, Options, Tracked, checked_arguments, run_function
 
 if TYPE_CHECKING:
     from transform_dsl.native.kernel import Kernel
 
 
-def run(module: Module, *arguments: ArrayLike, function: str | None = None) -> Any:
+def run(
+    module: Module,
+    *arguments: ArrayLike,
+    function: str | None = None,
+    memory_budget: int | None = None,
+    time_limit: float | None = None,
+) -> Any:
     """The function's result, or a tuple of its results, computed with NumPy. Undefined elements are zero."""
     entry = entry_function(module, function)
-    results = [result.values for result in run_tracked(entry, arguments)]
+    results = [result.values for result in run_tracked(entry, arguments, memory_budget, time_limit)]
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def run_tracked(function: Func, arguments: Sequence[ArrayLike], memory_budget: int | None = None) -> list[Tracked]:
-    """A "parallel" loop that reduces runs in order, as in MLIR; only the verifier holds it against a program."""
-    options = Options(check_iterators=False, memory_budget=memory_budget or Options().memory_budget)
+def run_tracked(
+    function: Func,
+    arguments: Sequence[ArrayLike],
+    memory_budget: int | None = None,
+    time_limit: float | None = None,
+    progress: Callable[[str], object] | None = None,
+) -> list[Tracked]:
+    """The results with their undefined elements. A "parallel" loop that reduces runs in order, as in MLIR."""
+    clock = Clock(time_limit, progress)
+    clock.announce(f"running @{function.symbol}")
+    options = Options(check_iterators=False, memory_budget=memory_budget or Options().memory_budget, clock=clock)
     return run_function(function, checked_arguments(function, arguments), options)
 
 

@@ -12,7 +12,7 @@ def run():
 
     def run(text, *inputs, **options):
         function = functions(parse_module(text))[-1]
-        arguments = inputs if "domain" in options else checked_arguments(function, inputs)
+        arguments = inputs if options.get("widen") else checked_arguments(function, inputs)
         results = run_function(function, arguments, Options(**options))
         lists = [np.where(False if r.undefined is None else r.undefined, None, r.values).tolist() for r in results]
         return lists[0] if len(lists) == 1 else lists

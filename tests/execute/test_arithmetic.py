@@ -8,7 +8,7 @@ from support import needs_mlir, only_function, run_with_mlir
 
 from transform_dsl.dialects import arith
 from transform_dsl.dialects.reading import parse_module
-from transform_dsl.execute import Fault, Widened, dtype_of, run_function
+from transform_dsl.execute import Fault, dtype_of, run_function
 from transform_dsl.execute.domains.erf import erf, erfc
 from transform_dsl.ir import BF16
 
@@ -194,7 +194,7 @@ ROUND_TRIP = """func.func @f(%x: f32) -> (f32, f32, f16) {
 
 
 def test_widening_keeps_the_rounding_of_constants_and_of_narrowing_casts_only(run):
-    assert run(ROUND_TRIP, 2049.25, domain=Widened()) == [
+    assert run(ROUND_TRIP, 2049.25, widen=True) == [
         2049.25 + float(np.float32(0.1)),
         2050,
         float(np.float16(math.e)),
@@ -202,4 +202,4 @@ def test_widening_keeps_the_rounding_of_constants_and_of_narrowing_casts_only(ru
 
 
 def test_widened_casts_round_a_tie_alike_whatever_noise_reordering_adds(run):
-    assert {run(ROUND_TRIP, 2049 * (1 + noise), domain=Widened())[1] for noise in (-1e-15, 0, 1e-15)} == {2048}
+    assert {run(ROUND_TRIP, 2049 * (1 + noise), widen=True)[1] for noise in (-1e-15, 0, 1e-15)} == {2048}

@@ -7,7 +7,7 @@ from support import PAYLOADS, only_function
 from transform_dsl.dialects import builtin, func, scf
 from transform_dsl.dialects.reading import load_module, parse_module
 from transform_dsl.errors import BadInput
-from transform_dsl.execute import CannotRun, Domain, Options, Widened, checked_arguments, run_function
+from transform_dsl.execute import CannotRun, Options, checked_arguments, run_function
 from transform_dsl.execute.machine import RULES
 from transform_dsl.ir import Op
 
@@ -27,9 +27,7 @@ def test_every_op_has_a_rule():
 @pytest.mark.parametrize("path", sorted(PAYLOADS.glob("torch/*.mlir")), ids=lambda path: path.stem)
 def test_torch_models_give_what_pytorch_gave(path, widen):
     with np.load(path.with_suffix(".npz")) as recorded:
-        (result,) = run_function(
-            only_function(load_module(path)), [recorded["input"]], Options(Widened() if widen else Domain())
-        )
+        (result,) = run_function(only_function(load_module(path)), [recorded["input"]], Options(widen=widen))
         np.testing.assert_allclose(result.values, recorded["output"], rtol=1e-4, atol=1e-5)
     assert result.undefined is None and result.values.dtype == (np.float64 if widen else np.float32)
 

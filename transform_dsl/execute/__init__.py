@@ -3,8 +3,8 @@
 `rules/` has the meaning of each op, `batching/` turns loops into array axes, and `domains/` says what an element is.
 """
 
+from transform_dsl.execute.clock import Clock
 from transform_dsl.execute.domains.numbers import Domain
-from transform_dsl.execute.domains.widened import Widened
 from transform_dsl.execute.dtypes import checked_arguments, dtype_of
 from transform_dsl.execute.faults import CannotRun, Fault
 from transform_dsl.execute.machine import Options
@@ -12,12 +12,12 @@ from transform_dsl.execute.program import Program, Tracked, run_function
 
 __all__ = [
     "CannotRun",
+    "Clock",
     "Domain",
     "Fault",
     "Options",
     "Program",
     "Tracked",
-    "Widened",
     "checked_arguments",
     "dtype_of",
     "run_function",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -13,10 +13,11 @@ from transform_dsl.execute.batching.arrays import Array, Sizes, undefined_array
 from transform_dsl.execute.batching.batch import Batch, Split, uniform
 from transform_dsl.execute.batching.loops import Body, Dimension, SplitHistory, run_nest
 from transform_dsl.execute.batching.windows import Offset, Window, read
+from transform_dsl.execute.clock import Clock
 from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.dtypes import Plane, dtype_of
 from transform_dsl.execute.faults import Fault, FaultKind, RunError
-from transform_dsl.execute.holdings import DEFAULT_BUDGET, headroom
+from transform_dsl.execute.memory import DEFAULT_BUDGET, headroom
 from transform_dsl.ir import Block, Op, Size, Type, Value
 
 T = TypeVar("T")
@@ -24,11 +25,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Options:
-    domain: Domain = field(default_factory=Domain)  # what an element is
+    widen: bool = False  # compute every float in f64
     batching: bool = True  # off, every loop runs in turn, and every structured op one element at a time
     check_iterators: bool = True  # off, a "parallel" loop that reduces is no fault, and runs in order
     memory_budget: int = DEFAULT_BUDGET  # bytes that the live values may take together
-    progress: Callable[[], object] | None = None  # called now and then
+    progress: Callable[[], object] | None = None  # called after each block that runs
+    domain: Domain | None = None  # what an element is, if not a number
+    clock: Clock | None = None  # by default, each run has the default time limit
 
 
 class Deferred:
@@ -61,7 +64,7 @@ class Machine:
 
     def __init__(self, options: Options, batch: Batch, facts: dict[Hashable, Any], history: SplitHistory) -> None:
         self.options = options
-        self.domain = options.domain
+        self.domain = batch.domain
         self.batch = batch
         self.facts = facts
         self.history = history
@@ -94,6 +97,7 @@ class Machine:
                     values[op.results[0]] = outcome
                     self._headroom -= 0 if isinstance(outcome, Deferred) else outcome.data.nbytes
                 del outcome
+                self.batch.clock.check()
                 for value in dying:
                     values.pop(value, None)
                 if self._headroom < 0:
@@ -204,6 +208,8 @@ class Machine:
 
 
 def check_shape(actual: Sequence[int], wanted: Sequence[int | None], subject: str) -> None:
+    if max(actual, default=0) >= 2**63:
+        raise Fault("shape", f"has {subject} of shape {list(actual)}, whose sizes do not fit in an index")
     if len(actual) != len(wanted) or any(size not in (None, have) for size, have in zip(wanted, actual)):
         shown = ", ".join("?" if size is None else str(size) for size in wanted)
         raise Fault("shape", f"has {subject} of shape {list(actual)}, but needs [{shown}]")

@@ -13,6 +13,9 @@ from transform_dsl.execute import rules  # noqa: F401 (importing them registers 
 from transform_dsl.execute.batching.arrays import Array, deepened, expanded, read_only, tidied
 from transform_dsl.execute.batching.batch import Batch
 from transform_dsl.execute.batching.loops import SplitHistory
+from transform_dsl.execute.clock import Clock
+from transform_dsl.execute.domains.numbers import Domain
+from transform_dsl.execute.domains.widened import Widened
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.machine import Machine, Options
@@ -42,10 +45,10 @@ class Program:
         options = options or Options()
         largest = max((np.size(array) for array in inputs), default=0)
         chunk = min(max(SMALLEST_CHUNK, 2 * largest), max(1, options.memory_budget // 64))
-        history = self._histories.setdefault((type(options.domain), chunk), {})
-        machine = Machine(
-            options, Batch(options.domain, options.batching, chunk, options.memory_budget), self._facts, history
-        )
+        domain = options.domain or (Widened() if options.widen else Domain())
+        history = self._histories.setdefault((type(domain), chunk), {})
+        batch = Batch(domain, options.clock or Clock(), options.batching, chunk, options.memory_budget)
+        machine = Machine(options, batch, self._facts, history)
         try:
             with np.errstate(all="ignore"):
                 types = self.func.signature.inputs

@@ -11,7 +11,7 @@ from transform_dsl.analysis.identity import is_same_ir
 from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.dialects.func import Call, Func, functions, functions_named
 from transform_dsl.errors import BadInput, did_you_mean
-from transform_dsl.execute import Options
+from transform_dsl.execute import Clock, Options
 from transform_dsl.verifier.numerics import Numerics
 from transform_dsl.verifier.sizes import GivenSizes
 from transform_dsl.verifier.trials import Settings, Trials
@@ -24,7 +24,8 @@ class VerifyOptions(TypedDict, total=False):
     inputs: Sequence[ArrayLike] | None  # in place of the generated ones
     seed: int
     memory_budget: int | None  # bytes
-    progress: Callable[[str], None] | None  # told now and then what is running
+    time_limit: float | None  # seconds
+    progress: Callable[[str], None] | None  # told what is running, each time that changes
 
 
 def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> Verdict:
@@ -52,7 +53,8 @@ def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> V
         return Verdict((FunctionVerdict("", "undecided", reason, "make one public, or name one with --function"),))
 
     budget, numerics = options.get("memory_budget") or Options().memory_budget, Numerics(before, after)
-    settings = Settings(sizes or {}, inputs, options.get("seed", 0), budget, options.get("progress"), numerics)
+    clock = Clock(options.get("time_limit"), options.get("progress"))
+    settings = Settings(sizes or {}, inputs, options.get("seed", 0), budget, clock, numerics)
     changed = {name for name, each in originals.items() if name not in results or not is_same_ir(each, results[name])}
     while callers := {name for name in callees.keys() - changed if callees[name] & changed}:
         changed |= callers

@@ -11,7 +11,7 @@ import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
-from transform_dsl.execute import CannotRun, Fault, Options, Tracked, Widened, run_function
+from transform_dsl.execute import CannotRun, Clock, Fault, Options, Tracked, run_function
 from transform_dsl.ir import Value
 from transform_dsl.verifier.compare import Tolerance, find_mismatch
 from transform_dsl.verifier.inputs import MAIN_SETS, SAFER_INTEGERS, Array, in_own_types, make_inputs, shape_of
@@ -31,7 +31,7 @@ class Sample:
     @staticmethod
     def on(function: Func, inputs: list[Array]) -> Sample:
         """Raises `Fault` if the function is invalid on these inputs."""
-        return Sample(function, {}, inputs, run_function(function, inputs, Options(Widened())))
+        return Sample(function, {}, inputs, run_function(function, inputs, Options(widen=True)))
 
     @cached_property
     def _rounded(self) -> list[Tracked]:
@@ -62,11 +62,16 @@ def afford_inputs(arguments: Sequence[Value], sizes: Assignment, memory_budget: 
 
 
 def sample_for(
-    function: Func, sizes: GivenSizes | None = None, seed: int = 0, memory_budget: int | None = None
+    function: Func,
+    sizes: GivenSizes | None = None,
+    seed: int = 0,
+    memory_budget: int | None = None,
+    time_limit: float | None = None,
 ) -> Sample:
     assert function.body is not None
     arguments, fault = function.body.arguments, None
-    options = Options(Widened(), check_iterators=False, memory_budget=memory_budget or Options().memory_budget)
+    budget = memory_budget or Options().memory_budget
+    options = Options(widen=True, check_iterators=False, memory_budget=budget, clock=Clock(time_limit))
     for chosen in SizeSolver(function, function, sizes or {}, seed).proposals():
         afford_inputs(arguments, chosen, options.memory_budget)
         for integers in (MAIN_SETS[0].integers, *SAFER_INTEGERS):

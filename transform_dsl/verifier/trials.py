@@ -16,7 +16,7 @@ from transform_dsl.analysis.symbolic import Term, values_in
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import counted
-from transform_dsl.execute import CannotRun, Domain, Fault, Options, Program, Tracked, Widened, checked_arguments
+from transform_dsl.execute import CannotRun, Clock, Fault, Options, Program, Tracked, checked_arguments
 from transform_dsl.ir import I1, Op
 from transform_dsl.verifier import inputs as sets
 from transform_dsl.verifier.inputs import Array, ValueSet, in_own_types, make_inputs, shape_of
@@ -39,7 +39,7 @@ class Settings:
     inputs: Sequence[ArrayLike] | None
     seed: int
     memory_budget: int
-    progress: Callable[[str], None] | None
+    clock: Clock
     numerics: Numerics
 
 
@@ -56,7 +56,6 @@ class Trials:
         self.arguments = before.body.arguments
         self.tried: list[str] = []
         self.fault: Fault | None = None  # why the original first rejected an input set
-        self.activity = ""
         # For each result, which of "finite", "infinite", "NaN" and "undefined" elements were compared.
         self.seen: list[set[str]] = [set() for _ in before.signature.results]
 
@@ -155,15 +154,11 @@ class Trials:
         ]
 
     def _run(self, function: Func, inputs: list[Array], widen: bool = True) -> list[Tracked]:
-        report = self.settings.progress
-        if report:
-            report(self.activity)
-        tick = (lambda *_: report(self.activity)) if report else None
-        options = Options(Widened() if widen else Domain(), memory_budget=self.settings.memory_budget, progress=tick)
+        options = Options(widen, memory_budget=self.settings.memory_budget, clock=self.settings.clock)
         return self.programs[function].run(inputs, options)
 
     def _try(self, inputs: list[Array], label: str, values: ValueSet | None = None) -> bool:
-        self.activity = f"@{self.name}: input set {len(self.tried) + 1} ({label})"
+        self.settings.clock.announce(f"verifying @{self.name}: input set {len(self.tried) + 1}")
         try:
             expected = self._run(self.before, inputs)
         except Fault as fault:

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from transform_dsl.execute.clock import Clock
 from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun
@@ -54,14 +55,15 @@ def along(level: int, values: Plane) -> Plane:
 class Batch:
     """The open levels, what they may allocate, and how to take back their writes."""
 
-    def __init__(self, domain: Domain, enabled: bool, chunk: int, memory_budget: int) -> None:
+    def __init__(self, domain: Domain, clock: Clock, enabled: bool, chunk: int, memory_budget: int) -> None:
         self.domain = domain
+        self.clock = clock
         self.enabled = enabled
         self.chunk = chunk  # the most elements in an array that a smaller run could shrink
         self.memory_budget = memory_budget
         self.counts: list[int] = []  # iterations of each level
-        self.clock = 0  # attempts made so far
-        self._started = 0  # the clock when the innermost open attempt began
+        self.attempts = 0  # made so far; it dates the buffers
+        self._started = 0  # the number of the innermost open attempt
         self._journal: list[tuple[int, Callable[[], object]]] = []
 
     def can_open(self, levels: int) -> bool:
@@ -72,7 +74,7 @@ class Batch:
         """Open levels. If an exception leaves the block, whatever was recorded in it is undone."""
         depth, mark, outer_started = len(self.counts), len(self._journal), self._started
         self.counts += counts
-        self._started = self.clock = self.clock + 1
+        self._started = self.attempts = self.attempts + 1
         try:
             yield
         except Exception:
@@ -86,7 +88,7 @@ class Batch:
             self._started = outer_started
 
     def outlives_attempt(self, born: int) -> bool:
-        """Whether something made at that clock would still be needed if the open attempt failed."""
+        """Whether something made after `born` attempts would still be needed if the open attempt failed."""
         return born < self._started
 
     def record(self, born: int, undo: Callable[[], object]) -> None:

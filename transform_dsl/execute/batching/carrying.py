@@ -52,7 +52,7 @@ class CarriedState:
 class _Tiled(CarriedState):
     def __init__(self, batch: Batch, init: Array) -> None:
         super().__init__(batch, init)
-        self.log = Log(self.level, batch.clock, np.asarray(0))
+        self.log = Log(self.level, batch.attempts, np.asarray(0))
 
     def enter(self, numbers: Plane) -> Array:
         self.log.iteration = numbers + 1

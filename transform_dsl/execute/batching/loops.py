@@ -10,6 +10,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
@@ -72,8 +73,9 @@ def run_nest(
 
 
 def _run_loop(batch: Batch, runs: Cuts, loop: Dimension, carried: list[Array], body: LoopBody) -> list[Array]:
-    level, start = len(batch.counts), 0
+    level, start, started = len(batch.counts), 0, monotonic()
     while start < loop.trips:
+        batch.clock.check_loop(started, start, loop.trips)
         if runs.longest == 1 and runs.may_skip and loop.trips - start >= SHORTEST_RUN and are_plain_scalars(carried):
             run = range(start, min(loop.trips, start + run_length(batch)))
             if skipped := skip_ahead(batch, run, carried, body):

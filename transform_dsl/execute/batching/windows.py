@@ -176,7 +176,7 @@ def read(batch: Batch, source: Array, window: Window, copy: bool = False) -> Arr
     piece = Array(window.get(source.data), window.sizes, undefined, origin, source.tag)
     if copy:
         piece = piece.moved(np.copy, piece.shape)
-        piece.owner = Owner(batch.clock)
+        piece.owner = Owner(batch.attempts)
     return piece
 
 
@@ -222,7 +222,7 @@ def write(batch: Batch, dest: Array, window: Window, source: Array, parallel: bo
     undefined = updated_if_present(dest.undefined, source.undefined, DEFINED)
     origin = updated_if_present(dest.origin, source.origin, NO_ORIGIN)
     data = updated(*batch.domain.alike(dest.data, source.data))
-    return Array(data, dest.shape, undefined, origin, tag, dest.logs, owner or Owner(batch.clock))
+    return Array(data, dest.shape, undefined, origin, tag, dest.logs, owner or Owner(batch.attempts))
 
 
 def _buffer(contents: Plane, shape: Sizes, rank: int) -> Plane:

@@ -10,6 +10,7 @@ import numpy as np
 
 from transform_dsl.execute.domains.erf import erf, erfc
 from transform_dsl.execute.domains.operations import Operation
+from transform_dsl.execute.domains.rounding import fused_multiply_add, narrowed
 from transform_dsl.execute.dtypes import Plane, bits_of, dtype_of, from_bits, signed, unsigned, wrapped
 from transform_dsl.ir import ScalarType
 
@@ -41,15 +42,11 @@ def _round(x: Plane) -> Any:
     return whole + np.copysign((abs(x - whole) >= 0.5).astype(x.dtype), x)
 
 
-def _fma(a: Plane, b: Plane, c: Plane) -> Any:
-    return np.multiply(a, b, dtype=np.float64) + c
-
-
 FLOAT: dict[str, Function] = {
     "addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide, "remf": np.fmod,
     "negf": np.negative, "absf": np.abs, "copysign": np.copysign, "powf": np.power, "fpowi": np.float_power,
     "maximumf": _maximum, "minimumf": _minimum, "maxnumf": np.fmax, "minnumf": np.fmin,
-    "clampf": lambda x, low, high: _maximum(_minimum(x, high), low), "fma": _fma,
+    "clampf": lambda x, low, high: _maximum(_minimum(x, high), low),
     "acos": np.arccos, "acosh": np.arccosh, "asin": np.arcsin, "asinh": np.arcsinh,
     "atan": np.arctan, "atanh": np.arctanh, "atan2": np.arctan2,
     "cos": np.cos, "cosh": np.cosh, "sin": np.sin, "sinh": np.sinh, "tan": np.tan, "tanh": np.tanh,
@@ -105,6 +102,8 @@ DIGITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}  # of each float type's si
 
 def compute(op: Operation, planes: Sequence[Plane]) -> Any:
     word, source, result, mode = op[:4]
+    if word == "fma":
+        return fused_multiply_add(*planes)
     if word in FLOAT:
         return _float(word, planes)
     if word in INTEGER:
@@ -133,7 +132,7 @@ def _float(word: str, planes: Sequence[Plane]) -> Any:
     if dtype.itemsize == 2:  # f32 has digits enough that rounding twice is the same as rounding once
         planes = [plane.astype(np.float32) if plane.dtype == dtype else plane for plane in planes]
     result = FLOAT[word](*planes)
-    return result if result.dtype in (dtype, bool) else result.astype(dtype)
+    return result if result.dtype in (dtype, bool) else narrowed(result, dtype)
 
 
 def _compare_floats(predicate: str, a: Plane, b: Plane) -> Any:
@@ -146,7 +145,7 @@ def _compare_floats(predicate: str, a: Plane, b: Plane) -> Any:
 
 
 def _rounded(x: Plane, result: ScalarType, mode: str) -> Plane:
-    nearest = x.astype(dtype_of(result))
+    nearest = narrowed(x, dtype_of(result))
     if mode in ("", "to_nearest_even"):
         return nearest
     near = nearest.astype(x.dtype)
@@ -163,7 +162,7 @@ def _rounded(x: Plane, result: ScalarType, mode: str) -> Plane:
 def _cast(word: str, x: Plane, source: ScalarType, result: ScalarType) -> Plane:
     if word in _INTEGER_CASTS:
         number = _INTEGER_CASTS[word](x, source)
-        return number.astype(dtype_of(result)) if result.is_float else wrapped(number, result)
+        return narrowed(number, dtype_of(result)) if result.is_float else wrapped(number, result)
     if word == "extf":
         return x.astype(dtype_of(result))
     if word == "bitcast":

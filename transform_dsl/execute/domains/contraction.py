@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.ir import inverse_permutation
@@ -18,13 +20,38 @@ def sum_of_products(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
 
     Integers wrap. They go through floats when those hold every partial sum.
     """
+    count = math.prod(a.shape[axis] for axis in axes)
     if a.dtype.kind == "f":
-        return _contracted(a, b, axes)
-    bound = largest_magnitude(a) * largest_magnitude(b) * math.prod(a.shape[axis] for axis in axes)
+        total = _contracted(a, b, axes)
+        if total.all():
+            return total
+        # BLAS starts from +0, but a sum whose terms are all -0 is -0.
+        signs = _contracted(mapped(a, _sign), mapped(b, _sign), axes)
+        return np.where(total == 0, np.where(signs == -count, -0.0, 0.0).astype(total.dtype), total)
+    bound = largest_magnitude(a) * largest_magnitude(b) * count
     if bound >= 2**53:
         return _contracted(a, b, axes)
-    exact = np.float32 if bound < 2**24 else np.float64
-    return _contracted(a.astype(exact), b.astype(exact), axes).astype(np.int64).astype(a.dtype)
+    exact = partial(np.asarray, dtype=np.float32 if bound < 2**24 else np.float64)
+    return _contracted(mapped(a, exact), mapped(b, exact), axes).astype(np.int64).astype(a.dtype)
+
+
+def _sign(x: Plane) -> Plane:
+    return np.asarray(np.copysign(1, x))
+
+
+def underlying(x: Plane) -> tuple[Plane, Callable[[Plane], Plane]]:
+    """The elements of a view that repeats or overlaps, each once, and how to make that view of an array like them."""
+    if not _overlaps(x) or min(x.strides) < 0:
+        return x, np.asarray
+    steps = [stride // x.itemsize for stride in x.strides]
+    flat = as_strided(x, [1 + sum(step * (size - 1) for step, size in zip(steps, x.shape))], [x.itemsize])
+    return flat, lambda like: as_strided(like, x.shape, [step * like.strides[0] for step in steps])
+
+
+def mapped(x: Plane, function: Callable[[Plane], Plane]) -> Plane:
+    """A lanewise function of a view. An element that the view holds many times is computed once."""
+    elements, view = underlying(x)
+    return view(function(elements))
 
 
 def largest_magnitude(x: Plane) -> float:

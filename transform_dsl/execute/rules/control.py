@@ -58,7 +58,7 @@ def forall(op: scf.Forall, m: Machine) -> list[Array]:
     ranges = [[m.indices(size) for size in bounds] for bounds in op.ranges]
     trips = [_trips(*bounds) for bounds in ranges]
     inits = [m.take(init) for init in op.inits]
-    logs = [Log(None, m.batch.clock, np.asarray(0)) for _ in inits]
+    logs = [Log(None, m.batch.attempts, np.asarray(0)) for _ in inits]
     depth, runs = len(m.batch.counts), 0
 
     def body(numbers: list[Plane], carried: list[Array]) -> list[Array]:

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 
 import numpy as np
 
 from transform_dsl.execute.batching.arrays import Array
 from transform_dsl.execute.batching.batch import Batch, Split
+from transform_dsl.resources import usable_memory
 
 _ALWAYS_AFFORDED = 16 << 20  # bytes; a tiny budget means tiny chunks, not that nothing may run
 
-
-def machine_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 # Verifying holds several runs' inputs and results at once, and peaks at about seven times the budget.
-DEFAULT_BUDGET = min(4 << 30, machine_memory() // 8) if os.name == "posix" else 2 << 30
+DEFAULT_BUDGET = min(4 << 30, usable_memory() // 8)
 
 
 def headroom(batch: Batch, values: Iterable[object]) -> int:
