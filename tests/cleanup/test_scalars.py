@@ -6,9 +6,12 @@ from hypothesis import strategies as st
 from support import only_function
 
 import transform_dsl as td
-from transform_dsl.dialects.arith import INTEGER_BINARY, uniform_constant
+from transform_dsl.dialects.arith import uniform_constant
+from transform_dsl.dialects.scalar_ops import SCALAR_OPS
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.canonicalize import canonicalize
+
+INTEGER_BINARY = {name for name, op in SCALAR_OPS.items() if op.signature[:3] == (2, "integer", "same")}
 
 
 def folded(type, operation, *numbers, to=None):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from transform_dsl.analysis.combiners import Combiner, match_combiner
-from transform_dsl.dialects.arith import CASTS, Arith
+from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.ir import Op, Value
 
@@ -30,7 +30,7 @@ class Roles(NamedTuple):
 
 def uncast(value: Value) -> Value:
     """The value before any casts that its own block applies to it."""
-    while isinstance(op := value.owner, Arith) and op.name in CASTS and op.inputs[0].block is value.block:
+    while isinstance(op := value.owner, Arith) and op.scalar.is_cast and op.inputs[0].block is value.block:
         value = op.inputs[0]
     return value
 
@@ -46,8 +46,8 @@ def match_product(op: Op) -> Product | None:
     combiner = match_combiner(op, 0)
     if combiner is None or not isinstance(multiply := combiner.term.owner, Arith):
         return None
-    is_boolean = multiply.type.element.width == 1 and (combiner.kind, multiply.name) == ("or", "arith.andi")
-    if not is_boolean and not (combiner.kind == "add" and multiply.name in ("arith.mulf", "arith.muli")):
+    kinds = combiner.kind, multiply.scalar.kind
+    if kinds != ("add", "mul") and not (kinds == ("or", "and") and multiply.type.element.width == 1):
         return None
     lhs, rhs = (_input_position(op, value) for value in multiply.inputs)
     return None if lhs is None or rhs is None or lhs == rhs else Product(lhs, rhs, multiply, combiner)

@@ -1,4 +1,4 @@
-"""Evaluating arith ops on constants. Only results that every conforming machine agrees on, bit for bit, fold."""
+"""Evaluating arith ops whose operands are constants, in whole or in part. Every result is exact, bit for bit."""
 
 from __future__ import annotations
 
@@ -8,58 +8,65 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from transform_dsl.dialects.arith import Arith
-from transform_dsl.ir import Scalar
+from transform_dsl.dialects.scalar_ops import number_as
+from transform_dsl.ir import Scalar, Value
 
-_Rules = dict[str, Callable[..., Any]]
+Known = Scalar | Value  # what an operand or result is known to be: a number, or the same as some value
 
-
-def _toward_zero(a: int, b: int) -> int:
-    return -(-a // b) if (a < 0) != (b < 0) else a // b
-
-
-def _zero_aware(a: float) -> tuple[float, float]:
-    return a, math.copysign(1.0, a)
+RELATIONS: dict[str, Callable[..., Any]] = {
+    relation: getattr(operator, relation) for relation in ("eq", "ne", "lt", "le", "gt", "ge")
+}
 
 
-_SIGNED: _Rules = {
-    "addi": operator.add, "subi": operator.sub, "muli": operator.mul, "absi": abs, "maxsi": max, "minsi": min,
-    "divsi": _toward_zero, "floordivsi": operator.floordiv, "ceildivsi": lambda a, b: -(-a // b),
-    "remsi": lambda a, b: a - b * _toward_zero(a, b), "shrsi": operator.rshift,
-    "extsi": int, "trunci": int, "index_cast": int, "sitofp": float,
-}  # fmt: skip
-_UNSIGNED: _Rules = {
-    "andi": operator.and_, "ori": operator.or_, "xori": operator.xor, "maxui": max, "minui": min,
-    "divui": operator.floordiv, "ceildivui": lambda a, b: -(-a // b), "remui": operator.mod,
-    "shli": operator.lshift, "shrui": operator.rshift,
-    "extui": int, "index_castui": int, "uitofp": float,
-}  # fmt: skip
-# A double has over twice the digits of the narrower types, so rounding its result again does no harm.
-_FLOAT: _Rules = {
-    "addf": operator.add, "subf": operator.sub, "mulf": operator.mul, "divf": operator.truediv, "sqrt": math.sqrt,
-    "negf": operator.neg, "absf": abs, "copysign": math.copysign, "extf": float, "truncf": float,
-    "maximumf": lambda a, b: max(a, b, key=_zero_aware), "minimumf": lambda a, b: min(a, b, key=_zero_aware),
-    "maxnumf": lambda a, b: max(a, b, key=_zero_aware), "minnumf": lambda a, b: min(a, b, key=_zero_aware),
-    "fptosi": int, "fptoui": int, "exp": math.exp,
-}  # fmt: skip
-RELATIONS: _Rules = {relation: getattr(operator, relation) for relation in ("eq", "ne", "lt", "le", "gt", "ge")}
+def simplify(op: Arith, inputs: Sequence[Known]) -> Known | None:
+    """The op's result on these inputs, if folding or one of its laws gives it."""
+    numbers = [value for value in inputs if isinstance(value, Scalar)]
+    if len(numbers) == len(inputs) and (folded := fold_lanewise(op, numbers)):
+        return folded
+    if len(inputs) == 3:
+        return _simplify_ternary(op, *inputs)
+    laws, element = op.scalar, op.type.element
+    left, right = inputs[0], inputs[-1]
+    if len(inputs) == 2 and left is right:
+        if op.predicate and not left.type.element.is_float:
+            return Scalar.of(RELATIONS[op.predicate[-2:]](0, 0), element)
+        return left if laws.idempotent else Scalar(element, 0) if laws.cancels else None
+    for other, number in ((left, right), (right, left))[: 2 if laws.kind else 1] if numbers else ():
+        if number == number_as(laws.neutral, element):
+            return other
+        if number == number_as(laws.absorbing, element):
+            return number
+        if number == number_as(laws.zero_by, element):
+            return Scalar(element, 0)
+    return None
+
+
+def _simplify_ternary(op: Arith, first: Known, second: Known, third: Known) -> Known | None:
+    if op.scalar.word == "select":
+        if isinstance(first, Scalar):
+            return second if first.bits else third
+        return second if second == third else None
+    if op.scalar.word == "fma" and isinstance(first, Scalar) and isinstance(second, Scalar):
+        product = first.value * second.value
+        return third if 0 in (first.value, second.value) and product == 0 and math.copysign(1, product) < 0 else None
+    return None
 
 
 def fold_lanewise(op: Arith, inputs: Sequence[Scalar]) -> Scalar | None:
-    """The op's result on these inputs; None if it is undefined, a NaN, or up to the machine."""
-    word, element = op.name.partition(".")[2], op.type.element
-    if word == "bitcast":
+    """The op's result on these numbers; None if it is undefined, a NaN, or up to the machine."""
+    laws, element = op.scalar, op.type.element
+    if laws.word == "bitcast":
         return Scalar(element, inputs[0].bits)
-    if word == "select":
-        return inputs[1 if inputs[0].bits else 2]
     if op.rounding or any(math.isnan(scalar.value) for scalar in inputs):
         return None
     if op.predicate is not None:
         return Scalar.of(_compared(op.predicate, *inputs), element)
-    rule = _SIGNED.get(word) or _UNSIGNED.get(word) or _FLOAT.get(word)
-    numbers = [scalar.bits if word in _UNSIGNED else _signed(scalar) for scalar in inputs]
-    if rule is None or not _is_defined(word, numbers, element.width):
+    numbers = [scalar.bits if laws.unsigned else _signed(scalar) for scalar in inputs]
+    if laws.fold is None or (laws.traps and laws.traps(*inputs)):
         return None
-    number = rule(*numbers)
+    if laws.folds_if and not laws.folds_if(element.width, *numbers):
+        return None
+    number = laws.fold(*numbers)
     return None if element.is_float and math.isnan(number) else Scalar.of(number, element)
 
 
@@ -73,18 +80,3 @@ def _compared(predicate: str, left: Scalar, right: Scalar) -> bool:
     is_unsigned = predicate[0] == "u" and not left.type.is_float
     numbers = [scalar.bits if is_unsigned else _signed(scalar) for scalar in (left, right)]
     return bool(RELATIONS[predicate[-2:]](*numbers))
-
-
-def _is_defined(word: str, numbers: Sequence[float], width: int) -> bool:
-    first, last, half = numbers[0], numbers[-1], 1 << (width - 1)
-    if "div" in word or "rem" in word:
-        return last != 0 and (word == "divf" or (first, last) != (-half, -1))
-    if word.startswith("sh"):
-        return 0 <= last < width
-    if word.startswith("fpto"):
-        return -half <= first < half if word == "fptosi" else 0 <= first < 2 * half
-    if word.endswith("tofp"):
-        return abs(first) <= 2**53  # beyond this the double is already rounded
-    if word == "exp":
-        return first == 0 or math.isinf(first)  # elsewhere, libraries differ in the last bit
-    return word != "sqrt" or first >= 0

@@ -8,23 +8,17 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.combiners import KINDS, neutral_element
-from transform_dsl.analysis.folding import fold_lanewise
-from transform_dsl.analysis.speculation import DIVISIONS, can_speculate
+from transform_dsl.analysis.folding import Known, simplify
+from transform_dsl.analysis.speculation import can_speculate
 from transform_dsl.analysis.symbolic import extent
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.scalar_ops import combining_kinds, neutral_element
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Scalar, ScalarType, Value
 
 _MOST_TRIES = 300  # combinations of values; masking serves where none of them does
-
-_SIGNED_DIVISIONS = {"arith.divsi", "arith.remsi", "arith.ceildivsi", "arith.floordivsi"}
-_RIGHT_NEUTRAL = {"arith.subf": "add", "arith.subi": "add", "arith.divf": "mul"}
-
-# What a value of the body is known to be: a number, or the same as another value.
-Known = Scalar | Value
 
 
 class Padding(NamedTuple):
@@ -87,8 +81,7 @@ def _given_scalars(op: Structured, given: Sequence[float | None]) -> dict[int, S
 
 
 def _candidates(element: ScalarType) -> list[Scalar]:
-    kinds = ("maximumf", "minimumf", "maxnumf") if element.is_float else ("and", "maxsi", "minsi")
-    return list(dict.fromkeys(neutral_element(kind, element) for kind in ("add", "mul", *kinds)))
+    return list(dict.fromkeys([Scalar(element, 0), *(neutral_element(k, element) for k in combining_kinds(element))]))
 
 
 def _judged(op: Structured, loops: Sequence[int], values: tuple[Scalar, ...]) -> Padding:
@@ -120,54 +113,27 @@ def _evaluate(op: Structured, arguments: Mapping[Value, Scalar]) -> dict[Value, 
 
 
 def _simplified(op: Arith, inputs: Sequence[Known]) -> Known | None:
-    numbers = [value for value in inputs if isinstance(value, Scalar)]
-    if assumes_finite(op) and not all(math.isfinite(number.value) for number in numbers):
+    known = simplify(op, inputs)
+    is_infinite = any(isinstance(value, Scalar) and not math.isfinite(value.value) for value in (*inputs, known))
+    if is_infinite and op.assumes_finite:
         return None
-    if len(numbers) == len(inputs):
-        folded = fold_lanewise(op, numbers)
-        return None if folded and assumes_finite(op) and not math.isfinite(folded.value) else folded
-    if op.name == "arith.select" and isinstance(inputs[0], Scalar):
-        return inputs[1] if inputs[0].bits else inputs[2]
-    if op.name == "math.fma" and all(_is_neutral("add", factor) for factor in inputs[:2]):
-        return inputs[2]
-    # For floats zero absorbs nothing: 0 * inf is NaN.
-    if op.name in ("arith.muli", "arith.andi") and numbers and numbers[0].bits == 0:
-        return numbers[0]
-    kind = KINDS.get(op.name) or _RIGHT_NEUTRAL.get(op.name)
-    if kind and _is_neutral(kind, inputs[1]):
+    zeros = [isinstance(value, Scalar) and value.value == 0 for value in inputs]
+    if known is None and zeros[-1] and op.scalar.function in ("add", "sub"):
         return inputs[0]
-    return inputs[1] if op.name in KINDS and _is_neutral(KINDS[op.name], inputs[0]) else None
-
-
-def assumes_finite(op: Arith) -> bool:
-    """Whether its flags make the result undefined for infinities or NaNs."""
-    return any(flag in (op.fastmath or "") for flag in ("fast", "nnan", "ninf"))
-
-
-def _is_neutral(kind: str, value: Known) -> bool:
-    if not isinstance(value, Scalar):
-        return False
-    return value.value == 0 if kind == "add" else value == neutral_element(kind, value.type)
+    if known is None and ((zeros[0] and op.scalar.function == "add") or (op.scalar.word == "fma" and all(zeros[:2]))):
+        return inputs[-1]
+    return known
 
 
 def _hazards(op: Structured, known: Mapping[Value, Known]) -> Iterator[Op]:
     """The ops of the body that may fault or have an effect."""
     for inner in op.body.inner_ops:
-        if inner.name in DIVISIONS or inner.name == "math.ipowi":
-            left, right = (_lookup(known, value) for value in inner.operands)
-            if not _is_defined(inner.name, left, right):
+        if isinstance(inner, Arith) and inner.scalar.traps:
+            numbers = (_lookup(known, value) for value in inner.inputs)
+            if inner.scalar.traps(*(number if isinstance(number, Scalar) else None for number in numbers)):
                 yield inner
         elif not can_speculate(inner):
             yield inner
-
-
-def _is_defined(name: str, left: Known, right: Known) -> bool:
-    if not isinstance(right, Scalar):
-        return False
-    if name == "math.ipowi":
-        return right.value >= 0
-    may_be_least = not isinstance(left, Scalar) or left == neutral_element("maxsi", left.type)
-    return right.bits != 0 and not (name in _SIGNED_DIVISIONS and may_be_least and right == Scalar.of(-1, right.type))
 
 
 def _can_guard(op: Op) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression, extent
-from transform_dsl.dialects.arith import DIVISIONS as DIVISIONS
 from transform_dsl.ir import Expr, Op, Size
 from transform_dsl.ir.effects import Traps
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
+from transform_dsl.dialects.scalar_ops import SCALAR_OPS, ScalarOp
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import I1, I32, INDEX, Attribute, Dense, Op, Scalar, ScalarType, Size, Type, Value, VectorType
 from transform_dsl.ir.affine import Const, Expr
@@ -17,33 +18,7 @@ from transform_dsl.syntax import Draft, Printer, Reader, TextOp, attribute_text,
 from transform_dsl.syntax.parser import SUPPORTED_TYPES
 from transform_dsl.syntax.scanner import token
 
-
-def _named(dialect: str, words: str) -> frozenset[str]:
-    return frozenset(f"{dialect}.{word}" for word in words.split())
-
-
-FLOAT_UNARY = _named("arith", "negf") | _named(
-    "math",
-    "absf acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor log log10 log1p log2 "
-    "round roundeven rsqrt sin sinh sqrt tan tanh trunc",
-)
-FLOAT_BINARY = _named("arith", "addf subf mulf divf remf maximumf minimumf maxnumf minnumf") | _named(
-    "math", "atan2 copysign powf"
-)
-FLOAT_TERNARY = frozenset({"math.fma", "math.clampf", "vector.fma"})
-FLOAT_TESTS = _named("math", "isfinite isinf isnan isnormal")
-INTEGER_UNARY = _named("math", "absi ctlz cttz ctpop")
-INTEGER_BINARY = _named("math", "ipowi") | _named(
-    "arith",
-    "addi subi muli divsi divui ceildivsi ceildivui floordivsi remsi remui andi ori xori shli shrsi shrui "
-    "maxsi maxui minsi minui",
-)
-CASTS = _named("arith", "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui index_cast index_castui bitcast")
-DIVISIONS = _named("arith", "divsi divui ceildivsi ceildivui floordivsi remsi remui")
-COMPARISONS = _named("arith", "cmpf cmpi")
-LANEWISE = (
-    FLOAT_UNARY | FLOAT_BINARY | FLOAT_TERNARY | FLOAT_TESTS | INTEGER_UNARY | INTEGER_BINARY | CASTS | COMPARISONS
-) | {"arith.select", "math.fpowi"}
+CASTS = {name for name, op in SCALAR_OPS.items() if op.is_cast}
 
 FASTMATH = spellings.Choice(
     "fastmath", "#arith.fastmath", ("none", "reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "fast"), ","
@@ -55,27 +30,7 @@ _PREDICATES = {
     "arith.cmpf": spellings.Numbered("predicate", "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"),
 }
 
-_FLOAT_CASTS = _named("arith", "extf truncf")
-_ON_FLOATS = FLOAT_UNARY | FLOAT_BINARY | FLOAT_TERNARY | FLOAT_TESTS | {"arith.cmpf", "math.fpowi"}
-_FLAG_USERS = {
-    "fastmath": (_ON_FLOATS | _FLOAT_CASTS) - {"vector.fma"},
-    "overflow": _named("arith", "addi subi muli shli trunci"),
-    "exact": _named("arith", "divsi divui shrsi shrui"),
-    "rounding": _named("arith", "truncf"),
-}
 _NO_FLAGS = {"predicate": None, "fastmath": None, "overflow": None, "exact": False, "rounding": None}
-_ARITIES = dict.fromkeys(LANEWISE, 2) | dict.fromkeys(FLOAT_UNARY | FLOAT_TESTS | INTEGER_UNARY | CASTS, 1)
-_ARITIES |= dict.fromkeys(FLOAT_TERNARY | {"arith.select"}, 3)
-_UNIFORM = FLOAT_UNARY | FLOAT_BINARY | FLOAT_TERNARY | INTEGER_UNARY | INTEGER_BINARY  # one type throughout
-# For each cast: the kinds of element that it goes from and to, and the sign of the change in width.
-_CAST_RULES: dict[str, tuple[str, str, int | None]] = {
-    "arith.extf": ("float", "float", 1),
-    "arith.truncf": ("float", "float", -1),
-    "arith.trunci": ("integer", "integer", -1),
-    **dict.fromkeys(_named("arith", "extsi extui"), ("integer", "integer", 1)),
-    **dict.fromkeys(_named("arith", "sitofp uitofp"), ("integer", "float", None)),
-    **dict.fromkeys(_named("arith", "fptosi fptoui"), ("float", "integer", None)),
-}
 _SCALAR_TEXT = token(r"[-+.\w]{1,40} : \w+")
 
 
@@ -115,8 +70,8 @@ def _constant_value(attribute: Attribute) -> Scalar | Dense:
     raise BadInput(f"the constant {shown} is not supported", fix=f"use a number or dense elements of {SUPPORTED_TYPES}")
 
 
-class Arith(TextOp, names=LANEWISE):
-    """A lanewise op with one result."""
+class Arith(TextOp, names=SCALAR_OPS):
+    """An op of the table in `scalar_ops`, applied to each element."""
 
     effects = CHECKED
 
@@ -129,6 +84,15 @@ class Arith(TextOp, names=LANEWISE):
     exact: bool = prop(spellings.Flag("isExact"), default=False)  # a division or shift that drops bits is poison
     rounding: str | None = prop(_ROUNDING, default=None)  # of truncf: "downward", ...
 
+    @property
+    def scalar(self) -> ScalarOp:
+        return SCALAR_OPS[self.name]
+
+    @property
+    def assumes_finite(self) -> bool:
+        """Whether its flags make the result undefined for infinities or NaNs."""
+        return any(flag in (self.fastmath or "") for flag in ("fast", "nnan", "ninf"))
+
     @classmethod
     def plain(cls, name: str, inputs: list[Value], type: Type) -> Arith:
         """The fast way to make one that has no predicate and no flags."""
@@ -137,15 +101,15 @@ class Arith(TextOp, names=LANEWISE):
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
         props: dict[str, object] = dict(_NO_FLAGS)
-        if name in COMPARISONS:
+        if name in _PREDICATES:
             props["predicate"] = _PREDICATES[name].read(reader)
             reader.expect(",")
         inputs = reader.values()
         if name == "math.clampf":
             reader.expect_word("to")
             inputs += reader.list_of(reader.value)
-        if len(inputs) != _ARITIES[name]:
-            raise reader.error(f"{name} takes {_ARITIES[name]} operands, not {len(inputs)}")
+        if len(inputs) != (arity := SCALAR_OPS[name].signature.arity):
+            raise reader.error(f"{name} takes {arity} operands, not {len(inputs)}")
         if reader.accept(":"):
             return cls.from_parts(name, inputs, [len(inputs)], props, [_read_types(reader, name, inputs)], [], {})
         _read_flags(reader, props)
@@ -163,11 +127,11 @@ class Arith(TextOp, names=LANEWISE):
         text += f" {self.rounding}" if self.rounding else " exact" if self.exact else ""
         text += f" overflow<{self.overflow}>" if self.overflow else ""
         inherent = []
-        if self.fastmath and name in FLOAT_TESTS:
+        if self.fastmath and name.startswith("math.is"):
             inherent.append(FASTMATH.entry(printer, self.fastmath))
         elif self.fastmath:
             text += f" fastmath<{self.fastmath}>"
-        if name in CASTS:
+        if self.scalar.is_cast:
             types = f"{inputs[0].type} to {self.type}"
         elif name == "math.fpowi" or (name == "arith.select" and inputs[0].type != I1):
             types = printer.types_of(inputs[:2])
@@ -177,21 +141,19 @@ class Arith(TextOp, names=LANEWISE):
 
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:
-        if name in COMPARISONS and "predicate" not in draft.values:
+        if name in _PREDICATES and "predicate" not in draft.values:
             draft.values["predicate"] = _PREDICATES[name].take(draft.attrs)
         op = super().build(name, draft)
         for flag in ("fastmath", "overflow"):
             # To MLIR "none" is the default, except on a float cast, where it differs from no flags at all.
-            if op.props[flag] == "none" and name not in _FLOAT_CASTS:
+            if op.props[flag] == "none" and not (flag == "fastmath" and op.scalar.is_cast):
                 op.props[flag] = None
         return op
 
     @property
     def traps(self) -> Traps:
-        if self.name in DIVISIONS or self.name == "math.ipowi":
-            right = uniform_constant(self.inputs[1])
-            if right is None or right.value <= 0 or right.type.width == 1:
-                return Traps.MAYBE
+        if (may_trap := self.scalar.traps) and may_trap(*map(uniform_constant, self.inputs)):
+            return Traps.MAYBE
         return Traps.NEVER if self.type.is_static else Traps.IF_UNMET
 
     def same_shape_as(self, result: Value) -> Value | None:
@@ -209,29 +171,30 @@ class Arith(TextOp, names=LANEWISE):
         if not self.type.is_static:
             for value in self.inputs[:-1]:
                 yield from same_sizes(shape_of(value, size_of), shape_of(self.inputs[-1], size_of))
-        elif self.type == INDEX and self.name in DIVISIONS:
+        elif self.type == INDEX and self.scalar.traps and self.scalar.word != "ipowi":
             yield at_most(1, size_of(self.inputs[1]), "a divisor must not be 0").usually()
 
     def verify(self) -> None:
-        name, inputs, result = self.name, self.operands, self.results[0].type
-        if len(inputs) != _ARITIES[name]:
-            raise self.invalid(f"takes {_ARITIES[name]} operands, not {len(inputs)}")
-        if self.props != _NO_FLAGS or name in COMPARISONS:
+        name, inputs, result, signature = self.name, self.operands, self.results[0].type, self.scalar.signature
+        if len(inputs) != signature.arity:
+            raise self.invalid(f"takes {signature.arity} operands, not {len(inputs)}")
+        if self.props != _NO_FLAGS or name in _PREDICATES:
             self._verify_flags()
-        if name in CASTS:
+        if signature.gives not in ("same", "bool"):
             return self._verify_cast(inputs[0].type, result)
-        like = result if name in _UNIFORM else inputs[-1 if name == "arith.select" else 0].type
+        like = result if signature.gives == "same" else inputs[0].type
         expected = [like] * (len(inputs) + 1)
         if name == "arith.select":
             expected[0] = I1 if inputs[0].type == I1 else like.with_element(I1)
-        elif like.element.is_float != (name in _ON_FLOATS):
-            wanted, twin = ("floats", "i") if name in _ON_FLOATS else ("integers", "f")
-            twin = name[:-1] + twin
-            raise self.invalid(f"works on {wanted}, not {like}", f"use {twin}" if twin in LANEWISE else None)
+        elif like.element.is_float != (signature.takes == "float"):
+            twin = name[:-1] + ("f" if like.element.is_float else "i")
+            raise self.invalid(
+                f"works on {signature.takes}s, not {like}", f"use {twin}" if twin in SCALAR_OPS else None
+            )
         elif name == "math.fpowi":
             exponent = inputs[1].type.element
             expected[1] = like.with_element(I32 if exponent.is_float else exponent)
-        elif name not in _UNIFORM:
+        elif signature.gives == "bool":
             expected[-1] = like.with_element(I1)
         elif name == "vector.fma" and not isinstance(like, VectorType):
             raise self.invalid(f"works on vectors, not {like}", "use math.fma")
@@ -242,22 +205,21 @@ class Arith(TextOp, names=LANEWISE):
             )
 
     def _verify_flags(self) -> None:
-        for flag, users in _FLAG_USERS.items():
-            if self.props[flag] and self.name not in users:
+        for flag in ("fastmath", "overflow", "exact", "rounding"):
+            if self.props[flag] and flag not in self.scalar.signature.flags:
                 raise self.invalid(f"takes no {flag} flag", "remove it")
-        if self.predicate not in (_PREDICATES[self.name].words if self.name in COMPARISONS else [None]):
+        if self.predicate not in (_PREDICATES[self.name].words if self.name in _PREDICATES else [None]):
             raise self.invalid(f"cannot have the predicate {self.predicate}")
 
     def _verify_cast(self, source: Type, result: Type) -> None:
-        old, new = source.element, result.element
+        old, new, (_, start, end, _, sign) = source.element, result.element, self.scalar.signature
         if type(source) is not type(result) or source.shape != result.shape:
             raise self.invalid(f"cannot change the shape from {source} to {result}", "change only the element type")
         if self.name == "arith.bitcast":
             fits, rule = old.width == new.width and INDEX not in (old, new), "between integers and floats of one width"
-        elif self.name in _CAST_RULES:
-            start, end, sign = _CAST_RULES[self.name]
-            fits = (old.kind, new.kind) == (start, end) and (sign is None or (new.width - old.width) * sign > 0)
-            rule = f"from {start}s to {'' if sign is None else 'wider ' if sign > 0 else 'narrower '}{end}s"
+        elif start != "any":
+            fits = (old.kind, new.kind) == (start, end) and (not sign or (new.width - old.width) * sign > 0)
+            rule = f"from {start}s to {'wider ' if sign > 0 else 'narrower ' if sign else ''}{end}s"
         else:
             fits, rule = {old.kind, new.kind} == {"index", "integer"}, "between index and integers"
         if not fits:
@@ -281,13 +243,13 @@ def _read_types(reader: Reader, name: str, inputs: list[Value]) -> Type:
         reader.agree(inputs[0], condition[0] if condition else I1)
         return result
     reader.types_of(inputs[: 2 if name == "math.fpowi" else 1])
-    if name in CASTS:
+    if SCALAR_OPS[name].is_cast:
         reader.expect_word("to")
         return reader.type()
-    return inputs[0].type.with_element(I1) if name in COMPARISONS or name in FLOAT_TESTS else inputs[0].type
+    return inputs[0].type.with_element(I1) if SCALAR_OPS[name].signature.gives == "bool" else inputs[0].type
 
 
-class Extended(TextOp, names=_named("arith", "addui_extended mulsi_extended mului_extended")):
+class Extended(TextOp, names=["arith.addui_extended", "arith.mulsi_extended", "arith.mului_extended"]):
     """Integer arithmetic that gives the low half, and the carry or the high half."""
 
     effects = CHECKED
@@ -345,7 +307,7 @@ class SinCos(TextOp, name="math.sincos"):
 def lanewise(name: str, *inputs: Value, to: ScalarType | None = None, predicate: str | None = None) -> Arith:
     """The op with its result type inferred; a cast needs `to`, its result's element type."""
     like = inputs[-1 if name == "arith.select" else 0].type
-    element = I1 if name in COMPARISONS or name in FLOAT_TESTS else to or like.element
+    element = I1 if SCALAR_OPS[name].signature.gives == "bool" else to or like.element
     return Arith(name, inputs, like.with_element(element), predicate)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from transform_dsl.dialects.arith import Arith, Constant, uniform_constant
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.named_table import ARITIES, CAST, DEFINITIONS, KIND, UNARY, Options
+from transform_dsl.dialects.scalar_ops import op_for
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.ir import I1, Block, Op, Scalar, ScalarType, Value
 
@@ -27,19 +28,8 @@ class Application(NamedTuple):
 
 Formula: TypeAlias = Parameter | Scalar | Application
 
-# The arith op for floats, for integers and for i1; None where MLIR has none.
-_BINARY_OPS: dict[str, tuple[str | None, str | None, str | None]] = {
-    "add": ("arith.addf", "arith.addi", "arith.ori"),
-    "sub": ("arith.subf", "arith.subi", None),
-    "mul": ("arith.mulf", "arith.muli", "arith.andi"),
-    "div": ("arith.divf", "arith.divsi", None),
-    "div_unsigned": (None, "arith.divui", None),
-    "max_signed": ("arith.maximumf", "arith.maxsi", "arith.maxsi"),
-    "min_signed": ("arith.minimumf", "arith.minsi", "arith.minsi"),
-    "max_unsigned": (None, "arith.maxui", None),
-    "min_unsigned": (None, "arith.minui", None),
-    "powf": ("math.powf", None, None),
-}
+# On i1, linalg has only these functions.
+_ON_BOOLEANS = {"add": "arith.ori", "mul": "arith.andi", "max_signed": "arith.maxsi", "min_signed": "arith.minsi"}
 _POOL_COMBINERS = {"sum": "add", "max": "max_signed", "min": "min_signed"}
 
 
@@ -93,10 +83,9 @@ def applied(function: str, *inputs: Formula) -> Formula:
         name = None
     elif function in ("reciprocal", "square"):
         return applied("div", Scalar.of(1, type), *inputs) if function == "reciprocal" else applied("mul", *inputs * 2)
-    elif function in UNARY:
-        name = {"negf": "arith.negf", "abs": "math.absf"}.get(function, f"math.{function}")
     elif function != "select":
-        name = None if type.kind == "index" else _BINARY_OPS[function][0 if type.is_float else 2 if type == I1 else 1]
+        found = op_for(function, type) if type.kind != "index" else None
+        name = _ON_BOOLEANS.get(function) if type == I1 else found.name if found else None
     expected = [I1, type, type] if function == "select" else [type] * len(inputs)
     if name is None or [value.type for value in inputs] != expected:
         types = " and ".join(str(value.type) for value in inputs)

@@ -1,4 +1,4 @@
-"""Contractions and reductions. A combining `kind` is MLIR's word: add, mul, maximumf, minsi, and, ..."""
+"""Contractions and reductions. A combining `kind` is MLIR's word: add, mul, minsi, and, ..."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from transform_dsl.dialects.arith import FASTMATH
 from transform_dsl.dialects.linalg import IteratorKind
+from transform_dsl.dialects.scalar_ops import COMBINERS, combining_kinds
 from transform_dsl.dialects.shapes import verify_dims, verify_same_element
 from transform_dsl.dialects.vector.rules import verify_part, verify_ranked
 from transform_dsl.ir import Op, ScalarType, Type, Value, VectorType
@@ -14,9 +15,7 @@ from transform_dsl.ir.effects import SAFE
 from transform_dsl.ir.fields import operand, optional_operand, prop
 from transform_dsl.syntax import Printer, Reader, TextOp, spellings
 
-_INTEGER_KINDS = ("minui", "minsi", "maxui", "maxsi", "and", "or", "xor")
-_FLOAT_KINDS = ("minnumf", "maxnumf", "minimumf", "maximumf")
-KIND = spellings.Choice("kind", "#vector.kind", ("add", "mul", *_INTEGER_KINDS, *_FLOAT_KINDS))
+KIND = spellings.Choice("kind", "#vector.kind", tuple(dict.fromkeys(kind for kind, _ in COMBINERS)))
 
 
 class Contract(TextOp, name="vector.contract"):
@@ -156,6 +155,6 @@ class Reduction(TextOp, name="vector.reduction"):
 
 
 def verify_kind(op: Op, kind: str, element: ScalarType) -> None:
-    if kind in (_INTEGER_KINDS if element.is_float else _FLOAT_KINDS):
-        kinds = ", ".join(("add", "mul", *(_FLOAT_KINDS if element.is_float else _INTEGER_KINDS)))
+    if (kind, element.is_float) not in COMBINERS:
+        kinds = ", ".join(combining_kinds(element))
         raise op.invalid(f"cannot combine {element} values by '{kind}'", f"use one of {kinds}")

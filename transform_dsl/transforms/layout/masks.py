@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
-from transform_dsl.analysis.combiners import match_combiner, neutral_element
-from transform_dsl.analysis.padding import Padding, assumes_finite
+from transform_dsl.analysis.combiners import match_combiner
+from transform_dsl.analysis.padding import Padding
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant, lanewise
 from transform_dsl.dialects.linalg import IteratorKind, Structured
+from transform_dsl.dialects.scalar_ops import neutral_element
 from transform_dsl.ir import Dim, Expr, Op, Scalar, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_index
@@ -43,7 +44,7 @@ def mask_body(op: Structured, padding: Padding, loops: Sequence[int], ends: Sequ
             select_operand(hazard, index, is_real, 0 if isinstance(hazard, tensor.Extract) else 1, rw)
     for output in padding.masked:
         combiner = match_combiner(op, output)
-        if combiner and not (assumes_finite(combiner.op) and combiner.kind not in ("add", "mul")):
+        if combiner and not (combiner.op.assumes_finite and combiner.kind not in ("add", "mul")):
             # Masking the term leaves a reduction that later steps still recognise.
             neutral = neutral_element(combiner.kind, combiner.term.type.element)
             select_operand(combiner.op, combiner.op.operands.index(combiner.term), is_real, neutral, rw)
