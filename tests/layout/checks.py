@@ -2,7 +2,7 @@
 
 from support import applied, recipe
 
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Unpack
 
 
 def after(text, *steps):

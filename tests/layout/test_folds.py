@@ -7,7 +7,7 @@ from layout.programs import Program
 from support import TRAPS
 
 import transform_dsl as td
-from transform_dsl.dialects.packing import Pack
+from transform_dsl.dialects.linalg import Pack
 
 CANONICALIZE = "canonicalize: {}"
 FOLD = "fold_packs: {optional: true}"

@@ -8,7 +8,7 @@ from support import TRAPS, mlir_opt, needs_mlir, ops_named, recipe, refusal
 
 import transform_dsl as td
 from transform_dsl.dialects.arith import uniform_constant
-from transform_dsl.dialects.packing import Pack
+from transform_dsl.dialects.linalg import Pack
 from transform_dsl.dialects.tensor import Pad
 from transform_dsl.recipe import export_script
 

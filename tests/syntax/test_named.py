@@ -5,9 +5,8 @@ from support import mlir_opt, needs_mlir, ops_named
 
 from transform_dsl.dialects.builtin import Module, Yield
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.linalg import GENERIC, Structured
-from transform_dsl.dialects.named import named_op
-from transform_dsl.dialects.named_table import ARITIES, DEFINITIONS, KIND, loop_nest
+from transform_dsl.dialects.linalg import GENERIC, Structured, named_op
+from transform_dsl.dialects.linalg.named import ARITIES, DEFINITIONS, KIND, loop_nest
 from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import F16, F32, F64, I1, I8, I32, I64, Block, Dense, FunctionType, TensorType

@@ -8,10 +8,10 @@ from typing import cast
 
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import constant_int, lanewise
-from transform_dsl.dialects.formulas import Parameter, applied, body_of, converted, formula
 from transform_dsl.dialects.linalg import GENERIC, Structured
-from transform_dsl.dialects.linalg_text import generic_parts, named_fields, read_named_parts
-from transform_dsl.dialects.named_table import ARITIES, CAST, KIND, loop_nest
+from transform_dsl.dialects.linalg.formulas import Parameter, applied, body_of, converted, formula
+from transform_dsl.dialects.linalg.named import ARITIES, CAST, KIND, loop_nest
+from transform_dsl.dialects.linalg.reading import generic_parts, named_fields, read_named_parts
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import INDEX, AffineMap, Attribute, Op, Size, Type, Value
 from transform_dsl.syntax import Draft, GenericForm, Reader, TextOp, spellings

@@ -2,7 +2,7 @@
 
 from kit.makers import bodies
 from kit.writer import ELEMENTS, is_float, listed
-from transform_dsl.dialects.named_table import DEFINITIONS
+from transform_dsl.dialects.linalg.named import DEFINITIONS
 
 EINSUMS = [name for name, each in DEFINITIONS.items() if each.einsum and len(each.loops) <= 7]
 PRODUCTS = [name for name in EINSUMS if DEFINITIONS[name].loops.islower()]

@@ -6,8 +6,8 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.arith import constant, constant_int, uniform_constant
+from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.dialects.misc import Poison
-from transform_dsl.dialects.packing import Pack, Relayout, Unpack
 from transform_dsl.ir import Op, Shape, Size, TensorType, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.cleanup.static import are_compatible, revealed, sharpen

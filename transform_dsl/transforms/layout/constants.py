@@ -6,9 +6,8 @@ import math
 from typing import TYPE_CHECKING
 
 from transform_dsl.dialects.arith import Constant, uniform_constant
-from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.dialects.misc import Poison
-from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import Dense, Op, Scalar, inverse_permutation
 from transform_dsl.rewrite import Outcome, Rewriter, pattern
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted, transposition

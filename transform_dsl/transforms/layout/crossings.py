@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects.arith import constant_int
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups, Pad
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Expr, Value

@@ -8,8 +8,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
-from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.packing import Pack, Relayout, Unpack
+from transform_dsl.dialects.linalg import Pack, Relayout, Structured, Unpack
 from transform_dsl.ir import Op, inverse_permutation
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern, pattern_of_any
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like, emit_padding_value

@@ -9,9 +9,8 @@ from transform_dsl.analysis.contraction import is_elementwise
 from transform_dsl.analysis.padding import tolerates_any_padding
 from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import linalg
-from transform_dsl.dialects.linalg import GENERIC, Structured
+from transform_dsl.dialects.linalg import GENERIC, Pack, Structured, Unpack
 from transform_dsl.dialects.misc import Poison
-from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.ir import Expr, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, readers

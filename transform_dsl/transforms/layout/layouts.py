@@ -10,8 +10,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import uniform_constant
-from transform_dsl.dialects.linalg import GENERIC, Structured
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import GENERIC, Pack, Structured, Unpack
 from transform_dsl.ir import Const, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value

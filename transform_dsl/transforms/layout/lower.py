@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import linalg, tensor
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.ir import AffineMap, Const, Expr, Op, TensorType, Value, inverse_permutation
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_structured

@@ -15,8 +15,7 @@ from transform_dsl.analysis.padding import Padding, find_padding
 from transform_dsl.analysis.symbolic import expression, loop_extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant
-from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Size, TensorType, Value
 from transform_dsl.rewrite import Rewriter

@@ -14,8 +14,7 @@ from transform_dsl.analysis.padding import tolerates_any_padding
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.dialects.tensor import CollapseShape, Empty, ExpandShape, ExtractSlice, Pad
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Block, Op, Size, Value

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from transform_dsl.dialects.arith import uniform_constant
-from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.layout.layouts import Layout, emit_pack, permuted, readers, same_scalar

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis.symbolic import extents
-from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.dialects.tensor import Empty
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Type, Value

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Literal, NamedTuple
 
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import I64, AffineMap, Attribute, Dense, Dim, Expr, inverse_permutation
 from transform_dsl.syntax import attribute_text, spellings
 
-if TYPE_CHECKING:
-    from transform_dsl.dialects.linalg import IteratorKind
-
+IteratorKind = Literal["parallel", "reduction"]
 Options = tuple[tuple[str, Attribute], ...]
 
 # Name, loops in order, and an einsum; the loops that the output lacks reduce. In the first operand, a letter whose
@@ -201,3 +199,11 @@ def _window_steps(key: str, given: dict[str, Attribute], count: int) -> list[int
         )
     values = memoryview(steps.data).cast("q").tolist()
     return values * count if len(values) == 1 else values
+
+
+def verify_counts(name: str, inputs: int, outputs: int) -> None:
+    expected = DEFINITIONS[name].input_count
+    wanted = inputs if expected is None else expected, max(inputs, 1) if name == "linalg.reduce" else 1
+    if (inputs, outputs) != wanted:
+        cause = f"{name} takes {wanted[0]} inputs and {wanted[1]} outputs, not {inputs} and {outputs}"
+        raise BadInput(cause, fix="correct the ins(...) and outs(...)")

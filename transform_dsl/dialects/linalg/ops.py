@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
 
-from transform_dsl.dialects import linalg_rules, linalg_text, named_table
 from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.linalg.named import (
+    DEFINITIONS,
+    GENERIC,
+    HAVE_BODIES,
+    SHAPE_KEEPING,
+    IteratorKind,
+    loop_nest,
+)
+from transform_dsl.dialects.linalg.reading import ITERATORS, named_fields, read_custom, read_generic
+from transform_dsl.dialects.linalg.rules import layout_of, verify_structured
 from transform_dsl.dialects.shapes import verify_dims, verify_shape
 from transform_dsl.ir import INDEX, Attribute, Block, Op, TensorType, Type, Value
 from transform_dsl.ir.affine import AffineMap, Const, Expr, inverse_permutation
+from transform_dsl.ir.attributes import DenseArray
 from transform_dsl.ir.core import SizeOf, shape_of
 from transform_dsl.ir.effects import CHECKED, SAFE, Traps
 from transform_dsl.ir.fields import Role, op_name, operand, operands, prop, region
 from transform_dsl.ir.requirements import Requirements, equal, in_bounds, same_sizes
 from transform_dsl.syntax import GenericForm, Printer, Reader, TextOp, spellings
 
-IteratorKind = Literal["parallel", "reduction"]
-
-GENERIC = named_table.GENERIC
 FILL, COPY, TRANSPOSE = "linalg.fill", "linalg.copy", "linalg.transpose"
 
 
-class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
+class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
     """A perfect loop nest. There is a map and a body argument for each operand: inputs, then outputs.
 
     A named op holds the maps and body that its name stands for, so only the name sets it apart from a generic.
@@ -117,17 +123,38 @@ class Structured(TextOp, names=[GENERIC, *named_table.DEFINITIONS]):
 
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
-        return cls.build(name, linalg_text.read_custom(reader, name))
+        return cls.build(name, read_custom(reader, name))
 
     @classmethod
     def from_generic(cls, reader: Reader, form: GenericForm) -> Op:
-        return cls.build(*linalg_text.read_generic(form))
+        return cls.build(*read_generic(form))
 
     def print(self, printer: Printer) -> str:
-        return linalg_text.custom_text(printer, self)
+        groups = (("ins", self.inputs), ("outs", self.outputs))
+        operands = "".join([f" {keyword}({printer.typed_values(values)})" for keyword, values in groups if values])
+        results = f" -> {printer.result_types([result.type for result in self.results])}" if self.results else ""
+        if self.name == GENERIC:
+            traits = f"{spellings.INDEXING_MAPS.entry(printer, self.maps)}, {ITERATORS.entry(printer, self.iterators)}"
+            attrs = printer.dictionary(self, keyword="attrs = ")
+            return f" {{{traits}}}{operands}{attrs} {printer.region(self.body, label=True)}{results}"
+        if self.name in SHAPE_KEEPING:
+            layout = "".join(
+                f" {key} = {list(dims.values)}" for key, dims in layout_of(self) if isinstance(dims, DenseArray)
+            )
+            text = f"{operands}{layout}{printer.dictionary(self)}"
+            if self.name not in HAVE_BODIES:
+                return text
+            body = printer.region(self.body)
+            return f"{text} ({printer.arguments(self.body.arguments)}) {body}"
+        options = dict(self.options)
+        head = f" kind={printer.attribute(options.pop('kind'))}" if "kind" in options else ""
+        ranks = tuple([value.type.rank for value in self.operands])
+        if self.name == "linalg.contract" or self.maps != loop_nest(self.name, ranks, tuple(self.options)).maps:
+            head += f" {spellings.INDEXING_MAPS.entry(printer, self.maps)}"
+        return f"{head}{printer.dictionary(self, printer.entries(options.items()))}{operands}{results}"
 
     def verify(self) -> None:
-        linalg_rules.verify(self)
+        verify_structured(self)
 
 
 class Index(TextOp, name="linalg.index"):
@@ -187,3 +214,18 @@ def copy(source: Value, dest: Value) -> Structured:
 def transpose(source: Value, dest: Value, permutation: Sequence[int]) -> Structured:
     """Dim i of the result is dim `permutation[i]` of the source."""
     return _moving(TRANSPOSE, source, dest, AffineMap.projection(len(permutation), inverse_permutation(permutation)))
+
+
+def named_op(
+    name: str,
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    options: Iterable[tuple[str, Attribute]] = (),
+    body: Block | None = None,
+) -> Structured:
+    """The op with the maps and body that its name stands for; linalg.map and linalg.reduce need a `body`.
+
+    `options` are its MLIR attributes: `strides` and `dilations` (`Dense`), `cast` and `kind` (`Opaque`),
+    `indexing_maps` (a tuple), `permutation` and `dimensions` (`DenseArray`). Raises `BadInput` if MLIR has no such op.
+    """
+    return Structured(name, **named_fields(name, inputs, outputs, dict(options), body))

@@ -6,21 +6,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from transform_dsl.dialects.formulas import computes, formula
-from transform_dsl.dialects.named_table import DEFINITIONS, HAVE_BODIES, SHAPE_KEEPING, Options, loop_nest
+from transform_dsl.dialects.linalg.formulas import has_named_body
+from transform_dsl.dialects.linalg.named import DEFINITIONS, HAVE_BODIES, SHAPE_KEEPING, loop_nest, verify_counts
 from transform_dsl.dialects.shapes import shape_text
-from transform_dsl.errors import BadInput
-from transform_dsl.ir import I64, Attribute, Block, DenseArray, Shape, TensorType, Value, VectorType
+from transform_dsl.ir import I64, Attribute, DenseArray, Shape, TensorType, VectorType
 from transform_dsl.ir.affine import AffineMap, inverse_permutation
 from transform_dsl.ir.checker import check_block
 
 if TYPE_CHECKING:
-    from transform_dsl.dialects.linalg import Structured
+    from transform_dsl.dialects.linalg.ops import Structured
 
 _GENERALIZE = "write it as a linalg.generic"
 
 
-def verify(op: Structured) -> None:
+def verify_structured(op: Structured) -> None:
     types = [value.type for value in op.operands]
     elements = [type.element for type in types]
     if VectorType in map(type, types):
@@ -94,20 +93,6 @@ def _verify_named(op: Structured) -> None:
         raise op.invalid("has a body other than the one that its name stands for", _GENERALIZE)
     if definition.formula == "product" and definition.layout and (fault := _product_fault(name, maps)):
         raise op.invalid(fault, _GENERALIZE)
-
-
-def verify_counts(name: str, inputs: int, outputs: int) -> None:
-    expected = DEFINITIONS[name].input_count
-    wanted = inputs if expected is None else expected, max(inputs, 1) if name == "linalg.reduce" else 1
-    if (inputs, outputs) != wanted:
-        cause = f"{name} takes {wanted[0]} inputs and {wanted[1]} outputs, not {inputs} and {outputs}"
-        raise BadInput(cause, fix="correct the ins(...) and outs(...)")
-
-
-def has_named_body(name: str, operands: Sequence[Value], options: Options, body: Block) -> bool:
-    expected = formula(name, tuple([value.type.element for value in operands]), options)
-    last = body.last
-    return last is not None and len(last.operands) == 1 and computes(body, body.yielded[0], expected)
 
 
 def layout_of(op: Structured) -> tuple[tuple[str, Attribute], ...]:

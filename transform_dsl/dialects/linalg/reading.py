@@ -1,23 +1,27 @@
-"""The text of structured ops, custom and generic."""
+"""Reading structured ops, in custom and generic form."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.formulas import body_of, formula
-from transform_dsl.dialects.linalg_rules import has_named_body, layout_of, verify_counts
-from transform_dsl.dialects.named_table import DEFINITIONS, GENERIC, HAVE_BODIES, KIND, SHAPE_KEEPING, loop_nest
+from transform_dsl.dialects.linalg.formulas import body_of, formula, has_named_body
+from transform_dsl.dialects.linalg.named import (
+    DEFINITIONS,
+    GENERIC,
+    HAVE_BODIES,
+    KIND,
+    SHAPE_KEEPING,
+    loop_nest,
+    verify_counts,
+)
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.ir import I64, Attribute, Block, DenseArray, Type, Value
-from transform_dsl.syntax import Draft, GenericForm, Printer, Reader, spellings
+from transform_dsl.syntax import Draft, GenericForm, Reader, spellings
 from transform_dsl.syntax.op import segment_sizes
 
-if TYPE_CHECKING:
-    from transform_dsl.dialects.linalg import Structured
-
-_ITERATORS = spellings.Iterators("linalg")
+ITERATORS = spellings.Iterators("linalg")
 
 
 def named_fields(
@@ -53,11 +57,8 @@ def named_fields(
 def _generic_fields(
     inputs: list[Value], outputs: list[Value], attrs: dict[str, Attribute], body: Block
 ) -> dict[str, Any]:
-    maps, iterators = spellings.INDEXING_MAPS.take(attrs), _ITERATORS.take(attrs)
+    maps, iterators = spellings.INDEXING_MAPS.take(attrs), ITERATORS.take(attrs)
     return {"inputs": inputs, "outputs": outputs, "maps": maps, "iterators": iterators, "body": body}
-
-
-# Reading
 
 
 def read_custom(reader: Reader, name: str) -> Draft:
@@ -157,33 +158,3 @@ def read_generic(form: GenericForm) -> tuple[str, Draft]:
     if name not in HAVE_BODIES and not has_named_body(name, form.operands, values["options"], body):
         name, values["options"] = GENERIC, ()
     return name, Draft(values, attrs, list(form.types))
-
-
-# Writing
-
-
-def custom_text(printer: Printer, op: Structured) -> str:
-    groups = (("ins", op.inputs), ("outs", op.outputs))
-    operands = "".join([f" {keyword}({printer.typed_values(values)})" for keyword, values in groups if values])
-    results = f" -> {printer.result_types([result.type for result in op.results])}" if op.results else ""
-    if op.name == GENERIC:
-        traits = f"{spellings.INDEXING_MAPS.entry(printer, op.maps)}, {_ITERATORS.entry(printer, op.iterators)}"
-        attrs = printer.dictionary(op, keyword="attrs = ")
-        return f" {{{traits}}}{operands}{attrs} {printer.region(op.body, label=True)}{results}"
-    if op.name in SHAPE_KEEPING:
-        layout = "".join(f" {key} = {list(dims.values)}" for key, dims in layout_of(op) if isinstance(dims, DenseArray))
-        text = f"{operands}{layout}{printer.dictionary(op)}"
-        if op.name not in HAVE_BODIES:
-            return text
-        body = printer.region(op.body)
-        return f"{text} ({printer.arguments(op.body.arguments)}) {body}"
-    options = dict(op.options)
-    head = f" kind={printer.attribute(options.pop('kind'))}" if "kind" in options else ""
-    if _shows_maps(op):
-        head += f" {spellings.INDEXING_MAPS.entry(printer, op.maps)}"
-    return f"{head}{printer.dictionary(op, printer.entries(options.items()))}{operands}{results}"
-
-
-def _shows_maps(op: Structured) -> bool:
-    ranks = tuple([value.type.rank for value in op.operands])
-    return op.name == "linalg.contract" or op.maps != loop_nest(op.name, ranks, tuple(op.options)).maps

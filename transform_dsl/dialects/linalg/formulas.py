@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from transform_dsl.dialects.arith import Arith, Constant, uniform_constant
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.named_table import ARITIES, CAST, DEFINITIONS, KIND, UNARY, Options
+from transform_dsl.dialects.linalg.named import ARITIES, CAST, DEFINITIONS, KIND, UNARY, Options
 from transform_dsl.dialects.scalar_ops import op_for
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.ir import I1, Block, Op, Scalar, ScalarType, Value
@@ -112,7 +112,7 @@ def body_of(yielded: Formula, elements: Sequence[ScalarType], location: Location
     return body
 
 
-def computes(body: Block, value: Value, expected: Formula) -> bool:
+def _computes(body: Block, value: Value, expected: Formula) -> bool:
     """Whether a value in the body is that formula of the body's arguments."""
     owner = value.owner
     if isinstance(expected, Parameter):
@@ -121,4 +121,10 @@ def computes(body: Block, value: Value, expected: Formula) -> bool:
         return uniform_constant(value) == expected
     if not isinstance(owner, Arith) or owner.name != expected.name or owner.rounding:
         return False
-    return all(map(computes, repeat(body), owner.operands, expected.inputs))
+    return all(map(_computes, repeat(body), owner.operands, expected.inputs))
+
+
+def has_named_body(name: str, operands: Sequence[Value], options: Options, body: Block) -> bool:
+    expected = formula(name, tuple([value.type.element for value in operands]), options)
+    last = body.last
+    return last is not None and len(last.operands) == 1 and _computes(body, body.yielded[0], expected)
