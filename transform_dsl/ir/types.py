@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, cast
 
 from transform_dsl.errors import Bug
@@ -70,8 +71,9 @@ F16, F32, F64 = (ScalarType(f"f{width}", "float", width) for width in (16, 32, 6
 BF16 = ScalarType("bf16", "float", 16)
 
 
-def _shaped(shape: Shape, element: ScalarType) -> str:
-    return "".join("?x" if size is None else f"{size}x" for size in shape) + element.name
+@lru_cache(maxsize=1024)
+def _shaped(shape: Shape, element: str) -> str:
+    return "".join("?x" if size is None else f"{size}x" for size in shape) + element
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +86,7 @@ class TensorType(Type):
         return TensorType(self.shape, element, self.encoding)
 
     def __str__(self) -> str:
-        return f"tensor<{_shaped(self.shape, self.element)}{f', {self.encoding}' if self.encoding else ''}>"
+        return f"tensor<{_shaped(self.shape, self.element.name)}{f', {self.encoding}' if self.encoding else ''}>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +98,7 @@ class VectorType(Type):
         return VectorType(self.shape, element)
 
     def __str__(self) -> str:
-        return f"vector<{_shaped(self.shape, self.element)}>"
+        return f"vector<{_shaped(self.shape, self.element.name)}>"
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,7 @@ def name_text(name: str) -> str:
 
 
 class AttributeWriter:
-    """Writes attributes, and gathers the aliases and resources that the text then needs."""
+    """Prints attributes, and collects the aliases and resources that the printed text refers to."""
 
     def __init__(self, use_aliases: bool = False) -> None:
         self.use_aliases = use_aliases
@@ -34,14 +34,14 @@ class AttributeWriter:
         match value:
             case AffineMap() if self.use_aliases:
                 return self.aliases.setdefault(value, f"#map{len(self.aliases) or ''}")
+            case Scalar():
+                return scalar_text(value) if value.type.width == 1 else f"{scalar_text(value)} : {value.type.name}"
             case tuple():
                 return f"[{', '.join(map(self.attribute, value))}]"
             case bool():
                 return "true" if value else "false"
             case str():
                 return quoted(value)
-            case Scalar():
-                return scalar_text(value) if value.type.width == 1 else f"{scalar_text(value)} : {value.type}"
             case Dense(resource=None):
                 return f"dense<{dense_text(value)}> : {value.type}"
             case Dense(resource=str(key)):
@@ -61,7 +61,7 @@ class AttributeWriter:
         return [name_text(key) + ("" if value == UNIT else f" = {self.attribute(value)}") for key, value in entries]
 
     def _resource_key(self, key: str, dense: Dense) -> str:
-        """The key, made longer if other data has taken it."""
+        """The key, with underscores added if other data already has that key."""
         while not dense.is_elided and self.resources.setdefault(key, dense).data != dense.data:
             key += "_"
         return key

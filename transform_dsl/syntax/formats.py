@@ -1,10 +1,10 @@
-"""The format strings from which a regular op's parser and printer derive.
+"""Format strings, like MLIR's `assemblyFormat`, from which an op's parser and printer are generated.
 
     {field}         an operand, a list of them, a property or a region
     {field.type}    the types of an operand field; `result` stands for the results
     {signature}     `(operand types) -> result types`
-    {attrs}         a dictionary of the attributes and of the properties that have no other place
-    {? ... ?}       a part that is there only if its first field is not empty; it starts with a literal
+    {attrs}         the attribute dictionary, with the properties that the format does not name
+    {? ... ?}       an optional group, present if its first field is not empty; it must start with a literal
 
 Everything else is literal. Spaces matter only to the printer.
 """
@@ -15,19 +15,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from transform_dsl.ir import Attribute, Type, Value, fields
-from transform_dsl.syntax.printer import Printer
+from transform_dsl.ir import Attribute, Op, Type, Value, fields
+from transform_dsl.syntax.printer import Printable, Printer
 from transform_dsl.syntax.reader import Reader
-
-if TYPE_CHECKING:
-    from transform_dsl.syntax.op import TextOp
 
 
 @dataclass(slots=True)
 class Draft:
-    """What has been read of an op. Without `types`, the op infers them."""
+    """The parts of an op that have been parsed so far. If `types` is None, the op infers its result types."""
 
     values: dict[str, Any] = field(default_factory=dict)
     attrs: dict[str, Attribute] = field(default_factory=dict)
@@ -35,19 +32,20 @@ class Draft:
 
 
 Read = Callable[[Reader, Draft], object]
-Write = Callable[[Printer, "TextOp"], str]
+Write = Callable[[Printer, Op], str]
 
 
 class Format(NamedTuple):
     reads: list[Read]
+    template: str  # the literal text, with %s for each of the writes
     writes: list[Write]
 
     def read(self, reader: Reader, draft: Draft) -> None:
         for step in self.reads:
             step(reader, draft)
 
-    def write(self, printer: Printer, op: TextOp) -> str:
-        return "".join([step(printer, op) for step in self.writes])
+    def write(self, printer: Printer, op: Op) -> str:
+        return self.template % tuple([step(printer, op) for step in self.writes])
 
 
 @cache
@@ -70,16 +68,17 @@ class _Compiler:
         ]
 
     def sequence(self, syntax: str) -> Format:
-        format = Format([], [])
+        reads, template, writes = [], "", []
         for optional, name, literal in re.findall(r"\{\?(.*?)\?\}|\{([\w.]+)\}|([^{]+)", syntax):
             if literal:
-                format.reads.extend([] if literal.isspace() else [_expecting(literal.strip())])
-                format.writes.append(_constant(literal))
+                reads += [] if literal.isspace() else [_expecting(literal.strip())]
+                template += literal.replace("%", "%%")
             else:
                 read, write = self.optional(optional) if optional else self.directive(name)
-                format.reads.append(read)
-                format.writes.append(write)
-        return format
+                reads.append(read)
+                writes.append(write)
+                template += "%s"
+        return Format(reads, template, writes)
 
     def optional(self, syntax: str) -> tuple[Read, Write]:
         inner = self.sequence(syntax)
@@ -111,10 +110,12 @@ class _Compiler:
 
         return store, lambda printer, op: write(printer, getattr(op, name))
 
-    def write_attrs(self, printer: Printer, op: TextOp) -> str:
-        changed = [prop for prop in self.unplaced if op.props[prop.name] != prop.default]
-        entries = [prop.spelling.entry(printer, op.props[prop.name]) for prop in changed]
-        return printer.dictionary(op, [*entries, *op.derived_entries(printer)])
+    def write_attrs(self, printer: Printer, op: Op) -> str:
+        entries = cast("Printable", op).derived_entries(printer)
+        if self.unplaced:
+            changed = [prop for prop in self.unplaced if op.props[prop.name] != prop.default]
+            entries = [prop.spelling.entry(printer, op.props[prop.name]) for prop in changed] + entries
+        return printer.dictionary(op, entries)
 
     def read_signature(self, reader: Reader, draft: Draft) -> None:
         groups = [draft.values[name] for name, it in self.fields.items() if isinstance(it, fields.OperandField)]
@@ -129,15 +130,11 @@ def _expecting(literal: str) -> Read:
     tokens, ends_in_word = _tokens(literal), literal[-1].isalpha()
 
     def read(reader: Reader, draft: Draft) -> None:
-        if ends_in_word or not reader.accept(literal):  # nearly all text is spaced as it is printed
+        if ends_in_word or not reader.accept(literal):  # try the usual spacing first, in one call
             for token in tokens:
                 (reader.expect_word if token[0].isalpha() else reader.expect)(token)
 
     return read
-
-
-def _constant(text: str) -> Write:
-    return lambda printer, op: text
 
 
 def _as_list(group: Any) -> Any:
@@ -152,7 +149,7 @@ def _read_result_type(reader: Reader, draft: Draft) -> None:
     draft.types = [reader.type()]
 
 
-def _write_signature(printer: Printer, op: TextOp) -> str:
+def _write_signature(printer: Printer, op: Op) -> str:
     return f"({printer.types_of(op.operands)}) -> {printer.result_types([result.type for result in op.results])}"
 
 
@@ -164,7 +161,11 @@ def _operand_types(name: str) -> tuple[Read, Write]:
         else:
             reader.types_of(group)
 
-    return read, lambda printer, op: printer.types_of(_as_list(getattr(op, name)))
+    def write(printer: Printer, op: Op) -> str:
+        group = getattr(op, name)
+        return str(group.type) if isinstance(group, Value) else printer.types_of(group or ())
+
+    return read, write
 
 
 def _field_syntax(declared: fields.Field) -> tuple[Callable[[Reader], Any], Callable[[Printer, Any], str]]:
@@ -176,4 +177,4 @@ def _field_syntax(declared: fields.Field) -> tuple[Callable[[Reader], Any], Call
         return Reader.sizes, Printer.sizes
     if declared.arity == "many":
         return Reader.values, Printer.values
-    return Reader.value, Printer.value
+    return Reader.value, lambda printer, value: printer.value(value)

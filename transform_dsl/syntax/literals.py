@@ -6,6 +6,7 @@ import math
 import re
 import struct
 from contextlib import suppress
+from functools import lru_cache
 
 from transform_dsl.ir import I1, Dense, Scalar, ScalarType, Type
 
@@ -13,7 +14,7 @@ NUMBER = r"-?(?:0x[0-9a-fA-F]+|\d+(?:\.\d*(?:[eE][-+]?\d+)?)?)"
 
 _LITERAL = re.compile(rf"{NUMBER}|true|false", re.ASCII)
 _FLOAT_CODES = {"f16": "e", "f32": "f", "f64": "d"}
-_HEX_ABOVE = 100  # elements, as in MLIR
+_HEX_ABOVE = 100  # more elements than this are printed as a hex string, as in MLIR
 
 
 def read_scalar(literal: str, type: ScalarType) -> Scalar:
@@ -35,8 +36,9 @@ def read_scalar(literal: str, type: ScalarType) -> Scalar:
     return Scalar(type, value & ((1 << type.width) - 1))
 
 
+@lru_cache(maxsize=1024)
 def scalar_text(scalar: Scalar) -> str:
-    """The number alone, in a form that reads back as the same bits."""
+    """The number without its type, with enough digits to read back as the same bits."""
     type, value = scalar.type, scalar.value
     if not type.is_float:
         return str(value) if type.width > 1 else "true" if value else "false"
@@ -47,7 +49,7 @@ def scalar_text(scalar: Scalar) -> str:
 
 
 def read_dense(literal: str, type: Type) -> Dense:
-    """The elements that stand between `dense<` and `>`."""
+    """Parse the text between `dense<` and `>`."""
     count, literal = math.prod(type.static_shape), literal.strip()
     if literal.startswith('"'):
         data = _widened(read_hex(literal), type.element, count)
@@ -70,7 +72,7 @@ def read_hex(quoted: str) -> bytes:
 
 
 def _widened(raw: bytes, element: ScalarType, count: int) -> bytes:
-    """MLIR's storage, which packs i1 as bits and others into whole bytes, with `byte_size` bytes to an element."""
+    """Convert hex data to `byte_size` bytes per element. MLIR stores an i1 as one bit, and an i24 as three bytes."""
     stored = (element.width + 7) // 8
     if element.width == 1 and raw in (b"\x00", b"\xff"):
         return bytes([raw[0] & 1])
@@ -100,7 +102,7 @@ def _flattened(literal: str, type: Type) -> list[str]:
 
 def _packed(literals: list[str], element: ScalarType) -> bytes:
     code = _FLOAT_CODES.get(element.name)
-    if code and all("." in literal for literal in literals):  # the usual weights, at C speed
+    if code and all("." in literal for literal in literals):  # a fast path for float weights
         with suppress(ValueError, OverflowError):
             return struct.pack(f"<{len(literals)}{code}", *map(float, literals))
     size = element.byte_size
@@ -111,7 +113,7 @@ def _packed(literals: list[str], element: ScalarType) -> bytes:
 
 
 def dense_text(dense: Dense) -> str:
-    """What stands between `dense<` and `>`."""
+    """The text between `dense<` and `>`."""
     if splat := dense.splat:
         return scalar_text(splat)
     element, data = dense.type.element, dense.data

@@ -1,43 +1,76 @@
-"""Writing ops, values and regions. Each op's class supplies its own syntax."""
+"""Printing ops, values and regions. Each op's class supplies its own syntax."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
 
 from transform_dsl.ir import Block, Op, Size, Type, Value
 from transform_dsl.syntax.attribute_text import AttributeWriter, name_text
 
-if TYPE_CHECKING:
-    from transform_dsl.syntax.op import TextOp
-
 _NOT_IN_NAMES = re.compile(r"[^\w$.-]|^(?=\d)", re.ASCII)
 
 
+class Printable(Protocol):
+    """What the printer needs of an op. `TextOp` provides it."""
+
+    short_names: Mapping[str, str]
+
+    def print(self, printer: Printer) -> str: ...
+
+    def derived_entries(self, printer: Printer) -> list[str]: ...
+
+
+class _Names(dict[Value, str]):
+    """The SSA name of each value, chosen at the first look-up: its hint made unique, or else the next number."""
+
+    def __init__(self) -> None:
+        self.number = 0
+        self.taken: dict[str, None] = {}  # the names in scope that are not numbers, innermost last
+        self.suffixes: dict[str, int] = {}  # by stem, the next one to try
+
+    def __missing__(self, value: Value) -> str:
+        if value.hint:
+            stem = _NOT_IN_NAMES.sub("_", value.hint)
+            name = self.unique(stem, f"{stem}_")
+        elif isinstance(value.owner, Block):
+            name = self.unique("", "arg")
+        else:
+            name = f"%{self.number}"
+            self.number += 1
+        self[value] = name
+        return name
+
+    def unique(self, name: str, stem: str) -> str:
+        """The name if it is free, or else the stem and a number."""
+        while not name or name in self.taken:
+            count = self.suffixes.get(stem, 0)
+            self.suffixes[stem], name = count + 1, f"{stem}{count}"
+        self.taken[name] = None
+        return f"%{name}"
+
+
 class Printer(AttributeWriter):
-    """Every method returns text. A value is named after its hint, or numbered, when it is defined."""
+    """Every method returns text."""
 
     def __init__(self, use_aliases: bool = False) -> None:
         super().__init__(use_aliases)
         self.indent = ""
-        self._names: dict[Value, str] = {}
-        self._taken: dict[str, None] = {}  # the names in scope, innermost last
-        self._suffixes: dict[str, int] = {}
+        self.list_entries: dict[object, str] = {}  # a cache: a few lists of maps and iterators recur in most ops
+        self._names = _Names()
+        self.value = self._names.__getitem__
 
     # Values
 
-    def value(self, value: Value) -> str:
-        return self._names.get(value) or self._define(value)
-
     def values(self, values: Iterable[Value]) -> str:
-        return ", ".join([self.value(value) for value in values])
+        return ", ".join(map(self.value, values))
 
     def sizes(self, sizes: Iterable[Size]) -> str:
         return ", ".join([self.value(size) if isinstance(size, Value) else str(size) for size in sizes])
 
-    def types_of(self, values: Iterable[Value]) -> str:
-        return ", ".join([str(value.type) for value in values])
+    def types_of(self, values: Sequence[Value]) -> str:
+        return str(values[0].type) if len(values) == 1 else ", ".join([str(value.type) for value in values])
 
     def typed_values(self, values: Sequence[Value]) -> str:
         return f"{self.values(values)} : {self.types_of(values)}"
@@ -49,65 +82,57 @@ class Printer(AttributeWriter):
         """What follows `->`."""
         return str(types[0]) if len(types) == 1 else f"({', '.join(map(str, types))})"
 
-    def _define(self, value: Value, default: str = "") -> str:
-        stem = _NOT_IN_NAMES.sub("_", value.hint) if value.hint else default
-        name = stem if value.hint else ""
-        while not name or name in self._taken:
-            count = self._suffixes.get(stem, 0)
-            self._suffixes[stem] = count + 1
-            name = f"{stem}_{count}" if value.hint else f"{stem}{count}"
-        self._taken[name] = None
-        self._names[value] = f"%{name}"
-        return f"%{name}"
-
     # Ops and regions
 
-    def dictionary(self, op: Op, inherent: Iterable[str] = (), keyword: str = "") -> str:
+    def dictionary(self, op: Op, inherent: Sequence[str] = (), keyword: str = "") -> str:
         """` {inherent entries, discardable attributes}`, or nothing if there are none."""
-        entries = [*inherent, *self.entries(op.attrs.items())] if op.attrs else list(inherent)
+        entries = [*inherent, *self.entries(op.attrs.items())] if op.attrs else inherent
         return f" {keyword}{{{', '.join(entries)}}}" if entries else ""
 
     def op(self, op: Op) -> str:
         results = op.results
         if len(results) > 1 and not all(result.hint for result in results):
-            group = self._define(results[0])
+            group = self.value(results[0])
             self._names.update({result: f"{group}#{result.index}" for result in results})
-            defined = f"{group}:{len(results)} = "
-        else:
-            defined = f"{', '.join([self._define(result) for result in results])} = " if results else ""
-        return defined + self.unnamed_op(op)
+            return f"{group}:{len(results)} = {self.unnamed_op(op)}"
+        return f"{', '.join(map(self.value, results))} = {self.unnamed_op(op)}" if results else self.unnamed_op(op)
 
     def unnamed_op(self, op: Op) -> str:
-        """The op from its name on."""
-        printable = cast("TextOp", op)
+        """The op's text without the names of its results."""
+        printable: Printable = op  # type: ignore[assignment]
         return printable.short_names.get(op.name, op.name) + printable.print(self)
 
     def region(self, block: Block, label: bool = False, implicit_end: bool = False) -> str:
-        """`{ ops }`. It names the block's arguments, so an op that shows them itself calls this first.
+        """`{ ops }`. The block's arguments get their names here, so call this before printing them elsewhere.
 
-        `label` shows the arguments; `implicit_end` leaves out a terminator that says nothing.
+        `label` prints the arguments as `^bb0(...)`. `implicit_end` omits a terminator that has no operands.
         """
-        outer_indent, outer_count, outer_suffixes = self.indent, len(self._taken), self._suffixes
-        if block.parent is not None and block.parent.is_isolated:
-            self._suffixes = {}
-        for argument in block.arguments:
-            self._define(argument, "arg")
+        names, outer_indent = self._names, self.indent
+        outer_count, outer_number, outer_suffixes = len(names.taken), names.number, names.suffixes
+        is_isolated = block.parent is not None and block.parent.is_isolated
+        if is_isolated:
+            names.suffixes = {}
+        self.values(block.arguments)
         lines = ["{"]
         if label and block.arguments:
             lines.append(f"{outer_indent}^bb0({self.arguments(block.arguments)}):")
         indent = self.indent = outer_indent + "  "
-        for op in block:
+        op = block.first
+        while op is not None:
             if not (implicit_end and op.is_terminator and not op.operands and not op.attrs):
                 lines.append(indent + self.op(op))
+            op = op.next
         lines.append(outer_indent + "}")
-        for _ in range(len(self._taken) - outer_count):
-            self._taken.popitem()
-        self.indent, self._suffixes = outer_indent, outer_suffixes
+        while len(names.taken) > outer_count:
+            names.taken.popitem()
+        if is_isolated:  # each function is numbered afresh
+            names.number, names.suffixes = outer_number, outer_suffixes
+        self.indent = outer_indent
         return "\n".join(lines)
 
 
 def print_op(op: Op) -> str:
-    """One op and all that it holds, with affine maps in place and without resource data."""
+    """One op with its regions. Affine maps are inline, and resource data is left out."""
     printer = Printer()
     printer.values(op.needs())
     return printer.op(op)

@@ -1,21 +1,22 @@
-"""How MLIR writes an op's properties: as an attribute under `key`, and in place in the op's custom syntax."""
+"""How MLIR writes an op's properties.
+
+A property is either an attribute named `key` (`decode`, `entry`), or inline in the op's custom syntax (`read`, `text`).
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.ir import UNIT, AffineMap, Attribute, DenseArray, Opaque, Scalar, SymbolRef
 from transform_dsl.syntax.attribute_text import attribute_text, name_text
-
-if TYPE_CHECKING:
-    from transform_dsl.syntax.printer import Printer
-    from transform_dsl.syntax.reader import Reader
+from transform_dsl.syntax.printer import Printer
+from transform_dsl.syntax.reader import Reader
 
 
 class Spelling:
-    """A property that is its attribute, which must be an instance of `kind`."""
+    """A property whose Python value is the attribute itself, an instance of `kind`."""
 
     example = ""
 
@@ -44,7 +45,7 @@ class Spelling:
         return printer.attribute(value)
 
     def entry(self, printer: Printer, value: Any) -> str:
-        """The property in an attribute dictionary."""
+        """`key = value`, for an attribute dictionary."""
         return f"{self.key} = {self.text(printer, value)}"
 
 
@@ -52,8 +53,9 @@ class Int(Spelling):
     example = "1"
 
     def decode(self, attribute: Attribute) -> int:
-        is_int = isinstance(attribute, Scalar) and not attribute.type.is_float
-        return int(attribute.value) if isinstance(attribute, Scalar) and is_int else self.reject(attribute)
+        if not isinstance(attribute, Scalar) or attribute.type.is_float:
+            self.reject(attribute)
+        return int(attribute.value)
 
     def read(self, reader: Reader) -> int:
         return reader.integer()
@@ -94,16 +96,17 @@ class ListOf(Spelling):
     """An array of attributes of one `kind`."""
 
     def decode(self, attribute: Attribute) -> tuple[Any, ...]:
-        if not isinstance(attribute, tuple):
+        if not isinstance(attribute, tuple) or not all(isinstance(entry, self.kind) for entry in attribute):
             self.reject(attribute)
-        for entry in attribute:
-            if not isinstance(entry, self.kind):
-                self.reject(attribute)
         return attribute
+
+    def entry(self, printer: Printer, value: Sequence[Any]) -> str:
+        key = self, tuple(value)
+        return printer.list_entries.get(key) or printer.list_entries.setdefault(key, super().entry(printer, key[1]))
 
 
 class Flag(Spelling):
-    """A unit attribute. In custom syntax its keyword alone stands for it."""
+    """A unit attribute, as a bool. In custom syntax it is true if its keyword is there."""
 
     example = "unit"
 
@@ -121,15 +124,16 @@ class Callee(Spelling):
     example = "@name"
 
     def decode(self, attribute: Attribute) -> str:
-        is_flat = isinstance(attribute, SymbolRef) and len(attribute.path) == 1
-        return attribute.path[0] if isinstance(attribute, SymbolRef) and is_flat else self.reject(attribute)
+        if not isinstance(attribute, SymbolRef) or len(attribute.path) != 1:
+            self.reject(attribute)
+        return attribute.path[0]
 
     def text(self, printer: Printer, value: str) -> str:
         return f"@{name_text(value)}"
 
 
 class Choice(Spelling):
-    """One of `words`, or with a `separator` several: `#dialect.name<word>` as an attribute, `<word>` in place."""
+    """One of `words`, or with a `separator` several: `#dialect.name<word>` as an attribute, `<word>` inline."""
 
     def __init__(self, key: str, prefix: str, words: Sequence[str], separator: str = "") -> None:
         super().__init__(key, example=f"{prefix}<{words[0]}>")
@@ -151,7 +155,7 @@ class Choice(Spelling):
 
     def _joined(self, words: list[str]) -> str:
         if not words or (len(words) > 1 and not self.separator):
-            raise BadInput(f"'{self.key}' takes one word", fix=f"write it like {self.example}")
+            raise BadInput(f"'{self.key}' takes one word, not {len(words)}", fix=f"write it like {self.example}")
         return self.separator.join([one_of(word, self.words, self.key) for word in words])
 
     def text(self, printer: Printer, value: str) -> str:
@@ -162,7 +166,7 @@ class Choice(Spelling):
 
 
 class Numbered(Spelling):
-    """One of `words`: its position as an attribute, and the bare word in place."""
+    """One of `words`: its position in that list as an attribute, and the word itself inline."""
 
     example = "0"
 
@@ -181,7 +185,7 @@ class Numbered(Spelling):
         return value
 
 
-class Iterators(Spelling):
+class Iterators(ListOf):
     """Iterator kinds, as strings or as the attributes of `dialect`."""
 
     example = '["parallel", "reduction"]'
