@@ -1,4 +1,4 @@
-"""Small payloads from Python functions, for those who have no MLIR at hand."""
+"""`td.build`: making a small payload by tracing a Python function, for users who have no MLIR file."""
 
 from __future__ import annotations
 
@@ -16,27 +16,9 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import IteratorKind, fill
 from transform_dsl.dialects.named import named_op
 from transform_dsl.errors import BadInput, require_type
-from transform_dsl.ir import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    I8,
-    I16,
-    I32,
-    I64,
-    AffineMap,
-    Block,
-    Const,
-    Dense,
-    Dim,
-    FunctionType,
-    Scalar,
-    ScalarType,
-    TensorType,
-    Value,
-)
+from transform_dsl.ir import AffineMap, Block, Const, Dense, Dim, FunctionType, Scalar, ScalarType, TensorType, Value
 from transform_dsl.ir.checker import check
+from transform_dsl.ir.types import BF16, F16, F32, F64, I8, I16, I32, I64
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.tensors import emit_empty, emit_pad
@@ -70,16 +52,19 @@ class Tensor:
         return self.value.type.shape
 
     def __matmul__(self, other: Tensor) -> Tensor:
-        return einsum(
-            {(3, 3): "bmk,bkn->bmn", (2, 1): "mk,k->m"}.get((len(self.shape), len(other.shape)), "mk,kn->mn"),
-            self,
-            other,
-        )
+        _require_tensors(other)
+        ranks = len(self.shape), len(other.shape)
+        return einsum({(3, 3): "bmk,bkn->bmn", (2, 1): "mk,k->m"}.get(ranks, "mk,kn->mn"), self, other)
 
 
 def _require_tensors(*operands: object) -> None:
     for operand in operands or [None]:
-        require_type(operand, Tensor, "a traced tensor", "call this inside a function that is given to build")
+        require_type(
+            operand,
+            Tensor,
+            "a traced tensor",
+            "use the tensors inside a function that is given to td.build",
+        )
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Element, Element | float], Element]:
@@ -101,6 +86,8 @@ class Element:
         return Element(self.rw.emit(lanewise(ops[0], *(_scalar(self.rw, x, type) for x in operands))), self.rw)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Element | float) -> Element:
+        if method != "__call__":
+            raise BadInput(f"an elementwise function cannot use {ufunc.__name__}.{method}", fix="reduce with einsum")
         return -self if ufunc.__name__ == "negative" else self.call(ufunc.__name__, *operands)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
@@ -140,17 +127,18 @@ def build(
         raise BadInput(f"'{dtype}' is not a dtype", fix=f"use one of {', '.join(_DTYPES)}")
     for shape in shapes:
         require_type(shape, tuple | list, "a shape", "give a tuple of sizes for each argument, as in (64,) or x.shape")
-    if any(size is not None and size < 0 for shape in shapes for size in shape):
-        raise BadInput("a size is negative", fix="write None for a dynamic size")
+        if any(size is not None and size < 0 for size in shape):
+            raise BadInput(f"a size is negative in the shape {tuple(shape)}", fix="write None for a dynamic size")
     body = Block(TensorType(tuple(n if n is None else int(n) for n in shape), _DTYPES[dtype]) for shape in shapes)
     rw = Rewriter().at_end(body)
     returned = function(*(Tensor(argument, rw) for argument in body.arguments))
-    values = [result.value for result in (returned if isinstance(returned, tuple) else [returned])]
+    results = returned if isinstance(returned, tuple) else (returned,)
+    _require_tensors(*results)
+    values = [result.value for result in results]
     rw.add(Yield("func.return", values))
+    signature = FunctionType(tuple(v.type for v in body.arguments), tuple(v.type for v in values))
     module = Module(Block())
-    module.body.insert(
-        Func("f", FunctionType(*(tuple(v.type for v in part) for part in (body.arguments, values))), body)
-    )
+    module.body.insert(Func("f", signature, body))
     check(module)
     return module
 
@@ -176,7 +164,7 @@ def _generic(
 
 
 def einsum(subscripts: str, *operands: Tensor) -> Tensor:
-    """A sum of products, as in `einsum("mk,kn->mn", a, b)`. The dims are the result's, then the summed ones."""
+    """A sum of products, as in `einsum("mk,kn->mn", a, b)`. The op's loops are the result's letters, then the others."""
     _require_tensors(*operands)
     spec, fix = subscripts.replace(" ", ""), "write one letter for each dim, as in 'mk,kn->mn'"
     if not re.fullmatch(r"[a-zA-Z,]*->[a-zA-Z]*", spec):
@@ -216,11 +204,13 @@ def elementwise(function: Callable[..., Element | float], *operands: Tensor) -> 
 
 
 def conv2d(image: Tensor, filter: Tensor, *, stride: int = 1, dilation: int = 1, padding: int = 0) -> Tensor:
-    """An NHWC image convolved with an HWCF filter, after `padding` zeros on each side."""
+    """An NHWC image convolved with an HWCF filter. The image is first padded with `padding` zeros on each side."""
     _require_tensors(image, filter)
     if (len(image.shape), len(filter.shape)) != (4, 4) or min(stride, dilation) < 1 or padding < 0:
-        cause = "conv2d takes two tensors of rank 4, a positive stride and dilation, and no negative padding"
-        raise BadInput(cause, fix="give an NHWC image and an HWCF filter")
+        cause = (
+            f"conv2d cannot take the shapes {image.shape} and {filter.shape} with {stride=}, {dilation=}, {padding=}"
+        )
+        raise BadInput(cause, fix="give two tensors of rank 4, a stride and dilation above 0, and no negative padding")
     rw, source = image.rw, image.value
     if padding:
         margins = [0, padding, padding, 0]

@@ -41,7 +41,7 @@ class _ExpressionReader:
         total, depth = self.product()
         while sign := self.scanner.take(_SUM):
             term, term_depth = self.product()
-            total, depth = total + term if sign == "+" else total - term, self.above(depth, term_depth)
+            total, depth = total + term if sign == "+" else total - term, self.parent_depth(depth, term_depth)
         return total, depth
 
     def product(self) -> tuple[Expr, int]:
@@ -52,7 +52,7 @@ class _ExpressionReader:
             if right.dims and (word != "*" or left.dims):
                 fix = "multiply and divide only by constants and symbols"
                 raise self.scanner.error(f"'{word}' by a dim is not affine", fix, start)
-            left, depth = combine(_OPERATORS[word], left, right), self.above(depth, right_depth)
+            left, depth = combine(_OPERATORS[word], left, right), self.parent_depth(depth, right_depth)
             if isinstance(left, Const) and abs(left.value) >= 1 << 63:
                 raise self.scanner.error("this product does not fit in 64 bits", "use smaller numbers", start)
         return left, depth
@@ -77,7 +77,7 @@ class _ExpressionReader:
         scanner.depth -= 1
         return inner, depth
 
-    def above(self, left: int, right: int) -> int:
+    def parent_depth(self, left: int, right: int) -> int:
         if max(left, right) >= MAX_EXPRESSION_DEPTH:
             cause = f"the affine expression is deeper than the limit of {MAX_EXPRESSION_DEPTH}"
             raise self.scanner.error(cause, "split it over several affine.apply ops")

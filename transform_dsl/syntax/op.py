@@ -13,7 +13,7 @@ from transform_dsl.syntax.printer import Printer
 from transform_dsl.syntax.reader import GenericForm, Reader
 from transform_dsl.syntax.spellings import Ints
 
-_DYNAMIC = -(1 << 63)  # stands for an operand in the static half of a mixed list
+_DYNAMIC = -(1 << 63)  # MLIR's ShapedType::kDynamic: in an array such as static_sizes, it marks an operand
 _SEGMENTS = Ints("operandSegmentSizes", example="array<i32: 1, 1>")
 
 
@@ -24,9 +24,9 @@ class TextOp(Op):
     """
 
     syntax: ClassVar[str] = ""
-    short_names: ClassVar[Mapping[str, str]] = {}  # what custom syntax writes in place of a name
+    short_names: ClassVar[Mapping[str, str]] = {}  # in custom form, "func.return" is written "return"
     spelled: ClassVar[tuple[fields.Field, ...]] = ()  # the properties that MLIR holds as attributes
-    is_family: ClassVar[bool] = False
+    is_family: ClassVar[bool] = False  # the class serves several op names
 
     def __init_subclass__(cls, name: str | None = None, names: Iterable[str] = ()) -> None:
         super().__init_subclass__(name, names)
@@ -43,7 +43,7 @@ class TextOp(Op):
         return self.write_format(printer, self.syntax)
 
     def derived_entries(self, printer: Printer) -> list[str]:
-        """Further entries for `{attrs}`, which no field's spelling gives. Its `build` takes them back."""
+        """Extra entries to print in `{attrs}`. An op that overrides this must parse them in its `build`."""
         return []
 
     @classmethod
@@ -74,12 +74,12 @@ class TextOp(Op):
 
     @classmethod
     def empty_region(cls, name: str) -> Any:
-        """What a region without a block stands for."""
+        """The field value for a region that has no block, `{}` in generic form."""
         raise BadInput(f"{name} has an empty region", fix="give it a body")
 
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:
-        """The op that a draft describes. Properties that it lacks are taken from its attributes."""
+        """Make the op from a draft. Properties that were written as attributes are moved out of `draft.attrs`."""
         values, attrs, types = draft.values, draft.attrs, draft.types
         for field in cls.spelled:
             if field.spelling.key in attrs or (field.default is fields.REQUIRED and field.name not in values):
@@ -101,7 +101,7 @@ def segment_sizes(form: GenericForm, count: int) -> list[int]:
     """How many operands each of the op's `count` groups has, by its `operandSegmentSizes`."""
     sizes: list[int] = list(_SEGMENTS.take(form.attrs))
     if len(sizes) != count or min(sizes) < 0 or sum(sizes) != len(form.operands):
-        raise BadInput(f"operandSegmentSizes must be {count} counts that add up to {len(form.operands)}")
+        raise BadInput(f"operandSegmentSizes must be {count} counts that add up to {len(form.operands)}, not {sizes}")
     return sizes
 
 
@@ -117,7 +117,9 @@ def _operand_groups(kind: type[Op], form: GenericForm) -> dict[str, Any]:
         n < 0 or n not in allowed.get(f.arity, (n,)) for f, n in zip(groups, sizes)
     ):
         names = ", ".join(field.name for field in groups) or "none"
-        raise BadInput(f"{form.name} has the wrong number of operands", fix=f"its operands are: {names}")
+        raise BadInput(
+            f"{form.name} has the wrong number of operands ({len(form.operands)})", fix=f"its operands are: {names}"
+        )
     values: dict[str, Any] = {}
     start = 0
     for field, size in zip(groups, sizes):
@@ -131,6 +133,6 @@ def _operand_groups(kind: type[Op], form: GenericForm) -> dict[str, Any]:
 
 def _mixed(static: tuple[int, ...], dynamic: list[Value], key: str) -> list[int | Value]:
     if static.count(_DYNAMIC) != len(dynamic):
-        raise BadInput(f"'{key}' leaves {static.count(_DYNAMIC)} places for {len(dynamic)} operands")
+        raise BadInput(f"'{key}' has {static.count(_DYNAMIC)} dynamic entries, but {len(dynamic)} operands are given")
     remaining = iter(dynamic)
     return [next(remaining) if entry == _DYNAMIC else entry for entry in static]

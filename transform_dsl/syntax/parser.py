@@ -1,4 +1,4 @@
-"""Types, attributes and aliases. `Parser` serves any MLIR text, a transform script included."""
+"""Parsing types, attributes and aliases, in payloads and in transform scripts. `Reader` adds ops."""
 
 from __future__ import annotations
 
@@ -9,31 +9,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from transform_dsl.errors import BadInput, did_you_mean
-from transform_dsl.ir import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    I1,
-    I8,
-    I16,
-    I32,
-    I64,
-    INDEX,
-    UNIT,
-    Attribute,
-    Dense,
-    DenseArray,
-    Dictionary,
-    FunctionType,
-    Opaque,
-    ScalarType,
-    SymbolRef,
-    TensorType,
-    Type,
-    VectorType,
-    integer,
-)  # fmt: skip
+from transform_dsl.ir import FunctionType, ScalarType, TensorType, Type, VectorType
+from transform_dsl.ir.attributes import UNIT, Attribute, Dense, DenseArray, Dictionary, Opaque, SymbolRef
+from transform_dsl.ir.types import BF16, F16, F32, F64, I1, I8, I16, I32, I64, INDEX, integer
 from transform_dsl.syntax.affine_maps import read_affine_map
 from transform_dsl.syntax.attribute_text import attribute_text
 from transform_dsl.syntax.limits import MAX_ALIAS_DEPTH, MAX_ALIAS_LENGTH, MAX_RANK
@@ -68,38 +46,38 @@ class Parser(Scanner):
     def __init__(self, text: str, filename: str = "<string>") -> None:
         super().__init__(text, filename)
         self.aliases: dict[str, Attribute] = {}  # by name, with its # or !
-        self._alias_sizes: dict[str, tuple[int, int]] = {}  # length and depth, once expanded
-        self._remembered: dict[str, Any] = {}
+        self._alias_sizes: dict[str, tuple[int, int]] = {}  # the length of each alias's expanded text, and its depth
+        self._by_text: dict[str, Any] = {}  # the cache of `remembered`
 
     def remembered(self, extent: re.Pattern[str], read: Callable[[], T]) -> T:
-        """`read()`, or what it gave for the same text before: real IR repeats a few types and dictionaries.
+        """`read()`, cached by the text that it consumes: real IR repeats a few types and dictionaries many times.
 
-        `extent` only guesses where the text ends. A wrong guess is never stored, so it costs nothing but time.
+        `extent` guesses where that text ends. The result is cached only if `read` stops just there.
         """
         match = extent.match(self.text, self.pos)
         if match is None:
             return read()
-        value: T | None = self._remembered.get(match[1])
+        value: T | None = self._by_text.get(match[1])
         if value is not None:
             self.pos = match.end()
             return value
         value = read()
         if self.pos == match.end():
-            self._remembered[match[1]] = value
+            self._by_text[match[1]] = value
         return value
 
     # Types
 
     def type(self) -> Type:
         match = _TYPE_TEXT.match(self.text, self.pos)
-        known: Type | None = self._remembered.get(match[1]) if match else None
+        known: Type | None = self._by_text.get(match[1]) if match else None
         if match is None or known is None:
             return self.remembered(_TYPE_TEXT, self._new_type)
-        self.pos = match.end()  # `remembered` would do the same, but this is the hottest path of all
+        self.pos = match.end()  # `remembered`, inlined: types are the commonest tokens
         return known
 
     def types(self) -> list[Type]:
-        """One or more, with commas."""
+        """One or more comma-separated types."""
         types = [self.type()]
         while self.accept(","):
             types.append(self.type())
@@ -144,7 +122,7 @@ class Parser(Scanner):
                 raise self._unsupported(f"the type {attribute_text(aliased)}", start)
             return aliased
         if self.peek("("):
-            raise self._unsupported("a function as a value", start)
+            raise self._unsupported("a value of function type", start)
         word = self.word("a type")
         if word in _SCALARS:
             return _SCALARS[word]
@@ -173,7 +151,9 @@ class Parser(Scanner):
             return TensorType(tuple(shape), element, encoding)
         sizes = tuple(size for size in shape if size)
         if len(sizes) != len(shape):
-            raise self.error("a vector's sizes must be positive constants", "use a tensor", start)
+            raise self.error(
+                f"a vector's sizes must be positive constants, not {'0' if 0 in shape else '?'}", "use a tensor", start
+            )
         return VectorType(sizes, element)
 
     def _shape(self, start: int) -> list[int | None]:
@@ -187,7 +167,7 @@ class Parser(Scanner):
             if len(shape) > MAX_RANK:
                 raise self.error(f"the rank is above the limit of {MAX_RANK}", "collapse some dims", start)
             if (shape[-1] or 0) >= 1 << 63:
-                raise self.error("a size does not fit in 64 bits", "use a smaller size", start)
+                raise self.error(f"the size {shape[-1]} does not fit in 64 bits", "use a smaller size", start)
         return shape
 
     def _unsupported(self, what: str, start: int, advice: str | None = None) -> UnsupportedType:
@@ -226,7 +206,7 @@ class Parser(Scanner):
         return self.dictionary() if self.text.startswith("{", self.pos) and not self.peek("{-#") else {}
 
     def trait(self) -> dict[str, Attribute]:
-        """A dictionary, or an alias of one."""
+        """The attribute dictionary of a linalg.generic or vector.contract, which may be written as an alias."""
         if not self.peek("#"):
             return self.dictionary()
         start, aliased = self.pos, self.attribute()
@@ -310,7 +290,7 @@ class Parser(Scanner):
         return self._opaque(start)
 
     def _opaque(self, start: int) -> Opaque:
-        """The text from `start` up to here, without comments, and with aliases put in."""
+        """The text from `start` up to here, without comments, and with aliases expanded."""
 
         def replaced(match: re.Match[str]) -> str:
             found = match[0]
@@ -322,7 +302,7 @@ class Parser(Scanner):
         return Opaque(re.sub(pieces, replaced, self.text[start : self.pos]).rstrip())
 
     def skip_location(self) -> None:
-        """Pass over a `loc(...)`, if one is next."""
+        """Skip a `loc(...)`, if one is next."""
         if self.text.startswith("loc", self.pos) and self.accept_word("loc"):
             if not self.peek("("):
                 raise self.unexpected("'('")
@@ -331,7 +311,7 @@ class Parser(Scanner):
     # Aliases and resources
 
     def definitions(self) -> None:
-        """Read the alias definitions that are next, and pass over `{-# resources #-}`."""
+        """Read the alias definitions that are next, and skip `{-# resources #-}`."""
         while self.peek(("#", "!", "{-#")):
             if self.peek("{-#"):
                 end = self.text.find("#-}", self.pos)
@@ -354,7 +334,7 @@ class Parser(Scanner):
         self._measure_alias(name, start)
 
     def _measure_alias(self, name: str, start: int) -> None:
-        """Refuse aliases of aliases that would blow up when they are written out."""
+        """Refuse nested aliases whose expansion would be too long or too deep."""
         inner = [
             self._alias_sizes[used]
             for used in _ALIAS_USE.findall(self.text, start + 1, self.pos)

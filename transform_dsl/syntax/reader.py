@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import cast
+from typing import Any
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
 from transform_dsl.ir import Attribute, Block, Op, Size, Type, Value
@@ -31,7 +31,7 @@ Argument = tuple[str, Type]  # a block argument's name, with its %, and its type
 
 @dataclass(slots=True)
 class GenericForm:
-    """The parts of `"name"(operands) <{properties}> (regions) {attrs} : type`. `attrs` has the properties too."""
+    """The parts of `"name"(operands) <{properties}> (regions) {attrs} : type`. The properties are in `attrs`."""
 
     name: str
     operands: list[Value]
@@ -42,7 +42,7 @@ class GenericForm:
 
 @dataclass(frozen=True, slots=True)
 class OpSyntax:
-    """How to read an op's two forms. The custom one may stand for no op at all."""
+    """How to read an op's custom form and its generic form. `custom` gives None for text that makes no op."""
 
     custom: Callable[[Reader, str], Op | None]
     generic: Callable[[Reader, GenericForm], Op]
@@ -62,10 +62,10 @@ class Reader(Parser):
         self.vocabulary = vocabulary
         self.unknown_op = unknown_op
         self.block = Block()  # the one being filled
-        self.ops: list[Op] = []  # all that the text spells out, inner ones first
+        self.ops: list[Op] = []  # in post-order, without the implicit bodies of named linalg ops
         self.op_location = self.location()
-        self.scripts: dict[Block, Location] = {}  # the blocks in which a script was passed over
-        self._visible: dict[str, Value] = {}
+        self.scripts: dict[Block, Location] = {}  # the blocks in which a transform script was skipped
+        self._visible: dict[str, Value] = {}  # the values in scope, by name
 
     # Values
 
@@ -73,22 +73,22 @@ class Reader(Parser):
         match = _LISTED_VALUE.match(self.text, self.pos)
         if match is None:
             raise self.unexpected("a value, such as %x")
-        value = self._visible.get(match[1]) or self._unusual_value(match[1], self.pos)
+        value = self._visible.get(match[1]) or self._result_zero(match[1], self.pos)
         self.pos = match.start(2) if match[2] else match.end()
         return value
 
     def values(self) -> list[Value]:
-        """None or more, with commas."""
+        """Zero or more comma-separated values."""
         values: list[Value] = []
         while match := _LISTED_VALUE.match(self.text, self.pos):
-            values.append(self._visible.get(match[1]) or self._unusual_value(match[1], self.pos))
+            values.append(self._visible.get(match[1]) or self._result_zero(match[1], self.pos))
             self.pos = match.end()
             if not match[2]:
                 break
         return values
 
     def sizes(self) -> list[Size]:
-        """None or more values and integers, with commas, up to a closing bracket."""
+        """Zero or more comma-separated values and integers, up to a closing bracket."""
         if match := _SMALL_INTEGERS.match(self.text, self.pos):
             self.pos = match.end()
             return list(map(int, match[0].split(",")))
@@ -97,7 +97,8 @@ class Reader(Parser):
             sizes.append(self.value() if self.text.startswith("%", self.pos) else self.integer())
         return sizes
 
-    def _unusual_value(self, name: str, start: int) -> Value:
+    def _result_zero(self, name: str, start: int) -> Value:
+        """A name that is not in scope: `%x#0` is `%x`, and any other is an error."""
         base, _, number = name.partition("#")
         if base not in self._visible:
             nearby = list(self._visible)[-200:]
@@ -120,6 +121,7 @@ class Reader(Parser):
             self.type_of(value)
 
     def agree(self, value: Value, written: Type, pos: int | None = None) -> None:
+        """Raise unless the type that the text gives for the value is its type."""
         if written != value.type:
             name = next((name for name, known in self._visible.items() if known is value), "the value")
             cause = f"{name} has the type {value.type}, but is used as {written}"
@@ -137,12 +139,11 @@ class Reader(Parser):
     def operand_group(self, keyword: str) -> list[Value]:
         """`keyword(%a, %b : type, type)`, or nothing."""
         match = _PLAIN_GROUP.match(self.text, self.pos)
-        if match and match[1] == keyword:  # known values and types, spaced as they are printed: most of linalg's text
-            known = [self._visible.get(name) for name in match[2].split(", ")]
-            types = [self._remembered.get(type) for type in match[3].split(", ")]
-            if None not in known and types == [value.type for value in known if value]:
+        if match and match[1] == keyword:  # a fast path for known values and types, in the usual spacing
+            known: list[Any] = list(map(self._visible.get, match[2].split(", ")))
+            if all(known) and [value.type for value in known] == list(map(self._by_text.get, match[3].split(", "))):
                 self.pos = match.end()
-                return cast("list[Value]", known)
+                return known
         if not self.accept_word(keyword):
             return []
         self.expect("(")
@@ -182,7 +183,7 @@ class Reader(Parser):
     # Regions
 
     def region(self, arguments: Sequence[Argument] = (), isolated: bool = False) -> Block:
-        """`{ ops }`, whose arguments are given or follow a label. An isolated one also may hold scripts."""
+        """`{ ops }`. Without `arguments`, it reads them from a `^bb0(...):`. An isolated region sees no outer value."""
         self.expect("{")
         self.descend()
         if not arguments and self.peek("^"):
@@ -235,7 +236,7 @@ class Reader(Parser):
         return self.error(f"the file has more ops than the limit of {MAX_OPS:,}", "split it into several files", pos)
 
     def discard(self, block: Block) -> None:
-        """Forget the region that was read last."""
+        """Destroy the ops of the region that was read last."""
         for op in reversed(list(block)):
             del self.ops[-len(op.walk()) :]
             op.destroy()
@@ -247,34 +248,33 @@ class Reader(Parser):
         return block
 
     def operation(self) -> None:
+        """Read one op, with the names of its results, and add it to the block."""
         location = self.op_location = self.location()
         start = self.pos
-        match = _SIMPLE_START.match(self.text, start)
-        if match:
-            self.pos, is_generic = match.end(), False
-            names, name = [(match[1], 1)] if match[1] else [], match[2]
+        if match := _SIMPLE_START.match(self.text, start):  # a custom form, with at most one result
+            self.pos, is_generic, (result, name) = match.end(), False, match.groups()
+            names = [(result, 1)] if result else []
         else:
-            names = self._result_names()
+            result, names = None, self._result_names()
             is_generic, name = self.peek('"'), self.name("an op")
         syntax = self.vocabulary.get(name)
         if syntax is None:
-            return self._pass_over_script(name, start)
+            return self._skip_script(name, start)
         try:
             op = syntax.generic(self, self._generic_form(name)) if is_generic else syntax.custom(self, name)
         except BadInput as error:
             error.location = error.location or location
             error.fix = error.fix or f"compare this with how mlir-opt 22 prints {name}"
             raise
-        if op is None:
-            return self.skip_location()
-        self.add(op)
-        if match and match[1] and len(op.results) == 1:
-            self._define(match[1], op.results[0])
-        elif names:
-            self._name_results(op, names)
+        if op is not None:
+            self.add(op)
+            if result and len(op.results) == 1:
+                self._define(result, op.results[0])
+            elif names:
+                self._name_results(op, names)
         self.skip_location()
 
-    def _pass_over_script(self, name: str, start: int) -> None:
+    def _skip_script(self, name: str, start: int) -> None:
         self.pos = start
         if not at_script_op(self):
             raise self.unknown_op(name, self.op_location)
@@ -288,7 +288,8 @@ class Reader(Parser):
         while self.accept(",") if names else self.peek("%"):
             names.append((self.new_name(), self.integer() if self.accept(":") else 1))
             if not 0 < names[-1][1] <= MAX_RESULTS:
-                raise self.error(f"an op can have from 1 to {MAX_RESULTS:,} named results", "correct the count")
+                cause = f"an op can have from 1 to {MAX_RESULTS:,} named results, not {names[-1][1]}"
+                raise self.error(cause, "correct the count")
         if names:
             self.expect("=")
         return names

@@ -1,4 +1,4 @@
-"""MLIR's tokens, read straight from the text. The position always rests on a token, past spaces and comments."""
+"""MLIR's tokens, matched on demand. `pos` is always at the start of a token, after any spaces and comments."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _INTEGER = token(r"-?(?:0x[0-9a-fA-F]{1,32}|\d{1,40})(?![\d.])")
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _STRING_TOKEN = token(_STRING)
 _ANY = token(rf"{_STRING}|->|[%#!@^]?[\w$.]+|[\s\S]")
+_new_tuple = tuple.__new__  # three times as fast as the constructor of a NamedTuple
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 
@@ -37,27 +38,22 @@ class Scanner:
         self.text = text if text.endswith("\n") else text + "\n"
         self.filename = filename
         self.depth = 0
-        self._counted, self._line, self._line_start = 0, 1, 0
+        self._counted, self._line, self._line_start = 0, 1, 0  # the last location: its position, line and line start
+        self._last = len(self.text) - 1
         self.pos = 0
         self.move_to(0)
 
-    # Places and errors
+    # Locations and errors
 
     def location(self, pos: int | None = None) -> Location:
-        """The place of `pos`, or of the next token. Lines are counted from the last place asked for."""
-        text = self.text
-        if pos is None:
-            pos = self.pos
-        if pos >= len(text):
-            pos = len(text) - 1
-        if pos < self._counted:
-            self._line -= text.count("\n", pos, self._counted)
-            self._line_start = text.rfind("\n", 0, pos) + 1
-        elif lines := text.count("\n", self._counted, pos):
+        """The location of `pos`, or of the next token. It counts only the lines since the previous call."""
+        text, counted = self.text, self._counted
+        pos = self.pos if pos is None else pos
+        pos = self._counted = pos if pos < self._last else self._last
+        if lines := text.count("\n", counted, pos) if pos >= counted else -text.count("\n", pos, counted):
             self._line += lines
             self._line_start = text.rfind("\n", 0, pos) + 1
-        self._counted = pos
-        return Location(self.filename, self._line, pos - self._line_start + 1)
+        return _new_tuple(Location, (self.filename, self._line, pos - self._line_start + 1))
 
     def error(self, cause: str, fix: str | None = None, pos: int | None = None) -> BadInput:
         return BadInput(cause[:300], self.location(pos), fix)
@@ -68,10 +64,12 @@ class Scanner:
         return self.error(f"expected {wanted}, found {self.peek_token()[:40]!r}")
 
     def descend(self) -> None:
-        """Count a level of nesting. The caller lowers `depth` again."""
+        """Enter one more level of nesting, within the limit. The caller decrements `depth` on leaving it."""
         self.depth += 1
         if self.depth > MAX_NESTING:
-            raise self.error(f"nesting is deeper than the limit of {MAX_NESTING}", "flatten it")
+            raise self.error(
+                f"nesting is deeper than the limit of {MAX_NESTING}", "nest fewer regions, attributes or brackets"
+            )
 
     # Tokens
 
@@ -84,7 +82,7 @@ class Scanner:
         self.pos = trivia.end() if trivia else pos
 
     def take(self, pattern: re.Pattern[str]) -> str | None:
-        """The next token, if the pattern (see `token`) matches it."""
+        """Consume and return the next token, if the pattern (see `token`) matches it."""
         match = pattern.match(self.text, self.pos)
         if match is None:
             return None
@@ -101,13 +99,13 @@ class Scanner:
         return self.text.startswith(prefix, self.pos)
 
     def peek_token(self) -> str:
-        """The next token, left in place; empty at the end."""
+        """The next token, without consuming it. It is empty at the end of the text."""
         match = _ANY.match(self.text, self.pos)
         return match[1] if match else ""
 
     def next_token(self) -> str:
-        """A string with its quotes, a name with its sigil, a run of digits and letters, `->`, or one character."""
-        return self.need(_ANY, "more")
+        """Consume any token: a quoted string, a name such as `%x` or `#map`, a word or number, `->`, or a character."""
+        return self.need(_ANY, "more text")
 
     def accept(self, punctuation: str) -> bool:
         text = self.text
@@ -116,7 +114,7 @@ class Scanner:
         end = self.pos + len(punctuation)
         if text[end] == " ":  # the text ends in a newline, so there is always a next character
             end += 1
-        if text[end] > "/" or text[end] == "%":
+        if text[end] > "/" or text[end] == "%":  # a token follows at once: no space or comment starts with these
             self.pos = end
         else:
             self.move_to(end)
@@ -175,7 +173,7 @@ class Scanner:
     # Groups
 
     def entries(self, opener: str) -> Iterator[None]:
-        """Consume a bracketed, comma-separated list, pausing at each entry for the caller to read it."""
+        """Consume a bracketed, comma-separated list. It yields before each entry, which the caller must read."""
         self.expect(opener)
         closer = _CLOSERS[opener]
         if self.accept(closer):
@@ -192,7 +190,7 @@ class Scanner:
         return [entry() for _ in self.entries(opener)]
 
     def skip_group(self) -> str:
-        """Pass over the bracket at hand and all up to its partner, and return that text."""
+        """Skip from an opening bracket to its closing one, and return that text."""
         start, closers = self.pos, [_CLOSERS[self.next_token()]]
         while True:
             if self.at_end:

@@ -1,4 +1,4 @@
-"""Finding and passing over the transform-dialect scripts that a file holds beside its payload."""
+"""Finding and skipping the transform-dialect scripts that a file holds beside its payload."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def at_script_op(parser: Parser) -> bool:
 
 
 def skip_op(parser: Parser) -> None:
-    """Pass over a module-level op of unknown syntax. It ends where, outside brackets, another starts."""
+    """Skip a module-level op without knowing its syntax: up to the next thing outside brackets that starts an op."""
     if parser.peek("%"):
         while parser.next_token() != "=":
             pass
@@ -29,9 +29,9 @@ def skip_op(parser: Parser) -> None:
 
 
 def script_ops(text: str, filename: str = "<string>") -> Iterator[Parser]:
-    """For each transform op directly in a module, a parser that rests at its start and knows the aliases so far.
+    """For each transform op directly inside a module, yield a parser at its start, with the aliases defined so far.
 
-    The payload around them is passed over unread. The caller may read as much of each op as it likes.
+    The payload is skipped. The caller may read as much of each op as it likes.
     """
     parser = Parser(text, filename)
     while True:
