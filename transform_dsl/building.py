@@ -13,8 +13,8 @@ from transform_dsl.analysis.symbolic import SizeLike, extent, extents
 from transform_dsl.dialects.arith import constant, lanewise
 from transform_dsl.dialects.builtin import Module, Yield
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.linalg import IteratorKind, fill
-from transform_dsl.dialects.named import named_op
+from transform_dsl.dialects.linalg import IteratorKind, fill, named_op
+from transform_dsl.dialects.scalar_ops import op_for
 from transform_dsl.errors import BadInput, require_type
 from transform_dsl.ir import AffineMap, Block, Const, Dense, Dim, FunctionType, Scalar, ScalarType, TensorType, Value
 from transform_dsl.ir.checker import check
@@ -26,18 +26,10 @@ from transform_dsl.transforms.common.tensors import emit_empty, emit_pad
 _DTYPES = {type.name: type for type in (BF16, F16, F32, F64, I8, I16, I32, I64)}
 _NAMED_PRODUCTS = {"ab,bc->ac": "linalg.matmul", "abc,acd->abd": "linalg.batch_matmul", "ab,b->a": "linalg.matvec"}
 
-# By the name of the NumPy function: the op on floats, and on integers if there is one.
-_FUNCTIONS: dict[str, Sequence[str]] = {
-    "add": ("arith.addf", "arith.addi"),
-    "subtract": ("arith.subf", "arith.subi"),
-    "multiply": ("arith.mulf", "arith.muli"),
-    "maximum": ("arith.maximumf", "arith.maxsi"),
-    "minimum": ("arith.minimumf", "arith.minsi"),
-    "absolute": ("math.absf", "math.absi"),
-    "divide": ("arith.divf",),
-    "power": ("math.powf",),
-    **{name: (f"math.{name}",) for name in ("exp", "log", "log1p", "sqrt", "tanh", "sin", "cos", "floor", "ceil")},
-}
+# NumPy's name of each function, and its name in the table of scalar ops.
+_FUNCTIONS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "power": "powf", "absolute": "abs"}
+_FUNCTIONS |= {"maximum": "max_signed", "minimum": "min_signed"}
+_FUNCTIONS |= {name: name for name in ("exp", "log", "log1p", "sqrt", "tanh", "sin", "cos", "floor", "ceil")}
 
 
 @dataclass(frozen=True)
@@ -80,10 +72,10 @@ class Element:
 
     def call(self, name: str, *operands: Element | float) -> Element:
         type = self.value.type.element
-        ops = _FUNCTIONS.get(name, ())[0 if type.is_float else 1 :]
-        if not ops:
+        op = op_for(_FUNCTIONS.get(name, ""), type)
+        if op is None or (name == "divide" and not type.is_float):  # NumPy's quotient of integers is a float
             raise BadInput(f"an elementwise function cannot use {name} on {type}", fix=f"use {', '.join(_FUNCTIONS)}")
-        return Element(self.rw.emit(lanewise(ops[0], *(_scalar(self.rw, x, type) for x in operands))), self.rw)
+        return Element(self.rw.emit(lanewise(op.name, *(_scalar(self.rw, x, type) for x in operands))), self.rw)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Element | float) -> Element:
         if method != "__call__":
@@ -164,7 +156,7 @@ def _generic(
 
 
 def einsum(subscripts: str, *operands: Tensor) -> Tensor:
-    """A sum of products, as in `einsum("mk,kn->mn", a, b)`. The op's loops are the result's letters, then the others."""
+    """A sum of products, as in `einsum("mk,kn->mn", a, b)`. Its loops are the result's letters, then the others."""
     _require_tensors(*operands)
     spec, fix = subscripts.replace(" ", ""), "write one letter for each dim, as in 'mk,kn->mn'"
     if not re.fullmatch(r"[a-zA-Z,]*->[a-zA-Z]*", spec):

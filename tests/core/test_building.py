@@ -63,6 +63,7 @@ def test_mlir_reads_what_is_built():
         (lambda a, b: td.elementwise(np.exp, a), "i8", "cannot use exp on i8"),
         (lambda a, b: td.elementwise(np.add.reduce, a), "f32", "cannot use add.reduce"),
         (lambda a, b: a @ 2, "f32", "a traced tensor"),
+        (lambda a, b: td.elementwise(lambda x: x / 2, a), "i32", "cannot use divide on i32"),
         (lambda a, b: None, "f32", "a traced tensor"),
         (lambda a, b: a, "float32", "not a dtype"),
     ],
