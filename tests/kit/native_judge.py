@@ -1,25 +1,15 @@
 """Native code's verdict on a case."""
 
-from contextlib import ExitStack
-from unittest.mock import patch
-
-import llvmlite.binding as llvm
 import numpy as np
 from native.agreement import compiled, narrower_targets
 
-from transform_dsl.native import jit
+from transform_dsl.native.link.objects import host_target
 
 
 def judge(case, module, optimize):
     """Without `optimize`, LLVM's passes are left out: they cost more than all the rest of a case."""
-    targets = narrower_targets() if optimize else [jit.host_target()._replace(effort=0)]
-    with ExitStack() as patches:
-        if not optimize:
-            patches.enter_context(patch.object(jit, "_aborts_llvm", lambda *_: False))
-            patches.enter_context(
-                patch.object(jit, "_optimized", lambda text, _, context: llvm.parse_assembly(text, context))
-            )
-        kernel = compiled(module, (2, 1, 1, 3, 1)[case.seed % 5], targets[case.seed % len(targets)])
+    targets = narrower_targets() if optimize else [host_target()._replace(optimize=False)]
+    kernel = compiled(module, (2, 1, 1, 3, 1)[case.seed % 5], targets[case.seed % len(targets)])
     inputs = [array.copy() for array in case.inputs]
     results = kernel(*inputs)
     if departure := case.departure(

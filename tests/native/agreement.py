@@ -5,8 +5,8 @@ import numpy as np
 import transform_dsl as td
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.execute import dtype_of, run_function
-from transform_dsl.native.jit import host_target
 from transform_dsl.native.kernel import Kernel
+from transform_dsl.native.link.objects import host_target
 
 
 def narrower_targets():

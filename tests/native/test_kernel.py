@@ -13,7 +13,8 @@ from native.agreement import assert_agrees, compiled
 
 import transform_dsl as td
 from transform_dsl.execute import CannotRun, Fault
-from transform_dsl.native import workspace
+from transform_dsl.native.abi import Field
+from transform_dsl.native.runtime import workspace
 
 ADD = """func.func @f(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>) -> tensor<2x3xf32> {
   %r = arith.addf %a, %b : tensor<2x3xf32>
@@ -92,19 +93,19 @@ def test_a_failed_assert_is_an_error_and_the_kernel_goes_on_working(squares):
     assert "too large" not in squares.llvm_ir
 
 
-def test_scratch_memory_is_kept_between_calls_and_freed_with_the_kernel(monkeypatch):
-    freed, free = [], workspace._free
-    gc.collect()
-    monkeypatch.setattr(workspace, "_free", lambda pointer: (freed.append(pointer), free(pointer)))
+def test_scratch_memory_is_kept_between_calls_and_freed_with_the_kernel():
     kernel = compiled(SQUARES_BELOW_100)
+    runtime = kernel._idle[0].runtime
+    limit = runtime[Field.MEMORY_LEFT]
     for _ in range(3):
         with pytest.raises(Fault):
             kernel(np.full(1000, 10, "i4"))
     result = weakref.ref(kernel(np.ones(1000, "i4")))
     assert result() is None
+    assert 4000 <= limit - runtime[Field.MEMORY_LEFT] < 8000
+    gc.collect()  # the errors above refer to it
     del kernel
-    gc.collect()
-    assert np.count_nonzero(freed) == 1
+    assert runtime[Field.MEMORY_LEFT] == limit
 
 
 def test_kernels_in_reference_cycles_are_collected():
@@ -159,7 +160,7 @@ def test_recursion():
         np.int32(5),
         np.array([1, 2], "i4"),
     )
-    with pytest.raises(CannotRun, match="nest more than"):
+    with pytest.raises(CannotRun, match="nests calls more than 1000 deep"):
         kernel(0, [1])
 
 

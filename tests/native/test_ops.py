@@ -8,7 +8,7 @@ import transform_dsl as td
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.execute import CannotRun, Fault
 from transform_dsl.ir import Op
-from transform_dsl.native.emitter import RULES
+from transform_dsl.native.codegen.emitter import RULES
 
 PROGRAMS = {
     "reshapes of a strided slice": function(

@@ -13,8 +13,10 @@ import transform_dsl as td
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.execute import dtype_of
 from transform_dsl.ir import BF16, F16, F32, F64
-from transform_dsl.native.entry import generate
-from transform_dsl.native.jit import MachineCode, Target, assembly_of, host_target
+from transform_dsl.native.abi import Target
+from transform_dsl.native.codegen.entry import generate
+from transform_dsl.native.link.jit import LoadedObject
+from transform_dsl.native.link.objects import assembly_of, host_target, object_code
 
 TARGETS = pytest.mark.parametrize("target", narrower_targets(), ids=lambda target: target.cpu)
 
@@ -78,7 +80,6 @@ def test_roundings(target):
     ids=lambda target: target.cpu,
 )  # fmt: skip
 def test_no_kernel_calls_a_compiler_library(target):
-    host_target()
     lines = [
         (f"{name} %{x}, %{x} : {x}", x)
         for name in ("arith.remf", "math.powf", "arith.maximumf")
@@ -93,7 +94,7 @@ def test_no_kernel_calls_a_compiler_library(target):
     lines += [("affine.apply affine_map<(a)[b] -> ((a * b * b) ceildiv b)>(%index)[%index]", "index")]
     arguments = ", ".join(f"%{x}: {x}" for x in ("f16", "bf16", "f64", "i64", "index"))
     text = function(arguments, " ".join(f"%r{i} = {line}" for i, (line, _) in enumerate(lines)), *(x for _, x in lines))
-    assembly = assembly_of(generate(entry_function(td.parse_module(text)), target, 1).text, target)
+    assembly = assembly_of(generate(entry_function(td.parse_module(text)), target, 1, "f").text, target)
     called = set(re.findall(r"\b(?:callq|bl)\s+(\w+)", assembly))
     assert "powf" in called
     assert not [name for name in called if name.startswith("__")]
@@ -101,7 +102,7 @@ def test_no_kernel_calls_a_compiler_library(target):
 
 def test_a_missing_symbol_is_an_error():
     with pytest.raises(td.BadInput, match="cannot be loaded"):
-        MachineCode("declare void @absent() define void @f() { call void @absent() ret void }", host_target(), "f")
+        LoadedObject(object_code("declare void @g() define void @f() { call void @g() ret void }", host_target()), "f")
 
 
 def test_without_posix_the_modules_import_and_compiling_says_why_not():

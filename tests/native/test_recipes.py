@@ -11,8 +11,9 @@ from support import PAYLOADS
 import transform_dsl as td
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.native.entry import generate
-from transform_dsl.native.jit import Target, assembly_of, host_target
+from transform_dsl.native.abi import Target
+from transform_dsl.native.codegen.entry import generate
+from transform_dsl.native.link.objects import assembly_of
 
 
 def scheduled(recipe, text, **params):
@@ -52,9 +53,9 @@ def test_attention_with_ragged_tiles():
 
 def test_a_ragged_matmul_needs_no_check_no_copy_and_one_buffer():
     kernel = compiled(scheduled("matmul", workloads.matmul(250, 500, 123).text))
-    assert kernel.llvm_ir.count("define internal i32") == 1
-    assert kernel.llvm_ir.count("call ptr @reserve") == 1
-    assert [check.kind for check in kernel._checks] == ["limit"]
+    assert kernel.llvm_ir.count("define internal i32") == 2  # the body and one loop nest
+    assert kernel.llvm_ir.count("call ptr") == 1
+    assert [check.op for check in kernel._checks] == [None] * 3  # two arguments and the buffer
     assert "fast" not in kernel.llvm_ir
 
 
@@ -66,8 +67,8 @@ def test_equal_layers_share_their_code_and_their_buffers():
     kernel = assert_agrees(
         f"func.func @f(%v0: {type}) -> {type} {{ %e = tensor.empty() : {type} {layers} return %v400 : {type} }}"
     )
-    assert kernel.llvm_ir.count("define internal i32") == 1
-    assert kernel.llvm_ir.count("call ptr @reserve") == 2
+    assert kernel.llvm_ir.count("define internal i32") == 2  # the body and one loop nest
+    assert kernel.llvm_ir.count("call ptr") == 2
 
 
 @pytest.mark.parametrize(
@@ -78,9 +79,8 @@ def test_equal_layers_share_their_code_and_their_buffers():
     ids=lambda part: getattr(part, "cpu", ""),
 )  # fmt: skip
 def test_the_inner_loop_is_fmas_on_registers(target, rows, cols, instruction):
-    host_target()
     module = scheduled("matmul", workloads.matmul(30, 128, 32).text, rows=rows, cols=cols, unroll=1)
-    assembly = assembly_of(generate(entry_function(module), target, 2).text, target)
+    assembly = assembly_of(generate(entry_function(module), target, 2, "f").text, target)
     (loop,) = [block for block in re.split(r"\n\.LBB\w+:", assembly) if instruction in block]
     loop = loop[: loop.rindex(instruction)]
     assert loop.count(instruction) + 1 == rows * cols // target.lanes

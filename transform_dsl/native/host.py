@@ -35,6 +35,6 @@ def cpu_name() -> str:
     """LLVM's name for the processor; without llvmlite, its architecture."""
     if find_spec("llvmlite") is None:
         return f"{platform.machine()} with {vector_isa()}"
-    from transform_dsl.native.jit import host_target
+    from transform_dsl.native.link.objects import host_target
 
     return host_target().cpu

@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.execute import CannotRun, Fault, checked_arguments
-from transform_dsl.native.arrays import Array, data_address
-from transform_dsl.native.callbacks import Callbacks
-from transform_dsl.native.entry import ENTRY, UNFIT, generate
-from transform_dsl.native.jit import MachineCode, Target, assembly_of
-from transform_dsl.native.pool import shared_pool
-from transform_dsl.native.results import checked_out, result_maker
-from transform_dsl.native.workspace import Word, Workspace
+from transform_dsl.native.abi import Field, Target
+from transform_dsl.native.arrays import Array, aligned_copy, data_address
+from transform_dsl.native.codegen.entry import generate
+from transform_dsl.native.link.jit import LoadedObject
+from transform_dsl.native.link.objects import assembly_of, object_code
+from transform_dsl.native.runtime.results import checked_out, result_maker
+from transform_dsl.native.runtime.workspace import UNFIT, Workspace, words
 
 
 class Kernel:
@@ -28,24 +28,16 @@ class Kernel:
     one kernel at once. `llvm_ir` is the code as it was generated, before LLVM's passes.
     """
 
-    def __init__(self, func: Func, target: Target, threads: int, callers: dict[Func, Kernel] | None = None) -> None:
+    def __init__(self, func: Func, target: Target, threads: int) -> None:
         self.function, self.target, self.threads = func, target, threads
-        self.llvm_ir, self._checks, context = generate(func, target, threads)
-        self._code = MachineCode(self.llvm_ir, target, ENTRY)
-        self._word_count, self._kept_alive = context.word_count, context.kept_alive
-        self._table = np.array(context.addresses, np.uintp)
-        self._header = {Word.TABLE: data_address(self._table), Word.FUNCTION: self._code.address_of(ENTRY)}
-        if context.uses_threads:
-            pool = shared_pool()
-            pool.grow(threads - 1)
-            self._header |= {Word.POOL: pool.address, Word.LAUNCH: pool.launch}
-        known = {} if callers is None else callers
-        known[func] = self
-        self._callees = [known.get(callee) or Kernel(callee, target, threads, known) for callee in context.callees]
+        self.llvm_ir, self._checks, constants, self._slot_count = generate(func, target, threads, "kernel")
+        self._code = LoadedObject(object_code(self.llvm_ir, target), "kernel")
+        self._constants = [aligned_copy(data) for data in constants]
+        self._constant_table = words([data_address(array) for array in self._constants])
         self._makers: list[Callable[[], Any]] = [
             result_maker(type.static_shape, type) if type.is_static else lambda: None for type in func.signature.results
         ]
-        self._idle: list[Workspace] = []
+        self._idle = [self._new_workspace()]
 
     @cached_property
     def assembly(self) -> str:
@@ -56,29 +48,28 @@ class Kernel:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = Workspace(self._word_count, self._header, Callbacks(self.function, self._callees))
-        callbacks = workspace.callbacks
-        callbacks.results = results
+            workspace = self._new_workspace()
+        allocator = workspace.allocator
+        allocator.results = results
         try:
-            status = workspace.enter(*arguments, *results)
-            if status == UNFIT:
-                status = workspace.enter(*self._converted(arguments), *map(_canonical, results))
-            if status:
-                raise callbacks.error or self._failure(status, workspace)
+            if status := workspace.run(*arguments, *results):
+                arrays = checked_arguments(self.function, arguments)  # it has the better message for a wrong shape
+                if status == UNFIT:
+                    contiguous = (np.require(array, requirements=["C", "A"]) for array in arrays)
+                    status = workspace.run(*map(_canonical, (*contiguous, *results)))
+                if status:
+                    raise allocator.error or self._failure(status, workspace)
         finally:
-            callbacks.results, callbacks.error = [], None
+            allocator.results, allocator.error = [], None
             self._idle.append(workspace)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _converted(self, arguments: Sequence[ArrayLike]) -> list[Any]:
-        return [
-            _canonical(np.require(array, requirements=["C", "A"]))
-            for array in checked_arguments(self.function, arguments)
-        ]
+    def _new_workspace(self) -> Workspace:
+        return Workspace(self.function, self._code.addresses["kernel"], self._constant_table, self._slot_count)
 
     def _failure(self, status: int, workspace: Workspace) -> Exception:
         check = self._checks[status - 1]
-        cause = check.message.format(*workspace.reported_numbers)
+        cause = check.message.format(*workspace.runtime[Field.NUMBERS :].tolist())
         error = CannotRun(cause, "use smaller sizes") if check.kind == "limit" else Fault(check.kind, cause)
         for op in [check.op, *check.op.ancestors()] if check.op else []:
             error.blame(op)
@@ -86,5 +77,5 @@ class Kernel:
 
 
 def _canonical(array: Array | None) -> Array | None:
-    """The entry point compares types by identity, which subclasses and unpickled dtypes fail."""
+    """The shim compares types and dtypes by identity, which subclasses and unpickled dtypes fail."""
     return None if array is None else array.view(np.dtype(array.dtype.name), np.ndarray)

@@ -1,0 +1,97 @@
+"""exp, log, tanh and erf of f32 as branch-free polynomials, on scalars and vectors alike.
+
+Each is within 2 units in the last place, and gives what C gives for NaN, infinities and zeros.
+The coefficients, highest degree first, are minimax fits over the ranges named beside them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from transform_dsl.native.codegen.builder import Builder
+from transform_dsl.native.codegen.registers import Reg, like, literal
+
+# (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2
+_EXP = (0.0013814559, 0.008368735, 0.04166839, 0.16666521, 0.49999994)
+# (log(1 + f) - f) / f^2 for sqrt(1/2) <= 1 + f <= sqrt(2)
+_LOG = (-0.07623957, 0.12906969, -0.13243385, 0.14181472, -0.16608995, 0.20001988, -0.25001585, 0.33333325, -0.49999988)
+# (tanh(x) - x) / x^3 in x^2, for |x| <= 0.625
+_TANH = (-0.0057049864, 0.020639086, -0.053739715, 0.13331442, -0.3333328)
+# erf(x) / x - 1 in x^2, for |x| <= 1
+_ERF = (7.853861e-05, -0.00080101937, 0.0051883277, -0.026853813, 0.112835854, -0.37612626, 0.12837917)
+# log(1 - erf(x)) for 1 <= x <= 4
+_LOG_ERFC = (0.00013394127, -0.002411517, 0.019626511, -0.09838362, -0.6436658, -1.1237329, -0.0011721923)
+
+_LN2_HIGH = 0.693359375  # has so few bits that its product with an exponent is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which then sits in the low bits
+_FRACTION_BITS = 23
+_SQRT_HALF_BITS = 0x3F3504F3
+
+
+def _polynomial(b: Builder, x: Reg, coefficients: Sequence[float]) -> Reg:
+    total = like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = b.intrinsic("fmuladd", total, x, coefficient)
+    return total
+
+
+def _capped(b: Builder, x: Reg, beyond: str, limit: float) -> Reg:
+    """A NaN stays, since it compares false."""
+    return b.select(b.compare(beyond, x, limit), limit, x)
+
+
+def _exp_in_range(b: Builder, x: Reg) -> Reg:
+    shifted = b.intrinsic("fmuladd", x, 1 / math.log(2), _ROUNDER)
+    n = b.binary("fsub", shifted, _ROUNDER)
+    r = b.intrinsic("fmuladd", n, -_LN2_LOW, b.intrinsic("fmuladd", n, -_LN2_HIGH, x))
+    result = _polynomial(b, r, (*_EXP, 1, 1))
+    if x.lanes == 16 and b.target.has("avx512f"):
+        every_lane, current_rounding = literal(-1, "i16"), literal(4, "i32")
+        scale = b.call_text("llvm.x86.avx512.mask.scalef.ps.512", x.type, result, n, n, every_lane, current_rounding)
+        return b.pure(scale, x.element, x.lanes)
+    # 2^n is applied in two halves, so that each is a normal number.
+    whole = b.binary("sub", b.cast("bitcast", shifted, "i32"), b.cast("bitcast", like(x, _ROUNDER), "i32"))
+    half = b.binary("ashr", whole, 1)
+    for exponent in (half, b.binary("sub", whole, half)):
+        power = b.binary("shl", b.binary("add", exponent, 127), _FRACTION_BITS)
+        result = b.binary("fmul", result, b.cast("bitcast", power, "float"))
+    return result
+
+
+def exp(b: Builder, x: Reg) -> Reg:
+    return _exp_in_range(b, _capped(b, _capped(b, x, "ogt", 89), "olt", -104))
+
+
+def log(b: Builder, x: Reg) -> Reg:
+    is_subnormal = b.compare("olt", x, 2.0**-126)
+    bits = b.cast("bitcast", b.select(is_subnormal, b.binary("fmul", x, 2.0**_FRACTION_BITS), x), "i32")
+    exponent = b.binary("ashr", b.binary("sub", bits, _SQRT_HALF_BITS), _FRACTION_BITS)
+    mantissa = b.cast("bitcast", b.binary("sub", bits, b.binary("shl", exponent, _FRACTION_BITS)), "float")
+    n = b.cast("sitofp", b.select(is_subnormal, b.binary("sub", exponent, _FRACTION_BITS), exponent), "float")
+    f = b.binary("fsub", mantissa, 1)
+    small = b.intrinsic("fmuladd", b.binary("fmul", f, f), _polynomial(b, f, _LOG), b.binary("fmul", n, _LN2_LOW))
+    result = b.intrinsic("fmuladd", n, _LN2_HIGH, b.binary("fadd", small, f))
+    result = b.select(b.compare("oeq", x, math.inf), math.inf, result)
+    result = b.select(b.compare("oeq", x, 0), -math.inf, result)
+    return b.select(b.compare("ult", x, 0), math.nan, result)
+
+
+def tanh(b: Builder, x: Reg) -> Reg:
+    size = _capped(b, b.intrinsic("fabs", x), "ogt", 10)
+    square = b.binary("fmul", size, size)
+    near = b.intrinsic("fmuladd", b.binary("fmul", _polynomial(b, square, _TANH), square), size, size)
+    denominator = b.binary("fadd", _exp_in_range(b, b.binary("fadd", size, size)), 1)
+    far = b.binary("fsub", like(x, 1), b.binary("fdiv", like(x, 2), denominator))
+    return b.intrinsic("copysign", b.select(b.compare("olt", size, 0.625), near, far), x)
+
+
+def erf(b: Builder, x: Reg) -> Reg:
+    size = _capped(b, b.intrinsic("fabs", x), "ogt", 4)
+    near = b.intrinsic("fmuladd", _polynomial(b, b.binary("fmul", size, size), _ERF), size, size)
+    far = b.binary("fsub", like(x, 1), _exp_in_range(b, _polynomial(b, size, _LOG_ERFC)))
+    return b.intrinsic("copysign", b.select(b.compare("olt", size, 1), near, far), x)
+
+
+POLYNOMIALS = {"exp": exp, "log": log, "tanh": tanh, "erf": erf}

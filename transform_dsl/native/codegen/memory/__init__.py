@@ -1,0 +1,1 @@
+"""Decides which memory each tensor gets, and which updates happen in place."""

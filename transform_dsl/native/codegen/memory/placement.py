@@ -1,0 +1,182 @@
+"""Gives each tensor its memory while the code is written, and decides which updates happen in place.
+
+An op updates its destination in place if nothing that is still to be read lies in the same buffer. The one
+exception makes tiling free: a tensor may stay live under a slice if all it waits for is that slice's insertion.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from transform_dsl.analysis.symbolic import expression
+from transform_dsl.dialects import tensor
+from transform_dsl.ir import Block, Expr, Op, ScalarType, Value
+from transform_dsl.native.codegen.builder import Builder
+from transform_dsl.native.codegen.memory import views
+from transform_dsl.native.codegen.memory.liveness import Liveness, Use
+from transform_dsl.native.codegen.memory.scratch import Scratch, Storage
+from transform_dsl.native.codegen.memory.views import View
+
+Window = tuple[Expr, ...]  # offsets, sizes and strides, over the payload's values
+Operands = Collection[tuple[Op, int]]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that only the ops of `block` may write. It is free once no live value holds it."""
+
+    block: Block | None = None
+    storage: Storage | None = None
+    holders: dict[Value, None] = field(default_factory=dict)
+
+    def release(self) -> None:
+        if not self.holders and self.storage is not None:
+            self.storage.is_free = True
+
+
+class Tensor(NamedTuple):
+    view: View
+    buffer: Buffer
+    parents: tuple[tuple[View, Window], ...] = ()  # what it is a slice of, outermost first
+    is_undefined: bool = False
+
+    def sliced(self, op: tensor.ExtractSlice | tensor.SliceWrite, view: View) -> Tensor:
+        return self._replace(view=view, parents=(*self.parents, (self.view, window_of(op))))
+
+
+def window_of(op: tensor.ExtractSlice | tensor.SliceWrite) -> Window:
+    return tuple(expression(size).simplified() for size in (*op.offsets, *op.sizes, *op.strides))
+
+
+@dataclass
+class _Frame:
+    block: Block
+    liveness: Liveness
+    now: Op
+
+
+class Placement:
+    """`home(use, sizes)` names the memory, if it knows any, that a value which ends in `use` would be copied to."""
+
+    def __init__(self, b: Builder, scratch: Scratch, home: Callable[[Use, Sequence[Expr]], Tensor | None]) -> None:
+        self.b, self.scratch, self._home = b, scratch, home
+        self.tensors: dict[Value, Tensor] = {}
+        self._frames: list[_Frame] = []
+        self._liveness: dict[Block, Liveness] = {}
+
+    # Lifetimes
+
+    @contextmanager
+    def inside(self, block: Block, borrowed: Mapping[Value, Tensor]) -> Iterator[None]:
+        """The block's arguments are bound already. It may update the `borrowed` outer tensors as its own."""
+        if block not in self._liveness:
+            self._liveness[block] = Liveness(block, borrowed)
+        outside = {value: self.tensors[value] for value in borrowed}
+        for value, held in borrowed.items():
+            self.bind(value, held)
+        self._frames.append(_Frame(block, self._liveness[block], block.terminator))
+        self._release_dying(block)
+        yield
+        self._release_dying(block.terminator)
+        self._frames.pop()
+        self.tensors |= outside
+
+    def advance_to(self, op: Op) -> None:
+        if op.previous is not None:
+            self._release_dying(op.previous)
+        self._frames[-1].now = op
+
+    def bind(self, value: Value, held: Tensor) -> Tensor:
+        self.tensors[value] = held
+        held.buffer.holders[value] = None
+        return held
+
+    def _release_dying(self, after: Op | Block) -> None:
+        for value in self._frames[-1].liveness.dying.get(after, ()):
+            self._unbind(value)
+
+    def _unbind(self, value: Value) -> None:
+        buffer = self.tensors[value].buffer
+        del buffer.holders[value]
+        buffer.release()
+
+    # Finding memory
+
+    def owned(self, view: View, storage: Storage | None = None) -> Tensor:
+        """A tensor that the current block may update."""
+        return Tensor(view, Buffer(self._frames[-1].block, storage))
+
+    def temporary(self, element: ScalarType, sizes: Sequence[Expr]) -> Tensor:
+        storage, base = self.scratch.take(element, sizes)
+        return self.owned(View.contiguous(base, element, sizes), storage)
+
+    def copy_of(self, view: View) -> Tensor:
+        """A row-major temporary with the view's elements."""
+        copy = self.temporary(view.element, view.sizes)
+        views.copy(self.b, view, copy.view)
+        return copy
+
+    def fresh(self, result: Value, sizes: Sequence[Expr]) -> Tensor:
+        """Bind a result to memory that nothing else needs: where it would end up anyway, if that is free now."""
+        element, stop = result.type.element, self._frames[-1].liveness.last_stop.get(result)
+        home = self._home(stop, sizes) if stop else None
+        view = home.view.reshaped(sizes) if home and self._is_exclusive(home, ()) else None
+        return self.bind(result, home._replace(view=view) if home and view else self.temporary(element, sizes))
+
+    def destination(self, result: Value, dest: Value, harmless: Operands, keep: bool = True) -> Tensor:
+        """Bind a result to memory that holds `dest`, or if not `keep` just has its shape, and may be written.
+
+        `harmless` lists the operands of the current op that do not mind the update, `dest` among them.
+        """
+        old = self.tensors[dest]
+        if self._is_exclusive(old, harmless) or (keep and self._move_slices_out(old, harmless)):
+            return self.bind(result, old)
+        new = self.fresh(result, old.view.sizes)
+        if keep and not old.is_undefined:
+            views.copy(self.b, old.view, new.view)
+        return new
+
+    def _move_out(self, value: Value) -> None:
+        """Give a value of the current block a copy of its own."""
+        new = self.copy_of(self.tensors[value].view)
+        self._unbind(value)
+        self.bind(value, new)
+
+    def _is_exclusive(self, target: Tensor, harmless: Operands) -> bool:
+        return target.buffer.block is self._frames[-1].block and not any(self._in_the_way(target, harmless))
+
+    def _move_slices_out(self, target: Tensor, harmless: Operands) -> bool:
+        """If only slices stand in the way, copying them is cheaper than copying the whole."""
+        if target.buffer.block is not self._frames[-1].block:
+            return False
+        slices = []
+        for holder in self._in_the_way(target, harmless):
+            if len(self.tensors[holder].parents) <= len(target.parents) or holder.owner is self._frames[-1].now:
+                return False
+            slices.append(holder)
+        for holder in slices:
+            self._move_out(holder)
+        return True
+
+    def _in_the_way(self, target: Tensor, harmless: Operands) -> Iterator[Value]:
+        frame = self._frames[-1]
+        for holder in target.buffer.holders:
+            is_harmless = all(use[1:] in harmless for use in frame.liveness.pending(holder, frame.now))
+            if holder.owner is frame.now or not (is_harmless or self._only_awaits(holder, target)):
+                yield holder
+
+    def _only_awaits(self, holder: Value, target: Tensor) -> bool:
+        """Whether the window that the target lies in is overwritten in the holder before anything reads it."""
+        frame, view = self._frames[-1], self.tensors[holder].view
+        windows, is_overwritten = [window for parent, window in target.parents if parent == view], False
+        uses = frame.liveness.pending(holder, frame.now)
+        for anchor, user, operand in uses:
+            if not isinstance(user, tensor.SliceWrite) or operand != 1:
+                return False
+            if isinstance(user, tensor.InsertSlice):
+                return user is anchor and window_of(user) in windows and next(uses, None) is None
+            is_overwritten = is_overwritten or window_of(user) in windows
+        return is_overwritten

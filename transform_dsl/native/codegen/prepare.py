@@ -1,0 +1,104 @@
+"""Brings a copy of a function down to the ops that have rules, with the transforms that recipes use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from transform_dsl.analysis.symbolic import extents
+from transform_dsl.dialects import linalg, vector
+from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
+from transform_dsl.dialects.func import Call, Func
+from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import AffineMap, Block, Op, Value, VectorType
+from transform_dsl.native.codegen.memory.liveness import is_tensor
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.cleanup.dce import dce
+from transform_dsl.transforms.common.bodies import emit_structured
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
+from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
+from transform_dsl.transforms.tiling.decompose import decompose
+
+_MAX_INLINED_OPS = 100_000
+_MAX_LANES = 1 << 18  # of one vector, or multiplications of one contraction: all are spelled out
+
+
+def prepared(func: Func, inline: bool) -> tuple[Func, dict[Call, Func]]:
+    """The copy, and the callee of each call that is left in it."""
+    rw, copy = Rewriter(), func.clone()
+    calls = _inline_calls(copy, func, _MAX_INLINED_OPS if inline else 0, rw)
+    for op in copy.walk():
+        if op.parent is not None:
+            _lower(op, rw)
+    dce(copy, rw)
+    for op in copy.walk():
+        _check_vector_size(op)
+    for constant in copy.find(Constant):
+        _move_to_first_use(constant, copy.regions[0], rw)
+    return copy, calls
+
+
+def _inline_calls(copy: Func, func: Func, max_ops: int, rw: Rewriter) -> dict[Call, Func]:
+    left, size = {}, 0
+    pending: list[tuple[Call, Call, tuple[Func, ...]]]
+    pending = [(call, original, (func,)) for call, original in zip(copy.find(Call), func.find(Call))]
+    while pending:
+        call, original, callers = pending.pop()
+        callee = original.resolve()
+        if callee is None or callee.body is None:
+            raise BadInput(f"@{call.callee} has no body, so it cannot be compiled", call.location, "give it one")
+        if callee in callers or size >= max_ops:
+            left[call] = callee
+            continue
+        body = callee.clone()
+        size += len(body.walk())
+        pending += [(inner, old, (*callers, callee)) for inner, old in zip(body.find(Call), callee.find(Call))]
+        rw.replace(call, rw.before(call).inline(body.regions[0], call.arguments))
+        body.destroy()
+    return left
+
+
+def _lower(op: Op, rw: Rewriter) -> None:
+    if isinstance(op, Pack):
+        lower_pack(op, rw)
+    elif isinstance(op, Unpack):
+        lower_unpack(op, rw, into_dest=False)
+    elif isinstance(op, linalg.Softmax):
+        decompose(op, rw)
+    elif isinstance(op, Arith | Extended | SinCos) and is_tensor(op.results[0]):
+        _to_generic(op, rw.before(op))
+    elif isinstance(op, vector.Mask) and isinstance(write := op.masked, vector.TransferWrite):
+        rw.replace(op, rw.before(op).add(write.copy_with(mask=op.mask)))
+    elif isinstance(op, vector.Mask) and op.masked is None and op.passthru is None:
+        rw.replace(op, op.body.yielded)
+
+
+def _check_vector_size(op: Op) -> None:
+    shapes = [value.type.shape for value in (*op.operands, *op.results) if isinstance(value.type, VectorType)]
+    if isinstance(op, vector.Contract):
+        loops = {dim: size for indexing, shape in zip(op.maps, shapes) for dim, size in zip(indexing.positions, shape)}
+        shapes.append(tuple(loops.values()))
+    if (lanes := max(map(math.prod, shapes), default=0)) > _MAX_LANES:
+        cause = f"{op.name} works on {lanes:,} lanes, and native code takes at most {_MAX_LANES:,}"
+        raise BadInput(cause, op.location, "tile the op before vectorizing it")
+
+
+def _to_generic(op: Op, rw: Rewriter) -> None:
+    """Lanewise arithmetic on whole tensors."""
+    sizes = extents(op.operands[-1])
+    outputs = [emit_cast(rw, emit_empty(rw, sizes, result.type.element), result.type) for result in op.results]
+    maps = [AffineMap.projection(len(sizes), range(value.type.rank)) for value in (*op.operands, *outputs)]
+
+    def on_elements(inside: Rewriter, elements: Sequence[Value]) -> list[Value]:
+        inputs, types = list(elements[: len(op.operands)]), [result.type.element for result in op.results]
+        return inside.add(op.from_parts(op.name, inputs, op.segments, dict(op.props), types, [], {})).results
+
+    rw.replace(op, emit_structured(rw, op.operands, outputs, maps, ["parallel"] * len(sizes), on_elements))
+
+
+def _move_to_first_use(constant: Constant, body: Block, rw: Rewriter) -> None:
+    """A weight's address is looked up just before its layer: not inside it, and not before all the other layers."""
+    if is_tensor(constant.result):
+        anchors = (user.ancestor_in(body) for user in constant.result.users)
+        rw.before(min(filter(None, anchors), key=lambda op: op.order)).add(constant)

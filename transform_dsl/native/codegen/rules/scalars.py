@@ -1,0 +1,106 @@
+"""Constants, lanewise arithmetic, index arithmetic and assertions."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
+from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
+from transform_dsl.dialects.misc import Assert, Poison
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import INDEX, Const, Dense, Scalar, ScalarType, TensorType, VectorType
+from transform_dsl.native.abi import Field
+from transform_dsl.native.codegen import arithmetic, indices
+from transform_dsl.native.codegen.emitter import Emitter, Held, rule
+from transform_dsl.native.codegen.indices import ONE, ZERO
+from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
+from transform_dsl.native.codegen.memory.views import View, scalar_literal
+from transform_dsl.native.codegen.registers import Reg
+from transform_dsl.native.codegen.rules.tensors import undefined
+from transform_dsl.native.codegen.rules.transfers import read_whole
+
+
+@rule(Constant)
+def constant(op: Constant, e: Emitter) -> Held:
+    value = op.value
+    if isinstance(value, Scalar):
+        return scalar_literal(value)
+    if value.is_elided:
+        cause = f"the file has no data for dense_resource<{value.resource}>"
+        raise BadInput(cause, op.location, "export the model with its weights")
+    if isinstance(value.type, VectorType) and value.splat:
+        return np.broadcast_to(e.registers.scalar(scalar_literal(value.splat)), value.type.shape)
+    view = _in_memory(value, e)
+    return read_whole(e, view) if isinstance(value.type, VectorType) else Tensor(view, Buffer())
+
+
+def _in_memory(value: Dense, e: Emitter) -> View:
+    b, constants = e.b, e.program.constants
+    address = b.load(b.offset(b.load(b.runtime_field(Field.CONSTANTS), "ptr"), "ptr", len(constants)), "ptr")
+    constants.append(value.data)
+    layout = View.uniform if value.splat else View.contiguous
+    return layout(address, value.type.element, e.indices(value.type.static_shape))
+
+
+@rule(Poison)
+def poison(op: Poison, e: Emitter) -> Held:
+    if isinstance(op.type, TensorType):
+        return undefined(e, op.type.element, [Const(size or 0) for size in op.type.shape])
+    return np.broadcast_to(e.registers.scalar(scalar_literal(Scalar(op.type.element, 0))), op.type.static_shape)
+
+
+@rule(Arith)
+def lanewise(op: Arith, e: Emitter) -> Held:
+    if op.type == INDEX and op.name in ("arith.addi", "arith.subi", "arith.muli"):
+        left, right = e.indices(op.inputs)
+        exact = left + right if op.name == "arith.addi" else left - right if op.name == "arith.subi" else left * right
+        return indices.wrapped(e.b, exact)
+    if isinstance(op.type, ScalarType):
+        return arithmetic.evaluate(e.b, op, [e.scalar(value) for value in op.inputs])
+    return e.registers.map(lambda *pieces: arithmetic.evaluate(e.b, op, pieces), *map(e.vector, op.inputs))
+
+
+@rule(Extended)
+def extended(op: Extended, e: Emitter) -> None:
+    left, right = (e.registers.split(e.vector(value)) for value in op.inputs)
+    halves: list[tuple[Reg, Reg]] = [arithmetic.extended(e.b, op.name, *pieces) for pieces in zip(left, right)]
+    for result, pieces in zip(op.results, zip(*halves)):
+        e.bind(result, e.registers.join(pieces, result.type.static_shape))
+
+
+@rule(SinCos)
+def sine_and_cosine(op: SinCos, e: Emitter) -> None:
+    for result, name in zip(op.results, ("math.sin", "math.cos")):
+        e.bind(result, e.registers.map(partial(arithmetic.apply, e.b, name, result.type.element), e.vector(op.source)))
+
+
+@rule(Affine)
+def affine(op: Affine, e: Emitter) -> Held:
+    inputs, dims = e.indices(op.inputs), op.map.dim_count
+    results = op.map.apply(inputs[:dims], inputs[dims:])
+    return results[0] if len(results) == 1 else indices.extreme(e.b, op.name, results)
+
+
+@rule(Linearize)
+def linearize(op: Linearize, e: Emitter) -> Held:
+    point, basis = e.indices(op.indices), e.indices(op.basis)
+    radices = basis[len(basis) + 1 - len(point) :]
+    return sum((math.prod(radices[dim:], start=index) for dim, index in enumerate(point)), ZERO)
+
+
+@rule(Delinearize)
+def delinearize(op: Delinearize, e: Emitter) -> None:
+    basis = e.indices(op.basis)
+    for size in basis[len(basis) + 1 - op.count :]:
+        e.require(indices.at_most(e.b, ONE, size), "undefined", op, "has the basis {}, which is not positive", size)
+    for result, digit in zip(op.results, indices.digits(e.b, e.index(op.index), basis[len(basis) + 1 - op.count :])):
+        e.bind(result, digit)
+
+
+@rule(Assert)
+def assertion(op: Assert, e: Emitter) -> None:
+    message = op.message.replace("{", "{{").replace("}", "}}")
+    e.require(e.b.freeze(e.scalar(op.condition)), "assertion", op, f"assertion failed: {message}")

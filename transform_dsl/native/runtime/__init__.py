@@ -1,0 +1,1 @@
+"""What a running kernel needs: memory, threads, and its arguments as C sees them."""

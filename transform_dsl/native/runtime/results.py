@@ -1,0 +1,88 @@
+"""The arrays that take a kernel's results: new ones, or the caller's `out`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from transform_dsl.dialects.func import Func
+from transform_dsl.errors import BadInput
+from transform_dsl.execute import CannotRun, dtype_of
+from transform_dsl.ir import Type
+from transform_dsl.native.arrays import Array, aligned_empty, data_address
+from transform_dsl.resources import usable_memory
+
+_MIN_ALIGNED_BYTES = 1 << 16  # on a smaller result, aligning costs more time than it saves
+
+
+@cache
+def memory_limit() -> int:
+    """The most bytes that one result, or all the temporaries of one call, may take."""
+    return usable_memory() // 2
+
+
+def result_maker(shape: tuple[int, ...], type: Type) -> Callable[[], Any]:
+    dtype = dtype_of(type.element)
+    size = math.prod(max(extent, 1) for extent in shape) * dtype.itemsize
+    if size > memory_limit():
+        return partial(_refuse, shape)
+    return partial(np.empty if size < _MIN_ALIGNED_BYTES else aligned_empty, shape, dtype)
+
+
+def _refuse(shape: tuple[int, ...]) -> NoReturn:
+    raise CannotRun(f"a result of shape {shape} does not fit in memory", "use smaller sizes")
+
+
+class ResultAllocator:
+    """The td_runtime's `allocate`: it makes the results of dynamic shape, once the kernel knows their sizes."""
+
+    def __init__(self, func: Func) -> None:
+        self.func = func
+        self.results: list[Any] = []  # of the running call; None where there is no array yet
+        self.error: BaseException | None = None
+
+    def allocate(self, _runtime: int, position: int, sizes: Sequence[int]) -> int:
+        try:
+            type = self.func.signature.results[position]
+            shape = tuple(sizes[: type.rank])
+            if self.results[position] is None:
+                self.results[position] = result_maker(shape, type)()
+            _check_shape(self.func, position, self.results[position], shape)
+            return data_address(self.results[position])
+        except BaseException as error:  # it cannot pass through native code, so the kernel raises it afterwards
+            self.error = error
+            return 0
+
+
+def checked_out(func: Func, out: object, arguments: Sequence[Any]) -> list[Any]:
+    """`out` as a list. A dynamic shape is checked later, once the kernel knows it."""
+    results, types = list(out) if isinstance(out, list | tuple) else [out], func.signature.results
+    if len(results) != len(types):
+        cause = f"@{func.symbol} has {len(types)} results, but `out` has {len(results)}"
+        raise BadInput(cause, func.location, "pass a tuple with an array for each result")
+    for position, (type, array) in enumerate(zip(types, results)):
+        dtype = dtype_of(type.element)
+        if not isinstance(array, np.ndarray) or array.dtype != dtype:
+            raise _bad_out(func, position, f"is not an array of {dtype}")
+        if not array.flags.carray:
+            raise _bad_out(func, position, "is not writable, aligned and C-contiguous")
+        if type.is_static:
+            _check_shape(func, position, array, type.static_shape)
+        for other in (*arguments, *results[:position]):
+            if np.may_share_memory(array, other):
+                raise _bad_out(func, position, "shares memory with an argument or another result")
+    return results
+
+
+def _check_shape(func: Func, position: int, array: Array, shape: tuple[int, ...]) -> None:
+    if array.shape != shape:
+        raise _bad_out(func, position, f"has shape {array.shape}, not {shape}")
+
+
+def _bad_out(func: Func, position: int, problem: str) -> BadInput:
+    cause = f"the `out` array for result {position} of @{func.symbol} {problem}"
+    return BadInput(cause, func.location, "pass a new array from numpy.empty, or leave `out` out")

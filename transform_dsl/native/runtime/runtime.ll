@@ -1,0 +1,318 @@
+; The functions that abi.h declares: scratch memory, the thread pool, and large stacks.
+; library.py fills in the two numbers that start with a dollar sign.
+
+%slot = type { ptr, i64 }
+
+; A parallel loop offers seats. The threads that take one, and the caller, claim iterations until none is left.
+; The caller waits only for threads that took a seat, so the loop ends even if no thread is awake.
+%pool = type {
+  i64,        ; 0 whether a loop is under way
+  i64,        ; 1 seats on offer; a seat's number is the `thread` of its tasks
+  i64,        ; 2 seated threads that have finished
+  i64,        ; 3 threads asleep
+  i64,        ; 4 the next iteration
+  i64,        ; 5 how many iterations there are
+  i64,        ; 6 how many threads may share them
+  ptr,        ; 7 the td_task
+  ptr,        ; 8 its closure
+  i32,        ; 9 the status of a task that failed, or 0
+  [16 x i64], ; 10 a pthread mutex
+  [16 x i64], ; 11 a pthread condition variable
+  i64,        ; 12 how many threads there are
+  i32         ; 13 the process that started them: a forked child has none
+}
+@pool = internal global %pool zeroinitializer, align 64
+
+declare ptr @aligned_alloc(i64, i64)
+declare void @free(ptr)
+declare i32 @getpid()
+declare i32 @pthread_attr_init(ptr)
+declare i32 @pthread_attr_setstacksize(ptr, i64)
+declare i32 @pthread_attr_destroy(ptr)
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @sched_yield()
+
+; The limit in `memory_left` is needed because the system grants more memory than it has.
+define ptr @td_reserve(ptr %rt, ptr %slot, i64 %bytes) nounwind {
+  %capacity.at = getelementptr %slot, ptr %slot, i32 0, i32 1
+  %capacity = load i64, ptr %capacity.at
+  %old = load ptr, ptr %slot
+  %enough = icmp ult i64 %bytes, %capacity
+  br i1 %enough, label %keep, label %bound
+keep:
+  ret ptr %old
+bound:
+  %is.possible = icmp ult i64 %bytes, u0x1000000000000
+  br i1 %is.possible, label %grow, label %refuse
+grow:
+  %padded = add i64 %bytes, 64
+  %size = and i64 %padded, -64
+  %more = sub i64 %size, %capacity
+  %left.at = getelementptr i64, ptr %rt, i64 $memory_left
+  %left = atomicrmw sub ptr %left.at, i64 %more monotonic
+  %allowed = icmp sge i64 %left, %more
+  br i1 %allowed, label %allocate, label %undo
+allocate:
+  %new = call ptr @aligned_alloc(i64 64, i64 %size)
+  %failed = icmp eq ptr %new, null
+  br i1 %failed, label %undo, label %replace
+replace:
+  call void @free(ptr %old)
+  store ptr %new, ptr %slot
+  store i64 %size, ptr %capacity.at
+  ret ptr %new
+undo:
+  atomicrmw add ptr %left.at, i64 %more monotonic
+  br label %refuse
+refuse:
+  ret ptr null
+}
+
+define void @td_release(ptr %rt, ptr %slots, i64 %count) nounwind {
+entry:
+  %left.at = getelementptr i64, ptr %rt, i64 $memory_left
+  br label %next
+next:
+  %i = phi i64 [0, %entry], [%following, %free]
+  %any = icmp slt i64 %i, %count
+  br i1 %any, label %free, label %done
+free:
+  %slot.at = getelementptr %slot, ptr %slots, i64 %i
+  %slot = load %slot, ptr %slot.at
+  %data = extractvalue %slot %slot, 0
+  %capacity = extractvalue %slot %slot, 1
+  call void @free(ptr %data)
+  atomicrmw add ptr %left.at, i64 %capacity monotonic
+  store %slot zeroinitializer, ptr %slot.at
+  %following = add i64 %i, 1
+  br label %next
+done:
+  ret void
+}
+
+; Returns the new thread, or null.
+define internal ptr @start_thread(ptr %function, ptr %argument, i64 %stack.bytes) nounwind {
+  %attributes = alloca [16 x i64]
+  %thread.at = alloca ptr
+  call i32 @pthread_attr_init(ptr %attributes)
+  %size.error = call i32 @pthread_attr_setstacksize(ptr %attributes, i64 %stack.bytes)
+  %has.size = icmp eq i32 %size.error, 0
+  br i1 %has.size, label %create, label %done
+create:
+  %create.error = call i32 @pthread_create(ptr %thread.at, ptr %attributes, ptr %function, ptr %argument)
+  br label %done
+done:
+  %error = phi i32 [%size.error, %0], [%create.error, %create]
+  call i32 @pthread_attr_destroy(ptr %attributes)
+  %started = icmp eq i32 %error, 0
+  %thread = load ptr, ptr %thread.at
+  %result = select i1 %started, ptr %thread, ptr null
+  ret ptr %result
+}
+
+%job = type { ptr, ptr, i32 } ; a td_task, its closure and its status
+
+define internal ptr @run_job(ptr %job.at) nounwind {
+  %job = load %job, ptr %job.at
+  %task = extractvalue %job %job, 0
+  %closure = extractvalue %job %job, 1
+  %status = call i32 %task(ptr %closure, i64 0, i64 0, i64 1)
+  %finished = insertvalue %job %job, i32 %status, 2
+  store %job %finished, ptr %job.at
+  ret ptr null
+}
+
+define i32 @td_with_stack(ptr %task, ptr %closure, i64 %bytes) nounwind {
+  %job.at = alloca %job
+  %with.task = insertvalue %job { ptr null, ptr null, i32 -1 }, ptr %task, 0
+  %job = insertvalue %job %with.task, ptr %closure, 1
+  store %job %job, ptr %job.at
+  %thread = call ptr @start_thread(ptr @run_job, ptr %job.at, i64 %bytes)
+  %failed = icmp eq ptr %thread, null
+  br i1 %failed, label %done, label %join
+join:
+  call i32 @pthread_join(ptr %thread, ptr null)
+  br label %done
+done:
+  %status.at = getelementptr %job, ptr %job.at, i32 0, i32 2
+  %status = load i32, ptr %status.at
+  ret i32 %status
+}
+
+; Starts threads until the pool has `wanted`, or the system refuses one.
+define internal void @grow(ptr %p, i64 %wanted) nounwind {
+  %asleep.at = getelementptr %pool, ptr %p, i32 0, i32 3
+  %mutex = getelementptr %pool, ptr %p, i32 0, i32 10
+  %wake = getelementptr %pool, ptr %p, i32 0, i32 11
+  %size.at = getelementptr %pool, ptr %p, i32 0, i32 12
+  %process.at = getelementptr %pool, ptr %p, i32 0, i32 13
+  %owner = load i32, ptr %process.at
+  %process = call i32 @getpid()
+  %is.ours = icmp eq i32 %owner, %process
+  br i1 %is.ours, label %count, label %reset
+reset:
+  store i32 %process, ptr %process.at
+  store i64 0, ptr %size.at
+  store i64 0, ptr %asleep.at
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  call i32 @pthread_cond_init(ptr %wake, ptr null)
+  br label %count
+count:
+  %size = load i64, ptr %size.at
+  %is.short = icmp slt i64 %size, %wanted
+  br i1 %is.short, label %start, label %done
+start:
+  %thread = call ptr @start_thread(ptr @serve, ptr %p, i64 $pool_stack)
+  %failed = icmp eq ptr %thread, null
+  br i1 %failed, label %done, label %started
+started:
+  %larger = add i64 %size, 1
+  store i64 %larger, ptr %size.at
+  br label %count
+done:
+  ret void
+}
+
+; Each claim is a share of what is left, so claims are few and the threads still finish together.
+define internal void @work(ptr %p, i64 %seat) nounwind {
+  %next.at = getelementptr %pool, ptr %p, i32 0, i32 4
+  %count.at = getelementptr %pool, ptr %p, i32 0, i32 5
+  %threads.at = getelementptr %pool, ptr %p, i32 0, i32 6
+  %task.at = getelementptr %pool, ptr %p, i32 0, i32 7
+  %closure.at = getelementptr %pool, ptr %p, i32 0, i32 8
+  %status.at = getelementptr %pool, ptr %p, i32 0, i32 9
+  %count = load i64, ptr %count.at
+  %threads = load i64, ptr %threads.at
+  %task = load ptr, ptr %task.at
+  %closure = load ptr, ptr %closure.at
+  %shares = mul i64 %threads, 4
+  br label %look
+look:
+  %begin = load atomic i64, ptr %next.at seq_cst, align 8
+  %left = sub i64 %count, %begin
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %claim, label %done
+claim:
+  %share = udiv i64 %left, %shares
+  %length = call i64 @llvm.umax.i64(i64 %share, i64 1)
+  %end = add i64 %begin, %length
+  %attempt = cmpxchg ptr %next.at, i64 %begin, i64 %end seq_cst seq_cst
+  %claimed = extractvalue { i64, i1 } %attempt, 1
+  br i1 %claimed, label %start, label %look
+start:
+  %status = call i32 %task(ptr %closure, i64 %seat, i64 %begin, i64 %end)
+  %succeeded = icmp eq i32 %status, 0
+  br i1 %succeeded, label %look, label %failed
+failed:
+  store atomic i32 %status, ptr %status.at seq_cst, align 4
+  store atomic i64 %count, ptr %next.at seq_cst, align 8
+  br label %done
+done:
+  ret void
+}
+
+define i32 @td_parallel_for(ptr %task, ptr %closure, i64 %count, i64 %threads) nounwind {
+  %p = getelementptr %pool, ptr @pool, i32 0
+  %seats.at = getelementptr %pool, ptr %p, i32 0, i32 1
+  %finished.at = getelementptr %pool, ptr %p, i32 0, i32 2
+  %asleep.at = getelementptr %pool, ptr %p, i32 0, i32 3
+  %next.at = getelementptr %pool, ptr %p, i32 0, i32 4
+  %count.at = getelementptr %pool, ptr %p, i32 0, i32 5
+  %threads.at = getelementptr %pool, ptr %p, i32 0, i32 6
+  %task.at = getelementptr %pool, ptr %p, i32 0, i32 7
+  %closure.at = getelementptr %pool, ptr %p, i32 0, i32 8
+  %status.at = getelementptr %pool, ptr %p, i32 0, i32 9
+  %mutex = getelementptr %pool, ptr %p, i32 0, i32 10
+  %wake = getelementptr %pool, ptr %p, i32 0, i32 11
+  %attempt = cmpxchg ptr %p, i64 0, i64 1 seq_cst seq_cst
+  %ours = extractvalue { i64, i1 } %attempt, 1
+  br i1 %ours, label %offer, label %alone
+alone:
+  %own.status = call i32 %task(ptr %closure, i64 0, i64 0, i64 %count)
+  ret i32 %own.status
+offer:
+  store i64 0, ptr %finished.at
+  store i64 0, ptr %next.at
+  store i64 %count, ptr %count.at
+  store i64 %threads, ptr %threads.at
+  store ptr %task, ptr %task.at
+  store ptr %closure, ptr %closure.at
+  store i32 0, ptr %status.at
+  %offered = sub i64 %threads, 1
+  call void @grow(ptr %p, i64 %offered)
+  store atomic i64 %offered, ptr %seats.at seq_cst, align 8
+  %asleep = load atomic i64, ptr %asleep.at seq_cst, align 8
+  %all.awake = icmp eq i64 %asleep, 0
+  br i1 %all.awake, label %join.in, label %rouse
+rouse:
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_broadcast(ptr %wake)
+  br label %join.in
+join.in:
+  call void @work(ptr %p, i64 0)
+  %untaken = atomicrmw xchg ptr %seats.at, i64 0 seq_cst
+  %taken = sub i64 %offered, %untaken
+  br label %count.finished
+count.finished:
+  %finished = load atomic i64, ptr %finished.at seq_cst, align 8
+  %all.finished = icmp eq i64 %finished, %taken
+  br i1 %all.finished, label %done, label %wait
+wait:
+  call i32 @sched_yield()
+  br label %count.finished
+done:
+  %status = load i32, ptr %status.at
+  store atomic i64 0, ptr %p seq_cst, align 8
+  ret i32 %status
+}
+
+; A pool thread's whole life. It looks for a seat a thousand times, under a millisecond, before it sleeps.
+define internal ptr @serve(ptr %p) nounwind {
+entry:
+  %seats.at = getelementptr %pool, ptr %p, i32 0, i32 1
+  %finished.at = getelementptr %pool, ptr %p, i32 0, i32 2
+  %asleep.at = getelementptr %pool, ptr %p, i32 0, i32 3
+  %mutex = getelementptr %pool, ptr %p, i32 0, i32 10
+  %wake = getelementptr %pool, ptr %p, i32 0, i32 11
+  br label %look
+look:
+  %looks = phi i64 [0, %entry], [0, %sit], [0, %seated], [%more.looks, %idle], [0, %get.up]
+  %seat = load atomic i64, ptr %seats.at seq_cst, align 8
+  %none = icmp eq i64 %seat, 0
+  br i1 %none, label %idle, label %sit
+sit:
+  %fewer = sub i64 %seat, 1
+  %attempt = cmpxchg ptr %seats.at, i64 %seat, i64 %fewer seq_cst seq_cst
+  %ours = extractvalue { i64, i1 } %attempt, 1
+  br i1 %ours, label %seated, label %look
+seated:
+  call void @work(ptr %p, i64 %seat)
+  atomicrmw add ptr %finished.at, i64 1 seq_cst
+  br label %look
+idle:
+  call i32 @sched_yield()
+  %more.looks = add i64 %looks, 1
+  %patient = icmp ult i64 %more.looks, 1000
+  br i1 %patient, label %look, label %lie.down
+lie.down:
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  atomicrmw add ptr %asleep.at, i64 1 seq_cst
+  %seats = load atomic i64, ptr %seats.at seq_cst, align 8
+  %still.none = icmp eq i64 %seats, 0
+  br i1 %still.none, label %sleep, label %get.up
+sleep:
+  call i32 @pthread_cond_wait(ptr %wake, ptr %mutex)
+  br label %get.up
+get.up:
+  atomicrmw sub ptr %asleep.at, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %look
+}
