@@ -1,54 +1,51 @@
-"""Recipes: loading, checking and running them, building them in Python, and trading them with MLIR."""
+"""Recipes: loading, checking and running them, building them in Python, and converting them to and from MLIR.
 
-import os
-from collections.abc import Mapping
-from typing import Any
+Other layers import from here. Each name is imported on first use, so that `check` does not load the interpreter.
+"""
 
-from transform_dsl.recipe.builder import Builder
-from transform_dsl.recipe.handles import LiveHandles
-from transform_dsl.recipe.interpreter import run_recipe
-from transform_dsl.recipe.loader import check_recipe, load_recipe, parse_recipe
-from transform_dsl.recipe.model import Recipe, require_recipe
-from transform_dsl.recipe.parameters import Parameter
-from transform_dsl.recipe.reference import step_list, step_reference
-from transform_dsl.recipe.report import Report, StepRecord
-from transform_dsl.recipe.schema import recipe_schema
-from transform_dsl.recipe.session import Session
-from transform_dsl.recipe.sources import shipped_recipes
-from transform_dsl.recipe.step_results import Handle
+from importlib import import_module
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from transform_dsl.recipe.builder.builder import Builder as Builder
+    from transform_dsl.recipe.builder.results import Handle as Handle
+    from transform_dsl.recipe.builder.session import Session as Session
+    from transform_dsl.recipe.interpreter import run_recipe as run_recipe
+    from transform_dsl.recipe.load.loader import check_recipe as check_recipe
+    from transform_dsl.recipe.load.loader import import_script as import_script
+    from transform_dsl.recipe.load.loader import load_recipe as load_recipe
+    from transform_dsl.recipe.load.loader import parse_recipe as parse_recipe
+    from transform_dsl.recipe.load.sources import read_text as read_text
+    from transform_dsl.recipe.load.sources import shipped_recipes as shipped_recipes
+    from transform_dsl.recipe.mlir.exporter import export_script as export_script
+    from transform_dsl.recipe.model.parameters import Parameter as Parameter
+    from transform_dsl.recipe.model.recipe import Recipe as Recipe
+    from transform_dsl.recipe.model.recipe import require_recipe as require_recipe
+    from transform_dsl.recipe.model.schema import recipe_schema as recipe_schema
+    from transform_dsl.recipe.reference import step_list as step_list
+    from transform_dsl.recipe.reference import step_reference as step_reference
+    from transform_dsl.recipe.report import Report as Report
+    from transform_dsl.recipe.report import StepRecord as StepRecord
+    from transform_dsl.recipe.run.handles import LiveHandles as LiveHandles
+else:
+    _HOMES = {
+        "builder.builder": "Builder",
+        "builder.results": "Handle",
+        "builder.session": "Session",
+        "interpreter": "run_recipe",
+        "load.loader": "check_recipe import_script load_recipe parse_recipe",
+        "load.sources": "read_text shipped_recipes",
+        "mlir.exporter": "export_script",
+        "model.parameters": "Parameter",
+        "model.recipe": "Recipe require_recipe",
+        "model.schema": "recipe_schema",
+        "reference": "step_list step_reference",
+        "report": "Report StepRecord",
+        "run.handles": "LiveHandles",
+    }
 
-def import_script(path: str | os.PathLike[str]) -> Recipe:
-    """The recipe that a transform-dialect script, alone or embedded in a payload, stands for."""
-    return load_recipe(path, as_script=True)
-
-
-def export_script(recipe: Recipe, params: Mapping[str, Any] | None = None) -> str:
-    """A script for `mlir-opt --transform-interpreter`, with the parameters' values put in."""
-    from transform_dsl.recipe.mlir.exporter import script_for
-
-    require_recipe(recipe)
-    return script_for(recipe, params)
-
-
-__all__ = [
-    "Builder",
-    "Handle",
-    "LiveHandles",
-    "Parameter",
-    "Recipe",
-    "Report",
-    "Session",
-    "StepRecord",
-    "check_recipe",
-    "export_script",
-    "import_script",
-    "load_recipe",
-    "parse_recipe",
-    "recipe_schema",
-    "require_recipe",
-    "run_recipe",
-    "shipped_recipes",
-    "step_list",
-    "step_reference",
-]  # fmt: skip
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

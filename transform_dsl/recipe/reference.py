@@ -7,10 +7,11 @@ from textwrap import dedent, indent
 from typing import NamedTuple
 
 from transform_dsl.errors import BadInput, did_you_mean
-from transform_dsl.recipe.declare import Field, Step, description_of, fields_of
-from transform_dsl.recipe.parameters import plain, shown
+from transform_dsl.recipe.declare import Field, Step, fields_of, shown
+from transform_dsl.recipe.declare.step import description_of
+from transform_dsl.recipe.declare.upstream import ExportAs, ImportAs, PatternSets, RegisteredPass
+from transform_dsl.recipe.model.parameters import plain
 from transform_dsl.recipe.registry import all_steps, built_in_steps, find_step
-from transform_dsl.recipe.upstream import ExportAs, ImportAs, PatternSets, RegisteredPass
 
 _PREFACE = """\
 # Steps

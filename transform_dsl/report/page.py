@@ -10,7 +10,7 @@ from pathlib import Path
 from string import Template
 
 from transform_dsl.errors import BadInput, Location
-from transform_dsl.recipe.sources import read_text
+from transform_dsl.recipe import read_text
 from transform_dsl.report.explanation import Explanation, Stage
 from transform_dsl.report.nest import Line
 

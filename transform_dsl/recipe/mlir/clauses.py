@@ -9,10 +9,9 @@ from typing import Any
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Scalar
 from transform_dsl.ir.types import F64
-from transform_dsl.recipe.kinds import listed
+from transform_dsl.recipe.declare import Fields, listed, shown
+from transform_dsl.recipe.declare.upstream import Upstream, Verbatim
 from transform_dsl.recipe.mlir.script import Word
-from transform_dsl.recipe.parameters import shown
-from transform_dsl.recipe.upstream import Fields, Upstream, Verbatim
 from transform_dsl.syntax import attribute_text, quoted
 
 _FIELD = re.compile(r"\{(\w+)\}")

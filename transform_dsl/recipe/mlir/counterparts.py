@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from transform_dsl.recipe.declare import Step
+from transform_dsl.recipe.declare.upstream import ImportAs, PatternSets, RegisteredPass, Upstream
 from transform_dsl.recipe.registry import all_steps
-from transform_dsl.recipe.upstream import ImportAs, PatternSets, RegisteredPass, Upstream
 
 T = TypeVar("T", Upstream, PatternSets, RegisteredPass)
 

@@ -12,22 +12,25 @@ from dataclasses import replace
 from typing import Any
 
 from transform_dsl.errors import BadInput
-from transform_dsl.recipe import kinds, parameters
-from transform_dsl.recipe.declare import Step, fields_of, takes_functions
-from transform_dsl.recipe.handles import dim_position, moved_dims
+from transform_dsl.recipe.declare import Fields, Step, fields_of, kinds, listed
+from transform_dsl.recipe.declare.dims import dim_position, moved_dims
+from transform_dsl.recipe.declare.step import takes_functions
+from transform_dsl.recipe.declare.upstream import ExportAs, ImportAs, PatternSets, RegisteredPass, Upstream, Verbatim
 from transform_dsl.recipe.mlir import selecting
 from transform_dsl.recipe.mlir.clauses import clause_field, value_text, write_clauses
 from transform_dsl.recipe.mlir.scopes import Scope
 from transform_dsl.recipe.mlir.writer import ANY_OP, FUNCTIONS, Held, ScriptWriter
-from transform_dsl.recipe.model import Call, Procedure, Recipe, show_source
+from transform_dsl.recipe.model import parameters
+from transform_dsl.recipe.model.recipe import Call, Procedure, Recipe, require_recipe, show_source
 from transform_dsl.recipe.registry import find_step
-from transform_dsl.recipe.upstream import ExportAs, Fields, ImportAs, PatternSets, RegisteredPass, Upstream, Verbatim
 
 _Slot = tuple[str, int]  # a result field, and a position in it
 Form = Upstream | PatternSets | RegisteredPass
 
 
-def script_for(recipe: Recipe, params: Mapping[str, Any] | None) -> str:
+def export_script(recipe: Recipe, params: Mapping[str, Any] | None = None) -> str:
+    """A script for `mlir-opt --transform-interpreter`, with the parameters' values put in."""
+    require_recipe(recipe)
     if recipe.inputs:
         raise BadInput("a recipe with inputs can only be included", recipe.location, "export one that includes it")
     exporter = _Exporter()
@@ -140,7 +143,7 @@ class _Exporter:
             self.declared(step, fields)
         if step.group == "Select" and step.name != "split_handle" and "as" in fields:
             held = self.scope.held(fields["as"])
-            held.op_names = kinds.listed(fields.get("op")) or held.op_names
+            held.op_names = listed(fields.get("op")) or held.op_names
             if dims:
                 held.dims, held.count = {name: position for position, name in enumerate(dims)}, len(dims)
 
@@ -170,9 +173,7 @@ class _Exporter:
         needed, guards, self.guards_matches = self.scope.needed, self.guards_matches, False
         for position, (part, fields) in enumerate(parts):
             later = (value for _, following in parts[position + 1 :] for value in following.values())
-            self.scope.needed = needed | {
-                name for value in later for name in kinds.listed(value) if isinstance(name, str)
-            }
+            self.scope.needed = needed | {name for value in later for name in listed(value) if isinstance(name, str)}
             fields = {
                 key: parameters.plain(value) if type(value) is tuple else value
                 for key, value in fields.items()
@@ -225,7 +226,7 @@ class _Exporter:
             return operands[-1].value
 
         heirs = self.heirs(form, fields)
-        consumed = [self.scope.held(name) for key in form.consumes for name in kinds.listed(fields.get(key))]
+        consumed = [self.scope.held(name) for key in form.consumes for name in listed(fields.get(key))]
         followed = [held for helds in heirs.values() for held in helds]
         is_wide = form.moves_others or ("target" in form.consumes and self.holds(fields.get("target"), ["func.func"]))
         tags = self.out.tag([held for held in self.live() if held not in followed + consumed] if is_wide else [])
@@ -254,7 +255,7 @@ class _Exporter:
         results = {key.lstrip("*") for key in form.results}
         heirs: dict[_Slot, list[Held]] = {}
         for key, result in {**follows, **{key: key for key in results if f"{{{key}}}" in "".join(form.syntax)}}.items():
-            for index, name in enumerate(kinds.listed(fields.get(key)) if result in results else ()):
+            for index, name in enumerate(listed(fields.get(key)) if result in results else ()):
                 heirs.setdefault((result, index), []).append(self.scope.held(name))
         return heirs
 
@@ -280,11 +281,11 @@ class _Exporter:
             source = self.scope.held(fields.pop("target"))
             if not fields:
                 return replace(source)
-            if fields.keys() != {"op"} or len(names := kinds.listed(fields["op"])) != 1:
+            if fields.keys() != {"op"} or len(names := listed(fields["op"])) != 1:
                 raise _unexportable("a condition on a 'target', other than one op name,", "use 'within' or one 'op'")
             return replace(source, value=self.out.op(f'transform.select "{names[0]}" in {source.value}', 1, [hint])[0])
         within = self.scope.held(fields.pop("within")).value if "within" in fields else None
-        if names := kinds.listed(fields.pop("function", None)):
+        if names := listed(fields.pop("function", None)):
             if len(names) > 1 or within:
                 raise _unexportable("'function' with several names, or with 'within',", "name one function")
             symbol = value_text({"sym_name": names[0].removeprefix("@")})
@@ -303,7 +304,7 @@ class _Exporter:
         }
         self.out.comment(fields.pop("message", ""))
         if not bounds and fields.keys() == {"target", "op"}:
-            names = value_text(kinds.listed(fields["op"]))
+            names = value_text(listed(fields["op"]))
             with self.out.region(f"transform.foreach {self.scope.held(fields['target']).value} : {ANY_OP}") as region:
                 self.out.op(f"transform.match.operation_name {region.argument} {names}", 1, [], bare_type=True)
             return
@@ -398,7 +399,7 @@ def _result_slots(form: Upstream, fields: Fields) -> Iterator[tuple[_Slot, str |
     """For each result of the op, its field and the name that the recipe gives it."""
     for key in form.results:
         if key.startswith("*"):
-            names = kinds.listed(fields.get(key[1:]))
+            names = listed(fields.get(key[1:]))
             yield from (((key[1:], i), names[i] if i < len(names) else None) for i in range(form.count(fields)))
         else:
-            yield (key, 0), next(iter(kinds.listed(fields.get(key))), None)
+            yield (key, 0), next(iter(listed(fields.get(key))), None)

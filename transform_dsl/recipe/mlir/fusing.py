@@ -6,8 +6,8 @@ after the fusion takes away again.
 
 from __future__ import annotations
 
-from transform_dsl.recipe.kinds import listed
-from transform_dsl.recipe.upstream import Expansion, ExportAs, Fields, Upstream
+from transform_dsl.recipe.declare import Fields, listed
+from transform_dsl.recipe.declare.upstream import Expansion, ExportAs, Upstream
 
 _WRAP = Upstream(
     "transform.structured.tile_using_forall", ["{target}", "num_threads [1]"], results=["as", "_"], moves_others=True

@@ -11,9 +11,10 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
-from transform_dsl.recipe import kinds, limits
-from transform_dsl.recipe.declare import Step
-from transform_dsl.recipe.document import Row
+from transform_dsl.recipe import limits
+from transform_dsl.recipe.declare import Fields, Step, listed, shown
+from transform_dsl.recipe.declare.upstream import ImportAs, Upstream
+from transform_dsl.recipe.declare.values import Names
 from transform_dsl.recipe.mlir.clauses import no_counterpart, read_clauses
 from transform_dsl.recipe.mlir.counterparts import Counterparts
 from transform_dsl.recipe.mlir.script import (
@@ -30,9 +31,8 @@ from transform_dsl.recipe.mlir.script import (
     used_values,
 )
 from transform_dsl.recipe.mlir.tidy import ROOT, tidy
-from transform_dsl.recipe.parameters import shown
-from transform_dsl.recipe.schema import VERSION
-from transform_dsl.recipe.upstream import Fields, ImportAs, Upstream
+from transform_dsl.recipe.model.document import Row
+from transform_dsl.recipe.model.schema import VERSION
 
 
 class Handle(str):
@@ -81,7 +81,7 @@ class _Importer:
         self.used: set[str] = set()
         self.sequences: dict[str, Fields] = {}
         self.sequence_names: dict[str, str] = {}
-        self.names = kinds.Names({ROOT, "_"})
+        self.names = Names({ROOT, "_"})
         self.tags: dict[str, Meaning] = {}
         self.active: list[str] = []
         self.block, self.count, self.depth = _Block(), 0, 0
@@ -347,12 +347,12 @@ class _Importer:
     def define(self, op: ScriptOp, name: str, body: Region) -> list[Handle]:
         """Make a sequence of the recipe, once. Gives its inputs."""
         if name not in self.sequence_names:
-            outer, self.names = self.names, kinds.Names({ROOT, "_"})
+            outer, self.names = self.names, Names({ROOT, "_"})
             inputs = [self.fresh(argument, "input") for argument in body.arguments]
             with self.entering(_Block()) as block:
                 self.inline(op, body, inputs)
             self.names = outer
-            self.sequence_names[name] = kinds.Names(set(self.sequences)).fresh(name)
+            self.sequence_names[name] = Names(set(self.sequences)).fresh(name)
             self.sequences[self.sequence_names[name]] = {"inputs": inputs, "steps": block.steps}
         return list(self.sequences[self.sequence_names[name]]["inputs"])
 
@@ -405,7 +405,7 @@ _COMPARISONS = {
 
 
 def _names_in(fields: Fields) -> list[str]:
-    return [name for key in ("as", "loops", "outputs") for name in kinds.listed(fields.get(key))]
+    return [name for key in ("as", "loops", "outputs") for name in listed(fields.get(key))]
 
 
 def _region(op: ScriptOp) -> Region:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from transform_dsl.errors import BadInput
-from transform_dsl.recipe import kinds
+from transform_dsl.recipe.declare import kinds
 from transform_dsl.recipe.mlir.writer import Held
-from transform_dsl.recipe.model import Call
+from transform_dsl.recipe.model.recipe import Call
 
 
 @dataclass

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.ir import UNIT, Attribute, DenseArray, Scalar, SymbolRef
 from transform_dsl.recipe import limits
-from transform_dsl.recipe.upstream import Verbatim
+from transform_dsl.recipe.declare.upstream import Verbatim
 from transform_dsl.syntax import Parser, attribute_text, script_ops
 from transform_dsl.syntax.scanner import BARE_NAME, VALUE_NAME, token
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.errors import BadInput
-from transform_dsl.recipe.kinds import listed
-from transform_dsl.recipe.upstream import Fields, ImportAs, Upstream, Verbatim
+from transform_dsl.recipe.declare import Fields, listed
+from transform_dsl.recipe.declare.upstream import ImportAs, Upstream, Verbatim
 
 _KINDS = {"LinalgOp": "structured", "TilingInterface": "tileable", "LoopLikeInterface": "loop"}
 _INTERFACES = {kind: interface for interface, kind in _KINDS.items()}

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from transform_dsl.recipe import kinds
-from transform_dsl.recipe.declare import Field, fields_of, takes_functions
-from transform_dsl.recipe.document import Row
-from transform_dsl.recipe.parameters import plain
+from transform_dsl.recipe.declare import Field, Fields, fields_of, kinds, listed
+from transform_dsl.recipe.declare.step import takes_functions
+from transform_dsl.recipe.model.document import Row
+from transform_dsl.recipe.model.parameters import plain
 from transform_dsl.recipe.registry import find_step
-from transform_dsl.recipe.upstream import Fields
 
 ROOT = "root"  # the handle to the payload's module, which most steps can do without
 
@@ -31,7 +30,7 @@ def _declared(name: str) -> dict[str, Field]:
 
 
 def _step_lists(fields: Fields) -> list[Row]:
-    return [steps for steps in (fields.get("steps"), *kinds.listed(fields.get("options"))) if isinstance(steps, Row)]
+    return [steps for steps in (fields.get("steps"), *listed(fields.get("options"))) if isinstance(steps, Row)]
 
 
 def _used_words(value: Any) -> Iterator[str]:
@@ -64,7 +63,7 @@ def _drop_function_handles(steps: Row) -> None:
         step, target = find_step(name), fields.get("target")
         if step and takes_functions(step) and isinstance(target, str) and (target in handles or target == ROOT):
             del fields["target"]
-        finds_no_module = "kind" in fields or "builtin.module" not in kinds.listed(fields.get("op", "builtin.module"))
+        finds_no_module = "kind" in fields or "builtin.module" not in listed(fields.get("op", "builtin.module"))
         if (
             name == "match"
             and finds_no_module
@@ -102,7 +101,7 @@ def _tidy_value(step: str, field: Field | None, value: Any, used: set[str]) -> A
     if field is None:
         return plain(value)
     if field.result and step != "split_handle":
-        names = [str(name) if name in used else "_" for name in kinds.listed(value)]
+        names = [str(name) if name in used else "_" for name in listed(value)]
         # Only the length of some rows tells export how many results to write.
         length_matters = len(names) > 1 and not (field.key == "loops" and _declared(step).keys() & {"sizes", "into"})
         while names and names[-1] == "_" and not length_matters:
@@ -114,4 +113,4 @@ def _tidy_value(step: str, field: Field | None, value: Any, used: set[str]) -> A
     if (is_whole_module and value == ROOT) or (not field.is_required and plain(value) == plain(field.default)):
         return None
     takes_list = isinstance(field.kind, kinds.ListOf | kinds.ByDim)
-    return plain(kinds.listed(value) if takes_list and not isinstance(value, dict) else value)
+    return plain(listed(value) if takes_list and not isinstance(value, dict) else value)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from transform_dsl.errors import BadInput
-from transform_dsl.recipe.kinds import Names
+from transform_dsl.recipe.declare.values import Names
 from transform_dsl.recipe.mlir.script import ENTRY, FOLLOW_TAG
 
 ANY_OP = "!transform.any_op"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Scope, Step, option
-from transform_dsl.recipe.upstream import PatternSets, RegisteredPass, Upstream
+from transform_dsl.recipe.declare.upstream import PatternSets, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from transform_dsl.errors import BadInput, Refused
-from transform_dsl.recipe import kinds, parameters
-from transform_dsl.recipe.declare import Done, Example, HandleName, Name, NoEffect, Ops, Step, Steps, counted, option
-from transform_dsl.recipe.filters import Searching, census
-from transform_dsl.recipe.handles import Binding, Cell, check_handle_size, describe
-from transform_dsl.recipe.upstream import Fields, Upstream
-
-if TYPE_CHECKING:
-    from transform_dsl.recipe.interpreter import Interpreter
+from transform_dsl.recipe.declare import (
+    Done,
+    Example,
+    Fields,
+    HandleName,
+    Name,
+    NoEffect,
+    Ops,
+    Step,
+    StepContext,
+    Steps,
+    counted,
+    kinds,
+    option,
+)
+from transform_dsl.recipe.declare.context import TrackedOp, check_handle_size
+from transform_dsl.recipe.declare.upstream import Upstream
+from transform_dsl.recipe.declare.values import describe
+from transform_dsl.recipe.steps.filters import Searching, census
 
 FixedText = Annotated[str, kinds.FixedText()]
 AnyValue = bool | float | str | tuple[bool | float | str, ...]
@@ -45,20 +56,17 @@ class Foreach(Step, name="foreach", group="Control", effect="may edit"):
         "- expect: {target: rows, count: 2}",
     )
 
-    def run(self, interpreter: Interpreter) -> Done:
-        gathered: dict[str, list[Cell]] = {name: [] for name in self.outputs}
+    def run(self, context: StepContext) -> Done:
+        gathered: dict[str, list[TrackedOp]] = {name: [] for name in self.outputs}
         rounds = 0
-        for cell in interpreter.require_ops(self.target):
-            if (now := interpreter.tracker.current(cell)[0]).killer:
-                continue
-            rounds, frame = rounds + 1, interpreter.frame.child()
-            frame.handles[self.as_ or self.target] = Binding([cell], interpreter.record)
-            interpreter.run_nested(self.steps, frame, f"for {describe(now.op)}, in the 'foreach' at")
-            for name, cells in gathered.items():
-                cells += frame.handles[name].cells
-                check_handle_size(len(cells))
-        for name, cells in gathered.items():
-            interpreter.bind(name, cells)
+        for tracked in context.require_ops(self.target):
+            if ops := context.current_ops(tracked):
+                rounds, current = rounds + 1, {self.as_ or self.target: context.binding([tracked])}
+                made = context.run_steps(self.steps, f"for {describe(ops[0])}, in the 'foreach' at", current)
+                for name, held in gathered.items():
+                    held += (made.get(name) or context.handles[name]).tracked
+                    check_handle_size(len(held))
+        context.handles.update({name: context.binding(held) for name, held in gathered.items()})
         return Done(counted(rounds, "round"))
 
     @classmethod
@@ -89,25 +97,23 @@ class Alternatives(Step, name="alternatives", group="Control", effect="may edit"
         "        - tile: {target: heavy, sizes: [1]}",
     )
 
-    def run(self, interpreter: Interpreter) -> Done:
+    def run(self, context: StepContext) -> Done:
         failures = []
         for position in range(len(self.options)) if self.choose is None else [self.choose]:
-            frame = interpreter.frame.child()
             try:
-                with interpreter.atomic():
-                    interpreter.run_nested(
-                        self.options[position], frame, f"in option {position} of the 'alternatives' at"
+                with context.atomic():
+                    made = context.run_steps(
+                        self.options[position], f"in option {position} of the 'alternatives' at", {}
                     )
             except Refused as refusal:
-                if self.choose is not None:
+                if self.choose is not None or not context.can_recover(refusal):
                     raise
                 failures.append(refusal)
-                interpreter.rw.note(f"option {position} failed at {refusal.location}: {refusal.cause}")
+                context.rw.note(f"option {position} failed at {refusal.location}: {refusal.cause}")
                 continue
             for name in self.makes({"options": self.options}):
-                if name not in frame.handles:
-                    interpreter.bind(name, ())
-            interpreter.frame.handles.update(frame.handles.maps[0])
+                context.handles.setdefault(name, context.binding(()))
+            context.handles.update(made)
             return Done(f"option {position}")
         raise Refused("every option failed", failures[-1].op, "add an option that fits, or an empty one: '- []'")
 
@@ -139,13 +145,9 @@ class Include(Step, name="include", group="Control", effect="may edit"):
     mlir_names = ("transform.include",)
     example = Example("dense", "- include: {file: dense}")
 
-    def run(self, interpreter: Interpreter) -> Done:
-        callee, outer = interpreter.call.included, interpreter.frame
-        assert callee is not None  # the loader has linked it
-        frame = type(outer)(parameters.bind(callee.params, self.params, None), callee.allow_noop)
-        frame.handles.update({name: outer.handles[handle] for name, handle in self.inputs.items()})
-        interpreter.run_nested(callee.steps, frame, "included from")
-        outer.handles.update({name: frame.handles[output] for output, name in self.outputs.items()})
+    def run(self, context: StepContext) -> Done:
+        made = context.run_included(self.params, {name: context.handles[ours] for name, ours in self.inputs.items()})
+        context.handles.update({name: made[output] for output, name in self.outputs.items()})
         return Done(" ".join(filter(None, [self.file, self.sequence])))
 
     @classmethod
@@ -177,8 +179,8 @@ class Expect(Searching, name="expect", group="Control", effect="reads"):
         Upstream("transform.match.operation_empty", consumes=[], when={"count": 0}, direction="import"),
     )
 
-    def run(self, interpreter: Interpreter) -> Done:
-        found, reason = self.search(interpreter.module)
+    def run(self, context: StepContext) -> Done:
+        found, reason = self.search(context.module)
         least, most = (self.at_least, self.at_most) if self.count is None else (self.count, self.count)
         if least is None and most is None:
             if self.target == []:
@@ -217,10 +219,10 @@ class Print(Step, name="print", group="Control", effect="reads"):
         Upstream("transform.debug.emit_remark_at", ["{target}", ", {message}"], consumes=[], direction="import"),
     )  # fmt: skip
 
-    def run(self, interpreter: Interpreter) -> Done:
+    def run(self, context: StepContext) -> Done:
         from transform_dsl.syntax import print_op
 
-        ops = [interpreter.module] if self.target is None else self.target
+        ops = [context.module] if self.target is None else self.target
         for op in ops:
-            interpreter.rw.note(print_op(op).rstrip())
+            context.rw.note(print_op(op).rstrip())
         return Done(self.message or census(ops))

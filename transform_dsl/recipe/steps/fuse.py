@@ -7,11 +7,23 @@ from typing import TYPE_CHECKING, Literal
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import Done, Example, OneOrMore, OpNames, Ops, Step, counted, option, result, results
-from transform_dsl.recipe.kinds import listed
+from transform_dsl.recipe.declare import (
+    Done,
+    Example,
+    Fields,
+    OneOrMore,
+    OpNames,
+    Ops,
+    Step,
+    counted,
+    listed,
+    option,
+    result,
+    results,
+)
+from transform_dsl.recipe.declare.upstream import Upstream
 from transform_dsl.recipe.mlir.fusing import FUSE_WITH_STOPS
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Tiling
-from transform_dsl.recipe.upstream import Fields, Upstream
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

@@ -10,23 +10,22 @@ from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op
 from transform_dsl.ir.core import in_program_order
-from transform_dsl.recipe.declare import Dim, Done, Example, Ops, Step, counted, option, result
-from transform_dsl.recipe.upstream import RegisteredPass, Upstream
+from transform_dsl.recipe.declare import Dim, Done, Example, Ops, Step, StepContext, counted, option, result
+from transform_dsl.recipe.declare.upstream import RegisteredPass, Upstream
 
 if TYPE_CHECKING:
-    from transform_dsl.recipe.interpreter import Interpreter
     from transform_dsl.rewrite import Rewriter
 
 _TEST_PASS = "test-linalg-elementwise-fusion-patterns"
 
 
-def _targets(target: list[Op] | None, interpreter: Interpreter, *kinds: type[Op]) -> list[Op]:
+def _targets(target: list[Op] | None, context: StepContext, *kinds: type[Op]) -> list[Op]:
     """The ops to work on or inside."""
     for op in target or ():
         if not isinstance(op, kinds) and not op.regions:
             fix = "aim it at a structured linalg op, a loop or a function"
             raise Refused(f"{op.name} is not an op that this step fuses, and holds none", op, fix)
-    return in_program_order(target) if target else list(functions(interpreter.module))
+    return in_program_order(target) if target else list(functions(context.module))
 
 
 def _note_declined(declined: Mapping[Op, str], rw: Rewriter) -> None:
@@ -70,16 +69,16 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
         RegisteredPass("linalg-fuse-elementwise-ops", ignores=["through_reshapes"], direction="export"),
     )
 
-    def run(self, interpreter: Interpreter) -> Done:
+    def run(self, context: StepContext) -> Done:
         from transform_dsl.transforms.fusion.cluster import Policy
         from transform_dsl.transforms.fusion.elementwise import fuse_elementwise
 
-        rw, policy = interpreter.rw, Policy(self.multi_use, self.avoid_recompute, self.generic_only)
-        targets = _targets(self.target, interpreter, Structured)
+        rw, policy = context.rw, Policy(self.multi_use, self.avoid_recompute, self.generic_only)
+        targets = _targets(self.target, context, Structured)
         if self.through_reshapes:
-            cells = [interpreter.tracker.watch(op) for op in targets]
+            tracked = [context.track(op) for op in targets]
             _fuse_reshapes(targets, "expansion", rw)
-            targets = [now.op for cell in cells for now in interpreter.tracker.current(cell) if not now.killer]
+            targets = [op for target in tracked for op in context.current_ops(target)]
         chosen = [op for op in targets if isinstance(op, Structured)]
         fusion = fuse_elementwise(targets, rw, policy)
         _note_declined(fusion.declined, rw)
@@ -104,8 +103,8 @@ class FuseReshapes(Step, name="fuse_reshapes", group="Fuse"):
         RegisteredPass(_TEST_PASS, {"fuse-with-reshape-by-collapsing": True}, when={"by": "collapsing"}),
     )
 
-    def run(self, interpreter: Interpreter) -> Done:
-        ops = _fuse_reshapes(_targets(self.target, interpreter, Structured), self.by, interpreter.rw)
+    def run(self, context: StepContext) -> Done:
+        ops = _fuse_reshapes(_targets(self.target, context, Structured), self.by, context.rw)
         return Done(f"{counted(len(ops), 'op')} by {self.by}", as_=in_program_order(ops))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from transform_dsl.dialects import packing, tensor
 from transform_dsl.dialects.linalg import Structured
@@ -15,22 +15,21 @@ from transform_dsl.recipe.declare import (
     Dim,
     Done,
     Example,
+    Fields,
     NoEffect,
     OneOrMore,
     Ops,
     PerDim,
     Scope,
     Step,
+    StepContext,
     counted,
     option,
     result,
 )
+from transform_dsl.recipe.declare.upstream import Expansion, ExportAs, PatternSets, RegisteredPass, Upstream, Verbatim
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL
-from transform_dsl.recipe.upstream import Expansion, ExportAs, Fields, PatternSets, RegisteredPass, Upstream, Verbatim
 from transform_dsl.rewrite import Rewriter
-
-if TYPE_CHECKING:
-    from transform_dsl.recipe.interpreter import Interpreter
 
 _MATMUL_LOOPS = [0, 2], [2, 1], [0, 1]  # that index A, B and C
 _COPY_BACK_OPS = {"none": "none", "copy": "linalg.copy", "materialize": "bufferization.materialize_in_destination"}
@@ -183,10 +182,10 @@ class PackPropagate(Step, name="pack_propagate", group="Layout"):
         PatternSets(["linalg.data_layout_propagation"], also=["linalg.extract_slice_sinking"], direction="import"),
     )
 
-    def run(self, interpreter: Interpreter) -> Done:
+    def run(self, context: StepContext) -> Done:
         from transform_dsl.transforms.layout.propagate import movable_at, propagate
 
-        module, rw = interpreter.module, interpreter.rw
+        module, rw = context.module, context.rw
         targets = [op for target in ([module] if self.target is None else self.target) for op in movable_at(target)]
         if not targets:
             raise NoEffect("there is no pack, unpack or slice to move", fix="`pack` an op first")

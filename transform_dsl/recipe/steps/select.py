@@ -7,15 +7,27 @@ from typing import TYPE_CHECKING, Annotated
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
 from transform_dsl.ir.core import in_program_order
-from transform_dsl.recipe import kinds
-from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, Step, counted, option, result, results
-from transform_dsl.recipe.filters import Filtered, Searching, census
-from transform_dsl.recipe.handles import check_handle_size, describe, dim_count
+from transform_dsl.recipe.declare import (
+    Done,
+    Example,
+    Fields,
+    NoEffect,
+    Ops,
+    Step,
+    StepContext,
+    counted,
+    kinds,
+    option,
+    result,
+    results,
+)
+from transform_dsl.recipe.declare.context import check_handle_size
+from transform_dsl.recipe.declare.upstream import Upstream
+from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.mlir import selecting
-from transform_dsl.recipe.upstream import Fields, Upstream
+from transform_dsl.recipe.steps.filters import Filtered, Searching, census
 
 if TYPE_CHECKING:
-    from transform_dsl.recipe.interpreter import Interpreter
     from transform_dsl.rewrite import Rewriter
 
 DimNames = Annotated[tuple[str, ...], kinds.ListOf(kinds.DimName())]
@@ -27,17 +39,17 @@ class Selecting(Step):
     dims: DimNames = option("Names for the loops of the ops found, in order; `_` leaves one unnamed.", default=())
     as_ = result("The ops found.")
 
-    def select(self, interpreter: Interpreter) -> list[Op]:
+    def select(self, context: StepContext) -> list[Op]:
         raise NotImplementedError
 
-    def run(self, interpreter: Interpreter) -> Done:
-        found = self.select(interpreter)
+    def run(self, context: StepContext) -> Done:
+        found = self.select(context)
         for op in found if self.dims else ():
-            if (count := dim_count(op)) != len(self.dims):
+            if (count := op.loop_count) != len(self.dims):
                 kinds_of_loops = f" ({', '.join(iterators)})" if (iterators := getattr(op, "iterators", ())) else ""
                 cause = f"'dims' gives {counted(len(self.dims), 'name')}, but {op.name} has {counted(count, 'loop')}"
                 raise Refused(cause + kinds_of_loops, op, "give one name for each loop")
-            interpreter.tracker.name_dims(op, {name: i for i, name in enumerate(self.dims) if name != "_"})
+            context.name_dims(op, {name: i for i, name in enumerate(self.dims) if name != "_"})
         return Done(describe(found[0]) if len(found) == 1 else census(found), as_=found)
 
     @classmethod
@@ -60,8 +72,8 @@ class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
     example = Example("softmax", "- match: {kind: reduction, contains: arith.addf, count: 1, as: sum, dims: [i, j]}")
     mlir = (selecting.MATCH, selecting.SELECT)
 
-    def select(self, interpreter: Interpreter) -> list[Op]:
-        found, reason = self.search(interpreter.module)
+    def select(self, context: StepContext) -> list[Op]:
+        found, reason = self.search(context.module)
         if not found and self.count is None and self.index is None:
             raise NoEffect(f"nothing matches: {reason}", fix="loosen the conditions, or add 'optional: true'")
         if self.count not in (None, len(found)):
@@ -93,7 +105,7 @@ class Producer(Selecting, name="producer", group="Select", effect="reads"):
         ),
     )
 
-    def select(self, interpreter: Interpreter) -> list[Op]:
+    def select(self, context: StepContext) -> list[Op]:
         operands = self.target.operands
         if not -len(operands) <= self.operand < len(operands):
             cause = f"{self.target.name} has {len(operands)} operands, so there is no operand {self.operand}"
@@ -131,7 +143,7 @@ class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
         ),
     )
 
-    def select(self, interpreter: Interpreter) -> list[Op]:
+    def select(self, context: StepContext) -> list[Op]:
         if self.result >= len(self.target.results):
             cause = f"{self.target.name} has {len(self.target.results)} results, so there is no result {self.result}"
             raise Refused(cause, self.target, "results count from 0")
@@ -155,7 +167,7 @@ class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads")
     )
     mlir = (selecting.PARENT,)
 
-    def select(self, interpreter: Interpreter) -> list[Op]:
+    def select(self, context: StepContext) -> list[Op]:
         found = []
         for op in self.target:
             fitting, reason = self.filtered(list(op.ancestors()))
@@ -205,7 +217,7 @@ class MergeHandles(Selecting, name="merge_handles", group="Select", effect="read
         "- merge_handles: {handles: [fill, rest], as: cheap}",
     )
 
-    def select(self, interpreter: Interpreter) -> list[Op]:
+    def select(self, context: StepContext) -> list[Op]:
         check_handle_size(sum(map(len, self.handles)))
         merged = [op for ops in self.handles for op in ops]
         return list(dict.fromkeys(merged)) if self.unique else merged

@@ -10,8 +10,20 @@ from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op, Opaque, Size
-from transform_dsl.recipe.declare import Dim, Done, Example, NoEffect, PerDim, Step, counted, option, result, results
-from transform_dsl.recipe.upstream import ExportAs, Fields, RegisteredPass, Upstream, Verbatim
+from transform_dsl.recipe.declare import (
+    Dim,
+    Done,
+    Example,
+    Fields,
+    NoEffect,
+    PerDim,
+    Step,
+    counted,
+    option,
+    result,
+    results,
+)
+from transform_dsl.recipe.declare.upstream import ExportAs, RegisteredPass, Upstream, Verbatim
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

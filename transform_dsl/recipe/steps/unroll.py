@@ -8,11 +8,23 @@ from typing import TYPE_CHECKING
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import Done, Example, NoEffect, Ops, PerDim, Scope, Step, counted, option, result
-from transform_dsl.recipe.upstream import ExportAs, Fields, RegisteredPass, Upstream
+from transform_dsl.recipe.declare import (
+    Done,
+    Example,
+    Fields,
+    NoEffect,
+    Ops,
+    PerDim,
+    Scope,
+    Step,
+    StepContext,
+    counted,
+    option,
+    result,
+)
+from transform_dsl.recipe.declare.upstream import ExportAs, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
-    from transform_dsl.recipe.interpreter import Interpreter
     from transform_dsl.rewrite import Rewriter
 
 _TILED_MATMUL = """\
@@ -63,12 +75,12 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
         ),
     )
 
-    def run(self, interpreter: Interpreter) -> Done:
+    def run(self, context: StepContext) -> Done:
         from transform_dsl.transforms.vectorize.vectorize import vectorize
 
-        done, left = vectorize(self.target or [interpreter.module], interpreter.rw, self.sizes)
+        done, left = vectorize(self.target or [context.module], context.rw, self.sizes)
         for op, refusal in left.items():
-            interpreter.rw.note(f"left scalar: {refusal.cause}" + (f"; {refusal.fix}" if refusal.fix else ""), op)
+            context.rw.note(f"left scalar: {refusal.cause}" + (f"; {refusal.fix}" if refusal.fix else ""), op)
         if not done:
             raise NoEffect("no op can be vectorized", fix="tile the ops first" if left else None)
         return Done(", ".join(name if n == 1 else f"{n} {name}" for name, n in Counter(done).items()))

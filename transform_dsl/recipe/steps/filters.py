@@ -14,9 +14,7 @@ from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Attribute, Op, Scalar, Type
-from transform_dsl.recipe.declare import OneOrMore, OpNames, Ops, Step, option
-from transform_dsl.recipe.parameters import shown
-from transform_dsl.recipe.upstream import Fields
+from transform_dsl.recipe.declare import Fields, OneOrMore, OpNames, Ops, Step, option, shown
 
 OpKind = Literal["structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "tileable", "loop"]
 Test = Callable[[Op], bool]

@@ -8,9 +8,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
-from transform_dsl.recipe.declare import Field, Step, fields_of
-from transform_dsl.recipe.document import locate
-from transform_dsl.recipe.parameters import shown
+from transform_dsl.recipe.declare import Field, Step, fields_of, shown
+from transform_dsl.recipe.model.document import locate
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -8,40 +8,16 @@ from typing import NamedTuple, TypeVar
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.packing import Pack
-from transform_dsl.errors import BadInput, Refused, did_you_mean
+from transform_dsl.errors import Refused, did_you_mean
 from transform_dsl.ir import Block, Op
-from transform_dsl.recipe import limits
+from transform_dsl.recipe.declare.context import Binding, TrackedOp
+from transform_dsl.recipe.declare.dims import dim_position, moved_dims
+from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.report import StepRecord
-from transform_dsl.recipe.rollback import Journal
+from transform_dsl.recipe.run.rollback import Journal
 from transform_dsl.rewrite import Listener
 
 T = TypeVar("T")
-
-INNER_SUFFIX = "_inner"
-
-
-class Cell:
-    """An op that some handle holds. Once the op has successors, the cell stands for their cells."""
-
-    __slots__ = ("heirs", "killer", "op")
-
-    def __init__(self, op: Op) -> None:
-        self.op = op
-        self.heirs: tuple[Cell, ...] = ()
-        self.killer: StepRecord | None = None
-
-
-class Binding(NamedTuple):
-    """What a handle's name stands for."""
-
-    cells: Sequence[Cell]
-    maker: StepRecord
-
-
-def check_handle_size(size: int) -> None:
-    if size > limits.HANDLE_OPS:
-        raise BadInput(f"a handle may hold at most {limits.HANDLE_OPS:,} ops", fix="merge with 'unique: true'")
 
 
 class Dims(NamedTuple):
@@ -49,34 +25,14 @@ class Dims(NamedTuple):
     lost_by: StepRecord | None = None  # the last step that could not carry some names over
 
 
-def dim_count(op: Op) -> int:
-    """How many loops tiling sees in the op."""
-    if isinstance(op, Structured):
-        return op.loop_count
-    return op.source.type.rank if isinstance(op, Pack) else op.results[0].type.rank if op.results else 0
-
-
-def moved_dims(positions: Mapping[str, int], origins: Sequence[int | None]) -> dict[str, int]:
-    """The names of a successor's loops. Of several loops from one, the first keeps the name."""
-    moved: dict[str, int] = {}
-    for name, old in positions.items():
-        for depth, new in enumerate(new for new, origin in enumerate(origins) if origin == old):
-            moved.setdefault(name + INNER_SUFFIX * depth, new)
-    return moved
-
-
-def dim_position(name: str, positions: Mapping[str, int]) -> int | None:
-    return int(name) if name.isdecimal() and len(name) < 4 else positions.get(name)
-
-
 class Tracker(Listener):
-    """Hears every edit: moves cells and dim names, and gathers what the running step did."""
+    """Hears every edit: moves handles and dim names, and gathers what the running step did."""
 
     def __init__(self, step: StepRecord, journal: Journal) -> None:
         self.step = step
         self.edits = 0
         self._journal = journal
-        self._cells: dict[Op, Cell] = {}
+        self._tracked: dict[Op, TrackedOp] = {}
         self._dims: dict[Op, Dims] = {}
         self._mapped: set[tuple[Op, Op]] = set()
         self._blocks: dict[Block | None, None] = {}
@@ -88,52 +44,56 @@ class Tracker(Listener):
         else:
             table[op] = value
 
-    def _settle(self, cell: Cell, heirs: tuple[Cell, ...], killer: StepRecord | None = None) -> None:
-        self._journal.record(self._settle, cell, cell.heirs, cell.killer)
-        cell.heirs, cell.killer = heirs, killer
+    def _set_fate(
+        self, tracked: TrackedOp, successors: tuple[TrackedOp, ...], erased_by: StepRecord | None = None
+    ) -> None:
+        self._journal.record(self._set_fate, tracked, tracked.successors, tracked.erased_by)
+        tracked.successors, tracked.erased_by = successors, erased_by
 
     # Handles
 
-    def watch(self, op: Op) -> Cell:
-        if op not in self._cells:
-            self._put(self._cells, op, Cell(op))
+    def track(self, op: Op) -> TrackedOp:
+        if op not in self._tracked:
+            self._put(self._tracked, op, TrackedOp(op))
             if op.parent is None and not isinstance(op, Module):
-                self._settle(self._cells[op], (), self.step)
-        return self._cells[op]
+                self._set_fate(self._tracked[op], (), self.step)
+        return self._tracked[op]
 
-    def _last_of_line(self, cell: Cell) -> Cell:
-        """Skip past sole successors, and shorten the way for next time."""
+    def _skip_sole_successors(self, tracked: TrackedOp) -> TrackedOp:
+        """Follow the chain of single successors to its end, and compress the path."""
         passed = []
-        while len(cell.heirs) == 1:
-            passed.append(cell)
-            cell = cell.heirs[0]
+        while len(tracked.successors) == 1:
+            passed.append(tracked)
+            tracked = tracked.successors[0]
         for ancestor in passed[:-1]:
-            self._settle(ancestor, (cell,))
-        return cell
+            self._set_fate(ancestor, (tracked,))
+        return tracked
 
-    def current(self, cell: Cell) -> list[Cell]:
-        """The cells that it stands for now: the live ones, or else one dead one."""
-        pending, reached = [cell], dict[Cell, None]()
+    def current(self, tracked: TrackedOp) -> list[TrackedOp]:
+        """The ops that it stands for now: the live ones, or else one erased one."""
+        if not tracked.successors:
+            return [tracked]
+        pending, reached = [tracked], dict[TrackedOp, None]()
         while pending:
-            if (cell := self._last_of_line(pending.pop())) not in reached:
-                reached[cell] = None
-                pending += reversed(cell.heirs)
-        ends = [end for end in reached if not end.heirs]
-        return [end for end in ends if not end.killer] or ends[:1]
+            if (tracked := self._skip_sole_successors(pending.pop())) not in reached:
+                reached[tracked] = None
+                pending += reversed(tracked.successors)
+        ends = [end for end in reached if not end.successors]
+        return [end for end in ends if not end.erased_by] or ends[:1]
 
-    def cells(self, name: str, binding: Binding) -> list[Cell]:
-        """The live cells of a handle. Ops that have merged count once."""
-        found: list[Cell] = []
-        source: dict[Cell, Cell] = {}
-        for held in binding.cells:
-            found += [cell for cell in self.current(held) if source.setdefault(cell, held) is held]
-        for cell in found:
-            if killer := cell.killer:
+    def live(self, name: str, held_ops: Sequence[TrackedOp]) -> list[TrackedOp]:
+        """The live ops of a handle. Ops that have merged count once."""
+        found: list[TrackedOp] = []
+        source: dict[TrackedOp, TrackedOp] = {}
+        for held in held_ops:
+            found += [tracked for tracked in self.current(held) if source.setdefault(tracked, held) is held]
+        for tracked in found:
+            if erased_by := tracked.erased_by:
                 whose = "its" if len(found) == 1 else "one of its ops, a"
-                cause = (
-                    f"the handle '{name}' is dead: {killer.label} at {killer.location} removed {whose} {cell.op.name}"
+                cause = f"the handle '{name}' is dead: {erased_by.label} at {erased_by.location} removed {whose} {tracked.op.name}"
+                raise Refused(
+                    cause, tracked.op, "use the handle before that step, or match the ops that took its place"
                 )
-                raise Refused(cause, cell.op, "use the handle before that step, or match the ops that took its place")
         return found
 
     def take_functions(self) -> list[str]:
@@ -171,8 +131,8 @@ class Tracker(Listener):
 
     def erasing(self, op: Op) -> None:
         self.inserted(op)
-        if cell := self._cells.get(op):
-            self._settle(cell, (), self.step)
+        if tracked := self._tracked.get(op):
+            self._set_fate(tracked, (), self.step)
 
     def succeeded(self, op: Op, successor: Op) -> None:
         self._pass_on(op, [successor])
@@ -181,15 +141,15 @@ class Tracker(Listener):
         self._pass_on(op, [op, copy])
 
     def _pass_on(self, op: Op, successors: list[Op]) -> None:
-        if cell := self._cells.get(op):
-            self._put(self._cells, op, None)
-            for successor in successors:  # it may not be inserted yet, so `watch` would take it for erased
-                if successor not in self._cells:
-                    self._put(self._cells, successor, Cell(successor))
-            self._settle(cell, tuple(self._cells[successor] for successor in successors))
+        if tracked := self._tracked.get(op):
+            self._put(self._tracked, op, None)
+            for successor in successors:  # it may not be inserted yet, so `track` would take it for erased
+                if successor not in self._tracked:
+                    self._put(self._tracked, successor, TrackedOp(successor))
+            self._set_fate(tracked, tuple(self._tracked[successor] for successor in successors))
         successor = successors[-1]
         if op in self._dims and (op, successor) not in self._mapped:
-            is_alike = dim_count(op) == dim_count(successor) and _iterators(op) == _iterators(successor)
+            is_alike = op.loop_count == successor.loop_count and _iterators(op) == _iterators(successor)
             positions, lost_by = self._dims[op] if is_alike else Dims({}, self.step)
             self.name_dims(successor, {**positions, **self.dims(successor)}, lost_by)
 
@@ -205,13 +165,8 @@ class Tracker(Listener):
         self.step.notes.append(f"{describe(op)}: {text}" if op else text)
 
 
-def describe(op: Op) -> str:
-    place = op.location
-    return f"{op.name} at {place.file}:{place.line}" if place and place.line else op.name
-
-
 def _iterators(op: Op) -> Sequence[str]:
-    return op.iterators if isinstance(op, Structured) else ("parallel",) * dim_count(op)
+    return op.iterators if isinstance(op, Structured) else ("parallel",) * op.loop_count
 
 
 class LiveHandles(Mapping[str, list[Op]]):
@@ -222,7 +177,7 @@ class LiveHandles(Mapping[str, list[Op]]):
 
     def __getitem__(self, name: str) -> list[Op]:
         try:
-            return [cell.op for cell in self._tracker.cells(name, self._bindings[name])]
+            return [tracked.op for tracked in self._tracker.live(name, self._bindings[name].tracked)]
         except Refused:
             raise KeyError(name) from None
 
@@ -235,4 +190,4 @@ class LiveHandles(Mapping[str, list[Op]]):
     def dims(self, op: Op) -> list[str | None]:
         """The name of each of the op's loops."""
         by_position = {position: name for name, position in self._tracker.dims(op).items()}
-        return [by_position.get(position) for position in range(dim_count(op))]
+        return [by_position.get(position) for position in range(op.loop_count)]

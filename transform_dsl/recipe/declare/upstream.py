@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-Fields: TypeAlias = dict[str, Any]
+from transform_dsl.recipe.declare.values import Fields
+
 Direction = Literal["both", "import", "export"]
 
 

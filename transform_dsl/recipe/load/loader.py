@@ -11,15 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from transform_dsl.errors import BadInput, Location, did_you_mean, require_type
-from transform_dsl.recipe import kinds, limits, parameters, schema, sources
-from transform_dsl.recipe.declare import Step, fields_of
-from transform_dsl.recipe.document import Table, locate, read_document, source_lines
-from transform_dsl.recipe.flow import Flow
-from transform_dsl.recipe.model import Call, Procedure, Recipe, show_source
-from transform_dsl.recipe.parameters import Parameter, shown
+from transform_dsl.recipe import limits
+from transform_dsl.recipe.declare import Step, fields_of, kinds, listed, shown
+from transform_dsl.recipe.load import sources
+from transform_dsl.recipe.load.flow import Flow
+from transform_dsl.recipe.model import parameters, schema
+from transform_dsl.recipe.model.document import Table, locate, read_document, source_lines
+from transform_dsl.recipe.model.parameters import Parameter
+from transform_dsl.recipe.model.recipe import Call, Procedure, Recipe, show_source
+from transform_dsl.recipe.model.validation import Form, form_of
 from transform_dsl.recipe.reference import step_fix
 from transform_dsl.recipe.registry import all_steps, find_step
-from transform_dsl.recipe.validation import Form, form_of
 from transform_dsl.syntax.source import read_source
 
 _SCRIPT = re.compile(r"^[ \t]*(%[^=\n]*= *)?\"?transform\.(named_)?sequence\b", re.MULTILINE)
@@ -124,7 +126,7 @@ class Loader:
         procedure.description = data.get("description", "")
         procedure.allow_noop = data.get("allow_noop", procedure.allow_noop)
         procedure.inputs, procedure.outputs = (
-            [name for name in kinds.listed(data.get(key)) if isinstance(name, str)] for key in ("inputs", "outputs")
+            [name for name in listed(data.get(key)) if isinstance(name, str)] for key in ("inputs", "outputs")
         )
         broken = set()
         for name, declaration in _entries(data, "params"):
@@ -322,6 +324,11 @@ def load_recipe(path: str | os.PathLike[str], *, as_script: bool = False) -> Rec
     """Read a YAML or JSON recipe or a transform-dialect script: a file, a shipped recipe's name, or "-" for stdin."""
     loader, recipe = _loaded(path, as_script)
     return loader.result(recipe)
+
+
+def import_script(path: str | os.PathLike[str]) -> Recipe:
+    """The recipe that a transform-dialect script, alone or embedded in a payload, stands for."""
+    return load_recipe(path, as_script=True)
 
 
 def check_recipe(path: str | os.PathLike[str]) -> list[BadInput]:

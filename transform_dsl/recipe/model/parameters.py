@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,8 +9,9 @@ from numbers import Integral
 from typing import Any
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
-from transform_dsl.recipe.document import plain_scalar, read_document
-from transform_dsl.recipe.kinds import PARAMETER_PATTERN
+from transform_dsl.recipe.declare import shown
+from transform_dsl.recipe.declare.kinds import PARAMETER_PATTERN
+from transform_dsl.recipe.model.document import plain_scalar, read_document
 
 TYPES: dict[str, tuple[type, ...]] = {
     "boolean": (bool,), "integer": (int,), "number": (float, int), "string": (str,), "list": (list,),
@@ -20,12 +20,6 @@ _WORDS = {
     "boolean": "true or false", "integer": "an integer", "number": "a number", "string": "a string", "list": "a list",
 }  # fmt: skip
 _REFERENCE = re.compile(PARAMETER_PATTERN)
-
-
-def shown(value: Any) -> str:
-    """A value for a message: short, and much as it is written in a recipe."""
-    text = f"'{value}'" if isinstance(value, str) else "nothing" if value is None else json.dumps(value, default=repr)
-    return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def plain(value: Any) -> Any:

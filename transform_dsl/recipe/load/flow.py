@@ -4,29 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
-from transform_dsl.recipe import kinds, parameters
-from transform_dsl.recipe.declare import fields_of
-from transform_dsl.recipe.handles import INNER_SUFFIX
-from transform_dsl.recipe.model import Call, Procedure, Recipe
-from transform_dsl.recipe.upstream import Fields
+from transform_dsl.recipe.declare import Fields, fields_of, kinds, listed, shown
+from transform_dsl.recipe.declare.dims import INNER_SUFFIX
+from transform_dsl.recipe.model import parameters
+from transform_dsl.recipe.model.recipe import Call, Procedure, Recipe, unknown_handle
 
 Names = ChainMap[str, Call | None]  # each handle, with the step that is sure to have killed it
-
-
-def unknown_handle(name: str, known: Iterable[str], location: Location | None = None) -> BadInput:
-    known = list(known)[-200:]
-    listing = f"; so far there are: {', '.join(known[-8:])}" if known else ""
-    fix = did_you_mean(name.lower(), known) or f"name it first, with 'as: {name}' on a step{listing}"
-    return BadInput(f"there is no handle named '{name}'", location, fix)
 
 
 def _matches_leaves(call: Call) -> bool:
     if call.step.name != "match" or call.uses.keys() & {"op", "kind"}:
         return False
-    ops, op_kinds = kinds.listed(call.fields.get("op")), kinds.listed(call.fields.get("kind"))
+    ops, op_kinds = listed(call.fields.get("op")), listed(call.fields.get("kind"))
     return (bool(ops) and all(op.startswith("linalg.") for op in ops)) or (bool(op_kinds) and "loop" not in op_kinds)
 
 
@@ -72,7 +64,7 @@ class Flow:
         """Take every word of a faulty step for a name that it makes, so that one fault gives one message."""
         self.dims = None
         for value in call.fields.values():
-            for word in kinds.listed(list(value.values()) if isinstance(value, dict) else value):
+            for word in listed(list(value.values()) if isinstance(value, dict) else value):
                 if isinstance(word, str):
                     names[word] = None
                 elif isinstance(word, Call | list | dict):
@@ -107,7 +99,7 @@ class Flow:
                     did_you_mean(dim.lower(), self.dims)
                     or f"{known}name the op's loops where it is matched, as in 'dims: [m, n, k]'"
                 )
-                self.report(BadInput(f"no dim is named {parameters.shown(dim)}", call.place(key, dim), fix))
+                self.report(BadInput(f"no dim is named {shown(dim)}", call.place(key, dim), fix))
 
     def foreach(self, call: Call, fields: Fields, names: Names) -> None:
         inner = names.new_child({fields.get("as") or fields["target"]: None})

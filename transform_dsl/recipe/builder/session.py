@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Op
-from transform_dsl.recipe.builder import Builder
-from transform_dsl.recipe.document import Row
-from transform_dsl.recipe.handles import Binding
-from transform_dsl.recipe.interpreter import Frame, Interpreter
-from transform_dsl.recipe.loader import recipe_from_data
+from transform_dsl.recipe.builder.builder import Builder
+from transform_dsl.recipe.builder.results import Handle, Pending
+from transform_dsl.recipe.declare import Fields
+from transform_dsl.recipe.interpreter import Interpreter
+from transform_dsl.recipe.load.loader import recipe_from_data
+from transform_dsl.recipe.model.document import Row
+from transform_dsl.recipe.model.schema import VERSION
 from transform_dsl.recipe.report import Report
-from transform_dsl.recipe.schema import VERSION
-from transform_dsl.recipe.step_results import Handle, Pending
-from transform_dsl.recipe.upstream import Fields
+from transform_dsl.recipe.run.state import Frame
 
 
 class Session(Builder):
@@ -80,7 +80,9 @@ class Session(Builder):
                     raise BadInput(
                         f"{record.label} made no '{key}' at position {index}", record.location, "count from 0"
                     )
-                self._interpreter.frame.handles[name] = Binding(made.get((key, index), ()), record)
+                self._interpreter.handles[name] = self._interpreter.binding(made.get((key, index), ()))._replace(
+                    maker=record
+                )
 
             pending.on_naming = bind
         return pending

@@ -1,4 +1,4 @@
-"""Recipes written in Python. The method for each step is in step_methods.py, which is made from the declarations."""
+"""Recipes written in Python. methods.py adds a method for each step."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from transform_dsl.errors import BadInput, Location
-from transform_dsl.recipe import kinds, parameters
-from transform_dsl.recipe.declare import fields_of
-from transform_dsl.recipe.document import Row
-from transform_dsl.recipe.loader import check_step, recipe_from_data
-from transform_dsl.recipe.model import Recipe
-from transform_dsl.recipe.parameters import Parameter
+from transform_dsl.recipe.builder.methods import StepMethods
+from transform_dsl.recipe.builder.results import Handle, Pending, Results
+from transform_dsl.recipe.declare import Fields, fields_of, listed
+from transform_dsl.recipe.declare.values import Names
+from transform_dsl.recipe.load.loader import check_step, recipe_from_data
+from transform_dsl.recipe.model import parameters
+from transform_dsl.recipe.model.document import Row
+from transform_dsl.recipe.model.parameters import Parameter
+from transform_dsl.recipe.model.recipe import Recipe
+from transform_dsl.recipe.model.schema import VERSION
 from transform_dsl.recipe.reference import step_named
-from transform_dsl.recipe.schema import VERSION
-from transform_dsl.recipe.step_methods import StepMethods
-from transform_dsl.recipe.step_results import Handle, Pending, Results
-from transform_dsl.recipe.upstream import Fields
 
 
 def _caller() -> Location:
@@ -34,7 +34,7 @@ class Builder(StepMethods):
     """Gathers steps into a recipe. A step gives handles, which later steps take."""
 
     def __init__(self, description: str = "", *, allow_noop: bool = False) -> None:
-        self._location, self._names = _caller(), kinds.Names({"_"})
+        self._location, self._names = _caller(), Names({"_"})
         self._head: Fields = {"description": description} if description else {}
         self._head |= {"allow_noop": True} if allow_noop else {}
         self._chosen: set[str] = set()
@@ -105,11 +105,7 @@ class Builder(StepMethods):
             return self._append(name, fields)
 
     def _append(self, name: str, fields: Fields) -> Pending:
-        given = {
-            key.rstrip("_"): self._as_data(value)
-            for key, value in fields.items()
-            if value is not None and value is not self
-        }
+        given = {key.rstrip("_"): self._as_data(value) for key, value in fields.items() if value is not None}
         place = _caller()
         check_step({name: given}, self._params, place)
         step = step_named(name)
@@ -132,7 +128,7 @@ class Builder(StepMethods):
     @contextmanager
     def foreach(self, target: Handle | str, *, as_: str | None = None, optional: bool = False) -> Iterator[Handle]:
         """The steps inside the `with` run once for each op, which it gives."""
-        self._reserve(kinds.listed(as_))
+        self._reserve(listed(as_))
         current = as_ or self._names.fresh("op")
         with self._step():
             fields = self._append(
@@ -173,7 +169,7 @@ class Builder(StepMethods):
     ) -> dict[str, Handle]:
         """Run a recipe file, or another builder's steps as a named sequence. Gives the `outputs` asked for."""
         if isinstance(source, Builder):
-            sequence = sequence or kinds.Names([*self._sequences, *source._sequences]).fresh("sequence")
+            sequence = sequence or Names([*self._sequences, *source._sequences]).fresh("sequence")
             for name, body in {**source._sequences, sequence: source._procedure()}.items():
                 if self._sequences.setdefault(name, body) != body:
                     raise BadInput(

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from transform_dsl.recipe import kinds, parameters
-from transform_dsl.recipe.declare import REQUIRED, Field, Step, description_of, fields_of
-from transform_dsl.recipe.kinds import Schema
+from transform_dsl.recipe.declare import Field, Step, fields_of, kinds
+from transform_dsl.recipe.declare.kinds import Schema
+from transform_dsl.recipe.declare.step import REQUIRED, description_of
+from transform_dsl.recipe.model import parameters
 from transform_dsl.recipe.registry import all_steps
 
 VERSION = 1

@@ -5,8 +5,7 @@ A kind gives the field's schema, its words in the reference, its type in the bui
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import NoneType, UnionType
@@ -14,6 +13,7 @@ from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origi
 
 from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op, Value
+from transform_dsl.recipe.declare.values import listed
 
 Schema = dict[str, Any]
 
@@ -29,13 +29,13 @@ class Resolver(Protocol):
     def op(self, handle: str, classes: tuple[type[Op], ...]) -> Op: ...
     def size(self, handle: str) -> Value: ...
     def dim(self, name: str) -> int: ...
-    def dim_count(self) -> int: ...
+    def loop_count(self) -> int: ...
 
 
 class Kind:
     words: str  # "an integer"
     plural: str
-    python: str
+    python: str  # its type in builder/methods.pyi, where H is a handle or its name, and P a parameter
     takes_parameter = True
     members: tuple[Kind, ...] = ()  # the kinds that it is made of
 
@@ -62,7 +62,7 @@ class Kind:
 
     @property
     def builder_type(self) -> str:
-        return f"{self.python} | Parameter" if self.takes_parameter else self.python
+        return f"{self.python} | P" if self.takes_parameter else self.python
 
 
 @dataclass(eq=False)
@@ -90,7 +90,7 @@ class DimName(NewName):
 
 
 class HandleName(NewName):
-    words, plural, python = "a handle", "handles", "Handle | str"
+    words, plural, python = "a handle", "handles", "H"
 
 
 class WholeHandle(HandleName):
@@ -241,33 +241,12 @@ class ByDim(Either):
             by_position = {resolver.dim(key): entry for key, entry in value.items()}
             if len(by_position) < len(value):
                 raise Refused(f"two of the dims {', '.join(value)} are the same loop", fix="give each loop once")
-            value = self.as_list(by_position, resolver.dim_count())
+            value = self.as_list(by_position, resolver.loop_count())
         return self.members[0].resolve(value, resolver)
 
     def as_list(self, by_position: Mapping[int, Any], count: int) -> list[Any]:
         count = max([count, *(position + 1 for position in by_position)])
         return [by_position.get(position, self.fill) for position in range(count)]
-
-
-def listed(value: Any) -> list[Any]:
-    """The entries of a value that may be one entry, a list of them, or absent."""
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
-
-
-class Names:
-    """Gives out valid names, each once."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self.taken = set(taken)
-        self._suffixes: dict[str, int] = {}
-
-    def fresh(self, hint: str) -> str:
-        name = stem = re.sub(r"\W|^(?=\d|$)", "_", hint, flags=re.ASCII)
-        while name in self.taken:
-            self._suffixes[stem] = self._suffixes.get(stem, 1) + 1
-            name = f"{stem}_{self._suffixes[stem]}"
-        self.taken.add(name)
-        return name
 
 
 BOOLEAN = Plain({"type": "boolean"}, "true or false", "booleans", "bool")

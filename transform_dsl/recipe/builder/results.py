@@ -4,18 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transform_dsl.errors import BadInput, did_you_mean
-from transform_dsl.recipe import kinds
-from transform_dsl.recipe.declare import Step, fields_of
-from transform_dsl.recipe.upstream import Fields
+from transform_dsl.recipe.declare import Field, Fields, Step, fields_of, listed
+from transform_dsl.recipe.declare.values import Names
+
+
+def results_of(step: type[Step]) -> dict[str, Field]:
+    return {key: field for key, field in fields_of(step).items() if field.result}
+
+
+def arguments_of(step: type[Step]) -> list[Field]:
+    """The fields that a step's method takes. The first may be given by position."""
+    fields = fields_of(step)
+    first = next(iter(fields))
+    if "op" in fields and not fields[first].is_required and step.effect == "reads":
+        first = "op"
+    return [fields[first], *(field for key, field in fields.items() if key != first)]
 
 
 class Handle:
     """Stands for payload ops, and follows them through later steps."""
 
-    def __init__(self, name: str | Callable[[], str], namespace: kinds.Names) -> None:
+    def __init__(self, name: str | Callable[[], str], namespace: Names) -> None:
         self._name = name
         self.namespace = namespace  # that of its builder
 
@@ -30,15 +42,15 @@ class Pending:
 
     step: type[Step]
     fields: Fields
-    names: kinds.Names
+    names: Names
     on_naming: Callable[[str, int, str], None] | None = None  # hears the field, the position in it and the new name
 
     def name(self, key: str, index: int = 0) -> str:
-        declared = {known: field for known, field in fields_of(self.step).items() if field.result}
+        declared = results_of(self.step)
         if key not in declared:
             fix = did_you_mean(key, declared) or f"its results are: {', '.join(declared) or 'none'}"
             raise BadInput(f"'{self.step.name}' has no result '{key}'", fix=fix)
-        row = kinds.listed(self.fields.get(key))
+        row = listed(self.fields.get(key))
         row += ["_"] * (index + 1 - len(row))
         if row[index] == "_":
             row[index] = self.names.fresh(self._hint() if key == "as" else key.removesuffix("s"))
@@ -48,7 +60,7 @@ class Pending:
         return str(row[index])
 
     def _hint(self) -> str:
-        return str(next(iter(kinds.listed(self.fields.get("op"))), self.step.name)).rpartition(".")[2]
+        return str(next(iter(listed(self.fields.get("op"))), self.step.name)).rpartition(".")[2]
 
 
 class HandleRow:
@@ -68,7 +80,7 @@ class HandleRow:
             raise BadInput(
                 f"how many '{self._key}' there are is not known yet", fix="index them, or name them in the step"
             )
-        return (self[index] for index in range(len(kinds.listed(self._pending.fields[self._key]))))
+        return (self[index] for index in range(len(listed(self._pending.fields[self._key]))))
 
 
 class Results(Handle):
@@ -83,6 +95,13 @@ class Results(Handle):
 
     def row(self, key: str) -> HandleRow:
         return HandleRow(self._pending, key)
+
+    if not TYPE_CHECKING:  # methods.pyi lists each step's results
+
+        def __getattr__(self, key: str) -> Handle | HandleRow:
+            if key.startswith("_") or key not in (results := results_of(self._pending.step)):
+                raise AttributeError(f"the step has no result '{key}'")
+            return self.row(key) if results[key].result == "many" else self.handle(key)
 
 
 class Adder:

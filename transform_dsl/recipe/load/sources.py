@@ -14,7 +14,7 @@ STDIN = "<stdin>"
 
 
 def shipped_folder() -> Path:
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     return package / "shipped_recipes" if (package / "shipped_recipes").is_dir() else package.parent / "recipes"
 
 

@@ -10,13 +10,13 @@ from typing import Any
 from transform_dsl import dialects
 from transform_dsl.errors import BadInput, Error, Location, did_you_mean, require_type
 from transform_dsl.ir import Op
-from transform_dsl.recipe import kinds, parameters
-from transform_dsl.recipe.declare import Step, fields_of
-from transform_dsl.recipe.document import locate, write_document
-from transform_dsl.recipe.parameters import Parameter
-from transform_dsl.recipe.schema import VERSION
-from transform_dsl.recipe.upstream import Fields
-from transform_dsl.recipe.validation import form_of
+from transform_dsl.recipe.declare import Fields, Step, fields_of, kinds, shown
+from transform_dsl.recipe.declare.values import Names
+from transform_dsl.recipe.model import parameters
+from transform_dsl.recipe.model.document import locate, write_document
+from transform_dsl.recipe.model.parameters import Parameter
+from transform_dsl.recipe.model.schema import VERSION
+from transform_dsl.recipe.model.validation import form_of
 
 
 @dataclass(eq=False, repr=False)
@@ -42,13 +42,13 @@ class Call:
         found = form_of(self.step).faults(fields, self.location, self.fields) or list(self._misfits(fields))
         for fault in found:
             involved = [name for key, names in self.uses.items() if f"'{key}'" in fault.cause for name in names]
-            fault.notes += [f"${name} is {parameters.shown(values[name])}" for name in dict.fromkeys(involved)]
+            fault.notes += [f"${name} is {shown(values[name])}" for name in dict.fromkeys(involved)]
         return found
 
     def _misfits(self, fields: Fields) -> Iterator[BadInput]:
         for key, name in self.parts(kinds.OpName, fields):
             if name not in Op.registry:
-                yield BadInput(f"there is no op named {parameters.shown(name)}", self.place(key), _op_name_fix(name))
+                yield BadInput(f"there is no op named {shown(name)}", self.place(key), _op_name_fix(name))
         try:
             self.step.check(fields)
         except BadInput as fault:
@@ -73,6 +73,13 @@ def _op_name_fix(name: str) -> str:
     exact = by_short_name.get(name.rpartition(".")[2])
     close = f"did you mean '{exact}'?" if exact else did_you_mean(name, Op.registry)
     return close or f"an op's name starts with its dialect, such as '{dialects.linalg.GENERIC}'"
+
+
+def unknown_handle(name: str, known: Iterable[str], location: Location | None = None) -> BadInput:
+    known = list(known)[-200:]
+    listing = f"; so far there are: {', '.join(known[-8:])}" if known else ""
+    fix = did_you_mean(name.lower(), known) or f"name it first, with 'as: {name}' on a step{listing}"
+    return BadInput(f"there is no handle named '{name}'", location, fix)
 
 
 def show_source(error: Error, line: str) -> None:
@@ -173,7 +180,7 @@ class _Writer:
 
     def name_for(self, procedure: Procedure) -> str:
         if id(procedure) not in self.names:
-            self.names[id(procedure)] = kinds.Names(self.names.values()).fresh(procedure.name)
+            self.names[id(procedure)] = Names(self.names.values()).fresh(procedure.name)
             self.sequences.append(procedure)
         return self.names[id(procedure)]
 

@@ -1,4 +1,4 @@
-"""How a step is declared. Its schema, reference entry, builder method and MLIR mapping all derive from this."""
+"""The base class of steps, and the types of their fields."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, cast, get_type_hints
 
 from transform_dsl.errors import Bug, Refused
-from transform_dsl.errors import counted as counted  # steps use it in their summaries
 from transform_dsl.ir import Op
-from transform_dsl.recipe import kinds
-from transform_dsl.recipe.upstream import Counterpart, Fields
+from transform_dsl.recipe.declare import kinds
+from transform_dsl.recipe.declare.context import StepContext
+from transform_dsl.recipe.declare.upstream import Counterpart
+from transform_dsl.recipe.declare.values import Fields, listed
 
 if TYPE_CHECKING:
-    from transform_dsl.recipe.interpreter import Interpreter
     from transform_dsl.rewrite import Rewriter
 
 T = TypeVar("T")
@@ -124,9 +124,9 @@ class Step:
         """Do the work, or raise `Refused` before the first edit."""
         raise NotImplementedError
 
-    def run(self, interpreter: Interpreter) -> Done | None:
+    def run(self, context: StepContext) -> Done | None:
         """As `apply`, for a step that needs more than a rewriter."""
-        return self.apply(interpreter.rw)
+        return self.apply(context.rw)
 
     @classmethod
     def check(cls, fields: Fields) -> None:
@@ -140,7 +140,7 @@ class Step:
     @classmethod
     def named_results(cls, fields: Fields) -> list[tuple[str, int, str]]:
         """Each name that the fields give to a result, after its field and its position there."""
-        rows = {key: kinds.listed(value) for key, value in fields.items() if fields_of(cls)[key].result}
+        rows = {key: listed(value) for key, value in fields.items() if fields_of(cls)[key].result}
         return [(key, index, name) for key, row in rows.items() for index, name in enumerate(row) if name != "_"]
 
     @classmethod

@@ -1,0 +1,78 @@
+"""What a running step can ask of the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.errors import BadInput, Refused
+from transform_dsl.ir import Op
+from transform_dsl.recipe import limits
+from transform_dsl.recipe.report import StepRecord
+
+if TYPE_CHECKING:
+    from transform_dsl.rewrite import Rewriter
+
+
+class TrackedOp:
+    """An op that some handle holds. Once the op has been replaced or copied, this stands for its successors."""
+
+    __slots__ = ("erased_by", "op", "successors")
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.successors: tuple[TrackedOp, ...] = ()
+        self.erased_by: StepRecord | None = None
+
+
+class Binding(NamedTuple):
+    """What a handle's name stands for."""
+
+    tracked: Sequence[TrackedOp]
+    maker: StepRecord
+    made_at: int  # how many steps had started by then
+
+
+def check_handle_size(size: int) -> None:
+    if size > limits.HANDLE_OPS:
+        raise BadInput(f"a handle may hold at most {limits.HANDLE_OPS:,} ops", fix="merge with 'unique: true'")
+
+
+class StepContext(Protocol):
+    module: Module
+    rw: Rewriter
+
+    @property
+    def handles(self) -> MutableMapping[str, Binding]:
+        """The handles in scope, by name."""
+
+    def binding(self, tracked: Sequence[TrackedOp]) -> Binding:
+        """A handle that the running step makes."""
+
+    def track(self, op: Op) -> TrackedOp:
+        """Start to follow the op through later edits."""
+
+    def current_ops(self, tracked: TrackedOp) -> list[Op]:
+        """The ops that it stands for now; none if it was erased."""
+
+    def require_ops(self, handle: str) -> list[TrackedOp]:
+        """The handle's ops. Raises `NoEffect` if it has none."""
+
+    def name_dims(self, op: Op, positions: Mapping[str, int]) -> None: ...
+
+    def run_steps(self, steps: Sequence[Any], where: str, handles: Mapping[str, Binding]) -> Mapping[str, Binding]:
+        """Run nested steps in a scope of their own, which starts with `handles`. Gives that scope's own handles.
+
+        `where` goes in the notes of their errors, before the location of the running step.
+        """
+
+    def run_included(self, params: Mapping[str, Any], inputs: Mapping[str, Binding]) -> Mapping[str, Binding]:
+        """Run what the running `include` step names, and give its handles."""
+
+    def atomic(self) -> AbstractContextManager[None]:
+        """If the body fails, the IR and the ops of handles go back to what they were."""
+
+    def can_recover(self, refusal: Refused) -> bool:
+        """Whether `optional` and `alternatives` may go on after the refusal."""

@@ -1,0 +1,1 @@
+"""Reading recipe files, with their includes, and checking their names."""

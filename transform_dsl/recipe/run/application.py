@@ -1,0 +1,160 @@
+"""Applying one step: resolving its fields, going through its targets, and gathering its results."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import nullcontext
+from typing import Any
+
+from transform_dsl.dialects.func import functions
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.errors import Refused
+from transform_dsl.ir import INDEX, Op, Value
+from transform_dsl.recipe.declare import Done, Fields, NoEffect, counted, fields_of, kinds, listed
+from transform_dsl.recipe.declare.context import TrackedOp
+from transform_dsl.recipe.declare.values import describe
+from transform_dsl.recipe.model.recipe import Call
+from transform_dsl.recipe.run.state import RunState
+
+Slots = dict[tuple[str, int], list[TrackedOp]]  # a step's results, by field and position in that field
+
+
+class Application:
+    """One step being applied: once, or to each op of its target. It is the `Resolver` for the current op."""
+
+    def __init__(self, state: RunState, call: Call, fields: Fields) -> None:
+        self.state, self.call, self.fields = state, call, fields
+        self.step, self.declared = call.step, fields_of(call.step)
+        self.made: Slots = {}
+        self.target: Op | None = None
+        self._position, self._count = 0, 1  # of the current op among the targets, and of the targets
+        self._operands: dict[str, list[TrackedOp]] = {}  # the other handles, as they were when the step began
+        self._summaries: list[str] = []
+        self._edits_before, self._steps_before = state.tracker.edits, len(state.report.steps)
+
+    @property
+    def has_edited(self) -> bool:
+        return self.state.tracker.edits > self._edits_before
+
+    def run(self) -> None:
+        target = self.declared.get("target")
+        if target and isinstance(target.kind, kinds.OneOp):
+            self._apply_to_each(target.kind)
+        else:
+            self.apply()
+
+    def finish(self) -> None:
+        """Fill in the step's record, and bind the handles that it names."""
+        record = self.state.record
+        record.changed |= self.has_edited and len(self.state.report.steps) == self._steps_before
+        if self.step.effect == "edits" and not record.changed:
+            fix = "remove the step, or add 'optional: true' if that is expected"
+            raise NoEffect("the step changed nothing", self.target if self._count == 1 else None, fix)
+        for key, index, name in self.step.named_results(self.fields):
+            if (key, index) not in self.made:
+                named, made = len(listed(self.fields[key])), sum(known == key for known, _ in self.made)
+                cause = f"'{key}' gives {counted(named, 'name')}, but the step made {made}"
+                raise Refused(cause, self.target, f"name at most {made}")
+            self.state.handles[name] = self.state.binding(self.made[key, index])
+        texts = [text if count == 1 else f"{text} ({count} times)" for text, count in Counter(self._summaries).items()]
+        record.summary = "; ".join(texts[:2]) + (f"; and {len(texts) - 2} more" if len(texts) > 2 else "")
+
+    def _apply_to_each(self, kind: kinds.OneOp) -> None:
+        state = self.state
+        if "target" in self.fields:
+            targets = state.require_ops(self.fields["target"])
+        else:
+            targets = [state.track(function) for function in functions(state.module) if function.body]
+        others = [name for key, name in self.call.parts(kinds.HandleName, self.fields) if key != "target"]
+        self._operands, self._count = {name: state.require_ops(name) for name in others}, len(targets)
+        refusals, seen = [], set[Op]()
+        for self._position, tracked in enumerate(targets):
+            for now in state.tracker.current(tracked):
+                if now.erased_by or (now.op in seen and self.step.effect != "reads" and not others):
+                    continue  # the work on an earlier target dealt with it
+                seen.add(now.op)
+                refusals += self._apply_to(now.op, kind)
+        if refusals and not self._summaries:
+            raise refusals[0]
+        for refusal in refusals:
+            state.rw.note(f"skipped: {refusal.cause}", refusal.op if isinstance(refusal.op, Op) else None)
+
+    def _apply_to(self, op: Op, kind: kinds.OneOp) -> list[Refused]:
+        """Gives the op's refusal, if the other targets may go on despite it."""
+        self.target, optional = op, self.fields.get("optional", False)
+        try:
+            with self.state.atomic() if optional and self._count > 1 else nullcontext():
+                self.apply(target=self._of_class(op, kind.classes, self.fields.get("target", "")))
+        except Refused as refusal:
+            refusal.op = refusal.op or op
+            if not optional and not isinstance(refusal, NoEffect):
+                raise
+            if isinstance(refusal, NoEffect) and self.step.effect != "reads":
+                self.made.setdefault(("as", 0), []).append(self.state.track(op))
+            return [refusal]
+        return []
+
+    def apply(self, **values: Any) -> None:
+        """Run the step once. `values` stand in for those of its fields."""
+        for key, declared in self.declared.items():
+            if key not in values:
+                value = declared.kind.resolve(self.fields[key], self) if key in self.fields else declared.default
+                values[declared.attribute] = value
+        self.record(self.step(**values).run(self.state) or Done())
+
+    def record(self, done: Done) -> None:
+        self.state.check_growth()
+        self._summaries.append(done.summary or (describe(self.target) if self.target else ""))
+        for key, declared in self.declared.items():
+            if declared.result:
+                made = done.made.get(declared.attribute)
+                for index, ops in enumerate(listed(made) if declared.result == "many" else [made]):
+                    self.made.setdefault((key, index), []).extend(map(self.state.track, listed(ops)))
+
+    # The Resolver
+
+    def ops(self, handle: str) -> list[Op]:
+        found = self.state.tracked(handle) if self.step.takes_empty else self.state.require_ops(handle)
+        ops = [tracked.op for tracked in found]
+        return ops if self.step.effect == "reads" else list(dict.fromkeys(ops))
+
+    def op(self, handle: str, classes: tuple[type[Op], ...]) -> Op:
+        found = self._operands.get(handle) or self.state.require_ops(handle)
+        if len(found) not in (1, self._count):
+            wanted = "one op" if self._count == 1 else f"one op, or one for each of the {self._count} targets"
+            cause = f"the handle '{handle}' holds {len(found)} ops, but the step needs {wanted}"
+            raise Refused(cause, found[0].op, "pick one with 'index' in 'match', or with 'split_handle' or 'foreach'")
+        own = self.state.tracker.live(handle, [found[self._position % len(found)]])
+        return self._of_class(own[0].op, classes, handle)
+
+    def _of_class(self, op: Op, classes: tuple[type[Op], ...], handle: str) -> Op:
+        if not isinstance(op, classes):
+            wanted = " or ".join(map(_class_words, classes))
+            cause = f"'{self.step.name}' needs {wanted}, but '{handle}' holds {op.name}"
+            raise Refused(cause, op, f"aim it at {wanted}")
+        return op
+
+    def size(self, handle: str) -> Value:
+        op = self.op(handle, (Op,))
+        if [result.type for result in op.results] != [INDEX]:
+            cause = f"'{handle}' is used as a size, but {op.name} does not give one index"
+            raise Refused(cause, op, "match an op that does")
+        if self.target and not op.result.dominates(self.target):
+            raise Refused(f"the size '{handle}' is not computed before {self.target.name}", op, "use an earlier op")
+        return op.result
+
+    def _subject(self) -> Op:
+        return self.target or self.ops(self.fields["target"])[0]
+
+    def dim(self, name: str) -> int:
+        return self.state.tracker.dim(self._subject(), name)
+
+    def loop_count(self) -> int:
+        return self._subject().loop_count
+
+
+def _class_words(kind: type[Op]) -> str:
+    if kind is Structured:
+        return "a structured linalg op"
+    names = [name for name, registered in Op.registry.items() if issubclass(registered, kind)]
+    return " or ".join(names[:4]) + " or the like" * (len(names) > 4)

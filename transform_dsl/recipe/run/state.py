@@ -1,0 +1,109 @@
+"""What a running recipe keeps: its module, its handles and its report."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.errors import BadInput, Error, Location, Refused
+from transform_dsl.ir import Op
+from transform_dsl.ir.core import values_made
+from transform_dsl.recipe import limits
+from transform_dsl.recipe.declare import NoEffect, StepContext
+from transform_dsl.recipe.declare.context import Binding, TrackedOp
+from transform_dsl.recipe.model.recipe import unknown_handle
+from transform_dsl.recipe.report import Report, StepRecord
+from transform_dsl.recipe.run.handles import Tracker
+from transform_dsl.recipe.run.rollback import Journal
+from transform_dsl.rewrite import Rewriter
+
+
+@dataclass
+class Frame:
+    """The parameters and handles that steps see."""
+
+    values: Mapping[str, Any]
+    allow_noop: bool = False
+    handles: ChainMap[str, Binding] = field(default_factory=ChainMap)
+
+    def child(self) -> Frame:
+        return replace(self, handles=self.handles.new_child())
+
+
+class RunState(StepContext):
+    """All of a step's context but the running of nested steps. `frame` and `record` are those of the running step."""
+
+    def __init__(self, module: Module, frame: Frame) -> None:
+        self.module, self.frame, self.report = module, frame, Report(params=dict(frame.values))
+        self.journal = Journal()
+        self.tracker = Tracker(StepRecord("0", "start", module.location or Location("")), self.journal)
+        self.rw = Rewriter(self.tracker)
+        self.steps_started = 0
+        self.first_op_count = len(module.walk())
+        self._count_again_at = values_made() + limits.ADDED_OPS
+
+    @property
+    def record(self) -> StepRecord:
+        return self.tracker.step
+
+    @property
+    def handles(self) -> ChainMap[str, Binding]:
+        return self.frame.handles
+
+    def binding(self, tracked: Sequence[TrackedOp]) -> Binding:
+        return Binding(tracked, self.record, self.steps_started)
+
+    def track(self, op: Op) -> TrackedOp:
+        return self.tracker.track(op)
+
+    def current_ops(self, tracked: TrackedOp) -> list[Op]:
+        return [now.op for now in self.tracker.current(tracked) if not now.erased_by]
+
+    def tracked(self, handle: str) -> list[TrackedOp]:
+        if handle not in self.handles:
+            raise unknown_handle(handle, self.handles)
+        return self.tracker.live(handle, self.handles[handle].tracked)
+
+    def ops(self, handle: str) -> list[Op]:
+        return [tracked.op for tracked in self.tracked(handle)]
+
+    def require_ops(self, handle: str) -> list[TrackedOp]:
+        if not (found := self.tracked(handle)):
+            maker = self.handles[handle].maker
+            reason = f"was skipped ({maker.summary})" if maker.skipped else "gave it no ops"
+            cause = f"the handle '{handle}' is empty: {maker.label} at {maker.location} {reason}"
+            raise NoEffect(cause, fix="add 'optional: true' to this step too")
+        return found
+
+    def name_dims(self, op: Op, positions: Mapping[str, int]) -> None:
+        self.tracker.name_dims(op, positions)
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        first, edits = len(self.report.steps), self.tracker.edits
+        try:
+            with self.journal.atomic():
+                yield
+        except Error:
+            for undone in self.report.steps[first:]:
+                undone.rolled_back = True
+                self.record.changed |= undone.changed
+            self.tracker.edits = edits
+            raise
+
+    def can_recover(self, refusal: Refused) -> bool:
+        return True
+
+    def check_growth(self) -> None:
+        """Refuse a payload that has grown past the limit. Counting takes a walk, so it waits for enough new values."""
+        if values_made() < self._count_again_at:
+            return
+        room = limits.ADDED_OPS - (len(self.module.walk()) - self.first_op_count)
+        if room < 0:
+            cause = f"the recipe has added more than {limits.ADDED_OPS:,} ops, the limit"
+            raise BadInput(cause, fix="split, peel or unroll less, or aim those steps at fewer ops")
+        self._count_again_at = values_made() + max(room, limits.ADDED_OPS // 8)
