@@ -8,8 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.linalg import Softmax, Structured
-from transform_dsl.dialects.packing import Relayout
+from transform_dsl.dialects.linalg import Relayout, Softmax, Structured
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import BadInput

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from transform_dsl.dialects import packing, tensor
+from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Size
@@ -131,7 +131,7 @@ class PackTranspose(Step, name="pack_transpose", group="Layout"):
     The packed op's indexing map changes to match. The pack of an init and the unpack of its result change together.
     """
 
-    target: packing.Pack | packing.Unpack = option("The pack of an operand, or the unpack of a result.")
+    target: linalg.Pack | linalg.Unpack = option("The pack of an operand, or the unpack of a result.")
     packed_op: Structured | None = option("The op that it serves. By default, its only one.", default=None)
     outer_order: tuple[int, ...] = option("The present outer dims, in their new order.", default=(), minimum=0)
     inner_order: tuple[int, ...] = option("The present tile dims, in their new order.", default=(), minimum=0)
@@ -237,7 +237,7 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
     op that was not needed is empty.
     """
 
-    target: packing.Pack | packing.Unpack = option("The packs and unpacks.")
+    target: linalg.Pack | linalg.Unpack = option("The packs and unpacks.")
     only: Literal["pack", "unpack"] | None = option("Refuse the other kind.", default=None)
     always_transpose: bool = option("Do not take the shortcut for a single tile.", default=False)
     as_ = result("The transposes.")
@@ -274,7 +274,7 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
         op, shortcut = self.target, not self.always_transpose
         if self.only and op.name != f"linalg.{self.only}":
             raise Refused(f"the target is a {op.name}, but `only` is {self.only}", op)
-        made = lower_pack(op, rw, shortcut) if isinstance(op, packing.Pack) else lower_unpack(op, rw, shortcut)
+        made = lower_pack(op, rw, shortcut) if isinstance(op, linalg.Pack) else lower_unpack(op, rw, shortcut)
         return Done(
             op.name, as_=made.transpose, pads=made.pad, reshapes=made.reshape, slices=made.slice, empties=made.empty
         )
