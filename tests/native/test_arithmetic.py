@@ -5,14 +5,19 @@ import numpy as np
 import pytest
 from native.agreement import assert_agrees, compiled, narrower_targets
 
-from transform_dsl.dialects import arith
+from transform_dsl.dialects.scalar_ops import SCALAR_OPS
 from transform_dsl.execute import dtype_of
 from transform_dsl.ir import BF16, F16, F32, F64, I1, I8, I32, I64, integer
+from transform_dsl.native.codegen.arithmetic import LOWERINGS
 
 FLOATS = [0.0, -0.0, 0.5, -1.0, 2.5, -7.0, 3.0, 1e-3, 300.0, math.inf, -math.inf, math.nan]
 
 
-DIVISIONS = {name for name in arith.INTEGER_BINARY if "div" in name or "rem" in name or "pow" in name}
+def names(arity, takes, gives="same"):
+    return sorted(name for name, op in SCALAR_OPS.items() if op.signature[:3] == (arity, takes, gives))
+
+
+DIVISIONS = {name for name, op in SCALAR_OPS.items() if op.traps}
 
 
 def samples(element):
@@ -41,9 +46,13 @@ def check_ops(element, lines, arity=2, rtol=0, values=None):
 
 @pytest.mark.parametrize("element", [I1, integer(5), I8, I64], ids=str)
 def test_integer_ops(element):
-    lines = [(f"{name} %a, %b : T", element) for name in sorted(arith.INTEGER_BINARY - DIVISIONS)]
-    lines += [(f"{name} %a : T", element) for name in sorted(arith.INTEGER_UNARY)]
+    lines = [(f"{name} %a, %b : T", element) for name in names(2, "integer") if name not in DIVISIONS]
+    lines += [(f"{name} %a : T", element) for name in names(1, "integer")]
     check_ops(element, lines + [(f"arith.cmpi {predicate}, %a, %b : T", I1) for predicate in ("slt", "uge", "ne")])
+
+
+def test_every_scalar_op_has_a_lowering():
+    assert set(LOWERINGS) == {op.word for op in SCALAR_OPS.values()}
 
 
 def test_divisions():
@@ -64,14 +73,14 @@ def test_rounding_modes(mode):
 
 @pytest.mark.parametrize(("element", "rtol"), [(F16, 2e-3), (BF16, 2e-2), (F32, 1e-6), (F64, 1e-14)], ids=str)
 def test_float_ops(element, rtol):
-    lines = [(f"{name} %a, %b : T", element) for name in sorted(arith.FLOAT_BINARY)]
+    lines = [(f"{name} %a, %b : T", element) for name in names(2, "float") if name != "math.fpowi"]
     check_ops(element, lines + [(f"arith.cmpf {p}, %a, %b : T", I1) for p in ("one", "une", "ugt", "ord")], rtol=rtol)
 
 
 @pytest.mark.parametrize(("element", "rtol"), [(F32, 1e-6), (F64, 1e-14)], ids=str)
 def test_unary_float_ops(element, rtol):
-    lines = [(f"{name} %a : T", element) for name in sorted(arith.FLOAT_UNARY)]
-    check_ops(element, lines + [(f"{name} %a : T", I1) for name in sorted(arith.FLOAT_TESTS)], arity=1, rtol=rtol)
+    lines = [(f"{name} %a : T", element) for name in names(1, "float")]
+    check_ops(element, lines + [(f"{name} %a : T", I1) for name in names(1, "float", "bool")], arity=1, rtol=rtol)
 
 
 def test_casts():

@@ -73,6 +73,23 @@ def test_roundings(target):
         assert_same_bits(lanewise(f"math.{name} %a : T", 1, F32, F32, target)(x), want)
 
 
+@pytest.mark.parametrize("element", [F16, F32])
+def test_a_sum_of_negative_zeros_is_negative_zero(element):
+    contract = """vector.contract {indexing_maps = [affine_map<(i, k) -> (i, k)>, affine_map<(i, k) -> (k)>, affine_map<(i, k) -> (i)>],
+        iterator_types = ["parallel", "reduction"]} %z, %one, %acc : vector<Nx5xE>, vector<5xE> into vector<NxE>"""
+    for rows in (1, 6):  # as dot products, and as outer products
+        sums = [contract, "vector.multi_reduction <add>, %z, %acc [1] : vector<Nx5xE> to vector<NxE>"]
+        sums += [f"vector.mask %m {{ {line} }} : vector<Nx5xi1> -> vector<NxE>" for line in sums]
+        body = """%z = arith.constant dense<-0.0> : vector<Nx5xE> %one = arith.constant dense<1.0> : vector<5xE>
+        %m = vector.create_mask %n, %c3 : vector<Nx5xi1> %row = vector.extract %z[0] : vector<5xE> from vector<Nx5xE>
+        %part = vector.create_mask %c3 : vector<5xi1>
+        %r4 = vector.mask %part { vector.reduction <add>, %row : vector<5xE> into E } : vector<5xi1> -> E"""
+        body += " ".join(f" %r{i} = {line}" for i, line in enumerate(sums))
+        text = function("%acc: vector<NxE>, %n: index", body, *["vector<NxE>"] * 4, "E")
+        results = compiled(text.replace("N", str(rows)).replace("E", str(element)))([-0.0] * rows, 4)
+        assert all(np.signbit(result).all() and not result.any() for result in results)
+
+
 @pytest.mark.parametrize(
     "target",
     [Target("x86_64-unknown-linux-gnu", "x86-64", ""), Target("x86_64-unknown-linux-gnu", "ivybridge", "+avx,+f16c"),

@@ -1,30 +1,19 @@
-"""The lanewise ops on registers. None traps: where MLIR leaves a result undefined, it is some number."""
+"""The LLVM code for each scalar op. None traps: where MLIR leaves a result undefined, it is some number."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from transform_dsl.dialects.arith import CASTS, Arith
-from transform_dsl.ir import ScalarType
+from transform_dsl.dialects.arith import Arith
+from transform_dsl.dialects.scalar_ops import SCALAR_OPS
+from transform_dsl.ir import F16, ScalarType
+from transform_dsl.native.codegen import elementary
 from transform_dsl.native.codegen.builder import Builder
-from transform_dsl.native.codegen.elementary import POLYNOMIALS
-from transform_dsl.native.codegen.memory.views import register_type
-from transform_dsl.native.codegen.registers import FALSE, Reg, like, literal
+from transform_dsl.native.codegen.conversions import convert, narrowed, rounded, short_fma, widened
+from transform_dsl.native.codegen.registers import FALSE, Reg, like, literal, llvm_type, register_type
 
-_INSTRUCTIONS = {
-    "addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "remf": "frem",
-    "addi": "add", "subi": "sub", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor",
-}  # fmt: skip
-_SHIFTS = {"shli": "shl", "shrsi": "ashr", "shrui": "lshr"}
-_DIVISIONS = {"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"}
-_INTRINSICS = {
-    "absf": "fabs", "maximumf": "maximum", "minimumf": "minimum",
-    "maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin",
-    **{name: name for name in ("ceil", "copysign", "ctpop", "floor", "fma", "round", "sqrt", "trunc")},
-    "roundeven": "rint",  # without SSE4.1 it is a call, and not every C library has roundeven
-}  # fmt: skip
-_FLAGGED_INTRINSICS = {"absi": "abs", "ctlz": "ctlz", "cttz": "cttz"}
-_FLOAT_CLASSES = {"isnan": 0x003, "isinf": 0x204, "isnormal": 0x108, "isfinite": 0x1F8}
 _SAFE_FAST_MATH = ("reassoc", "nsz", "arcp", "contract")  # the other flags let a NaN become poison
 
 _INTEGER_POWER = """define internal i64 @integer_power(i64 %base, i64 %exponent) nounwind {
@@ -46,137 +35,24 @@ end:
 }"""
 
 
-def widened(b: Builder, value: Reg, element: ScalarType) -> Reg:
-    """A 16-bit float as an f32; anything else as it is."""
-    if element.name == "f16":
-        return b.cast("fpext", b.cast("bitcast", value, "half"), "float") if b.target.has_f16 else _from_f16(b, value)
-    if element.name == "bf16":
-        return b.cast("bitcast", b.binary("shl", b.cast("zext", value, "i32"), 16), "float")
-    return value
+class _Instance(NamedTuple):
+    """One use of a scalar op."""
+
+    b: Builder
+    source: ScalarType  # of the first operand
+    result: ScalarType
+    mode: str | None = None  # a predicate or a rounding mode
+    fastmath: str = ""
 
 
-def narrowed(b: Builder, value: Reg, element: ScalarType) -> Reg:
-    """A float or double rounded to a float type; anything else as it is."""
-    if element.name not in ("f16", "bf16"):
-        return b.cast("fpext" if value.element == "float" else "fptrunc", value, register_type(element))
-    value = _rounded_to_odd(b, value) if value.element == "double" else value
-    if element.name == "f16":
-        return b.cast("bitcast", b.cast("fptrunc", value, "half"), "i16") if b.target.has_f16 else _to_f16(b, value)
-    bits = b.cast("bitcast", value, "i32")
-    quiet_nan = b.binary("or", b.binary("lshr", bits, 16), 0x40)
-    return b.resize(b.select(b.compare("uno", value, value), quiet_nan, _shifted_to_nearest(b, bits, 16)), 16)
-
-
-def _shifted_to_nearest(b: Builder, bits: Reg, count: int) -> Reg:
-    """A right shift that rounds to nearest, with ties to even."""
-    bias = b.binary("add", b.binary("and", b.binary("lshr", bits, count), 1), (1 << count - 1) - 1)
-    return b.binary("lshr", b.binary("add", bits, bias), count)
-
-
-def _from_f16(b: Builder, value: Reg) -> Reg:
-    """Without an instruction for it, LLVM would call a compiler library that the process may lack."""
-    size = b.resize(b.binary("and", value, 0x7FFF), 32)
-    bias = b.select(b.compare("uge", size, 0x7C00), 224 << 23, like(size, 112 << 23))  # infinity and NaN go to 255
-    normal = b.binary("add", b.binary("shl", size, 13), bias)
-    subnormal = b.cast("bitcast", b.binary("fmul", b.cast("sitofp", size, "float"), 2.0**-24), "i32")
-    sign = b.binary("and", b.resize(value, 32), 1 << 31)
-    return b.cast("bitcast", b.binary("or", b.select(b.compare("ult", size, 0x400), subnormal, normal), sign), "float")
-
-
-def _to_f16(b: Builder, value: Reg) -> Reg:
-    size = b.intrinsic("fabs", value)
-    rebiased = b.binary("sub", b.cast("bitcast", size, "i32"), 112 << 23)
-    normal = b.intrinsic("umin", _shifted_to_nearest(b, rebiased, 13), 0x7C00)
-    subnormal = b.cast("bitcast", b.binary("fadd", size, 0.5), "i32")  # the last place of 0.5 is that of a subnormal
-    bits = b.resize(b.select(b.compare("olt", size, 2.0**-14), subnormal, normal), 16)
-    sign = b.binary("and", b.resize(b.binary("lshr", b.cast("bitcast", value, "i32"), 16), 16), 0x8000)
-    return b.binary("or", b.select(b.compare("uno", value, value), 0x7E00, bits), sign)
-
-
-def _short_fma(b: Builder, *inputs: Reg) -> Reg:
-    """A double that rounds to a 16-bit float as the exact `x * y + z` does: it is odd if the sum was inexact."""
-    x, y, z = (b.cast("fpext", value, "double") for value in inputs)
-    product = b.binary("fmul", x, y)  # exact
-    total = b.binary("fadd", product, z)
-    part = b.binary("fsub", total, product)
-    error = b.binary("fadd", b.binary("fsub", product, b.binary("fsub", total, part)), b.binary("fsub", z, part))
-    bits = b.cast("bitcast", total, "i64")
-    toward_zero = b.binary("add", bits, b.binary("ashr", b.binary("xor", bits, b.cast("bitcast", error, "i64")), 63))
-    return b.cast("bitcast", b.select(b.compare("one", error, 0), b.binary("or", toward_zero, 1), bits), "double")
-
-
-def _rounded_to_odd(b: Builder, value: Reg) -> Reg:
-    """An f32 that rounds to a shorter float just as the double would."""
-    nearest = b.cast("fptrunc", value, "float")
-    back = b.cast("fpext", nearest, "double")
-    overshot = b.compare("ogt", b.intrinsic("fabs", back), b.intrinsic("fabs", value))
-    bits = b.binary("sub", b.cast("bitcast", nearest, "i32"), b.cast("zext", overshot, "i32"))
-    return b.cast("bitcast", b.binary("or", bits, b.cast("zext", b.compare("one", back, value), "i32")), "float")
-
-
-def _rounded(b: Builder, value: Reg, element: ScalarType, mode: str | None) -> Reg:
-    """`arith.truncf` in a directed mode: the neighbour towards zero, or the one after it."""
-
-    def size_of(bits: Reg) -> Reg:
-        wide = widened(b, b.cast("bitcast", bits, register_type(element)), element)
-        return b.intrinsic("fabs", b.cast("fpext", wide, value.element))
-
-    size, nearest = b.intrinsic("fabs", value), b.cast("bitcast", narrowed(b, value, element), f"i{element.width}")
-    inner = b.select(b.compare("ogt", size_of(nearest), size), b.binary("sub", nearest, 1), nearest)
-    outer = b.binary("add", inner, 1)
-    if mode == "to_nearest_away":
-        is_tie = b.compare("oeq", b.binary("fsub", size, size_of(inner)), b.binary("fsub", size_of(outer), size))
-        return b.cast("bitcast", b.select(is_tie, outer, nearest), register_type(element))
-    outwards = b.compare({"upward": "ogt", "downward": "olt", "toward_zero": "false"}[str(mode)], value, 0)
-    moves = b.both(outwards, b.compare("olt", size_of(inner), size))
-    return b.cast("bitcast", b.select(moves, outer, inner), register_type(element))
-
-
-def convert(b: Builder, value: Reg, source: ScalarType, target: ScalarType, signed: bool = True) -> Reg:
-    if source == target:
-        return value
-    value, type = widened(b, value, source), register_type(target)
-    if source.is_float and target.is_float:
-        return narrowed(b, value, target)
-    if source.is_float:
-        return b.freeze(b.cast("fptosi" if signed else "fptoui", value, type))
-    if target.name == "bf16" and source.width > 53:  # a double keeps 53 bits, so the last 11 become one sticky bit
-        value = b.resize(value, 64, signed)
-        sticky = b.binary("and", b.binary("or", value, b.binary("add", b.binary("and", value, 2047), 2047)), -2048)
-        size = b.intrinsic("abs", value, FALSE) if signed else value
-        value = b.select(b.compare("ugt", size, 2**53), sticky, value)
-    if target.is_float:
-        wide = b.cast("sitofp" if signed else "uitofp", value, "float" if type == "float" else "double")
-        return narrowed(b, wide, target)
-    return b.resize(value, target.width, signed)
-
-
-def evaluate(b: Builder, op: Arith, inputs: Sequence[Reg]) -> Reg:
-    name, source, target = op.name.partition(".")[2], op.inputs[0].type.element, op.type.element
-    if name == "select":
-        return b.select(*inputs)
-    if name == "bitcast":
-        return b.cast("bitcast", inputs[0], register_type(target))
-    if op.rounding not in (None, "to_nearest_even"):
-        return _rounded(b, widened(b, inputs[0], source), target, op.rounding)
-    if op.name in CASTS:
-        return convert(b, inputs[0], source, target, signed="ui" not in name)
-    wide = [widened(b, reg, value.type.element) for reg, value in zip(inputs, op.inputs)]
-    if op.predicate is not None:
-        return b.compare(op.predicate, *wide)
-    if name == "fma" and source.width == 16:
-        return narrowed(b, _short_fma(b, *wide), target)
-    if name == "isnormal" and source.name == "f16":  # its subnormals are normal as f32
-        return b.both(b.compare("oge", b.intrinsic("fabs", wide[0]), 2.0**-14), _compute(b, name, wide))
-    if op.fastmath and name in _INSTRUCTIONS:
-        flags = [flag for flag in _SAFE_FAST_MATH if flag in op.fastmath or "fast" in op.fastmath]
-        return narrowed(b, b.binary(" ".join([_INSTRUCTIONS[name], *flags]), *wide), target)
-    return narrowed(b, _compute(b, name, wide), target)
+def evaluate(b: Builder, op: Arith, *inputs: Reg) -> Reg:
+    instance = _Instance(b, op.inputs[0].type.element, op.type.element, op.predicate or op.rounding, op.fastmath or "")
+    return LOWERINGS[op.scalar.word](instance, *inputs)
 
 
 def apply(b: Builder, name: str, element: ScalarType, *inputs: Reg) -> Reg:
     """An op, such as `arith.addf`, whose operands and result have one type."""
-    return narrowed(b, _compute(b, name.partition(".")[2], [widened(b, reg, element) for reg in inputs]), element)
+    return LOWERINGS[SCALAR_OPS[name].word](_Instance(b, element, element), *inputs)
 
 
 def multiply_add(b: Builder, element: ScalarType, left: Reg, right: Reg, addend: Reg) -> Reg:
@@ -195,61 +71,77 @@ def extended(b: Builder, name: str, left: Reg, right: Reg) -> tuple[Reg, Reg]:
     return b.cast("trunc", whole, left.element), b.cast("trunc", b.binary("lshr", whole, width), left.element)
 
 
-def _compute(b: Builder, name: str, inputs: Sequence[Reg]) -> Reg:
-    x = inputs[0]
-    if name in _INSTRUCTIONS:
-        return b.binary(_INSTRUCTIONS[name], *inputs)
-    if name in _INTRINSICS:
-        return b.intrinsic(_INTRINSICS[name], *inputs)
-    if name in ("maxnumf", "minnumf"):
-        # No intrinsic: LLVM 22 drops elements from reductions of llvm.maxnum, and lets a NaN win llvm.maximumnum.
-        wins = b.compare("ogt" if name == "maxnumf" else "olt", x, inputs[1])
-        return b.select(b.binary("or", wins, b.compare("uno", inputs[1], inputs[1])), x, inputs[1])
-    if name in _FLAGGED_INTRINSICS:
-        return b.intrinsic(_FLAGGED_INTRINSICS[name], x, FALSE)
-    if name in _SHIFTS:
-        return b.freeze(b.binary(_SHIFTS[name], *inputs))
-    if name in _DIVISIONS:
-        return b.binary(_DIVISIONS[name], *_division_operands(b, name, *inputs))
-    if name in ("ceildivsi", "ceildivui", "floordivsi"):
-        return _rounded_division(b, name, *_division_operands(b, name, *inputs))
-    if name in _FLOAT_CLASSES:
-        test, classes = Reg("", "i1", x.lanes), literal(_FLOAT_CLASSES[name], "i32")
-        return b.pure(b.call_text(f"llvm.is.fpclass.{x.overload}", test.type, x, classes), "i1", x.lanes)
-    if name in POLYNOMIALS and x.element == "float":
-        return POLYNOMIALS[name](b, x)
-    match name:
-        case "negf":
-            return b.pure(f"fneg {x}", x.element, x.lanes)
-        case "rsqrt":
-            return b.binary("fdiv", like(x, 1), b.intrinsic("sqrt", x))
-        case "clampf":
-            return b.intrinsic("maximum", b.intrinsic("minimum", x, inputs[2]), inputs[1])
-        case "fpowi":
-            power = _libm(b, "pow", [b.cast("fpext", x, "double"), b.cast("sitofp", inputs[1], "double")])
-            return b.cast("fptrunc", power, x.element)
-        case "ipowi":
-            return _lane_by_lane(b, lambda base, exponent: _integer_power(b, base, exponent), inputs)
-    return _libm(b, "pow" if name == "powf" else name, inputs)
+def _promoted(compute: Callable[..., Reg]) -> Callable[..., Reg]:
+    """A lowering from `compute(b, *registers)`, which sees 16-bit floats as f32."""
+    return lambda op, *inputs: narrowed(op.b, compute(op.b, *(widened(op.b, x, op.source) for x in inputs)), op.result)
 
 
-def _division_operands(b: Builder, name: str, numerator: Reg, divisor: Reg) -> tuple[Reg, Reg]:
-    """The operands, with a divisor of 1 where the instruction would trap."""
+def _instruction(opcode: str, op: _Instance, *inputs: Reg) -> Reg:
+    flags = [flag for flag in _SAFE_FAST_MATH if flag in op.fastmath or "fast" in op.fastmath]
+    return _promoted(lambda b, x, y: b.binary(" ".join([opcode, *flags]), x, y))(op, *inputs)
+
+
+def _intrinsic(name: str, *flags: Reg) -> Callable[..., Reg]:
+    return _promoted(lambda b, *inputs: b.intrinsic(name, *inputs, *flags))
+
+
+def _shift(opcode: str, op: _Instance, value: Reg, count: Reg) -> Reg:
+    return op.b.freeze(op.b.binary(opcode, value, count))
+
+
+def _comparison(op: _Instance, *inputs: Reg) -> Reg:
+    return op.b.compare(str(op.mode), *(widened(op.b, x, op.source) for x in inputs))
+
+
+def _cast(op: _Instance, value: Reg, signed: bool = True) -> Reg:
+    if op.mode is None or op.mode == "to_nearest_even":
+        return convert(op.b, value, op.source, op.result, signed)
+    return rounded(op.b, widened(op.b, value, op.source), op.result, op.mode)
+
+
+def _fma(op: _Instance, *inputs: Reg) -> Reg:
+    return (_promoted(short_fma) if op.source.width == 16 else _intrinsic("fma"))(op, *inputs)
+
+
+def _preferring_numbers(wins: str, b: Builder, x: Reg, y: Reg) -> Reg:
+    """No intrinsic serves: LLVM 22 drops elements from reductions of llvm.maxnum, and lets a NaN win maximumnum."""
+    return b.select(b.binary("or", b.compare(wins, x, y), b.compare("uno", y, y)), x, y)
+
+
+def _class_test(classes: int, op: _Instance, value: Reg) -> Reg:
+    b, x = op.b, widened(op.b, value, op.source)
+    text = b.call_text(f"llvm.is.fpclass.{x.overload}", llvm_type("i1", x.lanes), x, literal(classes, "i32"))
+    return b.pure(text, "i1", x.lanes)
+
+
+def _is_normal(op: _Instance, value: Reg) -> Reg:
+    """An f16's subnormals are normal as f32, so its exponent is tested too."""
+    b, is_normal = op.b, _class_test(0x108, op, value)
+    return b.both(is_normal, b.compare("ne", b.binary("and", value, 0x7C00), 0)) if op.source == F16 else is_normal
+
+
+def _division(opcode: str, op: _Instance, numerator: Reg, divisor: Reg, rounding: str = "") -> Reg:
+    """The divisor is 1 where the instruction would trap."""
+    b, is_signed = op.b, opcode.startswith("s")
     numerator, divisor = b.freeze(numerator), b.freeze(divisor)
     traps = b.compare("eq", divisor, 0)
-    if name.endswith("si"):
-        least = -(1 << (divisor.bits - 1))
-        traps = b.binary("or", traps, b.binary("and", b.compare("eq", numerator, least), b.compare("eq", divisor, -1)))
-    return numerator, b.select(traps, 1, divisor)
-
-
-def _rounded_division(b: Builder, name: str, numerator: Reg, divisor: Reg) -> Reg:
-    quotient = b.binary("udiv" if name == "ceildivui" else "sdiv", numerator, divisor)
+    if is_signed:
+        is_least = b.compare("eq", numerator, -(1 << divisor.bits - 1))
+        traps = b.binary("or", traps, b.binary("and", is_least, b.compare("eq", divisor, -1)))
+    divisor = b.select(traps, 1, divisor)
+    quotient = b.binary(opcode, numerator, divisor)
+    if not rounding:
+        return quotient
     moves = b.compare("ne", b.binary("mul", quotient, divisor), numerator)
-    if name != "ceildivui":
-        signs = b.binary("xor", numerator, divisor)
-        moves = b.binary("and", moves, b.compare("slt" if name == "floordivsi" else "sge", signs, 0))
-    return b.binary("sub" if name == "floordivsi" else "add", quotient, b.cast("zext", moves, quotient.element))
+    if is_signed:
+        moves = b.both(moves, b.compare("slt" if rounding == "down" else "sge", b.binary("xor", numerator, divisor), 0))
+    return b.binary("sub" if rounding == "down" else "add", quotient, b.cast("zext", moves, quotient.element))
+
+
+def _float_power(op: _Instance, base: Reg, exponent: Reg) -> Reg:
+    b, x = op.b, widened(op.b, base, op.source)
+    power = _libm("pow", b, b.cast("fpext", x, "double"), b.cast("sitofp", exponent, "double"))
+    return narrowed(b, power, op.result)
 
 
 def _integer_power(b: Builder, base: Reg, exponent: Reg) -> Reg:
@@ -260,8 +152,10 @@ def _integer_power(b: Builder, base: Reg, exponent: Reg) -> Reg:
     return b.resize(b.select(is_fraction, 0, power), base.bits)
 
 
-def _libm(b: Builder, name: str, inputs: Sequence[Reg]) -> Reg:
+def _libm(name: str, b: Builder, *inputs: Reg) -> Reg:
     element = inputs[0].element
+    if element == "float" and name in elementary.POLYNOMIALS:
+        return elementary.POLYNOMIALS[name](b, *inputs)
     function = name + ("f" if element == "float" else "")
     defined = [b.freeze(value) for value in inputs]  # LLVM deletes all code that passes the C library a poison lane
     return _lane_by_lane(b, lambda *scalars: b.pure(b.call_text(function, element, *scalars), element), defined)
@@ -272,3 +166,55 @@ def _lane_by_lane(b: Builder, function: Callable[..., Reg], inputs: Sequence[Reg
     for lane in range(result.lanes):
         result = b.insert(result, function(*(b.extract(reg, lane) for reg in inputs)), lane)
     return result
+
+
+_INSTRUCTIONS = {
+    "addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "remf": "frem",
+    "addi": "add", "subi": "sub", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor",
+}  # fmt: skip
+_DIVISIONS = {"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"}
+_INTRINSICS = {
+    "absf": "fabs", "maximumf": "maximum", "minimumf": "minimum",
+    "maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin",
+    **{word: word for word in ("ceil", "copysign", "ctpop", "floor", "round", "sqrt", "trunc")},
+    "roundeven": "rint",  # without SSE4.1 it is a call, and not every C library has roundeven
+}  # fmt: skip
+_LIBM = """
+    acos acosh asin asinh atan atan2 atanh cbrt cos cosh erf erfc exp exp2 expm1 log log10 log1p log2 sin sinh tan tanh
+"""
+
+# By the op's name without its dialect. Each takes an `_Instance` and a register for each operand.
+LOWERINGS: dict[str, Callable[..., Reg]] = {
+    **{word: partial(_instruction, opcode) for word, opcode in _INSTRUCTIONS.items()},
+    **{word: partial(_division, opcode) for word, opcode in _DIVISIONS.items()},
+    **{word: _intrinsic(name) for word, name in _INTRINSICS.items()},
+    **{word: _promoted(partial(_libm, word)) for word in _LIBM.split()},
+    **dict.fromkeys(["extf", "truncf", "extsi", "trunci", "sitofp", "fptosi", "index_cast"], _cast),
+    **dict.fromkeys(["extui", "uitofp", "fptoui", "index_castui"], partial(_cast, signed=False)),
+    "bitcast": lambda op, x: op.b.cast("bitcast", x, register_type(op.result)),
+    "select": lambda op, *inputs: op.b.select(*inputs),
+    "cmpf": _comparison,
+    "cmpi": _comparison,
+    "shli": partial(_shift, "shl"),
+    "shrsi": partial(_shift, "ashr"),
+    "shrui": partial(_shift, "lshr"),
+    "ceildivsi": partial(_division, "sdiv", rounding="up"),
+    "ceildivui": partial(_division, "udiv", rounding="up"),
+    "floordivsi": partial(_division, "sdiv", rounding="down"),
+    "absi": _intrinsic("abs", FALSE),
+    "ctlz": _intrinsic("ctlz", FALSE),
+    "cttz": _intrinsic("cttz", FALSE),
+    "ipowi": lambda op, *inputs: _lane_by_lane(op.b, partial(_integer_power, op.b), inputs),
+    "fpowi": _float_power,
+    "powf": _promoted(partial(_libm, "pow")),
+    "fma": _fma,
+    "negf": _promoted(lambda b, x: b.pure(f"fneg {x}", x.element, x.lanes)),
+    "rsqrt": _promoted(lambda b, x: b.binary("fdiv", like(x, 1), b.intrinsic("sqrt", x))),
+    "clampf": _promoted(lambda b, x, low, high: b.intrinsic("maximum", b.intrinsic("minimum", x, high), low)),
+    "maxnumf": _promoted(partial(_preferring_numbers, "ogt")),
+    "minnumf": _promoted(partial(_preferring_numbers, "olt")),
+    "isnan": partial(_class_test, 0x003),
+    "isinf": partial(_class_test, 0x204),
+    "isfinite": partial(_class_test, 0x1F8),
+    "isnormal": _is_normal,
+}

@@ -1,4 +1,4 @@
-"""Walks the ops of a function, holds what each value has become, and hands each op to its rule."""
+"""Walks the ops of a function, hands each to its rule, and holds the lowered form of each value."""
 
 from __future__ import annotations
 
@@ -13,13 +13,12 @@ from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.tensor import DimOf, ExtractSlice, SliceWrite
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, Block, Const, Expr, Op, ScalarType, Size, Value
+from transform_dsl.ir import INDEX, Block, Const, Expr, Op, ScalarType, Size, Use, Value
 from transform_dsl.native.abi import Check, CheckKind
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
 from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.lanes import Lanes, Registers, register_width
-from transform_dsl.native.codegen.memory.liveness import Use
 from transform_dsl.native.codegen.memory.placement import Placement, Tensor
 from transform_dsl.native.codegen.memory.scratch import Scratch
 from transform_dsl.native.codegen.memory.views import View
@@ -28,15 +27,15 @@ from transform_dsl.native.codegen.registers import FALSE, TRUE, Reg, literal, li
 OpT = TypeVar("OpT", bound=Op)
 
 
-class Box(NamedTuple):
-    """A mask that is set below a limit in each dim. Kept so, it lets static limits drop whole instructions."""
+class PrefixMask(NamedTuple):
+    """A mask that is set below a limit in each dim. With the limits known, whole loads and stores can be left out."""
 
     limits: tuple[Expr, ...]
 
 
-Held: TypeAlias = Expr | Reg | Lanes | Box | Tensor  # an index, another scalar, a vector, a mask or a tensor
-Rule: TypeAlias = Callable[[OpT, "Emitter"], Held | None]  # None if it has bound the op's results itself
-Home: TypeAlias = Callable[[int, Sequence[Expr]], Tensor | None]  # where a block's nth yielded value goes
+Lowered: TypeAlias = Expr | Reg | Lanes | PrefixMask | Tensor  # an index, another scalar, a vector, a mask or a tensor
+Rule: TypeAlias = Callable[[OpT, "Emitter"], Lowered | None]  # None if it has bound the op's results itself
+YieldBuffers: TypeAlias = Callable[[int, Sequence[Expr]], Tensor | None]  # where a block's nth yielded value goes
 
 RULES: dict[type[Op], Rule[Any]] = {}
 
@@ -70,26 +69,26 @@ class Emitter:
     def __init__(self, b: Builder, program: Program, scratch: Scratch) -> None:
         self.b, self.program = b, program
         self.registers = Registers(b)
-        self.placement = Placement(b, scratch, self._home)
+        self.placement = Placement(b, scratch, self._final_buffer)
         self.points: list[Sequence[Expr]] = []  # where each enclosing structured op is in its iteration space
-        self._values: dict[Value, Expr | Reg | Lanes | Box] = {}
-        self._homes: dict[Op, Home] = {}
+        self._values: dict[Value, Expr | Reg | Lanes | PrefixMask] = {}
+        self._yield_buffers: dict[Op, YieldBuffers] = {}
 
     # Blocks
 
     def run(
         self,
         block: Block,
-        arguments: Iterable[Held],
+        arguments: Iterable[Lowered],
         finish: Callable[[], list[Reg]],
-        home: Home | None = None,
+        yield_buffers: YieldBuffers | None = None,
         borrowed: Mapping[Value, Tensor] | None = None,
     ) -> list[Reg]:
         """Emit the block's ops, and then `finish` in place of its terminator."""
-        for argument, held in zip(block.arguments, arguments, strict=True):
-            self.bind(argument, held)
-        if home:
-            self._homes[block.terminator] = home
+        for argument, lowered in zip(block.arguments, arguments, strict=True):
+            self.bind(argument, lowered)
+        if yield_buffers:
+            self._yield_buffers[block.terminator] = yield_buffers
         outer = self.b.op
         with self.placement.inside(block, borrowed or {}):
             for op in block:
@@ -101,53 +100,57 @@ class Emitter:
         self.b.op = outer
         return finished
 
-    def compute(self, block: Block, arguments: Iterable[Held]) -> list[Reg]:
+    def compute(self, block: Block, arguments: Iterable[Lowered]) -> list[Reg]:
         """The scalars that a block yields."""
         return self.run(block, arguments, lambda: [self.scalar(value) for value in block.yielded])
 
     def emit(self, op: Op) -> None:
         if type(op) not in RULES:
             raise BadInput(f"{op.name} has no native code", op.location, "run it with the numpy backend")
-        held = RULES[type(op)](op, self)
-        if held is not None:
-            self.bind(op.result, held)
+        lowered = RULES[type(op)](op, self)
+        if lowered is not None:
+            self.bind(op.result, lowered)
 
     # Values
 
-    def bind(self, value: Value, held: Held) -> None:
-        if isinstance(held, Tensor):
-            self.placement.bind(value, held)
+    def bind(self, value: Value, lowered: Lowered) -> None:
+        if isinstance(lowered, Tensor):
+            self.placement.bind(value, lowered)
             return
-        if isinstance(held, np.ndarray) and isinstance(value.type, ScalarType):
-            (held,) = self.registers.split(held)
-        if isinstance(held, Reg) and value.type == INDEX:
-            held = indices.as_index(self.b, held)
-        self._values[value] = indices.shortened(self.b, held) if isinstance(held, Expr) else held
+        if isinstance(lowered, np.ndarray) and isinstance(value.type, ScalarType):
+            (lowered,) = self.registers.split(lowered)
+        if isinstance(lowered, Reg) and value.type == INDEX:
+            lowered = indices.as_index(self.b, lowered)
+        self._values[value] = indices.shortened(self.b, lowered) if isinstance(lowered, Expr) else lowered
 
     def index(self, size: Size) -> Expr:
-        held = Const(size) if isinstance(size, int) else self._values[size]
-        assert isinstance(held, Expr)
-        return held
+        lowered = Const(size) if isinstance(size, int) else self._values[size]
+        assert isinstance(lowered, Expr)
+        return lowered
+
+    def size_of(self, size: Size, dim: int | None = None) -> Expr:
+        """An index, or one size of a tensor: what an op's shape rules ask for."""
+        return self.index(size) if dim is None or isinstance(size, int) else self.view(size).sizes[dim]
 
     def indices(self, sizes: Iterable[Size]) -> list[Expr]:
         return [self.index(size) for size in sizes]
 
     def scalar(self, value: Value) -> Reg:
-        held = self._values[value]
-        held = indices.emit(self.b, held) if isinstance(held, Expr) else held
-        assert isinstance(held, Reg)
-        return held
+        lowered = self._values[value]
+        lowered = indices.emit(self.b, lowered) if isinstance(lowered, Expr) else lowered
+        assert isinstance(lowered, Reg)
+        return lowered
 
     def vector(self, value: Value) -> Lanes:
         """A scalar comes as a vector of rank 0."""
-        held = self._values[value]
-        if isinstance(held, Box):
-            return self._spelled_out(held, value.type.static_shape)
-        return held if isinstance(held, np.ndarray) else self.registers.scalar(self.scalar(value))
+        lowered = self._values[value]
+        if isinstance(lowered, PrefixMask):
+            return self._mask_lanes(lowered, value.type.static_shape)
+        return lowered if isinstance(lowered, np.ndarray) else self.registers.scalar(self.scalar(value))
 
-    def box(self, mask: Value) -> Box | None:
-        held = self._values[mask]
-        return held if isinstance(held, Box) else None
+    def prefix_mask(self, mask: Value) -> PrefixMask | None:
+        lowered = self._values[mask]
+        return lowered if isinstance(lowered, PrefixMask) else None
 
     def tensor(self, value: Value) -> Tensor:
         return self.placement.tensors[value]
@@ -170,10 +173,10 @@ class Emitter:
     def below(self, point: Iterable[int], limits: Iterable[Expr]) -> Reg:
         return reduce(self.b.both, (indices.at_most(self.b, Const(i + 1), n) for i, n in zip(point, limits)), TRUE)
 
-    def _spelled_out(self, box: Box, shape: tuple[int, ...]) -> Lanes:
+    def _mask_lanes(self, mask: PrefixMask, shape: tuple[int, ...]) -> Lanes:
         full = shape or (1,)
         inner = max((dim for dim, size in enumerate(full) if size != 1), default=0)
-        limits = list(box.limits)
+        limits = list(mask.limits)
         length, limits[inner] = limits[inner], ONE
         pieces = [
             self.first_lanes(length - start, count, self.below(row, limits))
@@ -227,21 +230,20 @@ class Emitter:
                 self.require_within(op, dim, end, ONE, extent, sizes)
         return whole.window(offsets, sizes, steps).with_dims(op.kept_dims)
 
-    # Where results are headed
+    # Computing a result in the memory that it would be copied to
 
-    def _home(self, stop: Use, sizes: Sequence[Expr]) -> Tensor | None:
-        user = stop.user
-        if not isinstance(user, SliceWrite):
-            home = self._homes[user](stop.operand, sizes) if user in self._homes else None
-        elif all(map(self._make_available, user.operands[1:])) and not self.tensor(user.dest).is_undefined:
-            home = self.tensor(user.dest).sliced(user, self.window(user, self.view(user.dest)))
-        else:
-            home = None
-        is_as_large = home and indices.product(home.view.sizes) == indices.product(sizes)
-        return home if is_as_large else None
+    def _final_buffer(self, use: Use, sizes: Sequence[Expr]) -> Tensor | None:
+        user, found = use.user, None
+        if user in self._yield_buffers:
+            found = self._yield_buffers[user](use.operand, sizes)
+        elif isinstance(user, SliceWrite):
+            others = (other.value for other in user.operand_uses() if other != use)
+            if all(map(self._make_available, others)) and not self.tensor(user.dest).is_undefined:
+                found = self.tensor(user.dest).sliced(user, self.window(user, self.view(user.dest)))
+        return found if found and indices.product(found.view.sizes) == indices.product(sizes) else None
 
     def _make_available(self, value: Value, depth: int = 4) -> bool:
-        """Whether a value is known by now. Index arithmetic is done early for the purpose."""
+        """Whether a value is known before the current op. Index arithmetic that comes later is emitted early."""
         op, now = value.owner, self.b.op
         if now is None or value.dominates(now):
             return True

@@ -9,7 +9,7 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.ir import Expr, TensorType, Type
 from transform_dsl.native.abi import PAIR, POOL_STACK_BYTES, Check, Field, Generated, Target
 from transform_dsl.native.codegen.builder import Builder, Part
-from transform_dsl.native.codegen.emitter import Emitter, Held, Program
+from transform_dsl.native.codegen.emitter import Emitter, Lowered, Program
 from transform_dsl.native.codegen.memory.liveness import is_tensor
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.scratch import Scratch, byte_count, require_memory
@@ -100,7 +100,7 @@ class _Body:
         e, types = self.e, self.signature.inputs
         views = [self._argument(position, type) for position, type in enumerate(types)]
         with e.placement.scratch.reserved():
-            arguments: list[Held] = [
+            arguments: list[Lowered] = [
                 Tensor(view, Buffer()) if isinstance(type, TensorType) else read_whole(e, view)
                 for type, view in zip(types, views)
             ]

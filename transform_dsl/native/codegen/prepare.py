@@ -1,4 +1,4 @@
-"""Brings a copy of a function down to the ops that have rules, with the transforms that recipes use."""
+"""Rewrites a copy of a function until every op has a rule, using the same transforms as recipes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import linalg, vector
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.func import Call, Func
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import AffineMap, Block, Op, Value, VectorType
 from transform_dsl.native.codegen.memory.liveness import is_tensor
@@ -21,7 +21,7 @@ from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
 from transform_dsl.transforms.tiling.decompose import decompose
 
 _MAX_INLINED_OPS = 100_000
-_MAX_LANES = 1 << 18  # of one vector, or multiplications of one contraction: all are spelled out
+_MAX_LANES = 1 << 18  # of one vector, or multiplications of one contraction: each is emitted on its own
 
 
 def prepared(func: Func, inline: bool) -> tuple[Func, dict[Call, Func]]:
@@ -86,7 +86,7 @@ def _check_vector_size(op: Op) -> None:
 
 def _to_generic(op: Op, rw: Rewriter) -> None:
     """Lanewise arithmetic on whole tensors."""
-    sizes = extents(op.operands[-1])
+    sizes = extents(max(op.operands, key=lambda value: value.type.rank))
     outputs = [emit_cast(rw, emit_empty(rw, sizes, result.type.element), result.type) for result in op.results]
     maps = [AffineMap.projection(len(sizes), range(value.type.rank)) for value in (*op.operands, *outputs)]
 
@@ -98,7 +98,7 @@ def _to_generic(op: Op, rw: Rewriter) -> None:
 
 
 def _move_to_first_use(constant: Constant, body: Block, rw: Rewriter) -> None:
-    """A weight's address is looked up just before its layer: not inside it, and not before all the other layers."""
+    """Load a weight's address just before the layer that uses it, so that it is not live across the earlier layers."""
     if is_tensor(constant.result):
         anchors = (user.ancestor_in(body) for user in constant.result.users)
         rw.before(min(filter(None, anchors), key=lambda op: op.order)).add(constant)

@@ -6,6 +6,9 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from transform_dsl.ir import Scalar, ScalarType
+
+_FLOAT_TYPES = {"f32": "float", "f64": "double"}
 _WIDTHS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
 _OVERLOADS = {"float": "f32", "double": "f64", "ptr": "p0"}
 
@@ -68,6 +71,19 @@ def literal_vector(numbers: Sequence[float], element: str) -> Reg:
     if len(numbers) == 1:
         return literal(numbers[0], element)
     return Reg(f"<{', '.join(str(literal(number, element)) for number in numbers)}>", element, len(numbers))
+
+
+def register_type(element: ScalarType) -> str:
+    """A 16-bit float is held as its bits."""
+    return _FLOAT_TYPES.get(element.name) or f"i{element.width}"
+
+
+def memory_type(element: ScalarType) -> str:
+    return _FLOAT_TYPES.get(element.name) or f"i{element.byte_size * 8}"
+
+
+def scalar_literal(scalar: Scalar) -> Reg:
+    return literal(scalar.value if scalar.type.name in _FLOAT_TYPES else scalar.bits, register_type(scalar.type))
 
 
 def like(model: Reg, value: Reg | float) -> Reg:

@@ -1,4 +1,4 @@
-"""When each tensor is read for the last time, and where its memory is headed."""
+"""When each tensor is read for the last time, and which result or slice can share its buffer."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import NamedTuple
 from transform_dsl.analysis.symbolic import keeps_shape
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.scf import For, Forall, If, first_init
-from transform_dsl.ir import Block, Op, TensorType, Value
+from transform_dsl.dialects.interfaces import Carry, carry_of
+from transform_dsl.dialects.scf import If
+from transform_dsl.ir import Block, Op, Role, TensorType, Use, Value
 
 
-class Use(NamedTuple):
-    """`user` reads its operand `index` while `anchor`, which is in the value's own block, runs."""
+class Read(NamedTuple):
+    """A use of a tensor's elements. `anchor` is the user, or the op around it, that is in the tensor's own block."""
 
     anchor: Op
-    user: Op
-    operand: int
+    use: Use
 
 
 def is_tensor(value: Value) -> bool:
@@ -26,86 +26,81 @@ def is_tensor(value: Value) -> bool:
 
 
 class Liveness:
-    """Of the tensors that one block defines, or borrows from outside."""
+    """The lifetimes of the tensors that one block defines, or borrows from outside."""
 
     def __init__(self, block: Block, borrowed: Iterable[Value]) -> None:
         self.dying: dict[Op | Block, list[Value]] = {}  # after the op; under the block, the unused arguments
-        self.last_stop: dict[Value, Use] = {}  # the yield or insertion that the value, once updated, ends in
-        self._uses: dict[Value, list[Use]] = {}
+        self.final_use: dict[Value, Use] = {}  # the yield or insertion that takes the value, after any updates of it
+        self._reads: dict[Value, list[Read]] = {}
         values = [*borrowed, *block.arguments, *(result for op in block for result in op.results)]
         for value in filter(is_tensor, reversed(values)):
-            uses = self._uses[value] = sorted(_data_uses(value, block), key=_order)
-            last = uses[-1].anchor if uses else value.owner if value.block is block else block
+            reads = self._reads[value] = sorted(_reads_of(value, block), key=_order)
+            last = reads[-1].anchor if reads else value.owner if value.block is block else block
             self.dying.setdefault(last, []).append(value)
-            for use in reversed(uses):
-                if use.anchor is not uses[-1].anchor:
+            for read in reversed(reads):
+                if read.anchor is not last:
                     break
-                if stop := self._stop_after(use):
-                    self.last_stop[value] = stop
+                if final := self._final_use_after(read):
+                    self.final_use[value] = final
 
-    def _stop_after(self, use: Use) -> Use | None:
-        if _is_stop(use):
-            return use
-        successor = _successor(use)
-        stop = self.last_stop.get(successor) if successor else None
-        if stop and isinstance(use.user, tensor.CollapseShape | tensor.ExpandShape):
-            return stop if stop.user.operands[stop.operand].type.is_static else None  # else its sizes come too late
-        return stop
+    def _final_use_after(self, read: Read) -> Use | None:
+        if _is_final(read):
+            return read.use
+        successor = _successor(read.use) if read.use.user is read.anchor else None
+        final = self.final_use.get(successor) if successor else None
+        if final and isinstance(read.anchor, tensor.CollapseShape | tensor.ExpandShape):
+            return final if final.value.type.is_static else None  # dynamic sizes would be known too late
+        return final
 
-    def pending(self, value: Value, now: Op) -> Iterator[Use]:
-        """The uses by `now` and by later ops."""
-        uses = self._uses[value]
-        return (uses[i] for i in range(bisect_left(uses, now.order, key=_order), len(uses)))
-
-
-def _order(use: Use) -> int:
-    return use.anchor.order
+    def pending(self, value: Value, now: Op) -> Iterator[Read]:
+        """The reads by `now` and by later ops."""
+        reads = self._reads[value]
+        return (reads[i] for i in range(bisect_left(reads, now.order, key=_order), len(reads)))
 
 
-def _data_uses(value: Value, block: Block) -> Iterator[Use]:
-    for user, operand in value.uses:
-        anchor = user.ancestor_in(block)
-        if anchor is not None and not isinstance(user, tensor.DimOf | tensor.Rank):
-            yield Use(anchor, user, operand)
+def _order(read: Read) -> int:
+    return read.anchor.order
 
 
-def _is_stop(use: Use) -> bool:
-    if isinstance(use.user, tensor.SliceWrite):
-        return use.operand == 0 and (use.user is use.anchor or use.user.parent_op is use.anchor)
-    return isinstance(use.user, Yield) and use.user is use.anchor
+def _reads_of(value: Value, block: Block) -> Iterator[Read]:
+    for use in value.uses:
+        if use.role is not Role.SHAPE and (anchor := use.user.ancestor_in(block)) is not None:
+            yield Read(anchor, use)
+
+
+def _is_final(read: Read) -> bool:
+    user = read.use.user
+    if isinstance(user, tensor.SliceWrite):
+        return read.use.role is Role.INPUT and read.anchor in (user, user.parent_op)
+    return isinstance(user, Yield) and user is read.anchor
 
 
 def _successor(use: Use) -> Value | None:
-    """The result that takes over the operand's memory."""
-    op = use.user
-    if op is not use.anchor:
-        return None
-    if isinstance(op, For | Forall):
-        position = use.operand - first_init(op)
-        return op.results[position] if isinstance(op, Forall) or has_one_shape(op, position) else None
-    if isinstance(op, tensor.Cast | tensor.CollapseShape | tensor.ExpandShape):
-        return op.result
-    return next((result for result in op.results if op.tied_operand(result) is op.operands[use.operand]), None)
+    """The result that takes over the operand's buffer."""
+    if isinstance(use.user, tensor.Cast | tensor.CollapseShape | tensor.ExpandShape):
+        return use.user.result
+    carry = carry_of(use.result) if use.result else None
+    return use.result if carry is None or has_one_shape(carry) else None
 
 
 def updated_by(op: If, position: int) -> Value | None:
     """The outer tensor that both branches yield at the position, as it is or updated."""
-    origins = {_origin(block, position) for block in op.regions}
+    origins = {_origin(block.yielded[position], block) for block in op.regions}
     return origins.pop() if len(origins) == 1 else None
 
 
-def has_one_shape(loop: For, position: int) -> bool:
-    """Whether a tensor that the loop carries has the same shape in every iteration."""
-    carried = loop.carried[position]
-    return carried.type.is_static or keeps_shape(loop, position) or _origin(loop.body, position) is carried
+def has_one_shape(carry: Carry) -> bool:
+    """Whether a tensor that a loop carries has the same shape in every iteration."""
+    if carry.yielded is None or carry.argument.type.is_static:
+        return True
+    return keeps_shape(carry.loop, carry.position) or _origin(carry.yielded, carry.loop.body) is carry.argument
 
 
-def _origin(block: Block, position: int) -> Value | None:
-    """The argument or outer tensor of which the block yields an update."""
-    value: Value | None = block.yielded[position]
+def _origin(value: Value | None, block: Block) -> Value | None:
+    """The block argument or outer tensor of which a value of the block is an update."""
     while value is not None and value.block is block and isinstance(owner := value.owner, Op):
-        if isinstance(owner, For):
-            value = owner.inits[value.index] if has_one_shape(owner, value.index) else None
+        if carry := carry_of(value):
+            value = carry.init if has_one_shape(carry) else None
         else:
             value = updated_by(owner, value.index) if isinstance(owner, If) else owner.tied_operand(value)
     return value

@@ -1,7 +1,7 @@
 """Gives each tensor its memory while the code is written, and decides which updates happen in place.
 
-An op updates its destination in place if nothing that is still to be read lies in the same buffer. The one
-exception makes tiling free: a tensor may stay live under a slice if all it waits for is that slice's insertion.
+An op updates its destination in place if no tensor that is still to be read lies in the same buffer. One exception
+makes tiling free: a slice of a live tensor may be updated, if that tensor's only remaining use inserts the slice back.
 """
 
 from __future__ import annotations
@@ -13,15 +13,14 @@ from typing import NamedTuple
 
 from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects import tensor
-from transform_dsl.ir import Block, Expr, Op, ScalarType, Value
+from transform_dsl.ir import Block, Expr, Op, Role, ScalarType, Use, Value
 from transform_dsl.native.codegen.builder import Builder
 from transform_dsl.native.codegen.memory import views
-from transform_dsl.native.codegen.memory.liveness import Liveness, Use
+from transform_dsl.native.codegen.memory.liveness import Liveness
 from transform_dsl.native.codegen.memory.scratch import Scratch, Storage
 from transform_dsl.native.codegen.memory.views import View
 
 Window = tuple[Expr, ...]  # offsets, sizes and strides, over the payload's values
-Operands = Collection[tuple[Op, int]]
 
 
 @dataclass(eq=False)
@@ -59,10 +58,12 @@ class _Frame:
 
 
 class Placement:
-    """`home(use, sizes)` names the memory, if it knows any, that a value which ends in `use` would be copied to."""
+    """`final_buffer(use, sizes)` gives the memory that a yield or insertion would copy its operand to, if known."""
 
-    def __init__(self, b: Builder, scratch: Scratch, home: Callable[[Use, Sequence[Expr]], Tensor | None]) -> None:
-        self.b, self.scratch, self._home = b, scratch, home
+    def __init__(
+        self, b: Builder, scratch: Scratch, final_buffer: Callable[[Use, Sequence[Expr]], Tensor | None]
+    ) -> None:
+        self.b, self.scratch, self._final_buffer = b, scratch, final_buffer
         self.tensors: dict[Value, Tensor] = {}
         self._frames: list[_Frame] = []
         self._liveness: dict[Block, Liveness] = {}
@@ -75,8 +76,8 @@ class Placement:
         if block not in self._liveness:
             self._liveness[block] = Liveness(block, borrowed)
         outside = {value: self.tensors[value] for value in borrowed}
-        for value, held in borrowed.items():
-            self.bind(value, held)
+        for value, lowered in borrowed.items():
+            self.bind(value, lowered)
         self._frames.append(_Frame(block, self._liveness[block], block.terminator))
         self._release_dying(block)
         yield
@@ -89,10 +90,10 @@ class Placement:
             self._release_dying(op.previous)
         self._frames[-1].now = op
 
-    def bind(self, value: Value, held: Tensor) -> Tensor:
-        self.tensors[value] = held
-        held.buffer.holders[value] = None
-        return held
+    def bind(self, value: Value, lowered: Tensor) -> Tensor:
+        self.tensors[value] = lowered
+        lowered.buffer.holders[value] = None
+        return lowered
 
     def _release_dying(self, after: Op | Block) -> None:
         for value in self._frames[-1].liveness.dying.get(after, ()):
@@ -120,18 +121,20 @@ class Placement:
         return copy
 
     def fresh(self, result: Value, sizes: Sequence[Expr]) -> Tensor:
-        """Bind a result to memory that nothing else needs: where it would end up anyway, if that is free now."""
-        element, stop = result.type.element, self._frames[-1].liveness.last_stop.get(result)
-        home = self._home(stop, sizes) if stop else None
-        view = home.view.reshaped(sizes) if home and self._is_exclusive(home, ()) else None
-        return self.bind(result, home._replace(view=view) if home and view else self.temporary(element, sizes))
+        """Bind a result to memory that nothing else needs: its final buffer if that is free now, or a temporary."""
+        final_use = self._frames[-1].liveness.final_use.get(result)
+        final = self._final_buffer(final_use, sizes) if final_use else None
+        if final and self._is_exclusive(final, ()) and (view := final.view.reshaped(sizes)):
+            return self.bind(result, final._replace(view=view))
+        return self.bind(result, self.temporary(result.type.element, sizes))
 
-    def destination(self, result: Value, dest: Value, harmless: Operands, keep: bool = True) -> Tensor:
-        """Bind a result to memory that holds `dest`, or if not `keep` just has its shape, and may be written.
+    def destination(self, result: Value, harmless: Sequence[Use], keep: bool = True) -> Tensor:
+        """Bind a result to writable memory that holds its destination, or if not `keep` just has that shape.
 
-        `harmless` lists the operands of the current op that do not mind the update, `dest` among them.
+        `harmless` lists the uses by the current op that an update in place would not disturb. The first is the
+        destination.
         """
-        old = self.tensors[dest]
+        old = self.tensors[harmless[0].value]
         if self._is_exclusive(old, harmless) or (keep and self._move_slices_out(old, harmless)):
             return self.bind(result, old)
         new = self.fresh(result, old.view.sizes)
@@ -145,15 +148,15 @@ class Placement:
         self._unbind(value)
         self.bind(value, new)
 
-    def _is_exclusive(self, target: Tensor, harmless: Operands) -> bool:
-        return target.buffer.block is self._frames[-1].block and not any(self._in_the_way(target, harmless))
+    def _is_exclusive(self, target: Tensor, harmless: Collection[Use]) -> bool:
+        return target.buffer.block is self._frames[-1].block and not any(self._conflicts(target, harmless))
 
-    def _move_slices_out(self, target: Tensor, harmless: Operands) -> bool:
-        """If only slices stand in the way, copying them is cheaper than copying the whole."""
+    def _move_slices_out(self, target: Tensor, harmless: Collection[Use]) -> bool:
+        """If only slices of the target conflict with updating it, copy them: that is cheaper than copying the whole."""
         if target.buffer.block is not self._frames[-1].block:
             return False
         slices = []
-        for holder in self._in_the_way(target, harmless):
+        for holder in self._conflicts(target, harmless):
             if len(self.tensors[holder].parents) <= len(target.parents) or holder.owner is self._frames[-1].now:
                 return False
             slices.append(holder)
@@ -161,22 +164,22 @@ class Placement:
             self._move_out(holder)
         return True
 
-    def _in_the_way(self, target: Tensor, harmless: Operands) -> Iterator[Value]:
+    def _conflicts(self, target: Tensor, harmless: Collection[Use]) -> Iterator[Value]:
         frame = self._frames[-1]
         for holder in target.buffer.holders:
-            is_harmless = all(use[1:] in harmless for use in frame.liveness.pending(holder, frame.now))
-            if holder.owner is frame.now or not (is_harmless or self._only_awaits(holder, target)):
+            is_harmless = all(read.use in harmless for read in frame.liveness.pending(holder, frame.now))
+            if holder.owner is frame.now or not (is_harmless or self._is_overwritten_first(holder, target)):
                 yield holder
 
-    def _only_awaits(self, holder: Value, target: Tensor) -> bool:
+    def _is_overwritten_first(self, holder: Value, target: Tensor) -> bool:
         """Whether the window that the target lies in is overwritten in the holder before anything reads it."""
         frame, view = self._frames[-1], self.tensors[holder].view
         windows, is_overwritten = [window for parent, window in target.parents if parent == view], False
-        uses = frame.liveness.pending(holder, frame.now)
-        for anchor, user, operand in uses:
-            if not isinstance(user, tensor.SliceWrite) or operand != 1:
+        reads = frame.liveness.pending(holder, frame.now)
+        for anchor, use in reads:
+            if not isinstance(user := use.user, tensor.SliceWrite) or use.role is not Role.DEST:
                 return False
             if isinstance(user, tensor.InsertSlice):
-                return user is anchor and window_of(user) in windows and next(uses, None) is None
+                return user is anchor and window_of(user) in windows and next(reads, None) is None
             is_overwritten = is_overwritten or window_of(user) in windows
         return is_overwritten

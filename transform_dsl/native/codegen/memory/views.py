@@ -5,26 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from transform_dsl.ir import Const, Expr, Scalar, ScalarType
+from transform_dsl.ir import Const, Expr, ScalarType
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
 from transform_dsl.native.codegen.indices import ONE, ZERO
-from transform_dsl.native.codegen.registers import Reg, literal
-
-_FLOAT_TYPES = {"f32": "float", "f64": "double"}
-
-
-def register_type(element: ScalarType) -> str:
-    """The 16-bit floats travel as their bits."""
-    return _FLOAT_TYPES.get(element.name) or f"i{element.width}"
-
-
-def memory_type(element: ScalarType) -> str:
-    return _FLOAT_TYPES.get(element.name) or f"i{element.byte_size * 8}"
-
-
-def scalar_literal(scalar: Scalar) -> Reg:
-    return literal(scalar.value if scalar.type.name in _FLOAT_TYPES else scalar.bits, register_type(scalar.type))
+from transform_dsl.native.codegen.registers import Reg, memory_type, register_type
 
 
 def from_memory(b: Builder, stored: Reg, element: ScalarType) -> Reg:

@@ -1,4 +1,4 @@
-"""Loops and branches. A loop updates the tensors that it carries where they are.
+"""Loops and branches. A loop updates the tensors that it carries in place.
 
 A vectorized loop whose last tile may be smaller is written twice: for the whole tiles, and for the last one.
 The masks of the first copy fold away, and with static shapes those of the second become constants.
@@ -10,25 +10,27 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from transform_dsl.dialects import tensor
-from transform_dsl.dialects.scf import For, Forall, If, Loop, first_init
+from transform_dsl.dialects.affine import Affine
+from transform_dsl.dialects.interfaces import Carry, Counted
+from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.ir import INDEX, Block, Const, Expr, Op, Value, VectorType
 from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
-from transform_dsl.native.codegen.emitter import Emitter, Held, Home, rule
+from transform_dsl.native.codegen.emitter import Emitter, Lowered, YieldBuffers, rule
 from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.memory.liveness import has_one_shape, is_tensor, updated_by
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
 from transform_dsl.native.codegen.registers import Reg, literal
-from transform_dsl.native.codegen.rules.passing import Passage, bind_results, receive, send
+from transform_dsl.native.codegen.rules.passing import Channel, bind_results, receive, send
 from transform_dsl.native.codegen.rules.tensors import insertion_window
 
-_MOST_NESTED_SPLITS = 4  # each doubles the code inside it
+_MAX_NESTED_SPLITS = 4  # each doubles the code inside it
 
 
 class _Trips(NamedTuple):
-    """Trip t has the induction variable `lower + t * step`. The first `whole` trips run the first copy."""
+    """Iteration t has the induction variable `lower + t * step`. The first `whole` iterations have whole tiles."""
 
     lower: Expr
     step: Expr
@@ -39,79 +41,82 @@ class _Trips(NamedTuple):
         return self.lower + trip * self.step
 
     def run(self, b: Builder, regs: list[Reg], body: Callable[[Expr, list[Reg]], list[Reg]]) -> list[Reg]:
-        """Emit the copies, one after the other. `body` takes the induction variable and the carried registers."""
-        stretches = [(ZERO, self.whole)]
+        """Emit the loop over whole tiles, and then the rest. `body` takes the induction variable and the carried registers."""
+        ranges = [(ZERO, self.whole)]
         if self.whole != self.total:
-            stretches.append((indices.maximum(b, self.whole, ZERO), self.total))
-        for start, stop in stretches:
+            ranges.append((indices.maximum(b, self.whole, ZERO), self.total))
+        for start, stop in ranges:
             regs = indices.loop(b, start, stop, regs, lambda trip, carried: body(self.at(trip), carried))
         return regs
 
 
-def _trips(op: Loop, e: Emitter, induction: Value, lower: Expr, upper: Expr, step: Expr) -> _Trips:
+def _trips(op: Counted, e: Emitter, induction: Value, lower: Expr, upper: Expr, step: Expr) -> _Trips:
     e.require(indices.at_most(e.b, ONE, step), "undefined", op, "has the step {}, which is not positive", step)
     span = upper - lower
     count = whole = span.ceildiv(step).simplified()
     is_vectorized = any(isinstance(value.type, VectorType) for inner in op.walk() for value in inner.operands)
-    if isinstance(step, Const) and _feeds_minimum(induction) and is_vectorized and _splits(op) <= _MOST_NESTED_SPLITS:
+    if (
+        isinstance(step, Const)
+        and _feeds_minimum(induction)
+        and is_vectorized
+        and _ragged_depth(op) <= _MAX_NESTED_SPLITS
+    ):
         whole = (count - 1 if step == ONE else span // step).simplified()
     return _Trips(lower, step, count, whole)
 
 
 def _feeds_minimum(value: Value, depth: int = 3) -> bool:
-    return depth > 0 and any(
-        user.name == "affine.min" or (user.name == "affine.apply" and _feeds_minimum(user.result, depth - 1))
-        for user in value.users
-    )
+    """Whether the value reaches an affine.min, as the induction variable of a ragged tile does."""
+    users = (user for user in value.users if isinstance(user, Affine))
+    return depth > 0 and any(user.name == "affine.min" or _feeds_minimum(user.result, depth - 1) for user in users)
 
 
-def _splits(op: Op) -> int:
-    """How many ragged dims the op nests."""
-    own = sum(map(_feeds_minimum, op.inductions)) if isinstance(op, Loop) else 0
-    return own + max((_splits(inner) for block in op.regions for inner in block if inner.regions), default=0)
+def _ragged_depth(op: Op) -> int:
+    """How many loops with a ragged last tile are nested in the op, itself included."""
+    own = sum(map(_feeds_minimum, op.inductions)) if isinstance(op, Counted) else 0
+    return own + max((_ragged_depth(inner) for block in op.regions for inner in block if inner.regions), default=0)
 
 
 def _in_own_function(e: Emitter, body: Callable[[], list[Reg]]) -> list[Reg]:
-    """Outermost loops are functions."""
+    """Each outermost loop nest gets a function of its own."""
     return e.b.outline_giving(body) if e.b.function.is_outermost else body()
 
 
-def _updated(op: Loop, e: Emitter, result: Value) -> View:
-    position = first_init(op) + result.index
-    return e.placement.destination(result, op.operands[position], [(op, position)]).view
+def _in_place(e: Emitter, carry: Carry) -> View:
+    return e.placement.destination(carry.result, [carry.init_use]).view
 
 
-def _homes(arguments: Sequence[Held], passages: Sequence[Passage]) -> Home:
-    def home(position: int, _: Sequence[Expr]) -> Tensor | None:
-        held = arguments[position]
-        return held if isinstance(held, Tensor) and isinstance(passages[position], View) else None
+def _final_buffers(arguments: Sequence[Lowered], channels: Sequence[Channel]) -> YieldBuffers:
+    def final_buffer(position: int, _: Sequence[Expr]) -> Tensor | None:
+        lowered = arguments[position]
+        return lowered if isinstance(lowered, Tensor) and isinstance(channels[position], View) else None
 
-    return home
+    return final_buffer
 
 
 @rule(For)
 def for_loop(op: For, e: Emitter) -> None:
     b = e.b
     trips = _trips(op, e, op.induction, *(_bound(op, e, value) for value in (op.lower, op.upper, op.step)))
-    passages = [_loop_passage(op, e, result) for result in op.results]
+    channels = [_loop_channel(e, carry) for carry in op.carries]
 
     def iteration(index: Expr, regs: list[Reg]) -> list[Reg]:
         type = op.induction.type.element
         induction = index if type == INDEX and not op.unsigned else b.resize(indices.emit(b, index), type.width)
-        carried = receive(e, op.carried, passages, regs, op.body)
+        carried = receive(e, op.carried, channels, regs, op.body)
         in_slots = [reg for reg in regs if reg.element == "ptr"]
         return e.run(
             op.body,
             [induction, *carried],
-            lambda: send(e, op.body.yielded, passages, in_slots),
-            _homes(carried, passages),
+            lambda: send(e, op.body.yielded, channels, in_slots),
+            _final_buffers(carried, channels),
         )
 
     def whole_loop() -> list[Reg]:
-        moving = [position for position, passage in enumerate(passages) if not isinstance(passage, View)]
-        return trips.run(b, send(e, [op.inits[i] for i in moving], [passages[i] for i in moving]), iteration)
+        moving = [position for position, channel in enumerate(channels) if not isinstance(channel, View)]
+        return trips.run(b, send(e, [op.inits[i] for i in moving], [channels[i] for i in moving]), iteration)
 
-    bind_results(e, op.results, passages, _in_own_function(e, whole_loop))
+    bind_results(e, op.results, channels, _in_own_function(e, whole_loop))
 
 
 def _bound(op: For, e: Emitter, value: Value) -> Expr:
@@ -120,19 +125,17 @@ def _bound(op: For, e: Emitter, value: Value) -> Expr:
     return indices.as_index(e.b, e.scalar(value), signed=not op.unsigned)
 
 
-def _loop_passage(op: For, e: Emitter, result: Value) -> Passage:
-    if not is_tensor(result):
+def _loop_channel(e: Emitter, carry: Carry) -> Channel:
+    if not is_tensor(carry.result):
         return None
-    if has_one_shape(op, result.index):
-        return _updated(op, e, result)
-    return e.placement.scratch.take_growable()
+    return _in_place(e, carry) if has_one_shape(carry) else e.placement.scratch.take_growable()
 
 
 @rule(Forall)
 def forall(op: Forall, e: Emitter) -> None:
     b = e.b
     ranges = [_trips(op, e, induction, *e.indices(bounds)) for induction, bounds in zip(op.inductions, op.ranges)]
-    shared = [_updated(op, e, result) for result in op.results]
+    shared = [_in_place(e, carry) for carry in op.carries]
     writes = [write for write in op.writes if isinstance(write, tensor.SliceWrite)]
     written = {write.dest for write in writes}
 
@@ -144,10 +147,10 @@ def forall(op: Forall, e: Emitter) -> None:
         carried = [Tensor(view, Buffer(op.body if arg in written else None)) for arg, view in zip(op.carried, shared)]
         return e.run(op.body, [*point, *carried], write_back)
 
-    def in_turn(point: list[Expr]) -> list[Reg]:
+    def loops(point: list[Expr]) -> list[Reg]:
         if len(point) == len(ranges):
             return iteration(point)
-        return ranges[len(point)].run(b, [], lambda index, _: in_turn([*point, index]))
+        return ranges[len(point)].run(b, [], lambda index, _: loops([*point, index]))
 
     def task(digits: Sequence[Expr], point: list[Expr]) -> list[Reg]:
         if len(point) == len(ranges):
@@ -166,14 +169,14 @@ def forall(op: Forall, e: Emitter) -> None:
     def on_threads() -> list[Reg]:
         return _run_on_threads(e, total, lambda number: task(indices.digits(b, number, counts[1:]), []))
 
-    def in_sequence() -> list[Reg]:
-        indices.unless_empty(b, counts, lambda: in_turn([]))
+    def in_order() -> list[Reg]:
+        indices.unless_empty(b, counts, lambda: loops([]))
         return []
 
     counts = [indices.maximum(b, trips.total, ZERO) for trips in ranges]
     total = indices.product(counts)
     is_parallel = e.program.threads > 1 and e.placement.scratch.outer is None and total not in (ZERO, ONE)
-    _in_own_function(e, on_threads if is_parallel else in_sequence)
+    _in_own_function(e, on_threads if is_parallel else in_order)
 
 
 def _run_on_threads(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) -> list[Reg]:
@@ -199,25 +202,25 @@ def if_else(op: If, e: Emitter) -> None:
     tensors = filter(is_tensor, op.results)
     lent = {origin: result for result in tensors if (origin := updated_by(op, result.index))}
     origins = {result: origin for origin, result in lent.items()}
-    passages = [_branch_passage(op, e, result, origins.get(result)) for result in op.results]
+    channels = [_branch_channel(op, e, result, origins.get(result)) for result in op.results]
 
     def side(block: Block | None) -> list[Reg]:
         if block is None:
             return []
-        homes = {i: Tensor(view, Buffer(block)) for i, view in enumerate(passages) if isinstance(view, View)}
-        borrowed = {origin: homes[result.index] for origin, result in lent.items()}
-        return e.run(block, [], lambda: send(e, block.yielded, passages), lambda i, _: homes.get(i), borrowed)
+        buffers = {i: Tensor(view, Buffer(block)) for i, view in enumerate(channels) if isinstance(view, View)}
+        borrowed = {origin: buffers[result.index] for origin, result in lent.items()}
+        return e.run(block, [], lambda: send(e, block.yielded, channels), lambda i, _: buffers.get(i), borrowed)
 
     regs = e.b.branch(e.b.freeze(e.scalar(op.condition)), lambda: side(op.then), lambda: side(op.otherwise))
-    bind_results(e, op.results, passages, regs)
+    bind_results(e, op.results, channels, regs)
 
 
-def _branch_passage(op: If, e: Emitter, result: Value, origin: Value | None) -> Passage:
+def _branch_channel(op: If, e: Emitter, result: Value, origin: Value | None) -> Channel:
     if not is_tensor(result):
         return None
     if origin:
-        uses = {(user, i) for user in op.walk() for i, value in enumerate(user.operands) if value is origin}
-        return e.placement.destination(result, origin, uses).view
+        uses = [use for use in origin.uses if use.user.ancestor_in(op.parent) is op]
+        return e.placement.destination(result, uses).view
     if result.type.is_static:
         return e.placement.fresh(result, e.indices(result.type.static_shape)).view
     return e.placement.scratch.take_growable()

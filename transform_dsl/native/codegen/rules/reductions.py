@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from transform_dsl.analysis.combiners import combining_op, neutral_element
 from transform_dsl.dialects import vector
+from transform_dsl.dialects.scalar_ops import combining_op, neutral_element
 from transform_dsl.ir import AffineMap, Op, ScalarType, Value, inverse_permutation
 from transform_dsl.native.codegen import arithmetic
-from transform_dsl.native.codegen.emitter import Emitter, Held, rule
+from transform_dsl.native.codegen.conversions import convert
+from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.lanes import Lanes, row_length
-from transform_dsl.native.codegen.memory.views import scalar_literal
-from transform_dsl.native.codegen.registers import Reg
+from transform_dsl.native.codegen.registers import Reg, scalar_literal
 
 
 def _combiner(e: Emitter, kind: str, element: ScalarType) -> Callable[..., Reg]:
@@ -69,7 +69,7 @@ def _active_lanes(op: Op, e: Emitter) -> Lanes | None:
 
 
 @rule(vector.Reduction, vector.MultiReduction)
-def reduction(op: vector.Reduction | vector.MultiReduction, e: Emitter) -> Held:
+def reduction(op: vector.Reduction | vector.MultiReduction, e: Emitter) -> Lowered:
     source = e.vector(op.source)
     dims = op.dims if isinstance(op, vector.MultiReduction) else range(source.ndim)
     if isinstance(op, vector.MultiReduction) and not dims and source.ndim == 1:
@@ -91,7 +91,7 @@ def _accumulate(
 
 
 @rule(vector.OuterProduct)
-def outer_product(op: vector.OuterProduct, e: Emitter) -> Held:
+def outer_product(op: vector.OuterProduct, e: Emitter) -> Lowered:
     element, rhs = op.lhs.type.element, e.vector(op.rhs)
     lhs = e.vector(op.lhs).reshape(-1, *[1] * rhs.ndim)
     if op.acc is None:
@@ -103,13 +103,13 @@ def _over_loops(e: Emitter, value: Value, indexing: AffineMap, element: ScalarTy
     """The operand, in the accumulator's element type, with an axis for each loop."""
     lanes, dims = e.vector(value), indexing.projected_dims or ()
     if value.type.element != element:
-        lanes = e.registers.map(lambda piece: arithmetic.convert(e.b, piece, value.type.element, element), lanes)
+        lanes = e.registers.map(lambda piece: convert(e.b, piece, value.type.element, element), lanes)
     absent = [dim for dim in range(indexing.dim_count) if dim not in dims]
     return lanes.reshape(*lanes.shape, *[1] * len(absent)).transpose(inverse_permutation([*dims, *absent]))
 
 
 @rule(vector.Contract)
-def contract(op: vector.Contract, e: Emitter) -> Held:
+def contract(op: vector.Contract, e: Emitter) -> Lowered:
     element, acc, mask = op.acc.type.element, e.vector(op.acc), _active_lanes(op, e)
     kept = list(op.maps[2].projected_dims or ())
     order = [*kept, *(dim for dim in range(len(op.iterators)) if dim not in kept)]

@@ -14,17 +14,17 @@ from transform_dsl.errors import BadInput
 from transform_dsl.ir import INDEX, Const, Dense, Scalar, ScalarType, TensorType, VectorType
 from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import arithmetic, indices
-from transform_dsl.native.codegen.emitter import Emitter, Held, rule
+from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
-from transform_dsl.native.codegen.memory.views import View, scalar_literal
-from transform_dsl.native.codegen.registers import Reg
+from transform_dsl.native.codegen.memory.views import View
+from transform_dsl.native.codegen.registers import Reg, scalar_literal
 from transform_dsl.native.codegen.rules.tensors import undefined
 from transform_dsl.native.codegen.rules.transfers import read_whole
 
 
 @rule(Constant)
-def constant(op: Constant, e: Emitter) -> Held:
+def constant(op: Constant, e: Emitter) -> Lowered:
     value = op.value
     if isinstance(value, Scalar):
         return scalar_literal(value)
@@ -46,21 +46,19 @@ def _in_memory(value: Dense, e: Emitter) -> View:
 
 
 @rule(Poison)
-def poison(op: Poison, e: Emitter) -> Held:
+def poison(op: Poison, e: Emitter) -> Lowered:
     if isinstance(op.type, TensorType):
         return undefined(e, op.type.element, [Const(size or 0) for size in op.type.shape])
     return np.broadcast_to(e.registers.scalar(scalar_literal(Scalar(op.type.element, 0))), op.type.static_shape)
 
 
 @rule(Arith)
-def lanewise(op: Arith, e: Emitter) -> Held:
-    if op.type == INDEX and op.name in ("arith.addi", "arith.subi", "arith.muli"):
-        left, right = e.indices(op.inputs)
-        exact = left + right if op.name == "arith.addi" else left - right if op.name == "arith.subi" else left * right
+def lanewise(op: Arith, e: Emitter) -> Lowered:
+    if op.type == INDEX and (exact := op.index_value(e.size_of)) is not None:
         return indices.wrapped(e.b, exact)
     if isinstance(op.type, ScalarType):
-        return arithmetic.evaluate(e.b, op, [e.scalar(value) for value in op.inputs])
-    return e.registers.map(lambda *pieces: arithmetic.evaluate(e.b, op, pieces), *map(e.vector, op.inputs))
+        return arithmetic.evaluate(e.b, op, *map(e.scalar, op.inputs))
+    return e.registers.map(partial(arithmetic.evaluate, e.b, op), *map(e.vector, op.inputs))
 
 
 @rule(Extended)
@@ -78,14 +76,14 @@ def sine_and_cosine(op: SinCos, e: Emitter) -> None:
 
 
 @rule(Affine)
-def affine(op: Affine, e: Emitter) -> Held:
+def affine(op: Affine, e: Emitter) -> Lowered:
     inputs, dims = e.indices(op.inputs), op.map.dim_count
     results = op.map.apply(inputs[:dims], inputs[dims:])
     return results[0] if len(results) == 1 else indices.extreme(e.b, op.name, results)
 
 
 @rule(Linearize)
-def linearize(op: Linearize, e: Emitter) -> Held:
+def linearize(op: Linearize, e: Emitter) -> Lowered:
     point, basis = e.indices(op.indices), e.indices(op.basis)
     radices = basis[len(basis) + 1 - len(point) :]
     return sum((math.prod(radices[dim:], start=index) for dim, index in enumerate(point)), ZERO)

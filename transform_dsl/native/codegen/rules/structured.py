@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.dialects.linalg import Index, Structured
-from transform_dsl.ir import AffineMap, Const, Dim, Expr, Op, Value
+from transform_dsl.ir import AffineMap, Const, Dim, Expr, Role, Value
 from transform_dsl.native.codegen import indices
-from transform_dsl.native.codegen.emitter import Emitter, Held, rule
+from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.memory.liveness import is_tensor
 from transform_dsl.native.codegen.memory.views import View
@@ -19,7 +19,7 @@ def structured(op: Structured, e: Emitter) -> None:
     results = [_destination(op, e, result, extents) for result in op.results]
     inputs = [e.view(value) if is_tensor(value) else value for value in op.inputs]
 
-    def element(operand: View | Value, indexing: AffineMap, point: list[Expr]) -> Held:
+    def element(operand: View | Value, indexing: AffineMap, point: list[Expr]) -> Lowered:
         if isinstance(operand, View):
             return operand.load(e.b, _access(op, e, operand, indexing, point))
         return e.scalar(operand)
@@ -35,7 +35,7 @@ def structured(op: Structured, e: Emitter) -> None:
 
 
 @rule(Index)
-def index(op: Index, e: Emitter) -> Held:
+def index(op: Index, e: Emitter) -> Lowered:
     return e.points[-1][op.dim]
 
 
@@ -74,16 +74,15 @@ def _reach(result: Expr, extents: Sequence[Expr]) -> tuple[Expr, Expr]:
 
 
 def _destination(op: Structured, e: Emitter, result: Value, extents: Sequence[Expr]) -> View:
-    position = len(op.inputs) + result.index
-    dest, indexing = op.operands[position], op.maps[position]
-    harmless: list[tuple[Op, int]] = [(op, position)]
+    dest = op.operand_uses(Role.DEST)[result.index]
+    indexing, harmless = op.output_maps[result.index], [dest]
     written = indexing.projected_dims
     is_written_once = written is not None and all(n == ONE for dim, n in enumerate(extents) if dim not in written)
     if is_written_once:  # then an input that is read just where the result is written may share its memory
         harmless += [
-            (op, i)
-            for i, value in enumerate(op.inputs)
-            if is_tensor(value) and op.maps[i] == indexing and e.view(value) == e.view(dest)
+            use
+            for use in op.operand_uses(Role.INPUT)
+            if is_tensor(use.value) and op.maps[use.operand] == indexing and e.view(use.value) == e.view(dest.value)
         ]
-    keep = bool(op.body.arguments[position].uses) or not is_written_once
-    return e.placement.destination(result, dest, harmless, keep).view
+    keep = bool(op.output_arguments[result.index].uses) or not is_written_once
+    return e.placement.destination(result, harmless, keep).view

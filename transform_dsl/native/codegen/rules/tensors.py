@@ -8,9 +8,9 @@ import numpy as np
 
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.misc import AllocTensor, Materialize
-from transform_dsl.ir import Const, Expr, Op, ScalarType
+from transform_dsl.ir import Const, Expr, Op, Role, ScalarType
 from transform_dsl.native.codegen import indices
-from transform_dsl.native.codegen.emitter import Emitter, Held, rule
+from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.memory import views
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
@@ -40,17 +40,17 @@ def _generate(e: Emitter, view: View, element_at: Callable[[list[Expr]], Reg]) -
 
 
 @rule(tensor.Empty)
-def empty(op: tensor.Empty, e: Emitter) -> Held:
+def empty(op: tensor.Empty, e: Emitter) -> Lowered:
     return undefined(e, op.type.element, _stated_sizes(op, e))
 
 
 @rule(AllocTensor)
-def alloc_tensor(op: AllocTensor, e: Emitter) -> Held:
+def alloc_tensor(op: AllocTensor, e: Emitter) -> Lowered:
     return e.tensor(op.copy) if op.copy else undefined(e, op.type.element, _stated_sizes(op, e))
 
 
 @rule(Materialize)
-def materialize(op: Materialize, e: Emitter) -> Held:
+def materialize(op: Materialize, e: Emitter) -> Lowered:
     e.require_equal(op, e.view(op.source).sizes, e.view(op.dest).sizes, "the source")
     return e.tensor(op.source)
 
@@ -73,7 +73,7 @@ def from_elements(op: tensor.FromElements, e: Emitter) -> None:
 
 
 @rule(tensor.DimOf)
-def dim(op: tensor.DimOf, e: Emitter) -> Held:
+def dim(op: tensor.DimOf, e: Emitter) -> Lowered:
     b, sizes, index = e.b, e.view(op.source).sizes, e.index(op.index)
     e.require(indices.fits(b, index, ONE, Const(len(sizes))), "bounds", op, "the tensor has no dim {}", index)
     if isinstance(index, Const) and 0 <= index.value < len(sizes):
@@ -85,30 +85,30 @@ def dim(op: tensor.DimOf, e: Emitter) -> Held:
 
 
 @rule(tensor.Rank)
-def rank(op: tensor.Rank, e: Emitter) -> Held:
+def rank(op: tensor.Rank, e: Emitter) -> Lowered:
     return Const(op.source.type.rank)
 
 
 @rule(tensor.Cast, tensor.Bitcast)
-def cast(op: tensor.Cast | tensor.Bitcast, e: Emitter) -> Held:
+def cast(op: tensor.Cast | tensor.Bitcast, e: Emitter) -> Lowered:
     source = e.tensor(op.source)
     return source._replace(view=_as_typed(op, e, source.view)._replace(element=op.type.element))
 
 
 @rule(tensor.Extract)
-def extract(op: tensor.Extract, e: Emitter) -> Held:
+def extract(op: tensor.Extract, e: Emitter) -> Lowered:
     view = e.view(op.source)
     return view.load(e.b, e.checked_point(op, view, e.indices(op.indices)))
 
 
 @rule(tensor.Insert)
 def insert(op: tensor.Insert, e: Emitter) -> None:
-    view = e.placement.destination(op.result, op.dest, [(op, 1)]).view
+    view = e.placement.destination(op.result, op.operand_uses(Role.DEST)).view
     view.store(e.b, e.scalar(op.value), e.checked_point(op, view, e.indices(op.indices)))
 
 
 @rule(tensor.ExtractSlice)
-def extract_slice(op: tensor.ExtractSlice, e: Emitter) -> Held:
+def extract_slice(op: tensor.ExtractSlice, e: Emitter) -> Lowered:
     source = e.tensor(op.source)
     return source.sliced(op, _as_typed(op, e, e.window(op, source.view)))
 
@@ -120,7 +120,7 @@ def insertion_window(op: tensor.SliceWrite, e: Emitter, dest: View) -> View:
 
 
 @rule(tensor.InsertSlice)
-def insert_slice(op: tensor.InsertSlice, e: Emitter) -> Held | None:
+def insert_slice(op: tensor.InsertSlice, e: Emitter) -> Lowered | None:
     source, dest = e.tensor(op.source), e.tensor(op.dest)
     window = insertion_window(op, e, dest.view)
     if source.is_undefined or (source.buffer is dest.buffer and source.view.coincides_with(window)):
@@ -128,14 +128,14 @@ def insert_slice(op: tensor.InsertSlice, e: Emitter) -> Held | None:
     is_whole = e.indices(op.sizes) == list(dest.view.sizes) and all(stride == 1 for stride in op.strides)
     if is_whole and dest.is_undefined and (view := source.view.reshaped(dest.view.sizes)):
         return source._replace(view=view)
-    updated = e.placement.destination(op.result, op.dest, [(op, 1)], keep=not is_whole)
+    updated = e.placement.destination(op.result, op.operand_uses(Role.DEST), keep=not is_whole)
     views.copy(e.b, e.view(op.source), e.window(op, updated.view))
     return None
 
 
 def _rearranged(
     op: tensor.CollapseShape | tensor.Reshape, e: Emitter, view: View | None, sizes: Sequence[Expr]
-) -> Held:
+) -> Lowered:
     """The source under the view; if there is none, a row-major copy of it under the sizes."""
     source = e.tensor(op.source)
     if view is None:
@@ -145,7 +145,7 @@ def _rearranged(
 
 
 @rule(tensor.CollapseShape)
-def collapse_shape(op: tensor.CollapseShape, e: Emitter) -> Held:
+def collapse_shape(op: tensor.CollapseShape, e: Emitter) -> Lowered:
     if not op.groups:
         e.require_equal(op, e.view(op.source).sizes, [ONE] * op.source.type.rank, "the source")
     source = e.view(op.source)
@@ -154,7 +154,7 @@ def collapse_shape(op: tensor.CollapseShape, e: Emitter) -> Held:
 
 
 @rule(tensor.ExpandShape)
-def expand_shape(op: tensor.ExpandShape, e: Emitter) -> Held:
+def expand_shape(op: tensor.ExpandShape, e: Emitter) -> Lowered:
     source, sizes = e.tensor(op.source), e.checked_sizes(op, e.indices(op.sizes))
     totals = [indices.product(sizes[dim] for dim in group) for group in op.groups]
     e.require_equal(op, source.view.sizes, totals, "the source")
@@ -164,7 +164,7 @@ def expand_shape(op: tensor.ExpandShape, e: Emitter) -> Held:
 
 
 @rule(tensor.Reshape)
-def reshape(op: tensor.Reshape, e: Emitter) -> Held:
+def reshape(op: tensor.Reshape, e: Emitter) -> Lowered:
     b, shape = e.b, e.view(op.shape)
     given = e.checked_sizes(op, [indices.as_index(b, shape.load(b, [Const(dim)])) for dim in range(op.type.rank)])
     have, need = indices.product(e.view(op.source).sizes), indices.product(given)
@@ -245,5 +245,5 @@ def gather(op: tensor.Gather, e: Emitter) -> None:
 
 @rule(tensor.Scatter)
 def scatter(op: tensor.Scatter, e: Emitter) -> None:
-    whole = e.placement.destination(op.result, op.dest, [(op, 1)]).view
+    whole = e.placement.destination(op.result, op.operand_uses(Role.DEST)).view
     _move_slices(op, e, whole, e.view(op.source))

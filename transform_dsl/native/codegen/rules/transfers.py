@@ -10,14 +10,14 @@ import numpy as np
 
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.misc import Poison
-from transform_dsl.ir import I1, I32, Const, Expr, inverse_permutation
+from transform_dsl.ir import I1, I32, Const, Expr, Role, inverse_permutation
 from transform_dsl.native.codegen import indices
-from transform_dsl.native.codegen.emitter import Emitter, Held, rule
+from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.lanes import Lanes, register_width
 from transform_dsl.native.codegen.memory import views
-from transform_dsl.native.codegen.memory.views import View, from_memory, memory_type, register_type, to_memory
-from transform_dsl.native.codegen.registers import FALSE, TRUE, Reg, literal
+from transform_dsl.native.codegen.memory.views import View, from_memory, to_memory
+from transform_dsl.native.codegen.registers import FALSE, TRUE, Reg, literal, memory_type, register_type
 from transform_dsl.native.codegen.rules.reductions import mask_around, reduce_all
 from transform_dsl.native.codegen.rules.vectors import counting
 
@@ -34,13 +34,13 @@ class _Region(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    """Neighbours in memory, `used` of them from element `first` of the region on."""
+    """One load or store: `used` adjacent elements, from element `first` of the region on."""
 
     address: Reg
     first: int
     used: int
     active: Reg  # whether its row is within the limits
-    mask: Reg | None  # None if that is all there is to know
+    mask: Reg | None  # None if `active` covers all its lanes
 
 
 def _region(op: vector.TransferRead | vector.TransferWrite, e: Emitter, view: View, shape: Sequence[int]) -> _Region:
@@ -48,15 +48,15 @@ def _region(op: vector.TransferRead | vector.TransferWrite, e: Emitter, view: Vi
     moved = sorted((dim, axis) for axis, dim in enumerate(op.map.positions) if dim is not None)
     dims, sizes = [dim for dim, _ in moved], tuple(shape[axis] for _, axis in moved)
     given = op.mask or mask_around(op)
-    box = e.box(given) if given and dims else None
-    mask = e.registers.map(b.freeze, e.vector(given)).reshape(sizes) if given and not box else None
+    prefix = e.prefix_mask(given) if given and dims else None
+    mask = e.registers.map(b.freeze, e.vector(given)).reshape(sizes) if given and not prefix else None
     limits = e.indices(sizes)
-    if box:
-        limits = [indices.minimum(b, size, limit) for size, limit in zip(limits, box.limits)]
+    if prefix:
+        limits = [indices.minimum(b, size, limit) for size, limit in zip(limits, prefix.limits)]
     for k, (dim, axis) in enumerate(moved):
         if not op.in_bounds[axis]:
             limits[k] = indices.minimum(b, limits[k], view.sizes[dim] - point[dim])
-    reach = limits if mask is None else [indices.minimum(b, *pair) for pair in zip(limits, _reach(e, mask))]
+    reach = limits if mask is None else [indices.minimum(b, *pair) for pair in zip(limits, _mask_extents(e, mask))]
     if mask is not None and not dims:
         reach = [indices.as_size(b.cast("zext", reduce_all(e, "or", I1, mask), "i64"), 1)]
     counts = dict(zip(dims, reach))
@@ -65,7 +65,7 @@ def _region(op: vector.TransferRead | vector.TransferWrite, e: Emitter, view: Vi
     return _Region(view.window(point, view.sizes).with_dims(dims), sizes, limits, mask)
 
 
-def _reach(e: Emitter, mask: Lanes) -> Iterator[Expr]:
+def _mask_extents(e: Emitter, mask: Lanes) -> Iterator[Expr]:
     """For each dim, one more than the last index at which the mask is set."""
     for dim, size in enumerate(mask.shape):
         ends = counting(e, 1, size, "i32").reshape(-1, *[1] * (mask.ndim - dim - 1))
@@ -156,7 +156,7 @@ def _axes_in_memory_order(op: vector.TransferRead | vector.TransferWrite) -> lis
 
 
 @rule(vector.TransferRead)
-def transfer_read(op: vector.TransferRead, e: Emitter) -> Held:
+def transfer_read(op: vector.TransferRead, e: Emitter) -> Lowered:
     padding = None if isinstance(op.padding.owner, Poison) else e.scalar(op.padding)
     return _as_read(op, _read(e, _region(op, e, e.view(op.source), op.type.static_shape), padding))
 
@@ -172,12 +172,12 @@ def transfer_write(op: vector.TransferWrite, e: Emitter) -> None:
     lanes = e.vector(op.value)
     covers = op.mask is None and op.dest.type.shape == lanes.shape and op.map.is_identity
     keep = not (covers and all(index == ZERO for index in e.indices(op.indices)))
-    view = e.placement.destination(op.result, op.dest, [(op, 1)], keep).view
+    view = e.placement.destination(op.result, op.operand_uses(Role.DEST), keep).view
     _write(e, _region(op, e, view, lanes.shape), lanes.transpose(_axes_in_memory_order(op)))
 
 
 @rule(vector.Gather)
-def gather(op: vector.Gather, e: Emitter) -> Held:
+def gather(op: vector.Gather, e: Emitter) -> Lowered:
     """Offsets count elements in row-major order, from the indices on."""
     b, view, mask = e.b, e.view(op.source), e.vector(op.mask)
     if around := mask_around(op):

@@ -11,10 +11,9 @@ import numpy as np
 from transform_dsl.dialects import vector
 from transform_dsl.ir import Const, Size
 from transform_dsl.native.codegen import indices
-from transform_dsl.native.codegen.emitter import Box, Emitter, Held, rule
+from transform_dsl.native.codegen.emitter import Emitter, Lowered, PrefixMask, rule
 from transform_dsl.native.codegen.lanes import Lanes, register_width
-from transform_dsl.native.codegen.memory.views import register_type
-from transform_dsl.native.codegen.registers import TRUE, literal_vector
+from transform_dsl.native.codegen.registers import TRUE, literal_vector, register_type
 
 
 def counting(e: Emitter, first: int, count: int, element: str) -> Lanes:
@@ -23,27 +22,27 @@ def counting(e: Emitter, first: int, count: int, element: str) -> Lanes:
 
 
 @rule(vector.Step)
-def step(op: vector.Step, e: Emitter) -> Held:
+def step(op: vector.Step, e: Emitter) -> Lowered:
     return counting(e, 0, op.type.static_shape[0], register_type(op.type.element))
 
 
 @rule(vector.CreateMask, vector.ConstantMask)
-def create_mask(op: vector.CreateMask | vector.ConstantMask, e: Emitter) -> Held:
-    return Box(tuple(e.indices(op.sizes)))
+def create_mask(op: vector.CreateMask | vector.ConstantMask, e: Emitter) -> Lowered:
+    return PrefixMask(tuple(e.indices(op.sizes)))
 
 
 @rule(vector.Broadcast)
-def broadcast(op: vector.Broadcast, e: Emitter) -> Held:
+def broadcast(op: vector.Broadcast, e: Emitter) -> Lowered:
     return np.broadcast_to(e.vector(op.source), op.type.static_shape)
 
 
 @rule(vector.ShapeCast)
-def shape_cast(op: vector.ShapeCast, e: Emitter) -> Held:
+def shape_cast(op: vector.ShapeCast, e: Emitter) -> Lowered:
     return e.vector(op.source).reshape(op.type.static_shape)
 
 
 @rule(vector.Transpose)
-def transpose(op: vector.Transpose, e: Emitter) -> Held:
+def transpose(op: vector.Transpose, e: Emitter) -> Lowered:
     return e.vector(op.source).transpose(op.permutation)
 
 
@@ -59,7 +58,7 @@ def _candidates(
 
 
 @rule(vector.Extract)
-def extract(op: vector.Extract, e: Emitter) -> Held:
+def extract(op: vector.Extract, e: Emitter) -> Lowered:
     source, result = e.vector(op.source), None
     for point, is_there in _candidates(e, op.position, source.shape):
         part = np.asarray(source[point])
@@ -69,7 +68,7 @@ def extract(op: vector.Extract, e: Emitter) -> Held:
 
 
 @rule(vector.Insert)
-def insert(op: vector.Insert, e: Emitter) -> Held:
+def insert(op: vector.Insert, e: Emitter) -> Lowered:
     value, result = e.vector(op.value), e.vector(op.dest).copy()
     for point, is_there in _candidates(e, op.position, result.shape):
         result[point] = value if is_there is None else e.registers.map(e.b.select, is_there, value, result[point])
@@ -81,24 +80,24 @@ def _slices(offsets: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
 
 
 @rule(vector.ExtractStridedSlice)
-def extract_strided_slice(op: vector.ExtractStridedSlice, e: Emitter) -> Held:
+def extract_strided_slice(op: vector.ExtractStridedSlice, e: Emitter) -> Lowered:
     return e.vector(op.source)[_slices(op.offsets, op.sizes)]
 
 
 @rule(vector.InsertStridedSlice)
-def insert_strided_slice(op: vector.InsertStridedSlice, e: Emitter) -> Held:
+def insert_strided_slice(op: vector.InsertStridedSlice, e: Emitter) -> Lowered:
     value, result = e.vector(op.value), e.vector(op.dest).copy()
     result[_slices(op.offsets, (1,) * (result.ndim - value.ndim) + value.shape)] = value
     return result
 
 
 @rule(vector.Shuffle)
-def shuffle(op: vector.Shuffle, e: Emitter) -> Held:
+def shuffle(op: vector.Shuffle, e: Emitter) -> Lowered:
     return np.concatenate(np.atleast_1d(e.vector(op.first), e.vector(op.second)))[list(op.picks)]
 
 
 @rule(vector.FromElements)
-def from_elements(op: vector.FromElements, e: Emitter) -> Held:
+def from_elements(op: vector.FromElements, e: Emitter) -> Lowered:
     return np.array([e.vector(value) for value in op.elements]).reshape(op.type.static_shape)
 
 
