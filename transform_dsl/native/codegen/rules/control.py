@@ -30,7 +30,7 @@ _MAX_NESTED_SPLITS = 4  # each doubles the code inside it
 
 
 class _Trips(NamedTuple):
-    """Iteration t has the induction variable `lower + t * step`. The first `whole` iterations have whole tiles."""
+    """Trip t has the induction variable `lower + t * step`. The first `whole` trips have whole tiles."""
 
     lower: Expr
     step: Expr
@@ -41,7 +41,7 @@ class _Trips(NamedTuple):
         return self.lower + trip * self.step
 
     def run(self, b: Builder, regs: list[Reg], body: Callable[[Expr, list[Reg]], list[Reg]]) -> list[Reg]:
-        """Emit the loop over whole tiles, and then the rest. `body` takes the induction variable and the carried registers."""
+        """Emit the whole tiles, and then the rest. `body` takes the induction variable and the carried registers."""
         ranges = [(ZERO, self.whole)]
         if self.whole != self.total:
             ranges.append((indices.maximum(b, self.whole, ZERO), self.total))
@@ -55,20 +55,17 @@ def _trips(op: Counted, e: Emitter, induction: Value, lower: Expr, upper: Expr, 
     span = upper - lower
     count = whole = span.ceildiv(step).simplified()
     is_vectorized = any(isinstance(value.type, VectorType) for inner in op.walk() for value in inner.operands)
-    if (
-        isinstance(step, Const)
-        and _feeds_minimum(induction)
-        and is_vectorized
-        and _ragged_depth(op) <= _MAX_NESTED_SPLITS
-    ):
+    is_ragged = isinstance(step, Const) and _feeds_minimum(induction)
+    if is_ragged and is_vectorized and _ragged_depth(op) <= _MAX_NESTED_SPLITS:
         whole = (count - 1 if step == ONE else span // step).simplified()
     return _Trips(lower, step, count, whole)
 
 
 def _feeds_minimum(value: Value, depth: int = 3) -> bool:
     """Whether the value reaches an affine.min, as the induction variable of a ragged tile does."""
-    users = (user for user in value.users if isinstance(user, Affine))
-    return depth > 0 and any(user.name == "affine.min" or _feeds_minimum(user.result, depth - 1) for user in users)
+    users = [user for user in value.users if isinstance(user, Affine)] if depth else []
+    applied = (user.result for user in users if len(user.map.results) == 1)
+    return any(user.name == "affine.min" for user in users) or any(_feeds_minimum(v, depth - 1) for v in applied)
 
 
 def _ragged_depth(op: Op) -> int:
@@ -219,7 +216,7 @@ def _branch_channel(op: If, e: Emitter, result: Value, origin: Value | None) -> 
     if not is_tensor(result):
         return None
     if origin:
-        uses = [use for use in origin.uses if use.user.ancestor_in(op.parent) is op]
+        uses = [use for use in origin.uses if op in use.user.ancestors()]
         return e.placement.destination(result, uses).view
     if result.type.is_static:
         return e.placement.fresh(result, e.indices(result.type.static_shape)).view
