@@ -73,7 +73,7 @@ class TestPaddingValues:
             ("%r = arith.maximumf %x, %acc : T", "f32", -math.inf),
             ("%r = arith.mulf %acc, %x : T", "f32", 1),
             ("%r = arith.subf %acc, %x : T", "f32", 0),
-            ("%e = math.exp %x : T; %r = arith.addf %e, %acc : T", "f32", -math.inf),
+            ("%e = math.exp %x : T; %r = arith.addf %e, %acc fastmath<nsz> : T", "f32", -math.inf),
             ("%r = arith.minsi %x, %acc : T", "i8", 127),
             ("%r = arith.andi %x, %acc : T", "i32", -1),
         ],
@@ -118,7 +118,7 @@ class TestPaddingValues:
 
     def test_value_that_changes_the_result_is_refused(self, step):
         text = row_reduction("%r = arith.maximumf %x, %acc : T")
-        assert "padding with 0.0, 0.0 would change the result" in refusal(
+        assert "padding linalg.generic with 0.0, 0.0 would change the result" in refusal(
             recipe(GENERIC, step[:-1] + ", padding: 0}"), text
         )
         assert not is_masked(after(text, GENERIC, step[:-1] + ", padding: [-.inf, auto]}"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from transform_dsl.analysis.speculation import can_speculate
 from transform_dsl.analysis.symbolic import extent
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Arith, uniform_constant
-from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.linalg import FILL, Pack, Structured
 from transform_dsl.dialects.scalar_ops import combining_kinds, neutral_element
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Scalar, ScalarType, Value
@@ -34,39 +34,51 @@ class Padding(NamedTuple):
 
 
 def find_padding(op: Structured, loops: Sequence[int], given: Sequence[float | None] = ()) -> Padding:
-    """The padding with which `loops` may run past their ends. It keeps the `given` values, or refuses them."""
+    """The padding with which `loops` may run past their ends.
+
+    It keeps the `given` values or refuses them, except that a given zero takes the sign that keeps the result.
+    """
     fixed = _given_scalars(op, given)
-    padded = [i for i, indexing in enumerate(op.maps) if set(indexing.positions) & set(loops)]
-    zeros = tuple(fixed.get(i, Scalar(value.type.element, 0)) for i, value in enumerate(op.operands))
-    first = _judged(op, loops, zeros)
+    defaults = tuple(fixed.get(i, Scalar(value.type.element, 0)) for i, value in enumerate(op.operands))
+    if not loops:
+        return Padding(defaults)
+    signless = [op.output_arguments[i] for i in range(len(op.outputs)) if _is_never_negative_zero(op, i)]
+    first = _judged(op, loops, defaults, signless)
     if not first.needs_mask:
         return first
-    free = [i for i in padded if i not in fixed and op.body.arguments[i].uses]
-    for choice in islice(product(*(_candidates(op.operands[i].type.element) for i in reversed(free))), 1, _MOST_TRIES):
-        chosen = dict(zip(reversed(free), choice))
-        attempt = _judged(op, loops, tuple(chosen.get(i, zero) for i, zero in enumerate(zeros)))
-        if not attempt.needs_mask:
+    padded = [i for i, indexing in enumerate(op.maps) if set(indexing.positions) & set(loops)]
+    choices = [
+        _candidates(default, i in fixed) if i in padded and op.body.arguments[i].uses else [default]
+        for i, default in enumerate(defaults)
+    ]
+    for choice in islice(product(*reversed(choices)), 1, _MOST_TRIES):
+        if not (attempt := _judged(op, loops, choice[::-1], signless)).needs_mask:
             return attempt
     for hazard in first.guarded:
         if not _can_guard(hazard):
-            cause = f"padding would run {hazard.name} in the body on elements that do not exist"
+            cause = f"padding {op.name} would run the {hazard.name} in its body on elements that do not exist"
             raise Refused(cause, op, "choose sizes that divide the loops, or peel the remainder")
-    if any(i in fixed for i in padded):
+    if fixed.keys() & padded and _judged(op, loops, defaults, op.output_arguments).needs_mask:
         effect = f"could make {first.guarded[0].name} fault" if first.guarded else "would change the result"
         values = ", ".join(str(fixed[i].value) for i in padded if i in fixed)
-        raise Refused(f"padding with {values} {effect}", op, "leave out `padding`: it is then worked out, or masked")
+        fix = "leave out `padding`: it is then worked out, or masked"
+        raise Refused(f"padding {op.name} with {values} {effect}", op, fix)
     return first
 
 
 def tolerates_any_padding(op: Structured, loops: Sequence[int]) -> bool:
     """Whether added iterations of `loops` touch only added output elements, whatever they read."""
     writes_apart = all(set(loops) <= set(indexing.positions) for indexing in op.output_maps)
-    return writes_apart and not any(_hazards(op, _evaluate(op, {})))
+    return writes_apart and not any(_hazards(op, _evaluate(op, {}, ())))
 
 
 def _given_scalars(op: Structured, given: Sequence[float | None]) -> dict[int, Scalar]:
     if len(given) > len(op.operands):
-        raise Refused(f"{len(given)} padding values for {len(op.operands)} operands", op, "give one for each operand")
+        raise Refused(
+            f"{op.name} has {len(op.operands)} operands, but there are {len(given)} padding values",
+            op,
+            "give one for each operand",
+        )
     scalars = {}
     for index, (number, operand) in enumerate(zip(given, op.operands)):
         if number is None:
@@ -80,11 +92,29 @@ def _given_scalars(op: Structured, given: Sequence[float | None]) -> dict[int, S
     return scalars
 
 
-def _candidates(element: ScalarType) -> list[Scalar]:
-    return list(dict.fromkeys([Scalar(element, 0), *(neutral_element(k, element) for k in combining_kinds(element))]))
+def _candidates(default: Scalar, is_given: bool) -> list[Scalar]:
+    element = default.type
+    if is_given:
+        return [default, Scalar.of(-default.value, element)] if element.is_float and default.value == 0 else [default]
+    return list(dict.fromkeys([default, *(neutral_element(kind, element) for kind in combining_kinds(element))]))
 
 
-def _judged(op: Structured, loops: Sequence[int], values: tuple[Scalar, ...]) -> Padding:
+def _is_never_negative_zero(op: Structured, output: int) -> bool:
+    """Whether an output is a sum that starts from a constant other than -0.0. Only -0.0 + -0.0 gives -0.0."""
+    update, init = op.body.yielded[output].owner, op.outputs[output]
+    if not isinstance(update, Arith) or update.scalar.function not in ("add", "sub"):
+        return False
+    if op.output_arguments[output] not in update.inputs[: 2 if update.scalar.kind else 1]:
+        return False
+    elements = []
+    while isinstance(view := init.owner, tensor.ExtractSlice | tensor.Cast | Pack):
+        elements += [view.padding] if isinstance(view, Pack) and view.padding else []
+        init = view.source
+    elements.append(view.inputs[0] if isinstance(view, Structured) and view.name == FILL else init)
+    return all(uniform_constant(value) not in (None, Scalar.of(-0.0, init.type.element)) for value in elements)
+
+
+def _judged(op: Structured, loops: Sequence[int], values: tuple[Scalar, ...], signless: Collection[Value]) -> Padding:
     """Each loop is judged alone, with all else unknown, which covers the corners where several have ended."""
     masked: dict[int, None] = {}
     guarded: dict[Op, None] = {}
@@ -92,7 +122,7 @@ def _judged(op: Structured, loops: Sequence[int], values: tuple[Scalar, ...]) ->
         held = [i for i, indexing in enumerate(op.maps) if loop in indexing.positions]
         # An accumulator holds its padding only until its first update.
         steady = [i for i in held if i < len(op.inputs) or op.maps[i].is_permutation]
-        known = _evaluate(op, {op.body.arguments[i]: values[i] for i in steady})
+        known = _evaluate(op, {op.body.arguments[i]: values[i] for i in steady}, signless)
         guarded.update(dict.fromkeys(_hazards(op, known)))
         for output, (accumulator, updated) in enumerate(zip(op.output_arguments, op.body.yielded)):
             if accumulator.index not in held and _lookup(known, updated) is not accumulator:
@@ -104,25 +134,26 @@ def _lookup(known: Mapping[Value, Known], value: Value) -> Known:
     return known.get(value) or uniform_constant(value) or value
 
 
-def _evaluate(op: Structured, arguments: Mapping[Value, Scalar]) -> dict[Value, Known]:
+def _evaluate(op: Structured, arguments: Mapping[Value, Scalar], signless: Collection[Value]) -> dict[Value, Known]:
+    """What each value of the body is known to be. Adding a zero of either sign leaves `signless` values as they are."""
     known: dict[Value, Known] = dict(arguments)
     for inner in op.body:
         if isinstance(inner, Arith) and isinstance(inner.type, ScalarType):
-            known[inner.result] = _simplified(inner, [_lookup(known, value) for value in inner.inputs]) or inner.result
+            inputs = [_lookup(known, value) for value in inner.inputs]
+            result = simplify(inner, inputs)
+            if result is None and (kept := _plus_zero(inner, inputs)):
+                result = kept if kept in signless or inner.has_flag("nsz") else None
+            is_infinite = any(isinstance(x, Scalar) and not math.isfinite(x.value) for x in (*inputs, result))
+            known[inner.result] = inner.result if result is None or (is_infinite and inner.assumes_finite) else result
     return known
 
 
-def _simplified(op: Arith, inputs: Sequence[Known]) -> Known | None:
-    known = simplify(op, inputs)
-    is_infinite = any(isinstance(value, Scalar) and not math.isfinite(value.value) for value in (*inputs, known))
-    if is_infinite and op.assumes_finite:
-        return None
+def _plus_zero(op: Arith, inputs: Sequence[Known]) -> Known | None:
+    """The operand to which the op adds a zero of either sign."""
     zeros = [isinstance(value, Scalar) and value.value == 0 for value in inputs]
-    if known is None and zeros[-1] and op.scalar.function in ("add", "sub"):
+    if op.scalar.function in ("add", "sub") and zeros[1]:
         return inputs[0]
-    if known is None and ((zeros[0] and op.scalar.function == "add") or (op.scalar.word == "fma" and all(zeros[:2]))):
-        return inputs[-1]
-    return known
+    return inputs[-1] if (op.scalar.function == "add" or op.scalar.word == "fma") and all(zeros[:-1]) else None
 
 
 def _hazards(op: Structured, known: Mapping[Value, Known]) -> Iterator[Op]:

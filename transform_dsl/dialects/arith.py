@@ -91,7 +91,11 @@ class Arith(TextOp, names=SCALAR_OPS):
     @property
     def assumes_finite(self) -> bool:
         """Whether its flags make the result undefined for infinities or NaNs."""
-        return any(flag in (self.fastmath or "") for flag in ("fast", "nnan", "ninf"))
+        return self.has_flag("nnan") or self.has_flag("ninf")
+
+    def has_flag(self, flag: str) -> bool:
+        """Whether it has a fastmath flag. "fast" stands for all of them."""
+        return self.fastmath is not None and not {flag, "fast"}.isdisjoint(self.fastmath.split(","))
 
     @classmethod
     def plain(cls, name: str, inputs: list[Value], type: Type) -> Arith:

@@ -6,6 +6,7 @@ from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.layout.lanes import seen_padding
 from transform_dsl.transforms.layout.layouts import Layout, emit_pack, permuted, readers, same_scalar
 from transform_dsl.transforms.layout.pack import apply_packing, plan_packing
 from transform_dsl.transforms.layout.transpose import pack_transpose
@@ -30,27 +31,27 @@ def refine_reader(pack: Pack, unpack: Unpack, rw: Rewriter) -> bool:
         plan = plan_packing(op, tiles)
     except Refused:
         return False
-    padding = uniform_constant(pack.padding) if pack.padding else plan.padding.values[index]
+    unseen = [it for value in op.operands if isinstance(it := value.owner, Pack) and not seen_padding(it)]
+    padding = uniform_constant(pack.padding) if pack.padding and pack not in unseen else plan.padding.values[index]
     if plan.padding.needs_mask or (plan.padded_loops and padding != plan.padding.values[index]):
         return False
     for position, outer in apply_packing(op, plan, rw).packs.items():
-        if (merged := _merged(outer, rw)) and position != index:
+        if (merged := _merged(outer, outer.source.owner in unseen, rw)) and position != index:
             # The new tiles go first, so that the innermost dim of a weight stays the one that it was given.
             old = len(merged.tiles) - len(outer.tiles)
             pack_transpose(merged, (), [*range(old, len(merged.tiles)), *range(old)], rw)
     return True
 
 
-def _merged(outer: Pack, rw: Rewriter) -> Pack | None:
+def _merged(outer: Pack, is_inner_padding_unseen: bool, rw: Rewriter) -> Pack | None:
     """Replace a pack of a pack by one, if the outer one tiles only dims that the inner one left whole."""
     inner = outer.source.owner
     if not isinstance(inner, Pack) or max(outer.tiled_dims) >= len(inner.outer_order):
         return None
     first = Layout.of(inner)
     dims = permuted(first.order, outer.tiled_dims)
-    if set(dims) & set(first.dims) or (
-        inner.padding and outer.padding and not same_scalar(inner.padding, outer.padding)
-    ):
+    paddings_differ = inner.padding and outer.padding and not same_scalar(inner.padding, outer.padding)
+    if set(dims) & set(first.dims) or (paddings_differ and not is_inner_padding_unseen):
         return None
     rw, layout = rw.before(outer), Layout(first.order, first.dims + dims, (*first.tiles, *outer.tiles))
     merged = emit_pack(rw, inner.source, layout, outer.padding or inner.padding)
