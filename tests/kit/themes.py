@@ -10,9 +10,12 @@ from kit.makers.movement import (
     expand,
     extract,
     insert,
+    margin,
     overwrite,
     pack,
     pad,
+    padded_pack,
+    padded_reshape,
     repack,
     transposed_pack,
     unpack,
@@ -35,7 +38,7 @@ from kit.steps import WEIGHTS
 COMPUTING = [generic] * 7 + [elementwise, product] * 2 + [transpose, broadcast, reduce, softmax, mapped]
 MOVING = [expand, collapse, pad, pack, unpack, extract] * 2 + [insert, overwrite, cast, concat, loop]
 ELEMENTWISE = [generic] * 4 + [elementwise, transpose]
-RESHAPING = ELEMENTWISE + [expand, collapse] * 3 + [pad]
+RESHAPING = ELEMENTWISE + [expand, collapse] * 3 + [pad, padded_reshape, padded_reshape]
 
 ARGUMENT, START = some([argument]), some([argument] * 3 + [named])
 ANY_OPS = [START, some(COMPUTING + MOVING, 0, 2), some(COMPUTING), some(COMPUTING + MOVING, 0, 2)]
@@ -153,8 +156,8 @@ _THEMES = {
     "propagation": Theme(
         [
             some([unpacked_argument, unpacked_argument, argument]),
-            some(ELEMENTWISE + [pad, expand, collapse, extract, repack, repack], 0, 4),
-            some([pack] * 4 + [transposed_pack], 0, 1),
+            some(ELEMENTWISE + [pad, margin, margin, expand, collapse, extract, extract, repack, repack], 0, 4),
+            some([pack] * 3 + [padded_pack, padded_pack, transposed_pack], 0, 1),
         ],
         [some("pack_propagate pack_propagate fold_packs"), some(LAYOUT_STEPS, 0, 2)],
         ("f32", "i32"),

@@ -30,7 +30,7 @@ def loop(w, source):
         inside += w.rng.choice([mapped, mapped, insert])(w, w.rng.choice(inside)) or []
     close(w, w.shuffled([inside[-1] if w.chance(0.7) else w.rng.choice(inside), w.rng.choice(inside)]))
     w.values = outside
-    return results
+    return w.rng.choice([results, results[:1], results[1:]])
 
 
 def nest(w, _):

@@ -36,6 +36,14 @@ def pad(w, source, low=None, high=None):
     return [w.define(value, text)]
 
 
+def margin(w, source):
+    """A pad of one dim, if possible one that the last layout does not tile. Such a pad can move past other ops."""
+    dims, (tiles, _) = range(len(source.sizes)), w.layouts.get(len(source.sizes), ({}, ()))
+    padded = w.rng.choice([dim for dim in dims if dim not in tiles] or dims)
+    low, high = ([w.rng.choice(amounts) * (dim == padded) for dim in dims] for amounts in ([0, 0, 1], [1, 2]))
+    return pad(w, source, low, high)
+
+
 # Reshapes
 
 
@@ -68,6 +76,11 @@ def expand(w, source):
     value = Tensor("", *zip(*parts), source.element)
     text = f"{source.name} {groups} output_shape {w.mixed(value.sizes, value.shape)}"
     return [w.define(value, f"tensor.expand_shape {text} : {source.type} into {value.type}")]
+
+
+def padded_reshape(w, source):
+    first, second = w.shuffled([margin, w.rng.choice([expand, collapse])])
+    return second(w, *(first(w, source) or [source]))
 
 
 # Packs. A layout is the tile size of some dims, and the order of the outer dims.
@@ -129,6 +142,11 @@ def repack(w, source):
     layout = _layout(w, len(source.sizes))
     (packed,) = pack(w, source, layout)
     return _relayout(w, f"unpack {packed.name}", packed, w.empty(*source.like()), *layout)
+
+
+def padded_pack(w, source):
+    layout = _layout(w, len(source.sizes))
+    return pack(w, *margin(w, source), layout)
 
 
 def transposed_pack(w, source):
