@@ -4,3 +4,4 @@
   entry: transform-dsl check
   language: python
   files: (^|/)recipes/.*\.(ya?ml|json)$|\.recipe\.(ya?ml|json)$
+  exclude: (^|[/._-])schema\.json$|(^|/)recipes/(.*/)?\.

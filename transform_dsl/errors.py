@@ -7,6 +7,7 @@ from types import UnionType
 from typing import ClassVar, NamedTuple, Protocol
 
 _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+_ESCAPES |= {0xDC00 + byte: f"\\x{byte:02x}" for byte in range(128, 256)}  # a file name's bytes that are not UTF-8
 
 
 class Location(NamedTuple):
@@ -97,5 +98,5 @@ def missing_extra(extra: str, purpose: str) -> BadInput:
 
 
 def printable(text: str) -> str:
-    """Names from users' files must not reach the terminal as control codes."""
+    """The text with control codes and undecodable bytes escaped, since users' names reach terminals and pages."""
     return text.translate(_ESCAPES)

@@ -15,17 +15,6 @@ import transform_dsl as td
 from transform_dsl.transforms.tiling import tile as tiling
 
 MAIN_JOB = "apply recipes/dense.yaml recipes/payloads/dense.mlir"
-TILE = (
-    "version: 1\nsteps:\n  - match: {op: linalg.matmul, as: mm}\n  - tile: {target: mm, sizes: [4, 4]}\n  - cse: {}\n"
-)
-SMALL = str(td.build(lambda a, b: td.einsum("mk,kn->mn", a, b), (9, 5), (5, 7)))
-
-
-@pytest.fixture
-def small_job(command):
-    Path("tile.yaml").write_text(TILE)
-    Path("small.mlir").write_text(SMALL)
-    return "apply tile.yaml small.mlir"
 
 
 @needs_mlir
@@ -165,6 +154,8 @@ def process(line, **options):
 
 
 def test_a_full_disk_leaves_the_input_that_the_output_names(command, small_job):
+    payload = Path("small.mlir").read_text()
+
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
@@ -172,7 +163,7 @@ def test_a_full_disk_leaves_the_input_that_the_output_names(command, small_job):
         f"{small_job} -o small.mlir", preexec_fn=little_room, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     )
     assert "cannot write" in running.communicate()[1]
-    assert (running.returncode, Path("small.mlir").read_text()) == (2, SMALL)
+    assert (running.returncode, Path("small.mlir").read_text()) == (2, payload)
     assert sorted(os.listdir()) == ["recipes", "small.mlir", "tile.yaml"]
 
 
@@ -195,8 +186,9 @@ def test_ctrl_c_leaves_no_output(command):
 
 
 def test_a_payload_that_powershell_wrote_is_read(command, small_job):
-    Path("small.mlir").write_bytes(SMALL.replace("\n", "\r\n").encode("utf-16"))
-    assert command("print small.mlir").out == SMALL
+    payload = Path("small.mlir").read_text()
+    Path("small.mlir").write_bytes(payload.replace("\n", "\r\n").encode("utf-16"))
+    assert command("print small.mlir").out == payload
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,29 @@
+import fcntl
+import gc
 import json
+import logging
 import os
+import random
+import resource
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import transform_dsl as td
-from transform_dsl.tuning import search
-from transform_dsl.tuning.study import open_study
+from transform_dsl.dialects.func import entry_function
+from transform_dsl.tuning import pools, search
+from transform_dsl.tuning.jobs import Job, Problem
+from transform_dsl.tuning.study import Trial, open_study
+from transform_dsl.tuning.timing import timing_sample
 
 MODULE = td.build(lambda a, b: td.einsum("mk,kn->mn", a, b), (24, 16), (16, 32))
 RECIPE = """version: 1
@@ -25,6 +35,7 @@ steps:
   - tile: {target: mm, sizes: [$rows, $cols, 1]}
   - vectorize: {}
 """
+SPACE = {"rows": [1, 2]}
 MISBEHAVING_STEP = '''
 import os, time
 from transform_dsl.errors import Refused
@@ -178,7 +189,79 @@ def test_a_recipe_with_no_choices_has_nothing_to_tune():
         td.tune(td.parse_recipe(RECIPE), MODULE, {"rows": 4, "cols": 8})
 
 
-def test_a_dask_cluster_finishes_the_search_although_a_worker_is_killed(folder):
+def test_a_second_search_is_shut_out_under_any_name_while_readers_are_not(folder):
+    os.symlink("s.study", "link")
+    with open_study(Path("s.study"), {}, SPACE, 0) as study:
+        study.record(Trial({"rows": 1}, "ok", 1.0))
+        with pytest.raises(td.BadInput, match="another search"), open_study(Path("link"), {}, SPACE, 0):
+            pass
+        assert stored_trials() == 1
+        with open("s.study") as stream:  # on macOS and NFS, a lock held on the study would block SQLite
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    assert sorted(os.listdir()) == ["link", "p.mlir", "r.yaml", "s.study"]
+
+
+def test_a_study_opens_after_a_kill_at_any_size(folder):
+    counts = set()
+    for size in [0, 1, 600, 2048, 4096, 5000, *range(9000, 130_000, 20_000)]:
+        path = Path(f"{size}.study")
+        if not (child := os.fork()):
+            try:
+                signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+                with open_study(path, {}, SPACE, 0) as study:
+                    while True:
+                        study.record(Trial({"rows": 1}, "refused", reason="x" * 9000))
+            finally:
+                os._exit(1)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGXFSZ
+        with open_study(path, {}, SPACE, 0) as study:
+            counts.add(len(study.trials))
+            study.record(Trial({"rows": 2}, "ok", 1.0))
+    assert 0 in counts and len(counts) > 1
+
+
+def test_workers_fit_the_container(monkeypatch):
+    sample = timing_sample(entry_function(MODULE, None), None)
+    monkeypatch.setattr(search, "usable_cores", lambda: 16)
+    for gibibytes, threads, workers in [(64, 1, 16), (64, 4, 4), (64, 32, 1), (1.1, 1, 3)]:
+        monkeypatch.setattr(search, "usable_memory", lambda size=gibibytes: int(size * 2**30))
+        assert search._affordable_workers(sample, threads) == workers
+
+
+def test_a_worker_killed_from_outside_blames_no_candidate():
+    workers, problem = pools.Workers(), Problem(RECIPE, str(MODULE), "f", (), 1, None)
+    job = Job("apply", problem, 60, ({},))
+    try:
+        first = workers.run(job)
+        workers._started[0].kill()
+        assert workers.run(job) == first and first.status == "ok"
+    finally:
+        workers.close()
+
+
+def test_the_host_process_keeps_its_settings(folder, capfd, caplog):
+    def settings():
+        loggers = map(logging.getLogger, ["", "optuna", "optuna.storages._in_memory", "alembic"])
+        return (
+            [(logger.level, list(logger.filters)) for logger in loggers],
+            [signal.getsignal(number) for number in signal.valid_signals()],
+            (dict(os.environ), os.sched_getaffinity(0), list(warnings.filters), gc.get_threshold()),
+            (random.getstate(), np.random.get_state()[1].tolist(), np.geterr()),
+        )
+
+    recipe, before, during = td.parse_recipe(RECIPE), settings(), []
+    td.explain(recipe, MODULE)
+    td.bench(recipe, MODULE, seconds=0)
+    td.tune(recipe, MODULE, trials=1, study="s.study", on_trial=lambda _: during.append(settings()))
+    assert during[0] == settings() == before
+    assert "study" not in capfd.readouterr().err + caplog.text
+
+
+@pytest.fixture
+def cluster(folder):
+    """The address, and the processes of the scheduler and two workers, all on loopback."""
     distributed = pytest.importorskip("distributed")
 
     def dask(*arguments):
@@ -191,17 +274,26 @@ def test_a_dask_cluster_finishes_the_search_although_a_worker_is_killed(folder):
     try:
         with distributed.Client(scheduler_file="cluster.json", timeout=120) as client:
             client.wait_for_workers(2, timeout=120)
-
-            def kill_midway(trials):
-                if len(trials) >= 4:
-                    processes[1].kill()
-
-            tuned = td.tune(
-                td.parse_recipe(RECIPE), MODULE, trials=12, scheduler=client.scheduler.address, on_trial=kill_midway
-            )
-            assert len(client.nthreads()) == 1
-        assert [trial.status for trial in tuned.trials] == ["ok"] * 12
+            address = client.scheduler.address
+        yield address, *processes
     finally:
         for process in processes:
             process.kill()
             process.wait()
+
+
+@pytest.mark.parametrize("lost", ["workers", "scheduler"])
+def test_a_search_outlives_one_dask_worker_and_blames_no_trial_for_a_lost_cluster(cluster, monkeypatch, lost):
+    address, scheduler, first, second = cluster
+
+    def kill_midway(trials):
+        if len(trials) >= 2:
+            first.kill()
+        if len(trials) >= 6:
+            monkeypatch.setattr(pools, "_PATIENCE_SECONDS", 2)
+            (second if lost == "workers" else scheduler).kill()
+
+    with pytest.raises(td.BadInput, match="Dask cluster"):
+        td.tune(td.parse_recipe(RECIPE), MODULE, study="s.study", scheduler=address, on_trial=kill_midway)
+    with open_study(Path("s.study"), {}, {"rows": [1, 2, 3, 4, 6, 8], "cols": [2, 4, 8, 16]}, 0) as study:
+        assert len(study.trials) >= 6 and {trial.status for trial in study.trials} == {"ok"}

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import gc
-import json
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from transform_dsl.cli import measuring, programs, recipes
-from transform_dsl.cli.terminal import say
+from transform_dsl.cli.outputs import emit_json
+from transform_dsl.cli.terminal import progress_line, say
 from transform_dsl.errors import BadInput, Bug, Error
 
 app = typer.Typer(
@@ -66,7 +67,8 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        app(prog_name="transform-dsl")
+        with progress_line():
+            app(prog_name="transform-dsl")
     except MemoryError:
         _fail(BadInput("this machine ran out of memory", fix="use smaller sizes, or a lower --memory"))
     except Error as error:
@@ -80,5 +82,6 @@ def main() -> None:
 def _fail(error: Error) -> None:
     say(f"error: {error}")
     if "--json" in sys.argv:
-        print(json.dumps({"error": error.to_json()}, indent=2))
+        with suppress(BadInput):  # standard output may be what failed
+            emit_json({"error": error.to_json()})
     sys.exit(error.exit_status)

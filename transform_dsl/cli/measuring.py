@@ -10,7 +10,9 @@ from typer import Argument, Exit, Option
 
 import transform_dsl as td
 from transform_dsl.cli import options as shared
-from transform_dsl.cli.terminal import emit, emit_json, say, unwinding_on_signals
+from transform_dsl.cli.outputs import check_output, emit, emit_json, emit_recipe
+from transform_dsl.cli.terminal import progress, say, show, unwinding_on_signals
+from transform_dsl.files import is_same_file
 
 
 class Listing(StrEnum):
@@ -23,9 +25,10 @@ def explain(
     payload: Annotated[str | None, Argument(metavar="PAYLOAD", help="An MLIR file.")] = None,
     definitions: shared.Definitions = None,
     diff: Annotated[bool, Option("--diff", help="Show each step's change to the IR too.")] = False,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Write one page to step through.")] = None,
+    html: Annotated[str | None, Option(metavar="FILE", help="Write one page to step through.")] = None,
     verify: Annotated[bool, Option(help="End with the verdict.")] = True,
     sizes: shared.Sizes = None,
+    memory: shared.Memory = None,
     as_json: shared.Json = False,
 ) -> None:
     """Outline a payload and how to match its ops, or show what each step of a recipe does to it."""
@@ -35,20 +38,29 @@ def explain(
     if payload is None:
         if html or diff or definitions:
             raise td.BadInput("--html, --diff and -D need a recipe", fix="run: explain RECIPE PAYLOAD")
-        shared.check_is_payload(first)
-        entries = outline(td.load_module(first))
+        entries = outline(shared.load_payload(first))
         if as_json:
             emit_json({"ops": [entry._asdict() for entry in entries]})
         else:
-            console.show(console.outline_view(entries))
+            emit(console.rendered(console.outline_view(entries)))
         return
-    job = shared.load_job(first, payload, definitions)
-    explanation = td.explain(*job, verify=verify, diffs=diff or bool(html), sizes=shared.parse_sizes(sizes))
+    recipe, module, params = shared.load_job(first, payload, definitions)
+    check_output(html, "an HTML page", keep=[*shared.files_of(recipe, first), payload], with_json=as_json)
+    explanation = td.explain(
+        recipe,
+        module,
+        params,
+        verify=verify,
+        diffs=diff or bool(html),
+        sizes=shared.parse_sizes(sizes),
+        memory_budget=shared.budget_bytes(memory),
+        progress=progress,
+    )
     if html:
         emit(explanation.to_html(), html)
         say(f"wrote {html}")
     elif not as_json:
-        console.show(console.explanation_view(explanation))
+        emit(console.rendered(console.explanation_view(explanation)))
     if as_json:
         emit_json(explanation.to_json())
     if explanation.error:
@@ -63,13 +75,22 @@ def bench(
     threads: shared.Threads = 1,
     function: shared.Function = None,
     sizes: shared.Sizes = None,
+    memory: shared.Memory = None,
     seconds: Annotated[float, Option(min=0, max=3600, help="How long to time for.")] = 1.0,
     show: Annotated[Listing | None, Option(help="Print the kernel's code too.")] = None,
     as_json: shared.Json = False,
 ) -> None:
     """Apply, verify, compile and check a recipe, and time it beside the untransformed payload."""
     job = shared.load_job(recipe, payload, definitions)
-    result = td.bench(*job, threads=threads, function=function, sizes=shared.parse_sizes(sizes), seconds=seconds)
+    result = td.bench(
+        *job,
+        threads=threads,
+        function=function,
+        sizes=shared.parse_sizes(sizes),
+        seconds=seconds,
+        memory_budget=shared.budget_bytes(memory),
+        progress=progress,
+    )
     code = {} if show is None else {"code": result.kernel.llvm_ir if show is Listing.llvm else result.kernel.assembly}
     if as_json:
         emit_json(result.to_json() | code)
@@ -84,14 +105,15 @@ def tune(
     recipe: shared.RecipePath,
     payload: shared.PayloadPath,
     trials: Annotated[int, Option(min=1, help="How many candidates the study should hold.")] = 60,
-    output: Annotated[Path | None, Option("-o", "--output", metavar="TUNED.yaml", help="Save the winner.")] = None,
+    output: Annotated[str | None, Option("-o", "--output", metavar="TUNED.yaml", help="Save the winner.")] = None,
     definitions: shared.Definitions = None,
     study: Annotated[
-        Path | None, Option(metavar="FILE", help="Where trials are stored and resumed. [default: RECIPE-PAYLOAD.study]")
+        str | None, Option(metavar="FILE", help="Where trials are stored and resumed. [default: RECIPE-PAYLOAD.study]")
     ] = None,
     threads: shared.Threads = 1,
     function: shared.Function = None,
     sizes: shared.Sizes = None,
+    memory: shared.Memory = None,
     workers: Annotated[int | None, Option(min=1, help="Trials at once. [default: as many as have cores]")] = None,
     time_limit: Annotated[float, Option(min=0.001, max=86400, help="Seconds that one trial may take.")] = 30.0,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask cluster.")] = None,
@@ -99,11 +121,18 @@ def tune(
     as_json: shared.Json = False,
 ) -> None:
     """Search the choices of a recipe's parameters for the fastest kernel. -D holds a parameter fixed."""
+    import logging
+
     from transform_dsl.report import console, search_views
 
     loaded, module, params = shared.load_job(recipe, payload, definitions)
-    study = study or Path(f"{loaded.name}-{Path(payload).stem}.study")
-    with unwinding_on_signals(), search_views.progress_bar(trials) as advance:
+    output = None if output == "-" else output
+    if study is None:
+        study = f"{'stdin' if recipe == '-' else loaded.name}-{'stdin' if payload == '-' else Path(payload).stem}.study"
+    includes = [file for file in map(str, loaded.files) if not is_same_file(file, recipe)]
+    check_output(output, "a recipe", keep=[payload, study, f"{study}-journal", *includes])
+    logging.disable()  # Dask logs a traceback for each error that it also raises
+    with unwinding_on_signals():
         try:
             result = td.tune(
                 loaded,
@@ -118,19 +147,17 @@ def tune(
                 time_limit=time_limit,
                 scheduler=scheduler,
                 seed=seed,
-                on_trial=advance,
+                memory_budget=shared.budget_bytes(memory),
+                progress=progress,
             )
         except KeyboardInterrupt:
             say(f"stopped; the finished trials are in {study}, and the same command resumes")
             raise
-    text = result.recipe.to_yaml(standalone=True)
-    if output:
-        emit(text, output)
+    if not as_json:
+        show(console.rendered(search_views.search_view(result), stderr=True))
+    if output or not as_json:
+        emit_recipe(result.recipe, output)
     if as_json:
-        emit_json(result.to_json() | ({} if output else {"recipe": text}))
-        return
-    console.show(search_views.search_view(result), stderr=True)
-    if output:
+        emit_json(result.to_json() | ({} if output else {"recipe": result.recipe.to_yaml(standalone=True)}))
+    elif output:
         say(f"wrote {output}; the trials are in {study}")
-    else:
-        emit(text)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import transform_dsl as td
+from transform_dsl.cli.terminal import progress
 from transform_dsl.errors import BadInput
 
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ RecipePath = Annotated[
     Argument(metavar="RECIPE", help="A YAML or JSON recipe, a transform-dialect script, or a shipped recipe's name."),
 ]
 PayloadPath = Annotated[str, Argument(metavar="PAYLOAD", help="An MLIR file, or - for standard input.")]
-Output = Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write here, not to standard output.")]
+# Names of outputs stay strings, since Path would drop a trailing slash.
+Output = Annotated[str | None, Option("-o", "--output", metavar="FILE", help="Write here, not to standard output.")]
 Definitions = Annotated[list[str] | None, Option("-D", "--define", metavar="NAME=VALUE", help="Set a parameter.")]
 Json = Annotated[bool, Option("--json", help="Report as JSON on standard output.")]
 Function = Annotated[str | None, Option("--function", metavar="NAME", help="The function, if there are several.")]
@@ -28,7 +30,9 @@ Sizes = Annotated[
     list[str] | None,
     Option("--size", metavar="ARG=SIZE", help="A dynamic argument's shape or an index's value: 0=12x7, 2=5."),
 ]
-Inputs = Annotated[Path | None, Option("--inputs", metavar="IN.npz", help="The arguments, as arr_0, arr_1, ...")]
+Inputs = Annotated[
+    list[str] | None, Option("--inputs", metavar="FILE", help="The arguments: an .npz file, or one .npy file for each.")
+]
 Seed = Annotated[int, Option("--seed", min=0, help="The seed of the generated inputs.")]
 Memory = Annotated[float | None, Option("--memory", metavar="GIB", min=0.001, max=1e6, help="The memory budget.")]
 Threads = Annotated[int, Option("--threads", min=1, max=1024, help="Threads for scf.forall in native code.")]
@@ -48,18 +52,40 @@ def budget_bytes(gibibytes: float | None) -> int | None:
     return None if gibibytes is None else int(gibibytes * 2**30)
 
 
-def check_one_stdin(first: str, second: str) -> None:
-    if first == second == "-":
-        raise BadInput("the two files cannot both be standard input", fix="give one as a file")
+def check_one_stdin(*paths: str) -> None:
+    if paths.count("-") > 1:
+        raise BadInput("two files cannot both be standard input", fix="give one as a file")
 
 
-def check_is_payload(path: str) -> None:
-    if path.endswith((".yaml", ".yml", ".json")):
-        raise BadInput(f"{path} is a recipe, where a payload should be", fix="give the recipe, and then the MLIR file")
+def load_recipe(path: str, definitions: list[str] | None) -> tuple[td.Recipe, dict[str, Any]]:
+    _announce_reading(path)
+    recipe = td.load_recipe(path)
+    return recipe, recipe.parse_definitions(definitions or ())
+
+
+def files_of(recipe: td.Recipe, argument: str) -> list[str]:
+    """The files that a recipe was read from, given the argument that named it."""
+    return [*map(str, recipe.files), *["-"] * (argument == "-")]
 
 
 def load_job(recipe: str, payload: str, definitions: list[str] | None) -> tuple[td.Recipe, td.Module, dict[str, Any]]:
     check_one_stdin(recipe, payload)
-    check_is_payload(payload)
-    loaded = td.load_recipe(recipe)
-    return loaded, td.load_module(payload), loaded.parse_definitions(definitions or ())
+    _check_is_payload(payload)
+    loaded, params = load_recipe(recipe, definitions)
+    return loaded, load_payload(payload), params
+
+
+def load_payload(path: str) -> td.Module:
+    _check_is_payload(path)
+    _announce_reading(path)
+    return td.load_module(path)
+
+
+def _check_is_payload(path: str) -> None:
+    if path.endswith((".yaml", ".yml", ".json")):
+        raise BadInput(f"{path} is a recipe, where a payload should be", fix="give the recipe, and then the MLIR file")
+
+
+def _announce_reading(path: str) -> None:
+    is_typed_in = path == "-" and sys.stdin.isatty()
+    progress("" if is_typed_in else f"reading {'standard input' if path == '-' else path}")

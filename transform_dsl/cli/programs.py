@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import StrEnum
 from itertools import count
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 import transform_dsl as td
 from transform_dsl.cli import options as shared
-from transform_dsl.cli.terminal import emit, emit_json, progress_line, say
+from transform_dsl.cli.outputs import check_output, emit, emit_json
+from transform_dsl.cli.terminal import progress, say
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -64,37 +64,39 @@ def apply(
     as_json: shared.Json = False,
 ) -> None:
     """Transform a payload with a recipe, and verify that it computes the same values."""
+    output = None if output == "-" else output
+    shared.check_one_stdin(recipe, payload, *inputs or ())
     loaded, module, params = shared.load_job(recipe, payload, definitions)
-    output = None if output == Path("-") else output
-    with progress_line() as progress:
-        result = td.apply(
-            loaded,
-            module,
-            params,
-            verify.value,
-            on_step=None if as_json else _step_printer(),
-            function=functions,
-            sizes=shared.parse_sizes(sizes),
-            inputs=_given_inputs(inputs, module, functions),
-            seed=seed,
-            memory_budget=shared.budget_bytes(memory),
-            progress=progress,
-        )
+    check_output(output, "MLIR text", keep=[*shared.files_of(loaded, recipe), *(inputs or ())])
+    result = td.apply(
+        loaded,
+        module,
+        params,
+        verify.value,
+        on_step=None if as_json else _step_printer(),
+        function=functions,
+        sizes=shared.parse_sizes(sizes),
+        inputs=_given_inputs(inputs, module, functions),
+        seed=seed,
+        memory_budget=shared.budget_bytes(memory),
+        progress=progress,
+    )
     if not as_json:
         say("not verified" if result.verdict is None else result.verdict)
+    progress("printing")
     if output or not as_json:
         emit(str(result.module), output)
     if as_json:
         emit_json(result.to_json() | ({} if output else {"ir": str(result.module)}))
 
 
-def _given_inputs(path: Path | None, module: td.Module, functions: list[str] | None) -> list[ArrayLike] | None:
-    if path is None:
+def _given_inputs(paths: list[str] | None, module: td.Module, functions: list[str] | None) -> list[ArrayLike] | None:
+    if not paths:
         return None
     from transform_dsl.cli.arrays import load_arrays
     from transform_dsl.dialects.func import entry_function
 
-    return list(load_arrays(path, entry_function(module, functions[0] if functions else None)))
+    return list(load_arrays(paths, entry_function(module, functions[0] if functions else None)))
 
 
 def verify(
@@ -106,31 +108,34 @@ def verify(
     seed: shared.Seed = 0,
     memory: shared.Memory = None,
     save_inputs: Annotated[
-        Path | None, Option(metavar="FILE.npz", help="If they differ, save the inputs that show it, for 'run'.")
+        str | None, Option(metavar="FILE.npz", help="If they differ, save the inputs that show it, for 'run'.")
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
     """Check that two MLIR files compute the same values."""
-    shared.check_one_stdin(before, after)
-    original, transformed = td.load_module(before), td.load_module(after)
-    with progress_line() as progress:
-        verdict = td.verify(
-            original,
-            transformed,
-            function=functions,
-            sizes=shared.parse_sizes(sizes),
-            inputs=_given_inputs(inputs, original, functions),
-            seed=seed,
-            memory_budget=shared.budget_bytes(memory),
-            progress=progress,
-        )
+    from transform_dsl.cli.arrays import check_array_count, save_arrays
+    from transform_dsl.dialects.func import functions as functions_of
+
+    shared.check_one_stdin(before, after, *inputs or ())
+    check_output(save_inputs, "NumPy arrays", keep=[before, after], with_json=as_json)
+    original, transformed = shared.load_payload(before), shared.load_payload(after)
+    if 1 not in (counts := [len(function.signature.inputs) for function in functions_of(original)]):
+        check_array_count(save_inputs, max(counts, default=0))
+    verdict = td.verify(
+        original,
+        transformed,
+        function=functions,
+        sizes=shared.parse_sizes(sizes),
+        inputs=_given_inputs(inputs, original, functions),
+        seed=seed,
+        memory_budget=shared.budget_bytes(memory),
+        progress=progress,
+    )
     if as_json:
         emit_json(verdict.to_json())
     else:
         say(verdict)
     if save_inputs and verdict.failure and verdict.failure.inputs is not None:
-        from transform_dsl.cli.arrays import save_arrays
-
         save_arrays(save_inputs, verdict.failure.inputs)
         say(f"saved the inputs in {save_inputs}")
     raise Exit({"equal": 0, "different": 1, "undecided": 3}[verdict.status])
@@ -140,7 +145,9 @@ def run(
     payload: shared.PayloadPath,
     function: shared.Function = None,
     inputs: shared.Inputs = None,
-    output: Annotated[Path | None, Option("-o", "--output", metavar="OUT.npz", help="Save the results.")] = None,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="FILE", help="Save the results: .npz or .npy.")
+    ] = None,
     backend: Annotated[Backend, Option(help="Interpret with NumPy, or compile for this machine.")] = Backend.numpy,
     threads: shared.Threads = 1,
     sizes: shared.Sizes = None,
@@ -149,23 +156,31 @@ def run(
     as_json: shared.Json = False,
 ) -> None:
     """Run a function on the arrays in a file, or on generated ones."""
-    from transform_dsl.cli.arrays import load_arrays, save_arrays
+    from transform_dsl.cli.arrays import check_array_count, load_arrays, save_arrays
     from transform_dsl.dialects.func import entry_function
     from transform_dsl.execute import checked_arguments
     from transform_dsl.running import as_arrays, run_tracked
 
-    module = td.load_module(payload)
+    shared.check_one_stdin(payload, *inputs or ())
+    check_output(output, "NumPy arrays", keep=[payload], with_json=as_json)
+    module = shared.load_payload(payload)
     entry = entry_function(module, function)
+    check_array_count(output, len(entry.signature.results))
     if inputs:
         arguments = checked_arguments(entry, load_arrays(inputs, entry))
     else:
         from transform_dsl.verifier.samples import sample_for
 
+        progress(f"making inputs for @{entry.symbol}")
         arguments = sample_for(entry, shared.parse_sizes(sizes), seed, shared.budget_bytes(memory)).inputs
     if backend is Backend.native:
-        results = as_arrays(td.compile(module, function, threads)(*(array.copy(order="C") for array in arguments)))
+        progress(f"compiling @{entry.symbol}")
+        kernel = td.compile(module, function, threads)
+        progress(f"running @{entry.symbol}")
+        results = as_arrays(kernel(*(array.copy(order="C") for array in arguments)))
         undefined: list[int | None] = [None] * len(results)
     else:
+        progress(f"running @{entry.symbol}")
         tracked = run_tracked(entry, arguments, shared.budget_bytes(memory))
         results = [result.values for result in tracked]
         undefined = [0 if result.undefined is None else int(result.undefined.sum()) for result in tracked]
@@ -184,4 +199,7 @@ def run(
 
 def print_payload(payload: shared.PayloadPath, output: shared.Output = None) -> None:
     """Read and check a payload, and print it as MLIR 22."""
-    emit(str(td.load_module(payload)), output)
+    check_output(output, "MLIR text")
+    module = shared.load_payload(payload)
+    progress("printing")
+    emit(str(module), output)

@@ -8,7 +8,8 @@ from typer import Argument, Exit
 
 import transform_dsl as td
 from transform_dsl.cli import options as shared
-from transform_dsl.cli.terminal import emit, emit_json, say
+from transform_dsl.cli.outputs import check_output, emit, emit_json, emit_recipe
+from transform_dsl.cli.terminal import progress, say
 from transform_dsl.errors import counted
 
 
@@ -17,7 +18,10 @@ def check(
     as_json: shared.Json = False,
 ) -> None:
     """Validate recipes with no payload, and report every fault."""
-    faults = {path: td.check_recipe(path) for path in recipes}
+    faults = {}
+    for path in recipes:
+        progress(f"checking {path}")
+        faults[path] = td.check_recipe(path)
     total = sum(map(len, faults.values()))
     if as_json:
         emit_json({"files": [{"file": path, "faults": [f.to_json() for f in found]} for path, found in faults.items()]})
@@ -34,19 +38,23 @@ def import_script(
     output: shared.Output = None,
 ) -> None:
     """Turn a transform-dialect script into a recipe."""
-    from transform_dsl import recipe
-
-    emit(recipe.import_script(script).to_yaml(), output)
+    check_output(output, "a recipe", keep=[script])
+    progress(f"importing {script}")
+    emit_recipe(td.import_script(script), output)
 
 
 def export_script(
     recipe: shared.RecipePath, output: shared.Output = None, definitions: shared.Definitions = None
 ) -> None:
     """Turn a recipe into a script for mlir-opt --transform-interpreter."""
-    from transform_dsl.recipe import export_script
-
-    loaded = td.load_recipe(recipe)
-    emit(export_script(loaded, loaded.parse_definitions(definitions or ())), output)
+    loaded, params = shared.load_recipe(recipe, definitions)
+    check_output(output, "MLIR text", keep=shared.files_of(loaded, recipe))
+    progress("exporting")
+    script = td.export_script(loaded, params)
+    for line in script.splitlines():
+        if line.startswith("// note: "):
+            say(line.removeprefix("// "))
+    emit(script, output)
 
 
 def steps(name: Annotated[str | None, Argument(help="The step to describe.")] = None) -> None:

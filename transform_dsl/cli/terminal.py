@@ -1,25 +1,71 @@
-"""What commands print, and where."""
+"""Messages and the progress line, which share standard error."""
 
 from __future__ import annotations
 
-import json
-import os
 import signal
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from transform_dsl.errors import BadInput, printable
-from transform_dsl.files import write_file
+from transform_dsl.errors import printable
 
 _QUIET_SECONDS = 2.0
-_LOG_INTERVAL = 10.0
+_TERMINAL_INTERVAL, _LOG_INTERVAL = 0.2, 10.0
+_WIDTH = 79
+_ERASE_LINE = "\r\x1b[K"
+
+_lock = threading.RLock()
+_activity = ""
+_is_drawn = False
 
 
 def say(text: object) -> None:
-    print(printable(str(text)), file=sys.stderr)
+    show(printable(str(text)) + "\n")
+
+
+def show(text: str) -> None:
+    """Write to standard error in place of the progress line. A closed standard error does not stop the command."""
+    global _is_drawn
+    with _lock, suppress(OSError):
+        if sys.stderr:
+            print(_ERASE_LINE * _is_drawn + text, end="", file=sys.stderr, flush=True)
+        _is_drawn = False
+
+
+def progress(activity: str) -> None:
+    """Name what the command is doing now, such as "compiling". An empty name hides the progress line."""
+    global _activity
+    with _lock:
+        _activity = activity
+        if not activity:
+            show("")
+
+
+@contextmanager
+def progress_line() -> Iterator[None]:
+    """Keep showing the activity and the time spent: in place on a terminal, and as an occasional line in a log."""
+    started, has_ended = time.monotonic(), threading.Event()
+    is_terminal = bool(sys.stderr and sys.stderr.isatty())
+
+    def tick() -> None:
+        global _is_drawn
+        pause = _QUIET_SECONDS
+        while not has_ended.wait(pause):
+            pause = _TERMINAL_INTERVAL if is_terminal else _LOG_INTERVAL
+            with _lock:
+                if _activity:
+                    line = printable(f"[{time.monotonic() - started:.0f} s] {_activity}")
+                    show(f"{line[:_WIDTH]}\r" if is_terminal else f"{line}\n")
+                    _is_drawn = is_terminal
+
+    threading.Thread(target=tick, daemon=True).start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        progress("")
 
 
 @contextmanager
@@ -33,44 +79,3 @@ def unwinding_on_signals() -> Iterator[None]:
     finally:
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)
-
-
-def emit(product: str | bytes, path: Path | None = None) -> None:
-    """Write a command's product to a file, or to standard output."""
-    data = product if isinstance(product, bytes) else (product.removesuffix("\n") + "\n").encode()
-    if path is not None and str(path) != "-":
-        with unwinding_on_signals():
-            write_file(path, data)
-        return
-    try:
-        sys.stdout.buffer.write(data)
-        sys.stdout.flush()
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        if isinstance(error, BrokenPipeError):
-            sys.exit(128 + signal.SIGPIPE)
-        raise BadInput(f"cannot write to standard output: {error.strerror}") from None
-
-
-def emit_json(data: object) -> None:
-    emit(json.dumps(data, indent=2))
-
-
-@contextmanager
-def progress_line() -> Iterator[Callable[[str], None]]:
-    """Shows what a long run is doing: in place on a terminal, and as a rare line in a log."""
-    started = time.monotonic()
-    due, is_live = started + _QUIET_SECONDS, sys.stderr.isatty()
-
-    def show(activity: str) -> None:
-        nonlocal due
-        if (now := time.monotonic()) >= due:
-            text = printable(f"verifying {activity}, {now - started:.0f} s")
-            print(f"\r\x1b[K{text[:78]}\r" if is_live else f"{text}\n", end="", file=sys.stderr, flush=True)
-            due = now + (0.2 if is_live else _LOG_INTERVAL)
-
-    try:
-        yield show
-    finally:
-        if is_live:
-            print("\x1b[K", end="", file=sys.stderr)

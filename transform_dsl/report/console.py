@@ -20,8 +20,12 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _WIDEST_COLUMN = 72
 
 
-def show(view: RenderableType, stderr: bool = False) -> None:
-    Console(stderr=stderr, highlight=False).print(view, soft_wrap=isinstance(view, Text))
+def rendered(view: RenderableType, stderr: bool = False) -> str:
+    """The view as text, with the colours and the width that suit the stream."""
+    console = Console(stderr=stderr, highlight=False)
+    with console.capture() as captured:
+        console.print(view, soft_wrap=isinstance(view, Text))
+    return captured.get()
 
 
 def _line(*parts: tuple[str, str]) -> Text:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from transform_dsl.application import Unverified, verify_outcome
 from transform_dsl.dialects.builtin import Module, require_module
@@ -17,8 +17,7 @@ from transform_dsl.report.nest import Line, loop_nest
 from transform_dsl.report.pictures import Picture, pictures_of
 
 if TYPE_CHECKING:
-    from transform_dsl.verifier import Verdict
-    from transform_dsl.verifier.sizes import GivenSizes
+    from transform_dsl.verifier import Verdict, VerifyOptions
 
 _INNER_STAGES = 100  # each stage costs a pass over the module, and `foreach` may run thousands
 _LINE_WIDTH = 400  # a line of weights can be megabytes long
@@ -107,21 +106,24 @@ def explain(
     *,
     verify: bool = True,
     diffs: bool = True,
-    sizes: GivenSizes | None = None,
+    **options: Unpack[VerifyOptions],
 ) -> Explanation:
-    """What each step does to the module. A failing step ends it, with the failure in `error`."""
+    """What each step does to the module. A failing step ends it, with the failure in `error`.
+
+    `options` go to `td.verify`.
+    """
     require_recipe(recipe)
     require_module(module)
     recipe.bind(params)
-    working = module.clone()
+    working, progress = module.clone(), options.get("progress") or (lambda _: None)
     recorder = _Recorder(working, diffs)
     explanation = Explanation(recipe, recorder.stages)
     recorder.record(None, None)
     try:
-        run_recipe(recipe, working, params, recorder.record)
+        run_recipe(recipe, working, params, recorder.record, lambda step: progress(step.label))
         explanation.notes = slowness_notes(working, vector_register_bytes())
         if verify:
-            explanation.verdict = verify_outcome(recipe, module, params, working, sizes=sizes)
+            explanation.verdict = verify_outcome(recipe, module, params, working, **options)
     except Error as error:
         explanation.error = error
         explanation.verdict = error.verdict if isinstance(error, Unverified) else None

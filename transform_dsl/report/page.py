@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from transform_dsl.errors import BadInput, Location
+from transform_dsl.errors import BadInput, Location, printable
 from transform_dsl.recipe import read_text
 from transform_dsl.report.explanation import Explanation, Stage
 from transform_dsl.report.nest import Line
@@ -32,13 +32,14 @@ def render_page(explanation: Explanation) -> str:
     sections = [section(s.title, at, _stage(s, old)) for s, at, old in zip(explanation.stages, places, nests)]
     sections.append(section("error" if error else "outcome", error.location if error else None, _outcome(explanation)))
     status = explanation.verdict.status if explanation.verdict is not None else "failed" if error else "not verified"
-    return Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
+    page = Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
         title=escape(explanation.recipe.name),
         description=escape(explanation.recipe.description),
         status=status,
         sources="".join(_source(name, text) for name, text in sources.items()),
         sections="\n".join(sections),
     )
+    return printable(page)
 
 
 def _sources(explanation: Explanation, names: list[str]) -> dict[str, str]:

@@ -1,16 +1,14 @@
-"""A search's progress bar, table and plot."""
+"""A search's table and plot."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console, Group
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
@@ -23,22 +21,6 @@ if TYPE_CHECKING:
 
 _PLOT_ROWS, _PLOT_COLUMNS = 10, 60
 _MARKS = {"·": "dim", "o": "blue", "*": "bold green"}  # the best so far, a trial, a new best; the later wins a cell
-
-
-@contextmanager
-def progress_bar(total: int) -> Iterator[Callable[[Sequence[Trial]], None]]:
-    columns = "tuning", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
-    console = Console(stderr=True)
-    with Progress(
-        *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=total)
-
-        def advance(trials: Sequence[Trial]) -> None:
-            best = min((trial.seconds for trial in trials if trial.seconds), default=None)
-            bar.update(task, completed=len(trials), description=f"best {duration_text(best)}" if best else "")
-
-        yield advance
 
 
 def search_view(tuned: Tuned) -> Group:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,14 +74,19 @@ def bench(
     function: str | None = None,
     sizes: GivenSizes | None = None,
     seconds: float = 1.0,
+    memory_budget: int | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Benchmark:
     """Apply, verify, compile and check the recipe, then time it and the untransformed module for about `seconds`."""
     entry = entry_function(module, function)
-    name = entry.qualified_name
-    result = apply(recipe, module, params, function=name, sizes=sizes)
+    name, tell = entry.qualified_name, progress or (lambda _: None)
+    result = apply(recipe, module, params, function=name, sizes=sizes, memory_budget=memory_budget, progress=progress)
     assert result.verdict is not None
+    tell(f"running @{name}")
+    sample = timing_sample(entry, sizes, memory_budget)
+    tell(f"compiling @{name}")
     kernels = [compile_module(each, name, threads) for each in (module, result.module)]
-    sample = timing_sample(entry, sizes)
+    tell(f"timing @{name}")
     original, transformed = time_calls([checked_call(kernel, sample) for kernel in kernels], seconds)
     results = zip(sample.expected, entry.signature.results)
     moved = sum(x.nbytes for x in sample.inputs) + sum(r.values.size * t.element.byte_size for r, t in results)

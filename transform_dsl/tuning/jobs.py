@@ -13,6 +13,7 @@ class Problem(NamedTuple):
     function: str
     sizes: tuple[tuple[int, Any], ...]
     threads: int
+    memory_budget: int | None
 
 
 class Job(NamedTuple):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,22 @@ from transform_dsl.application import apply
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.errors import BadInput, Refused
+from transform_dsl.files import check_writable
 from transform_dsl.recipe import Recipe, require_recipe
-from transform_dsl.tuning.executors import Pool, open_pool
+from transform_dsl.resources import usable_cores, usable_memory
 from transform_dsl.tuning.jobs import Answer, Job, Problem
+from transform_dsl.tuning.pools import Pool, dask_pool, local_pool
 from transform_dsl.tuning.study import Study, Trial, open_study
-from transform_dsl.tuning.timing import timing_sample
+from transform_dsl.tuning.timing import duration_text, timing_sample
 from transform_dsl.verifier import Verdict
+from transform_dsl.verifier.samples import Sample
 from transform_dsl.verifier.sizes import GivenSizes
 
 _TRIAL_SECONDS = 0.06
 _FINALISTS = 5
 _FINAL_SECONDS = 0.25  # for each finalist
+_WORKER_BYTES = 256 << 20  # Python, NumPy and LLVM
+_SAMPLE_COPIES = 6  # a worker also holds the arrays widened to f64, aligned, and as the kernel returns them
 
 
 @dataclass(frozen=True)
@@ -63,24 +69,32 @@ def tune(
     time_limit: float = 30.0,
     scheduler: str | None = None,
     seed: int = 0,
+    memory_budget: int | None = None,
     on_trial: Callable[[Sequence[Trial]], object] | None = None,
+    progress: Callable[[str], None] | None = None,
 ) -> Tuned:
     """Search the `choices` of the parameters that `params` does not fix, until the study holds `trials` trials.
 
     `study` is a file that keeps the trials, so that a search can resume. `scheduler` is a Dask cluster's address.
     """
     require_recipe(recipe)
+    if study is not None:
+        check_writable(os.fspath(study), is_study=True)
+    tell = progress or (lambda _: None)
     fixed, entry = dict(params or {}), entry_function(module, function)
     start = recipe.with_defaults(recipe.bind(fixed))  # this machine's defaults, wherever the trials run
     space = {name: _ordered(p.choices) for name, p in recipe.params.items() if len(p.choices) > 1 and name not in fixed}
     if not space:
         fix = "give a parameter choices, as in 'rows: {default: 4, choices: [2, 4, 6, 8]}'"
         raise BadInput("there is nothing to tune: no free parameter has choices", recipe.location, fix)
-    timing_sample(entry, sizes)  # a payload that cannot run fails here once, and not in every trial
+    tell(f"running @{entry.symbol}")
+    sample = timing_sample(entry, sizes, memory_budget)  # a payload that cannot run fails here, not in every trial
+    slots = workers or _affordable_workers(sample, threads)
+    del sample
     given = tuple(sorted((at, (size,) if isinstance(size, int) else tuple(size)) for at, size in (sizes or {}).items()))
-    problem = Problem(start.to_yaml(standalone=True), str(module), entry.qualified_name, given, threads)
-    with open_pool(scheduler, workers, threads) as pool:
-        search = _Search(pool, problem, time_limit, {name: start.params[name].default for name in space})
+    problem = Problem(start.to_yaml(standalone=True), str(module), entry.qualified_name, given, threads, memory_budget)
+    with local_pool(slots) if scheduler is None else dask_pool(scheduler, workers, tell) as pool:
+        search = _Search(pool, problem, time_limit, {name: start.params[name].default for name in space}, tell)
         identity = {
             "recipe": problem.recipe,
             "payload": problem.payload,
@@ -94,9 +108,14 @@ def tune(
             search.run(stored, trials, on_trial or (lambda _: None))
         finalists, defaults = search.final(stored.trials)
     winner = start.with_defaults(finalists[0].params)
-    verdict = apply(winner, module).verdict
+    verdict = apply(winner, module, memory_budget=memory_budget, progress=progress).verdict
     assert verdict is not None
     return Tuned(winner, verdict, stored.trials, finalists, defaults)
+
+
+def _affordable_workers(sample: Sample, threads: int) -> int:
+    array_bytes = sum(array.nbytes for array in sample.inputs) + sum(result.values.nbytes for result in sample.expected)
+    return max(1, min(usable_cores() // threads, usable_memory() // (_WORKER_BYTES + _SAMPLE_COPIES * array_bytes) - 1))
 
 
 def _ordered(choices: Sequence[Any]) -> list[Any]:
@@ -105,20 +124,23 @@ def _ordered(choices: Sequence[Any]) -> list[Any]:
 
 
 class _Search:
-    def __init__(self, pool: Pool, problem: Problem, time_limit: float, defaults: dict[str, Any]) -> None:
+    def __init__(
+        self, pool: Pool, problem: Problem, time_limit: float, defaults: dict[str, Any], progress: Callable[[str], None]
+    ) -> None:
         self.pool, self.problem, self.time_limit, self.defaults = pool, problem, time_limit, defaults
-        self.cpu = ""
-        answer = self._answer(pool.submit(Job("identify", problem, max(time_limit, 60))))
+        self.progress, self.cpu = progress, ""
+        progress("starting a trial's process")
+        answer = self._ask(Job("identify", problem, max(time_limit, 60)))
         if answer.status != "ok":
-            fix = "install transform-dsl with its 'tune' extra wherever trials run"
-            raise BadInput(f"a worker did not start: {answer.text}", fix=fix)
+            raise BadInput(f"a worker process failed: {answer.text}", fix="check that its temporary folder is writable")
         self.cpu = answer.cpu
 
+    def _ask(self, job: Job) -> Answer:
+        (future,) = self.pool.wait([self.pool.submit(job)])
+        return self._answer(future)
+
     def _answer(self, future: Future[Answer]) -> Answer:
-        try:
-            answer = future.result()
-        except Exception as error:  # whatever a cluster raises when it loses a job
-            return Answer("crashed", repr(error))
+        answer = future.result()
         if self.cpu and answer.cpu not in ("", self.cpu):
             cause = f"the workers have different CPUs, {self.cpu} and {answer.cpu}, so their times cannot be compared"
             raise BadInput(cause, fix="use workers of one kind")
@@ -133,6 +155,9 @@ class _Search:
         started = len(study.trials)
         while True:
             on_trial(study.trials)
+            times = [trial.seconds for trial in study.trials if trial.seconds]
+            best = f", best {duration_text(min(times))}" if times else ""
+            self.progress(f"tuning: {len(study.trials)} of {wanted} trials{best}")
             while started < wanted and len(applying) + len(timing) < self.pool.slots:
                 if (candidate := study.propose(self.defaults)) is None:
                     break
@@ -140,7 +165,7 @@ class _Search:
                 started += 1
             if not applying and not timing:
                 return
-            for future in wait([*applying, *timing], return_when=FIRST_COMPLETED).done:
+            for future in self.pool.wait([*applying, *timing]):
                 answer = self._answer(future)
                 if future in timing:
                     digest, seconds = timing.pop(future), next(iter(answer.times), None)
@@ -170,7 +195,8 @@ class _Search:
         entrants |= {defaults.digest: defaults} if defaults.seconds else {}
         candidates, count = tuple(trial.params for trial in entrants.values()), len(entrants)
         job = Job("time", self.problem, count * (self.time_limit + _FINAL_SECONDS), candidates, count * _FINAL_SECONDS)
-        if (answer := self._answer(self.pool.submit(job))).status != "ok":
+        self.progress("timing the finalists")
+        if (answer := self._ask(job)).status != "ok":
             raise Refused(f"timing the best again {answer.status}: {answer.text}", fix="run the search again to resume")
         timed = [trial._replace(seconds=seconds) for trial, seconds in zip(entrants.values(), answer.times)]
         finalists = sorted(timed, key=lambda trial: trial.seconds or 0)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import fcntl
+import logging
 import math
+import os
 import random
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import BadInput, Location, missing_extra
 from transform_dsl.recipe import parse_recipe
 from transform_dsl.tuning.jobs import Status
+from transform_dsl.tuning.locks import try_lock
 
 try:
     import optuna
@@ -54,7 +56,7 @@ class Study:
         self._taken = {self._point(trial.params) for trial in self.trials}
         self._random = random.Random(seed + len(past))
         sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=self._random.getrandbits(32))
-        self._model = optuna.create_study(sampler=sampler)  # in memory, so that asking stores nothing
+        self._model = _create_study(sampler=sampler)  # in memory, so that asking stores nothing
         self._model.add_trials(past)
 
     def _point(self, params: Mapping[str, Any]) -> Point:
@@ -104,41 +106,69 @@ def _distribution(choices: Sequence[Any]) -> BaseDistribution:
     return CategoricalDistribution(range(len(choices)))
 
 
+def _create_study(**options: Any) -> optuna.Study:
+    """Optuna logs each study that it opens. Drop those lines for ours alone, and leave the host's log levels be."""
+
+    def is_about_another(record: logging.LogRecord) -> bool:
+        return _NAME not in record.getMessage()
+
+    with ExitStack() as filters:
+        for module in (optuna.Study, optuna.storages.InMemoryStorage, optuna.storages.RDBStorage):
+            logger = logging.getLogger(module.__module__)
+            logger.addFilter(is_about_another)
+            filters.callback(logger.removeFilter, is_about_another)
+        return optuna.create_study(study_name=_NAME, load_if_exists=True, **options)
+
+
 @contextmanager
 def open_study(
     path: Path | None, identity: Mapping[str, str], space: Mapping[str, Sequence[Any]], seed: int
 ) -> Iterator[Study]:
-    """The study at `path`, new or resumed, or with no path one in memory. `identity` is what it must not mix."""
+    """The study at `path`, new or resumed, or with no path one in memory.
+
+    `identity` holds what the times depend on, such as the payload and the CPU. A stored study must agree with it.
+    """
     with ExitStack() as stack:
-        stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         place = Location(str(path))
         try:
-            stored = optuna.create_study(
-                study_name=_NAME, storage=_storage(path, stack) if path else None, load_if_exists=True
-            )
+            stored = _create_study(storage=_storage(path.resolve(), stack) if path else None)
             _claim(stored, identity, place)
             yield Study(stored, space, seed)
         except (sqlite3.Error, DatabaseError, StorageInternalError) as error:
             cause = f"cannot use it as a study: {getattr(error.__cause__ or error, 'orig', error)}"
-            raise BadInput(cause, place, "name another file with --study, in a folder with room") from None
+            raise BadInput(cause, place, "name another file with --study, in a writable folder with room") from None
 
 
 def _storage(path: Path, stack: ExitStack) -> optuna.storages.RDBStorage:
-    try:
-        fcntl.flock(stack.enter_context(path.open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        cause = "another search is using it" if isinstance(error, BlockingIOError) else error.strerror
-        raise BadInput(f"cannot open the study: {cause}", Location(str(path)), "name another with --study") from None
+    _lock(path, stack)
     with closing(sqlite3.connect(path)) as database:
+        # This first read also rolls back a write that a kill cut short, which may leave the file empty.
+        (owner,) = database.execute("PRAGMA application_id").fetchone()
         if not path.stat().st_size:
             database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        if database.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
-            raise sqlite3.DatabaseError("it is another program's database")
+        elif owner != _APPLICATION_ID:
+            raise sqlite3.DatabaseError("it is another program's file")
     connect = partial(sqlite3.connect, path, check_same_thread=False)  # a URL would misread "?" in the path
-    storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": connect})
+    alembic = logging.getLogger("alembic")
+    with ExitStack() as restoring:
+        restoring.callback(alembic.setLevel, alembic.level)  # Optuna sets it
+        storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": connect})
     stack.callback(storage.engine.dispose)
     return storage
+
+
+def _lock(study: Path, stack: ExitStack) -> None:
+    """Lock a file beside the study. On macOS and NFS, a lock on the study itself would shut out SQLite's own."""
+    marker = study.with_name(f"{study.name}-running")
+    # The search that held it may have removed it between our opening it and our locking it.
+    if not try_lock(marker, stack) or not marker.exists():
+        raise sqlite3.OperationalError("another search is using it")
+
+    @stack.callback
+    def remove() -> None:
+        with suppress(OSError):
+            if not marker.stat().st_size:
+                os.unlink(marker)
 
 
 def _claim(stored: optuna.Study, identity: Mapping[str, str], place: Location) -> None:

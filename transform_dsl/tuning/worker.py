@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import faulthandler
 import hashlib
 import json
 import os
 import pickle
-import signal
 import sys
 from functools import cached_property, lru_cache
 
@@ -18,8 +18,9 @@ from transform_dsl.errors import Bug, Error
 from transform_dsl.native import compile_module
 from transform_dsl.native.host import cpu_name
 from transform_dsl.recipe import parse_recipe
-from transform_dsl.tuning.cores import own_cores
+from transform_dsl.resources import physical_cores
 from transform_dsl.tuning.jobs import Answer, Job, Problem
+from transform_dsl.tuning.locks import own_cores
 from transform_dsl.tuning.timing import WrongKernel, checked_call, time_calls, timing_sample
 from transform_dsl.verifier.samples import Sample
 
@@ -35,7 +36,8 @@ class _Bench:
 
     @cached_property
     def sample(self) -> Sample:
-        return timing_sample(entry_function(self.module, self.problem.function), dict(self.problem.sizes))
+        entry = entry_function(self.module, self.problem.function)
+        return timing_sample(entry, dict(self.problem.sizes), self.problem.memory_budget)
 
     def _transformed(self, params: str) -> Module:
         return apply(self.recipe, self.module, json.loads(params), verify="none").module
@@ -61,18 +63,30 @@ def _answer(job: Job) -> Answer:
         return Answer("crashed", repr(error))
 
 
+def _greeting() -> Answer:
+    """Whether this machine can compile at all. If it cannot, no candidate is to blame."""
+    try:
+        compile_module(parse_module("func.func @f() { return }"))
+    except Error as error:
+        return Answer("refused", error.cause)
+    return Answer("ok")
+
+
 def serve() -> None:
-    """Answer pickled jobs from standard input until it closes."""
+    """Greet, and then answer pickled jobs from standard input until it closes."""
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a step that prints must not garble the answers
     jobs = os.fdopen(sys.stdin.fileno(), "rb")
+    cores = physical_cores()  # before pinning narrows them
+    pickle.dump(_greeting(), answers)
+    answers.flush()
     while jobs.peek(1):
         job: Job = pickle.load(jobs)
-        with own_cores(job.problem.threads):
-            # The default action of SIGALRM ends the process, even inside native code.
-            signal.setitimer(signal.ITIMER_REAL, job.time_limit)
+        with own_cores(cores, job.problem.threads):
+            # This watchdog ends the process even inside native code, and writes "Timeout" in place of the answer.
+            faulthandler.dump_traceback_later(job.time_limit, exit=True, file=answers)
             answer = _answer(job)
-            signal.setitimer(signal.ITIMER_REAL, 0)
+            faulthandler.cancel_dump_traceback_later()
         pickle.dump(answer._replace(cpu=cpu_name()), answers)
         answers.flush()
 
