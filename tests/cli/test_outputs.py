@@ -196,7 +196,7 @@ def test_file_names_that_are_not_utf_8_show_as_escapes(command):
     assert r"caf\xe9.mlir" in command(f"apply {job}").err
     assert r"caf\xe9.mlir" in command(f"explain {job}").out
     assert r"caf\xe9.mlir" in command(f"explain {job} --html -").out
-    assert r"caf\xe9.mlir" in json.loads(command(f"apply {job} --json").out)["steps"][1]["summary"]
+    assert json.loads(command(f"check {name}.yaml --json").out)["files"][0]["file"] == r"caf\xe9.yaml"
     assert command(f"export {name}.yaml").status == 0
     assert command(f"tune {job} --trials 1 -o {name}.json").status == 0
     assert Path(f"{name}-{name}.study").exists() and td.load_recipe(f"{name}.json").steps

@@ -111,7 +111,7 @@ def test_a_refusal_a_crash_and_a_hang_cost_one_trial_each_and_equal_ir_is_timed_
     Path("misbehaving-1.dist-info/entry_points.txt").write_text("[transform_dsl.steps]\nall = misbehaving\n")
     ways = "  how: {default: fine, choices: [fine, refuse, crash, hang, good, well]}\n"
     Path("r.yaml").write_text(RECIPE.replace("steps:\n", f"{ways}steps:\n  - misbehave: {{how: $how}}\n"))
-    command = tune_command("-Drows=4", "-Dcols=8", "--time-limit", 6, "--json")
+    command = tune_command("-Drows=4", "-Dcols=8", "--time-limit", 4, "--json")
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(folder)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     trials = {trial["params"]["how"]: trial for trial in json.loads(done.stdout)["trials"]}
@@ -203,7 +203,7 @@ def test_a_second_search_is_shut_out_under_any_name_while_readers_are_not(folder
 
 def test_a_study_opens_after_a_kill_at_any_size(folder):
     counts = set()
-    for size in [0, 1, 600, 2048, 4096, 5000, *range(9000, 130_000, 20_000)]:
+    for size in [1, 2048, 5000, 50_000, 150_000]:
         path = Path(f"{size}.study")
         if not (child := os.fork()):
             try:

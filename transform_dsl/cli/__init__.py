@@ -6,14 +6,13 @@ import gc
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from transform_dsl.cli import measuring, programs, recipes
-from transform_dsl.cli.outputs import emit_json
-from transform_dsl.cli.terminal import progress_line, say
+from transform_dsl.cli.failures import report
+from transform_dsl.cli.terminal import progress_line
 from transform_dsl.errors import BadInput, Bug, Error
 
 app = typer.Typer(
@@ -70,18 +69,11 @@ def main() -> None:
         with progress_line():
             app(prog_name="transform-dsl")
     except MemoryError:
-        _fail(BadInput("this machine ran out of memory", fix="use smaller sizes, or a lower --memory"))
+        sys.exit(report(BadInput("this machine ran out of memory", fix="use smaller sizes, or a lower --memory")))
     except Error as error:
-        _fail(error)
+        sys.exit(report(error))
     except Exception:  # Python would exit with 1, which means "the programs differ"
         import traceback
 
-        _fail(Bug("internal error", fix="please report it with the input files", notes=[traceback.format_exc()]))
-
-
-def _fail(error: Error) -> None:
-    say(f"error: {error}")
-    if "--json" in sys.argv:
-        with suppress(BadInput):  # standard output may be what failed
-            emit_json({"error": error.to_json()})
-    sys.exit(error.exit_status)
+        fix = "please report it with the input files"
+        sys.exit(report(Bug("internal error", fix=fix, notes=[traceback.format_exc()])))

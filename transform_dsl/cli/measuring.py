@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 
 import transform_dsl as td
 from transform_dsl.cli import options as shared
+from transform_dsl.cli.failures import native_time_limit
 from transform_dsl.cli.outputs import check_output, emit, emit_json, emit_recipe
 from transform_dsl.cli.terminal import progress, say, show, unwinding_on_signals
 from transform_dsl.files import is_same_file
@@ -29,6 +30,7 @@ def explain(
     verify: Annotated[bool, Option(help="End with the verdict.")] = True,
     sizes: shared.Sizes = None,
     memory: shared.Memory = None,
+    time_limit: shared.TimeLimit = None,
     as_json: shared.Json = False,
 ) -> None:
     """Outline a payload and how to match its ops, or show what each step of a recipe does to it."""
@@ -54,6 +56,7 @@ def explain(
         diffs=diff or bool(html),
         sizes=shared.parse_sizes(sizes),
         memory_budget=shared.budget_bytes(memory),
+        time_limit=time_limit,
         progress=progress,
     )
     if html:
@@ -76,21 +79,24 @@ def bench(
     function: shared.Function = None,
     sizes: shared.Sizes = None,
     memory: shared.Memory = None,
+    time_limit: shared.TimeLimit = None,
     seconds: Annotated[float, Option(min=0, max=3600, help="How long to time for.")] = 1.0,
     show: Annotated[Listing | None, Option(help="Print the kernel's code too.")] = None,
     as_json: shared.Json = False,
 ) -> None:
     """Apply, verify, compile and check a recipe, and time it beside the untransformed payload."""
     job = shared.load_job(recipe, payload, definitions)
-    result = td.bench(
-        *job,
-        threads=threads,
-        function=function,
-        sizes=shared.parse_sizes(sizes),
-        seconds=seconds,
-        memory_budget=shared.budget_bytes(memory),
-        progress=progress,
-    )
+    with native_time_limit(time_limit, extra_seconds=seconds):
+        result = td.bench(
+            *job,
+            threads=threads,
+            function=function,
+            sizes=shared.parse_sizes(sizes),
+            seconds=seconds,
+            memory_budget=shared.budget_bytes(memory),
+            time_limit=time_limit,
+            progress=progress,
+        )
     code = {} if show is None else {"code": result.kernel.llvm_ir if show is Listing.llvm else result.kernel.assembly}
     if as_json:
         emit_json(result.to_json() | code)

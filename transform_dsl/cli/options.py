@@ -35,6 +35,12 @@ Inputs = Annotated[
 ]
 Seed = Annotated[int, Option("--seed", min=0, help="The seed of the generated inputs.")]
 Memory = Annotated[float | None, Option("--memory", metavar="GIB", min=0.001, max=1e6, help="The memory budget.")]
+TimeLimit = Annotated[
+    float | None,
+    Option(
+        "--time-limit", metavar="SECONDS", min=0.001, max=1e6, help="When to stop verifying or running. [default: 600]"
+    ),
+]
 Threads = Annotated[int, Option("--threads", min=1, max=1024, help="Threads for scf.forall in native code.")]
 
 
@@ -49,6 +55,8 @@ def parse_sizes(texts: list[str] | None) -> GivenSizes:
 
 
 def budget_bytes(gibibytes: float | None) -> int | None:
+    if gibibytes != gibibytes:
+        raise BadInput("--memory is not a number", fix="give a size in GiB, as in --memory 0.5")
     return None if gibibytes is None else int(gibibytes * 2**30)
 
 

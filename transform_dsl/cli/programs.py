@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 
 import transform_dsl as td
 from transform_dsl.cli import options as shared
+from transform_dsl.cli.failures import native_time_limit
 from transform_dsl.cli.outputs import check_output, emit, emit_json
 from transform_dsl.cli.terminal import progress, say
 
@@ -61,6 +62,7 @@ def apply(
     inputs: shared.Inputs = None,
     seed: shared.Seed = 0,
     memory: shared.Memory = None,
+    time_limit: shared.TimeLimit = None,
     as_json: shared.Json = False,
 ) -> None:
     """Transform a payload with a recipe, and verify that it computes the same values."""
@@ -79,6 +81,7 @@ def apply(
         inputs=_given_inputs(inputs, module, functions),
         seed=seed,
         memory_budget=shared.budget_bytes(memory),
+        time_limit=time_limit,
         progress=progress,
     )
     if not as_json:
@@ -107,6 +110,7 @@ def verify(
     inputs: shared.Inputs = None,
     seed: shared.Seed = 0,
     memory: shared.Memory = None,
+    time_limit: shared.TimeLimit = None,
     save_inputs: Annotated[
         str | None, Option(metavar="FILE.npz", help="If they differ, save the inputs that show it, for 'run'.")
     ] = None,
@@ -129,6 +133,7 @@ def verify(
         inputs=_given_inputs(inputs, original, functions),
         seed=seed,
         memory_budget=shared.budget_bytes(memory),
+        time_limit=time_limit,
         progress=progress,
     )
     if as_json:
@@ -153,35 +158,36 @@ def run(
     sizes: shared.Sizes = None,
     seed: shared.Seed = 0,
     memory: shared.Memory = None,
+    time_limit: shared.TimeLimit = None,
     as_json: shared.Json = False,
 ) -> None:
     """Run a function on the arrays in a file, or on generated ones."""
     from transform_dsl.cli.arrays import check_array_count, load_arrays, save_arrays
     from transform_dsl.dialects.func import entry_function
-    from transform_dsl.execute import checked_arguments
+    from transform_dsl.execute import Clock, checked_arguments
     from transform_dsl.running import as_arrays, run_tracked
+    from transform_dsl.verifier.samples import sample_for
 
     shared.check_one_stdin(payload, *inputs or ())
     check_output(output, "NumPy arrays", keep=[payload], with_json=as_json)
     module = shared.load_payload(payload)
     entry = entry_function(module, function)
     check_array_count(output, len(entry.signature.results))
+    budget = shared.budget_bytes(memory)
     if inputs:
         arguments = checked_arguments(entry, load_arrays(inputs, entry))
     else:
-        from transform_dsl.verifier.samples import sample_for
-
-        progress(f"making inputs for @{entry.symbol}")
-        arguments = sample_for(entry, shared.parse_sizes(sizes), seed, shared.budget_bytes(memory)).inputs
+        Clock(time_limit, progress).announce(f"finding valid inputs for @{entry.symbol}")
+        arguments = sample_for(entry, shared.parse_sizes(sizes), seed, budget, time_limit).inputs
     if backend is Backend.native:
-        progress(f"compiling @{entry.symbol}")
-        kernel = td.compile(module, function, threads)
-        progress(f"running @{entry.symbol}")
-        results = as_arrays(kernel(*(array.copy(order="C") for array in arguments)))
+        with native_time_limit(time_limit):
+            progress(f"compiling @{entry.symbol}")
+            kernel = td.compile(module, function, threads)
+            progress(f"running @{entry.symbol}")
+            results = as_arrays(kernel(*(array.copy(order="C") for array in arguments)))
         undefined: list[int | None] = [None] * len(results)
     else:
-        progress(f"running @{entry.symbol}")
-        tracked = run_tracked(entry, arguments, shared.budget_bytes(memory))
+        tracked = run_tracked(entry, arguments, budget, time_limit, progress)
         results = [result.values for result in tracked]
         undefined = [0 if result.undefined is None else int(result.undefined.sum()) for result in tracked]
     if output:

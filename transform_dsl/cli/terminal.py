@@ -18,6 +18,7 @@ _ERASE_LINE = "\r\x1b[K"
 
 _lock = threading.RLock()
 _activity = ""
+_deadline: float | None = None
 _is_drawn = False
 
 
@@ -43,6 +44,13 @@ def progress(activity: str) -> None:
             show("")
 
 
+def show_deadline(seconds: float | None) -> None:
+    """Have the progress line count down to a time limit, which is that many seconds from now."""
+    global _deadline
+    with _lock:
+        _deadline = seconds and time.monotonic() + seconds
+
+
 @contextmanager
 def progress_line() -> Iterator[None]:
     """Keep showing the activity and the time spent: in place on a terminal, and as an occasional line in a log."""
@@ -56,7 +64,8 @@ def progress_line() -> Iterator[None]:
             pause = _TERMINAL_INTERVAL if is_terminal else _LOG_INTERVAL
             with _lock:
                 if _activity:
-                    line = printable(f"[{time.monotonic() - started:.0f} s] {_activity}")
+                    left = f", at most {_deadline - time.monotonic():.0f} s left" if _deadline else ""
+                    line = printable(f"[{time.monotonic() - started:.0f} s{left}] {_activity}")
                     show(f"{line[:_WIDTH]}\r" if is_terminal else f"{line}\n")
                     _is_drawn = is_terminal
 

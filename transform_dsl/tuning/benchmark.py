@@ -15,7 +15,7 @@ from transform_dsl.dialects.arith import CASTS, Arith
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, entry_function
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.errors import counted
+from transform_dsl.errors import BadInput, counted
 from transform_dsl.ir import Const, Expr
 from transform_dsl.native import compile_module
 from transform_dsl.native.kernel import Kernel
@@ -75,15 +75,30 @@ def bench(
     sizes: GivenSizes | None = None,
     seconds: float = 1.0,
     memory_budget: int | None = None,
+    time_limit: float | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Benchmark:
-    """Apply, verify, compile and check the recipe, then time it and the untransformed module for about `seconds`."""
+    """Apply, verify, compile and check the recipe, then time it and the untransformed module for about `seconds`.
+
+    `memory_budget` and `time_limit` hold for the NumPy executor. A kernel that has started cannot be stopped.
+    """
+    if not seconds >= 0:
+        raise BadInput(f"cannot time for {seconds} seconds", fix="give 0 or more")
     entry = entry_function(module, function)
     name, tell = entry.qualified_name, progress or (lambda _: None)
-    result = apply(recipe, module, params, function=name, sizes=sizes, memory_budget=memory_budget, progress=progress)
+    result = apply(
+        recipe,
+        module,
+        params,
+        function=name,
+        sizes=sizes,
+        memory_budget=memory_budget,
+        time_limit=time_limit,
+        progress=progress,
+    )
     assert result.verdict is not None
     tell(f"running @{name}")
-    sample = timing_sample(entry, sizes, memory_budget)
+    sample = timing_sample(entry, sizes, memory_budget, time_limit)
     tell(f"compiling @{name}")
     kernels = [compile_module(each, name, threads) for each in (module, result.module)]
     tell(f"timing @{name}")

@@ -71,7 +71,7 @@ class Workers:
         )
         self._started.append(process)
         if self._is_closed:
-            process.kill()
+            process.terminate()
         assert process.stdout
         try:
             greeting: Answer = pickle.load(process.stdout)
@@ -85,7 +85,7 @@ class Workers:
     def close(self) -> None:
         self._is_closed = True
         for process in self._started:
-            process.kill()
+            process.terminate()
         while not self._idle.empty():
             _stop(self._idle.get())
 

@@ -15,6 +15,7 @@ from transform_dsl.application import apply
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.errors import BadInput, Refused
+from transform_dsl.execute.clock import DEFAULT_TIME_LIMIT, Clock
 from transform_dsl.files import check_writable
 from transform_dsl.recipe import Recipe, require_recipe
 from transform_dsl.resources import usable_cores, usable_memory
@@ -87,8 +88,12 @@ def tune(
     if not space:
         fix = "give a parameter choices, as in 'rows: {default: 4, choices: [2, 4, 6, 8]}'"
         raise BadInput("there is nothing to tune: no free parameter has choices", recipe.location, fix)
-    tell(f"running @{entry.symbol}")
-    sample = timing_sample(entry, sizes, memory_budget)  # a payload that cannot run fails here, not in every trial
+    reference_limit = max(
+        Clock(time_limit).limit, DEFAULT_TIME_LIMIT
+    )  # for the executor, which is slower than a kernel
+    Clock(reference_limit, progress).announce(f"running @{entry.symbol}")
+    # A payload that cannot run fails here, and not in every trial.
+    sample = timing_sample(entry, sizes, memory_budget, reference_limit)
     slots = workers or _affordable_workers(sample, threads)
     del sample
     given = tuple(sorted((at, (size,) if isinstance(size, int) else tuple(size)) for at, size in (sizes or {}).items()))
@@ -108,7 +113,7 @@ def tune(
             search.run(stored, trials, on_trial or (lambda _: None))
         finalists, defaults = search.final(stored.trials)
     winner = start.with_defaults(finalists[0].params)
-    verdict = apply(winner, module, memory_budget=memory_budget, progress=progress).verdict
+    verdict = apply(winner, module, memory_budget=memory_budget, time_limit=reference_limit, progress=progress).verdict
     assert verdict is not None
     return Tuned(winner, verdict, stored.trials, finalists, defaults)
 

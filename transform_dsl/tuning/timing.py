@@ -37,14 +37,16 @@ class Timing(NamedTuple):
     samples: int
 
 
-def timing_sample(function: Func, sizes: GivenSizes | None, memory_budget: int | None = None) -> Sample:
+def timing_sample(
+    function: Func, sizes: GivenSizes | None, memory_budget: int | None = None, time_limit: float | None = None
+) -> Sample:
     """A time means nothing at sizes that the user did not choose, so dynamic ones must be given."""
     for position, type in enumerate(function.signature.inputs):
         if not type.is_static and position not in (sizes or {}):
             example = "x".join(str(128 if size is None else size) for size in type.shape)
             cause = f"argument {position} of @{function.symbol}, a {type}, has no size to be timed at"
             raise BadInput(cause, function.location, f"give one, as in --size {position}={example}")
-    return sample_for(function, sizes, memory_budget=memory_budget)
+    return sample_for(function, sizes, memory_budget=memory_budget, time_limit=time_limit)
 
 
 def checked_call(kernel: Kernel, sample: Sample) -> Callable[[], object]:

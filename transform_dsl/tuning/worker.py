@@ -5,10 +5,12 @@ from __future__ import annotations
 import faulthandler
 import hashlib
 import json
+import math
 import os
 import pickle
 import sys
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from typing import IO
 
 from transform_dsl.application import apply
 from transform_dsl.dialects.builtin import Module
@@ -22,7 +24,6 @@ from transform_dsl.resources import physical_cores
 from transform_dsl.tuning.jobs import Answer, Job, Problem
 from transform_dsl.tuning.locks import own_cores
 from transform_dsl.tuning.timing import WrongKernel, checked_call, time_calls, timing_sample
-from transform_dsl.verifier.samples import Sample
 
 
 class _Bench:
@@ -33,11 +34,8 @@ class _Bench:
         self.recipe = parse_recipe(problem.recipe, "recipe")
         self.module = parse_module(problem.payload, "payload")
         self.transformed = lru_cache(maxsize=4)(self._transformed)
-
-    @cached_property
-    def sample(self) -> Sample:
-        entry = entry_function(self.module, self.problem.function)
-        return timing_sample(entry, dict(self.problem.sizes), self.problem.memory_budget)
+        entry = entry_function(self.module, problem.function)  # the search has already run it within its time limit
+        self.sample = timing_sample(entry, dict(problem.sizes), problem.memory_budget, math.inf)
 
     def _transformed(self, params: str) -> Module:
         return apply(self.recipe, self.module, json.loads(params), verify="none").module
@@ -54,13 +52,20 @@ class _Bench:
 _bench_for = lru_cache(maxsize=1)(_Bench)
 
 
-def _answer(job: Job) -> Answer:
+def _answer(job: Job, answers: IO[bytes]) -> Answer:
     try:
-        return Answer("ok") if job.task == "identify" else _bench_for(job.problem).answer(job)
+        if job.task == "identify":
+            return Answer("ok")
+        bench = _bench_for(job.problem)  # shared work, which does not count against one candidate's time
+        # This watchdog ends the process even inside native code, and writes "Timeout" in place of the answer.
+        faulthandler.dump_traceback_later(job.time_limit, exit=True, file=answers)
+        return bench.answer(job)
     except Error as error:
         return Answer("wrong" if isinstance(error, WrongKernel | Bug) else "refused", error.cause)
     except Exception as error:  # a fault of ours costs this trial, like any crash
         return Answer("crashed", repr(error))
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _greeting() -> Answer:
@@ -83,10 +88,7 @@ def serve() -> None:
     while jobs.peek(1):
         job: Job = pickle.load(jobs)
         with own_cores(cores, job.problem.threads):
-            # This watchdog ends the process even inside native code, and writes "Timeout" in place of the answer.
-            faulthandler.dump_traceback_later(job.time_limit, exit=True, file=answers)
-            answer = _answer(job)
-            faulthandler.cancel_dump_traceback_later()
+            answer = _answer(job, answers)
         pickle.dump(answer._replace(cpu=cpu_name()), answers)
         answers.flush()
 
