@@ -1,11 +1,14 @@
 """Sizes, offsets and steps near the ends of their types give the right value or an error, and never a stray access."""
 
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from native.agreement import compiled, function
 
+import transform_dsl as td
 from transform_dsl.execute import CannotRun, Fault
 
 MAX, MIN = 2**63 - 1, -(2**63)
@@ -168,3 +171,65 @@ def test_a_carried_tensor_whose_size_wraps_around():
     }}"""
     kernel = compiled(function(f"%t: {VECTOR}", body, VECTOR))
     assert kernel(DATA[:1]).tolist() == kernel(DATA).tolist() == [-9]
+
+
+CUBE = "tensor<?x?x?xf32>"
+MISMATCHES = {
+    "pack": ([MATRIX, CUBE], "linalg.pack %a inner_dims_pos = [1] inner_tiles = [%n] into %b : A -> B"),
+    "padded pack": ([MATRIX, "tensor<?x2x?xf32>"], "linalg.pack %a padding_value(%pad : f32) inner_dims_pos = [1] inner_tiles = [%n] into %b : A -> B"),
+    "unpack": ([CUBE, MATRIX], "linalg.unpack %a inner_dims_pos = [1] inner_tiles = [%n] into %b : A -> B"),
+    "one tile": (["tensor<1x?xf32>", VECTOR], "linalg.unpack %a inner_dims_pos = [0] inner_tiles = [%n] into %b : A -> B"),
+    "softmax": ([MATRIX, MATRIX], "linalg.softmax dimension(1) ins(%a : A) outs(%b : B) -> B"),
+    "lanewise": ([MATRIX, MATRIX], "arith.addf %a, %b : B"),
+    "concat": ([MATRIX, MATRIX], "tensor.concat dim(0) %a, %b : (A, B) -> B"),
+    "insertion": ([MATRIX, MATRIX], "tensor.insert_slice %a into %b[0, 1] [%n, %c1] [1, 1] : A into B"),
+    "convolution": ([VECTOR, VECTOR], "linalg.conv_1d ins(%a, %b : A, B) outs(%b : B) -> B"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", MISMATCHES)
+def test_shapes_are_refused_just_where_the_executor_refuses_them(name):
+    (a, b), line = MISMATCHES[name]
+    text = function("%a: A, %b: B, %n: index", f"%r0 = {line}", "B").replace("A", a).replace("B", b)
+    module = td.parse_module(text)
+    kernel, outcomes = compiled(module), set()
+    shapes = (
+        itertools.product(*([n] if n else [1, 2] if type.rank > 1 else [1, 2, 3] for n in type.shape))
+        for type in kernel.function.signature.inputs[:2]
+    )
+    for *sizes, n in itertools.product(*shapes, [0, 1, 2]):
+        inputs = [*(np.arange(np.prod(shape), dtype="f4").reshape(shape) for shape in sizes), n]
+        try:
+            want = td.run(module, *inputs)
+        except Fault:
+            outcomes.add("refused")
+            with pytest.raises(Fault):
+                kernel(*inputs)
+        else:
+            outcomes.add("ran")
+            np.testing.assert_allclose(kernel(*inputs), want, rtol=1e-6, err_msg=str((sizes, n)))
+    assert outcomes == {"ran", "refused"}
+
+
+def test_large_vectors_and_deep_recursion_do_not_overflow_a_small_stack():
+    type = "vector<4096xf64>"
+    body = f"%r0 = scf.for %i = %c0 to %c3 step %c1 iter_args(%x = %a) -> {type} {{ %y = arith.addf %x, %x : {type} scf.yield %y : {type} }}"
+    countdown = """%done = arith.cmpi eq, %n, %c0 : index
+    %r0 = scf.if %done -> index { scf.yield %c0 : index } else {
+      %less = arith.subi %n, %c1 : index
+      %rest = func.call @f(%less) : (index) -> index
+      %sum = arith.addi %rest, %n : index
+      scf.yield %sum : index
+    }"""
+    program = """import sys, threading, transform_dsl as td
+from transform_dsl.dialects.func import entry_function
+from transform_dsl.native.kernel import Kernel
+from transform_dsl.native.link.objects import host_target
+doubling, total = (Kernel(entry_function(td.parse_module(text)), host_target()._replace(optimize=False), 1) for text in sys.argv[1:])
+threading.stack_size(1 << 16 if "x86" in host_target().triple else 1 << 17)
+threading.Thread(target=lambda: print(doubling([1.0] * 4096).sum(), total(1000))).start()"""
+    texts = function(f"%a: {type}", body, type), function("%n: index", countdown, "index")
+    assert (
+        subprocess.run([sys.executable, "-c", program, *texts], capture_output=True, text=True).stdout
+        == "32768.0 500500\n"
+    )

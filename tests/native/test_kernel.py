@@ -164,6 +164,39 @@ def test_recursion():
         kernel(0, [1])
 
 
+def test_a_check_that_fails_in_a_callee_is_reported_and_frees_its_memory():
+    kernel = compiled(
+        """func.func @f(%t: tensor<?xi32>, %depth: index) -> tensor<?xi32> {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %n = tensor.dim %t, %c0 : tensor<?xi32>
+          %done = arith.cmpi eq, %depth, %c0 : index
+          %r = scf.if %done -> tensor<?xi32> { scf.yield %t : tensor<?xi32> } else {
+            %less = arith.subi %depth, %c1 : index
+            %m = arith.subi %n, %c1 : index
+            %tail = tensor.extract_slice %t[1] [%m] [1] : tensor<?xi32> to tensor<?xi32>
+            %u = scf.forall (%i) in (%m) shared_outs(%out = %tail) -> tensor<?xi32> {
+              %rest = func.call @f(%tail, %less) : (tensor<?xi32>, index) -> tensor<?xi32>
+              %one = tensor.extract_slice %rest[0] [1] [1] : tensor<?xi32> to tensor<1xi32>
+              scf.forall.in_parallel { tensor.parallel_insert_slice %one into %out[%i] [1] [1] : tensor<1xi32> into tensor<?xi32> }
+            }
+            scf.yield %u : tensor<?xi32>
+          }
+          return %r : tensor<?xi32>
+        }""",
+        threads=2,
+    )
+    data, runtime = np.arange(5, dtype="i4"), kernel._idle[0].runtime
+    limit = runtime[Field.MEMORY_LEFT]
+    for _ in range(50):
+        assert kernel(data, 3).tolist() == [3] * 4
+        with pytest.raises(
+            Fault, match=r"12:\d+: tensor.extract_slice reaches out of bounds in dim 0, which has size 0"
+        ):
+            kernel(data, 5)
+    assert limit - runtime[Field.MEMORY_LEFT] < 1000
+
+
 def test_users_names_and_weights_stay_out_of_the_llvm_ir():
     weights = np.arange(50_000, dtype="f4")
     kernel = compiled(f"""func.func @"free) {{"(%malloc: tensor<50000xf32>) -> tensor<50000xf32> {{

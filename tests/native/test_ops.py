@@ -178,7 +178,7 @@ def test_an_update_under_a_condition_copies_nothing():
 
 
 def test_every_op_has_a_rule_or_is_lowered_first():
-    lowered = {"linalg.pack", "linalg.unpack", "linalg.softmax"}
+    lowered = {"linalg.softmax"}
     structural = {"builtin.module", "func.func", "tensor.parallel_insert_slice"}
     missing = {name for name, kind in Op.registry.items() if kind not in RULES and not kind.is_terminator}
     assert {

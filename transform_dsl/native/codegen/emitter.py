@@ -194,7 +194,7 @@ class Emitter:
 
     def require_equal(self, op: Op, sizes: Iterable[Expr], expected: Iterable[Expr], what: str) -> None:
         for dim, (size, wanted) in enumerate(zip(sizes, expected, strict=True)):
-            message = f"dim {dim} of {what} has size {{}}, but must have size {{}}"
+            message = f"has a size mismatch: dim {dim} of {what} has size {{}}, but must have size {{}}"
             self.require(indices.equal(self.b, size, wanted), "shape", op, message, size, wanted)
 
     def checked_sizes(self, op: Op, sizes: Sequence[Expr]) -> Sequence[Expr]:

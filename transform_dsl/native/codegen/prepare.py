@@ -9,9 +9,9 @@ from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import linalg, vector
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.func import Call, Func
-from transform_dsl.dialects.linalg import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import AffineMap, Block, Op, Value, VectorType
+from transform_dsl.ir import AffineMap, Block, Op, Role, Value, VectorType
 from transform_dsl.native.codegen.memory.liveness import is_tensor
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.dce import dce
@@ -29,9 +29,12 @@ def prepared(func: Func, inline: bool) -> tuple[Func, dict[Call, Func]]:
     rw, copy = Rewriter(), func.clone()
     calls = _inline_calls(copy, func, _MAX_INLINED_OPS if inline else 0, rw)
     for op in copy.walk():
-        if op.parent is not None:
+        if op.parent is not None and not _is_dynamic_relayout(op):
             _lower(op, rw)
     dce(copy, rw)
+    for op in filter(_is_dynamic_relayout, copy.walk()):
+        rw.before(op).add(op.clone())  # its rule checks the sizes, some of which the lowering ignores
+        _lower(op, rw)
     for op in copy.walk():
         _check_vector_size(op)
     for constant in copy.find(Constant):
@@ -57,6 +60,12 @@ def _inline_calls(copy: Func, func: Func, max_ops: int, rw: Rewriter) -> dict[Ca
         rw.replace(call, rw.before(call).inline(body.regions[0], call.arguments))
         body.destroy()
     return left
+
+
+def _is_dynamic_relayout(op: Op) -> bool:
+    return isinstance(op, Relayout) and any(
+        use.role is Role.INDEX or not use.value.type.is_static for use in op.operand_uses()
+    )
 
 
 def _lower(op: Op, rw: Rewriter) -> None:

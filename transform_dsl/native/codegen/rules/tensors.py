@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from transform_dsl.dialects import tensor
+from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.dialects.misc import AllocTensor, Materialize
 from transform_dsl.ir import Const, Expr, Op, Role, ScalarType
 from transform_dsl.native.codegen import indices
@@ -75,7 +76,7 @@ def from_elements(op: tensor.FromElements, e: Emitter) -> None:
 @rule(tensor.DimOf)
 def dim(op: tensor.DimOf, e: Emitter) -> Lowered:
     b, sizes, index = e.b, e.view(op.source).sizes, e.index(op.index)
-    e.require(indices.fits(b, index, ONE, Const(len(sizes))), "bounds", op, "the tensor has no dim {}", index)
+    e.require(indices.fits(b, index, ONE, Const(len(sizes))), "bounds", op, "asks for the missing dim {}", index)
     if isinstance(index, Const) and 0 <= index.value < len(sizes):
         return sizes[index.value]
     chosen = literal(0, "i64")
@@ -168,9 +169,21 @@ def reshape(op: tensor.Reshape, e: Emitter) -> Lowered:
     b, shape = e.b, e.view(op.shape)
     given = e.checked_sizes(op, [indices.as_index(b, shape.load(b, [Const(dim)])) for dim in range(op.type.rank)])
     have, need = indices.product(e.view(op.source).sizes), indices.product(given)
-    e.require(indices.equal(b, have, need), "shape", op, "{} elements cannot become {}", have, need)
+    e.require(indices.equal(b, have, need), "shape", op, "cannot reshape {} elements to {}", have, need)
     sizes = _as_typed(op, e, View.uniform(shape.base, shape.element, given)).sizes
     return _rearranged(op, e, e.view(op.source).reshaped(sizes), sizes)
+
+
+@rule(Pack, Unpack)
+def check_layout(op: Relayout, e: Emitter) -> Lowered:
+    """`prepare` has lowered a copy of the op, so nothing uses the result."""
+    for needed in op.requirements(e.size_of):
+        if needed.is_necessary:
+            holds = (indices.equal if needed.exact else indices.at_most)(e.b, needed.left, needed.right)
+            e.require(
+                holds, "shape", op, f"has a size mismatch, {{}} and {{}}: {needed.rule}", needed.left, needed.right
+            )
+    return undefined(e, op.dest.type.element, e.view(op.dest).sizes)
 
 
 @rule(tensor.Concat)

@@ -195,7 +195,8 @@ def gather(op: vector.Gather, e: Emitter) -> Lowered:
     offsets = e.registers.map(lambda offset: b.freeze(b.resize(offset, 64)), e.vector(op.offsets))
     positions = e.registers.map(partial(b.binary, "add"), offsets, first)
     strays = e.registers.map(lambda at, n, on: b.both(on, b.compare("uge", at, n)), positions, size, mask)
-    e.require(b.select(reduce_all(e, "or", I1, strays), FALSE, TRUE), "bounds", op, "reaches out of bounds")
+    is_inside = b.select(reduce_all(e, "or", I1, strays), FALSE, TRUE)
+    e.require(is_inside, "bounds", op, "reaches out of bounds of its {} elements", flat.sizes[0])
     operands = map(e.registers.split, (positions, mask, e.vector(op.passthru)))
     pieces = [_gather_piece(e, flat, *piece) for piece in zip(e.registers.counts(mask.shape), *operands)]
     if copy:
