@@ -139,3 +139,16 @@ def test_the_manual_names_every_op():
     words = set(re.findall(r"\w+", (ROOT / "docs" / "payloads.md").read_text()))
     names = [name for name, kind in Op.registry.items() if issubclass(kind, TextOp)]
     assert [name for name in names if name.rpartition(".")[2] not in words] == []
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n"])
+def test_any_line_end_ends_a_comment(end):
+    lines = [
+        '// a "quote',
+        'func.func @f(%a: f32) -> f32 attributes {note = "a\rb // c"} {',
+        "return %a : f32 // d",
+        "}",
+    ]
+    module, expected = (parse_module(each.join(lines)) for each in (end, "\n"))
+    assert str(module) == str(expected)
+    assert [op.location.line for op in module.walk()[1:]] == [2, 3]

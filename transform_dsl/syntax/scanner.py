@@ -26,6 +26,8 @@ _WORD = token(BARE_NAME)
 _INTEGER = token(r"-?(?:0x[0-9a-fA-F]{1,32}|\d{1,40})(?![\d.])")
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _STRING_TOKEN = token(_STRING)
+_LONE_CR = re.compile(r"\r(?!\n)")
+_STRING_COMMENT_OR_LONE_CR = re.compile(rf"{_STRING}?|//[^\r\n]*|{_LONE_CR.pattern}")  # "?" keeps it linear
 _ANY = token(rf"{_STRING}|->|[%#!@^]?[\w$.]+|[\s\S]")
 _new_tuple = tuple.__new__  # three times as fast as the constructor of a NamedTuple
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
@@ -35,6 +37,8 @@ _ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 class Scanner:
     def __init__(self, text: str, filename: str = "<string>") -> None:
         text = text.removeprefix("\ufeff")
+        if _LONE_CR.search(text):  # as in MLIR, it ends a line, except inside a string
+            text = _STRING_COMMENT_OR_LONE_CR.sub(lambda match: "\n" if match[0] == "\r" else match[0], text)
         self.text = text if text.endswith("\n") else text + "\n"
         self.filename = filename
         self.depth = 0
