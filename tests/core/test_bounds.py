@@ -1,4 +1,6 @@
+import gc
 import itertools
+import weakref
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,12 +12,12 @@ from transform_dsl.dialects.linalg import fill
 from transform_dsl.dialects.scf import For
 from transform_dsl.ir import F32, INDEX, AffineMap, Binary, Block, Const, Dim, TensorType
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.common.sizes import emit_min, emit_value
+from transform_dsl.transforms.common.sizes import emit_value
 
 expressions = st.recursive(
     st.builds(Dim, st.integers(0, 1)) | st.builds(Const, st.integers(-9, 9)),
     lambda inner: (
-        st.builds(Binary, st.just("+"), inner, inner)
+        st.builds(Binary, st.sampled_from(["+", "+", "min", "max"]), inner, inner)
         | st.builds(Binary, st.just("*"), inner, st.builds(Const, st.integers(-4, 4)))
         | st.builds(Binary, st.sampled_from(["floordiv", "ceildiv", "mod"]), inner, st.builds(Const, st.integers(1, 6)))
     ),
@@ -42,13 +44,39 @@ def test_what_is_proved_holds_at_every_point(expr, rows, columns):
         assert not bounds.is_multiple(size, factor) or all(value % factor == 0 for value in values)
 
 
+@given(expressions, expressions)
+def test_equal_sizes_are_one_object(a, b):
+    assert a + b is b + a
+    assert a + b - b is a.simplified() is a.simplified().substitute(lambda leaf: leaf)
+
+
+def test_a_size_does_not_keep_its_ir_alive():
+    _, i = loop(Rewriter().at_end(Block()), 0, 9, 4)
+    size = weakref.ref(bounds.minimum(4, 9 - i))
+    del _, i
+    gc.collect()
+    assert size() is None
+
+
+def test_a_min_is_emitted_once_for_all_the_places_that_it_dominates():
+    outside = Rewriter().at_end(Block([INDEX]))
+    rw, i = loop(outside, 0, 9, 4)
+    size = bounds.minimum(4, 9 - i)
+    first, _ = loop(rw, 0, 2, 1)
+    second, _ = loop(rw, 0, 2, 1)
+    assert emit_value(first, size) is not emit_value(second, size)
+    value = emit_value(rw, size)
+    assert expression(value) is size
+    assert emit_value(loop(rw, 0, 2, 1)[0], size * 2).owner.operands == [value]
+
+
 def test_tiles_of_a_peeled_loop_are_full_and_those_of_its_remainder_are_short():
     block = Block([TensorType((None,), F32)])
     rw, (n,) = Rewriter().at_end(block), extents(block.arguments[0])
-    inside, i = loop(rw, 0, n - n % 4, 4)
-    assert emit_min(inside, 4, n - i) == 4
-    inside, i = loop(rw, n - n % 4, n, 4)
-    assert bounds.upper_bound(expression(emit_min(inside, 4, n - i))) == 3
+    _, i = loop(rw, 0, n - n % 4, 4)
+    assert bounds.minimum(4, n - i) == Const(4)
+    _, i = loop(rw, n - n % 4, n, 4)
+    assert bounds.upper_bound(bounds.minimum(4, n - i)) == 3
 
 
 def test_a_chain_that_uses_each_index_twice_stays_small():
@@ -56,7 +84,7 @@ def test_a_chain_that_uses_each_index_twice_stays_small():
     rw, value = Rewriter().at_end(block), block.arguments[0]
     for _ in range(40):
         value = rw.emit(Affine("affine.apply", AffineMap(1, (Dim(0) // 2 + Dim(0) % 3,)), [value]))
-    assert len(list(expression(value).leaves())) <= 24
+    assert expression(value).node_count <= 96
 
 
 def test_a_size_is_traced_through_any_number_of_ops_and_anew_after_an_edit():

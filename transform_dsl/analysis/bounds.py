@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from functools import partial, reduce
 from typing import NamedTuple
 
-from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expression, results_of
+from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, definition, expression
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.scf import For, Forall
-from transform_dsl.ir import Binary, Block, Const, Expr
+from transform_dsl.ir import ZERO, Binary, Block, Const, Expr
+from transform_dsl.ir.affine import EXTREMES, Linear, Operator, calculate, operands_of
 
 _SEARCH_STEPS = 400
 _DIVISOR_DEPTH = 8
@@ -25,13 +27,11 @@ class Bounded(Expr):
 
 def upper_bound(size: SizeLike) -> int | None:
     """A number that the size never exceeds."""
-    terms, constant = expression(size).linear()
-    greatest = _Search().maximum(dict(terms), constant) if terms else constant
-    return None if greatest == math.inf else math.floor(greatest)
+    return _greatest(expression(size).linear())
 
 
 def lower_bound(size: SizeLike) -> int | None:
-    negated = upper_bound(-expression(size))
+    negated = _greatest(_difference(ZERO, size))
     return None if negated is None else -negated
 
 
@@ -39,20 +39,65 @@ def known_value(size: SizeLike) -> int | None:
     """The one value that the size can take."""
     if isinstance(expr := expression(size), Const):
         return expr.value
-    greatest = upper_bound(size)
-    return greatest if greatest is not None and greatest == lower_bound(size) else None
+    greatest = upper_bound(expr)
+    return greatest if greatest is not None and at_most(greatest, expr) else None
+
+
+def folded(size: Expr) -> Expr:
+    """The size as a constant, if it can take just one value."""
+    known = known_value(size)
+    return size if known is None else Const(known)
 
 
 def at_most(left: SizeLike, right: SizeLike) -> bool:
     left, right = expression(left), expression(right)
     if isinstance(left, Const) and isinstance(right, Const):  # most sizes are static, and this is called all the time
         return left.value <= right.value
-    excess = upper_bound(left - right)
+    excess = _greatest(_difference(left, right))
     return excess is not None and excess <= 0
 
 
 def equal(left: SizeLike, right: SizeLike) -> bool:
-    return left == right or known_value(expression(left) - expression(right)) == 0
+    return left == right or (at_most(left, right) and at_most(right, left))
+
+
+def minimum(*sizes: SizeLike) -> Expr:
+    """The least of the sizes, without those that provably never are."""
+    return extreme("min", sizes)
+
+
+def maximum(*sizes: SizeLike) -> Expr:
+    return extreme("max", sizes)
+
+
+def extreme(operator: Operator, sizes: Iterable[SizeLike]) -> Expr:
+    kept = deciding(operator, sizes)
+    if len(kept) == 1:
+        return folded(kept[0])
+    flat = [operand for size in kept for operand in operands_of(operator, size)]
+    return reduce(partial(calculate, operator), deciding(operator, flat) if len(flat) > len(kept) else kept)
+
+
+def deciding(operator: Operator, sizes: Iterable[SizeLike]) -> list[Expr]:
+    """The sizes without those that provably never decide their min or max."""
+
+    def beats(winner: Expr, loser: Expr) -> bool:
+        return at_most(winner, loser) if operator == "min" else at_most(loser, winner)
+
+    kept: list[Expr] = []
+    for expr in sorted(map(expression, sizes), key=lambda expr: not isinstance(expr, Const)):
+        if not any(beats(other, expr) for other in kept):
+            kept = [other for other in kept if not beats(expr, other)] + [expr]
+    return kept
+
+
+def _difference(left: SizeLike, right: SizeLike) -> Linear:
+    return expression(left).linear().plus(expression(right).linear(), -1)
+
+
+def _greatest(form: Linear) -> int | None:
+    greatest = _Search().maximum(dict(form.terms), form.constant) if form.terms else form.constant
+    return None if greatest == math.inf else math.floor(greatest)
 
 
 def all_equal(first: Sequence[SizeLike], second: Sequence[SizeLike]) -> bool:
@@ -91,8 +136,8 @@ def _atom_divisor(atom: Expr, depth: int) -> int:
     if loop := induction_range(atom):
         return math.gcd(_divisor(loop[0], depth), _divisor(loop[2], depth))
     if isinstance(atom, Term) and isinstance(atom.value.owner, Affine):
-        return math.gcd(*(_divisor(result, depth) for result in results_of(atom.value.owner)))
-    if isinstance(atom, Binary) and atom.operator in ("*", "mod"):
+        return _divisor(definition(atom.value.owner), depth)
+    if isinstance(atom, Binary) and atom.operator in ("*", "mod", *EXTREMES):
         left, right = _divisor(atom.left, depth), _divisor(atom.right, depth)
         return left * right if atom.operator == "*" else math.gcd(left, right)
     return 1
@@ -113,7 +158,7 @@ def _limits(atom: Expr) -> _Limits:
         return _Limits([[Const(0)]], [])
     if loop := induction_range(atom):
         lower, upper, step = loop
-        span = (upper - lower).simplified()
+        span = upper - lower
         if isinstance(step, Const) and step.value > 0:
             if isinstance(span, Const):
                 return _Limits([[lower]], [[lower + max(span.value - 1, 0) // step.value * step.value]])
@@ -121,10 +166,12 @@ def _limits(atom: Expr) -> _Limits:
                 return _Limits([[lower]], [[upper - step]])
         return _Limits([[lower]], [[upper - 1]])
     if isinstance(atom, Term) and isinstance(op := atom.value.owner, Affine):
-        results = results_of(op)
-        each = [[result] for result in results]
-        return _Limits([results], each) if op.name == "affine.min" else _Limits(each, [results])
+        return _Limits([[definition(op)]], [[definition(op)]])
     match atom:
+        case Binary("min" | "max" as operator):
+            operands = operands_of(operator, atom)
+            each = [[operand] for operand in operands]
+            return _Limits([operands], each) if operator == "min" else _Limits(each, [operands])
         case Binary("floordiv", numerator, Const(divisor)) if divisor > 0:
             return _Limits([[numerator - (divisor - 1)]], [[numerator]], divisor)
         case Binary("ceildiv", numerator, Const(divisor)) if divisor > 0:

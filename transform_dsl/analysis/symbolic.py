@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any, Self, TypeAlias
 
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
@@ -13,29 +14,37 @@ from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.misc import AllocTensor
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.ir import INDEX, Binary, Block, Const, Expr, Op, Size, Value
+from transform_dsl.ir.affine import calculate
 
 # In nodes. An input that is used twice doubles the expression at each link of a chain.
-_LARGEST_EXPRESSION = 48
+_LARGEST_EXPRESSION = 96
 
 SizeLike: TypeAlias = Size | Expr
 
 
-@dataclass(frozen=True, slots=True)
 class Term(Expr):
     """An index value that is not an affine function of others."""
 
+    __slots__ = __match_args__ = ("value",)
     value: Value
+
+    def __new__(cls, value: Value) -> Self:
+        return cls.interned(id(value), value=value)
 
     def sort_key(self) -> tuple[Any, ...]:
         return (2, -self.value.serial)
 
 
-@dataclass(frozen=True, slots=True)
 class Extent(Expr):
     """The size of a dynamic dim of a tensor."""
 
+    __slots__ = ("dim", "value")
+    __match_args__ = ("value", "dim")
     value: Value
     dim: int
+
+    def __new__(cls, value: Value, dim: int) -> Self:
+        return cls.interned((id(value), dim), value=value, dim=dim)
 
     def sort_key(self) -> tuple[Any, ...]:
         return (3, self.value.serial, self.dim)
@@ -70,13 +79,28 @@ def values_in(*sizes: Expr) -> list[Value]:
     return [leaf.value for size in sizes for leaf in size.leaves() if isinstance(leaf, Term | Extent)]
 
 
-def results_of(op: Affine) -> list[Expr]:
+def results_of(op: Affine) -> Sequence[Expr]:
     """The results of the op's map, as expressions."""
-    return [result.simplified() for result in _mapped(op, [expression(value) for value in op.inputs])]
+    return _mapped(op, [expression(value) for value in op.inputs])
 
 
-def _mapped(op: Affine, inputs: list[Expr]) -> tuple[Expr, ...]:
+def definition(op: Affine) -> Expr:
+    """What the op computes. Unlike `expression`, this gives no `Term` in place of a very long expression."""
+    return _extreme_of(op, results_of(op))
+
+
+def _mapped(op: Affine, inputs: list[Expr]) -> Sequence[Expr]:
     return op.map.apply(inputs[: op.map.dim_count], inputs[op.map.dim_count :])
+
+
+def _extreme_of(op: Affine, results: Sequence[Expr]) -> Expr:
+    return reduce(partial(calculate, "min" if op.name == "affine.min" else "max"), results)
+
+
+def value_of(expr: Expr) -> Value | None:
+    """An existing value that holds the expression, if one is known. It may not dominate the place that needs it."""
+    value: Value | None = expr.computed_by
+    return value if value is not None and value.traced and value.traced.get(None) is expr else None
 
 
 class _Untraced(Exception):
@@ -93,9 +117,10 @@ def _trace(value: Value, dim: int | None) -> Expr:
         except _Untraced as needed:
             pending.append(needed.args)
             continue
-        found = found and found.simplified()
-        if found is None or node_count(found) > _LARGEST_EXPRESSION:
+        if found is None or found.node_count > _LARGEST_EXPRESSION:
             found = Term(current) if at is None else Extent(current, at)
+        elif at is None and _is_plain_form(current, found):
+            found.computed_by = current
         current.traced = (current.traced or {}) | {at: found}
         pending.pop()
     return value.traced[dim]
@@ -110,7 +135,15 @@ def _known(size: Size, dim: int | None = None) -> Expr:
 
 
 def node_count(expr: Expr) -> int:
-    return 1 + node_count(expr.left) + node_count(expr.right) if isinstance(expr, Binary) else 1
+    return expr.node_count
+
+
+def _is_plain_form(value: Value, expr: Expr) -> bool:
+    """Whether the value comes from the kind of op that emitting the expression would make."""
+    op = value.owner
+    if isinstance(expr, Extent):
+        return isinstance(op, tensor.DimOf) and op.source is expr.value
+    return isinstance(op, Affine) and isinstance(expr, Binary)
 
 
 def _computed(value: Value) -> Expr | None:
@@ -119,8 +152,8 @@ def _computed(value: Value) -> Expr | None:
     op = value.owner
     if value.type != INDEX:
         return None
-    if isinstance(op, Affine) and len(op.map.results) == 1:
-        return _mapped(op, [_known(operand) for operand in op.inputs])[0]
+    if isinstance(op, Affine):
+        return _extreme_of(op, _mapped(op, [_known(operand) for operand in op.inputs]))
     if isinstance(op, tensor.DimOf) and isinstance(dim := _known(op.index), Const):
         return _known(op.source, dim.value) if 0 <= dim.value < op.source.type.rank else None
     if isinstance(op, Arith) and op.name in ("arith.addi", "arith.subi", "arith.muli"):

@@ -1,16 +1,22 @@
 """Affine expressions and maps.
 
-An expression is a tree, kept as it was written. `linear` and `simplified` give its normal form.
+Expressions are interned: equal ones are the same object. Arithmetic on them gives a normal form, so that `a + b` is
+`b + a`. Only `Binary` and `combine` keep an expression as it was written, which the maps of parsed ops need.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from threading import RLock
+from typing import Any, Literal, NamedTuple, Self
+from weakref import WeakValueDictionary
 
-Operator = Literal["+", "*", "floordiv", "ceildiv", "mod"]
+# No `AffineMap` holds a min or a max: MLIR has ops for those.
+Operator = Literal["+", "*", "floordiv", "ceildiv", "mod", "min", "max"]
+DIVISIONS = ("floordiv", "ceildiv", "mod")
+EXTREMES = ("min", "max")
 
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": lambda a, b: a + b,
@@ -18,82 +24,133 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "floordiv": lambda a, b: a // b,
     "ceildiv": lambda a, b: -(-a // b),
     "mod": lambda a, b: a % b,
+    "min": lambda a, b: a + (b - a) * (b < a),  # in this form it works on arrays too
+    "max": lambda a, b: a + (b - a) * (b > a),
 }
+
+_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()  # weak, since leaves may hold IR
+_interning = RLock()
+_constants: dict[int, Const] = {}
 
 
 class Linear(NamedTuple):
-    """`constant` plus a sum of atoms times coefficients. An atom is a leaf, a division, a mod or a product."""
+    """`constant` plus a sum of atoms times coefficients. An atom is any expression but a sum or a multiple."""
 
-    terms: dict[Expr, int]
+    terms: dict[Expr, int]  # shared, so never change it
     constant: int
 
     def expression(self) -> Expr:
-        total: Expr = Const(0)
-        for atom in sorted(self.terms, key=lambda atom: (self.terms[atom] < 0, atom.sort_key())):
-            total += atom * self.terms[atom]
-        return total + self.constant
+        terms, constant = self
+        if not terms:
+            return Const(constant)
+        atoms = sorted(terms, key=lambda atom: (terms[atom] < 0, atom.sort_key())) if len(terms) > 1 else terms
+        total, *others = [atom if terms[atom] == 1 else Binary("*", atom, Const(terms[atom])) for atom in atoms]
+        for term in others:
+            total = Binary("+", total, term)
+        if constant:
+            total = Binary("+", total, Const(constant))
+        total._linear, total._simplified = self, total
+        return total
 
     def plus(self, other: Linear, factor: int = 1) -> Linear:
-        terms = dict(self.terms)
-        for atom, coefficient in other.terms.items():
-            terms[atom] = terms.get(atom, 0) + factor * coefficient
-        return Linear({atom: c for atom, c in terms.items() if c}, self.constant + factor * other.constant)
+        terms = self.terms
+        if other.terms and factor:
+            terms = dict(terms)
+            for atom, coefficient in other.terms.items():
+                if total := terms.get(atom, 0) + factor * coefficient:
+                    terms[atom] = total
+                else:
+                    del terms[atom]
+        return Linear(terms, self.constant + factor * other.constant)
 
 
 class Expr:
     """An affine expression. Subclasses other than `Binary` and `Const` are leaves."""
 
-    __slots__ = ()
+    __slots__ = ("__weakref__", "_linear", "_simplified", "computed_by")
+    __match_args__: tuple[str, ...] = ()
+
+    _linear: Linear
+    _simplified: Expr
+    computed_by: Any  # the SSA value last seen to hold it, which the size analysis keeps
+    node_count = 1
+
+    @classmethod
+    def interned(cls, key: Hashable, **fields: object) -> Self:
+        """The one expression with this key. The key must not keep the fields alive."""
+        with _interning:
+            node: Self | None = _interned.get(key)
+            if node is None:
+                node = _interned[key] = object.__new__(cls)
+                node.computed_by = None
+                for name, value in fields.items():
+                    setattr(node, name, value)
+        return node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, name) for name in self.__match_args__)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.__reduce__()[1]))})"
 
     def __add__(self, other: Expr | int) -> Expr:
-        return combine("+", self, other)
-
-    def __radd__(self, other: int) -> Expr:
-        return combine("+", self, other)
+        return calculate("+", self, other)
 
     def __mul__(self, other: Expr | int) -> Expr:
-        return combine("*", self, other)
+        return calculate("*", self, other)
 
-    def __rmul__(self, other: int) -> Expr:
-        return combine("*", self, other)
+    __radd__, __rmul__ = __add__, __mul__
 
     def __neg__(self) -> Expr:
         return self * -1
 
     def __sub__(self, other: Expr | int) -> Expr:
-        return self + -other
+        return self.linear().plus(as_expr(other).linear(), -1).expression()
 
     def __rsub__(self, other: int) -> Expr:
-        return -self + other
+        return Const(other) - self
 
     def __floordiv__(self, other: Expr | int) -> Expr:
-        return combine("floordiv", self, other)
+        return calculate("floordiv", self, other)
 
     def __mod__(self, other: Expr | int) -> Expr:
-        return combine("mod", self, other)
+        return calculate("mod", self, other)
 
     def ceildiv(self, other: Expr | int) -> Expr:
-        return combine("ceildiv", self, other)
+        return calculate("ceildiv", self, other)
 
     def sort_key(self) -> tuple[Any, ...]:
         raise NotImplementedError
 
-    def leaves(self) -> Iterator[Expr]:
-        yield self
+    def leaves(self) -> Sequence[Expr]:
+        """Its leaves from left to right, each once."""
+        return (self,)
 
     def substitute(self, replacement: Callable[[Expr], Expr]) -> Expr:
         """The expression with `replacement(leaf)` for each leaf."""
         return replacement(self)
 
+    def _form(self, replacement: Callable[[Expr], Expr]) -> Linear:
+        return self.substitute(replacement).linear()
+
     def evaluate(self, dims: Sequence[Any], symbols: Sequence[Any] = ()) -> Any:
-        """The value at a point. Coordinates may be ints, arrays or expressions."""
+        """The value at a point. Coordinates may be ints or arrays."""
         raise NotImplementedError
 
     def linear(self) -> Linear:
-        return Linear({self: 1}, 0)
+        try:
+            return self._linear
+        except AttributeError:
+            self._linear = self._form(lambda leaf: leaf) if isinstance(self, Binary) else Linear({self: 1}, 0)
+            return self._linear
 
     def simplified(self) -> Expr:
-        return self.linear().expression()
+        """The normal form of an expression that was kept as written."""
+        try:
+            return self._simplified
+        except AttributeError:
+            self._simplified = self.linear().expression()
+            return self._simplified
 
     @property
     def dims(self) -> set[int]:
@@ -101,15 +158,22 @@ class Expr:
         return {leaf.position for leaf in self.leaves() if isinstance(leaf, Dim)}
 
 
-@dataclass(frozen=True, slots=True)
 class Const(Expr):
+    __slots__ = __match_args__ = ("value",)
     value: int
+
+    def __new__(cls, value: int) -> Const:
+        if value not in _constants:
+            node = object.__new__(cls)
+            node.value, node._linear = int(value), Linear({}, int(value))
+            _constants.setdefault(value, node)
+        return _constants[value]
 
     def sort_key(self) -> tuple[Any, ...]:
         return (9, self.value)
 
-    def leaves(self) -> Iterator[Expr]:
-        return iter(())
+    def leaves(self) -> Sequence[Expr]:
+        return ()
 
     def substitute(self, replacement: Callable[[Expr], Expr]) -> Expr:
         return self
@@ -117,16 +181,25 @@ class Const(Expr):
     def evaluate(self, dims: Sequence[Any], symbols: Sequence[Any] = ()) -> Any:
         return self.value
 
-    def linear(self) -> Linear:
-        return Linear({}, self.value)
-
     def __str__(self) -> str:
         return str(self.value)
 
 
-@dataclass(frozen=True, slots=True)
-class Dim(Expr):
+ZERO: Expr = Const(0)
+ONE: Expr = Const(1)
+
+
+class _Variable(Expr):
+    __slots__ = __match_args__ = ("position",)
     position: int
+
+    def __new__(cls, position: int) -> Self:
+        key = cls.__name__, position
+        return _interned.get(key) or cls.interned(key, position=position)
+
+
+class Dim(_Variable):
+    __slots__ = ()
 
     def sort_key(self) -> tuple[Any, ...]:
         return (0, self.position)
@@ -138,9 +211,8 @@ class Dim(Expr):
         return f"d{self.position}"
 
 
-@dataclass(frozen=True, slots=True)
-class Symbol(Expr):
-    position: int
+class Symbol(_Variable):
+    __slots__ = ()
 
     def sort_key(self) -> tuple[Any, ...]:
         return (1, self.position)
@@ -152,41 +224,46 @@ class Symbol(Expr):
         return f"s{self.position}"
 
 
-@dataclass(frozen=True, slots=True)
 class Binary(Expr):
+    __slots__ = ("_leaves", "left", "node_count", "operator", "right")
+    __match_args__ = ("operator", "left", "right")
     operator: Operator
     left: Expr
     right: Expr
+    _leaves: Sequence[Expr] | None
+
+    def __new__(cls, operator: Operator, left: Expr, right: Expr) -> Self:
+        key = operator, id(left), id(right)
+        return _interned.get(key) or cls.interned(
+            key,
+            operator=operator,
+            left=left,
+            right=right,
+            node_count=left.node_count + right.node_count + 1,
+            _leaves=None,
+        )
 
     def sort_key(self) -> tuple[Any, ...]:
         return (8, self.operator, self.left.sort_key(), self.right.sort_key())
 
-    def leaves(self) -> Iterator[Expr]:
-        yield from self.left.leaves()
-        yield from self.right.leaves()
+    def leaves(self) -> Sequence[Expr]:
+        if self._leaves is None:
+            self._leaves = tuple(dict.fromkeys((*self.left.leaves(), *self.right.leaves())))
+        return self._leaves
 
     def substitute(self, replacement: Callable[[Expr], Expr]) -> Expr:
-        return combine(self.operator, self.left.substitute(replacement), self.right.substitute(replacement))
+        return self._form(replacement).expression()
+
+    def _form(self, replacement: Callable[[Expr], Expr]) -> Linear:
+        return _calculated(self.operator, self.left._form(replacement), self.right._form(replacement))
 
     def evaluate(self, dims: Sequence[Any], symbols: Sequence[Any] = ()) -> Any:
         return _ARITHMETIC[self.operator](self.left.evaluate(dims, symbols), self.right.evaluate(dims, symbols))
 
-    def linear(self) -> Linear:
-        left, right = self.left.linear(), self.right.linear()
-        if self.operator == "+":
-            return left.plus(right)
-        if self.operator == "*":
-            if left.terms and right.terms:
-                first, second = sorted((left.expression(), right.expression()), key=lambda e: e.sort_key())
-                return Linear({Binary("*", first, second): 1}, 0)
-            scaled, factor = (left, right.constant) if left.terms else (right, left.constant)
-            return Linear({}, 0).plus(scaled, factor)
-        if right.terms or right.constant <= 0:
-            return Linear({Binary(self.operator, left.expression(), right.expression()): 1}, 0)
-        return _divided(self.operator, left, right.constant)
-
     def __str__(self) -> str:
         left, right = self.left, self.right
+        if self.operator in EXTREMES:
+            return f"{self.operator}({left}, {right})"
         if self.operator != "+":
             negated = self.operator == "*" and right == Const(-1)
             return f"-{_bracketed(left)}" if negated else f"{_bracketed(left)} {self.operator} {_bracketed(right)}"
@@ -204,24 +281,64 @@ def _bracketed(expr: Expr) -> str:
     return f"({expr})" if isinstance(expr, Binary) else str(expr)
 
 
-def _divided(operator: Operator, numerator: Linear, divisor: int) -> Linear:
-    """Whole multiples of the divisor leave the division."""
-    whole = {atom: c // divisor for atom, c in numerator.terms.items() if c % divisor == 0}
-    carried = 0 if numerator.constant % divisor else numerator.constant // divisor
-    rest = Linear(numerator.terms, numerator.constant).plus(Linear(whole, carried), -divisor)
-    if rest.terms:
-        result = Linear({Binary(operator, rest.expression(), Const(divisor)): 1}, 0)
-    else:
-        result = Linear({}, _ARITHMETIC[operator](rest.constant, divisor))
-    return result if operator == "mod" else result.plus(Linear(whole, carried))
-
-
 def as_expr(value: Expr | int) -> Expr:
     return value if isinstance(value, Expr) else Const(value)
 
 
+def operands_of(operator: Operator, expr: Expr) -> list[Expr]:
+    """The operands of a chain of one operator: a, b and c for `min(min(a, b), c)`. Otherwise just the expression."""
+    if isinstance(expr, Binary) and expr.operator == operator:
+        return operands_of(operator, expr.left) + operands_of(operator, expr.right)
+    return [expr]
+
+
+def calculate(operator: Operator, left: Expr | int, right: Expr | int) -> Expr:
+    """`left operator right`, in normal form."""
+    return _calculated(operator, as_expr(left).linear(), as_expr(right).linear()).expression()
+
+
+def _calculated(operator: Operator, left: Linear, right: Linear) -> Linear:
+    if operator == "+":
+        return left.plus(right)
+    if operator == "*" and not (left.terms and right.terms):
+        scaled, factor = (left, right.constant) if left.terms else (right, left.constant)
+        return ZERO.linear().plus(scaled, factor)
+    if operator in DIVISIONS and not right.terms and right.constant > 0:
+        return _divided(operator, left, right.constant)
+    operands = [left.expression(), right.expression()]
+    if operator in EXTREMES:
+        operands = _candidates(operator, operands)
+    elif operator == "*":
+        operands.sort(key=lambda operand: operand.sort_key())
+    atom, *others = operands
+    for operand in others:
+        atom = Binary(operator, atom, operand)
+    return Linear({atom: 1}, 0) if others else atom.linear()
+
+
+def _candidates(operator: Operator, operands: Iterable[Expr]) -> list[Expr]:
+    """The operands of a min or max in order, a constant first. Of those that differ by a constant, one is kept."""
+    kept: dict[Hashable, Expr] = {}
+    flat = [inner for operand in operands for inner in operands_of(operator, operand)]
+    for operand in sorted(flat, key=lambda operand: operand.linear().constant, reverse=operator == "max"):
+        kept.setdefault(frozenset(operand.linear().terms.items()), operand)
+    return sorted(kept.values(), key=lambda operand: (not isinstance(operand, Const), operand.sort_key()))
+
+
+def _divided(operator: Operator, numerator: Linear, divisor: int) -> Linear:
+    """Whole multiples of the divisor are taken out of the division."""
+    whole = {atom: c // divisor for atom, c in numerator.terms.items() if c % divisor == 0}
+    quotient = Linear(whole, 0 if numerator.constant % divisor else numerator.constant // divisor)
+    rest = numerator.plus(quotient, -divisor)
+    if rest.terms:
+        result = Linear({Binary(operator, rest.expression(), Const(divisor)): 1}, 0)
+    else:
+        result = Linear({}, _ARITHMETIC[operator](rest.constant, divisor))
+    return result if operator == "mod" else result.plus(quotient)
+
+
 def combine(operator: Operator, left: Expr | int, right: Expr | int) -> Expr:
-    """`left operator right`, with constants folded and neutral operands dropped."""
+    """`left operator right` as written, but with constants folded and `+ 0` or `* 1` dropped."""
     left, right = as_expr(left), as_expr(right)
     commutes = operator in ("+", "*")
     if commutes and isinstance(left, Const):
@@ -230,7 +347,7 @@ def combine(operator: Operator, left: Expr | int, right: Expr | int) -> Expr:
         if isinstance(left, Const):
             return Const(_ARITHMETIC[operator](left.value, right.value))
         if (operator, right.value) in (("*", 0), ("mod", 1)):
-            return Const(0)
+            return ZERO
         if right.value == (0 if operator == "+" else 1):
             return left
     return Binary(operator, left, right)
@@ -287,7 +404,7 @@ class AffineMap:
         return [result for result in self.results if dim in result.dims] in ([], [Dim(dim)])
 
     def apply(self, dims: Sequence[Expr | int], symbols: Sequence[Expr | int] = ()) -> tuple[Expr, ...]:
-        """The results, with expressions put in for the dims and symbols."""
+        """The results in normal form, with expressions put in for the dims and symbols."""
         return tuple(result.substitute(lambda leaf: as_expr(leaf.evaluate(dims, symbols))) for result in self.results)
 
     def evaluate(self, dims: Sequence[Any], symbols: Sequence[Any] = ()) -> tuple[Any, ...]:
@@ -295,7 +412,7 @@ class AffineMap:
 
     def after(self, inner: AffineMap) -> AffineMap:
         """The map that applies `inner` and then this one. Neither has symbols."""
-        return AffineMap(inner.dim_count, tuple(result.simplified() for result in self.apply(inner.results)))
+        return AffineMap(inner.dim_count, self.apply(inner.results))
 
     def __str__(self) -> str:
         dims = ", ".join(f"d{i}" for i in range(self.dim_count))

@@ -98,6 +98,15 @@ class Rewriter:
     def after_definition(self, value: Value) -> Rewriter:
         return self.after(value.owner) if isinstance(value.owner, Op) else self.at_start(value.owner)
 
+    def can_use(self, value: Value) -> bool:
+        """Whether the value dominates the insertion point."""
+        if self._anchor is not None:
+            return value.dominates(self._anchor)
+        block = self._block
+        return block is not None and (
+            value.block is block or (block.parent is not None and value.dominates(block.parent))
+        )
+
     # Adding
 
     def add(self, op: OpT) -> OpT:

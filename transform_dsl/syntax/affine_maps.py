@@ -41,7 +41,8 @@ class _ExpressionReader:
         total, depth = self.product()
         while sign := self.scanner.take(_SUM):
             term, term_depth = self.product()
-            total, depth = total + term if sign == "+" else total - term, self.parent_depth(depth, term_depth)
+            total = combine("+", total, term if sign == "+" else combine("*", term, -1))
+            depth = self.parent_depth(depth, term_depth)
         return total, depth
 
     def product(self) -> tuple[Expr, int]:
@@ -73,7 +74,7 @@ class _ExpressionReader:
         else:
             scanner.expect("-")
             inner, depth = self.operand()
-            inner, depth = -inner, depth + 1
+            inner, depth = combine("*", inner, -1), depth + 1
         scanner.depth -= 1
         return inner, depth
 

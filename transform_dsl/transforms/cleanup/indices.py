@@ -11,9 +11,9 @@ from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
 from transform_dsl.dialects.arith import constant, constant_int
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.ir import Binary, Const, Expr, Size
-from transform_dsl.ir.affine import Operator, combine
+from transform_dsl.ir.affine import DIVISIONS, Operator, calculate
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
-from transform_dsl.transforms.common.sizes import affine_form, emit_max, emit_min, emit_value, needed_for_extreme
+from transform_dsl.transforms.common.sizes import affine_form, emit_value, is_arithmetic
 
 _MAX_DIVISIONS = 4  # composing can repeat divisions, so that a chain doubles in size at each link
 
@@ -28,51 +28,40 @@ def _is_traced_to_the_end(expr: Expr) -> bool:
 
 
 def _division_count(expr: Expr) -> int:
-    if not isinstance(expr, Binary):
+    if not is_arithmetic(expr):
         return 0
-    return (expr.operator not in ("+", "*")) + _division_count(expr.left) + _division_count(expr.right)
+    return (expr.operator in DIVISIONS) + _division_count(expr.left) + _division_count(expr.right)
 
 
 def _without_needless_division(expr: Expr) -> Expr:
-    """Uses what is known of a numerator's range and factors."""
-    if not isinstance(expr, Binary):
+    """Fold each division whose result follows from the range or the factors of its numerator."""
+    if not is_arithmetic(expr) or not _division_count(expr):
         return expr
     left, right = _without_needless_division(expr.left), _without_needless_division(expr.right)
-    if expr.operator not in ("+", "*") and isinstance(right, Const) and right.value > 0:
+    if expr.operator in DIVISIONS and isinstance(right, Const) and right.value > 0:
         if expr.operator == "mod" and bounds.is_multiple(left, right.value):
             return Const(0)
         least, greatest = bounds.lower_bound(left), bounds.upper_bound(left)
         if least is not None and greatest is not None:
             division: Operator = "ceildiv" if expr.operator == "ceildiv" else "floordiv"
-            quotient = combine(division, least, right)
-            if quotient == combine(division, greatest, right):
+            quotient = calculate(division, least, right)
+            if quotient == calculate(division, greatest, right):
                 return left - quotient * right if expr.operator == "mod" else quotient
-    return combine(expr.operator, left, right)
+    return calculate(expr.operator, left, right)
 
 
 @pattern(Affine)
 def simplest_affine_form(op: Affine, rw: Rewriter) -> Outcome:
-    """One op over the values that the inputs derive from, without the results that never decide a min or max."""
-    exprs = results_of(op)
-    if any(_division_count(expr) > _MAX_DIVISIONS or not _is_traced_to_the_end(expr) for expr in exprs):
+    """Compose an affine op with those that compute its inputs, and drop the results that never decide a min or max."""
+    results = results_of(op)
+    if any(_division_count(expr) > _MAX_DIVISIONS or not _is_traced_to_the_end(expr) for expr in results):
         return None
-    exprs = [_without_needless_division(expr).simplified() for expr in exprs]
-    if len(exprs) > 1:
-        exprs = needed_for_extreme(op.name, exprs)
-    if len(exprs) > 1:
-        if _already_computes(op, exprs):
-            return None
-        value = emit_value(rw, (emit_min if op.name == "affine.min" else emit_max)(rw, *exprs))
-    elif isinstance(exprs[0], Binary) and op.name == "affine.apply" and _already_computes(op, exprs):
+    results = [_without_needless_division(expr) for expr in results]
+    expr = bounds.extreme("min" if op.name == "affine.min" else "max", results) if len(results) > 1 else results[0]
+    if isinstance(expr, Binary) and affine_form(expr) == (op.name, op.map, list(map(expression, op.inputs))):
         return None
-    else:
-        value = emit_value(rw, exprs[0])
+    value = emit_value(rw, expr)
     return value.owner if isinstance(value.owner, Affine) else value
-
-
-def _already_computes(op: Affine, exprs: Sequence[Expr]) -> bool:
-    affine_map, leaves = affine_form(exprs)
-    return affine_map == op.map and leaves == [expression(value) for value in op.inputs]
 
 
 @pattern(tensor.DimOf)

@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import SizeLike, expression, extents
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant, constant_int
-from transform_dsl.ir import Const, Dense, Scalar, Value
+from transform_dsl.ir import Dense, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.cleanup.static import fits
 from transform_dsl.transforms.common.tensors import emit_cast, emit_sizes
 
-Window = tensor.ExtractSlice | tensor.SliceWrite
+Slice = tensor.ExtractSlice | tensor.SliceWrite
 
 
-def same_window(first: Window, second: Window) -> bool:
-    return (
-        first.strides == second.strides
-        and bounds.all_equal(first.offsets, second.offsets)
-        and bounds.all_equal(first.sizes, second.sizes)
-    )
+def same_window(first: Slice, second: Slice) -> bool:
+    return Window.of(first).equals(Window.of(second))
 
 
-def _covers(window: Window, whole: Value) -> bool:
-    if any(offset != 0 for offset in window.offsets) or any(stride != 1 for stride in window.strides):
+def _covers(op: Slice, whole: Value) -> bool:
+    if any(op.offsets) or len(op.kept_dims) != whole.type.rank:
         return False
-    return len(window.kept_dims) == whole.type.rank and bounds.all_equal(window.sizes, extents(whole))
+    return Window.of(op).equals(Window.whole(whole))
 
 
 @pattern(tensor.ExtractSlice)
@@ -47,24 +43,15 @@ def slice_of_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     outer = op.source.owner
     if not isinstance(outer, tensor.ExtractSlice) or outer.parent is not op.parent or len(op.source.uses) != 1:
         return None
-    return EDITED if merge_with_source_slice(op, rw) else None
-
-
-def merge_with_source_slice(op: tensor.ExtractSlice, rw: Rewriter) -> bool:
-    """Make a slice of a unit-stride slice read the first source, in place. Gives whether it did."""
-    outer = op.source.owner
-    if not isinstance(outer, tensor.ExtractSlice) or any(stride != 1 for stride in outer.strides):
-        return False
-    starts: list[SizeLike] = list(outer.offsets)
-    sizes, strides = list(outer.sizes), list(outer.strides)
-    for dim, offset, size, stride in zip(outer.kept_dims, op.offsets, op.sizes, op.strides):
-        starts[dim], sizes[dim], strides[dim] = expression(starts[dim]) + expression(offset), size, stride
-    totals = [expression(start).simplified() for start in starts]
-    offsets = [total.value if isinstance(total, Const) else total for total in totals]
-    if not fits(outer.source.type.shape, offsets, sizes, strides):
-        return False
-    rw.update(op, source=outer.source, offsets=emit_sizes(rw.before(op), starts), sizes=sizes, strides=strides)
-    return True
+    window = Window.of(outer).compose(Window.of(op), outer.kept_dims)
+    if not fits(outer.source.type.shape, window):
+        return None
+    sizes = list(outer.sizes)  # as they are written, since the type depends on which are static
+    for dim, size in zip(outer.kept_dims, op.sizes):
+        sizes[dim] = size
+    offsets, strides = emit_sizes(rw, window.offsets), emit_sizes(rw, window.strides)
+    rw.update(op, source=outer.source, offsets=offsets, sizes=sizes, strides=strides)
+    return EDITED
 
 
 @pattern(tensor.InsertSlice)

@@ -10,7 +10,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from transform_dsl.analysis.contraction import has_plain_maps
-from transform_dsl.analysis.symbolic import SizeLike, expression, extent, extents
+from transform_dsl.analysis.symbolic import expression, extent, extents
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Softmax, Structured
@@ -27,12 +28,12 @@ def folded(sizes: Sequence[Size], minimum: int = 0) -> tuple[Size, ...]:
     return tuple(size if number is None or number < minimum else number for size, number in zip(sizes, numbers))
 
 
-def fits(shape: Shape, offsets: Sequence[SizeLike], sizes: Sequence[Size], strides: Sequence[Size]) -> bool:
+def fits(shape: Shape, window: Window) -> bool:
     """Whether MLIR's verifier accepts the window: it rejects a static overrun even in code that never runs."""
-    for limit, offset, size, stride in zip(shape, offsets, sizes, strides):
-        if limit is not None and isinstance(offset, int):
-            reach = (size - 1) * stride if isinstance(size, int) and isinstance(stride, int) else 0
-            if not 0 <= offset < limit or offset + reach >= limit:
+    for limit, span in zip(shape, window):
+        if limit is not None and isinstance(span.offset, Const):
+            last = span.end.value - 1 if isinstance(span.end, Const) else 0
+            if span.offset.value < 0 or max(span.offset.value, last) >= limit:
                 return False
     return True
 
@@ -143,7 +144,7 @@ def static_creation(op: tensor.Empty | tensor.Splat | tensor.Generate, rw: Rewri
 def _sharpen_slice(op: tensor.ExtractSlice, shape: Shape, rw: Rewriter) -> Outcome:
     source, kept = revealed(op.source), op.kept_dims
     offsets, sizes, strides = folded(op.offsets), _with_static(op.sizes, kept, shape), folded(op.strides, minimum=1)
-    if not fits(source.type.shape, offsets, sizes, strides):
+    if not fits(source.type.shape, Window.at(offsets, sizes, strides)):
         return None
     type = _refined(op.type, [sizes[dim] for dim in kept])
     return sharpen(op, type, rw, source=source, offsets=offsets, sizes=sizes, strides=strides)
@@ -162,7 +163,9 @@ def static_insertion(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
     if (source, dest, offsets, sizes, strides) == (op.source, op.dest, op.offsets, op.sizes, op.strides):
         return None
     source_type = _refined(op.source.type, [sizes[dim] for dim in kept])
-    if not fits(dest.type.shape, offsets, sizes, strides) or not are_compatible(source.type.shape, source_type.shape):
+    if not fits(dest.type.shape, Window.at(offsets, sizes, strides)) or not are_compatible(
+        source.type.shape, source_type.shape
+    ):
         return None
     if op.results:
         _retype(op.result, dest.type, rw)
@@ -186,7 +189,7 @@ def insert_through_cast(op: tensor.Insert, rw: Rewriter) -> Outcome:
 @pattern(tensor.Pad)
 def static_pad(op: tensor.Pad, rw: Rewriter) -> Outcome:
     source, low, high = revealed(op.source), folded(op.low), folded(op.high)
-    totals = [(size + expression(a) + expression(b)).simplified() for size, a, b in zip(extents(source), low, high)]
+    totals = [size + expression(a) + expression(b) for size, a, b in zip(extents(source), low, high)]
     if not are_compatible(op.type.shape, tuple(total.value if isinstance(total, Const) else None for total in totals)):
         return None
     return sharpen(op, _refined(op.type, totals), rw, source=source, low=low, high=high)
@@ -255,7 +258,7 @@ def static_carried_value(loop: Loop, rw: Rewriter) -> Outcome:
         if type == init.type or any(n is not None and extent(result, d) != Const(n) for d, n in enumerate(type.shape)):
             continue
         writes = [user for user in carried.users if isinstance(user, tensor.ParallelInsertSlice)]
-        if not all(fits(type.shape, write.offsets, write.sizes, write.strides) for write in writes):
+        if not all(fits(type.shape, Window.of(write)) for write in writes):
             continue
         _retype(
             carried, type, rw, keeps=lambda user, index: isinstance(user, tensor.ParallelInsertSlice) and index == 1

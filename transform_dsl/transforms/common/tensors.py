@@ -57,7 +57,7 @@ def emit_insert(rw: Rewriter, source: Value, dest: Value, offsets: Sequence[Size
 
 def emit_pad(rw: Rewriter, source: Value, low: Sequence[SizeLike], high: Sequence[SizeLike], padding: Value) -> Value:
     """A uniform pad. Its type is static wherever the padded size is, even if the source's is not."""
-    totals = [(size + expression(a) + expression(b)).simplified() for size, a, b in zip(extents(source), low, high)]
+    totals = [size + expression(a) + expression(b) for size, a, b in zip(extents(source), low, high)]
     type = tensor_type([total.value if isinstance(total, Const) else None for total in totals], source.type.element)
     body = Block([INDEX] * source.type.rank)
     body.insert(Yield("tensor.yield", [padding]))

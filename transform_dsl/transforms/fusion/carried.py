@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from transform_dsl.analysis.symbolic import extents
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.dialects.tensor import DimOf, ExtractSlice, InsertSlice, ParallelInsertSlice, SliceWrite
 from transform_dsl.ir import Op, Value
@@ -15,7 +16,7 @@ from transform_dsl.transforms.common.loops import add_carried, add_yielded, drop
 from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.fusion.coverage import EqualSizes, count_moving, sweep
 from transform_dsl.transforms.fusion.motion import bypass_for_sizes, is_size_query
-from transform_dsl.transforms.tiling.windows import Slicer, Window, window_of
+from transform_dsl.transforms.tiling.slicer import Slicer
 
 
 @dataclass
@@ -87,7 +88,7 @@ class Carried:
         """Stop carrying a tensor whose result is unused and whose windows are disjoint. Reads go to its init."""
         init = self.init
         for read in self.reads:
-            slicer = Slicer(rw.before(read), [*read.offsets, *read.sizes])
+            slicer = Slicer(rw.before(read))
             rw.replace(read, [emit_cast(slicer.rw, slicer.slice(init, self.window, read.kept_dims), read.type)])
         for argument in self.arguments:
             bypass_for_sizes(argument, rw)
@@ -115,10 +116,10 @@ def _innermost(
     if not isinstance(write, ParallelInsertSlice if update is None else InsertSlice):
         return None
     assert isinstance(write, SliceWrite)
-    window = window_of(write)
-    if window is None or (update is not None and update.owner is not write):
+    window = Window.of(write)
+    if window.is_strided or (update is not None and update.owner is not write):
         return None
-    is_alike = all(read.parent is loops[-1].body and window_of(read) == window for read in reads)
+    is_alike = all(read.parent is loops[-1].body and Window.of(read) == window for read in reads)
     return Carried(arguments, loops, reads, write, window) if is_alike else None
 
 

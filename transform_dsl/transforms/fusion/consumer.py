@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
@@ -14,8 +15,8 @@ from transform_dsl.transforms.fusion.coverage import EqualSizes
 from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above
 from transform_dsl.transforms.tiling.interface import Tiling
 from transform_dsl.transforms.tiling.nest import check_no_race
+from transform_dsl.transforms.tiling.slicer import Slicer, drop_whole_inputs
 from transform_dsl.transforms.tiling.tileable import tiling_of
-from transform_dsl.transforms.tiling.windows import Slicer, Window, drop_whole_inputs
 
 
 def fuse_consumer(consumer: Op, into: Loop | None, rw: Rewriter, keep_results: bool = False) -> Op:
@@ -52,14 +53,14 @@ def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: b
         raise Refused(f"{consumer.name} also needs a value that is ready only after the loop", consumer)
     (loops,) = nests
     slicer = Slicer(rw.at_end(loops[-1].body))
-    tile = _checked_tile(tiling, carried, isinstance(loops[-1], Forall), slicer)
+    tile = _checked_tile(tiling, carried, isinstance(loops[-1], Forall))
 
     for course in carried.values():
         course.narrow(rw)
     dests = [_carried_destination(tiling, index, loop, rw) for index in range(len(consumer.results))]
     hoist_above(loop, [*needs, *dests], rw)
     threads = [Thread(loops, dest, rw) for dest in dests]
-    windows = [tiling.result_window(index, tile, slicer) for index in range(len(threads))]
+    windows = [tiling.result_window(index, tile) for index in range(len(threads))]
     homes = [consumer.tied_operand(result) for result in consumer.results]
     tiles = [
         slicer.slice(home if home in carried else thread.argument, window)
@@ -94,11 +95,10 @@ def _finished_tiles(value: Value, consumer: Op) -> Carried:
     return course
 
 
-def _checked_tile(tiling: Tiling[Op], carried: dict[Value, Carried], is_parallel: bool, slicer: Slicer) -> Window:
+def _checked_tile(tiling: Tiling[Op], carried: dict[Value, Carried], is_parallel: bool) -> Window:
     consumer = tiling.op
     uses = [(index, carried[value].window) for index, value in enumerate(consumer.operands) if value in carried]
-    # Last first: only an op's first operand ever needs code to find its tile, and by then the others have passed.
-    tiles = [tiling.tile_for_operand(index, window, slicer) for index, window in reversed(uses)]
+    tiles = [tiling.tile_for_operand(index, window) for index, window in uses]
     if len(set(tiles)) > 1:
         raise Refused(f"{consumer.name} reads the loop's results at different places in one iteration", consumer)
     cut = tiling.cut_dims(tiles[0])

@@ -6,16 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Extent, Term, expression, results_of
+from transform_dsl.analysis.symbolic import Extent, Term, expression
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.analysis.work import trip_count
-from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.scf import For, Loop
-from transform_dsl.ir import Binary, Const, Expr, Symbol, Value
-from transform_dsl.transforms.common.sizes import needed_for_extreme
-from transform_dsl.transforms.tiling.windows import ZERO, Span, Window, span
+from transform_dsl.ir import ZERO, Binary, Const, Expr, Symbol, Value
 
 _TRIP = Symbol(0)  # counts the iterations of the loop in question
-_TRACE_DEPTH = 6
 
 
 class EqualSizes:
@@ -50,13 +47,13 @@ class Sweep(NamedTuple):
         """Whether every element of a tensor of that shape lies in the window in exactly one iteration."""
         return not self.repeats and all(
             bounds.equal(offset, 0) and facts.holds(size, extent)
-            for (offset, size), extent in zip(self.window, extents)
+            for (offset, size, _), extent in zip(self.window, extents)
         )
 
     def work(self, extents: Sequence[Expr], facts: EqualSizes) -> float | None:
         """About how many times over the windows cover that shape, if the sizes tell."""
         total = 1.0
-        for (_, size), extent in zip(self.window, extents):
+        for size, extent in zip(self.window.sizes, extents):
             if not facts.holds(size, extent):
                 part, entire = bounds.upper_bound(size), bounds.upper_bound(extent)
                 if part is not None and entire:
@@ -76,17 +73,17 @@ def sweep(window: Window, loops: Sequence[Loop]) -> Sweep:
     for loop in reversed(loops):
         for induction, limits in reversed(list(zip(loop.inductions, loop.ranges))):
             counter = _Counter(loop, induction, *map(expression, limits))
-            moved = [dim for dim, stretch in enumerate(spans) if any(map(counter.moves, stretch))]
+            moved = [dim for dim, span in enumerate(spans) if any(map(counter.moves, span))]
             is_single = bounds.known_value(counter.trips) == 1
             widened = {dim: counter.widened(spans[dim], is_single) for dim in moved if is_single or len(moved) == 1}
             if not is_single and (not widened or None in widened.values()):
                 repeats.append(counter.trips)
-            spans = [widened.get(dim) or stretch for dim, stretch in enumerate(spans)]
-    return Sweep(tuple(spans), repeats)
+            spans = [widened.get(dim) or span for dim, span in enumerate(spans)]
+    return Sweep(Window(spans), repeats)
 
 
 def is_available_before(window: Window, loop: Loop) -> bool:
-    leaves = (leaf for stretch in window for part in stretch for leaf in part.leaves())
+    leaves = (leaf for span in window for part in span for leaf in part.leaves())
     return all(isinstance(leaf, Term | Extent) and not leaf.value.is_defined_in(loop) for leaf in leaves)
 
 
@@ -106,66 +103,63 @@ class _Counter:
 
     def __init__(self, loop: Loop, induction: Value, lower: Expr, upper: Expr, step: Expr) -> None:
         self.loop, self.induction = loop, induction
-        self.lower, self.length, self.step = lower, (upper - lower).simplified(), step
+        self.lower, self.length, self.step = lower, upper - lower, step
         self.trips = trip_count(lower, upper, step)
 
-    def moves(self, expr: Expr, depth: int = _TRACE_DEPTH) -> bool:
+    def moves(self, expr: Expr) -> bool:
         """Whether the expression may change with this variable."""
-        for leaf in expr.leaves():
-            if not isinstance(leaf, Term | Extent) or leaf.value is self.induction:
-                return True
-            if not leaf.value.is_defined_in(self.loop) or bounds.induction_range(leaf):
-                continue
-            op = leaf.value.owner
-            if not (depth and isinstance(op, Affine)) or any(self.moves(r, depth - 1) for r in results_of(op)):
-                return True
-        return False
+        return any(
+            not isinstance(leaf, Term | Extent)
+            or leaf.value is self.induction
+            or (leaf.value.is_defined_in(self.loop) and not bounds.induction_range(leaf))
+            for leaf in expr.leaves()
+        )
 
     def _at(self, expr: Expr, trip: Expr) -> Expr:
         value = self.lower + self.step * trip
-        return expr.substitute(lambda leaf: value if leaf == Term(self.induction) else leaf).simplified()
+        return expr.substitute(lambda leaf: value if leaf == Term(self.induction) else leaf)
 
-    def widened(self, stretch: Span, is_single: bool) -> Span | None:
+    def widened(self, span: Span, is_single: bool) -> Span | None:
         """The union of the span over all iterations, if each starts where the one before ends."""
         if isinstance(self.loop, For) and self.loop.unsigned:
             return None
-        start = self._at(stretch.offset, ZERO)
-        sizes = self._least_of(stretch.size, _TRACE_DEPTH)
+        start = self._at(span.offset, ZERO)
+        sizes = self._least_of(span.size)
         if is_single:
             limits: list[Expr] | None = [self._at(size, ZERO) for size in sizes]
         else:
-            stride = (self._at(stretch.offset, Const(1)) - start).simplified()
-            is_even = self._at(stretch.offset, _TRIP) == (start + _TRIP * stride).simplified()
-            limits = self._limits(stretch.size, sizes, stride) if is_even and not self.moves(stride) else None
+            stride = self._at(span.offset, Const(1)) - start
+            is_even = self._at(span.offset, _TRIP) == start + _TRIP * stride
+            limits = self._limits(span.size, sizes, stride) if is_even and not self.moves(stride) else None
         if not limits or any(map(self.moves, [start, *limits])):
             return None
-        needed = needed_for_extreme("affine.min", limits)
-        return span(start, needed[0]) if len(needed) == 1 else None
+        needed = bounds.deciding("min", limits)
+        return Span(start, needed[0]) if len(needed) == 1 else None
 
     def _limits(self, size: Expr, sizes: Sequence[Expr], stride: Expr) -> list[Expr] | None:
         """Lengths whose least is that of the union, if `size` is the stride, cut short only by fixed ends."""
         by_trip = [self._at(candidate, _TRIP) for candidate in sizes]
         if stride not in by_trip and not bounds.at_most(size, stride):
             return None
-        ends = [(candidate + _TRIP * stride).simplified() for candidate in by_trip if candidate != stride]
-        if any(end.ceildiv(stride).simplified() == self.trips for end in ends):
+        ends = [candidate + _TRIP * stride for candidate in by_trip if candidate != stride]
+        if any(end.ceildiv(stride) == self.trips for end in ends):
             return ends
         is_exact = isinstance(stride, Const) and stride == self.step and bounds.is_multiple(self.length, stride.value)
-        return [*ends, self.length if is_exact else (self.trips * stride).simplified()]
+        return [*ends, self.length if is_exact else self.trips * stride]
 
-    def _least_of(self, size: Expr, depth: int) -> list[Expr]:
+    def _least_of(self, size: Expr) -> list[Expr]:
         """Expressions whose least is the size, where that is not negative."""
         terms, constant = size.linear()
-        if len(terms) != 1 or not depth or not self.moves(size):
+        if len(terms) != 1 or not self.moves(size):
             return [size]
         ((atom, factor),) = terms.items()
-        parts = [atom]
-        if isinstance(atom, Term) and isinstance(op := atom.value.owner, Affine):
-            results = results_of(op)
-            if op.name == "affine.max":
-                results = [result for result in results if result != ZERO] if size == atom else []
-            if op.name == "affine.min" or len(results) == 1:
-                parts = [part for result in results for part in self._least_of(result, depth - 1)]
-        elif isinstance(atom, Binary) and atom.operator == "ceildiv" and isinstance(atom.right, Const):
-            parts = [part.ceildiv(atom.right) for part in self._least_of(atom.left, depth - 1)]
+        match atom:
+            case Binary("min", left, right):
+                parts = self._least_of(left) + self._least_of(right)
+            case Binary("max", Const(0), positive) if size == atom:
+                parts = self._least_of(positive)
+            case Binary("ceildiv", numerator, Const() as divisor):
+                parts = [part.ceildiv(divisor) for part in self._least_of(numerator)]
+            case _:
+                parts = [atom]
         return [part * factor + constant for part in parts] if factor > 0 else [size]

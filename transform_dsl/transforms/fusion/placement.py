@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from transform_dsl.analysis.symbolic import extents
+from transform_dsl.analysis.windows import Window
 from transform_dsl.analysis.work import enclosing_loops
 from transform_dsl.dialects.linalg import FILL
 from transform_dsl.dialects.scf import Loop, first_init
@@ -25,8 +26,8 @@ from transform_dsl.transforms.fusion.motion import (
     users_before,
 )
 from transform_dsl.transforms.fusion.reads import Read, answer
+from transform_dsl.transforms.tiling.slicer import Slicer
 from transform_dsl.transforms.tiling.tileable import tiling_of
-from transform_dsl.transforms.tiling.windows import Slicer, Window, whole
 
 
 def loops_around(op: Op, outside: Op) -> list[Loop]:
@@ -71,7 +72,7 @@ class Placement:
 
     def try_reuse(self, read: Read) -> bool:
         """Serve the read from a larger tile that is already planned around it, if there is one."""
-        entire = whole(read.source)
+        entire = Window.whole(read.source)
         for site in self._sites.values():
             reader = read.slice.ancestor_in(site.anchor.parent) if site.anchor.parent else None
             for window in {window: None for other, window in site.reads if other.source is read.source}:
@@ -134,7 +135,7 @@ class Placement:
         loops = loops_around(site.anchor, self.producer)
         if loops[0].parent is not self.producer.parent or site.anchor.parent is not loops[-1].body:
             return False
-        window = self._tiling.result_window(index, site.tile, Slicer(self._rw))
+        window = self._tiling.result_window(index, site.tile)
         return (
             can_thread(loops)
             and sweep(window, loops).partitions(extents(self.producer.results[index]), self._facts)
@@ -196,8 +197,8 @@ class Placement:
         for _, carried in site.inits:
             carried.narrow(rw)
             anchor = min(anchor, *carried.reads, key=lambda op: op.order)
-        slicer = Slicer(rw.before(anchor), [*anchor.offsets, *anchor.sizes] if isinstance(anchor, ExtractSlice) else ())
-        windows = [tiling.result_window(result.index, site.tile, slicer) for result in self.producer.results]
+        slicer = Slicer(rw.before(anchor))
+        windows = [tiling.result_window(result.index, site.tile) for result in self.producer.results]
         homes = {index: self._take_over(index, carried) for index, carried in site.inits}
         threads = {index: self._thread(index, anchor, index in homes) for index in site.yields}
         homes = {index: thread.argument for index, thread in threads.items()} | homes

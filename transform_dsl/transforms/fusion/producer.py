@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
 
+from transform_dsl.analysis.windows import Window
 from transform_dsl.analysis.work import enclosing_loops
 from transform_dsl.dialects.linalg import FILL, GENERIC
 from transform_dsl.dialects.scf import For, Forall, Loop
@@ -17,8 +18,8 @@ from transform_dsl.transforms.fusion.coverage import EqualSizes, is_available_be
 from transform_dsl.transforms.fusion.motion import is_size_query, place_in_program
 from transform_dsl.transforms.fusion.placement import Placement, loops_around
 from transform_dsl.transforms.fusion.reads import Read, trace_read
+from transform_dsl.transforms.tiling.slicer import drop_whole_inputs
 from transform_dsl.transforms.tiling.tileable import Tileable
-from transform_dsl.transforms.tiling.windows import Window, drop_whole_inputs
 
 # What becomes of a producer with other users. MLIR yields only a linalg.generic, and only from a forall.
 Sharing = Literal["yield", "recompute", "mlir"]

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extents
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape, ExtractSlice
-from transform_dsl.ir import Const, Expr, Value, tensor_type
+from transform_dsl.ir import ONE, ZERO, Const, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.reshapes import View, emit_collapse, emit_expand
 from transform_dsl.transforms.common.tensors import emit_cast
-from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, proved, span, spanning, window_of
+from transform_dsl.transforms.tiling.slicer import Slicer
 
 
 class Read(NamedTuple):
@@ -31,7 +32,7 @@ class Read(NamedTuple):
 
 def trace_read(op: ExtractSlice) -> Read | None:
     """The read as far back as its elements form one window; None if it has strides."""
-    if (window := window_of(op)) is None:
+    if (window := Window.of(op)).is_strided:
         return None
     views: list[tuple[View, Window]] = [(op, window)]
     while isinstance(view := views[-1][0].source.owner, View):
@@ -43,9 +44,9 @@ def trace_read(op: ExtractSlice) -> Read | None:
 
 def answer(read: Read, tile: Value, window: Window, rw: Rewriter) -> None:
     """Replace the slice, given `tile`: a window of the source that includes the one that is read."""
-    slicer = Slicer(rw.before(read.slice), [*read.slice.offsets, *read.slice.sizes])
+    slicer = Slicer(rw.before(read.slice))
     if window != read.window:
-        tile = slicer.slice(tile, tuple(span(a.offset - b.offset, a.size) for a, b in zip(read.window, window)))
+        tile = slicer.slice(tile, Window(Span(a.offset - b.offset, a.size) for a, b in zip(read.window, window)))
     for step in reversed(range(len(read.views))):
         view, behind = read.views[step]
         if isinstance(view, ExpandShape):
@@ -54,7 +55,7 @@ def answer(read: Read, tile: Value, window: Window, rw: Rewriter) -> None:
             tile = emit_cast(slicer.rw, tile, tensor_type(slicer.sizes(behind), tile.type.element))
             tile = emit_collapse(slicer.rw, tile, view.groups)
         elif isinstance(view, ExtractSlice) and view.type.rank != len(behind):
-            tile = slicer.slice(tile, spanning(size for _, size in behind), view.kept_dims)
+            tile = slicer.slice(tile, Window.spanning(behind.sizes), view.kept_dims)
     rw.replace(read.slice, [emit_cast(slicer.rw, tile, read.slice.type)])
 
 
@@ -62,15 +63,9 @@ def _window_behind(view: View, window: Window) -> Window | None:
     if isinstance(view, Cast):
         return window
     if isinstance(view, ExtractSlice):
-        if (outer := window_of(view)) is None:
-            return None
-        inner = dict(zip(view.kept_dims, window))
-        return tuple(
-            span(stretch.offset + inner[dim].offset, inner[dim].size) if dim in inner else stretch
-            for dim, stretch in enumerate(outer)
-        )
+        return None if (outer := Window.of(view)).is_strided else outer.compose(window, view.kept_dims)
     if not view.groups:
-        return spanning(extents(view.source))
+        return Window.spanning(extents(view.source))
     before, after = extents(view.source), extents(view.result)
     spans: list[Span] = []
     for dim, group in enumerate(view.groups):
@@ -81,42 +76,42 @@ def _window_behind(view: View, window: Window) -> Window | None:
         if part is None:
             return None
         spans += part
-    return tuple(spans)
+    return Window(spans)
 
 
 def _merged(spans: Sequence[Span], sizes: Sequence[Expr], total: Expr) -> list[Span] | None:
     """The one span of a merged dim that holds the same elements as the spans of its parts."""
-    cut = [dim for dim, stretch in enumerate(spans) if not stretch.is_all_of(sizes[dim])]
+    cut = [dim for dim, span in enumerate(spans) if not span.is_all_of(sizes[dim])]
     if not cut:
         return [Span(ZERO, total)]
-    if any(proved(size) != Const(1) for _, size in spans[: cut[-1]]) or not _are_static(sizes[1:]):
+    if any(bounds.folded(span.size) != ONE for span in spans[: cut[-1]]) or not _are_static(sizes[1:]):
         return None
     offset: Expr = ZERO
-    for stretch, size in zip(spans, sizes):
-        offset = offset * size + stretch.offset
-    return [span(offset, math.prod(sizes[cut[-1] + 1 :], start=spans[cut[-1]].size))]
+    for span, size in zip(spans, sizes):
+        offset = offset * size + span.offset
+    return [Span(offset, math.prod(sizes[cut[-1] + 1 :], start=spans[cut[-1]].size))]
 
 
-def _divided(stretch: Span, sizes: Sequence[Expr], total: Expr) -> list[Span] | None:
+def _divided(span: Span, sizes: Sequence[Expr], total: Expr) -> list[Span] | None:
     """The spans of dims of the given sizes that hold the same elements as one span of their merged dim."""
-    if stretch.is_all_of(total):
-        return list(spanning(sizes))
-    (offset, size), spans = stretch, []
+    if span.is_all_of(total):
+        return list(Window.spanning(sizes))
+    (offset, size, _), spans = span, []
     for inner in reversed(sizes[1:]):
         if not isinstance(inner, Const) or not inner.value:
             return None
         if bounds.is_multiple(offset, inner.value) and bounds.is_multiple(size, inner.value):
             spans.append(Span(ZERO, inner))
-            size = proved((size // inner).simplified())
+            size = bounds.folded(size // inner)
         elif isinstance(size, Const) and size.value and inner.value % size.value == 0:
             if not bounds.is_multiple(offset, size.value):
                 return None
-            spans.append(span(offset % inner, size))
+            spans.append(Span(offset % inner, size))
             size = Const(1)
         else:
             return None
         offset = offset // inner
-    return [span(offset, size), *reversed(spans)]
+    return [Span(offset, size), *reversed(spans)]
 
 
 def _are_static(sizes: Sequence[Expr]) -> bool:

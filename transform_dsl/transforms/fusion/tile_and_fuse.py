@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from transform_dsl.analysis.windows import Window
 from transform_dsl.analysis.work import enclosing_loops
 from transform_dsl.dialects.linalg import FILL
 from transform_dsl.dialects.scf import For, Forall, Loop
@@ -19,9 +20,9 @@ from transform_dsl.transforms.fusion.motion import place_in_program
 from transform_dsl.transforms.fusion.placement import Placement
 from transform_dsl.transforms.fusion.reads import Read, trace_read
 from transform_dsl.transforms.tiling.nest import Schedule
+from transform_dsl.transforms.tiling.slicer import drop_whole_inputs
 from transform_dsl.transforms.tiling.tile import tile_with_slices
 from transform_dsl.transforms.tiling.tileable import Tileable, tiling_of
-from transform_dsl.transforms.tiling.windows import drop_whole_inputs, whole
 
 _MAX_TILES = 8  # of one producer; a chain of stencils would otherwise need ever more of them
 
@@ -71,7 +72,7 @@ class _Demand:
 
 
 def _cut_count(read: Read) -> int:
-    return sum(part != entire for part, entire in zip(read.window, whole(read.source)))
+    return sum(part != entire for part, entire in zip(read.window, Window.whole(read.source)))
 
 
 class _Puller:

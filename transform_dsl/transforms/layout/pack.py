@@ -21,7 +21,7 @@ from transform_dsl.ir import AffineMap, Const, Dim, Size, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.syntax.limits import MAX_RANK
 from transform_dsl.transforms.common.bodies import remap_indices
-from transform_dsl.transforms.common.sizes import emit_max
+from transform_dsl.transforms.common.sizes import emit_size
 from transform_dsl.transforms.layout.canonical import shape_donor
 from transform_dsl.transforms.layout.layouts import (
     LARGEST_TILE,
@@ -80,7 +80,7 @@ def pack(
 
 
 def _at_least_one(rw: Rewriter, size: Size) -> Size:
-    return size if bounds.at_most(1, size) else emit_max(rw, size, 1)
+    return size if bounds.at_most(1, size) else emit_size(rw, bounds.maximum(size, 1))
 
 
 def _check_request(op: Structured, sizes: Sequence[Size], operands: Collection[int], *orders: Sequence[int]) -> None:

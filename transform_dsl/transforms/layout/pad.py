@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.padding import find_padding
-from transform_dsl.analysis.symbolic import expression, extents, loop_extents
+from transform_dsl.analysis.symbolic import extents, loop_extents
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.arith import constant
 from transform_dsl.dialects.linalg import Structured
@@ -15,7 +15,6 @@ from transform_dsl.dialects.misc import Materialize
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.common.sizes import emit_max
 from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.layout.layouts import LARGEST_TILE, generic_with
 from transform_dsl.transforms.layout.lower import emit_cropped, emit_padded
@@ -112,5 +111,5 @@ def _emit_sizes(
     for dim, (result, last) in enumerate(zip(indexing.results, indexing.apply([end - 1 for end in ends]))):
         if result.dims & set(grown):
             needed = (last + 1).simplified()
-            sizes[dim] = needed if isinstance(result, Dim) else expression(emit_max(rw, needed, sizes[dim]))
+            sizes[dim] = needed if isinstance(result, Dim) else bounds.maximum(needed, sizes[dim])
     return sizes

@@ -14,7 +14,6 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import remap_indices
-from transform_dsl.transforms.common.sizes import emit_min
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty, emit_pad, emit_slice
 from transform_dsl.transforms.layout.layouts import generic_with
 
@@ -68,7 +67,7 @@ def _checked_margins(window: ExtractSlice, op: Structured, index: int) -> Margin
 
 def _within_source(rw: Rewriter, before: Expr, after: Expr) -> tuple[Expr, Expr]:
     """An empty slice, such as that of a spare thread, may start past the end. Then it is moved back to the end."""
-    start = expression(emit_min(rw, before, before + after))
+    start = bounds.minimum(before, before + after)
     return start, (before + after - start).simplified()
 
 

@@ -7,15 +7,16 @@ import re
 from collections.abc import Callable, Sequence
 
 from transform_dsl.analysis.symbolic import extents
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.arith import constant, lanewise
 from transform_dsl.dialects.linalg import IteratorKind, Softmax, Structured, fill
 from transform_dsl.dialects.named import named_op
 from transform_dsl.errors import Refused
-from transform_dsl.ir import AffineMap, Attribute, Dense, Dim, Expr, Op, TensorType, Value
+from transform_dsl.ir import ONE, ZERO, AffineMap, Attribute, Dense, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_structured, remap_indices
 from transform_dsl.transforms.common.tensors import emit_empty, emit_empty_like
-from transform_dsl.transforms.tiling.windows import ONE, ZERO, Slicer, Span, Window
+from transform_dsl.transforms.tiling.slicer import Slicer
 
 
 def decompose(op: Op, rw: Rewriter) -> list[Structured]:
@@ -79,7 +80,7 @@ def _drop_window_dim(op: Structured, rw: Rewriter) -> Structured:
     for value, indexing in zip(op.operands, op.maps):
         indices = indexing.apply(loops)
         kept = [axis for axis, index in enumerate(indexing.results) if not index.dims or index.dims - dropped]
-        window: Window = tuple(
+        window = Window(
             Span(ZERO, size) if axis in kept else Span(indices[axis], ONE) for axis, size in enumerate(extents(value))
         )
         operands.append(value if len(kept) == len(window) else slicer.slice(value, window, kept))

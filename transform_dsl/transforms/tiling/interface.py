@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from transform_dsl.analysis.windows import Window
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.tiling.windows import Slicer, Window
+from transform_dsl.transforms.tiling.slicer import Slicer
 
 OpT_co = TypeVar("OpT_co", bound=Op, covariant=True)
 
@@ -32,7 +33,7 @@ class Tiling(ABC, Generic[OpT_co]):
         self.extents = extents
 
     def cut_dims(self, tile: Window) -> list[int]:
-        return [dim for dim, stretch in enumerate(tile) if not stretch.is_all_of(self.extents[dim])]
+        return [dim for dim, span in enumerate(tile) if not span.is_all_of(self.extents[dim])]
 
     def destination(self, index: int, rw: Rewriter) -> Value:
         """The tensor that a result is written into."""
@@ -54,7 +55,7 @@ class Tiling(ABC, Generic[OpT_co]):
     def check_tile(self, tile: Window) -> None:
         """Refuse if `emit` cannot compute this tile."""
 
-    def result_window(self, index: int, tile: Window, slicer: Slicer) -> Window:
+    def result_window(self, index: int, tile: Window) -> Window:
         """The part of a result that the tile writes."""
         return tile
 
@@ -62,7 +63,7 @@ class Tiling(ABC, Generic[OpT_co]):
         """The tile that computes the final values of exactly this window of a result."""
         return window
 
-    def tile_for_operand(self, index: int, window: Window, slicer: Slicer) -> Window:
+    def tile_for_operand(self, index: int, window: Window) -> Window:
         """The tile that reads exactly this window of an operand, which is one of a partition of it."""
         raise Refused(f"{self.op.name} cannot work on a tile of its operand {index}", self.op)
 

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Term, expression
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.errors import Refused
-from transform_dsl.ir import INDEX, Attribute, Const, Expr, Op, Size, Symbol, Value
+from transform_dsl.ir import INDEX, ONE, ZERO, Attribute, Const, Expr, Op, Size, Symbol, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import close_nest, emit_for, emit_forall
-from transform_dsl.transforms.common.sizes import emit_max, emit_value
+from transform_dsl.transforms.common.sizes import emit_size, emit_value
 from transform_dsl.transforms.tiling.interface import Tiling
-from transform_dsl.transforms.tiling.windows import ONE, ZERO, Slicer, Span, Window, span, spanning
+from transform_dsl.transforms.tiling.slicer import Slicer
 
 MAX_THREADS = 1 << 20  # each is an iteration, even if it has nothing to do
 
@@ -58,11 +59,14 @@ class Plan:
 
     def make_sizes_positive(self, rw: Rewriter) -> None:
         """A size from the payload may be anything, and a loop with step 0 would not end. This emits code."""
-        self.cuts = [Cut(dim, size if isinstance(size, int) else emit_max(rw, size, 1)) for dim, size in self.cuts]
+        self.cuts = [
+            Cut(dim, size if isinstance(size, int) else emit_size(rw, bounds.maximum(size, 1)))
+            for dim, size in self.cuts
+        ]
 
     def tile_size(self, cut: Cut) -> Expr:
         amount = expression(cut.amount)
-        return self.tiling.extents[cut.dim].ceildiv(amount).simplified() if self.schedule.by_threads else amount
+        return self.tiling.extents[cut.dim].ceildiv(amount) if self.schedule.by_threads else amount
 
     def is_single_tile(self, cut: Cut) -> bool:
         extent = self.tiling.extents[cut.dim]
@@ -77,13 +81,13 @@ class Plan:
 
     def any_tile(self) -> Window:
         """A tile that stands for all of them in checks."""
-        tile, split = list(spanning(self.tiling.extents)), self.split_dims
+        tile, split = list(Window.spanning(self.tiling.extents)), self.split_dims
         for cut in self.cuts:
             if cut.dim in split:
                 size = self.tile_size(cut)
                 count, length = Symbol(2 * cut.dim), Symbol(2 * cut.dim + 1)  # each dim moves by itself
-                tile[cut.dim] = span(count * (size if isinstance(size, Const) else 1), length)
-        return tuple(tile)
+                tile[cut.dim] = Span(count * (size if isinstance(size, Const) else 1), length)
+        return Window(tile)
 
     def check(self) -> None:
         """Refuse unless running the op tile by tile gives the same results."""
@@ -129,14 +133,14 @@ class Nest:
 
     def __init__(self, plan: Plan, inits: Sequence[Value], rw: Rewriter) -> None:
         self.loops: list[Loop] = []
-        self._plan, self._tile = plan, list(spanning(plan.tiling.extents))
+        self._plan, self._tile = plan, list(Window.spanning(plan.tiling.extents))
         self.slicer = Slicer(rw)
         plan.make_sizes_positive(rw)
         if plan.schedule.parallel:
             self._open_forall(plan.cuts, inits)
         else:
             self._open_fors(plan.cuts, inits)
-        self.tile: Window = tuple(self._tile)
+        self.tile = Window(self._tile)
         self.carried = self.loops[-1].carried
         self._updated = list(self.carried)
 
@@ -160,7 +164,7 @@ class Nest:
 
     def _enter(self, loop: Loop) -> None:
         self.loops.append(loop)
-        self.slicer = self.slicer.within(loop.body)
+        self.slicer = Slicer(self.slicer.rw.at_end(loop.body))
 
     def _set_span(self, cut: Cut, offset: Expr, size: Expr) -> None:
         plan = self._plan
@@ -168,9 +172,10 @@ class Nest:
             return
         extent = plan.tiling.extents[cut.dim]
         if plan.schedule.by_threads:  # the last threads may get nothing
-            self._tile[cut.dim] = self.slicer.clamped(span(offset, size), extent)
+            self._tile[cut.dim] = Span(offset, size).clamped(extent)
         else:
-            self._tile[cut.dim] = Span(offset.simplified(), self.slicer.least(size, extent - offset))
+            self._tile[cut.dim] = Span(offset, bounds.minimum(size, extent - offset))
+        emit_size(self.slicer.rw, self._tile[cut.dim].size)  # here, outside the inner loops
 
     def write(self, index: int, value: Value, window: Window | None, kept: Sequence[int] | None = None) -> None:
         """Put a tile into a carried tensor. With no window it is the whole of it, which only `for` loops allow."""
@@ -189,4 +194,4 @@ class Nest:
 
 def count_of_tiles(plan: Plan, cut: Cut) -> Expr:
     amount = expression(cut.amount)
-    return amount if plan.schedule.by_threads else plan.tiling.extents[cut.dim].ceildiv(amount).simplified()
+    return amount if plan.schedule.by_threads else plan.tiling.extents[cut.dim].ceildiv(amount)

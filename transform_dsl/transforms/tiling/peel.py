@@ -14,7 +14,7 @@ from transform_dsl.ir import INDEX, Const, Op
 from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.canonicalize import STATIC_SHAPES
 from transform_dsl.transforms.common.loops import split_loop
-from transform_dsl.transforms.common.sizes import emit_max, emit_min, emit_value
+from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.layout.canonical import static_sizes, unneeded_padding
 
 _SHARPEN = Patterns(STATIC_SHAPES, static_sizes, unneeded_padding)
@@ -41,7 +41,7 @@ def peel_first(loop: For, rw: Rewriter) -> For | None:
     before = rw.before(loop)
     first = before.clone(loop)
     _share_handles(loop, first, rw)
-    rw.update(first, upper=emit_value(rw.before(first), emit_min(rw.before(first), second, loop.upper)))
+    rw.update(first, upper=emit_value(rw.before(first), bounds.minimum(second, loop.upper)))
     rw.replace_uses(first.induction, first.lower)
     rw.update(loop, lower=emit_value(before, second), inits=first.results)
     _sharpen([first, loop], rw)
@@ -88,7 +88,7 @@ def _split_off_remainder(loop: For, rw: Rewriter) -> tuple[For, dict[Op, Op]]:
     before = rw.before(loop)
     end = emit_value(before, lower + (upper - lower) // step * step)
     # In a loop that never runs, the full steps end below its start.
-    start = emit_value(before, emit_max(before, end, lower) if not bounds.at_most(lower, upper) else end)
+    start = emit_value(before, end if bounds.at_most(lower, upper) else bounds.maximum(end, lower))
     edge = split_loop(rw, loop, end, start)
     return edge, _share_handles(loop, edge, rw)
 

@@ -8,20 +8,21 @@ from typing import NamedTuple
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import Combiner, match_combiner, neutral_element
 from transform_dsl.analysis.symbolic import SizeLike, Term, extents
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.arith import constant, lanewise
 from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Structured, fill
 from transform_dsl.dialects.scf import Loop
 from transform_dsl.errors import Refused
-from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, tensor_type
+from transform_dsl.ir import ONE, ZERO, AffineMap, Const, Dim, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_structured, remap_indices
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_expand
 from transform_dsl.transforms.common.sizes import emit_size
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule, check_no_race, count_of_tiles
+from transform_dsl.transforms.tiling.slicer import drop_whole_inputs
 from transform_dsl.transforms.tiling.split import split
 from transform_dsl.transforms.tiling.structured import StructuredTiling, shift_indices
-from transform_dsl.transforms.tiling.windows import ONE, ZERO, Span, drop_whole_inputs
 
 
 class Partial(NamedTuple):
@@ -71,7 +72,7 @@ def _emit_partial_tile(
 ) -> Structured:
     op, slicer, tile = tiling.op, nest.slicer, nest.tile
     places = tuple(Span(Term(threads[dim]), ONE) if is_parallel else Span(ZERO, tile[dim].size) for dim in spread)
-    windows = [tiling.result_window(index, tile, slicer) + places for index in range(len(op.outputs))]
+    windows = [Window(tiling.result_window(index, tile) + places) for index in range(len(op.outputs))]
     kept = [range(out.type.rank) if is_parallel else None for out in op.outputs]
     dests = [slicer.slice(*parts) for parts in zip(nest.carried, windows, kept)]
     piece = slicer.rw.add(op.copy_with(inputs=tiling.input_tiles(tile, slicer), outputs=dests))
@@ -103,7 +104,7 @@ def split_reduction(
         for tail in tails:
             rw.note(f"{factor} may not divide dim {dim}, so the last iterations are an op of their own", tail)
     combiners = _checked_combiners(op, [dim])
-    rest = (StructuredTiling(op).extents[dim] // factor).simplified()
+    rest = StructuredTiling(op).extents[dim] // factor
     new = dim + 1 if inner else min(position, op.loop_count)
     origins = [*range(new), None, *range(new, op.loop_count)]
     loops: list[Expr] = [Dim(origins.index(old)) for old in range(op.loop_count)]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.errors import Refused
-from transform_dsl.ir import Op, Size, Symbol
+from transform_dsl.ir import ZERO, Op, Size, Symbol
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.tiling.nest import check_size
+from transform_dsl.transforms.tiling.slicer import Slicer, drop_whole_inputs
 from transform_dsl.transforms.tiling.tileable import tiling_of
-from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, drop_whole_inputs, span, spanning
 
 
 def split(op: Op, dim: int, point: Size, rw: Rewriter) -> list[Op]:
@@ -18,21 +19,19 @@ def split(op: Op, dim: int, point: Size, rw: Rewriter) -> list[Op]:
     if not 0 <= dim < len(tiling.extents):
         raise Refused(f"{op.name} has {len(tiling.extents)} loops, so no dim {dim}", op)
     check_size(point, op)
-    entire, extent = spanning(tiling.extents), tiling.extents[dim]
+    entire, extent = Window.spanning(tiling.extents), tiling.extents[dim]
     if bounds.at_most(point, 0) or bounds.at_most(extent, point):
         return [op]
     is_inside = isinstance(point, int) and bounds.at_most(point, extent)
-    tiling.check_tile(
-        (*entire[:dim], Span(expression(point) if is_inside else Symbol(0), Symbol(1)), *entire[dim + 1 :])
-    )
+    tiling.check_tile(entire.with_span(dim, Span(expression(point) if is_inside else Symbol(0), Symbol(1))))
     tiling.check_order([dim, *range(len(entire))])
 
     slicer, pieces = Slicer(rw.before(op)), []
-    middle = slicer.least(slicer.greatest(expression(point), ZERO), extent)
+    middle = bounds.minimum(bounds.maximum(expression(point), ZERO), extent)
     values = [tiling.destination(result.index, slicer.rw) for result in op.results]
-    for part in (span(ZERO, middle), span(middle, extent - middle)):
-        tile = (*entire[:dim], part, *entire[dim + 1 :])
-        windows = [tiling.result_window(index, tile, slicer) for index in range(len(values))]
+    for part in (Span(ZERO, middle), Span(middle, extent - middle)):
+        tile = entire.with_span(dim, part)
+        windows = [tiling.result_window(index, tile) for index in range(len(values))]
         dests = [slicer.slice(value, window) for value, window in zip(values, windows)]
         piece = tiling.emit(tile, dests, slicer)
         values = [slicer.insert(*parts) for parts in zip(piece.values, values, windows)]

@@ -7,20 +7,21 @@ from collections.abc import Collection, Sequence
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import match_combiner
 from transform_dsl.analysis.symbolic import extent, extents
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused
-from transform_dsl.ir import AffineMap, Binary, Const, Dim, Expr, Value
+from transform_dsl.ir import ZERO, AffineMap, Binary, Const, Dim, Expr, Value
 from transform_dsl.transforms.common.bodies import remap_indices
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
-from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, may_be_empty, proved, span, spanning
+from transform_dsl.transforms.tiling.slicer import Slicer
 
 
 class StructuredTiling(Tiling[Structured]):
     """The op on a tile keeps its maps, so each operand's window starts where the tile's offsets shift the map."""
 
     def __init__(self, op: Structured) -> None:
-        self._sizes = [[proved(extent(value, dim)) for value, dim in sources] for sources in op.loop_sources()]
+        self._sizes = [[bounds.folded(extent(value, dim)) for value, dim in sources] for sources in op.loop_sources()]
         # An output's size is taken over an input's: that the tiles cover the output is then plain to see.
         super().__init__(op, [next((s for s in sizes if isinstance(s, Const)), sizes[-1]) for sizes in self._sizes])
 
@@ -54,8 +55,8 @@ class StructuredTiling(Tiling[Structured]):
                         "number, or divided by a divisor of its tile size",
                     )
 
-    def result_window(self, index: int, tile: Window, slicer: Slicer) -> Window:
-        return self._window(self.op.outputs[index], self.op.output_maps[index], tile, slicer)
+    def result_window(self, index: int, tile: Window) -> Window:
+        return self._window(self.op.outputs[index], self.op.output_maps[index], tile)
 
     def tile_for_result(self, index: int, window: Window) -> Window:
         op = self.op
@@ -68,7 +69,7 @@ class StructuredTiling(Tiling[Structured]):
                 raise Refused(f"{op.name} carries result {output} along dims {sorted(dims)}, which the tile cuts", op)
         return tile
 
-    def tile_for_operand(self, index: int, window: Window, slicer: Slicer) -> Window:
+    def tile_for_operand(self, index: int, window: Window) -> Window:
         return self._tile_of(self.op.operands[index], self.op.maps[index], window)
 
     def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
@@ -78,26 +79,26 @@ class StructuredTiling(Tiling[Structured]):
 
     def input_tiles(self, tile: Window, slicer: Slicer) -> list[Value]:
         return [
-            slicer.slice(value, self._window(value, indexing, tile, slicer)) if indexing.results else value
+            slicer.slice(value, self._window(value, indexing, tile)) if indexing.results else value
             for value, indexing in zip(self.op.inputs, self.op.input_maps)
         ]
 
-    def _window(self, operand: Value, indexing: AffineMap, tile: Window, slicer: Slicer) -> Window:
+    def _window(self, operand: Value, indexing: AffineMap, tile: Window) -> Window:
         cut = set(self.cut_dims(tile))
         window = []
         for index, size in zip(indexing.results, extents(operand)):
             if isinstance(index, Dim) and (index.position in cut or isinstance(tile[index.position].size, Const)):
                 window.append(tile[index.position])
             elif index.dims & cut and ZERO not in self.extents:
-                window.append(_reach(index, tile, size, slicer))
+                window.append(_reach(index, tile, size))
             else:
                 window.append(Span(ZERO, size))
-        return tuple(window)
+        return Window(window)
 
     def _tile_of(self, operand: Value, indexing: AffineMap, window: Window) -> Window:
-        tile = list(spanning(self.extents))
-        for dim, (index, stretch, size) in enumerate(zip(indexing.results, window, extents(operand))):
-            if stretch.is_all_of(size) or (isinstance(index, Dim) and stretch.is_all_of(self.extents[index.position])):
+        tile = list(Window.spanning(self.extents))
+        for dim, (index, span, size) in enumerate(zip(indexing.results, window, extents(operand))):
+            if span.is_all_of(size) or (isinstance(index, Dim) and span.is_all_of(self.extents[index.position])):
                 continue
             if not isinstance(index, Dim) or sum(index.position in other.dims for other in indexing.results) > 1:
                 raise Refused(
@@ -105,13 +106,13 @@ class StructuredTiling(Tiling[Structured]):
                     self.op,
                     "leave that dim whole",
                 )
-            tile[index.position] = stretch
-        return tuple(tile)
+            tile[index.position] = span
+        return Window(tile)
 
 
 def shift_indices(piece: Structured, tile: Window, slicer: Slicer) -> None:
     """Make `linalg.index` count from the start of the whole op."""
-    remap_indices(piece, [Dim(dim) + offset for dim, (offset, _) in enumerate(tile)], slicer.rw)
+    remap_indices(piece, [Dim(dim) + offset for dim, offset in enumerate(tile.offsets)], slicer.rw)
 
 
 def _undetermined_dims(indexing: AffineMap) -> set[int]:
@@ -150,14 +151,14 @@ def _at(index: Expr, point: Sequence[Expr]) -> Expr:
 
 
 def _shift(index: Expr, tile: Window) -> Expr:
-    return _at(index, [offset for offset, _ in tile]) - _at(index, [ZERO] * len(tile))
+    return _at(index, tile.offsets) - _at(index, [ZERO] * len(tile))
 
 
-def _reach(index: Expr, tile: Window, size: Expr, slicer: Slicer) -> Span:
+def _reach(index: Expr, tile: Window, size: Expr) -> Span:
     """The span of an operand's dim, of the given size, that holds all that the tile reads through `index`."""
     offset, greatest = _shift(index, tile), _greatest(index, tile)
-    reach = span(offset, size - offset if greatest is None else greatest + 1)
-    return slicer.clamped(reach, size) if any(may_be_empty(tile[dim]) for dim in index.dims) else reach
+    reach = Span(offset, size - offset if greatest is None else greatest + 1)
+    return reach.clamped(size) if any(tile[dim].may_be_empty for dim in index.dims) else reach
 
 
 def _greatest(index: Expr, tile: Window) -> Expr | None:

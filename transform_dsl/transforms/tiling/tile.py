@@ -11,8 +11,8 @@ from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.ir import Const, Op, Size
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule
+from transform_dsl.transforms.tiling.slicer import drop_whole_inputs
 from transform_dsl.transforms.tiling.tileable import tiling_of
-from transform_dsl.transforms.tiling.windows import drop_whole_inputs
 
 
 class Tiled(NamedTuple):
@@ -37,7 +37,7 @@ def tile_with_slices(op: Op, schedule: Schedule, rw: Rewriter) -> tuple[Tiled, l
     rw, indices = rw.before(op), range(len(op.results))
     nest = Nest(plan, [tiling.destination(index, rw) for index in indices], rw)
     slicer = nest.slicer
-    windows = [tiling.result_window(i, nest.tile, slicer) if _is_cut(plan, i) else None for i in indices]
+    windows = [tiling.result_window(i, nest.tile) if _is_cut(plan, i) else None for i in indices]
     dests = [dest if window is None else slicer.slice(dest, window) for dest, window in zip(nest.carried, windows)]
     piece = tiling.emit(nest.tile, dests, slicer)
     for index, (value, window) in enumerate(zip(piece.values, windows)):

@@ -6,19 +6,20 @@ from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Term, expression, extents
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import Refused
-from transform_dsl.ir import INDEX, Block, Expr, Op, Size, Value, tensor_type
+from transform_dsl.ir import INDEX, ZERO, Block, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
-from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty, emit_sizes
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
 from transform_dsl.transforms.tiling.relayouts import PackTiling, UnpackTiling
+from transform_dsl.transforms.tiling.slicer import Slicer
 from transform_dsl.transforms.tiling.structured import StructuredTiling
-from transform_dsl.transforms.tiling.windows import ZERO, Slicer, Span, Window, proved, span, whole
 
 Tileable = Structured | Pack | Unpack | Pad | Softmax
 
@@ -50,13 +51,13 @@ class SoftmaxTiling(Tiling[Softmax]):
                 "leave that dim whole, or `decompose` the softmax first",
             )
 
-    def tile_for_operand(self, index: int, window: Window, slicer: Slicer) -> Window:
-        entire = whole(self.op.operands[index])
-        return tuple(span(ZERO, size) if a == b else a for a, b, size in zip(window, entire, self.extents))
+    def tile_for_operand(self, index: int, window: Window) -> Window:
+        entire = Window.whole(self.op.operands[index])
+        return Window(Span(ZERO, size) if a == b else a for a, b, size in zip(window, entire, self.extents))
 
     def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
         cut = self.cut_dims(tile)
-        window = tuple(tile[dim] if dim in cut else entire for dim, entire in enumerate(whole(self.op.source)))
+        window = Window(tile[dim] if dim in cut else entire for dim, entire in enumerate(Window.whole(self.op.source)))
         source = slicer.slice(self.op.source, window)
         piece = slicer.rw.add(self.op.copy_with(source=source, dest=dests[0]))
         return Piece(piece, piece.results)
@@ -71,18 +72,18 @@ class PadTiling(Tiling[Pad]):
 
     def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
         op = self.op
-        window, low, high = list(whole(op.source)), list(op.low), list(op.high)
+        window, low, high = list(Window.whole(op.source)), list(op.low), list(op.high)
         for dim in self.cut_dims(tile):
-            (offset, size), available = tile[dim], window[dim].size
+            (offset, size, _), available = tile[dim], window[dim].size
             if expression(low[dim]) == expression(high[dim]) == ZERO:
                 window[dim] = tile[dim]
                 continue
             first = offset - expression(low[dim])  # in the source's coordinates
-            start = slicer.least(slicer.greatest(first, ZERO), available)
-            before = slicer.least(slicer.greatest(-first, ZERO), size)
-            window[dim] = span(start, proved(slicer.least(size - before, available - start)))
-            low[dim], high[dim] = slicer.emit(before), slicer.emit(proved(size - before - window[dim].size))
-        source = slicer.slice(op.source, tuple(window))
+            start = bounds.minimum(bounds.maximum(first, ZERO), available)
+            before = bounds.minimum(bounds.maximum(-first, ZERO), size)
+            window[dim] = Span(start, bounds.folded(bounds.minimum(size - before, available - start)))
+            low[dim], high[dim] = emit_sizes(slicer.rw, [before, bounds.folded(size - before - window[dim].size)])
+        source = slicer.slice(op.source, Window(window))
         shape = [_padded_size(*parts) for parts in zip(source.type.shape, low, high, tile)]
         piece = slicer.rw.add(
             op.copy_with(
@@ -96,13 +97,13 @@ class PadTiling(Tiling[Pad]):
         inside = slicer.rw.at_end(piece.body)
         indices = [
             emit_value(inside, Term(index) + offset) if original.uses else index
-            for original, index, (offset, _) in zip(op.body.arguments, piece.body.arguments, tile)
+            for original, index, offset in zip(op.body.arguments, piece.body.arguments, tile.offsets)
         ]
         inside.add(Yield("tensor.yield", inside.clone_body(op.body, indices)))
         return Piece(piece, piece.results)
 
 
-def _padded_size(source: int | None, low: Size, high: Size, stretch: Span) -> int | None:
+def _padded_size(source: int | None, low: Size, high: Size, span: Span) -> int | None:
     if source is not None and isinstance(low, int) and isinstance(high, int):
         return source + low + high
-    return bounds.known_value(stretch.size)
+    return bounds.known_value(span.size)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from transform_dsl.analysis.combiners import match_update
 from transform_dsl.analysis.symbolic import values_in
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.scf import For, first_init
 from transform_dsl.ir import Expr, Op, TensorType, Value
-from transform_dsl.transforms.vectorize.access import Read, Window, Write, access_of, slice_window
+from transform_dsl.transforms.vectorize.access import Read, Write, access_of
 
 
 class Version(NamedTuple):
@@ -54,8 +55,11 @@ def versions(loop: For, position: int) -> list[Version] | None:
 
 
 def window_of(op: Op) -> Window | None:
-    """The box that a read or a write stays in."""
-    return slice_window(op) if isinstance(op, tensor.ExtractSlice | tensor.InsertSlice) else access_of(op)
+    """The elements that a read or a write touches, if they are known."""
+    if isinstance(op, tensor.ExtractSlice | tensor.InsertSlice):
+        window = Window.of(op)
+        return window if all(span.ascends for span in window) else None
+    return access.window if (access := access_of(op)) else None
 
 
 def is_invariant(size: Expr, loop: Op) -> bool:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import extent
+from transform_dsl.analysis.symbolic import extent, extents
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.scf import For
-from transform_dsl.ir import INDEX, Const, Op, TensorType, Value
+from transform_dsl.ir import INDEX, Op, TensorType, Value
 from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.control import always_runs
 from transform_dsl.transforms.cleanup.licm import licm
@@ -20,15 +21,14 @@ from transform_dsl.transforms.unroll.chains import Version, is_invariant, versio
 from transform_dsl.transforms.vectorize.access import (
     Access,
     Read,
-    Window,
     Write,
+    access_of,
     emit_overlaid,
     emit_read,
     emit_taken,
     emit_write,
     is_same_slice,
     padding_of,
-    whole_window,
 )
 from transform_dsl.transforms.vectorize.transfers import with_mask_operand
 
@@ -37,23 +37,28 @@ from transform_dsl.transforms.vectorize.transfers import with_mask_operand
 class _InRegisters:
     """A window that the loop will carry as a vector or a scalar."""
 
-    window: Access
+    access: Access
 
-    def holds(self, op: Op, window: Window) -> bool:
-        return isinstance(window, Access) and self.window.place_of(window) is not None
+    @property
+    def window(self) -> Window:
+        return self.access.window
+
+    def holds(self, op: Op) -> bool:
+        return (part := access_of(op)) is not None and self.access.place_of(part) is not None
 
     def load(self, rw: Rewriter, source: Value) -> Value:
-        return emit_read(rw, replace(self.window, tensor=source)).result
+        return emit_read(rw, self.access._replace(tensor=source)).result
 
     def store(self, rw: Rewriter, value: Value, dest: Value) -> Op:
-        return emit_write(rw, value, replace(self.window, tensor=dest))
+        return emit_write(rw, value, self.access._replace(tensor=dest))
 
-    def outcome(self, rw: Rewriter, op: Op, window: Window, value: Value) -> Value:
+    def outcome(self, rw: Rewriter, op: Op, value: Value) -> Value:
         """What a read gives, or what the window holds after a write, when it held `value`."""
-        assert isinstance(window, Access) and isinstance(op, Read | Write)
+        part = access_of(op)
+        assert part is not None and isinstance(op, Read | Write)
         if isinstance(op, Read):
-            return emit_taken(rw, value, self.window, window, padding_of(op))
-        return emit_overlaid(rw, value, self.window, op.value, window)
+            return emit_taken(rw, value, self.access, part, padding_of(op))
+        return emit_overlaid(rw, value, self.access, op.value, part)
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class _InTile:
     window: Window
     insert: tensor.InsertSlice
 
-    def holds(self, op: Op, window: Window) -> bool:
+    def holds(self, op: Op) -> bool:
         return isinstance(op, tensor.ExtractSlice | tensor.InsertSlice) and is_same_slice(op, self.insert)
 
     def load(self, rw: Rewriter, source: Value) -> Value:
@@ -73,45 +78,43 @@ class _InTile:
     def store(self, rw: Rewriter, value: Value, dest: Value) -> Op:
         return rw.add(self.insert.copy_with(source=value, dest=dest))
 
-    def outcome(self, rw: Rewriter, op: Op, window: Window, value: Value) -> Value:
+    def outcome(self, rw: Rewriter, op: Op, value: Value) -> Value:
         return op.source if isinstance(op, tensor.InsertSlice) else value
 
 
 def _steady_access(access: Access, loop: For, init: Value) -> Access | None:
     """The access, or if its mask changes from one iteration to the next, all the elements that it can reach."""
     sizes = []
-    for dim, (offset, size) in enumerate(zip(access.offsets, access.sizes)):
-        room, lanes = (extent(init, dim) - offset).simplified(), Const(access.lanes(dim))
+    for dim, (offset, size, _) in enumerate(access.window):
         if not is_invariant(offset, loop):
             return None
-        if is_invariant(size, loop):
-            sizes.append(size)
-        elif bounds.at_most(0, offset) and (bounds.at_most(lanes, room) or bounds.at_most(room, lanes)):
-            sizes.append(lanes if bounds.at_most(lanes, room) else room)
-        else:
-            return None
-    return replace(access, sizes=tuple(sizes))
+        if not is_invariant(size, loop):
+            size = bounds.minimum(access.lanes(dim), extent(init, dim) - offset)
+            if not (bounds.at_most(0, offset) and is_invariant(size, loop)):
+                return None
+        sizes.append(size)
+    return access._replace(window=Window.at(access.window.offsets, sizes))
 
 
 def _home_of(write: Op, window: Window, loop: For, init: Value) -> _InRegisters | _InTile | None:
     """Where to keep what the write writes, if that is the same place in each iteration and safe to touch at all."""
     home: _InRegisters | _InTile
-    if isinstance(window, Access) and (access := _steady_access(window, loop, init)):
+    if (access := access_of(write)) and (access := _steady_access(access, loop, init)):
         home = _InRegisters(access)
     elif isinstance(write, tensor.InsertSlice) and not any(value.is_defined_in(loop) for value in write.operands[2:]):
         home = _InTile(window, write)
     else:
         return None
-    return home if always_runs(loop) or whole_window(init).covers(home.window) else None
+    return home if always_runs(loop) or home.window.is_inside(extents(init)) else None
 
 
-def _carry(loop: For, position: int, home: _InRegisters | _InTile, members: dict[Op, Window], rw: Rewriter) -> None:
+def _carry(loop: For, position: int, home: _InRegisters | _InTile, members: Iterable[Op], rw: Rewriter) -> None:
     (value,) = add_carried(rw, loop, [home.load(rw.before(loop), loop.inits[position])])
     result = loop.results[position]
     stored = home.store(rw.after(loop), loop.results[-1], result)
     rw.replace_uses(result, stored.result, where=lambda user: user is not stored and not _feeds(user, stored))
-    for op, window in members.items():
-        outcome = home.outcome(rw.before(op), op, window, value)
+    for op in members:
+        outcome = home.outcome(rw.before(op), op, value)
         if isinstance(op, Write | tensor.InsertSlice):
             value = outcome
             rw.replace(op, [op.dest])
@@ -138,8 +141,8 @@ def _hoist_from(loop: For, position: int, rw: Rewriter) -> bool:
         home = _home_of(write, touches[write], loop, loop.inits[position]) if write in touches else None
         if home is None:
             continue
-        members = {op: window for op, window in touches.items() if home.holds(op, window)}
-        if write in members and all(op in members or home.window.avoids(window) for op, window in touches.items()):
+        members = {op: window for op, window in touches.items() if home.holds(op)}
+        if write in members and all(op in members or home.window.is_disjoint(window) for op, window in touches.items()):
             _carry(loop, position, home, members, rw)
             touches = {op: window for op, window in touches.items() if op not in members}
     return len(touches) < count

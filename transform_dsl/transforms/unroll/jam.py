@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Term, expression
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
@@ -16,7 +17,6 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import emit_for, emit_yield
 from transform_dsl.transforms.unroll.chains import is_invariant, versions, window_of
 from transform_dsl.transforms.unroll.unroll import EmitCopies, unroll
-from transform_dsl.transforms.vectorize.access import Window
 
 _INVARIANCE_DEPTH = 8
 _FIX = "use `unroll`, which keeps the order of the iterations"
@@ -60,15 +60,15 @@ def _stay_apart(windows: Sequence[Window], dim: int, loop: For, outer: For) -> b
 
     The bands stay where they are while `outer` runs.
     """
-    form, induction = windows[0].offsets[dim].linear(), Term(loop.induction)
+    form, induction = windows[0][dim].offset.linear(), Term(loop.induction)
     terms = {atom: factor for atom, factor in form.terms.items() if atom == induction or is_invariant(atom, outer)}
     band: Expr = Linear(terms, 0).expression()
     width = expression(loop.step) * abs(terms.get(induction, 0))
-    starts = [bounds.lower_bound(window.offsets[dim] - band) for window in windows]
+    starts = [bounds.lower_bound(window[dim].offset - band) for window in windows]
     known = [start for start in starts if start is not None]
     if induction not in terms or len(known) < len(starts):
         return False
-    return all(bounds.at_most(window.offsets[dim] + window.sizes[dim], band + min(known) + width) for window in windows)
+    return all(bounds.at_most(window[dim].end, band + min(known) + width) for window in windows)
 
 
 def _commute(touches: Sequence[Op], loop: For) -> bool:
@@ -80,7 +80,7 @@ def _commute(touches: Sequence[Op], loop: For) -> bool:
         return False
 
     def separates(separator: For) -> bool:
-        return any(_stay_apart(windows, dim, separator, loop) for dim in range(len(windows[0].offsets)))
+        return any(_stay_apart(windows, dim, separator, loop) for dim in range(len(windows[0])))
 
     if separates(loop):
         return True

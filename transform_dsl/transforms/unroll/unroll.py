@@ -13,7 +13,7 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Const, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import split_loop
-from transform_dsl.transforms.common.sizes import emit_max, emit_value
+from transform_dsl.transforms.common.sizes import emit_value
 
 MAX_OPS = 50_000  # that one loop or one vector op may grow into
 _MAX_ADDED_OPS = 2_000_000  # by all loops together
@@ -117,7 +117,7 @@ def _split_remainder(loop: For, factor: int, rw: Rewriter) -> For | None:
         return None
     outside = rw.before(loop)
     # For an empty range the trip count is negative, and the remainder must not start below the lower bound.
-    split = emit_value(outside, emit_max(outside, lower, lower + trips // factor * (step * factor)))
+    split = emit_value(outside, bounds.maximum(lower, lower + trips // factor * (step * factor)))
     return split_loop(rw, loop, split, split)
 
 
@@ -138,7 +138,7 @@ def unroll(
     assert factor is not None
     remainder = _split_remainder(loop, factor, rw)
     originals, emit_copies, inside = loop.body.inner_ops, copier(loop), rw.at_end(loop.body)
-    inductions = _inductions(inside, loop.induction, loop.step, factor)
+    inductions = _inductions(rw.at_start(loop.body), loop.induction, loop.step, factor)
     rw.update(loop.body.terminator, values=emit_copies(inside, inductions, loop.carried))
     for op in reversed(originals):
         rw.erase(op)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression, extent, extents
+from transform_dsl.analysis.symbolic import expression, extent
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import AffineMap, Const, Expr, Op, Value
@@ -28,31 +29,11 @@ Read = vector.TransferRead | tensor.Extract
 Write = vector.TransferWrite | tensor.Insert
 
 
-@dataclass(frozen=True)
-class Window:
-    """A box of a tensor, with an offset and a size for each of its dims."""
+class Access(NamedTuple):
+    """A window of a tensor that is held in a vector, or in a scalar. Lanes past the window's sizes are masked off."""
 
     tensor: Value
-    offsets: tuple[Expr, ...]
-    sizes: tuple[Expr, ...]
-
-    def covers(self, other: Window) -> bool:
-        return all(
-            bounds.at_most(start, other_start) and bounds.at_most(other_start + other_size, start + size)
-            for start, size, other_start, other_size in zip(self.offsets, self.sizes, other.offsets, other.sizes)
-        )
-
-    def avoids(self, other: Window) -> bool:
-        return any(
-            bounds.at_most(start + size, other_start) or bounds.at_most(other_start + other_size, start)
-            for start, size, other_start, other_size in zip(self.offsets, self.sizes, other.offsets, other.sizes)
-        )
-
-
-@dataclass(frozen=True)
-class Access(Window):
-    """A window that is held in a vector, or in a scalar. Lanes past the window's sizes are masked off."""
-
+    window: Window
     dims: tuple[int, ...]  # the tensor dim that each vector dim runs along
     shape: tuple[int, ...]
 
@@ -62,32 +43,19 @@ class Access(Window):
     @property
     def active(self) -> list[Expr]:
         """The window's size along each vector dim."""
-        return [self.sizes[dim] for dim in self.dims]
+        return [self.window[dim].size for dim in self.dims]
 
     def place_of(self, part: Access) -> list[int] | None:
         """For each tensor dim, the lane at which `part` starts, if its lanes and elements are all among these."""
         starts = []
-        for dim, (offset, part_offset) in enumerate(zip(self.offsets, part.offsets)):
-            start = bounds.known_value(part_offset - offset)
+        for dim, (span, inner) in enumerate(zip(self.window, part.window)):
+            start = bounds.known_value(inner.offset - span.offset)
             if start is None or not 0 <= start <= self.lanes(dim) - part.lanes(dim):
                 return None
-            if not bounds.at_most(part.sizes[dim] + start, self.sizes[dim]):
+            if not bounds.at_most(inner.size + start, span.size):
                 return None
             starts.append(start)
         return starts
-
-
-def whole_window(value: Value) -> Window:
-    return Window(value, (Const(0),) * value.type.rank, tuple(extents(value)))
-
-
-def slice_window(op: tensor.ExtractSlice | tensor.SliceWrite) -> Window | None:
-    """The smallest box around the slice, if its strides are known and positive."""
-    strides = [bounds.known_value(stride) or 0 for stride in op.strides]
-    if any(stride < 1 for stride in strides):
-        return None
-    spans = (((expression(size) - 1) * stride + 1).simplified() for size, stride in zip(op.sizes, strides))
-    return Window(op.source if isinstance(op, tensor.ExtractSlice) else op.dest, _exprs(op.offsets), tuple(spans))
 
 
 def is_same_slice(op: tensor.ExtractSlice | tensor.InsertSlice, insert: tensor.InsertSlice) -> bool:
@@ -95,23 +63,19 @@ def is_same_slice(op: tensor.ExtractSlice | tensor.InsertSlice, insert: tensor.I
     return small == insert.source.type and same_window(op, insert)
 
 
-def _exprs(sizes: Sequence[Value | int]) -> tuple[Expr, ...]:
-    return tuple(map(expression, sizes))
-
-
 def access_of(op: object) -> Access | None:
     """What a read or write touches, if that is a box known to lie in bounds, with one lane for each element."""
     if not isinstance(op, Read | Write) or isinstance(op.parent_op, vector.Mask):
         return None
     base = op.source if isinstance(op, Read) else op.dest
-    offsets, sizes = _exprs(op.indices), [expression(1)] * base.type.rank
+    offsets, sizes = list(map(expression, op.indices)), [expression(1)] * base.type.rank
     if isinstance(op, tensor.Extract | tensor.Insert):
-        return Access(base, offsets, tuple(sizes), (), ())
+        return Access(base, Window.at(offsets, sizes), (), ())
     dims, shape = op.map.projected_dims, (op.type if isinstance(op, Read) else op.value.type).static_shape
     if not dims:
         return None
     lanes = dict(sorted(zip(dims, shape)))
-    kept = _exprs(list(lanes.values())) if op.mask is None else mask_sizes(op.mask)
+    kept = list(map(expression, lanes.values())) if op.mask is None else mask_sizes(op.mask)
     if kept is None:
         return None
     for dim, size in zip(lanes, kept):
@@ -119,7 +83,7 @@ def access_of(op: object) -> Access | None:
         is_inside = op.in_bounds[dims.index(dim)] or bounds.at_most(offsets[dim] + sizes[dim], extent(base, dim))
         if not is_inside or not bounds.at_most(sizes[dim], lanes[dim]):
             return None
-    return Access(base, offsets, tuple(sizes), dims, shape)
+    return Access(base, Window.at(offsets, sizes), dims, shape)
 
 
 def padding_of(op: Read) -> Value | None:
@@ -128,13 +92,13 @@ def padding_of(op: Read) -> Value | None:
 
 def _emit_transfer_mask(rw: Rewriter, access: Access) -> Value | None:
     dims = sorted(access.dims)
-    return emit_mask(rw, [access.sizes[dim] for dim in dims], [access.lanes(dim) for dim in dims])
+    return emit_mask(rw, [access.window[dim].size for dim in dims], [access.lanes(dim) for dim in dims])
 
 
 def emit_read(rw: Rewriter, access: Access, padding: Value | None = None) -> Op:
     """With no padding, masked lanes are poison, which leaves later rewrites free to put anything there."""
     source = access.tensor
-    indices = [emit_value(rw, offset) for offset in access.offsets]
+    indices = [emit_value(rw, offset) for offset in access.window.offsets]
     if not access.shape:
         return rw.add(tensor.Extract(source, indices))
     padding = padding or rw.emit(Poison(source.type.element))
@@ -146,7 +110,7 @@ def emit_read(rw: Rewriter, access: Access, padding: Value | None = None) -> Op:
 def emit_write(rw: Rewriter, value: Value, access: Access) -> Op:
     """`value` may differ from the access in unit dims."""
     value, dest = emit_reshape(rw, value, access.shape), access.tensor
-    indices = [emit_value(rw, offset) for offset in access.offsets]
+    indices = [emit_value(rw, offset) for offset in access.window.offsets]
     if not access.shape:
         return rw.add(tensor.Insert(value, dest, indices))
     layout, mask = AffineMap.projection(dest.type.rank, access.dims), _emit_transfer_mask(rw, access)
@@ -167,7 +131,7 @@ def emit_taken(rw: Rewriter, value: Value, held: Access, part: Access, padding: 
     starts = held.place_of(part) or ()
     shape = tuple(part.lanes(dim) for dim in held.dims)
     taken = emit_part(rw, value, [starts[dim] for dim in held.dims], shape)
-    taken = _emit_along(rw, taken, replace(held, shape=shape), part.dims)
+    taken = _emit_along(rw, taken, held._replace(shape=shape), part.dims)
     return taken if padding is None else emit_blend(rw, part.active, taken, padding)
 
 
@@ -176,7 +140,7 @@ def emit_overlaid(rw: Rewriter, value: Value, held: Access, update: Value, part:
     starts = held.place_of(part) or ()
     # Lanes past the end of `held` are masked off anyway.
     sizes = [
-        lanes if bounds.at_most(held.sizes[dim], part.sizes[dim] + starts[dim]) else part.sizes[dim]
+        lanes if bounds.at_most(held.window[dim].size, part.window[dim].size + starts[dim]) else part.window[dim].size
         for dim, lanes in zip(part.dims, part.shape)
     ]
     if not fills(sizes, part.shape):

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.speculation import can_speculate
-from transform_dsl.analysis.symbolic import Extent, Term, expression, extent, results_of
+from transform_dsl.analysis.symbolic import Extent, Term, definition, expression, extent
 from transform_dsl.dialects import linalg, tensor, vector
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Arith, Constant, Extended, constant, constant_int
@@ -22,7 +21,14 @@ from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.vectorize.lanes import Grid, Lanes, runs_of
 from transform_dsl.transforms.vectorize.values import emit_reshape
 
-_AFFINE_OPS = {"+": "arith.addi", "*": "arith.muli", "floordiv": "arith.floordivsi", "ceildiv": "arith.ceildivsi"}
+_AFFINE_OPS = {
+    "+": "arith.addi",
+    "*": "arith.muli",
+    "floordiv": "arith.floordivsi",
+    "ceildiv": "arith.ceildivsi",
+    "min": "arith.minsi",
+    "max": "arith.maxsi",
+}
 _SCALAR_OPS = Arith | Extended | Poison | Affine | linalg.Index | tensor.Extract | Assert | If
 
 
@@ -68,9 +74,7 @@ class Body:
             indices = [self._traced(expression(index)) for index in op.indices]
             return [self.load(self[op.source].value, indices, guarded=bool(self.conditions or self.maybe_empty))]
         if isinstance(op, Affine):
-            results = [self.index(self._traced(result)) for result in results_of(op)]
-            extreme = "arith.minsi" if op.name == "affine.min" else "arith.maxsi"
-            return [reduce(lambda first, second: self._apply(extreme, first, second), results)]
+            return [self.index(self._traced(definition(op)))]
         if isinstance(op, If):
             return self._branch(op)
         if isinstance(op, Assert):
@@ -146,7 +150,7 @@ class Body:
                 return expression(self[leaf.value].value)
             return extent(self[leaf.value].value, leaf.dim) if isinstance(leaf, Extent) else leaf
 
-        return index.substitute(replacement).simplified()
+        return index.substitute(replacement)
 
     def _is_computed(self, index: Expr) -> bool:
         return any(isinstance(leaf, Term) and leaf.value in self.lanes for leaf in index.leaves())

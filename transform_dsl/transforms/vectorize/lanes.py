@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.tensor import Cast
 from transform_dsl.errors import Refused
@@ -73,15 +74,13 @@ class Run(NamedTuple):
 
 def run_of(index: Expr) -> Run | None:
     """The index as a run, if it moves evenly forward with at most one loop."""
-    if not index.dims:
-        return Run(index.simplified())
     moving = [(atom, stride) for atom, stride in index.linear().terms.items() if atom.dims]
     if not moving:
-        return Run(index.simplified())
+        return Run(index)
     atom, stride = moving[0]
     if len(moving) > 1 or not isinstance(atom, Dim) or stride < 1:
         return None
-    return Run((index - atom * stride).simplified(), atom.position, stride)
+    return Run(index - atom * stride, atom.position, stride)
 
 
 def runs_of(indices: Iterable[Expr]) -> list[Run] | None:
@@ -141,12 +140,12 @@ class Grid:
         loops = {dim: run.loop for dim, run in enumerate(runs) if run.loop is not None}
         sizes = tuple(self.extents[loops[dim]] if dim in loops else Const(1) for dim in range(len(runs)))
         starts = tuple(run.start for run in runs)
-        return Access(tensor, starts, sizes, tuple(loops), self.shape(loops.values())), tuple(loops.values())
+        return Access(tensor, Window.at(starts, sizes), tuple(loops), self.shape(loops.values())), tuple(loops.values())
 
     def read(self, rw: Rewriter, tensor: Value, runs: Sequence[Run]) -> Lanes:
         access, loops = self._access(tensor, runs)
         if any(run.stride != 1 for run in runs):
-            view = emit_slice(rw, tensor, access.offsets, access.sizes, [run.stride for run in runs])
+            view = emit_slice(rw, tensor, access.window.offsets, access.window.sizes, [run.stride for run in runs])
             access, _ = self._access(view, [Run(Const(0), run.loop) for run in runs])
         return Lanes(emit_read(rw, access).result, loops)
 

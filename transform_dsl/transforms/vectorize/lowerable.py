@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects.vector import Mask, TransferRead, TransferWrite
 from transform_dsl.ir import AffineMap, Value
@@ -30,7 +28,7 @@ def _without_gaps(op: TransferWrite, rw: Rewriter) -> TransferWrite:
     if dims == access.dims:
         return op
     operands = list(op.operands)
-    write = emit_write(rw.before(op), op.value, replace(access, dims=dims, shape=tuple(map(access.lanes, dims))))
+    write = emit_write(rw.before(op), op.value, access._replace(dims=dims, shape=tuple(map(access.lanes, dims))))
     rw.replace(op, write)
     rw.erase_dead(operands)
     assert isinstance(write, TransferWrite)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.speculation import can_speculate
 from transform_dsl.analysis.symbolic import expression, extents
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.errors import Refused
@@ -15,7 +16,7 @@ from transform_dsl.ir import Const, Expr, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.tensors import emit_empty_like
 from transform_dsl.transforms.layout.layouts import Layout
-from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write, whole_window
+from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write
 from transform_dsl.transforms.vectorize.body import Body, check_body
 from transform_dsl.transforms.vectorize.lanes import (
     Grid,
@@ -30,9 +31,9 @@ from transform_dsl.transforms.vectorize.values import emit_reordered, emit_resha
 
 def _whole_access(value: Value, lanes: Sequence[int]) -> Access:
     """All of a tensor in a vector of these lanes, without the dims that are sure to hold one element."""
-    window = whole_window(value)
+    window = Window.whole(value)
     dims = tuple(dim for dim, size in enumerate(window.sizes) if lanes[dim] > 1 or not bounds.equal(size, 1))
-    return Access(value, window.offsets, window.sizes, dims, tuple(lanes[dim] for dim in dims))
+    return Access(value, window, dims, tuple(lanes[dim] for dim in dims))
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class PaddingPlan:
         if isinstance(op, tensor.Generate) or 0 in op.source.type.shape:
             return [result]
         source = _whole_access(op.source, self.source_lanes)
-        target = replace(source, tensor=result, offsets=tuple(_source_offsets(op)))
+        target = source._replace(tensor=result, window=Window.at(_source_offsets(op), source.window.sizes))
         return emit_write(rw, emit_read(rw, source).result, target).results
 
 

@@ -90,10 +90,10 @@ def plan_structured(op: Structured, sizes: Sequence[int]) -> StructuredPlan:
     return StructuredPlan(op, Grid(extents, lanes), sorted(serial))
 
 
-def _moving(indexing: AffineMap, loops: set[int]) -> list[Expr]:
+def _moving(indexing: AffineMap, loops: set[int]) -> Sequence[Expr]:
     """The map's results with all other loops at 0."""
     point = [Dim(loop) if loop in loops else Const(0) for loop in range(indexing.dim_count)]
-    return [index.simplified() for index in indexing.apply(point)]
+    return indexing.apply(point)
 
 
 def _dependent_loops(op: Structured, loops: set[int]) -> set[int]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.ir import Op, Scalar, Value
@@ -21,7 +20,6 @@ from transform_dsl.transforms.vectorize.access import (
     emit_write,
     is_same_slice,
     padding_of,
-    whole_window,
 )
 from transform_dsl.transforms.vectorize.values import (
     emit_blend,
@@ -67,11 +65,11 @@ def read_of_write(op: Read, rw: Rewriter) -> Outcome:
             return None
         if written.place_of(access) is not None:
             return emit_reshape(rw, emit_taken(rw, write.value, written, access, padding_of(op)), original.shape)
-        if (splat := splat_source(write.value)) is not None and written.covers(access):
+        if (splat := splat_source(write.value)) is not None and written.window.covers(access.window):
             return _emit_uniform(rw, op, original, splat)
-        if not written.avoids(access):
+        if not written.window.is_disjoint(access.window):
             return None
-        access = _beneath_views(replace(access, tensor=write.dest))
+        access = _beneath_views(access._replace(tensor=write.dest))
     return None
 
 
@@ -102,7 +100,7 @@ def write_over_write(op: Write, rw: Rewriter) -> Outcome:
         return None
     if (access := access_of(op)) is None or (written := access_of(earlier)) is None:
         return None
-    if access.covers(written):
+    if access.window.covers(written.window):
         rw.update(op, dest=earlier.dest)
         return EDITED
     if written.place_of(access) is None:
@@ -125,10 +123,10 @@ def insert_of_writes(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
             return None
         moved.append((write.value, target))
         tile = write.dest
-        if written.covers(whole_window(op.source)) or _is_put_back(tile.owner, op):
+        if written.window.covers(Window.whole(op.source)) or _is_put_back(tile.owner, op):
             result = op.dest
             for value, target in reversed(moved):
-                result = emit_write(rw, value, replace(target, tensor=result)).result
+                result = emit_write(rw, value, target._replace(tensor=result)).result
             return result
     return None
 
