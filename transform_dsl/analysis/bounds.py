@@ -8,9 +8,8 @@ from fractions import Fraction
 from functools import partial, reduce
 from typing import NamedTuple
 
-from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, definition, expression
-from transform_dsl.dialects.affine import Affine
-from transform_dsl.dialects.scf import For, Forall
+from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expanded, expression, size_of
+from transform_dsl.dialects.interfaces import Counted, Range
 from transform_dsl.ir import ZERO, Binary, Block, Const, Expr
 from transform_dsl.ir.affine import EXTREMES, Linear, Operator, calculate, operands_of
 
@@ -108,14 +107,12 @@ def is_multiple(size: SizeLike, factor: int) -> bool:
     return factor == 1 or _divisor(expression(size), _DIVISOR_DEPTH) % factor == 0
 
 
-def induction_range(atom: Expr) -> tuple[Expr, Expr, Expr] | None:
+def induction_range(atom: Expr) -> Range | None:
     """Lower bound, upper bound and step, if the atom is a loop's induction variable."""
     if isinstance(atom, Term) and isinstance(block := atom.value.owner, Block):
         loop = block.parent
-        is_signed_loop = isinstance(loop, Forall) or (isinstance(loop, For) and not loop.unsigned)
-        if is_signed_loop and isinstance(loop, For | Forall) and atom.value.index < len(loop.ranges):
-            lower, upper, step = map(expression, loop.ranges[atom.value.index])
-            return lower, upper, step
+        if isinstance(loop, Counted) and loop.is_signed and atom.value.index < len(loop.inductions):
+            return loop.loop_ranges(size_of)[atom.value.index]
     return None
 
 
@@ -135,8 +132,8 @@ def _atom_divisor(atom: Expr, depth: int) -> int:
         return 1
     if loop := induction_range(atom):
         return math.gcd(_divisor(loop[0], depth), _divisor(loop[2], depth))
-    if isinstance(atom, Term) and isinstance(atom.value.owner, Affine):
-        return _divisor(definition(atom.value.owner), depth)
+    if (longer := expanded(atom)) is not atom:
+        return _divisor(longer, depth)
     if isinstance(atom, Binary) and atom.operator in ("*", "mod", *EXTREMES):
         left, right = _divisor(atom.left, depth), _divisor(atom.right, depth)
         return left * right if atom.operator == "*" else math.gcd(left, right)
@@ -154,6 +151,8 @@ class _Limits(NamedTuple):
 def _limits(atom: Expr) -> _Limits:
     if isinstance(atom, Bounded):
         return _Limits(atom.below, atom.above)
+    if (longer := expanded(atom)) is not atom:
+        return _Limits([[longer], [ZERO]] if isinstance(atom, Extent) else [[longer]], [[longer]])
     if isinstance(atom, Extent):
         return _Limits([[Const(0)]], [])
     if loop := induction_range(atom):
@@ -165,8 +164,6 @@ def _limits(atom: Expr) -> _Limits:
             if is_multiple(span, step.value):
                 return _Limits([[lower]], [[upper - step]])
         return _Limits([[lower]], [[upper - 1]])
-    if isinstance(atom, Term) and isinstance(op := atom.value.owner, Affine):
-        return _Limits([[definition(op)]], [[definition(op)]])
     match atom:
         case Binary("min" | "max" as operator):
             operands = operands_of(operator, atom)

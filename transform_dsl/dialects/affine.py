@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 from typing import Self
 
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import INDEX, Binary, Op, Size, Type, Value
-from transform_dsl.ir.affine import AffineMap, Const, Expr
+from transform_dsl.ir.affine import DIVISIONS, AffineMap, Const, Expr, Operator, calculate
 from transform_dsl.ir.core import SizeOf
 from transform_dsl.ir.effects import CHECKED, MAY_TRAP
 from transform_dsl.ir.fields import mixed, op_name, operand, operands, prop
@@ -33,8 +34,13 @@ class Affine(TextOp, names=["affine.apply", "affine.min", "affine.max"]):
         affine_map = AffineMap(dims, exprs, self.map.symbol_count) if exprs else self.map
         return affine_map.apply(inputs[:dims], inputs[dims:])
 
-    def index_value(self, size_of: SizeOf) -> Expr | None:
-        return self.map_results(size_of)[0] if len(self.map.results) == 1 else None
+    @property
+    def extreme(self) -> Operator:
+        """How it picks among several results."""
+        return "min" if self.name == "affine.min" else "max"
+
+    def index_value(self, size_of: SizeOf) -> Expr:
+        return reduce(partial(calculate, self.extreme), self.map_results(size_of))
 
     def requirements(self, size_of: SizeOf) -> Requirements:
         divisors = tuple(divisor for result in self.map.results for divisor in _divisors(result))
@@ -69,8 +75,7 @@ class Affine(TextOp, names=["affine.apply", "affine.min", "affine.max"]):
 def _divisors(expr: Expr) -> Iterator[Expr]:
     """The divisors in the expression, other than positive constants."""
     if isinstance(expr, Binary):
-        is_division = expr.operator in ("floordiv", "ceildiv", "mod")
-        if is_division and not (isinstance(expr.right, Const) and expr.right.value > 0):
+        if expr.operator in DIVISIONS and not (isinstance(expr.right, Const) and expr.right.value > 0):
             yield expr.right
         yield from (*_divisors(expr.left), *_divisors(expr.right))
 

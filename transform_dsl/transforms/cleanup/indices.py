@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Extent, Term, expression, extent, results_of
+from transform_dsl.analysis.symbolic import Extent, Term, expanded, expression, results_of
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
 from transform_dsl.dialects.arith import constant, constant_int
@@ -20,11 +20,7 @@ _MAX_DIVISIONS = 4  # composing can repeat divisions, so that a chain doubles in
 
 def _is_traced_to_the_end(expr: Expr) -> bool:
     """Tracing gives up on long chains. Rewriting to where it stopped would walk the chain once for each link."""
-    return all(
-        leaf == (extent(leaf.value, leaf.dim) if isinstance(leaf, Extent) else expression(leaf.value))
-        for leaf in expr.leaves()
-        if isinstance(leaf, Term | Extent)
-    )
+    return all(expanded(leaf) is leaf for leaf in expr.leaves())
 
 
 def _division_count(expr: Expr) -> int:
@@ -57,7 +53,7 @@ def simplest_affine_form(op: Affine, rw: Rewriter) -> Outcome:
     if any(_division_count(expr) > _MAX_DIVISIONS or not _is_traced_to_the_end(expr) for expr in results):
         return None
     results = [_without_needless_division(expr) for expr in results]
-    expr = bounds.extreme("min" if op.name == "affine.min" else "max", results) if len(results) > 1 else results[0]
+    expr = bounds.extreme(op.extreme, results) if len(results) > 1 else results[0]
     if isinstance(expr, Binary) and affine_form(expr) == (op.name, op.map, list(map(expression, op.inputs))):
         return None
     value = emit_value(rw, expr)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.speculation import can_speculate
-from transform_dsl.analysis.symbolic import Extent, Term, definition, expression, extent
+from transform_dsl.analysis.symbolic import Extent, Term, expression, extent, size_of
 from transform_dsl.dialects import linalg, tensor, vector
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Arith, Constant, Extended, constant, constant_int
@@ -74,7 +74,7 @@ class Body:
             indices = [self._traced(expression(index)) for index in op.indices]
             return [self.load(self[op.source].value, indices, guarded=bool(self.conditions or self.maybe_empty))]
         if isinstance(op, Affine):
-            return [self.index(self._traced(definition(op)))]
+            return [self.index(self._traced(op.index_value(size_of)))]
         if isinstance(op, If):
             return self._branch(op)
         if isinstance(op, Assert):
