@@ -58,7 +58,7 @@ class BadInput(Error):
 
 
 class Refused(Error):
-    """A step is illegal or pointless for this payload, and has left the IR as it was."""
+    """A step is illegal for this payload, or would change nothing. It has left the IR as it was."""
 
     exit_status = 2
 
@@ -74,7 +74,7 @@ class Bug(Error):
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 loop" and "2 loops"."""
+    """The count and its noun, as in "1 loop" and "2 loops"."""
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
@@ -87,7 +87,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str | None:
 
 
 def require_type(given: object, wanted: type | UnionType, words: str, fix: str) -> None:
-    """For the arguments of the Python API, whose wrong types would otherwise fail far inside."""
+    """Check the type of an argument of the Python API, so that a mistake gets a clear message."""
     if not isinstance(given, wanted):
         raise BadInput(f"expected {words}, not a value of type {type(given).__name__}", fix=fix)
 

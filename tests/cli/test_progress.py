@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from transform_dsl.cli import measuring, options, programs, terminal
+from transform_dsl.cli import options, programs, terminal
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from transform_dsl.cli import measuring, options, programs, terminal
 )
 def test_each_stage_is_named_as_it_starts(command, small_job, monkeypatch, line, activities):
     named = []
-    for module in (measuring, options, programs):
+    for module in (options, programs):
         monkeypatch.setattr(module, "progress", named.append)
     assert command(line).status == 0
     rest = iter(named)

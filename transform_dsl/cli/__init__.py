@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import signal
 import sys
@@ -14,16 +15,6 @@ from transform_dsl.cli import measuring, programs, recipes
 from transform_dsl.cli.failures import report
 from transform_dsl.cli.terminal import progress_line
 from transform_dsl.errors import BadInput, Bug, Error
-
-app = typer.Typer(
-    help="Tile, fuse, pack and unroll MLIR linalg code with short YAML recipes, and verify the result.",
-    epilog="Exit status: 0 done; 1 the programs differ; 2 bad input or a refused step; 3 could not verify.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "apply": programs.apply,
@@ -40,8 +31,6 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "bench": measuring.bench,
     "tune": measuring.tune,
 }
-for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -52,22 +41,39 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     pass
 
 
+def _application() -> typer.Typer:
+    app = typer.Typer(
+        help="Tile, fuse, pack and unroll MLIR linalg code with short YAML recipes, and verify the result.",
+        epilog="Exit status: 0 done; 1 the programs differ; 2 bad input or a refused step; 3 could not verify.",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    # Building a command's options takes time, so build only those of the command that is named.
+    for name in _COMMANDS.keys() & sys.argv[1:2] or _COMMANDS:
+        app.command(name)(_COMMANDS[name])
+    return app
+
+
 def main() -> None:
     # IR is many small, long-lived objects, and scanning them at the default rate takes half of the time.
     gc.set_threshold(1_000_000, 100, 100)
+    atexit.register(gc.freeze)  # spares the full scan at exit
     # Python cannot raise KeyboardInterrupt inside a kernel, LLVM or BLAS, so Ctrl-C ends the process itself.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         with progress_line():
-            app(prog_name="transform-dsl")
+            _application()(prog_name="transform-dsl")
     except MemoryError:
         sys.exit(report(BadInput("this machine ran out of memory", fix="use smaller sizes, or a lower --memory")))
     except Error as error:

@@ -12,7 +12,7 @@ import transform_dsl as td
 from transform_dsl.cli import options as shared
 from transform_dsl.cli.failures import native_time_limit
 from transform_dsl.cli.outputs import check_output, emit, emit_json, emit_recipe
-from transform_dsl.cli.terminal import progress, say, show, unwinding_on_signals
+from transform_dsl.cli.terminal import say, show, unwinding_on_signals
 from transform_dsl.files import is_same_file
 
 
@@ -22,18 +22,18 @@ class Listing(StrEnum):
 
 
 def explain(
-    first: Annotated[str, Argument(metavar="[RECIPE]", help="A recipe; with no second file, the payload to outline.")],
+    first: Annotated[str, Argument(metavar="[RECIPE]", help="A recipe; or, alone, the payload to outline.")],
     payload: Annotated[str | None, Argument(metavar="PAYLOAD", help="An MLIR file.")] = None,
     definitions: shared.Definitions = None,
     diff: Annotated[bool, Option("--diff", help="Show each step's change to the IR too.")] = False,
-    html: Annotated[str | None, Option(metavar="FILE", help="Write one page to step through.")] = None,
-    verify: Annotated[bool, Option(help="End with the verdict.")] = True,
+    html: Annotated[str | None, Option(metavar="FILE", help="Write an HTML page that shows each step.")] = None,
+    verify: Annotated[bool, Option(help="Verify the result.")] = True,
     sizes: shared.Sizes = None,
     memory: shared.Memory = None,
     time_limit: shared.TimeLimit = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Outline a payload and how to match its ops, or show what each step of a recipe does to it."""
+    """List a payload's ops, or show what each step of a recipe does to them."""
     from transform_dsl.report import console
     from transform_dsl.report.outline import outline
 
@@ -48,22 +48,13 @@ def explain(
         return
     recipe, module, params = shared.load_job(first, payload, definitions)
     check_output(html, "an HTML page", keep=[*shared.files_of(recipe, first), payload], with_json=as_json)
-    explanation = td.explain(
-        recipe,
-        module,
-        params,
-        verify=verify,
-        diffs=diff or bool(html),
-        sizes=shared.parse_sizes(sizes),
-        memory_budget=shared.budget_bytes(memory),
-        time_limit=time_limit,
-        progress=progress,
-    )
+    options = shared.run_options(sizes, memory, time_limit)
+    explanation = td.explain(recipe, module, params, verify=verify, diffs=diff or bool(html), **options)
     if html:
         emit(explanation.to_html(), html)
         say(f"wrote {html}")
     elif not as_json:
-        emit(console.rendered(console.explanation_view(explanation)))
+        emit(console.rendered(explanation.view()))
     if as_json:
         emit_json(explanation.to_json())
     if explanation.error:
@@ -80,23 +71,15 @@ def bench(
     sizes: shared.Sizes = None,
     memory: shared.Memory = None,
     time_limit: shared.TimeLimit = None,
-    seconds: Annotated[float, Option(min=0, max=3600, help="How long to time for.")] = 1.0,
+    seconds: Annotated[float, Option(min=0, max=3600, help="How long to keep timing.")] = 1.0,
     show: Annotated[Listing | None, Option(help="Print the kernel's code too.")] = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Apply, verify, compile and check a recipe, and time it beside the untransformed payload."""
+    """Time a recipe's verified kernel against that of the untransformed payload."""
     job = shared.load_job(recipe, payload, definitions)
+    options = shared.run_options(sizes, memory, time_limit)
     with native_time_limit(time_limit, extra_seconds=seconds):
-        result = td.bench(
-            *job,
-            threads=threads,
-            function=function,
-            sizes=shared.parse_sizes(sizes),
-            seconds=seconds,
-            memory_budget=shared.budget_bytes(memory),
-            time_limit=time_limit,
-            progress=progress,
-        )
+        result = td.bench(*job, threads=threads, function=function, seconds=seconds, **options)
     code = {} if show is None else {"code": result.kernel.llvm_ir if show is Listing.llvm else result.kernel.assembly}
     if as_json:
         emit_json(result.to_json() | code)
@@ -110,8 +93,8 @@ def bench(
 def tune(
     recipe: shared.RecipePath,
     payload: shared.PayloadPath,
-    trials: Annotated[int, Option(min=1, help="How many candidates the study should hold.")] = 60,
-    output: Annotated[str | None, Option("-o", "--output", metavar="TUNED.yaml", help="Save the winner.")] = None,
+    trials: Annotated[int, Option(min=1, help="Trials in all, counting stored ones.")] = 60,
+    output: Annotated[str | None, Option("-o", "--output", metavar="TUNED.yaml", help="Save the best recipe.")] = None,
     definitions: shared.Definitions = None,
     study: Annotated[
         str | None, Option(metavar="FILE", help="Where trials are stored and resumed. [default: RECIPE-PAYLOAD.study]")
@@ -120,7 +103,7 @@ def tune(
     function: shared.Function = None,
     sizes: shared.Sizes = None,
     memory: shared.Memory = None,
-    workers: Annotated[int | None, Option(min=1, help="Trials at once. [default: as many as have cores]")] = None,
+    workers: Annotated[int | None, Option(min=1, help="Trials at once. [default: as many as fit]")] = None,
     time_limit: Annotated[float, Option(min=0.001, max=86400, help="Seconds that one trial may take.")] = 30.0,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask cluster.")] = None,
     seed: shared.Seed = 0,
@@ -148,13 +131,10 @@ def tune(
                 study=study,
                 threads=threads,
                 function=function,
-                sizes=shared.parse_sizes(sizes),
                 workers=workers,
-                time_limit=time_limit,
                 scheduler=scheduler,
                 seed=seed,
-                memory_budget=shared.budget_bytes(memory),
-                progress=progress,
+                **shared.run_options(sizes, memory, time_limit),
             )
         except KeyboardInterrupt:
             say(f"stopped; the finished trials are in {study}, and the same command resumes")

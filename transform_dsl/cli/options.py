@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from typer import Argument, Option
 
@@ -25,7 +27,7 @@ Output = Annotated[str | None, Option("-o", "--output", metavar="FILE", help="Wr
 Definitions = Annotated[list[str] | None, Option("-D", "--define", metavar="NAME=VALUE", help="Set a parameter.")]
 Json = Annotated[bool, Option("--json", help="Report as JSON on standard output.")]
 Function = Annotated[str | None, Option("--function", metavar="NAME", help="The function, if there are several.")]
-Functions = Annotated[list[str] | None, Option("--function", metavar="NAME", help="Verify only these.")]
+Functions = Annotated[list[str] | None, Option("--function", metavar="NAME", help="Verify only these functions.")]
 Sizes = Annotated[
     list[str] | None,
     Option("--size", metavar="ARG=SIZE", help="A dynamic argument's shape or an index's value: 0=12x7, 2=5."),
@@ -34,7 +36,9 @@ Inputs = Annotated[
     list[str] | None, Option("--inputs", metavar="FILE", help="The arguments: an .npz file, or one .npy file for each.")
 ]
 Seed = Annotated[int, Option("--seed", min=0, help="The seed of the generated inputs.")]
-Memory = Annotated[float | None, Option("--memory", metavar="GIB", min=0.001, max=1e6, help="The memory budget.")]
+Memory = Annotated[
+    float | None, Option("--memory", metavar="GIB", min=0.001, max=1e6, help="The memory budget of NumPy runs.")
+]
 TimeLimit = Annotated[
     float | None,
     Option(
@@ -44,20 +48,25 @@ TimeLimit = Annotated[
 Threads = Annotated[int, Option("--threads", min=1, max=1024, help="Threads for scf.forall in native code.")]
 
 
-def parse_sizes(texts: list[str] | None) -> GivenSizes:
-    sizes = {}
-    for text in texts or ():
-        if not (match := re.fullmatch(r"%?(?:arg)?([0-9]{1,9})=(-?[0-9]{1,18}(?:[x,][0-9]{1,18})*)", text)):
-            fix = "write the argument's position and its shape, as in --size 0=12x7"
-            raise BadInput(f"cannot read --size {text}", fix=fix)
-        sizes[int(match[1])] = [int(number) for number in re.split("[x,]", match[2])]
-    return sizes
+class RunOptions(TypedDict):
+    sizes: GivenSizes
+    memory_budget: int | None
+    time_limit: float | None
+    progress: Callable[[str], None]
 
 
-def budget_bytes(gibibytes: float | None) -> int | None:
-    if gibibytes != gibibytes:
+def run_options(sizes: list[str] | None, gibibytes: float | None, time_limit: float | None) -> RunOptions:
+    """--size, --memory and --time-limit, as the library takes them."""
+    if gibibytes and math.isnan(gibibytes):
         raise BadInput("--memory is not a number", fix="give a size in GiB, as in --memory 0.5")
-    return None if gibibytes is None else int(gibibytes * 2**30)
+    budget, shapes = None if gibibytes is None else int(gibibytes * 2**30), dict(map(_parse_size, sizes or ()))
+    return RunOptions(sizes=shapes, memory_budget=budget, time_limit=time_limit, progress=progress)
+
+
+def _parse_size(text: str) -> tuple[int, list[int]]:
+    if not (match := re.fullmatch(r"%?(?:arg)?([0-9]{1,9})=(-?[0-9]{1,18}(?:[x,][0-9]{1,18})*)", text)):
+        raise BadInput(f"cannot read --size {text}", fix="write the argument's position and shape, as in --size 0=12x7")
+    return int(match[1]), [int(number) for number in re.split("[x,]", match[2])]
 
 
 def check_one_stdin(*paths: str) -> None:

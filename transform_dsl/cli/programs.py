@@ -16,9 +16,8 @@ from transform_dsl.cli.outputs import check_output, emit, emit_json
 from transform_dsl.cli.terminal import progress, say
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
     from transform_dsl.recipe import StepRecord
+    from transform_dsl.verifier import VerifyOptions
 
 _INNER_STEPS_SHOWN = 60
 _NOTES_SHOWN = 12
@@ -56,7 +55,7 @@ def apply(
     payload: shared.PayloadPath,
     output: shared.Output = None,
     definitions: shared.Definitions = None,
-    verify: Annotated[When, Option(help="Check the result, check after each step, or do not check.")] = When.final,
+    verify: Annotated[When, Option(help="Verify the result, verify after each step, or do not verify.")] = When.final,
     functions: shared.Functions = None,
     sizes: shared.Sizes = None,
     inputs: shared.Inputs = None,
@@ -70,20 +69,8 @@ def apply(
     shared.check_one_stdin(recipe, payload, *inputs or ())
     loaded, module, params = shared.load_job(recipe, payload, definitions)
     check_output(output, "MLIR text", keep=[*shared.files_of(loaded, recipe), *(inputs or ())])
-    result = td.apply(
-        loaded,
-        module,
-        params,
-        verify.value,
-        on_step=None if as_json else _step_printer(),
-        function=functions,
-        sizes=shared.parse_sizes(sizes),
-        inputs=_given_inputs(inputs, module, functions),
-        seed=seed,
-        memory_budget=shared.budget_bytes(memory),
-        time_limit=time_limit,
-        progress=progress,
-    )
+    options = _verify_options(module, functions, inputs, seed, shared.run_options(sizes, memory, time_limit))
+    result = td.apply(loaded, module, params, verify.value, on_step=None if as_json else _step_printer(), **options)
     if not as_json:
         say("not verified" if result.verdict is None else result.verdict)
     progress("printing")
@@ -93,13 +80,16 @@ def apply(
         emit_json(result.to_json() | ({} if output else {"ir": str(result.module)}))
 
 
-def _given_inputs(paths: list[str] | None, module: td.Module, functions: list[str] | None) -> list[ArrayLike] | None:
-    if not paths:
-        return None
-    from transform_dsl.cli.arrays import load_arrays
-    from transform_dsl.dialects.func import entry_function
+def _verify_options(
+    module: td.Module, functions: list[str] | None, paths: list[str] | None, seed: int, common: shared.RunOptions
+) -> VerifyOptions:
+    inputs = None
+    if paths:
+        from transform_dsl.cli.arrays import load_arrays
+        from transform_dsl.dialects.func import entry_function
 
-    return list(load_arrays(paths, entry_function(module, functions[0] if functions else None)))
+        inputs = load_arrays(paths, entry_function(module, functions[0] if functions else None))
+    return {**common, "function": functions, "seed": seed, "inputs": inputs}
 
 
 def verify(
@@ -112,7 +102,7 @@ def verify(
     memory: shared.Memory = None,
     time_limit: shared.TimeLimit = None,
     save_inputs: Annotated[
-        str | None, Option(metavar="FILE.npz", help="If they differ, save the inputs that show it, for 'run'.")
+        str | None, Option(metavar="FILE.npz", help="If the files differ, save inputs on which they do.")
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -125,17 +115,8 @@ def verify(
     original, transformed = shared.load_payload(before), shared.load_payload(after)
     if 1 not in (counts := [len(function.signature.inputs) for function in functions_of(original)]):
         check_array_count(save_inputs, max(counts, default=0))
-    verdict = td.verify(
-        original,
-        transformed,
-        function=functions,
-        sizes=shared.parse_sizes(sizes),
-        inputs=_given_inputs(inputs, original, functions),
-        seed=seed,
-        memory_budget=shared.budget_bytes(memory),
-        time_limit=time_limit,
-        progress=progress,
-    )
+    options = _verify_options(original, functions, inputs, seed, shared.run_options(sizes, memory, time_limit))
+    verdict = td.verify(original, transformed, **options)
     if as_json:
         emit_json(verdict.to_json())
     else:
@@ -150,9 +131,7 @@ def run(
     payload: shared.PayloadPath,
     function: shared.Function = None,
     inputs: shared.Inputs = None,
-    output: Annotated[
-        str | None, Option("-o", "--output", metavar="FILE", help="Save the results: .npz or .npy.")
-    ] = None,
+    output: Annotated[str | None, Option("-o", "--output", metavar="FILE", help="Save as .npz or .npy.")] = None,
     backend: Annotated[Backend, Option(help="Interpret with NumPy, or compile for this machine.")] = Backend.numpy,
     threads: shared.Threads = 1,
     sizes: shared.Sizes = None,
@@ -173,12 +152,13 @@ def run(
     module = shared.load_payload(payload)
     entry = entry_function(module, function)
     check_array_count(output, len(entry.signature.results))
-    budget = shared.budget_bytes(memory)
+    options = shared.run_options(sizes, memory, time_limit)
+    budget = options["memory_budget"]
     if inputs:
         arguments = checked_arguments(entry, load_arrays(inputs, entry))
     else:
         Clock(time_limit, progress).announce(f"finding valid inputs for @{entry.symbol}")
-        arguments = sample_for(entry, shared.parse_sizes(sizes), seed, budget, time_limit).inputs
+        arguments = sample_for(entry, options["sizes"], seed, budget, time_limit).inputs
     if backend is Backend.native:
         with native_time_limit(time_limit):
             progress(f"compiling @{entry.symbol}")
@@ -204,7 +184,7 @@ def run(
 
 
 def print_payload(payload: shared.PayloadPath, output: shared.Output = None) -> None:
-    """Read and check a payload, and print it as MLIR 22."""
+    """Read and check a payload, and print it in the syntax of MLIR 22."""
     check_output(output, "MLIR text")
     module = shared.load_payload(payload)
     progress("printing")

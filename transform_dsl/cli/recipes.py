@@ -1,4 +1,4 @@
-"""The commands on recipes alone."""
+"""The commands that need a recipe or a script, but no payload."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def check(
     recipes: Annotated[list[str], Argument(metavar="RECIPE...", help="The files to check.")],
     as_json: shared.Json = False,
 ) -> None:
-    """Validate recipes with no payload, and report every fault."""
+    """Check recipes without a payload, and report every mistake."""
     faults = {}
     for path in recipes:
         progress(f"checking {path}")

@@ -9,8 +9,7 @@ from transform_dsl.analysis.bounds import upper_bound
 from transform_dsl.analysis.work import enclosing_loops, executions, points, product, trip_counts
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.builtin import Module
-from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Softmax, Structured
-from transform_dsl.dialects.packing import Relayout
+from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Relayout, Softmax, Structured
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.ir import Op, Value, VectorType
 from transform_dsl.report.nest import describe
@@ -42,7 +41,7 @@ def _is_copy(op: Op) -> bool:
 
 
 def _loops_that_vary(module: Module) -> dict[Value, frozenset[Op]]:
-    """For each value, the loops from whose trip to trip it may change."""
+    """For each value, the loops in which it is not invariant."""
     varying: dict[Value, frozenset[Op]] = {}
 
     def of(values: list[Value]) -> frozenset[Op]:
@@ -78,7 +77,7 @@ def _hot_copy(op: Op) -> list[str]:
     )
     if not reduces or not (is_innermost or len(loops) > 1):
         return []
-    return [f"copy in a hot loop: {_named(op)} runs beside the arithmetic; do it further out, or peel"]
+    return [f"copy in a hot loop: {_named(op)} runs in an inner loop with a reduction; move it out, or peel"]
 
 
 def _left_scalar(op: Op) -> list[str]:
@@ -92,7 +91,7 @@ def _left_scalar(op: Op) -> list[str]:
 
 
 def _masked_tiles(loop: Loop) -> Iterator[str]:
-    """A mask that depends on this loop is paid for on every trip, and needed on the last one only."""
+    """Find a mask that depends on this loop: it slows every trip, though only the last one needs it."""
     trips = product(trip_counts(loop))
     if trips is not None and trips < _MANY_TRIPS:
         return

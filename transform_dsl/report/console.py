@@ -14,7 +14,7 @@ from transform_dsl.report.nest import Line
 from transform_dsl.report.outline import Entry
 
 if TYPE_CHECKING:
-    from transform_dsl.report.explanation import Explanation, Stage
+    from transform_dsl.report.stages import Stage
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _WIDEST_COLUMN = 72
@@ -61,15 +61,15 @@ def _stage_lines(stage: Stage, previous: Sequence[Line]) -> list[Text]:
     return lines
 
 
-def explanation_view(explanation: Explanation) -> Text:
+def explanation_view(stages: Sequence[Stage], notes: Sequence[str], verdict: str) -> Text:
     lines: list[Text] = []
     previous: Sequence[Line] = ()
-    for stage in explanation.stages:
+    for stage in stages:
         lines += _stage_lines(stage, previous)
         previous = stage.nest
-    if explanation.notes:
+    if notes:
         lines += [Text(), _line(("likely to be slow", "bold"))]
-        lines += [_line((f"  - {note}", "yellow")) for note in explanation.notes]
-    if explanation.verdict:
-        lines += [Text(), _line((str(explanation.verdict), "bold green"))]
+        lines += [_line((f"  - {note}", "yellow")) for note in notes]
+    if verdict:
+        lines += [Text(), _line((verdict, "bold green"))]
     return Text("\n").join(lines)

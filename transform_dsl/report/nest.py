@@ -1,4 +1,4 @@
-"""The IR as a compact loop nest: loops, trip counts, tile shapes, layouts and handles, without the plumbing."""
+"""The IR as a compact loop nest: loops, trip counts, tile shapes, layouts and handles, but no index arithmetic."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, Func, functions
-from transform_dsl.dialects.linalg import GENERIC, Softmax, Structured
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import GENERIC, Pack, Softmax, Structured, Unpack
 from transform_dsl.dialects.scf import For, Forall, If, Loop
 from transform_dsl.ir import Block, Op, Value, VectorType
 
@@ -42,14 +41,11 @@ def shape_text(value: Value) -> str:
 
 
 def describe(op: Op, dim_names: Sequence[str | None] = ()) -> str | None:
-    """One line on an op that does the work of a loop nest; None for other ops."""
+    """One line for a call, or for an op that computes or copies a whole tensor; None for other ops."""
     match op:
         case Structured():
-            names = [f"{name}=" if name else "" for name in dim_names] or [""] * op.loop_count
-            sizes = zip(names, map(size_text, loop_extents(op)), op.iterators)
-            dims = ", ".join(f"{name}{size}{' reduced' * (kind == 'reduction')}" for name, size, kind in sizes).replace(
-                "=<=", "<="
-            )
+            loops = zip(dim_names or [None] * op.loop_count, map(size_text, loop_extents(op)), op.iterators)
+            dims = ", ".join(_dim_text(*loop) for loop in loops)
             return f"{op.name} [{dims}]" + (_body_text(op) if op.name == GENERIC else "")
         case Pack() | Unpack():
             tiles = "x".join(map(size_text, op.tiles))
@@ -67,8 +63,13 @@ def describe(op: Op, dim_names: Sequence[str | None] = ()) -> str | None:
     return None
 
 
+def _dim_text(name: str | None, size: str, iterator: str) -> str:
+    label = f"{name}{'' if size.startswith('<') else '='}" if name else ""
+    return f"{label}{size}{' reduced' * (iterator == 'reduction')}"
+
+
 def _body_text(op: Structured) -> str:
-    words = [inner.name.partition(".")[2] for inner in op.body if isinstance(inner, Arith)]
+    words = [inner.scalar.word for inner in op.body if isinstance(inner, Arith)]
     more = f" and {len(words) - _BODY_OPS_SHOWN} more" if len(words) > _BODY_OPS_SHOWN else ""
     return f" {{{' '.join(words[:_BODY_OPS_SHOWN]) or 'copy'}{more}}}"
 
@@ -82,7 +83,7 @@ def _loop_text(loop: Loop) -> str:
 
 
 def _vector_text(op: Op) -> str | None:
-    """A few words on a vector op that costs something."""
+    """A short name for a vector op that reads, writes or computes; None for other ops."""
     if isinstance(op, vector.Mask):
         inner = _vector_text(op.masked) if op.masked else None
         return inner and f"masked {inner}"
@@ -128,9 +129,8 @@ class _Nest:
                 continue
             lines = list(self.op(op, depth))
             if run and (lines or op.is_terminator):
-                yield self.line(
-                    depth, f"vector: {_counted(Counter(run.values()))}", *(o for top in run for o in top.walk())
-                )
+                members = (inner for outer in run for inner in outer.walk())
+                yield self.line(depth, f"vector: {_counted(Counter(run.values()))}", *members)
                 run = {}
             yield from lines
 

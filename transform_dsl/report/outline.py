@@ -1,4 +1,4 @@
-"""A payload's ops, each with a `match` that picks it alone."""
+"""A list of a payload's ops, each with a `match` step that selects only that op."""
 
 from __future__ import annotations
 
@@ -28,18 +28,18 @@ def outline(module: Module) -> list[Entry]:
     return [entry for function in defined for entry in _entries(function, len(defined) > 1)]
 
 
-def _entries(function: Func, name_it: bool) -> list[Entry]:
+def _entries(function: Func, needs_function: bool) -> list[Entry]:
     shown = {op: text for op in function.walk() if (text := describe(op))}
-    namesakes = Counter(op.name for op in shown)
-    holders = Counter(name for op in shown for name in _body_names(op))
-    scope = [f"function: {json.dumps(function.qualified_name)}"] * name_it
-    entries, passed = [], Counter[str]()
+    name_counts = Counter(op.name for op in shown)
+    body_op_counts = Counter(name for op in shown for name in _body_names(op))
+    scope = [f"function: {json.dumps(function.qualified_name)}"] * needs_function
+    entries, seen = [], Counter[str]()
     for op, text in shown.items():
         fields = [f"op: {op.name}", *scope]
-        if namesakes[op.name] > 1:
-            telling = next((name for name in _body_names(op) if holders[name] == 1), None)
-            fields.append(f"contains: {telling}" if telling else f"index: {passed[op.name]}")
-        passed[op.name] += 1
+        if name_counts[op.name] > 1:
+            unique = next((name for name in _body_names(op) if body_op_counts[name] == 1), None)
+            fields.append(f"contains: {unique}" if unique else f"index: {seen[op.name]}")
+        seen[op.name] += 1
         line = op.location.line if op.location else 0
         entries.append(Entry(function.qualified_name, line, len(enclosing_loops(op)), text, f"{{{', '.join(fields)}}}"))
     return entries

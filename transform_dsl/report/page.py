@@ -11,8 +11,9 @@ from string import Template
 
 from transform_dsl.errors import BadInput, Location, printable
 from transform_dsl.recipe import read_text
-from transform_dsl.report.explanation import Explanation, Stage
+from transform_dsl.report.explanation import Explanation
 from transform_dsl.report.nest import Line
+from transform_dsl.report.stages import Stage
 
 _DIFF_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 

@@ -8,9 +8,9 @@ from transform_dsl.analysis.bounds import upper_bound
 from transform_dsl.analysis.work import enclosing_loops, largest_shape
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.builtin import Module
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Unpack
 
-_CELLS = 6  # along each side; longer sides are drawn with a gap
+_CELLS = 6  # along each side; further tiles are drawn as an ellipsis
 _CELL, _MARGIN = 30, 34
 _UNKNOWN_TILE_COUNT = 100
 
@@ -28,7 +28,7 @@ class Picture(NamedTuple):
         return f"{_joined(self.shape)} {'packed as' if self.order else 'visited in'} {tiles} tiles"
 
     def svg(self) -> str:
-        """Its two most finely cut dims. Packed tiles are numbered in memory order."""
+        """A drawing of two dims, preferably tiled ones. Packed tiles are numbered in memory order."""
         by_cut = sorted(range(len(self.shape)), key=lambda dim: (self._count(dim) > 1, self.shape[dim] != 1, dim))
         *above, across = sorted(by_cut[-2:])
         down = above[0] if above else None
@@ -48,7 +48,7 @@ class Picture(NamedTuple):
         return 1 if not tile else _UNKNOWN_TILE_COUNT if size is None else -(-size // tile)
 
     def _cells(self, dim: int) -> list[tuple[int, float]]:
-        """The tiles to draw, and how full each is. A fullness of 0 is the gap."""
+        """The tiles to draw, and how full each is. An entry that is 0 full stands for the tiles left out."""
         size, tile, count = self.shape[dim], self.tiles[dim], self._count(dim)
         last = (count - 1, size % tile / tile or 1.0 if size and tile else 1.0)
         first = [(index, 1.0) for index in range(min(count, _CELLS) - 1)]

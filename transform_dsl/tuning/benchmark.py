@@ -11,7 +11,7 @@ from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.analysis.work import executions, product
 from transform_dsl.application import apply
 from transform_dsl.dialects import vector
-from transform_dsl.dialects.arith import CASTS, Arith
+from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, entry_function
 from transform_dsl.dialects.linalg import Structured
@@ -118,7 +118,7 @@ def _operations(sample: Sample) -> int | None:
             return None
         if isinstance(op, Structured):
             sizes = [upper_bound(size.substitute(concrete)) for size in loop_extents(op)]
-            per_point = sum(inner.name not in CASTS for inner in op.find(Arith))
+            per_point = sum(not inner.scalar.is_cast for inner in op.find(Arith))
             if (count := product([*sizes, executions(op), per_point])) is None:
                 return None
             total += count

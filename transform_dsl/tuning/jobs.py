@@ -1,4 +1,4 @@
-"""What is asked of a trial's process, and what it answers. Plain data, so that it can cross machines."""
+"""The messages to and from a worker process. They are plain data, so that they can be sent to another machine."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Problem(NamedTuple):
 
 
 class Job(NamedTuple):
-    """`identify` names the CPU; `apply` gives a digest of the one candidate's IR; `time` times each candidate."""
+    """`identify` asks for the CPU's name, `apply` for a digest of one candidate's IR, and `time` for their times."""
 
     task: Literal["identify", "apply", "time"]
     problem: Problem

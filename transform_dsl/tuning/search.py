@@ -27,7 +27,8 @@ from transform_dsl.verifier import Verdict
 from transform_dsl.verifier.samples import Sample
 from transform_dsl.verifier.sizes import GivenSizes
 
-_TRIAL_SECONDS = 0.06
+_TRIAL_LIMIT = 30.0  # seconds
+_TRIAL_SECONDS = 0.06  # of timing
 _FINALISTS = 5
 _FINAL_SECONDS = 0.25  # for each finalist
 _WORKER_BYTES = 256 << 20  # Python, NumPy and LLVM
@@ -40,7 +41,7 @@ class Tuned:
     verdict: Verdict
     trials: list[Trial]  # of the whole study, in the order in which they ended
     finalists: list[Trial]  # timed again side by side, the winner first
-    defaults: Trial  # as timed in the final, unless they failed
+    defaults: Trial  # the recipe's own defaults, timed with the finalists unless they failed
 
     @property
     def best(self) -> Trial:
@@ -67,7 +68,7 @@ def tune(
     function: str | None = None,
     sizes: GivenSizes | None = None,
     workers: int | None = None,
-    time_limit: float = 30.0,
+    time_limit: float | None = None,
     scheduler: str | None = None,
     seed: int = 0,
     memory_budget: int | None = None,
@@ -77,6 +78,7 @@ def tune(
     """Search the `choices` of the parameters that `params` does not fix, until the study holds `trials` trials.
 
     `study` is a file that keeps the trials, so that a search can resume. `scheduler` is a Dask cluster's address.
+    `time_limit` is the seconds that one trial may take, 30 by default.
     """
     require_recipe(recipe)
     if study is not None:
@@ -88,17 +90,14 @@ def tune(
     if not space:
         fix = "give a parameter choices, as in 'rows: {default: 4, choices: [2, 4, 6, 8]}'"
         raise BadInput("there is nothing to tune: no free parameter has choices", recipe.location, fix)
-    reference_limit = max(
-        Clock(time_limit).limit, DEFAULT_TIME_LIMIT
-    )  # for the executor, which is slower than a kernel
-    Clock(reference_limit, progress).announce(f"running @{entry.symbol}")
+    time_limit = Clock(_TRIAL_LIMIT if time_limit is None else time_limit).limit
+    executor_limit = max(time_limit, DEFAULT_TIME_LIMIT)
+    Clock(executor_limit, progress).announce(f"running @{entry.symbol}")
     # A payload that cannot run fails here, and not in every trial.
-    sample = timing_sample(entry, sizes, memory_budget, reference_limit)
-    slots = workers or _affordable_workers(sample, threads)
-    del sample
+    affordable = _affordable_workers(timing_sample(entry, sizes, memory_budget, executor_limit), threads)
     given = tuple(sorted((at, (size,) if isinstance(size, int) else tuple(size)) for at, size in (sizes or {}).items()))
     problem = Problem(start.to_yaml(standalone=True), str(module), entry.qualified_name, given, threads, memory_budget)
-    with local_pool(slots) if scheduler is None else dask_pool(scheduler, workers, tell) as pool:
+    with local_pool(workers or affordable) if scheduler is None else dask_pool(scheduler, workers, tell) as pool:
         search = _Search(pool, problem, time_limit, {name: start.params[name].default for name in space}, tell)
         identity = {
             "recipe": problem.recipe,
@@ -113,7 +112,7 @@ def tune(
             search.run(stored, trials, on_trial or (lambda _: None))
         finalists, defaults = search.final(stored.trials)
     winner = start.with_defaults(finalists[0].params)
-    verdict = apply(winner, module, memory_budget=memory_budget, time_limit=reference_limit, progress=progress).verdict
+    verdict = apply(winner, module, memory_budget=memory_budget, time_limit=executor_limit, progress=progress).verdict
     assert verdict is not None
     return Tuned(winner, verdict, stored.trials, finalists, defaults)
 
@@ -124,6 +123,7 @@ def _affordable_workers(sample: Sample, threads: int) -> int:
 
 
 def _ordered(choices: Sequence[Any]) -> list[Any]:
+    """The distinct choices as JSON would store them, sorted if they are numbers."""
     distinct = list({json.dumps(choice): json.loads(json.dumps(choice)) for choice in choices}.values())
     return sorted(distinct) if all(type(choice) in (int, float) for choice in distinct) else distinct
 
@@ -152,10 +152,10 @@ class _Search:
         return answer
 
     def run(self, study: Study, wanted: int, on_trial: Callable[[Sequence[Trial]], object]) -> None:
-        """Each candidate is applied, and then timed unless another gave the same IR."""
+        """Apply each candidate, and then time it unless another gave the same IR."""
         applying: dict[Future[Answer], dict[str, Any]] = {}
         timing: dict[Future[Answer], str] = {}
-        sharing: dict[str, list[dict[str, Any]]] = {}  # by digest, the candidates that await its time
+        sharing: dict[str, list[dict[str, Any]]] = {}  # for each digest being timed, the candidates that gave it
         by_digest = {trial.digest: trial for trial in study.trials if trial.digest}
         started = len(study.trials)
         while True:
@@ -190,7 +190,7 @@ class _Search:
                     sharing.setdefault(digest, []).append(params)
 
     def final(self, trials: list[Trial]) -> tuple[list[Trial], Trial]:
-        """The best few and the defaults, timed side by side: one quick timing can be lucky."""
+        """Time the best few and the defaults again, side by side, since one quick timing can be lucky."""
         ranked = sorted((trial for trial in trials if trial.seconds), key=lambda trial: trial.seconds or 0)
         if not ranked:
             reason, _ = Counter(f"{trial.status}: {trial.reason}" for trial in trials).most_common(1)[0]
@@ -202,7 +202,10 @@ class _Search:
         job = Job("time", self.problem, count * (self.time_limit + _FINAL_SECONDS), candidates, count * _FINAL_SECONDS)
         self.progress("timing the finalists")
         if (answer := self._ask(job)).status != "ok":
-            raise Refused(f"timing the best again {answer.status}: {answer.text}", fix="run the search again to resume")
+            raise Refused(
+                f"the finalists could not be timed again ({answer.status}: {answer.text})",
+                fix="run the search again to resume",
+            )
         timed = [trial._replace(seconds=seconds) for trial, seconds in zip(entrants.values(), answer.times)]
         finalists = sorted(timed, key=lambda trial: trial.seconds or 0)
         return finalists, next((trial for trial in timed if trial.params == self.defaults), defaults)

@@ -1,4 +1,4 @@
-"""The stored record of a search, and the choice of what to try next. It is an Optuna study in SQLite."""
+"""Storing a search's trials as an Optuna study in SQLite, and choosing the next candidate."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ class Study:
 
 
 def _distribution(choices: Sequence[Any]) -> BaseDistribution:
-    """Neighbours among numbers tend to be alike, which the sampler can use."""
+    """Numeric choices are ordered, so that the sampler can expect similar times from neighbouring values."""
     if all(type(choice) in (int, float) for choice in choices):
         return IntDistribution(0, len(choices) - 1)
     return CategoricalDistribution(range(len(choices)))
@@ -132,7 +132,7 @@ def open_study(
         place = Location(str(path))
         try:
             stored = _create_study(storage=_storage(path.resolve(), stack) if path else None)
-            _claim(stored, identity, place)
+            _check_identity(stored, identity, place)
             yield Study(stored, space, seed)
         except (sqlite3.Error, DatabaseError, StorageInternalError) as error:
             cause = f"cannot use it as a study: {getattr(error.__cause__ or error, 'orig', error)}"
@@ -171,7 +171,8 @@ def _lock(study: Path, stack: ExitStack) -> None:
                 os.unlink(marker)
 
 
-def _claim(stored: optuna.Study, identity: Mapping[str, str], place: Location) -> None:
+def _check_identity(stored: optuna.Study, identity: Mapping[str, str], place: Location) -> None:
+    """Store the identity in a new study, or check it against that of an old one."""
     if _NAME not in stored.user_attrs:
         stored.set_user_attr(_NAME, {"format": FORMAT, **identity})
     held, fix = stored.user_attrs[_NAME], "name a new file with --study"
@@ -184,7 +185,7 @@ def _claim(stored: optuna.Study, identity: Mapping[str, str], place: Location) -
 
 
 def _is_same(key: str, stored: str, given: str) -> bool:
-    """Recipes and payloads are compared as what they say, since a later release may print them otherwise."""
+    """Recipes and payloads are compared after parsing, since a later release may print them differently."""
     if stored != given and key == "recipe":
         return parse_recipe(stored) == parse_recipe(given)
     if stored != given and key == "payload":

@@ -40,7 +40,7 @@ class Timing(NamedTuple):
 def timing_sample(
     function: Func, sizes: GivenSizes | None, memory_budget: int | None = None, time_limit: float | None = None
 ) -> Sample:
-    """A time means nothing at sizes that the user did not choose, so dynamic ones must be given."""
+    """Inputs to time on, with their expected results. Dynamic sizes must be given, since the time depends on them."""
     for position, type in enumerate(function.signature.inputs):
         if not type.is_static and position not in (sizes or {}):
             example = "x".join(str(128 if size is None else size) for size in type.shape)
@@ -50,7 +50,7 @@ def timing_sample(
 
 
 def checked_call(kernel: Kernel, sample: Sample) -> Callable[[], object]:
-    """A call of the kernel on the sample, once its output has been found right."""
+    """Check the kernel's results on the sample, and give a function that repeats that call."""
     inputs = [aligned(array) for array in sample.inputs]
     if departure := sample.departure(as_arrays(kernel(*inputs))):
         fix = "this is a bug; please report it with the recipe and the payload"
@@ -59,14 +59,14 @@ def checked_call(kernel: Kernel, sample: Sample) -> Callable[[], object]:
 
 
 def aligned(array: Array) -> Array:
-    """A copy that starts on a cache line. Otherwise the allocator's luck would move a time by a tenth."""
+    """A copy that starts on a cache line. Chance alignment would change a time by about 10%."""
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
 
 
 def time_calls(calls: Sequence[Callable[[], object]], seconds: float) -> list[Timing]:
-    """The calls take turns, so that a noisy spell hits all of them."""
+    """Time the calls for about `seconds`. They take turns, so that noise from the machine affects all alike."""
     warm_ups = [_per_call(call, 1) for call in calls]
     batches = [max(1, int(_SAMPLE_SECONDS / took)) for took in warm_ups]
     samples: list[list[float]] = [[took] if took > seconds else [] for took in warm_ups]  # too slow to repeat

@@ -27,7 +27,7 @@ from transform_dsl.tuning.timing import WrongKernel, checked_call, time_calls, t
 
 
 class _Bench:
-    """What the trials of one problem share."""
+    """The parsed recipe and payload, and the inputs, which all trials of one problem share."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -62,7 +62,7 @@ def _answer(job: Job, answers: IO[bytes]) -> Answer:
         return bench.answer(job)
     except Error as error:
         return Answer("wrong" if isinstance(error, WrongKernel | Bug) else "refused", error.cause)
-    except Exception as error:  # a fault of ours costs this trial, like any crash
+    except Exception as error:  # a bug in this package fails only this trial, like any crash
         return Answer("crashed", repr(error))
     finally:
         faulthandler.cancel_dump_traceback_later()
