@@ -6,11 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
+from transform_dsl.analysis.identity import is_same_ir
 from transform_dsl.dialects.builtin import Module, require_module
+from transform_dsl.dialects.func import functions
+from transform_dsl.dialects.preconditions import size_places
 from transform_dsl.errors import BadInput, Bug, Error
 from transform_dsl.ir.checker import check
 from transform_dsl.recipe import LiveHandles, Recipe, Report, StepRecord, require_recipe, run_recipe
 from transform_dsl.recipe.declare import counted
+from transform_dsl.transforms.preconditions import record_preconditions
 
 if TYPE_CHECKING:
     from transform_dsl.verifier import Verdict, VerifyOptions
@@ -91,6 +95,9 @@ def apply(
 
     progress = options.get("progress") or (lambda _: None)
     report = run_recipe(recipe, working, params, after_step, before_step=lambda step: progress(step.label))
+    for original, transformed in zip(functions(module), functions(working)):
+        if size_places(original) and not is_same_ir(original, transformed):
+            record_preconditions(original, transformed)
     if verify == "none":
         _check_structure(working, None)
     elif verdict is None:  # nothing was checked on the way

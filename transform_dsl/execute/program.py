@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.preconditions import preconditions
 from transform_dsl.execute import rules  # noqa: F401 (importing them registers them)
 from transform_dsl.execute.batching.arrays import Array, deepened, expanded, read_only, tidied
 from transform_dsl.execute.batching.batch import Batch
@@ -17,7 +18,7 @@ from transform_dsl.execute.clock import Clock
 from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.domains.widened import Widened
 from transform_dsl.execute.dtypes import Plane
-from transform_dsl.execute.faults import CannotRun
+from transform_dsl.execute.faults import CannotRun, Fault
 from transform_dsl.execute.machine import Machine, Options
 from transform_dsl.execute.rules.control import body_of
 from transform_dsl.ir import Type
@@ -53,6 +54,7 @@ class Program:
             with np.errstate(all="ignore"):
                 types = self.func.signature.inputs
                 arguments = [_argument(machine, *pair) for pair in zip(inputs, types, strict=True)]
+                _check_preconditions(self.func, inputs)
                 results = machine.run(body_of(self.func), arguments)
                 machine.batch.afford(sum(math.prod(result.shape) for result in results), "it has results")
                 return _unshared([_tracked(machine, *pair) for pair in zip(results, self.func.signature.results)])
@@ -64,6 +66,20 @@ class Program:
 
 def run_function(func: Func, inputs: Sequence[Plane], options: Options | None = None) -> list[Tracked]:
     return Program(func).run(inputs, options)
+
+
+def _check_preconditions(func: Func, inputs: Sequence[Plane]) -> None:
+    for condition in preconditions(func):
+        sizes = [0] * (max(condition.places, default=0) + 1)
+        for symbol, (position, dim) in condition.places.items():
+            sizes[symbol] = int(inputs[position]) if dim is None else inputs[position].shape[dim]
+        if (slack := condition.slack.evaluate([], sizes)) < 0 or (slack and condition.is_exact):
+            found = " and ".join(
+                f"{name} is {sizes[symbol]}" for symbol, name in zip(condition.places, condition.names)
+            )
+            fault = Fault("shape", f"does not take these sizes: {found}", "check the arguments' shapes")
+            fault.blame(func)
+            raise fault
 
 
 def _argument(machine: Machine, given: Plane, type: Type) -> Array:

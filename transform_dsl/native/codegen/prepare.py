@@ -18,6 +18,7 @@ from transform_dsl.transforms.cleanup.dce import dce
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
+from transform_dsl.transforms.preconditions import assert_preconditions
 from transform_dsl.transforms.tiling.decompose import decompose
 
 _MAX_INLINED_OPS = 100_000
@@ -27,6 +28,7 @@ _MAX_LANES = 1 << 18  # of one vector, or multiplications of one contraction: ea
 def prepared(func: Func, inline: bool) -> tuple[Func, dict[Call, Func]]:
     """The copy, and the callee of each call that is left in it."""
     rw, copy = Rewriter(), func.clone()
+    assert_preconditions(copy, rw)
     calls = _inline_calls(copy, func, _MAX_INLINED_OPS if inline else 0, rw)
     for op in copy.walk():
         if op.parent is not None and not _is_dynamic_relayout(op):
@@ -55,6 +57,7 @@ def _inline_calls(copy: Func, func: Func, max_ops: int, rw: Rewriter) -> dict[Ca
             left[call] = callee
             continue
         body = callee.clone()
+        assert_preconditions(body, rw)
         size += len(body.walk())
         pending += [(inner, old, (*callers, callee)) for inner, old in zip(body.find(Call), callee.find(Call))]
         rw.replace(call, rw.before(call).inline(body.regions[0], call.arguments))

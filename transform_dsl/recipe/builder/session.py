@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from transform_dsl.dialects.builtin import Module, require_module
+from transform_dsl.dialects.func import functions
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Op
 from transform_dsl.recipe.builder.builder import Builder
@@ -17,6 +18,7 @@ from transform_dsl.recipe.model.document import Row
 from transform_dsl.recipe.model.schema import VERSION
 from transform_dsl.recipe.report import Report
 from transform_dsl.recipe.run.state import Frame
+from transform_dsl.transforms.preconditions import record_preconditions
 
 
 class Session(Builder):
@@ -29,6 +31,8 @@ class Session(Builder):
         require_module(module)
         super().__init__(description)
         self.module = module.clone()
+        for function in functions(self.module):
+            record_preconditions(function, function)
         self._interpreter = Interpreter(self.module, Frame({}))
 
     @property
