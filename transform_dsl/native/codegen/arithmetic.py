@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,24 +15,6 @@ from transform_dsl.native.codegen.conversions import convert, narrowed, rounded,
 from transform_dsl.native.codegen.registers import FALSE, Reg, like, literal, llvm_type, register_type
 
 _SAFE_FAST_MATH = ("reassoc", "nsz", "arcp", "contract")  # the other flags let a NaN become poison
-
-_INTEGER_POWER = """define internal i64 @integer_power(i64 %base, i64 %exponent) nounwind {
-entry:
-  br label %head
-head:
-  %result = phi i64 [1, %entry], [%next, %head]
-  %square = phi i64 [%base, %entry], [%squared, %head]
-  %rest = phi i64 [%exponent, %entry], [%halved, %head]
-  %is.odd = trunc i64 %rest to i1
-  %product = mul i64 %result, %square
-  %next = select i1 %is.odd, i64 %product, i64 %result
-  %squared = mul i64 %square, %square
-  %halved = lshr i64 %rest, 1
-  %done = icmp eq i64 %halved, 0
-  br i1 %done, label %end, label %head
-end:
-  ret i64 %next
-}"""
 
 
 class _Instance(NamedTuple):
@@ -144,12 +126,20 @@ def _float_power(op: _Instance, base: Reg, exponent: Reg) -> Reg:
     return narrowed(b, power, op.result)
 
 
-def _integer_power(b: Builder, base: Reg, exponent: Reg) -> Reg:
-    b.globals[_INTEGER_POWER] = None
-    wide_base, wide_exponent = b.resize(base, 64), b.resize(exponent, 64)
-    power = b.pure(f"call i64 @integer_power({wide_base}, {wide_exponent})", "i64")
-    is_fraction = b.both(b.compare("slt", wide_exponent, 0), b.compare("ne", b.intrinsic("abs", wide_base, FALSE), 1))
-    return b.resize(b.select(is_fraction, 0, power), base.bits)
+def _integer_power(op: _Instance, base: Reg, exponent: Reg) -> Reg:
+    """Square and multiply, for each bit of the exponent. A negative exponent gives 0, unless the base is 1 or -1."""
+    b, exponent, length = op.b, op.b.freeze(exponent), literal(exponent.bits, "i64")
+    if exponent.lanes == 1:
+        length = b.binary("sub", length, b.resize(b.intrinsic("ctlz", exponent, FALSE), 64, signed=False))
+
+    def step(_: Reg, state: list[Reg]) -> list[Reg]:
+        power, square, rest = state
+        power = b.select(b.resize(rest, 1), b.binary("mul", power, square), power)
+        return [power, b.binary("mul", square, square), b.binary("lshr", rest, 1)]
+
+    power, *_ = b.loop(literal(0, "i64"), length, [like(base, 1), base, exponent], step)
+    is_fraction = b.both(b.compare("slt", exponent, 0), b.compare("ne", b.intrinsic("abs", base, FALSE), 1))
+    return b.select(is_fraction, 0, power)
 
 
 def _libm(name: str, b: Builder, *inputs: Reg) -> Reg:
@@ -158,13 +148,10 @@ def _libm(name: str, b: Builder, *inputs: Reg) -> Reg:
         return elementary.POLYNOMIALS[name](b, *inputs)
     function = name + ("f" if element == "float" else "")
     defined = [b.freeze(value) for value in inputs]  # LLVM deletes all code that passes the C library a poison lane
-    return _lane_by_lane(b, lambda *scalars: b.pure(b.call_text(function, element, *scalars), element), defined)
-
-
-def _lane_by_lane(b: Builder, function: Callable[..., Reg], inputs: Sequence[Reg]) -> Reg:
-    result = inputs[0]
+    result = defined[0]
     for lane in range(result.lanes):
-        result = b.insert(result, function(*(b.extract(reg, lane) for reg in inputs)), lane)
+        scalars = (b.extract(value, lane) for value in defined)
+        result = b.insert(result, b.pure(b.call_text(function, element, *scalars), element), lane)
     return result
 
 
@@ -204,7 +191,7 @@ LOWERINGS: dict[str, Callable[..., Reg]] = {
     "absi": _intrinsic("abs", FALSE),
     "ctlz": _intrinsic("ctlz", FALSE),
     "cttz": _intrinsic("cttz", FALSE),
-    "ipowi": lambda op, *inputs: _lane_by_lane(op.b, partial(_integer_power, op.b), inputs),
+    "ipowi": _integer_power,
     "fpowi": _float_power,
     "powf": _promoted(partial(_libm, "pow")),
     "fma": _fma,

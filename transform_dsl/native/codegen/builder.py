@@ -345,25 +345,24 @@ class Builder:
         self.function.callee_bytes = max(self.function.callee_bytes, task.stack_bytes)
         return Reg(task.name, "ptr"), self.stored(part.captures)
 
-    def outline(self, body: Callable[[], object]) -> None:
-        """Run `body` in a function of its own, which keeps LLVM's time linear and tells it what cannot alias."""
-        part = self.define([], body)
-        if self.function.is_outermost:  # LLVM is quadratic in the calls of one block
-            self.line(f"br label %{(label := self.new_label())}")
-            self.start_block(label)
-        self.pass_on(self.call(part, inline=not self.function.is_outermost), part)
+    def outline(self, body: Callable[[], Sequence[Reg] | None]) -> list[Reg]:
+        """Run `body` in a function of its own, and give the registers that it gives.
 
-    def outline_giving(self, body: Callable[[], Sequence[Reg]]) -> list[Reg]:
-        """As `outline`, for a body that gives registers."""
+        That keeps LLVM's time linear, and tells it what cannot alias.
+        """
         record, given = self.register("ptr"), list[Reg]()
 
         def run() -> None:
-            given.extend(body())
+            given.extend(body() or ())
             self.store_record(given, record)
 
-        self.outline(run)
+        part = self.define([], run)
+        if self.function.is_outermost:  # LLVM is quadratic in the calls of one block
+            self.line(f"br label %{(label := self.new_label())}")
+            self.start_block(label)
         if given:
             self.alloca(8 * sum(reg.words for reg in given), record)
+        self.pass_on(self.call(part, inline=not self.function.is_outermost), part)
         return self.load_record(given, record)
 
     def pass_on(self, status: Reg, part: Part) -> None:

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from transform_dsl.analysis import bounds
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.tensor import DimOf, ExtractSlice, SliceWrite
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, Block, Const, Expr, Op, ScalarType, Size, Use, Value
+from transform_dsl.ir import INDEX, ONE, ZERO, Block, Const, Expr, Op, ScalarType, Size, Use, Value
 from transform_dsl.native.abi import Check, CheckKind
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
-from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.lanes import Lanes, Registers, register_width
 from transform_dsl.native.codegen.memory.placement import Placement, Tensor
 from transform_dsl.native.codegen.memory.scratch import Scratch
 from transform_dsl.native.codegen.memory.views import View
-from transform_dsl.native.codegen.registers import FALSE, TRUE, Reg, literal, literal_vector
+from transform_dsl.native.codegen.registers import TRUE, Reg, literal, literal_vector
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -48,21 +48,14 @@ def rule(*kinds: type[Op]) -> Callable[[Rule[OpT]], Rule[OpT]]:
     return register
 
 
-class Program:
+class Program(NamedTuple):
     """What the functions of one kernel share."""
 
-    def __init__(self, threads: int, depth: Reg) -> None:
-        self.threads = threads
-        self.depth = depth  # how many calls deep the running function is
-        self.constants: list[bytes] = []
-        self.callees: list[Func] = []
-        self.number_of_call: dict[Call, int] = {}  # the position of its callee
-
-    def add_calls(self, callee_of: Mapping[Call, Func]) -> None:
-        for call, callee in callee_of.items():
-            if callee not in self.callees:
-                self.callees.append(callee)
-            self.number_of_call[call] = self.callees.index(callee)
+    threads: int
+    depth: Reg  # how many calls deep the running function is
+    constants: list[bytes]
+    callee_of: dict[Call, Func]
+    callees: list[Func]  # those that an emitted call needs
 
 
 class Emitter:
@@ -161,11 +154,11 @@ class Emitter:
     def first_lanes(self, count: Expr, of: int, active: Reg = TRUE) -> Reg:
         """The mask of a piece that has `of` elements: its first `count`, or none if not `active`."""
         b, width = self.b, register_width(of)
-        known = of if indices.at_most(b, Const(of), count) == TRUE else indices.static(count.simplified())
-        if known is not None or active == FALSE:
-            mask = literal_vector([lane < (known or 0) for lane in range(width)], "i1")
+        known = Const(of) if indices.at_most(b, Const(of), count) == TRUE else count
+        if isinstance(known, Const):
+            mask = literal_vector([lane < known.value for lane in range(width)], "i1")
         else:
-            clamped = indices.clamped(b, count.simplified(), 0, of)
+            clamped = indices.clamped(b, count, 0, of)
             steps = literal_vector(range(width), "i32")
             mask = b.compare("slt", steps, b.splat(b.cast("trunc", clamped, "i32"), width))
         return b.select(active, mask, literal(0, "i1", width))
@@ -206,10 +199,10 @@ class Emitter:
     def require_within(self, op: Op, dim: int, start: Expr, count: Expr, size: Expr, shape: Sequence[Expr]) -> None:
         """`count` elements from `start` must lie in a dim of that `size`, unless the access's `shape` is empty."""
         b = self.b
-        if indices.provably_fits(start, count, size):
+        if bounds.at_most(ZERO, start) and bounds.at_most(start + count, size):
             return
         start, count = indices.over_whole_loop(b, start, count, [size, *shape])
-        holds = b.select(indices.any_empty(b, shape), TRUE, indices.fits(b, start, count, size))
+        holds = b.select(indices.all_positive(b, shape), indices.fits(b, start, count, size), TRUE)
         message = f"reaches out of bounds in dim {dim}, which has size {{}}: offset {{}}, length {{}}"
         self.require(holds, "bounds", op, message, size, start, count)
 
@@ -226,7 +219,7 @@ class Emitter:
             if step == ONE:
                 self.require_within(op, dim, offset, size, extent, sizes)
                 continue
-            for end in (offset, (offset + (size - 1) * step).simplified()):
+            for end in (offset, offset + (size - 1) * step):
                 self.require_within(op, dim, end, ONE, extent, sizes)
         return whole.window(offsets, sizes, steps).with_dims(op.kept_dims)
 

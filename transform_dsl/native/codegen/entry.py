@@ -28,13 +28,13 @@ _MAX_CALLER_STACK = 128 << 10  # bytes; a kernel that may need more runs on a st
 def generate(func: Func, target: Target, threads: int, name: str) -> Generated:
     """The function as a td_kernel with that name, whose outermost `scf.forall` loops run on `threads` threads."""
     b = Builder(target)
-    program = Program(threads, depth=b.register("i64"))
+    program = Program(threads, b.register("i64"), constants=[], callee_of={}, callees=[])
     arguments, results, slots = (b.register("ptr") for _ in range(3))
 
     def define_body(func: Func, is_entry: bool) -> tuple[Part, int]:
         scratch = Scratch(b, slots, threads)
         copy, callees = prepared(func, inline=is_entry)
-        program.add_calls(callees)
+        program.callee_of.update(callees)
         body = _Body(Emitter(b, program, scratch), copy, arguments, results, is_entry)
         return b.define([], body.emit, is_outermost=True), scratch.slot_count
 

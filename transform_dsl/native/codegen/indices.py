@@ -6,35 +6,29 @@ about unbounded integers. To keep them true, an expression that may overflow is 
 
 from __future__ import annotations
 
-import operator
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import node_count
-from transform_dsl.ir import Binary, Const, Expr
+from transform_dsl.ir import ONE, ZERO, Binary, Const, Dim, Expr
+from transform_dsl.ir.affine import DIVISIONS, EXTREMES, operands_of
 from transform_dsl.native.abi import Check
 from transform_dsl.native.codegen.builder import Builder
-from transform_dsl.native.codegen.registers import FALSE, TRUE, Reg, literal
-from transform_dsl.transforms.common.sizes import needed_for_extreme
-
-ZERO: Expr = Const(0)
-ONE: Expr = Const(1)
+from transform_dsl.native.codegen.registers import FALSE, TRUE, Reg, like, literal
 
 LEAST, GREATEST = -(2**63), 2**63 - 1  # of an index
 
-_LARGEST_EXPRESSION = 48  # nodes; a longer chain of index arithmetic is cut, so that its cost stays linear
-_DIVISIONS = ("floordiv", "ceildiv", "mod")
+_MAX_NODES = 96  # a longer chain of index arithmetic is cut, so that its cost stays linear
 
 
 class Dynamic(bounds.Bounded):
     """A signed integer register, with numeric and symbolic bounds on its value."""
 
-    def __init__(
-        self, reg: Reg, least: int, greatest: int, below: Iterable[list[Expr]] = (), above: Iterable[list[Expr]] = ()
-    ) -> None:
-        self.reg, self.interval, self.below, self.above = reg, (least, greatest), list(below), list(above)
+    def __init__(self, reg: Reg, least: int, greatest: int, low: Expr | None = None, high: Expr | None = None) -> None:
+        self.reg, self.interval = reg, (least, greatest)
+        self.below, self.above = [[low]] if low else [], [[high]] if high else []
 
     def sort_key(self) -> tuple[Any, ...]:
         """Older registers come first."""
@@ -52,37 +46,30 @@ def as_index(b: Builder, reg: Reg, signed: bool = True) -> Expr:
 
 
 def as_size(reg: Reg, greatest: int = GREATEST) -> Expr:
-    return Dynamic(reg, 0, greatest, [[ZERO]])
+    return Dynamic(reg, 0, greatest, ZERO)
 
 
 def between(reg: Reg, start: Expr, stop: Expr) -> Expr:
-    return Dynamic(reg, max(interval(start)[0], LEAST), min(interval(stop)[1] - 1, GREATEST), [[start]], [[stop - 1]])
-
-
-def static(expr: Expr) -> int | None:
-    return expr.value if isinstance(expr, Const) else None
+    return Dynamic(reg, max(interval(start)[0], LEAST), min(interval(stop)[1] - 1, GREATEST), start, stop - 1)
 
 
 def product(sizes: Iterable[Expr]) -> Expr:
-    """In one form however its factors were grouped, so that equal strides compare equal."""
-    factors = [factor for size in sizes for factor in _factors(size.simplified())]
-    return reduce(operator.mul, sorted(factors, key=lambda factor: factor.sort_key()), ONE).simplified()
-
-
-def _factors(expr: Expr) -> list[Expr]:
-    return _factors(expr.left) + _factors(expr.right) if isinstance(expr, Binary) and expr.operator == "*" else [expr]
+    """The product, in one form however its factors were grouped, so that equal strides compare equal."""
+    factors = [factor for size in sizes for factor in operands_of("*", size)]
+    return math.prod(sorted(factors, key=lambda factor: factor.sort_key()), start=ONE)
 
 
 def shortened(b: Builder, expr: Expr) -> Expr:
-    """The normal form, or an i64 register in its place if that form is long or its values are far too wide."""
-    expr = expr.simplified()
-    is_short = node_count(expr) <= _LARGEST_EXPRESSION and _bits_for(*interval(expr)) <= 128
-    return expr if is_short else as_index(b, emit(b, expr))
+    """The expression, or a register in its place if it is long or its values are far too wide."""
+    if _bits_for(*interval(expr)) > 128:
+        return wrapped(b, expr)
+    if expr.node_count > _MAX_NODES:
+        return b.once(expr, lambda: Dynamic(exact(b, expr)[0], *interval(expr), expr, expr))
+    return expr
 
 
 def wrapped(b: Builder, expr: Expr) -> Expr:
     """The value after 64-bit wrap-around."""
-    expr = expr.simplified()
     return expr if _bits_for(*interval(expr)) == 64 else as_index(b, emit(b, expr))
 
 
@@ -94,11 +81,11 @@ def interval(expr: Expr) -> tuple[int, int]:
         return expr.interval
     assert isinstance(expr, Binary)
     left, right = interval(expr.left), interval(expr.right)
-    if expr.operator in _DIVISIONS:
+    if expr.operator in DIVISIONS:
         right = max(right[0], 1), max(right[1], 1)
     if expr.operator == "mod":
         return 0, right[1] - 1
-    corners = [Binary(expr.operator, Const(x), Const(y)).evaluate(()) for x in left for y in right]
+    corners = [Binary(expr.operator, Dim(0), Dim(1)).evaluate((x, y)) for x in left for y in right]
     return min(corners), max(corners)
 
 
@@ -114,9 +101,9 @@ def emit(b: Builder, expr: Expr, bits: int = 64) -> Reg:
     if isinstance(expr, Dynamic):
         return b.resize(expr.reg, bits)
     assert isinstance(expr, Binary)
-    if expr.operator in _DIVISIONS:
+    if expr.operator in DIVISIONS:
         return _emit_division(b, expr, bits)
-    if expr.operator in ("min", "max"):
+    if expr.operator in EXTREMES:
         return b.resize(b.intrinsic(f"s{expr.operator}", *exact(b, expr.left, expr.right)), bits)
     return b.binary("add" if expr.operator == "+" else "mul", emit(b, expr.left, bits), emit(b, expr.right, bits))
 
@@ -145,9 +132,7 @@ def _emit_division(b: Builder, expr: Binary, bits: int) -> Reg:
         require_at_most(b, operand, Const(2**64 - 1))
     (dividend,) = exact(b, expr.left)
     divisor = clamped(b, expr.right, 1, 2**64 - 1)  # below 1 the result is poison, but the division must not trap
-    sign = (
-        literal(0, dividend.element) if bounds.at_most(0, expr.left) else b.binary("ashr", dividend, dividend.bits - 1)
-    )
+    sign = like(dividend, 0) if bounds.at_most(0, expr.left) else b.binary("ashr", dividend, dividend.bits - 1)
     unsigned = b.binary("udiv", b.resize(b.binary("xor", dividend, sign), 64), divisor)
     quotient = b.binary("xor", b.resize(unsigned, dividend.bits, signed=False), sign)
     if expr.operator == "floordiv":
@@ -156,29 +141,6 @@ def _emit_division(b: Builder, expr: Binary, bits: int) -> Reg:
     if expr.operator == "mod":
         return b.resize(remainder, bits, signed=False)
     return b.binary("add", b.resize(quotient, bits), b.resize(b.compare("ne", remainder, 0), bits, signed=False))
-
-
-def minimum(b: Builder, *exprs: Expr) -> Expr:
-    return extreme(b, "affine.min", exprs)
-
-
-def maximum(b: Builder, *exprs: Expr) -> Expr:
-    return extreme(b, "affine.max", exprs)
-
-
-def extreme(b: Builder, name: str, exprs: Sequence[Expr]) -> Expr:
-    needed = needed_for_extreme(name, exprs)
-    if len(needed) == 1:
-        return needed[0]
-
-    def make() -> Expr:
-        intrinsic, each = "s" + name.removeprefix("affine."), [[expr] for expr in needed]
-        reg = reduce(lambda left, right: b.intrinsic(intrinsic, left, right), exact(b, *needed))
-        least, greatest = map(min if name == "affine.min" else max, zip(*map(interval, needed)))
-        below, above = ([needed], each) if name == "affine.min" else (each, [needed])
-        return Dynamic(reg, least, greatest, below, above)
-
-    return b.once((name, *needed), make)
 
 
 def at_most(b: Builder, left: Expr, right: Expr) -> Reg:
@@ -191,7 +153,7 @@ def at_most(b: Builder, left: Expr, right: Expr) -> Reg:
             return TRUE
         if bounds.at_most(right + 1, left):
             return FALSE
-        return b.compare("sle", *exact(b, left.simplified(), right.simplified()))
+        return b.compare("sle", *exact(b, left, right))
 
     return b.once(("<=", left, right), make)
 
@@ -200,21 +162,13 @@ def equal(b: Builder, left: Expr, right: Expr) -> Reg:
     return TRUE if bounds.equal(left, right) else b.compare("eq", *exact(b, left, right))
 
 
-def provably_fits(offset: Expr, size: Expr, extent: Expr) -> bool:
-    return bounds.at_most(ZERO, offset) and bounds.at_most(offset, extent - size)
-
-
 def fits(b: Builder, offset: Expr, size: Expr, extent: Expr) -> Reg:
     """Whether `size` elements from `offset` lie within the extent."""
     is_proper = b.both(at_most(b, ZERO, offset), at_most(b, ZERO, size))
     return b.both(is_proper, at_most(b, offset, extent - size))
 
 
-def any_empty(b: Builder, sizes: Iterable[Expr]) -> Reg:
-    return b.select(_all_positive(b, sizes), FALSE, TRUE)
-
-
-def _all_positive(b: Builder, sizes: Iterable[Expr]) -> Reg:
+def all_positive(b: Builder, sizes: Iterable[Expr]) -> Reg:
     return reduce(b.both, (at_most(b, ONE, size) for size in sizes), TRUE)
 
 
@@ -222,9 +176,8 @@ def loop(
     b: Builder, start: Expr, stop: Expr, carried: Sequence[Reg], body: Callable[[Expr, list[Reg]], Sequence[Reg]]
 ) -> list[Reg]:
     """As `Builder.loop`. A loop that is known to run once or never is left out."""
-    trips = static((stop - start).simplified())
-    if trips is not None and trips <= 1:
-        return list(body(start, list(carried)) if trips == 1 else carried)
+    if isinstance(trips := stop - start, Const) and trips.value <= 1:
+        return list(body(start, list(carried)) if trips == ONE else carried)
 
     def iteration(reg: Reg, values: list[Reg]) -> Sequence[Reg]:
         counter = b.function.counter = between(reg, start, stop)
@@ -235,7 +188,7 @@ def loop(
 
 
 def over_whole_loop(b: Builder, offset: Expr, length: Expr, fixed: Iterable[Expr]) -> tuple[Expr, Expr]:
-    """The span that a window sweeps in the current loop, if that is plain; otherwise the window itself.
+    """The offset and length that an access covers over all of the current loop, if it moves by a constant step.
 
     A check on that span is the same in each iteration, so LLVM takes it out of the loop.
     """
@@ -243,12 +196,12 @@ def over_whole_loop(b: Builder, offset: Expr, length: Expr, fixed: Iterable[Expr
     if not isinstance(counter, Dynamic):
         return offset, length
     step = offset.linear().terms.get(counter, 0)
-    origin, first, last = (offset - counter * step).simplified(), counter.below[0][0], counter.above[0][0]
+    origin, first, last = offset - counter * step, counter.below[0][0], counter.above[0][0]
     leaves = (leaf for expr in (origin, length, *fixed) for leaf in expr.leaves())
     if not step or any(leaf.sort_key() >= counter.sort_key() for leaf in leaves):
         return offset, length
     sweep = (last - first) * abs(step)
-    return (origin + (first if step > 0 else last) * step).simplified(), (length + sweep).simplified()
+    return origin + (first if step > 0 else last) * step, length + sweep
 
 
 def nest(b: Builder, sizes: Sequence[Expr], body: Callable[[list[Expr]], object]) -> None:
@@ -260,18 +213,13 @@ def nest(b: Builder, sizes: Sequence[Expr], body: Callable[[list[Expr]], object]
             return []
         return loop(b, ZERO, sizes[len(point)], [], lambda index, _: visit([*point, index]))
 
-    unless_empty(b, sizes, lambda: visit([]))
-
-
-def unless_empty(b: Builder, sizes: Sequence[Expr], loops: Callable[[], object]) -> None:
-    """Skip a loop nest if an inner loop is empty, since the outer ones may still be very long."""
-    b.only_if(_all_positive(b, sizes[1:]), loops)
+    b.only_if(all_positive(b, sizes[1:]), lambda: visit([]))  # or the outer loops might run idle for years
 
 
 def digits(b: Builder, number: Expr, radices: Sequence[Expr]) -> list[Expr]:
     """The number in a mixed radix, most significant first; the first digit has no radix."""
     found = []
     for radix in reversed(radices):
-        found.append((number % radix).simplified())
+        found.append(number % radix)
         number = shortened(b, number // radix)
     return [number, *reversed(found)]

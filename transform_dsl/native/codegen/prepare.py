@@ -11,7 +11,7 @@ from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import AffineMap, Block, Op, Role, Value, VectorType
+from transform_dsl.ir import AffineMap, Block, Op, Value, VectorType
 from transform_dsl.native.codegen.memory.liveness import is_tensor
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.dce import dce
@@ -66,9 +66,7 @@ def _inline_calls(copy: Func, func: Func, max_ops: int, rw: Rewriter) -> dict[Ca
 
 
 def _is_dynamic_relayout(op: Op) -> bool:
-    return isinstance(op, Relayout) and any(
-        use.role is Role.INDEX or not use.value.type.is_static for use in op.operand_uses()
-    )
+    return isinstance(op, Relayout) and not (op.plain.type.is_static and op.packed.type.is_static)
 
 
 def _lower(op: Op, rw: Rewriter) -> None:

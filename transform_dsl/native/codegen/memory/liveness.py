@@ -10,7 +10,7 @@ from transform_dsl.analysis.symbolic import keeps_shape
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.interfaces import Carry, carry_of
-from transform_dsl.dialects.scf import For, If
+from transform_dsl.dialects.scf import If
 from transform_dsl.ir import Block, Op, Role, TensorType, Use, Value
 
 
@@ -91,9 +91,8 @@ def updated_by(op: If, position: int) -> Value | None:
 
 def has_one_shape(carry: Carry) -> bool:
     """Whether a tensor that a loop carries has the same shape in every iteration."""
-    if not isinstance(carry.loop, For) or carry.argument.type.is_static:
-        return True
-    return keeps_shape(carry.loop, carry.position) or _origin(carry.yielded, carry.loop.body) is carry.argument
+    is_fixed = carry.argument.type.is_static or keeps_shape(carry.loop, carry.position)
+    return is_fixed or _origin(carry.yielded, carry.loop.body) is carry.argument
 
 
 def _origin(value: Value | None, block: Block) -> Value | None:

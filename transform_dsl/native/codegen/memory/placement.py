@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.ir import Block, Expr, Op, Role, ScalarType, Use, Value
 from transform_dsl.native.codegen.builder import Builder
@@ -19,8 +19,6 @@ from transform_dsl.native.codegen.memory import views
 from transform_dsl.native.codegen.memory.liveness import Liveness
 from transform_dsl.native.codegen.memory.scratch import Scratch, Storage
 from transform_dsl.native.codegen.memory.views import View
-
-Window = tuple[Expr, ...]  # offsets, sizes and strides, over the payload's values
 
 
 @dataclass(eq=False)
@@ -43,11 +41,7 @@ class Tensor(NamedTuple):
     is_undefined: bool = False
 
     def sliced(self, op: tensor.ExtractSlice | tensor.SliceWrite, view: View) -> Tensor:
-        return self._replace(view=view, parents=(*self.parents, (self.view, window_of(op))))
-
-
-def window_of(op: tensor.ExtractSlice | tensor.SliceWrite) -> Window:
-    return tuple(expression(size).simplified() for size in (*op.offsets, *op.sizes, *op.strides))
+        return self._replace(view=view, parents=(*self.parents, (self.view, Window.of(op))))
 
 
 @dataclass
@@ -180,6 +174,6 @@ class Placement:
             if not isinstance(user := use.user, tensor.SliceWrite) or use.role is not Role.DEST:
                 return False
             if isinstance(user, tensor.InsertSlice):
-                return user is anchor and window_of(user) in windows and next(reads, None) is None
-            is_overwritten = is_overwritten or window_of(user) in windows
+                return user is anchor and Window.of(user) in windows and next(reads, None) is None
+            is_overwritten = is_overwritten or Window.of(user) in windows
         return is_overwritten

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from transform_dsl.ir import Const, Expr, ScalarType
+from transform_dsl.ir import ONE, ZERO, Const, Expr, ScalarType
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
-from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.registers import Reg, memory_type, register_type
 
 
@@ -45,7 +44,7 @@ class View(NamedTuple):
         return View(base, element, tuple(sizes), (ZERO,) * len(sizes))
 
     def position(self, point: Sequence[Expr]) -> Expr:
-        return sum((index * stride for index, stride in zip(point, self.strides)), self.offset).simplified()
+        return sum((index * stride for index, stride in zip(point, self.strides)), self.offset)
 
     def window(self, offsets: Sequence[Expr], sizes: Sequence[Expr], steps: Sequence[Expr] | None = None) -> View:
         strides = tuple(map(indices.product, zip(self.strides, steps))) if steps else self.strides
@@ -100,10 +99,10 @@ def advance(b: Builder, pointer: Reg, element: ScalarType, distance: Expr) -> Re
     return b.offset(pointer, memory_type(element), steps)
 
 
+def fill(b: Builder, view: View, element_at: Callable[[list[Expr]], Reg]) -> None:
+    b.outline(lambda: indices.nest(b, view.sizes, lambda point: view.store(b, element_at(point), point)))
+
+
 def copy(b: Builder, source: View, dest: View) -> None:
     """The views have equal sizes and do not overlap."""
-
-    def loops() -> None:
-        indices.nest(b, dest.sizes, lambda point: dest.store(b, source.load(b, point), point))
-
-    b.outline(loops)
+    fill(b, dest, lambda point: source.load(b, point))

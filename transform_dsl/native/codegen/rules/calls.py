@@ -37,16 +37,15 @@ def store_sizes(b: Builder, tensor: Reg, sizes: Sequence[Expr]) -> Reg:
 
 @rule(Call)
 def call(op: Call, e: Emitter) -> None:
-    b, scratch, depth = e.b, e.placement.scratch, e.program.depth
-    message = f"nests calls more than {MAX_CALL_DEPTH} deep"
-    e.require(b.compare("ult", depth, MAX_CALL_DEPTH), "limit", op, message)
+    b, scratch, depth, callees = e.b, e.placement.scratch, e.program.depth, e.program.callees
+    if (callee := e.program.callee_of[op]) not in callees:
+        callees.append(callee)
+    e.require(b.compare("ult", depth, MAX_CALL_DEPTH), "limit", op, f"nests calls more than {MAX_CALL_DEPTH} deep")
     copies, slots = [_in_memory(e, value) for value in op.arguments], [scratch.take_growable() for _ in op.results]
     arguments = [(copy.view.base, b.stored([indices.emit(b, size) for size in copy.view.sizes])) for copy in copies]
-    results = [
-        (scratch.address(slot.number), b.alloca(8 * result.type.rank)) for slot, result in zip(slots, op.results)
-    ]
+    results = [(scratch.address(slots[r.index].number), b.alloca(8 * r.type.rank)) for r in op.results]
     passed, returned = (b.stored([field for tensor in tensors for field in tensor]) for tensors in (arguments, results))
-    name, deeper = f"@callee.{e.program.number_of_call[op]}", b.binary("add", depth, 1)
+    name, deeper = f"@callee.{callees.index(callee)}", b.binary("add", depth, 1)
     status = b.effect(f"call i32 {name}({passed}, {returned}, {b.runtime}, {deeper})", "i32")
     e.require(b.compare("eq", status, 0), "assertion", op, "calls a function that failed")
     for copy in copies:

@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from transform_dsl.analysis import bounds
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.interfaces import Carry, Counted
 from transform_dsl.dialects.scf import For, Forall, If
-from transform_dsl.ir import INDEX, Block, Const, Expr, Op, Value, VectorType
+from transform_dsl.ir import INDEX, ONE, ZERO, Block, Const, Expr, Op, Value, VectorType
 from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, YieldBuffers, rule
-from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.memory.liveness import has_one_shape, is_tensor, updated_by
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
@@ -44,7 +44,7 @@ class _Trips(NamedTuple):
         """Emit the whole tiles, and then the rest. `body` takes the induction variable and the carried registers."""
         ranges = [(ZERO, self.whole)]
         if self.whole != self.total:
-            ranges.append((indices.maximum(b, self.whole, ZERO), self.total))
+            ranges.append((bounds.maximum(self.whole, ZERO), self.total))
         for start, stop in ranges:
             regs = indices.loop(b, start, stop, regs, lambda trip, carried: body(self.at(trip), carried))
         return regs
@@ -53,11 +53,11 @@ class _Trips(NamedTuple):
 def _trips(op: Counted, e: Emitter, induction: Value, lower: Expr, upper: Expr, step: Expr) -> _Trips:
     e.require(indices.at_most(e.b, ONE, step), "undefined", op, "has the step {}, which is not positive", step)
     span = upper - lower
-    count = whole = span.ceildiv(step).simplified()
+    count = whole = span.ceildiv(step)
     is_vectorized = any(isinstance(value.type, VectorType) for inner in op.walk() for value in inner.operands)
     is_ragged = isinstance(step, Const) and _feeds_minimum(induction)
     if is_ragged and is_vectorized and _ragged_depth(op) <= _MAX_NESTED_SPLITS:
-        whole = (count - 1 if step == ONE else span // step).simplified()
+        whole = count - 1 if step == ONE else span // step
     return _Trips(lower, step, count, whole)
 
 
@@ -76,7 +76,7 @@ def _ragged_depth(op: Op) -> int:
 
 def _in_own_function(e: Emitter, body: Callable[[], list[Reg]]) -> list[Reg]:
     """Each outermost loop nest gets a function of its own."""
-    return e.b.outline_giving(body) if e.b.function.is_outermost else body()
+    return e.b.outline(body) if e.b.function.is_outermost else body()
 
 
 def _in_place(e: Emitter, carry: Carry) -> View:
@@ -131,7 +131,7 @@ def _loop_channel(e: Emitter, carry: Carry) -> Channel:
 @rule(Forall)
 def forall(op: Forall, e: Emitter) -> None:
     b = e.b
-    ranges = [_trips(op, e, induction, *e.indices(bounds)) for induction, bounds in zip(op.inductions, op.ranges)]
+    ranges = [_trips(op, e, induction, *limits) for induction, limits in zip(op.inductions, op.loop_ranges(e.size_of))]
     shared = [_in_place(e, carry) for carry in op.carries]
     writes = [write for write in op.writes if isinstance(write, tensor.SliceWrite)]
     written = {write.dest for write in writes}
@@ -155,7 +155,7 @@ def forall(op: Forall, e: Emitter) -> None:
         trips, trip = ranges[len(point)], indices.emit(b, digits[len(point)])
 
         def among(start: Expr, stop: Expr) -> list[Reg]:
-            is_single = (stop - start).simplified() == ONE
+            is_single = stop - start == ONE
             return task(digits, [*point, trips.at(start if is_single else indices.between(trip, start, stop))])
 
         if trips.whole in (ZERO, trips.total):
@@ -167,10 +167,10 @@ def forall(op: Forall, e: Emitter) -> None:
         return _run_on_threads(e, total, lambda number: task(indices.digits(b, number, counts[1:]), []))
 
     def in_order() -> list[Reg]:
-        indices.unless_empty(b, counts, lambda: loops([]))
+        b.only_if(indices.all_positive(b, counts[1:]), lambda: loops([]))
         return []
 
-    counts = [indices.maximum(b, trips.total, ZERO) for trips in ranges]
+    counts = [bounds.maximum(trips.total, ZERO) for trips in ranges]
     total = indices.product(counts)
     is_parallel = e.program.threads > 1 and e.placement.scratch.outer is None and total not in (ZERO, ONE)
     _in_own_function(e, on_threads if is_parallel else in_order)

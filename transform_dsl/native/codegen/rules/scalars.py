@@ -7,15 +7,15 @@ from functools import partial
 
 import numpy as np
 
+from transform_dsl.analysis import bounds
 from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.misc import Assert, Poison
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, Const, Dense, Scalar, ScalarType, TensorType, VectorType
+from transform_dsl.ir import INDEX, ONE, ZERO, Const, Dense, Scalar, ScalarType, TensorType, VectorType
 from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import arithmetic, indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
-from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
 from transform_dsl.native.codegen.registers import Reg, scalar_literal
@@ -77,9 +77,8 @@ def sine_and_cosine(op: SinCos, e: Emitter) -> None:
 
 @rule(Affine)
 def affine(op: Affine, e: Emitter) -> Lowered:
-    inputs, dims = e.indices(op.inputs), op.map.dim_count
-    results = op.map.apply(inputs[:dims], inputs[dims:])
-    return results[0] if len(results) == 1 else indices.extreme(e.b, op.name, results)
+    results = op.map_results(e.size_of)
+    return results[0] if len(results) == 1 else bounds.extreme(op.extreme, results)
 
 
 @rule(Linearize)
@@ -91,10 +90,10 @@ def linearize(op: Linearize, e: Emitter) -> Lowered:
 
 @rule(Delinearize)
 def delinearize(op: Delinearize, e: Emitter) -> None:
-    basis = e.indices(op.basis)
-    for size in basis[len(basis) + 1 - op.count :]:
+    radices = e.indices(op.basis)[len(op.basis) + 1 - op.count :]
+    for size in radices:
         e.require(indices.at_most(e.b, ONE, size), "undefined", op, "has the basis {}, which is not positive", size)
-    for result, digit in zip(op.results, indices.digits(e.b, e.index(op.index), basis[len(basis) + 1 - op.count :])):
+    for result, digit in zip(op.results, indices.digits(e.b, e.index(op.index), radices)):
         e.bind(result, digit)
 
 

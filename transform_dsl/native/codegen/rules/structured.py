@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.dialects.linalg import Index, Structured
-from transform_dsl.ir import AffineMap, Const, Dim, Expr, Role, Value
+from transform_dsl.ir import ONE, ZERO, AffineMap, Const, Dim, Expr, Role, Value
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
-from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.memory.liveness import is_tensor
 from transform_dsl.native.codegen.memory.views import View
 
@@ -70,7 +69,7 @@ def _reach(result: Expr, extents: Sequence[Expr]) -> tuple[Expr, Expr]:
     terms, constant = result.linear()
     spans = [((extents[dim] - 1) * abs(factor), factor) for atom, factor in terms.items() for dim in atom.dims]
     first = sum((-span for span, factor in spans if factor < 0), start=ZERO) + constant
-    return first.simplified(), sum((span for span, _ in spans), start=ONE).simplified()
+    return first, sum((span for span, _ in spans), start=ONE)
 
 
 def _destination(op: Structured, e: Emitter, result: Value, extents: Sequence[Expr]) -> View:

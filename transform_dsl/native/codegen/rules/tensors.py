@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.dialects.misc import AllocTensor, Materialize
-from transform_dsl.ir import Const, Expr, Op, Role, ScalarType
+from transform_dsl.ir import ONE, ZERO, Const, Expr, Op, Role, ScalarType
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
-from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.memory import views
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
-from transform_dsl.native.codegen.registers import Reg, literal
+from transform_dsl.native.codegen.registers import literal
 
 
 def undefined(e: Emitter, element: ScalarType, sizes: Sequence[Expr]) -> Tensor:
@@ -24,30 +24,30 @@ def undefined(e: Emitter, element: ScalarType, sizes: Sequence[Expr]) -> Tensor:
     return Tensor(View.uniform(views.zeros(e.b), element, sizes), Buffer(), is_undefined=True)
 
 
-def _stated_sizes(op: tensor.Empty | tensor.Splat | tensor.Generate | AllocTensor, e: Emitter) -> Sequence[Expr]:
-    return e.checked_sizes(op, e.indices(tensor.merged_sizes(op.type, op.dynamic_sizes)))
+def _stated_sizes(op: tensor.NewTensor, e: Emitter) -> list[Expr]:
+    return e.indices(tensor.merged_sizes(op.result.type, op.dynamic_sizes))
+
+
+def _typed_sizes(op: Op, e: Emitter, sizes: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The sizes of the op's result, with the static ones taken from its type, after checking that they agree."""
+    typed = tuple(size if stated is None else Const(stated) for size, stated in zip(sizes, op.result.type.shape))
+    e.require_equal(op, sizes, typed, "the result")
+    return typed
 
 
 def _as_typed(op: Op, e: Emitter, view: View) -> View:
-    """The view with the sizes that the op's result type states, which it must have."""
-    sizes = tuple(size if stated is None else Const(stated) for size, stated in zip(view.sizes, op.result.type.shape))
-    e.require_equal(op, view.sizes, sizes, "the result")
-    return view._replace(sizes=sizes)
+    return view._replace(sizes=_typed_sizes(op, e, view.sizes))
 
 
-def _generate(e: Emitter, view: View, element_at: Callable[[list[Expr]], Reg]) -> None:
-    b = e.b
-    b.outline(lambda: indices.nest(b, view.sizes, lambda point: view.store(b, element_at(point), point)))
+def _new_result(op: Op, e: Emitter, sizes: Sequence[Expr]) -> View:
+    return e.placement.fresh(op.result, _typed_sizes(op, e, e.checked_sizes(op, sizes))).view
 
 
-@rule(tensor.Empty)
-def empty(op: tensor.Empty, e: Emitter) -> Lowered:
-    return undefined(e, op.type.element, _stated_sizes(op, e))
-
-
-@rule(AllocTensor)
-def alloc_tensor(op: AllocTensor, e: Emitter) -> Lowered:
-    return e.tensor(op.copy) if op.copy else undefined(e, op.type.element, _stated_sizes(op, e))
+@rule(tensor.Empty, AllocTensor)
+def empty(op: tensor.NewTensor, e: Emitter) -> Lowered:
+    if copied := op.same_shape_as(op.result):
+        return e.tensor(copied)
+    return undefined(e, op.result.type.element, e.checked_sizes(op, _stated_sizes(op, e)))
 
 
 @rule(Materialize)
@@ -58,17 +58,17 @@ def materialize(op: Materialize, e: Emitter) -> Lowered:
 
 @rule(tensor.Splat)
 def splat(op: tensor.Splat, e: Emitter) -> None:
-    _generate(e, e.placement.fresh(op.result, _stated_sizes(op, e)).view, lambda _: e.scalar(op.value))
+    views.fill(e.b, _new_result(op, e, _stated_sizes(op, e)), lambda _: e.scalar(op.value))
 
 
 @rule(tensor.Generate)
 def generate(op: tensor.Generate, e: Emitter) -> None:
-    _generate(e, e.placement.fresh(op.result, _stated_sizes(op, e)).view, lambda point: e.compute(op.body, point)[0])
+    views.fill(e.b, _new_result(op, e, _stated_sizes(op, e)), lambda point: e.compute(op.body, point)[0])
 
 
 @rule(tensor.FromElements)
 def from_elements(op: tensor.FromElements, e: Emitter) -> None:
-    view = e.placement.fresh(op.result, e.indices(op.type.static_shape)).view
+    view = _new_result(op, e, e.indices(op.type.static_shape))
     for point, value in zip(np.ndindex(op.type.static_shape), op.elements):
         view.store(e.b, e.scalar(value), e.indices(point))
 
@@ -134,11 +134,8 @@ def insert_slice(op: tensor.InsertSlice, e: Emitter) -> Lowered | None:
     return None
 
 
-def _rearranged(
-    op: tensor.CollapseShape | tensor.Reshape, e: Emitter, view: View | None, sizes: Sequence[Expr]
-) -> Lowered:
+def _rearranged(op: Op, e: Emitter, source: Tensor, view: View | None, sizes: Sequence[Expr]) -> Tensor:
     """The source under the view; if there is none, a row-major copy of it under the sizes."""
-    source = e.tensor(op.source)
     if view is None:
         source = e.placement.copy_of(source.view)
         view = View.contiguous(source.view.base, source.view.element, sizes)
@@ -151,7 +148,7 @@ def collapse_shape(op: tensor.CollapseShape, e: Emitter) -> Lowered:
         e.require_equal(op, e.view(op.source).sizes, [ONE] * op.source.type.rank, "the source")
     source = e.view(op.source)
     sizes = e.checked_sizes(op, [indices.product(source.with_dims(group).sizes) for group in op.groups])
-    return _rearranged(op, e, source.collapsed(op.groups), sizes)
+    return _rearranged(op, e, e.tensor(op.source), source.collapsed(op.groups), sizes)
 
 
 @rule(tensor.ExpandShape)
@@ -170,68 +167,54 @@ def reshape(op: tensor.Reshape, e: Emitter) -> Lowered:
     given = e.checked_sizes(op, [indices.as_index(b, shape.load(b, [Const(dim)])) for dim in range(op.type.rank)])
     have, need = indices.product(e.view(op.source).sizes), indices.product(given)
     e.require(indices.equal(b, have, need), "shape", op, "cannot reshape {} elements to {}", have, need)
-    sizes = _as_typed(op, e, View.uniform(shape.base, shape.element, given)).sizes
-    return _rearranged(op, e, e.view(op.source).reshaped(sizes), sizes)
+    sizes = _typed_sizes(op, e, given)
+    return _rearranged(op, e, e.tensor(op.source), e.view(op.source).reshaped(sizes), sizes)
 
 
 @rule(Pack, Unpack)
 def check_layout(op: Relayout, e: Emitter) -> Lowered:
     """`prepare` has lowered a copy of the op, so nothing uses the result."""
-    for needed in op.requirements(e.size_of):
-        if needed.is_necessary:
-            holds = (indices.equal if needed.exact else indices.at_most)(e.b, needed.left, needed.right)
-            e.require(
-                holds, "shape", op, f"has a size mismatch, {{}} and {{}}: {needed.rule}", needed.left, needed.right
-            )
+    for left, right, is_exact, text, *_ in (needed for needed in op.requirements(e.size_of) if needed.is_necessary):
+        holds = (indices.equal if is_exact else indices.at_most)(e.b, left, right)
+        e.require(holds, "shape", op, f"has a size mismatch, {{}} and {{}}: {text}", left, right)
     return undefined(e, op.dest.type.element, e.view(op.dest).sizes)
 
 
 @rule(tensor.Concat)
 def concat(op: tensor.Concat, e: Emitter) -> None:
     parts = [e.view(value) for value in op.inputs]
-    sizes, offsets = list(parts[0].sizes), [ZERO] * op.type.rank
-    sizes[op.dim] = sum((part.sizes[op.dim] for part in parts), ZERO).simplified()
-    e.checked_sizes(op, sizes)
-    whole = e.placement.fresh(op.result, _as_typed(op, e, parts[0]._replace(sizes=tuple(sizes))).sizes).view
-    for position, part in enumerate(parts):
-        sizes[op.dim] = part.sizes[op.dim]
-        e.require_equal(op, part.sizes, sizes, f"input {position}")
-        views.copy(e.b, part, whole.window(offsets, sizes))
-        offsets = [offset + sizes[dim] if dim == op.dim else offset for dim, offset in enumerate(offsets)]
+    lengths = (part.sizes[op.dim] for part in parts)
+    starts = list(accumulate(lengths, lambda start, length: indices.shortened(e.b, start + length), initial=ZERO))
+    before, after = parts[0].sizes[: op.dim], parts[0].sizes[op.dim + 1 :]
+    whole = _new_result(op, e, [*before, starts[-1], *after])
+    for position, (part, start) in enumerate(zip(parts, starts)):
+        e.require_equal(op, part.sizes, [*before, part.sizes[op.dim], *after], f"input {position}")
+        views.copy(e.b, part, whole.window([*[ZERO] * op.dim, start], part.sizes))
 
 
 @rule(tensor.Pad)
 def pad(op: tensor.Pad, e: Emitter) -> None:
     """Only the border is filled: in each dim, the slabs before and after the source."""
-    source, low, high = (
-        e.view(op.source),
-        e.checked_sizes(op, e.indices(op.low)),
-        e.checked_sizes(op, e.indices(op.high)),
-    )
-    sizes = e.checked_sizes(op, [(size + a + b).simplified() for size, a, b in zip(source.sizes, low, high)])
-    whole = e.placement.fresh(op.result, _as_typed(op, e, source._replace(sizes=tuple(sizes))).sizes).view
+    source, (low, high) = e.view(op.source), (e.checked_sizes(op, e.indices(pads)) for pads in (op.low, op.high))
+    whole = _new_result(op, e, [op.result_size(op.result, dim, e.size_of) for dim in range(op.type.rank)])
     views.copy(e.b, source, whole.window(low, source.sizes))
     for dim, size in enumerate(source.sizes):
         for start, length in ((ZERO, low[dim]), (low[dim] + size, high[dim])):
-            corner = [*low[:dim], start, *[ZERO] * (len(sizes) - dim - 1)]
-            _fill_slab(op, e, whole, corner, [*source.sizes[:dim], length, *sizes[dim + 1 :]])
+            corner = [*low[:dim], start, *[ZERO] * (op.type.rank - dim - 1)]
+            _fill_slab(op, e, whole.window(corner, [*source.sizes[:dim], length, *whole.sizes[dim + 1 :]]), corner)
 
 
-def _fill_slab(op: tensor.Pad, e: Emitter, whole: View, corner: Sequence[Expr], sizes: Sequence[Expr]) -> None:
-    if ZERO not in sizes:
-        slab = whole.window(corner, sizes)
-        _generate(e, slab, lambda point: e.compute(op.body, [a + b for a, b in zip(corner, point)])[0])
+def _fill_slab(op: tensor.Pad, e: Emitter, slab: View, corner: Sequence[Expr]) -> None:
+    if ZERO not in slab.sizes:
+        views.fill(e.b, slab, lambda point: e.compute(op.body, [a + b for a, b in zip(corner, point)])[0])
 
 
 def _move_slices(op: tensor.Gather | tensor.Scatter, e: Emitter, whole: View, slices: View) -> None:
     b, coordinates = e.b, e.view(op.indices)
     rank = len(coordinates.sizes) - 1
     others = [dim for dim in range(len(whole.sizes)) if dim not in op.dims]
-    inner = (
-        [rank + dim for dim in others]
-        if len(slices.sizes) == rank + len(whole.sizes)
-        else range(rank, len(slices.sizes))
-    )
+    keeps_units = len(slices.sizes) == rank + len(whole.sizes)
+    inner = [rank + dim for dim in others] if keeps_units else range(rank, len(slices.sizes))
     expected = [*coordinates.sizes[:-1], *whole.with_dims(others).sizes]
     e.require_equal(op, slices.with_dims([*range(rank), *inner]).sizes, expected, "the slices")
 
@@ -249,11 +232,8 @@ def _move_slices(op: tensor.Gather | tensor.Scatter, e: Emitter, whole: View, sl
 def gather(op: tensor.Gather, e: Emitter) -> None:
     whole, outer = e.view(op.source), e.view(op.indices).sizes[:-1]
     keeps_units = op.type.rank == len(outer) + len(whole.sizes)
-    inner = [
-        ONE if dim in op.dims else size for dim, size in enumerate(whole.sizes) if keeps_units or dim not in op.dims
-    ]
-    sizes = _as_typed(op, e, whole._replace(sizes=(*outer, *inner))).sizes
-    _move_slices(op, e, whole, e.placement.fresh(op.result, sizes).view)
+    inner = [ONE if dim in op.dims else n for dim, n in enumerate(whole.sizes) if keeps_units or dim not in op.dims]
+    _move_slices(op, e, whole, _new_result(op, e, [*outer, *inner]))
 
 
 @rule(tensor.Scatter)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from transform_dsl.analysis import bounds
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.misc import Poison
-from transform_dsl.ir import I1, I32, Const, Expr, Role, inverse_permutation
+from transform_dsl.ir import I1, I32, ONE, ZERO, Const, Expr, Role, inverse_permutation
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
-from transform_dsl.native.codegen.indices import ONE, ZERO
 from transform_dsl.native.codegen.lanes import Lanes, register_width
 from transform_dsl.native.codegen.memory import views
 from transform_dsl.native.codegen.memory.views import View, from_memory, to_memory
@@ -52,11 +52,11 @@ def _region(op: vector.TransferRead | vector.TransferWrite, e: Emitter, view: Vi
     mask = e.registers.map(b.freeze, e.vector(given)).reshape(sizes) if given and not prefix else None
     limits = e.indices(sizes)
     if prefix:
-        limits = [indices.minimum(b, size, limit) for size, limit in zip(limits, prefix.limits)]
+        limits = [bounds.minimum(size, limit) for size, limit in zip(limits, prefix.limits)]
     for k, (dim, axis) in enumerate(moved):
         if not op.in_bounds[axis]:
-            limits[k] = indices.minimum(b, limits[k], view.sizes[dim] - point[dim])
-    reach = limits if mask is None else [indices.minimum(b, *pair) for pair in zip(limits, _mask_extents(e, mask))]
+            limits[k] = bounds.minimum(limits[k], view.sizes[dim] - point[dim])
+    reach = limits if mask is None else [bounds.minimum(*pair) for pair in zip(limits, _mask_extents(e, mask))]
     if mask is not None and not dims:
         reach = [indices.as_size(b.cast("zext", reduce_all(e, "or", I1, mask), "i64"), 1)]
     counts = dict(zip(dims, reach))
@@ -137,7 +137,7 @@ def _write(e: Emitter, region: _Region, lanes: Lanes) -> None:
 
 
 def _whole(view: View) -> _Region:
-    return _Region(view, tuple(indices.static(size) or 0 for size in view.sizes), view.sizes)
+    return _Region(view, tuple(size.evaluate(()) for size in view.sizes), view.sizes)
 
 
 def read_whole(e: Emitter, view: View) -> Lanes:
