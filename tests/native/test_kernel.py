@@ -14,7 +14,7 @@ from native.agreement import assert_agrees, compiled
 import transform_dsl as td
 from transform_dsl.execute import CannotRun, Fault
 from transform_dsl.native.abi import Field
-from transform_dsl.native.runtime import workspace
+from transform_dsl.native.runtime import results, workspace
 
 ADD = """func.func @f(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>) -> tensor<2x3xf32> {
   %r = arith.addf %a, %b : tensor<2x3xf32>
@@ -213,6 +213,7 @@ def test_users_names_and_weights_stay_out_of_the_llvm_ir():
     ("text", "threads", "message"),
     [(ADD, 0, "cannot run on 0 threads"),
      (ADD.replace("tensor<2x3", "vector<999x999"), 1, "998,001 lanes"),
+     (f"func.func @f(%unused: vector<{2**40}xf32>) {{ return }}", 1, "lanes"),
      ("func.func private @g() func.func @f() { call @g() : () -> () return }", 1, "@g has no body"),
      ("func.func @f() -> tensor<2xf32> { %w = arith.constant dense_resource<gone> : tensor<2xf32> return %w : tensor<2xf32> }", 1, "no data")],
 )  # fmt: skip
@@ -242,6 +243,15 @@ def test_temporaries_are_limited_in_sum(monkeypatch):
     with pytest.raises(CannotRun, match="4,194,304 bytes does not fit"):
         kernel(1 << 20, 4)
     assert kernel(1 << 17, 4) == 6
+
+
+@pytest.mark.parametrize("size", ["?", 1 << 20])
+def test_results_are_limited_in_sum(monkeypatch, size):
+    monkeypatch.setattr(results, "memory_limit", lambda: 6 << 20)
+    type, data = f"tensor<{size}xf32>", np.ones(1 << 20, "f4")
+    assert compiled(f"func.func @f(%t: {type}) -> {type} {{ return %t : {type} }}")(data).all()
+    with pytest.raises(CannotRun, match="does not fit in memory"):
+        compiled(f"func.func @f(%t: {type}) -> ({type}, {type}) {{ return %t, %t : {type}, {type} }}")(data)
 
 
 def test_a_huge_static_result_is_an_error():

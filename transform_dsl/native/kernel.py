@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from operator import call
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +16,7 @@ from transform_dsl.native.arrays import Array, aligned_copy, data_address
 from transform_dsl.native.codegen.entry import generate
 from transform_dsl.native.link.jit import LoadedObject
 from transform_dsl.native.link.objects import assembly_of, object_code
-from transform_dsl.native.runtime.results import checked_out, result_maker
+from transform_dsl.native.runtime.results import checked_out, static_result_makers
 from transform_dsl.native.runtime.workspace import UNFIT, Workspace, words
 
 
@@ -34,9 +33,7 @@ class Kernel:
         self._code = LoadedObject(object_code(self.llvm_ir, target), "kernel")
         self._constants = [aligned_copy(data) for data in constants]
         self._constant_table = words([data_address(array) for array in self._constants])
-        self._makers: list[Callable[[], Any]] = [
-            result_maker(type.static_shape, type) if type.is_static else lambda: None for type in func.signature.results
-        ]
+        self._makers = static_result_makers(func.signature.results)
         self._idle = [self._new_workspace()]
 
     @cached_property

@@ -37,7 +37,7 @@ def prepared(func: Func, inline: bool) -> tuple[Func, dict[Call, Func]]:
     for op in filter(_is_dynamic_relayout, copy.walk()):
         rw.before(op).add(op.clone())  # its rule checks the sizes, some of which the lowering ignores
         _lower(op, rw)
-    for op in copy.walk():
+    for op in (*copy.walk(), copy):
         _check_vector_size(op)
     for constant in copy.find(Constant):
         _move_to_first_use(constant, copy.regions[0], rw)
@@ -85,7 +85,8 @@ def _lower(op: Op, rw: Rewriter) -> None:
 
 
 def _check_vector_size(op: Op) -> None:
-    shapes = [value.type.shape for value in (*op.operands, *op.results) if isinstance(value.type, VectorType)]
+    values = (*op.operands, *op.results, *(argument for block in op.regions for argument in block.arguments))
+    shapes = [value.type.shape for value in values if isinstance(value.type, VectorType)]
     if isinstance(op, vector.Contract):
         loops = {dim: size for indexing, shape in zip(op.maps, shapes) for dim, size in zip(indexing.positions, shape)}
         shapes.append(tuple(loops.values()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import accumulate
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,20 +22,28 @@ _MIN_ALIGNED_BYTES = 1 << 16  # on a smaller result, aligning costs more time th
 
 @cache
 def memory_limit() -> int:
-    """The most bytes that one result, or all the temporaries of one call, may take."""
+    """The most bytes that one call's results may take together, and likewise its temporaries."""
     return usable_memory() // 2
 
 
-def result_maker(shape: tuple[int, ...], type: Type) -> Callable[[], Any]:
+def result_maker(shape: tuple[int, ...], type: Type, other_bytes: int) -> Callable[[], Any]:
+    """A function that makes an array for a result. The call's other results take `other_bytes`."""
     dtype = dtype_of(type.element)
-    size = math.prod(max(extent, 1) for extent in shape) * dtype.itemsize
-    if size > memory_limit():
-        return partial(_refuse, shape)
+    size = math.prod(max(extent, 1) for extent in shape) * dtype.itemsize  # NumPy refuses a huge empty shape too
+
+    def refuse() -> NoReturn:
+        raise CannotRun(f"a result of shape {shape} does not fit in memory", "use smaller sizes")
+
+    if size + other_bytes > memory_limit():
+        return refuse
     return partial(np.empty if size < _MIN_ALIGNED_BYTES else aligned_empty, shape, dtype)
 
 
-def _refuse(shape: tuple[int, ...]) -> NoReturn:
-    raise CannotRun(f"a result of shape {shape} does not fit in memory", "use smaller sizes")
+def static_result_makers(types: Sequence[Type]) -> list[Callable[[], Any]]:
+    """A maker for each result. One of dynamic shape gives None."""
+    sizes = (math.prod(type.static_shape) * type.element.byte_size if type.is_static else 0 for type in types)
+    earlier = accumulate(sizes, initial=0)
+    return [result_maker(t.static_shape, t, taken) if t.is_static else lambda: None for t, taken in zip(types, earlier)]
 
 
 class ResultAllocator:
@@ -50,7 +59,8 @@ class ResultAllocator:
             type = self.func.signature.results[position]
             shape = tuple(sizes[: type.rank])
             if self.results[position] is None:
-                self.results[position] = result_maker(shape, type)()
+                other_bytes = sum(array.nbytes for array in self.results if array is not None)
+                self.results[position] = result_maker(shape, type, other_bytes)()
             _check_shape(self.func, position, self.results[position], shape)
             return data_address(self.results[position])
         except BaseException as error:  # it cannot pass through native code, so the kernel raises it afterwards
