@@ -11,6 +11,7 @@ from support import PAYLOADS
 import transform_dsl as td
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.dialects.linalg import Structured
+from transform_dsl.execute import Fault
 from transform_dsl.native.abi import Target
 from transform_dsl.native.codegen.entry import generate
 from transform_dsl.native.link.objects import assembly_of
@@ -44,6 +45,27 @@ def test_torch_exports_give_what_pytorch_gave(recipe, name):
     assert not module.find(Structured)
     with np.load(PAYLOADS / "torch" / f"{name}.npz") as recorded:
         np.testing.assert_allclose(td.compile(module, threads=2)(recorded["input"]), recorded["output"], atol=1e-5)
+
+
+def test_a_scheduled_callee_refuses_shapes_that_do_not_fit():
+    matrix = "tensor<?x?xf32>"
+    heading = f"(%a: {matrix}, %b: {matrix}, %c: {matrix}) -> {matrix}"
+    text = f"""func.func @f{heading} {{
+      %r = func.call @g(%a, %b, %c) : ({matrix}, {matrix}, {matrix}) -> {matrix}
+      return %r : {matrix}
+    }}
+    func.func private @g{heading} {{
+      %r = linalg.matmul ins(%a, %b : {matrix}, {matrix}) outs(%c : {matrix}) -> {matrix}
+      return %r : {matrix}
+    }}"""
+    kernel, a, c = (
+        td.compile(scheduled("matmul", text, rows=2, cols=16, unroll=1), "f"),
+        np.ones((8, 16), "f4"),
+        np.ones((8, 8), "f4"),
+    )
+    assert (kernel(a, a.T, c) == 17).all()
+    with pytest.raises(Fault, match="sizes do not fit"):
+        kernel(a, np.ones((12, 8), "f4"), c)
 
 
 def test_attention_with_ragged_tiles():

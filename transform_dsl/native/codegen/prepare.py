@@ -58,6 +58,7 @@ def _inline_calls(copy: Func, func: Func, max_ops: int, rw: Rewriter) -> dict[Ca
             continue
         body = callee.clone()
         assert_preconditions(body, rw)
+        assert_preconditions(body, rw)
         size += len(body.walk())
         pending += [(inner, old, (*callers, callee)) for inner, old in zip(body.find(Call), callee.find(Call))]
         rw.replace(call, rw.before(call).inline(body.regions[0], call.arguments))
