@@ -1,4 +1,4 @@
-"""What reports and recipes need to know about this machine. None of it needs llvmlite."""
+"""Facts about this processor, for reports and recipes. They need no llvmlite."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ def apply(b: Builder, name: str, element: ScalarType, *inputs: Reg) -> Reg:
 
 
 def multiply_add(b: Builder, element: ScalarType, left: Reg, right: Reg, addend: Reg) -> Reg:
-    """Fused, if the processor can."""
+    """`left * right + addend`, fused if the processor has an instruction for it."""
     if not element.is_float:
         return b.binary("add", b.binary("mul", left, right), addend)
     return narrowed(b, b.intrinsic("fmuladd", *(widened(b, reg, element) for reg in (left, right, addend))), element)

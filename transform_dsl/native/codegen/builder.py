@@ -85,7 +85,7 @@ class Builder:
         return result
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` gives, reused wherever its first emission dominates."""
+        """The result of `make`, reused for that key in all the code that this point dominates."""
         known = self.function.known
         if key not in known:
             known[key] = make()
@@ -123,7 +123,7 @@ class Builder:
         return self.cast("trunc" if bits < value.bits else "sext" if signed else "zext", value, f"i{bits}")
 
     def freeze(self, value: Reg) -> Reg:
-        """Poison becomes some fixed value, so that a check on it means something."""
+        """Turn poison into an arbitrary fixed value, so that a check on it holds for its later uses."""
         return self.pure(f"freeze {value}", value.element, value.lanes)
 
     def shuffle(self, picks: Sequence[int], first: Reg, second: Reg | None = None) -> Reg:
@@ -210,7 +210,7 @@ class Builder:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Code that may not run: what it computes is forgotten afterwards."""
+        """Enclose code that may not run, so that `once` does not reuse its results afterwards."""
         function = self.function
         before, counter, function.counter = len(function.known), function.counter, None
         yield
@@ -245,7 +245,7 @@ class Builder:
     def branch(
         self, condition: Reg, then: Callable[[], Sequence[Reg]], otherwise: Callable[[], Sequence[Reg]]
     ) -> list[Reg]:
-        """The values that the side taken gives."""
+        """Emit an if and else, and give the values of the branch that was taken."""
         if condition in (TRUE, FALSE):
             return list(then() if condition == TRUE else otherwise())
         labels, after = (self.new_label(), self.new_label()), self.new_label()
@@ -366,7 +366,7 @@ class Builder:
         return self.load_record(given, record)
 
     def pass_on(self, status: Reg, part: Part) -> None:
-        """Stop if the part did."""
+        """Return the status of a part that failed, renumbered among the current function's checks."""
         if part.can_fail:
             renumbered = self.register("i32")
             shift = f"{renumbered.text} = add {status}, {part.first_check - self.function.first_check}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from transform_dsl.ir import ScalarType
+from transform_dsl.ir import BF16, F16, ScalarType
 from transform_dsl.native.codegen.builder import Builder
 from transform_dsl.native.codegen.registers import FALSE, Reg, like, register_type
 
@@ -15,7 +15,7 @@ def convert(b: Builder, value: Reg, source: ScalarType, target: ScalarType, sign
         return narrowed(b, value, target)
     if source.is_float:
         return b.freeze(b.cast("fptosi" if signed else "fptoui", value, type))
-    if target.name == "bf16" and source.width > 53:  # a double keeps 53 bits, so the last 11 become one sticky bit
+    if target == BF16 and source.width > 53:  # a double keeps 53 bits, so the last 11 become one sticky bit
         value = b.resize(value, 64, signed)
         sticky = b.binary("and", b.binary("or", value, b.binary("add", b.binary("and", value, 2047), 2047)), -2048)
         size = b.intrinsic("abs", value, FALSE) if signed else value
@@ -28,19 +28,19 @@ def convert(b: Builder, value: Reg, source: ScalarType, target: ScalarType, sign
 
 def widened(b: Builder, value: Reg, element: ScalarType) -> Reg:
     """A 16-bit float as an f32; anything else as it is."""
-    if element.name == "f16":
+    if element == F16:
         return b.cast("fpext", b.cast("bitcast", value, "half"), "float") if b.target.has_f16 else _from_f16(b, value)
-    if element.name == "bf16":
+    if element == BF16:
         return b.cast("bitcast", b.binary("shl", b.cast("zext", value, "i32"), 16), "float")
     return value
 
 
 def narrowed(b: Builder, value: Reg, element: ScalarType) -> Reg:
     """A float or double rounded to a float type; anything else as it is."""
-    if element.name not in ("f16", "bf16"):
+    if element not in (F16, BF16):
         return b.cast("fpext" if value.element == "float" else "fptrunc", value, register_type(element))
     value = _rounded_to_odd(b, value) if value.element == "double" else value
-    if element.name == "f16":
+    if element == F16:
         return b.cast("bitcast", b.cast("fptrunc", value, "half"), "i16") if b.target.has_f16 else _to_f16(b, value)
     bits = b.cast("bitcast", value, "i32")
     quiet_nan = b.binary("or", b.binary("lshr", bits, 16), 0x40)
@@ -86,7 +86,7 @@ def short_fma(b: Builder, *inputs: Reg) -> Reg:
 
 
 def _rounded_to_odd(b: Builder, value: Reg) -> Reg:
-    """An f32 that rounds to a shorter float just as the double would."""
+    """The double as an f32 that is odd if it is inexact. Rounding that to 16 bits is the same as rounding once."""
     nearest = b.cast("fptrunc", value, "float")
     back = b.cast("fpext", nearest, "double")
     overshot = b.compare("ogt", b.intrinsic("fabs", back), b.intrinsic("fabs", value))
@@ -95,7 +95,7 @@ def _rounded_to_odd(b: Builder, value: Reg) -> Reg:
 
 
 def rounded(b: Builder, value: Reg, element: ScalarType, mode: str) -> Reg:
-    """`arith.truncf` in a directed mode: the neighbour towards zero, or the one after it."""
+    """`arith.truncf` with a rounding mode. The result is the next float toward zero, or the next one away from it."""
 
     def size_of(bits: Reg) -> Reg:
         wide = widened(b, b.cast("bitcast", bits, register_type(element)), element)

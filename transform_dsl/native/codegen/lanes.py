@@ -89,7 +89,7 @@ class Registers:
         return self._numbers[reg] * _SPAN
 
     def _interleave(self, groups: list[Sequence[int]], numbers: tuple[int, ...]) -> list[Reg]:
-        """Groups that draw on many registers share the shuffles of each half, so a transpose takes n log n."""
+        """Gather from many registers, half at a time. The groups share shuffles, so a transpose takes n log n."""
         moved = [list(group) for group in groups]
         middle = len(numbers) // 2
         for half in (set(numbers[:middle]), set(numbers[middle:])):

@@ -112,7 +112,7 @@ class Scratch:
         return growable
 
     def grow(self, growable: Growable, element: ScalarType, sizes: Sequence[Expr]) -> Reg:
-        """The address of room for a tensor. What the slot lowered may be lost."""
+        """The address of room for a tensor. The slot's contents may be lost."""
         return self._reserve(growable.number, byte_count(self.b, element, sizes), self.b.register("ptr"))
 
     def _take_on_stack(self, size: int) -> Fixed | None:

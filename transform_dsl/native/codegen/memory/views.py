@@ -20,13 +20,13 @@ def to_memory(b: Builder, value: Reg, element: ScalarType) -> Reg:
 
 
 def zeros(b: Builder) -> Reg:
-    """Memory that any one load may read: it stands for undefined tensors and for rows that are masked off."""
+    """The address of enough zeros for any one load. Undefined tensors and masked-off rows are read from there."""
     b.globals["@zeros = internal constant [128 x i8] zeroinitializer, align 64"] = None
     return Reg("@zeros", "ptr")
 
 
 class View(NamedTuple):
-    """Offset and strides count elements."""
+    """A strided view of memory. Its offset and strides count elements."""
 
     base: Reg
     element: ScalarType

@@ -7,6 +7,7 @@ The masks of the first copy fold away, and with static shapes those of the secon
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
@@ -18,7 +19,7 @@ from transform_dsl.ir import INDEX, ONE, ZERO, Block, Const, Expr, Op, Value, Ve
 from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
-from transform_dsl.native.codegen.emitter import Emitter, Lowered, YieldBuffers, rule
+from transform_dsl.native.codegen.emitter import Emitter, rule
 from transform_dsl.native.codegen.memory.liveness import has_one_shape, is_tensor, updated_by
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
@@ -74,21 +75,13 @@ def _ragged_depth(op: Op) -> int:
     return own + max((_ragged_depth(inner) for block in op.regions for inner in block if inner.regions), default=0)
 
 
-def _in_own_function(e: Emitter, body: Callable[[], list[Reg]]) -> list[Reg]:
+def _in_own_function(e: Emitter, body: Callable[[], list[Reg] | None]) -> list[Reg]:
     """Each outermost loop nest gets a function of its own."""
-    return e.b.outline(body) if e.b.function.is_outermost else body()
+    return e.b.outline(body) if e.b.function.is_outermost else body() or []
 
 
 def _in_place(e: Emitter, carry: Carry) -> View:
     return e.placement.destination(carry.result, [carry.init_use]).view
-
-
-def _final_buffers(arguments: Sequence[Lowered], channels: Sequence[Channel]) -> YieldBuffers:
-    def final_buffer(position: int, _: Sequence[Expr]) -> Tensor | None:
-        lowered = arguments[position]
-        return lowered if isinstance(lowered, Tensor) and isinstance(channels[position], View) else None
-
-    return final_buffer
 
 
 @rule(For)
@@ -102,12 +95,9 @@ def for_loop(op: For, e: Emitter) -> None:
         induction = index if type == INDEX and not op.unsigned else b.resize(indices.emit(b, index), type.width)
         carried = receive(e, op.carried, channels, regs, op.body)
         in_slots = [reg for reg in regs if reg.element == "ptr"]
-        return e.run(
-            op.body,
-            [induction, *carried],
-            lambda: send(e, op.body.yielded, channels, in_slots),
-            _final_buffers(carried, channels),
-        )
+        buffers = {i: t for i, t in enumerate(carried) if isinstance(t, Tensor) and isinstance(channels[i], View)}
+        finish = partial(send, e, op.body.yielded, channels, in_slots)
+        return e.run(op.body, [induction, *carried], finish, lambda i, _: buffers.get(i))
 
     def whole_loop() -> list[Reg]:
         moving = [position for position, channel in enumerate(channels) if not isinstance(channel, View)]
@@ -154,29 +144,24 @@ def forall(op: Forall, e: Emitter) -> None:
             return iteration(point)
         trips, trip = ranges[len(point)], indices.emit(b, digits[len(point)])
 
-        def among(start: Expr, stop: Expr) -> list[Reg]:
+        def within(start: Expr, stop: Expr) -> list[Reg]:
             is_single = stop - start == ONE
             return task(digits, [*point, trips.at(start if is_single else indices.between(trip, start, stop))])
 
         if trips.whole in (ZERO, trips.total):
-            return among(ZERO, trips.total)
+            return within(ZERO, trips.total)
         is_whole = b.compare("slt", trip, indices.emit(b, trips.whole))
-        return b.branch(is_whole, lambda: among(ZERO, trips.whole), lambda: among(trips.whole, trips.total))
-
-    def on_threads() -> list[Reg]:
-        return _run_on_threads(e, total, lambda number: task(indices.digits(b, number, counts[1:]), []))
-
-    def in_order() -> list[Reg]:
-        b.only_if(indices.all_positive(b, counts[1:]), lambda: loops([]))
-        return []
+        return b.branch(is_whole, lambda: within(ZERO, trips.whole), lambda: within(trips.whole, trips.total))
 
     counts = [bounds.maximum(trips.total, ZERO) for trips in ranges]
     total = indices.product(counts)
-    is_parallel = e.program.threads > 1 and e.placement.scratch.outer is None and total not in (ZERO, ONE)
-    _in_own_function(e, on_threads if is_parallel else in_order)
+    if e.program.threads > 1 and e.placement.scratch.outer is None and total not in (ZERO, ONE):
+        _in_own_function(e, lambda: _run_on_threads(e, total, lambda n: task(indices.digits(b, n, counts[1:]), [])))
+    else:
+        _in_own_function(e, lambda: b.only_if(indices.all_positive(b, counts[1:]), lambda: loops([])))
 
 
-def _run_on_threads(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) -> list[Reg]:
+def _run_on_threads(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) -> None:
     """Run `task` for each number below `count`, on any thread, with that thread's own scratch memory."""
     b, outer = e.b, e.placement.scratch
     indices.require_at_most(b, count, Const(indices.GREATEST))
@@ -191,7 +176,6 @@ def _run_on_threads(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) 
     part = b.define(parameters, run_range)
     arguments = *b.as_task(part), indices.emit(b, count), literal(e.program.threads, "i64")
     b.pass_on(b.effect(b.runtime_call(Field.PARALLEL_FOR, "i32", *arguments), "i32"), part)
-    return []
 
 
 @rule(If)
@@ -201,14 +185,14 @@ def if_else(op: If, e: Emitter) -> None:
     origins = {result: origin for origin, result in lent.items()}
     channels = [_branch_channel(op, e, result, origins.get(result)) for result in op.results]
 
-    def side(block: Block | None) -> list[Reg]:
+    def branch(block: Block | None) -> list[Reg]:
         if block is None:
             return []
         buffers = {i: Tensor(view, Buffer(block)) for i, view in enumerate(channels) if isinstance(view, View)}
         borrowed = {origin: buffers[result.index] for origin, result in lent.items()}
         return e.run(block, [], lambda: send(e, block.yielded, channels), lambda i, _: buffers.get(i), borrowed)
 
-    regs = e.b.branch(e.b.freeze(e.scalar(op.condition)), lambda: side(op.then), lambda: side(op.otherwise))
+    regs = e.b.branch(e.b.freeze(e.scalar(op.condition)), lambda: branch(op.then), lambda: branch(op.otherwise))
     bind_results(e, op.results, channels, regs)
 
 

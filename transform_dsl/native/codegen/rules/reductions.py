@@ -37,7 +37,7 @@ def reduce_all(e: Emitter, kind: str, element: ScalarType, lanes: Lanes) -> Reg:
 
 
 def _reduced(e: Emitter, kind: str, element: ScalarType, lanes: Lanes, dims: Sequence[int]) -> Lanes:
-    """Outer dims go first, since they combine whole registers."""
+    """Reduce the dims, outer ones first, since those combine whole registers."""
     for removed, dim in enumerate(sorted(dims)):
         axis = dim - removed
         if math.prod(lanes.shape[axis + 1 :]) == 1:

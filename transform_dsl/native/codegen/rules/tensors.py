@@ -20,7 +20,7 @@ from transform_dsl.native.codegen.registers import literal
 
 
 def undefined(e: Emitter, element: ScalarType, sizes: Sequence[Expr]) -> Tensor:
-    """It takes no memory until it is written."""
+    """A tensor with undefined elements. It takes no memory until it is written."""
     return Tensor(View.uniform(views.zeros(e.b), element, sizes), Buffer(), is_undefined=True)
 
 
@@ -135,7 +135,7 @@ def insert_slice(op: tensor.InsertSlice, e: Emitter) -> Lowered | None:
 
 
 def _rearranged(op: Op, e: Emitter, source: Tensor, view: View | None, sizes: Sequence[Expr]) -> Tensor:
-    """The source under the view; if there is none, a row-major copy of it under the sizes."""
+    """The source with the reshaped view. If the reshape has no view, a row-major copy with those sizes."""
     if view is None:
         source = e.placement.copy_of(source.view)
         view = View.contiguous(source.view.base, source.view.element, sizes)

@@ -224,7 +224,7 @@ def _restricted(e: Emitter, mask: Reg, allowed: Reg) -> Reg:
 
 @rule(vector.Mask)
 def masked(op: vector.Mask, e: Emitter) -> None:
-    """The op inside finds the mask itself."""
+    """The rule of the masked op applies the mask, which it finds with `mask_around`."""
     if op.masked:
         e.emit(op.masked)
     for result, value in zip(op.results, op.body.yielded):

@@ -1,4 +1,4 @@
-"""Vector ops that move lanes about or make masks. Most emit nothing."""
+"""Vector ops that rearrange lanes or make masks. Most emit no instruction."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def transpose(op: vector.Transpose, e: Emitter) -> Lowered:
 def _candidates(
     e: Emitter, position: Sequence[Size], shape: Sequence[int]
 ) -> Iterator[tuple[tuple[int, ...], Lanes | None]]:
-    """The points that a position may be, each with the condition that it is; None if that is certain."""
+    """The points that a dynamic position may equal, each with the condition that it does; None if that is certain."""
     actual = e.indices(position)
     choices = [[at.value] if isinstance(at, Const) and 0 <= at.value < n else range(n) for at, n in zip(actual, shape)]
     for point in product(*choices):
