@@ -24,7 +24,7 @@ class Term(Expr):
     value: Value
 
     def __new__(cls, value: Value) -> Self:
-        return cls.interned(id(value), value=value)
+        return cls.while_used(id(value), value)
 
     def sort_key(self) -> tuple[Any, ...]:
         return (2, -self.value.serial)
@@ -39,7 +39,10 @@ class Extent(Expr):
     dim: int
 
     def __new__(cls, value: Value, dim: int) -> Self:
-        return cls.interned((id(value), dim), value=value, dim=dim)
+        return cls.while_used((id(value), dim), value, dim)
+
+    def _derive(self) -> None:
+        self.computed_by = None
 
     def sort_key(self) -> tuple[Any, ...]:
         return (3, self.value.serial, self.dim)
@@ -123,7 +126,8 @@ def _traced(size: Size, dim: int | None = None) -> Expr:
         return Const(static)
     if size.traced is None or dim not in size.traced:
         raise _Untraced(size, dim)
-    return size.traced[dim]
+    found: Expr = size.traced[dim]
+    return found
 
 
 def _trace(value: Value, dim: int | None) -> Expr:

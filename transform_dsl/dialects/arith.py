@@ -151,7 +151,7 @@ class Arith(TextOp, names=SCALAR_OPS):
         for flag in ("fastmath", "overflow"):
             # To MLIR "none" is the default, except on a float cast, where it differs from no flags at all.
             if op.props[flag] == "none" and not (flag == "fastmath" and op.scalar.is_cast):
-                op.props[flag] = None
+                op.props = {**op.props, flag: None}
         return op
 
     @property

@@ -7,11 +7,10 @@ Expressions are interned: equal ones are the same object. Arithmetic on them giv
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from threading import RLock
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, Self
-from weakref import WeakValueDictionary
+
+from transform_dsl.ir.interning import Interned
 
 # No `AffineMap` holds a min or a max: MLIR has ops for those.
 Operator = Literal["+", "*", "floordiv", "ceildiv", "mod", "min", "max"]
@@ -28,8 +27,6 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "max": lambda a, b: a + (b - a) * (b > a),
 }
 
-_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()  # weak, since leaves may hold IR
-_interning = RLock()
 _constants: dict[int, Const] = {}
 
 
@@ -64,34 +61,15 @@ class Linear(NamedTuple):
         return Linear(terms, self.constant + factor * other.constant)
 
 
-class Expr:
+class Expr(Interned):
     """An affine expression. Subclasses other than `Binary` and `Const` are leaves."""
 
-    __slots__ = ("__weakref__", "_linear", "_simplified", "computed_by")
-    __match_args__: tuple[str, ...] = ()
+    __slots__ = ("_linear", "_simplified", "computed_by")
 
     _linear: Linear
     _simplified: Expr
     computed_by: Any  # the SSA value last seen to hold it, which the size analysis keeps
     node_count = 1
-
-    @classmethod
-    def interned(cls, key: Hashable, **fields: object) -> Self:
-        """The one expression with this key. The key must not keep the fields alive."""
-        with _interning:
-            node: Self | None = _interned.get(key)
-            if node is None:
-                node = _interned[key] = object.__new__(cls)
-                node.computed_by = None
-                for name, value in fields.items():
-                    setattr(node, name, value)
-        return node
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, name) for name in self.__match_args__)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(map(repr, self.__reduce__()[1]))})"
 
     def __add__(self, other: Expr | int) -> Expr:
         return calculate("+", self, other)
@@ -163,11 +141,10 @@ class Const(Expr):
     value: int
 
     def __new__(cls, value: int) -> Const:
-        if value not in _constants:
-            node = object.__new__(cls)
-            node.value, node._linear = int(value), Linear({}, int(value))
-            _constants.setdefault(value, node)
-        return _constants[value]
+        return _constants.get(value) or _constants.setdefault(value, cls._make((int(value),)))
+
+    def _derive(self) -> None:
+        self._linear = Linear({}, self.value)
 
     def sort_key(self) -> tuple[Any, ...]:
         return (9, self.value)
@@ -194,8 +171,7 @@ class _Variable(Expr):
     position: int
 
     def __new__(cls, position: int) -> Self:
-        key = cls.__name__, position
-        return _interned.get(key) or cls.interned(key, position=position)
+        return cls.lasting(position)
 
 
 class Dim(_Variable):
@@ -233,15 +209,11 @@ class Binary(Expr):
     _leaves: Sequence[Expr] | None
 
     def __new__(cls, operator: Operator, left: Expr, right: Expr) -> Self:
-        key = operator, id(left), id(right)
-        return _interned.get(key) or cls.interned(
-            key,
-            operator=operator,
-            left=left,
-            right=right,
-            node_count=left.node_count + right.node_count + 1,
-            _leaves=None,
-        )
+        return cls.while_used((operator, id(left), id(right)), operator, left, right)
+
+    def _derive(self) -> None:
+        self.node_count, self._leaves = self.left.node_count + self.right.node_count + 1, None
+        self.computed_by = None
 
     def sort_key(self) -> tuple[Any, ...]:
         return (8, self.operator, self.left.sort_key(), self.right.sort_key())
@@ -353,13 +325,17 @@ def combine(operator: Operator, left: Expr | int, right: Expr | int) -> Expr:
     return Binary(operator, left, right)
 
 
-@dataclass(frozen=True)
-class AffineMap:
+class AffineMap(Interned):
+    __match_args__ = ("dim_count", "results", "symbol_count")
     dim_count: int
     results: tuple[Expr, ...]
-    symbol_count: int = 0
+    symbol_count: int
+
+    def __new__(cls, dim_count: int, results: tuple[Expr, ...], symbol_count: int = 0) -> Self:
+        return cls.lasting(dim_count, results, symbol_count)
 
     @staticmethod
+    @cache
     def identity(rank: int) -> AffineMap:
         return AffineMap.projection(rank, range(rank))
 
@@ -367,13 +343,6 @@ class AffineMap:
     def projection(dim_count: int, positions: Iterable[int]) -> AffineMap:
         """The map that picks the dims at `positions`."""
         return AffineMap(dim_count, tuple(map(Dim, positions)))
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.dim_count, self.results, self.symbol_count))
 
     @cached_property
     def positions(self) -> tuple[int | None, ...]:
@@ -391,11 +360,11 @@ class AffineMap:
         """The positions of the dims that its results mention."""
         return {position for result in self.results for position in result.dims}
 
-    @property
+    @cached_property
     def is_permutation(self) -> bool:
         return len(self.results) == self.dim_count and self.projected_dims is not None
 
-    @property
+    @cached_property
     def is_identity(self) -> bool:
         return self.positions == tuple(range(self.dim_count))
 

@@ -1,13 +1,12 @@
 """SSA values, ops and blocks. A region is always a single block.
 
-The methods that edit are the rewriter's tools: transforms go through it, so that handles follow.
+Only the `Rewriter` calls the methods that edit, so that it can undo the edits and tell its listeners of them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
-from itertools import chain, count
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
 from transform_dsl.errors import BadInput, Bug, Location
@@ -25,10 +24,6 @@ OpT = TypeVar("OpT", bound="Op")
 
 _serials = count()
 _ORDER_GAP = 1 << 20
-_SEQUENCES = (list, range)
-
-# Hears of an op as it is made, and just before it changes or moves, so that a recipe can roll edits back.
-before_edit: ContextVar[Callable[[Op], None] | None] = ContextVar("before_edit", default=None)
 
 
 class Value:
@@ -43,7 +38,7 @@ class Value:
         self.uses: dict[Use, None] = {}  # an ordered set
         self.hint: str | None = None  # a name to print it by
         self.serial = next(_serials)
-        self.traced: dict[int | None, Expr] | None = None  # the size analysis's memo; edits upstream clear it
+        self.traced: dict[Any, Any] | None = None  # what the size analysis knows of it; edits upstream clear this
 
     @property
     def producer(self) -> Op | None:
@@ -55,7 +50,7 @@ class Value:
 
     @property
     def users(self) -> list[Op]:
-        return list(dict.fromkeys(user for user, _ in self.uses))
+        return list({user: None for user, _ in self.uses})
 
     def is_defined_in(self, op: Op) -> bool:
         """Whether it is defined inside one of the op's regions."""
@@ -64,8 +59,11 @@ class Value:
 
     def dominates(self, op: Op) -> bool:
         """Whether the op could take it as an operand."""
-        user = op.ancestor_in(self.block) if self.block else None
-        return user is not None and (isinstance(self.owner, Block) or self.owner.order < user.order)
+        owner = self.owner
+        if isinstance(owner, Block):
+            return op.ancestor_in(owner) is not None
+        user = op.ancestor_in(owner.parent) if owner.parent else None
+        return user is not None and owner.order < user.order
 
     def __repr__(self) -> str:
         return f"<%{self.hint or self.serial}: {self.type}>"
@@ -137,6 +135,11 @@ class Op:
     Making an op records its uses, so make only ops that will be inserted.
     """
 
+    __slots__ = (
+        "__dict__", "attrs", "location", "next", "operands", "order", "parent", "previous", "props", "regions",
+        "results", "segments",
+    )  # fmt: skip
+
     registry: ClassVar[dict[str, type[Op]]] = {}
     declared: ClassVar[tuple[fields.Field, ...]] = ()
     operand_fields: ClassVar[tuple[fields.OperandField, ...]] = ()
@@ -153,15 +156,15 @@ class Op:
     name: str
     operands: list[Value]
     segments: Sequence[int]  # how many operands each operand field has
-    props: dict[str, Any]
+    props: Mapping[str, Any]  # shared between copies
     attrs: dict[str, Attribute]  # discardable attributes
     results: list[Value]
-    regions: list[Block]
-    location: Location | None = None
-    parent: Block | None = None
-    previous: Op | None = None
-    next: Op | None = None
-    order: int = 0  # grows along the block
+    regions: Sequence[Block]
+    location: Location | None
+    parent: Block | None
+    previous: Op | None
+    next: Op | None
+    order: int  # grows along the block
 
     def __init_subclass__(cls, name: str | None = None, names: Iterable[str] = ()) -> None:
         """`name` registers one op, `names` a family; an abstract class gives neither."""
@@ -171,8 +174,13 @@ class Op:
         cls.result_fields = tuple(f for f in cls.declared if isinstance(f, fields.ResultField))
         for group, operand in enumerate(cls.operand_fields):
             operand.group = group
+            operand.start = group if all(earlier.arity == "one" for earlier in cls.operand_fields[:group]) else None
         for index, region in enumerate(f for f in cls.declared if isinstance(f, fields.RegionField)):
             region.index = index
+        for field in own:
+            if getter := field.getter():
+                setattr(cls, field.name, property(getter))
+        cls._store = Op._store  # type: ignore[method-assign]
         cls.dest_group = next((f.group for f in cls.operand_fields if f.operand_role is Role.DEST), None)
         if name or names:
             if not hasattr(cls, "effects"):
@@ -186,10 +194,8 @@ class Op:
         Op.registry.update(dict.fromkeys([name] if name else names, cls))
 
     def __init__(self, *positional: Any, **named: Any) -> None:
-        named.update(zip([field.name for field in self.declared], positional))
-        self.operands, self.attrs = [], {}
-        types = self._assign(named)
-        self.results = [Value(t, self, i) for i, t in enumerate(self.infer_types() if types is None else types)]
+        types = self._store(*positional, **named)
+        self._start(self.infer_types() if types is None else types, {})
 
     @classmethod
     def from_parts(
@@ -197,101 +203,72 @@ class Op:
         name: str,
         operands: list[Value],
         segments: Sequence[int],
-        props: dict[str, Any],
+        props: Mapping[str, Any],
         types: Iterable[Type],
-        regions: list[Block],
+        regions: Sequence[Block],
         attrs: dict[str, Attribute],
     ) -> Self:
-        """The fast way to make an op: straight from its storage, which it takes over."""
+        """An op made straight from its storage, which it takes over."""
         op = cls.__new__(cls)
-        op.name, op.operands, op.segments, op.props, op.regions, op.attrs = (
-            name, operands, segments, props, regions, attrs,
-        )  # fmt: skip
-        op.results = [Value(type, op, index) for index, type in enumerate(types)]
-        op.link()
+        op.name, op.operands, op.segments, op.props, op.regions = name, operands, tuple(segments), props, tuple(regions)
+        op._start(types, attrs)
         return op
 
     @classmethod
     def from_fields(cls, values: dict[str, Any], types: Iterable[Type], attrs: dict[str, Attribute]) -> Self:
         """An op with just these result types, whether or not its operands give them."""
         op = cls.__new__(cls)
-        op.operands, op.attrs = [], attrs
-        op._assign(values)
-        op.results = [Value(type, op, index) for index, type in enumerate(types)]
+        op._store(**values)
+        op._start(types, attrs)
         return op
 
-    def _assign(self, values: dict[str, Any]) -> Sequence[Type] | None:
-        """Store the fields' values, and return the result types among them."""
-        operands: list[Value] = []
-        segments, props, regions, types = [], {}, [], None
-        for field in self.declared:
-            value = values.pop(field.name, field.default)
-            if value is fields.REQUIRED:
-                raise Bug(f"{type(self).__name__} needs '{field.name}'")
-            role = field.role
-            if role == "one":
-                operands.append(value)
-                segments.append(1)
-            elif role == "property":
-                props[field.name] = tuple(value) if isinstance(value, _SEQUENCES) else value
-            elif role == "result":
-                types = [value]
-            elif role == "results":
-                types = value
-            elif role == "region":
-                regions += [] if value is None else [value]
-            elif role == "name":
-                self.name = value
-            else:
-                group = () if value is None else [value] if role == "optional" else value
-                if role == "mixed":
-                    group = [entry for entry in value if isinstance(entry, Value)]
-                    props[field.name] = tuple(
-                        [None if entry in group else entry for entry in value] if group else value
-                    )
-                start = len(operands)
-                operands += group
-                segments.append(len(operands) - start)
-        if values:
-            raise Bug(f"{type(self).__name__} has no field {', '.join(values)}")
-        self.unlink()
-        self.operands, self.segments, self.props, self.regions = operands, segments, props, regions
-        self.link()
-        return types
+    def _store(self, *positional: Any, **named: Any) -> Sequence[Type] | None:
+        """Store the fields' values, and give the result types among them. The first call compiles the class's own."""
+        type(self)._store = fields.storing(self.declared)  # type: ignore[method-assign]
+        return self._store(*positional, **named)
 
-    def link(self) -> None:
+    def _start(self, types: Iterable[Type], attrs: dict[str, Attribute]) -> None:
+        self.location = self.parent = self.previous = self.next = None
+        self.attrs, self.order = attrs, 0
+        results = self.results = []
+        for type in types:
+            results.append(Value(type, self, len(results)))
+        self._link()
+
+    def _link(self) -> None:
         """Record its uses, and take its regions as its own."""
-        if hook := before_edit.get():
-            hook(self)
-        for index, value in enumerate(self.operands):
+        index = 0
+        for value in self.operands:
             value.uses[_new_tuple(Use, (self, index))] = None
+            index += 1  # noqa: SIM113
         for block in self.regions:
             block.parent = self
 
+    def _unlink(self) -> None:
+        for index, value in enumerate(self.operands):
+            value.uses.pop((self, index), None)  # type: ignore[call-overload]  # a plain tuple is made faster
+
     def forget_traced(self, operand: int | None = None) -> None:
         """Clear what was traced through this op, or through one operand of it. Untraced values end the walk."""
-        stale = [(self, operand)]
+        stale: list[tuple[Op, int | None]] = [(self, operand)]
         while stale:
             op, index = stale.pop()
             from_end = None if index is None else index - len(op.operands)
             if op.is_terminator and op.parent and op.parent.parent and not op.parent.parent.is_isolated:
                 op = op.parent.parent
-            groups = [op.results, *(block.arguments for block in op.regions)]
-            if op.regions and from_end is not None and -from_end <= len(op.results):
-                groups = [group[from_end:][:1] for group in groups]  # an init or a yield reaches only its own value
-            for value in chain(*groups):
+            values = op.results
+            if op.regions and from_end is not None and -from_end <= len(values):
+                # An init or a yield reaches only its own value.
+                values = [
+                    values[from_end],
+                    *[value for block in op.regions for value in block.arguments[from_end:][:1]],
+                ]
+            elif op.regions:
+                values = [*values, *[argument for block in op.regions for argument in block.arguments]]
+            for value in values:
                 if value.traced is not None:
                     value.traced = None
                     stale += value.uses
-
-    def unlink(self) -> None:
-        """Drop its uses."""
-        if self.operands:
-            self.forget_traced()
-        if hook := before_edit.get():
-            hook(self)
-        for index, value in enumerate(self.operands):
-            value.uses.pop(_new_tuple(Use, (self, index)), None)
 
     def infer_types(self) -> Sequence[Type]:
         """The result types of an op that has no result field."""
@@ -370,21 +347,29 @@ class Op:
             op = op.parent_op
 
     def enclosing(self, kind: type[OpT]) -> OpT | None:
-        return next((op for op in self.ancestors() if isinstance(op, kind)), None)
+        op = self.parent_op
+        while op is not None and not isinstance(op, kind):
+            op = op.parent.parent if op.parent else None
+        return op
 
     def ancestor_in(self, block: Block) -> Op | None:
         """This op or the one around it that sits directly in `block`."""
         op: Op | None = self
         while op is not None and op.parent is not block:
-            op = op.parent_op
+            op = op.parent.parent if op.parent else None
         return op
 
     def contains(self, other: Op) -> bool:
         """Whether `other` is this op or nested in it."""
-        return other is self or self in other.ancestors()
+        op: Op | None = other
+        while op is not None and op is not self:
+            op = op.parent.parent if op.parent else None
+        return op is self
 
     def walk(self, post_order: bool = False) -> list[Op]:
         """This op and all ops in it. It is a snapshot, so the caller may edit as it goes."""
+        if not self.regions:
+            return [self]
         found: list[Op] = []
         self._collect(found, post_order)
         return found
@@ -420,45 +405,45 @@ class Op:
 
     @property
     def is_pure(self) -> bool:
-        return not (self.has_effects or (self.regions and any(op.has_effects for op in self.walk())))
+        return not (self.has_effects or (self.regions and True in [op.has_effects for op in self.walk()]))
 
     @property
     def is_dead(self) -> bool:
-        return not (self.is_terminator or self.is_pinned or any(r.uses for r in self.results)) and self.is_pure
+        for result in self.results:
+            if result.uses:
+                return False
+        return not (self.is_terminator or self.is_pinned) and self.is_pure
 
     # Copying
 
     def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
         """A detached copy whose operands go through `mapping`, which gains the values that it defines."""
         mapping = {} if mapping is None else mapping
-        copy = self.from_parts(
-            self.name,
-            [mapping.get(value, value) for value in self.operands],
-            self.segments,
-            dict(self.props),
-            [result.type for result in self.results],
-            [block.clone(mapping) for block in self.regions],
-            dict(self.attrs),
-        )
+        copy = object.__new__(type(self))
+        copy.name, copy.segments, copy.props = self.name, self.segments, self.props
+        copy.operands = list(map(mapping.get, self.operands, self.operands))
+        copy.regions = tuple([block.clone(mapping) for block in self.regions]) if self.regions else ()
+        copy._start((), self.attrs.copy())
         copy.location = self.location
-        for old, new in zip(self.results, copy.results):
-            mapping[old], new.hint = new, old.hint
+        for old in self.results:
+            new = mapping[old] = Value(old.type, copy, old.index)
+            new.hint = old.hint
+            copy.results.append(new)
         return copy
 
     def copy_with(self, **changes: Any) -> Self:
         """A detached copy with other field values. Inferred result types are inferred again."""
-        values = {
-            k: v.clone({}) if isinstance(v, Block) else v for k, v in self.field_values().items() if k not in changes
-        }
-        copy = type(self)(**values, **changes)
+        for field in self.declared:
+            if field.name not in changes:
+                value = getattr(self, field.name)
+                changes[field.name] = value.clone({}) if isinstance(value, Block) else value
+        copy = type(self)(**changes)
         copy.attrs, copy.location = dict(self.attrs), self.location
         return copy
 
     # Editing
 
     def set_operand(self, index: int, value: Value) -> None:
-        if hook := before_edit.get():
-            hook(self)
         self.forget_traced(index)
         use = _new_tuple(Use, (self, index))
         del self.operands[index].uses[use]
@@ -467,30 +452,24 @@ class Op:
 
     def set_fields(self, **changes: Any) -> None:
         """Change operands or properties. The results stay as they are."""
-        if hook := before_edit.get():
-            hook(self)
+        values = self.field_values() | changes
         self.forget_traced()
-        self._assign(self.field_values() | changes)
+        self._unlink()
+        self._store(**values)
+        self._link()
 
-    def append_operands(self, values: Iterable[Value]) -> None:
-        """Extend its last group of operands, at a cost that does not grow with how many it has."""
-        if hook := before_edit.get():
-            hook(self)
-        count = len(self.operands)
+    def resize_operands(self, count: int, values: Iterable[Value] = ()) -> None:
+        """Keep `count` operands and append `values`, all in its last group. The cost is that of the change."""
+        operands, before = self.operands, len(self.operands)
+        while len(operands) > count:
+            del operands.pop().uses[Use(self, len(operands))]
         for value in values:
-            value.uses[Use(self, len(self.operands))] = None
-            self.operands.append(value)
-        self.segments = [*self.segments[:-1], self.segments[-1] + len(self.operands) - count]
-
-    def set_results(self, results: Iterable[Value]) -> None:
-        if hook := before_edit.get():
-            hook(self)
-        self.results = _numbered(results)
+            value.uses[Use(self, len(operands))] = None
+            operands.append(value)
+        self.segments = (*self.segments[:-1], self.segments[-1] + len(operands) - before)
 
     def detach(self) -> None:
         """Take it out of its block, keeping its uses."""
-        if hook := before_edit.get():
-            hook(self)
         block = self.parent
         if block is None:
             return
@@ -505,10 +484,24 @@ class Op:
         self.parent = self.previous = self.next = None
 
     def destroy(self) -> None:
-        """Detach it and all that it holds, and drop their uses. An op with no `parent` is gone."""
-        for op in self.walk(post_order=True):
-            op.unlink()
-            op.detach()
+        """Detach it, and drop its uses and those of the ops in it. An op with no `parent` is gone."""
+        if self.is_terminator:
+            self.forget_traced()
+        self.detach()
+        for op in self.walk():
+            op._unlink()
+            op.parent = None
+            for result in op.results:
+                result.traced = None
+
+    def revive(self) -> None:
+        """Undo `destroy`, but leave it detached."""
+        for op in self.walk():
+            op._link()
+            op.forget_traced()
+            for block in op.regions:
+                for inner in block:
+                    inner.parent = block
 
     def __repr__(self) -> str:
         return f"<{self.name}{f' at {self.location}' if self.location else ''}>"
@@ -520,7 +513,9 @@ class Block:
     __slots__ = ("arguments", "first", "last", "parent")
 
     def __init__(self, argument_types: Iterable[Type] = ()) -> None:
-        self.arguments = [Value(type, self, index) for index, type in enumerate(argument_types)]
+        self.arguments: list[Value] = []
+        for type in argument_types:
+            self.arguments.append(Value(type, self, len(self.arguments)))
         self.first: Op | None = None
         self.last: Op | None = None
         self.parent: Op | None = None
@@ -549,20 +544,11 @@ class Block:
         return [op for op in self if not op.is_terminator]
 
     def add_argument(self, type: Type) -> Value:
-        if self.parent and (hook := before_edit.get()):
-            hook(self.parent)
         self.arguments.append(Value(type, self, len(self.arguments)))
         return self.arguments[-1]
 
-    def set_arguments(self, arguments: Iterable[Value]) -> None:
-        if self.parent and (hook := before_edit.get()):
-            hook(self.parent)
-        self.arguments = _numbered(arguments)
-
     def insert(self, op: Op, before: Op | None = None) -> None:
         """Put a detached op before another, or at the end."""
-        if hook := before_edit.get():
-            hook(op)
         previous = self.last if before is None else before.previous
         op.parent, op.previous, op.next = self, previous, before
         if previous is None:
@@ -574,14 +560,21 @@ class Block:
             op.order = previous.order + _ORDER_GAP if previous else 0
         else:
             before.previous = op
-            _spread_from(op, previous.order if previous else before.order - _ORDER_GAP)
+            base = previous.order if previous else before.order - 2 * _ORDER_GAP
+            if before.order - base > 1:
+                op.order = base + min(_ORDER_GAP, (before.order - base) // 2)
+            else:
+                _spread_from(op, base)
 
     def clone(self, mapping: dict[Value, Value]) -> Block:
-        copy = Block(argument.type for argument in self.arguments)
-        for old, new in zip(self.arguments, copy.arguments):
-            mapping[old], new.hint = new, old.hint
-        for op in self:
+        copy, op = Block(), self.first
+        for old in self.arguments:
+            new = mapping[old] = Value(old.type, copy, old.index)
+            new.hint = old.hint
+            copy.arguments.append(new)
+        while op is not None:
             copy.insert(op.clone(mapping))
+            op = op.next
         return copy
 
 
@@ -592,13 +585,6 @@ def in_program_order(ops: Iterable[OpT]) -> list[OpT]:
         return [each.order for each in (op, *op.ancestors())][::-1]
 
     return sorted(ops, key=place)
-
-
-def _numbered(values: Iterable[Value]) -> list[Value]:
-    row = list(values)
-    for index, value in enumerate(row):
-        value.index = index
-    return row
 
 
 def _spread_from(op: Op, base: int) -> None:

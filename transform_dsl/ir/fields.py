@@ -5,6 +5,7 @@ A field is a read-only view of the op's flat storage. Declare operands in MLIR's
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -29,7 +30,7 @@ class Role(Enum):
 
 class Field:
     name: str
-    role: str  # making ops is hot, and this is faster to test than the class
+    role: str  # "property", "name", "region", "result", "results", or an operand field's arity
 
     def __init__(self, default: Any = REQUIRED, accepts: Accepts = None, spelling: Any = None) -> None:
         self.default = default
@@ -39,11 +40,20 @@ class Field:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
+    def getter(self) -> Callable[[Op], Any] | None:
+        """How to read it from an op, unless it is a plain attribute."""
+        return None
+
+    def store(self) -> str:
+        """The statement that stores it, in the function that `storing` compiles."""
+        raise NotImplementedError
+
 
 class OperandField(Field):
     """A group of operands. A mixed group keeps its ints in `op.props`, with None for each operand."""
 
-    group: int
+    group: int  # its index among the op's operand fields
+    start: int | None  # the index of its first operand, if that is the same in every op
 
     def __init__(
         self,
@@ -57,29 +67,48 @@ class OperandField(Field):
         self.role = self.arity = arity
         self.operand_role = role or (Role.INDEX if accepts is INDEX else Role.INPUT)
 
-    def __get__(self, op: Op | None, owner: type) -> Any:
-        if op is None:
-            return self
-        start = sum(op.segments[: self.group]) if self.group else 0
-        if self.arity == "one":
-            return op.operands[start]
-        values = op.operands[start : start + op.segments[self.group]]
-        if self.arity == "optional":
-            return values[0] if values else None
-        if self.arity == "many":
-            return tuple(values)
-        static: tuple[int | None, ...] = op.props[self.name]
-        if not values:
-            return static
-        dynamic = iter(values)
-        return tuple([next(dynamic) if entry is None else entry for entry in static])
+    def getter(self) -> Callable[[Op], Any]:
+        name, group, fixed = self.name, self.group, self.start
+
+        def many(op: Op) -> tuple[Any, ...]:
+            start = sum(op.segments[:group]) if fixed is None else fixed
+            return tuple(op.operands[start : start + op.segments[group]])
+
+        def optional(op: Op) -> Any:
+            return op.operands[sum(op.segments[:group])] if op.segments[group] else None
+
+        def mixed(op: Op) -> Any:
+            static = op.props[name]
+            if not op.segments[group]:
+                return static
+            values = many(op)
+            if len(values) == len(static):
+                return values
+            dynamic = iter(values)
+            return tuple([next(dynamic) if entry is None else entry for entry in static])
+
+        if self.arity == "one" and fixed is not None:
+            return lambda op: op.operands[fixed]
+        return {"one": optional, "optional": optional, "many": many, "mixed": mixed}[self.arity]
+
+    def store(self) -> str:
+        return {
+            "one": "_operands.append({0}); _count_{0} = 1",
+            "optional": "_count_{0} = 0 if {0} is None else 1; _operands += [{0}] * _count_{0}",
+            "many": "{0} = [*{0}]; _operands += {0}; _count_{0} = len({0})",
+            "mixed": "_props['{0}'], _count_{0} = _split({0}, _operands)",
+        }[self.arity].format(self.name)
 
 
 class PropertyField(Field):
     role = "property"
 
-    def __get__(self, op: Op | None, owner: type) -> Any:
-        return self if op is None else op.props[self.name]
+    def getter(self) -> Callable[[Op], Any]:
+        name = self.name
+        return lambda op: op.props[name]
+
+    def store(self) -> str:
+        return f"_props['{self.name}'] = tuple({self.name}) if isinstance({self.name}, _SEQUENCES) else {self.name}"
 
 
 class ResultField(Field):
@@ -90,10 +119,11 @@ class ResultField(Field):
         self.many = many
         self.role = "results" if many else "result"
 
-    def __get__(self, op: Op | None, owner: type) -> Any:
-        if op is None:
-            return self
-        return tuple(result.type for result in op.results) if self.many else op.results[0].type
+    def getter(self) -> Callable[[Op], Any]:
+        return (lambda op: tuple(result.type for result in op.results)) if self.many else lambda op: op.results[0].type
+
+    def store(self) -> str:
+        return f"_types = {self.name}" if self.many else f"_types = [{self.name}]"
 
 
 class RegionField(Field):
@@ -102,16 +132,54 @@ class RegionField(Field):
     role = "region"
     index: int
 
-    def __get__(self, op: Op | None, owner: type) -> Any:
-        if op is None:
-            return self
-        return op.regions[self.index] if self.index < len(op.regions) else None
+    def getter(self) -> Callable[[Op], Any]:
+        index = self.index
+        return lambda op: op.regions[index] if index < len(op.regions) else None
+
+    def store(self) -> str:
+        return f"_regions += () if {self.name} is None else ({self.name},)"
 
 
 class NameField(Field):
     """The op's name, in a class that serves a family of ops."""
 
     role = "name"
+
+    def store(self) -> str:
+        return f"_op.name = {self.name}"
+
+
+def storing(declared: Sequence[Field]) -> Callable[..., Sequence[Type] | None]:
+    """A function that takes an op and its fields' values, stores them, and gives the result types among them.
+
+    Making ops is the hottest path, so it is compiled for each class, as `dataclasses` does with `__init__`.
+    """
+    names = {f"_default_{field.name}": field.default for field in declared}
+    parameters = [field.name + (field.default is not REQUIRED) * f"=_default_{field.name}" for field in declared]
+    counts = "".join(f"_count_{field.name}, " for field in declared if isinstance(field, OperandField))
+    lines = [
+        f"def store(_op, {', '.join(parameters)}):",
+        "_operands, _props, _regions, _types = [], {}, (), None",
+        *(field.store() for field in declared),
+        f"_op.operands, _op.segments, _op.props, _op.regions = _operands, ({counts}), _props, _regions",
+        "return _types",
+    ]
+    names |= {"_split": _split, "_SEQUENCES": (list, range)}
+    exec("\n    ".join(lines), names)
+    store: Callable[..., Sequence[Type] | None] = names["store"]
+    return store
+
+
+def _split(sizes: Iterable[object], operands: list[object]) -> tuple[tuple[int | None, ...], int]:
+    """Append the values among `sizes` to `operands`. Gives the sizes with None for each value, and their count."""
+    static: list[int | None] = []
+    for size in sizes:
+        if isinstance(size, int):
+            static.append(size)
+        else:
+            static.append(None)
+            operands.append(size)
+    return tuple(static), static.count(None)
 
 
 # These return Any so that a field can be annotated with the type that reading it gives.

@@ -4,31 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Literal, cast
+from typing import Literal, Self, cast
 
 from transform_dsl.errors import Bug
+from transform_dsl.ir.interning import Interned
 
 Shape = tuple[int | None, ...]  # None is a dynamic size
 
 
-class Type:
-    __slots__ = ()
+class Type(Interned):
+    __slots__ = ("_text", "element", "is_static", "rank", "shape")
 
     shape: Shape
     element: ScalarType
+    rank: int
+    is_static: bool
 
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
+    def _derive(self) -> None:
+        self.shape = tuple(size if size is None else int(size) for size in self.shape)
+        self.rank, self.is_static, self._text = len(self.shape), None not in self.shape, self._spelled()
 
-    @property
-    def is_static(self) -> bool:
-        return None not in self.shape
+    def _spelled(self) -> str:
+        return "".join("?x" if size is None else f"{size}x" for size in self.shape) + self.element.name
+
+    def __str__(self) -> str:
+        return self._text
 
     @property
     def static_shape(self) -> tuple[int, ...]:
-        if None in self.shape:
+        if not self.is_static:
             raise Bug(f"{self} has a dynamic size")
         return cast("tuple[int, ...]", self.shape)
 
@@ -36,29 +40,23 @@ class Type:
         return element
 
 
-@dataclass(frozen=True)
 class ScalarType(Type):
+    __slots__ = ("byte_size", "is_float", "kind", "name", "width")
+    __match_args__ = ("name", "kind", "width")
+
     name: str
     kind: Literal["float", "integer", "index"]
     width: int
+    is_float: bool
+    byte_size: int  # what one element takes in memory: the next power of two
 
-    def __post_init__(self) -> None:
-        self.__dict__.update(shape=(), element=self)
+    def __new__(cls, name: str, kind: Literal["float", "integer", "index"], width: int) -> Self:
+        return cls.lasting(name, kind, width)
 
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-    @property
-    def is_float(self) -> bool:
-        return self.kind == "float"
-
-    @property
-    def byte_size(self) -> int:
-        """Bytes that one element takes in memory: the next power of two."""
-        return 1 << ((self.width + 7) // 8 - 1).bit_length()
-
-    def __str__(self) -> str:
-        return self.name
+    def _derive(self) -> None:
+        self.shape, self.element, self.is_float = (), self, self.kind == "float"
+        self.byte_size = 1 << ((self.width + 7) // 8 - 1).bit_length()
+        super()._derive()
 
 
 def integer(width: int) -> ScalarType:
@@ -71,34 +69,36 @@ F16, F32, F64 = (ScalarType(f"f{width}", "float", width) for width in (16, 32, 6
 BF16 = ScalarType("bf16", "float", 16)
 
 
-@lru_cache(maxsize=1024)
-def _shaped(shape: Shape, element: str) -> str:
-    return "".join("?x" if size is None else f"{size}x" for size in shape) + element
-
-
-@dataclass(frozen=True, slots=True)
 class TensorType(Type):
-    shape: Shape
-    element: ScalarType
-    encoding: str | None = None
+    __slots__ = ("encoding",)
+    __match_args__ = ("shape", "element", "encoding")
+
+    encoding: str | None
+
+    def __new__(cls, shape: Shape, element: ScalarType, encoding: str | None = None) -> Self:
+        return cls.lasting(shape, element, encoding)
 
     def with_element(self, element: ScalarType) -> TensorType:
         return TensorType(self.shape, element, self.encoding)
 
-    def __str__(self) -> str:
-        return f"tensor<{_shaped(self.shape, self.element.name)}{f', {self.encoding}' if self.encoding else ''}>"
+    def _spelled(self) -> str:
+        return f"tensor<{super()._spelled()}{f', {self.encoding}' if self.encoding else ''}>"
 
 
-@dataclass(frozen=True, slots=True)
 class VectorType(Type):
+    __slots__ = ()
+    __match_args__ = ("shape", "element")
+
     shape: tuple[int, ...]
-    element: ScalarType
+
+    def __new__(cls, shape: tuple[int, ...], element: ScalarType) -> Self:
+        return cls.lasting(shape, element)
 
     def with_element(self, element: ScalarType) -> VectorType:
         return VectorType(self.shape, element)
 
-    def __str__(self) -> str:
-        return f"vector<{_shaped(self.shape, self.element.name)}>"
+    def _spelled(self) -> str:
+        return f"vector<{super()._spelled()}>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,4 +113,4 @@ class FunctionType:
 
 def tensor_type(sizes: Iterable[object], element: ScalarType) -> TensorType:
     """The tensor type whose static sizes are the ints among `sizes`."""
-    return TensorType(tuple(size if isinstance(size, int) else None for size in sizes), element)
+    return TensorType(tuple([size if isinstance(size, int) else None for size in sizes]), element)

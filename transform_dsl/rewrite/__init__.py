@@ -1,5 +1,6 @@
 """Editing IR: the rewriter and the pattern driver."""
 
+from transform_dsl.rewrite.journal import Journal, Listener
 from transform_dsl.rewrite.patterns import (
     EDITED,
     Applied,
@@ -11,9 +12,9 @@ from transform_dsl.rewrite.patterns import (
     pattern,
     pattern_of_any,
 )
-from transform_dsl.rewrite.rewriter import Listener, Relay, Rewriter
+from transform_dsl.rewrite.rewriter import Rewriter
 
 __all__ = [
-    "EDITED", "Applied", "Declined", "Listener", "Outcome", "Pattern", "Patterns", "Relay", "Rewriter",
+    "EDITED", "Applied", "Declined", "Journal", "Listener", "Outcome", "Pattern", "Patterns", "Rewriter",
     "apply_patterns", "pattern", "pattern_of_any",
 ]  # fmt: skip

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from transform_dsl.errors import Bug
 from transform_dsl.ir import Op, Value
-from transform_dsl.rewrite.rewriter import Listener, Relay, Rewriter
+from transform_dsl.rewrite.journal import Listener
+from transform_dsl.rewrite.rewriter import CONSTANTS, Rewriter
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -74,37 +75,33 @@ class Applied:
     declined: dict[Op, str] = field(default_factory=dict)  # of the ops that remain
 
 
-class _Worklist(Relay):
-    """Queues the ops that an edit may have given a new match, and passes the edit on."""
+class _Worklist(Listener):
+    """Queues the ops that an edit may have given a new match."""
 
-    def __init__(self, outer: Listener, ops: Iterable[Op]) -> None:
-        super().__init__(outer)
+    def __init__(self, ops: Iterable[Op]) -> None:
         self.pending = dict.fromkeys(reversed(list(ops)))
 
-    def _push_producers(self, op: Op) -> None:
+    def inserted(self, op: Op) -> None:
+        for nested in reversed(op.walk()):
+            self.pending[nested] = None
+
+    def modified(self, op: Op) -> None:
+        if op.is_terminator and op.parent_op is not None:
+            self.pending[op.parent_op] = None
+        for result in op.results:
+            for user, _ in result.uses:
+                self.pending[user] = None
+        self.pending[op] = None
+
+    def erasing(self, op: Op) -> None:
         for operand in op.operands:
             if isinstance(operand.owner, Op):
                 self.pending[operand.owner] = None
             elif operand.owner.parent is not None and len(operand.uses) <= 2:
                 self.pending[operand.owner.parent] = None
             if len(operand.uses) == 2:  # the other user may become the only one
-                self.pending.update(dict.fromkeys(operand.users))
-
-    def inserted(self, op: Op) -> None:
-        self.pending.update(dict.fromkeys(reversed(op.walk())))
-        self.outer.inserted(op)
-
-    def modified(self, op: Op) -> None:
-        if op.is_terminator and op.parent_op is not None:
-            self.pending[op.parent_op] = None
-        for result in op.results:
-            self.pending.update(dict.fromkeys(result.users))
-        self.pending[op] = None
-        self.outer.modified(op)
-
-    def erasing(self, op: Op) -> None:
-        self._push_producers(op)
-        self.outer.erasing(op)
+                for user, _ in operand.uses:
+                    self.pending[user] = None
 
 
 def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[Op] | None = None) -> Applied:
@@ -112,38 +109,43 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
 
     With `start`, only those ops and the ones that edits touch are visited, so the cost is that of the edits.
     """
-    worklist = _Worklist(rw.listener, scope.walk()[1:] if start is None else start)
-    rw, applied = Rewriter(worklist), Applied()
-    budget = _REWRITES_PER_OP * (len(worklist.pending) + 1000)
-    while worklist.pending:
-        op, _ = worklist.pending.popitem()
-        if op.parent is None or op is scope or not scope.contains(op):
-            continue
-        if op.is_dead:
-            rw.erase(op)
-            continue
-        operands = list(op.operands)
-        if _rewrite(op, patterns, rw, applied):
-            # An edit in place may have dropped the last use of an operand.
-            for operand in operands:
-                if not operand.uses and isinstance(operand.owner, Op):
-                    worklist.pending[operand.owner] = None
-            applied.rewrites += 1
-            if applied.rewrites > budget:
-                raise Bug(f"patterns do not converge at {op.name}", op.location)
+    worklist, applied = _Worklist(scope.walk()[1:] if start is None else start), Applied()
+    pending, inside = worklist.pending, set(scope.regions)
+    budget = _REWRITES_PER_OP * (len(pending) + 1000)
+    with rw.listening(worklist):
+        while pending:
+            op, _ = pending.popitem()
+            if op.parent not in inside:
+                if op.parent is None:
+                    continue
+                if op is not scope and scope.contains(op):
+                    inside.add(op.parent)
+                elif not isinstance(op, CONSTANTS):  # those that the patterns use are at the function's start
+                    continue
+            if op.is_dead:
+                rw.erase(op)
+            elif (candidates := patterns.rooted_at(op)) and _rewrite(op, candidates, rw, applied, pending):
+                applied.rewrites += 1
+                if applied.rewrites > budget:
+                    raise Bug(f"patterns do not converge at {op.name}", op.location)
     applied.declined = {op: reason for op, reason in applied.declined.items() if op.parent is not None}
     return applied
 
 
-def _rewrite(op: Op, patterns: Patterns, rw: Rewriter, applied: Applied) -> bool:
+def _rewrite(op: Op, candidates: list[Pattern], rw: Rewriter, applied: Applied, pending: dict[Op, None]) -> bool:
     applied.declined.pop(op, None)
-    for candidate in patterns.rooted_at(op):
-        outcome = candidate.rewrite(op, rw.before(op))
+    operands, rw = op.operands.copy(), rw.before(op)
+    for candidate in candidates:
+        if (outcome := candidate.rewrite(op, rw)) is None:
+            continue
         if isinstance(outcome, Declined):
             applied.declined.setdefault(op, outcome.reason)
-        elif outcome is not None:
-            applied.declined.pop(op, None)
-            if outcome is not EDITED:
-                rw.replace(op, [outcome] if isinstance(outcome, Value) else outcome)
-            return True
+            continue
+        applied.declined.pop(op, None)
+        if outcome is not EDITED:
+            rw.replace(op, [outcome] if isinstance(outcome, Value) else outcome)
+        for operand in operands:  # an edit in place may have dropped the last use of one
+            if not operand.uses and isinstance(operand.owner, Op):
+                pending[operand.owner] = None
+        return True
     return False

@@ -1,99 +1,89 @@
-"""The one way to edit IR. Its listener hears of every edit."""
+"""The one way to edit IR. It tells its listeners of every edit, and can undo them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
+from transform_dsl.dialects.arith import Constant, constant
+from transform_dsl.dialects.misc import Poison
 from transform_dsl.errors import Bug, Location
-from transform_dsl.ir import Block, Op, Value
+from transform_dsl.ir import INDEX, Block, Op, Scalar, Type, Value
+from transform_dsl.rewrite.journal import Journal, Listener, Transaction
 
 OpT = TypeVar("OpT", bound=Op)
 
-
-class Listener:
-    """Hears of edits. This one ignores them."""
-
-    def inserted(self, op: Op) -> None:
-        """`op`, with all that it holds, was put in a block or moved."""
-
-    def modified(self, op: Op) -> None:
-        """An operand or property of `op` changed."""
-
-    def succeeded(self, op: Op, successor: Op) -> None:
-        """`successor` takes the role of `op`, so handles move there."""
-
-    def copied(self, op: Op, copy: Op) -> None:
-        """`copy` does part of the work of `op`, so handles to `op` gain it."""
-
-    def loops_mapped(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
-        """Loop i of `successor` comes from loop `origins[i]` of `op`; None is a new loop."""
-
-    def erasing(self, op: Op) -> None:
-        """`op` is about to go. Called for each nested op too."""
-
-    def noted(self, text: str, op: Op | None) -> None:
-        """A transform has something for the report."""
+CONSTANTS = (Constant, Poison)
 
 
-class Relay(Listener):
-    """Passes every edit on. Subclass it to listen in."""
+class _Pool:
+    """The constants at the start of one function."""
 
-    def __init__(self, outer: Listener) -> None:
-        self.outer = outer
+    def __init__(self, body: Block) -> None:
+        self.ops: dict[Hashable, Op] = {}
+        self.last: Op | None = None
+        for op in body:
+            if not isinstance(op, CONSTANTS):
+                break
+            self.last = op
+            if not op.attrs:
+                self.ops.setdefault(_pool_key(op), op)
 
-    def inserted(self, op: Op) -> None:
-        self.outer.inserted(op)
 
-    def modified(self, op: Op) -> None:
-        self.outer.modified(op)
-
-    def succeeded(self, op: Op, successor: Op) -> None:
-        self.outer.succeeded(op, successor)
-
-    def copied(self, op: Op, copy: Op) -> None:
-        self.outer.copied(op, copy)
-
-    def loops_mapped(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
-        self.outer.loops_mapped(op, successor, origins)
-
-    def erasing(self, op: Op) -> None:
-        self.outer.erasing(op)
-
-    def noted(self, text: str, op: Op | None) -> None:
-        self.outer.noted(text, op)
+def _pool_key(op: Constant | Poison) -> Hashable:
+    if isinstance(op, Poison):
+        return op.type
+    return op.value.value if op.value.type is INDEX and isinstance(op.value, Scalar) else op.value
 
 
 class Rewriter:
-    """A listener and an insertion point. `before`, `after` and the like give a new rewriter and leave this one."""
+    """Edits IR at an insertion point. `before`, `after` and the like give a new rewriter and leave this one."""
 
-    __slots__ = ("_anchor", "_block", "_location", "listener")
+    __slots__ = ("_anchor", "_block", "_listeners", "_location", "_pools", "journal")
 
-    def __init__(
-        self,
-        listener: Listener | None = None,
-        block: Block | None = None,
-        anchor: Op | None = None,
-        location: Location | None = None,
-    ) -> None:
-        self.listener = listener or Listener()
-        self._block, self._anchor, self._location = block, anchor, location
+    def __init__(self, listener: Listener | None = None, journal: Journal | None = None) -> None:
+        self.journal = journal or Journal()
+        self._listeners = [listener] if listener else []
+        self._pools: dict[Block, _Pool] = {}
+        self._block: Block | None = None
+        self._anchor: Op | None = None
+        self._location: Location | None = None
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        """Add a listener for a while, to this rewriter and to all that share its origin."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    def transaction(self) -> AbstractContextManager[Transaction]:
+        """Edits in the `with` block are undone if it raises, or if it calls `undo()`. Transactions nest."""
+        return self.journal.transaction()
 
     # Insertion points. New ops go, in order, before a fixed op, which must stay while the point is in use.
 
+    def _at(self, block: Block | None, anchor: Op | None, location: Location | None = None) -> Rewriter:
+        rw = object.__new__(Rewriter)
+        rw.journal, rw._listeners, rw._pools = self.journal, self._listeners, self._pools
+        rw._block, rw._anchor, rw._location = block, anchor, location or self._location
+        return rw
+
     def before(self, op: Op) -> Rewriter:
-        return Rewriter(self.listener, op.parent, op, op.location or self._location)
+        return self._at(op.parent, op, op.location)
 
     def after(self, op: Op) -> Rewriter:
-        return Rewriter(self.listener, op.parent, op.next, op.location or self._location)
+        return self._at(op.parent, op.next, op.location)
 
     def at_start(self, block: Block) -> Rewriter:
-        return Rewriter(self.listener, block, block.first, self._location)
+        return self._at(block, block.first)
 
     def at_end(self, block: Block) -> Rewriter:
         """The end of the block, or just before its terminator if it has one."""
-        anchor = block.last if block.last is not None and block.last.is_terminator else None
-        return Rewriter(self.listener, block, anchor, self._location)
+        return self._at(block, block.last if block.last is not None and block.last.is_terminator else None)
 
     def after_definition(self, value: Value) -> Rewriter:
         return self.after(value.owner) if isinstance(value.owner, Op) else self.at_start(value.owner)
@@ -116,15 +106,45 @@ class Rewriter:
         if op is self._anchor:
             self._anchor = op.next
             return op
-        op.detach()
+        if op.parent is None:
+            self.journal.record(Op.destroy, op)
+        else:
+            self.journal.record(_put_back, op, op.parent, op.next)
+            op.detach()
         op.location = op.location or self._location
         self._block.insert(op, self._anchor)
-        self.listener.inserted(op)
+        for listener in self._listeners:
+            listener.inserted(op)
         return op
 
     def emit(self, op: Op) -> Value:
         """Insert an op and give its one result."""
         return self.add(op).result
+
+    def constant(self, value: float | Scalar, type: Type = INDEX) -> Value:
+        """A scalar constant, or a splat. A function holds one of each, at its start."""
+        if type is INDEX and isinstance(value, int):
+            return self._pooled(value, partial(constant, value))
+        op = constant(value, type)
+        return self._pooled(_pool_key(op), lambda: op)
+
+    def poison(self, type: Type) -> Value:
+        return self._pooled(type, partial(Poison, type))
+
+    def _pooled(self, key: Hashable, make: Callable[[], Op]) -> Value:
+        body, limit = self._block, self._anchor  # the constant must come before `limit`
+        while body is not None and (owner := body.parent) is not None and not owner.is_isolated:
+            body, limit = owner.parent, owner
+        if body is None:
+            return self.emit(make())
+        if (pool := self._pools.get(body)) is None:
+            pool = self._pools[body] = _Pool(body)
+        op = pool.ops.get(key)
+        if op is None or not _precedes(op, body, limit):
+            last = pool.last
+            start = self._at(body, last.next if last and _precedes(last, body, limit) else body.first)
+            op = pool.ops[key] = pool.last = start.add(make())
+        return op.results[0]
 
     def clone(self, op: OpT, mapping: dict[Value, Value] | None = None) -> OpT:
         return self.add(op.clone(mapping))
@@ -146,18 +166,48 @@ class Rewriter:
 
     # Changing
 
+    def _modified(self, op: Op | None) -> None:
+        if op is not None:
+            for listener in self._listeners:
+                listener.modified(op)
+
     def set_operand(self, op: Op, index: int, value: Value) -> None:
+        self.journal.record(Op.set_operand, op, index, op.operands[index])
         op.set_operand(index, value)
-        self.listener.modified(op)
+        self._modified(op)
 
     def update(self, op: Op, **changes: Any) -> None:
         """Change fields of an op in place. Its result types stay."""
+        if self.journal.is_recording:
+            self.journal.record(partial(op.set_fields, **{name: getattr(op, name) for name in changes}))
         op.set_fields(**changes)
-        self.listener.modified(op)
+        self._modified(op)
 
     def append_operands(self, op: Op, values: Sequence[Value]) -> None:
-        op.append_operands(values)
-        self.listener.modified(op)
+        """Extend the op's last group of operands, at a cost that does not grow with how many it has."""
+        self.journal.record(op.resize_operands, len(op.operands))
+        op.resize_operands(len(op.operands), values)
+        self._modified(op)
+
+    def set_type(self, value: Value, type: Type) -> None:
+        """Change the type of a result or a block argument. The caller makes its users fit."""
+        self.journal.record(_set_type, value, value.type)
+        _set_type(value, type)
+        self._modified(_op_of(value.owner))
+
+    def add_value(self, owner: Op | Block, type: Type) -> Value:
+        """Give an op one more result, or a block one more argument."""
+        values = _values_of(owner)
+        self.journal.record(values.pop)
+        values.append(Value(type, owner, len(values)))
+        self._modified(_op_of(owner))
+        return values[-1]
+
+    def set_values(self, owner: Op | Block, values: Iterable[Value]) -> None:
+        """Make these of its values the results of an op, or the arguments of a block. The others must go unused."""
+        self.journal.record(_set_values, owner, list(_values_of(owner)))
+        _set_values(owner, list(values))
+        self._modified(_op_of(owner))
 
     def replace_uses(self, old: Value, new: Value, where: Callable[[Op], bool] | None = None) -> None:
         """Point the users of `old`, or those that `where` picks, at `new`."""
@@ -169,15 +219,18 @@ class Rewriter:
     def follow(self, op: Op, successor: Op) -> None:
         """Move handles from `op` to `successor`."""
         if successor is not op:
-            self.listener.succeeded(op, successor)
+            for listener in self._listeners:
+                listener.succeeded(op, successor)
 
     def share(self, op: Op, copy: Op) -> None:
         """Add `copy` to the handles that hold `op`."""
-        self.listener.copied(op, copy)
+        for listener in self._listeners:
+            listener.copied(op, copy)
 
     def map_loops(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
         """Let dimension names follow when loops are added, dropped or permuted."""
-        self.listener.loops_mapped(op, successor, origins)
+        for listener in self._listeners:
+            listener.loops_mapped(op, successor, origins)
 
     def replace(self, op: Op, new: Op | Sequence[Value], successor: Op | None = None) -> None:
         """Replace the op's results and erase it. Handles move to `successor`, or else to `new` if that is an op."""
@@ -193,10 +246,13 @@ class Rewriter:
     # Removing
 
     def erase(self, op: Op) -> None:
-        if any(result.uses for result in op.results):
-            raise Bug(f"{op.name} was erased while in use", op.location)
+        for result in op.results:
+            if result.uses:
+                raise Bug(f"{op.name} was erased while in use", op.location)
         for nested in op.walk(post_order=True):
-            self.listener.erasing(nested)
+            for listener in self._listeners:
+                listener.erasing(nested)
+        self.journal.record(_put_back, op, op.parent, op.next)
         op.destroy()
 
     def erase_dead(self, roots: Iterable[Op | Value | int | None]) -> None:
@@ -211,4 +267,37 @@ class Rewriter:
 
     def note(self, text: str, op: Op | None = None) -> None:
         """Add a line to the step's report."""
-        self.listener.noted(text, op)
+        for listener in self._listeners:
+            listener.noted(text, op)
+
+
+def _precedes(op: Op, block: Block, limit: Op | None) -> bool:
+    return op.parent is block and (limit is None or op.order < limit.order)
+
+
+def _put_back(op: Op, block: Block | None, following: Op | None) -> None:
+    if op.parent is None:
+        op.revive()
+    op.detach()
+    if block is not None:
+        block.insert(op, following)
+
+
+def _op_of(owner: Op | Block) -> Op | None:
+    return owner if isinstance(owner, Op) else owner.parent
+
+
+def _values_of(owner: Op | Block) -> list[Value]:
+    return owner.results if isinstance(owner, Op) else owner.arguments
+
+
+def _set_type(value: Value, type: Type) -> None:
+    if op := _op_of(value.owner):
+        op.forget_traced()
+    value.type = type
+
+
+def _set_values(owner: Op | Block, values: list[Value]) -> None:
+    _values_of(owner)[:] = values
+    for index, value in enumerate(values):
+        value.index = index

@@ -14,8 +14,7 @@ from transform_dsl.recipe.declare.context import Binding, TrackedOp
 from transform_dsl.recipe.declare.dims import dim_position, moved_dims
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.report import StepRecord
-from transform_dsl.recipe.run.rollback import Journal
-from transform_dsl.rewrite import Listener
+from transform_dsl.rewrite import Journal, Listener
 
 T = TypeVar("T")
 

@@ -18,8 +18,7 @@ from transform_dsl.recipe.declare.context import Binding, TrackedOp
 from transform_dsl.recipe.model.recipe import unknown_handle
 from transform_dsl.recipe.report import Report, StepRecord
 from transform_dsl.recipe.run.handles import Tracker
-from transform_dsl.recipe.run.rollback import Journal
-from transform_dsl.rewrite import Rewriter
+from transform_dsl.rewrite import Journal, Rewriter
 
 
 @dataclass
@@ -39,9 +38,9 @@ class RunState(StepContext):
 
     def __init__(self, module: Module, frame: Frame) -> None:
         self.module, self.frame, self.report = module, frame, Report(params=dict(frame.values))
-        self.journal = Journal()
-        self.tracker = Tracker(StepRecord("0", "start", module.location or Location("")), self.journal)
-        self.rw = Rewriter(self.tracker)
+        journal = Journal()
+        self.tracker = Tracker(StepRecord("0", "start", module.location or Location("")), journal)
+        self.rw = Rewriter(self.tracker, journal)
         self.steps_started = 0
         self.first_op_count = len(module.walk())
         self._count_again_at = values_made() + limits.ADDED_OPS
@@ -86,7 +85,7 @@ class RunState(StepContext):
     def atomic(self) -> Iterator[None]:
         first, edits = len(self.report.steps), self.tracker.edits
         try:
-            with self.journal.atomic():
+            with self.rw.transaction():
                 yield
         except Error:
             for undone in self.report.steps[first:]:

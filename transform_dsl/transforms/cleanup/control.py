@@ -69,7 +69,7 @@ def forall_dims_of_under_two_trips(loop: Forall, rw: Rewriter) -> Outcome:
     arguments = [*(loop.inductions[dim] for dim in kept), *loop.carried]
     lowers, uppers, steps = zip(*(loop.ranges[dim] for dim in kept))
     rw.update(loop, lowers=lowers, uppers=uppers, steps=steps)
-    loop.body.set_arguments(arguments)
+    rw.set_values(loop.body, arguments)
     return EDITED
 
 

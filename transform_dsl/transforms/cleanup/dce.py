@@ -90,8 +90,7 @@ def unused_if_result(branch: If, rw: Rewriter) -> Outcome:
     before = [value for block in branch.regions for value in block.yielded]
     for block in branch.regions:
         rw.update(block.terminator, values=[block.terminator.operands[result.index] for result in used])
-    branch.set_results(used)
-    rw.update(branch)
+    rw.set_values(branch, used)
     rw.erase_dead(before)
     return EDITED
 

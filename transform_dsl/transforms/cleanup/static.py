@@ -62,11 +62,9 @@ def revealed(value: Value) -> Value:
 def _retype(value: Value, type: Type, rw: Rewriter, keeps: Callable[[Op, int], bool] | None = None) -> None:
     """Change the type of a value. Its uses, but for those that `keeps` picks, see the old type."""
     old, uses = value.type, [use for use in value.uses if keeps is None or not keeps(*use)]
-    owner = value.owner if isinstance(value.owner, Op) else value.owner.parent
-    if type == old or owner is None:
+    if type == old:
         return
-    rw.update(owner)  # tells the listener, and whatever may undo the edit
-    value.type = type
+    rw.set_type(value, type)
     if uses:
         hidden = emit_cast(rw.after_definition(value), value, old)
         for user, index in uses:

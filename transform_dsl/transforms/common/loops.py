@@ -80,8 +80,9 @@ def add_carried(rw: Rewriter, loop: Loop, inits: Sequence[Value]) -> list[Value]
 
     The caller then yields them (`add_yielded`) or, in a forall, writes into them.
     """
-    arguments = [loop.body.add_argument(init.type) for init in inits]
-    loop.results += [Value(init.type, loop, index) for index, init in enumerate(inits, len(loop.results))]
+    arguments = [rw.add_value(loop.body, init.type) for init in inits]
+    for init in inits:
+        rw.add_value(loop, init.type)
     rw.append_operands(loop, inits)
     return arguments
 
@@ -99,5 +100,5 @@ def drop_carried(rw: Rewriter, loop: Loop, positions: Collection[int]) -> None:
     if isinstance(loop, For):
         rw.update(loop.body.terminator, values=kept(loop.body.yielded))
     rw.update(loop, inits=kept(loop.inits))
-    loop.body.set_arguments([*loop.inductions, *kept(loop.carried)])
-    loop.set_results(kept(loop.results))
+    rw.set_values(loop.body, [*loop.inductions, *kept(loop.carried)])
+    rw.set_values(loop, kept(loop.results))

@@ -9,7 +9,6 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expression, value_of
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
-from transform_dsl.dialects.arith import constant
 from transform_dsl.errors import Bug
 from transform_dsl.ir import AffineMap, Binary, Const, Dim, Expr, Size, Symbol, Value
 from transform_dsl.ir.affine import EXTREMES, operands_of
@@ -29,7 +28,7 @@ def emit_size(rw: Rewriter, size: SizeLike) -> Size:
 def emit_value(rw: Rewriter, size: SizeLike) -> Value:
     """As `emit_size`, for the places that take no int."""
     emitted = size if isinstance(size, Value) else emit_size(rw, size)
-    return rw.emit(constant(emitted)) if isinstance(emitted, int) else emitted
+    return rw.constant(emitted) if isinstance(emitted, int) else emitted
 
 
 def _emit(rw: Rewriter, expr: Expr) -> Value:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.analysis.windows import Span, Window
-from transform_dsl.dialects.arith import constant, lanewise
+from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.linalg import IteratorKind, Softmax, Structured, fill
 from transform_dsl.dialects.named import named_op
 from transform_dsl.errors import Refused
@@ -48,7 +48,7 @@ def _decompose_softmax(op: Softmax, rw: Rewriter) -> list[Structured]:
 
     def reduce(name: str, source: Value, start: float) -> Value:
         dest = emit_empty(rw, [extents(op.source)[dim] for dim in others], element)
-        made.append(rw.add(fill(rw.emit(constant(start, element)), dest)))
+        made.append(rw.add(fill(rw.constant(start, element), dest)))
         return emit([source], made[-1].result, binary(name))
 
     def shifted_exp(inside: Rewriter, value: Value, peak: Value) -> Value:

@@ -9,7 +9,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import Combiner, match_combiner, neutral_element
 from transform_dsl.analysis.symbolic import SizeLike, Term, extents
 from transform_dsl.analysis.windows import Span, Window
-from transform_dsl.dialects.arith import constant, lanewise
+from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Structured, fill
 from transform_dsl.dialects.scf import Loop
 from transform_dsl.errors import Refused
@@ -187,7 +187,7 @@ def _drop_promises(piece: Structured, rw: Rewriter) -> None:
 def _emit_neutral(rw: Rewriter, shape: Sequence[SizeLike], combiner: Combiner) -> Structured:
     element = combiner.op.type.element
     dest = emit_empty(rw, shape, element)
-    return rw.add(fill(rw.emit(constant(neutral_element(combiner.kind, element), element)), dest))
+    return rw.add(fill(rw.constant(neutral_element(combiner.kind, element), element), dest))
 
 
 def _emit_merge(

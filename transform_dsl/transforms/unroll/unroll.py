@@ -83,7 +83,7 @@ def _count_in_index(loop: For, rw: Rewriter) -> None:
             outside.emit(constant(limit.value) if isinstance(limit, Const) else lanewise(cast, value, to=INDEX))
             for limit, value in zip(_limits(loop), loop.operands)
         )
-        loop.body.set_arguments([Value(INDEX, loop.body, 0), *loop.carried])
+        rw.set_values(loop.body, [Value(INDEX, loop.body, 0), *loop.carried])
         cast_back = lanewise("arith.index_cast", loop.induction, to=narrow.type.element)
         rw.replace_uses(narrow, rw.at_start(loop.body).emit(cast_back))
         rw.update(loop, lower=lower, upper=upper, step=step)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects import vector
-from transform_dsl.dialects.arith import Arith, Extended, constant, lanewise
+from transform_dsl.dialects.arith import Arith, Extended, lanewise
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.errors import Refused
 from transform_dsl.ir import I1, INDEX, Block, Op, Value, VectorType, inverse_permutation
@@ -166,7 +166,7 @@ class Splitter:
             return _emit_mask_part(rw, op.result, box)
         if isinstance(op, vector.Step):
             step = rw.emit(vector.Step(lanes_type(shape, INDEX)))
-            return rw.add(lanewise("arith.addi", step, rw.emit(constant(box.offsets[0], step.type))))
+            return rw.add(lanewise("arith.addi", step, rw.constant(box.offsets[0], step.type)))
         changes: dict[str, Any] = {}
         if earlier is not None:
             changes["dest" if isinstance(op, vector.TransferWrite) else "acc"] = earlier[0]
@@ -191,7 +191,7 @@ class Splitter:
         first = next(iter(pieces.values()))[result.index]
         if first.type == result.type:
             return first
-        whole = rw.emit(constant(0, result.type))
+        whole = rw.constant(0, result.type)
         for box, values in pieces.items():
             whole = rw.emit(vector.InsertStridedSlice(values[result.index], whole, box.offsets))
         self.known.update({(whole, box): values[result.index] for box, values in pieces.items()})

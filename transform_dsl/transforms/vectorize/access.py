@@ -9,7 +9,6 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression, extent
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor, vector
-from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import AffineMap, Const, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.slices import same_window
@@ -101,7 +100,7 @@ def emit_read(rw: Rewriter, access: Access, padding: Value | None = None) -> Op:
     indices = [emit_value(rw, offset) for offset in access.window.offsets]
     if not access.shape:
         return rw.add(tensor.Extract(source, indices))
-    padding = padding or rw.emit(Poison(source.type.element))
+    padding = padding or rw.poison(source.type.element)
     type, layout = lanes_type(access.shape, source.type.element), AffineMap.projection(source.type.rank, access.dims)
     mask = _emit_transfer_mask(rw, access)
     return rw.add(vector.TransferRead(source, indices, padding, type, layout, [True] * type.rank, mask))

@@ -10,7 +10,7 @@ from transform_dsl.analysis.speculation import can_speculate
 from transform_dsl.analysis.symbolic import Extent, Term, expression, extent, size_of
 from transform_dsl.dialects import linalg, tensor, vector
 from transform_dsl.dialects.affine import Affine
-from transform_dsl.dialects.arith import Arith, Constant, Extended, constant, constant_int
+from transform_dsl.dialects.arith import Arith, Constant, Extended, constant_int
 from transform_dsl.dialects.misc import Assert, Poison
 from transform_dsl.dialects.scf import If
 from transform_dsl.errors import Refused
@@ -95,7 +95,7 @@ class Body:
         return self.grid.apply(self.rw, name, *operands)
 
     def _constant(self, value: float | Scalar, type: ScalarType) -> Lanes:
-        return Lanes(self.rw.emit(constant(value, type)))
+        return Lanes(self.rw.constant(value, type))
 
     # Lanes that do not run
 

@@ -8,7 +8,7 @@ from operator import add, sub
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import SizeLike, expression
 from transform_dsl.dialects import vector
-from transform_dsl.dialects.arith import constant, lanewise, uniform_constant
+from transform_dsl.dialects.arith import lanewise, uniform_constant
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import I1, Const, Expr, Scalar, ScalarType, Type, Value, VectorType
 from transform_dsl.rewrite import Rewriter
@@ -34,11 +34,11 @@ def splat_source(value: Value) -> Value | Scalar | None:
 
 def emit_broadcast(rw: Rewriter, source: Value | Scalar, type: Type) -> Value:
     if isinstance(source, Scalar):
-        return rw.emit(constant(source, type))
+        return rw.constant(source, type)
     if source.type == type:
         return source
     known = uniform_constant(source)
-    return rw.emit(vector.Broadcast(source, type) if known is None else constant(known, type))
+    return rw.emit(vector.Broadcast(source, type)) if known is None else rw.constant(known, type)
 
 
 def emit_reshape(rw: Rewriter, value: Value, shape: Sequence[int]) -> Value:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from transform_dsl.dialects import linalg, tensor, vector
-from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.packing import Pack, Unpack
 from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op
-from transform_dsl.rewrite import Listener, Patterns, Relay, Rewriter, apply_patterns
+from transform_dsl.rewrite import Listener, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.canonicalize import STATIC_SHAPES, canonicalize
 from transform_dsl.transforms.unroll.hoist import hoist_updates
 from transform_dsl.transforms.vectorize.canonical import VECTOR_CANONICAL
@@ -34,20 +32,16 @@ class Vectorized(NamedTuple):
     left: dict[Op, Refused]  # the ops inside a target that stay as they are, and why
 
 
-class _Recorder(Relay):
+class _Recorder(Listener):
     """Records the ops that edits make or change."""
 
-    def __init__(self, outer: Listener) -> None:
-        super().__init__(outer)
+    def __init__(self) -> None:
         self.ops: dict[Op, None] = {}
 
     def inserted(self, op: Op) -> None:
         self.ops[op] = None
-        self.outer.inserted(op)
 
-    def modified(self, op: Op) -> None:
-        self.ops[op] = None
-        self.outer.modified(op)
+    modified = inserted
 
 
 def _plan(op: Op, sizes: Sequence[int]) -> Plan:
@@ -90,10 +84,10 @@ def vectorize(targets: Sequence[Op], rw: Rewriter, sizes: Sequence[int] = ()) ->
     for op, plan in plans.items():
         by_function.setdefault(op.enclosing(Func), []).append(plan)
     for func, group in by_function.items():
-        changes = _Recorder(rw.listener)
-        _emit(group, Rewriter(changes))
-        if func is not None:
-            _clean_up(func, changes, func in whole)
+        with rw.listening(changes := _Recorder()):
+            _emit(group, rw)
+            if func is not None:
+                _clean_up(func, changes, func in whole, rw)
     return Vectorized([op.name for op in plans], {op: why for op, why in left.items() if op.parent is not None})
 
 
@@ -104,9 +98,8 @@ def _emit(plans: Sequence[Plan], rw: Rewriter) -> None:
         rw.replace(plan.op, values)
 
 
-def _clean_up(func: Func, changes: _Recorder, is_whole: bool) -> None:
+def _clean_up(func: Func, changes: _Recorder, is_whole: bool, rw: Rewriter) -> None:
     """Unless `is_whole`, the cost is that of the changes and of the loop nests around them."""
-    rw = Rewriter(changes)
     tops = dict.fromkeys(op.ancestor_in(func.regions[0]) for op in changes.ops)
     nests: list[Op] = [func] if is_whole else [top for top in tops if isinstance(top, _SCOPES)]
     apply_patterns(func, _CLEANUPS, rw, start=[] if is_whole else list(changes.ops))
@@ -118,13 +111,3 @@ def _clean_up(func: Func, changes: _Recorder, is_whole: bool) -> None:
     for op in list(changes.ops):
         if isinstance(op, vector.TransferRead | vector.TransferWrite) and op.parent is not None:
             make_lowerable(op, rw)
-    _merge_constants(func, changes.ops, rw)
-
-
-def _merge_constants(func: Func, ops: Iterable[Op], rw: Rewriter) -> None:
-    constants = [op for op in ops if isinstance(op, Constant | Poison) and op.parent is func.body]
-    first: dict[object, Op] = {}
-    for op in sorted(constants, key=lambda op: op.order):
-        twin = first.setdefault((op.result.type, *op.props.values()), op)
-        if twin is not op:
-            rw.replace(op, twin)
