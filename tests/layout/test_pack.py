@@ -130,7 +130,7 @@ class TestPaddingValues:
         ("[i+k]->i", None, "[2]", "indexes operand 0 as (d0 + d1)"),
         ("ii->i", (4, 4), "[2]", "indexes operand 0 as (d0, d0)"),
         ("ijk->i", (4, 4, 4), "[0, 2]", "not associative"),
-        ("ij->i", (4, 4), "[1, 1, 1]", "3 sizes for 2 loops"),
+        ("ij->i", (4, 4), "[1, 1, 1]", "linalg.generic has 2 loops, but there are 3 sizes"),
     ],
 )
 def test_refusals(spec, shape, sizes, cause):

@@ -123,7 +123,7 @@ class TestPadsAndReshapes:
     def test_l2_padding_is_not_moved_among_the_data(self):
         p = Program()
         text = p.text(p.pack(p.expand(p.argument(14), 0, (2, 7)), {1: 4}, padding=0))
-        assert "a tile does not divide dim 1" in refusal(recipe(PROPAGATE), text)
+        assert "the tile does not divide dim 1" in refusal(recipe(PROPAGATE), text)
 
 
 class TestPaddingLanes:

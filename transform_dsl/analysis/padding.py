@@ -13,7 +13,7 @@ from transform_dsl.analysis.speculation import can_speculate
 from transform_dsl.analysis.symbolic import extent
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Arith, uniform_constant
-from transform_dsl.dialects.linalg import FILL, Pack, Structured
+from transform_dsl.dialects.linalg import Pack, Structured, is_fill
 from transform_dsl.dialects.scalar_ops import combining_kinds, neutral_element
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Scalar, ScalarType, Value
@@ -110,7 +110,7 @@ def _is_never_negative_zero(op: Structured, output: int) -> bool:
     while isinstance(view := init.owner, tensor.ExtractSlice | tensor.Cast | Pack):
         elements += [view.padding] if isinstance(view, Pack) and view.padding else []
         init = view.source
-    elements.append(view.inputs[0] if isinstance(view, Structured) and view.name == FILL else init)
+    elements.append(view.inputs[0] if is_fill(view) else init)
     return all(uniform_constant(value) not in (None, Scalar.of(-0.0, init.type.element)) for value in elements)
 
 

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression, extent
-from transform_dsl.ir import Expr, Op, Size
+from transform_dsl.analysis.symbolic import size_of
+from transform_dsl.ir import Op
 from transform_dsl.ir.effects import Traps
-
-
-def _size_of(size: Size, dim: int | None = None) -> Expr:
-    return expression(size) if dim is None or isinstance(size, int) else extent(size, dim)
 
 
 def can_speculate(op: Op) -> bool:
@@ -20,5 +16,5 @@ def can_speculate(op: Op) -> bool:
         return True
     return all(
         (bounds.equal if needed.exact else bounds.at_most)(needed.left, needed.right)
-        for needed in op.requirements(_size_of)
+        for needed in op.requirements(size_of)
     ) and all(can_speculate(inner) for block in op.regions for inner in block)

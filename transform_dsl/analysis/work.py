@@ -1,4 +1,4 @@
-"""How much work IR does: trip counts, arithmetic and bytes. Ragged and dynamic sizes count at their upper bound."""
+"""How much work IR does: trip counts and element counts. Ragged and dynamic sizes count at their upper bound."""
 
 from __future__ import annotations
 
@@ -6,25 +6,25 @@ import math
 from collections.abc import Iterable
 
 from transform_dsl.analysis.bounds import upper_bound
-from transform_dsl.analysis.symbolic import SizeLike, expression, extents, loop_extents
+from transform_dsl.analysis.symbolic import SizeLike, expression, extents, loop_extents, size_of
+from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.ir import Expr, Op, Value
 
 
 def trip_count(lower: SizeLike, upper: SizeLike, step: SizeLike) -> Expr:
     """The number of iterations, if `upper` is not below `lower`; otherwise it is at most 0."""
-    return (expression(upper) - expression(lower)).ceildiv(expression(step)).simplified()
+    return (expression(upper) - expression(lower)).ceildiv(expression(step))
 
 
-def trip_counts(loop: Loop) -> list[int | None]:
-    counts = (upper_bound(trip_count(*limits)) for limits in loop.ranges)
+def trip_counts(loop: Counted) -> list[int | None]:
+    counts = (upper_bound(trip_count(*limits)) for limits in loop.loop_ranges(size_of))
     return [None if count is None else max(count, 0) for count in counts]
 
 
-def enclosing_loops(op: Op) -> list[Loop]:
+def enclosing_loops(op: Op) -> list[Counted]:
     """Innermost first."""
-    return [outer for outer in op.ancestors() if isinstance(outer, For | Forall)]
+    return [outer for outer in op.ancestors() if isinstance(outer, Counted)]
 
 
 def product(counts: Iterable[int | None]) -> int | None:

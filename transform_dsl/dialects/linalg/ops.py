@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TypeGuard
 
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.linalg.named import (
@@ -190,6 +191,10 @@ class Softmax(TextOp, name="linalg.softmax"):
     def verify(self) -> None:
         verify_shape(self, self.dest.type, self.source.type.shape, exact=False)
         verify_dims(self, "dimension", [self.dim], self.source.type.rank)
+
+
+def is_fill(op: object) -> TypeGuard[Structured]:
+    return isinstance(op, Structured) and op.name == FILL
 
 
 def empty_body(operands: Sequence[Value]) -> Block:

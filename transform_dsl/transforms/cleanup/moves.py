@@ -11,7 +11,7 @@ from transform_dsl.transforms.common.tensors import emit_cast
 
 @pattern(Structured)
 def identity_move(op: Structured, rw: Rewriter) -> Outcome:
-    """An op that yields its operands where it found them. A `linalg.copy` into another tensor is there on purpose."""
+    """Remove an op whose results equal its operands. A linalg.copy into another tensor is deliberate, and stays."""
     if op.body.first is not op.body.last or op.reduction_dims or not op.results:
         return None
     sources = []

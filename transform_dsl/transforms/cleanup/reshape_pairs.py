@@ -21,7 +21,7 @@ def trivial_reshape(op: Reshape, rw: Rewriter) -> Outcome:
 
 @pattern_of_any(CollapseShape, ExpandShape)
 def reshape_of_constant(op: Reshape, rw: Rewriter) -> Outcome:
-    """Only where that leaves one copy of the data."""
+    """Reshape the data of a constant that has no other user."""
     source = op.source.owner
     if not isinstance(source, Constant) or len(op.source.uses) != 1 or not op.type.is_static:
         return None
@@ -48,7 +48,7 @@ def reshape_of_reshape(op: Reshape, rw: Rewriter) -> Outcome:
 
 
 def _composed_groups(first: Reshape, second: Reshape) -> Groups | None:
-    """The groups of one reshape that does the work of both, if their own groups tell."""
+    """The groups of one reshape that does the work of both, if their groups alone determine them."""
     if isinstance(first, CollapseShape) and isinstance(second, CollapseShape):
         return _nested(first.groups, second.groups)
     if isinstance(first, ExpandShape) and isinstance(second, ExpandShape):

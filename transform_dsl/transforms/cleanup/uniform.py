@@ -1,10 +1,10 @@
-"""Clean-ups of tensors that are the same everywhere: undefined ones, splat constants and fills."""
+"""Clean-ups of tensors whose elements are all alike: tensor.empty, splats and fills."""
 
 from __future__ import annotations
 
 from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.arith import constant, uniform_constant
-from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Structured
+from transform_dsl.dialects.linalg import COPY, TRANSPOSE, Structured
 from transform_dsl.ir import Scalar, Value
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.common.sizes import emit_value
@@ -14,12 +14,11 @@ View = tensor.ExtractSlice | tensor.ExpandShape | tensor.CollapseShape
 
 
 def fill_of(value: Value) -> Structured | None:
-    op = value.owner
-    return op if isinstance(op, Structured) and op.name == FILL else None
+    return value.owner if linalg.is_fill(value.owner) else None
 
 
 def uniform_element(value: Value) -> Value | Scalar | None:
-    """What every element of the tensor is."""
+    """The scalar that every element of the tensor equals, if there is one."""
     if isinstance(value.owner, tensor.Splat):
         return value.owner.value
     fill = fill_of(value)
@@ -48,7 +47,7 @@ def view_of_splat(op: View, rw: Rewriter) -> Outcome:
 
 @pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
 def view_of_fill(op: View, rw: Rewriter) -> Outcome:
-    """Fill the view instead. No fill moves into a loop, nor is one repeated for the sake of a slice."""
+    """A view of a fill is a fill of the view. It does not apply across blocks, nor to a slice of a shared fill."""
     fill = fill_of(op.source)
     is_only_use = len(op.source.uses) == 1
     if fill is None or fill.parent is not op.parent or (isinstance(op, tensor.ExtractSlice) and not is_only_use):

@@ -1,6 +1,6 @@
-"""Planning an elementwise fusion: which producers one consumer takes in. Nothing here edits the IR.
+"""Planning an elementwise fusion: which producers join one consumer. Nothing here edits the IR.
 
-A whole cluster is planned first and emitted once, so a chain costs its length and not the square of it.
+A whole cluster is planned first and emitted once, so a chain of n ops takes O(n) time, not O(n²).
 """
 
 from __future__ import annotations
@@ -14,14 +14,13 @@ from typing import NamedTuple
 from transform_dsl.analysis.work import points, product
 from transform_dsl.dialects.func import Call
 from transform_dsl.dialects.linalg import GENERIC, Structured
-from transform_dsl.dialects.tensor import DimOf
-from transform_dsl.ir import AffineMap, Dim, Op, Value, inverse_permutation
+from transform_dsl.ir import AffineMap, Dim, Op, Role, Use, Value, inverse_permutation
 from transform_dsl.transforms.cleanup.uniform import uniform_element
 
 
 @dataclass(frozen=True)
 class Policy:
-    multi_use: bool = False  # take in a producer that has other users, and give its results too
+    multi_use: bool = False  # fuse a producer that has other users, and yield its results too
     avoid_recompute: bool = False  # leave a producer whose elements the consumer reads more than once
     generic_only: bool = False  # leave named ops other than fills
 
@@ -49,17 +48,17 @@ def is_inlined(value: Value) -> bool:
     return uniform_element(value) is not None
 
 
-def needs_only_shape(user: Op, position: int) -> bool:
-    """Whether any tensor of the same shape would do. An unread init shows wherever the op does not write."""
+def needs_only_shape(use: Use) -> bool:
+    """Whether any tensor of the same shape would do. An unread init still matters where the op does not write."""
+    user, operand = use
     if not isinstance(user, Structured):
-        return isinstance(user, DimOf)
-    is_input = position < user.segments[0]
-    return not user.body.arguments[position].uses and (is_input or user.maps[position].is_permutation)
+        return use.role is Role.SHAPE
+    return not user.body.arguments[operand].uses and (use.role is Role.INPUT or user.maps[operand].is_permutation)
 
 
 def _liveness(op: Structured, wanted: Iterable[Value]) -> tuple[set[Op | Value], list[Value]]:
-    """The body ops and arguments that the wanted results and the effects need; and the results that those need."""
-    yielded, first_output = op.body.yielded, op.segments[0]
+    """The live ops and arguments of the body, and the results that must stay: those wanted, and live accumulators."""
+    yielded, first_output = op.body.yielded, op.input_count
     pending = [yielded[result.index] for result in wanted]
     live: set[Op | Value] = set()
     needed = set(wanted)
@@ -98,12 +97,12 @@ def _composed(indexing: AffineMap, loops: AffineMap) -> AffineMap:
 
 
 def bare_loops(reads: Iterable[Read]) -> Counter[int]:
-    """How many of the reads tell each loop's extent."""
+    """For each loop, how many of the reads index a dim by just that loop, and so give its extent."""
     return Counter(loop for read in reads for loop in read.indexing.positions if loop is not None)
 
 
 class Cluster:
-    """A consumer and the producers that it can take in. `declined` says why each other producer stays."""
+    """A consumer and the producers that can be fused into it. `declined` says why each other producer stays."""
 
     def __init__(self, consumer: Structured, policy: Policy) -> None:
         self.policy = policy
@@ -113,8 +112,8 @@ class Cluster:
         self._reads: dict[Op, dict[Read, None]] = {}
         self._candidates: list[tuple[int, Structured]] = []
         self._accesses: dict[Value, set[Read]] = {}
-        self._extent_sources = bare_loops(self.consumer.accesses[consumer.segments[0] :])
-        self._add(self.consumer, range(consumer.segments[0]))
+        self._extent_sources = bare_loops(self.consumer.accesses[consumer.input_count :])
+        self._add(self.consumer, range(consumer.input_count))
         # Latest first: by then each possible user of a candidate is known to be in the cluster or not.
         while self._candidates:
             _, producer = heapq.heappop(self._candidates)
@@ -123,7 +122,7 @@ class Cluster:
 
     @staticmethod
     def _wanted_results(consumer: Structured) -> list[Value]:
-        """The used results, and any that an accumulating body or an extent could miss."""
+        """The used results; or all of them, if some loop would otherwise have no operand to give its extent."""
         used = [result for result in consumer.results if result.uses]
         told = {loop for indexing in consumer.input_maps for loop in indexing.positions}
         told.update(loop for result in used for loop in consumer.output_maps[result.index].positions)
@@ -155,7 +154,7 @@ class Cluster:
         reads = self._reads[producer]
         loops, *others = {_producer_loops(producer, read) for read in reads}
         if others:
-            return "it is read in more than one way, so each element would be computed more than once"
+            return f"it is read in more than one way ({len(others) + 1} maps), so its elements would be computed again"
         if reason := self._unfit_for(producer, loops):
             return reason
         shared = [result for result in producer.results if any(self._other_users(result))]
@@ -167,13 +166,13 @@ class Cluster:
         return self._admit(member)
 
     def _admit(self, member: Member) -> str | None:
-        producer, first_output = member.op, member.op.segments[0]
+        producer, first_output = member.op, member.op.input_count
         operands = [*range(first_output), *(position for position in member.reads if position >= first_output)]
         lost = bare_loops(read for result in producer.results for read in self._accesses.get(result, ()))
         gained = bare_loops(member.accesses[position] for position in operands)
         if not member.kept and any(self._extent_sources[loop] == lost[loop] and not gained[loop] for loop in lost):
             if self.consumer.op.reduction_dims or not member.loops.is_permutation:
-                return "its result is the only operand that tells the extent of a loop"
+                return "its result is the only operand that gives the extent of a loop"
             member.kept.append(next(iter(self._reads[producer])).value)
         self._extent_sources.subtract(lost)
         self._extent_sources.update(bare_loops(member.accesses[first_output + kept.index] for kept in member.kept))
@@ -201,10 +200,10 @@ class Cluster:
 
     def _other_users(self, result: Value) -> Iterator[Op]:
         """The ops that need the result's elements, and would not get them inside the fused body."""
-        for user, position in result.uses:
-            is_inside = user in self.producers or (user is self.consumer.op and position < user.segments[0])
-            if not (is_inside or needs_only_shape(user, position)):
-                yield user
+        for use in result.uses:
+            is_inside = use.user in self.producers or (use.user is self.consumer.op and use.role is Role.INPUT)
+            if not (is_inside or needs_only_shape(use)):
+                yield use.user
 
     def _unfit_to_share(self, shared: list[Value], loops: AffineMap) -> str | None:
         consumer = self.consumer.op
@@ -226,7 +225,7 @@ def _producer_loops(producer: Structured, read: Read) -> AffineMap:
 
 
 def _keeps_extents_apart(member: Member) -> bool:
-    """A bare loop in a map claims that the dim has the loop's extent, so simplifying must not make one."""
+    """Whether no index has simplified to a plain loop, which would claim that the dim has that loop's extent."""
     return all(
         not isinstance(composed, Dim) or (isinstance(own, Dim) and isinstance(member.loops.results[own.position], Dim))
         for indexing, access in zip(member.op.maps, member.accesses)
@@ -235,7 +234,7 @@ def _keeps_extents_apart(member: Member) -> bool:
 
 
 def repeats(producer: Structured, loops: AffineMap, consumer: Structured) -> float | None:
-    """How many times over the consumer would do the producer's arithmetic; None if sizes do not tell."""
+    """How many times the consumer would compute each element of the producer; None if a size is unbounded."""
     if loops.is_permutation or producer.body.first is producer.body.last:
         return 1
     if loops.projected_dims is not None:

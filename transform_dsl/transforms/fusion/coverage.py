@@ -1,4 +1,4 @@
-"""What a moving window covers over the iterations of its loops."""
+"""Which elements a window covers in all the iterations of the loops around it."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Extent, Term, expression
+from transform_dsl.analysis.symbolic import Extent, Term, size_of
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.analysis.work import trip_count
-from transform_dsl.dialects.scf import For, Loop
-from transform_dsl.ir import ZERO, Binary, Const, Expr, Symbol, Value
+from transform_dsl.dialects.interfaces import Counted
+from transform_dsl.ir import ONE, ZERO, Binary, Const, Expr, Symbol, Value
 
 _TRIP = Symbol(0)  # counts the iterations of the loop in question
 
@@ -38,7 +38,10 @@ class EqualSizes:
 
 
 class Sweep(NamedTuple):
-    """Loops that move a window by exactly its size widen it; `repeats` has the trip counts of all the others."""
+    """A window over all the iterations of some loops.
+
+    A loop that moves it by exactly its size widens it. `repeats` has the trip counts of the other loops.
+    """
 
     window: Window
     repeats: list[Expr]
@@ -51,7 +54,7 @@ class Sweep(NamedTuple):
         )
 
     def work(self, extents: Sequence[Expr], facts: EqualSizes) -> float | None:
-        """About how many times over the windows cover that shape, if the sizes tell."""
+        """About how many times the windows cover a tensor of that shape; None if a size is unbounded."""
         total = 1.0
         for size, extent in zip(self.window.sizes, extents):
             if not facts.holds(size, extent):
@@ -67,12 +70,12 @@ class Sweep(NamedTuple):
         return total
 
 
-def sweep(window: Window, loops: Sequence[Loop]) -> Sweep:
+def sweep(window: Window, loops: Sequence[Counted]) -> Sweep:
     """The window over all iterations of nested loops, given outermost first."""
     spans, repeats = list(window), []
     for loop in reversed(loops):
-        for induction, limits in reversed(list(zip(loop.inductions, loop.ranges))):
-            counter = _Counter(loop, induction, *map(expression, limits))
+        for induction, limits in reversed(list(zip(loop.inductions, loop.loop_ranges(size_of)))):
+            counter = _Counter(loop, induction, *limits)
             moved = [dim for dim, span in enumerate(spans) if any(map(counter.moves, span))]
             is_single = bounds.known_value(counter.trips) == 1
             widened = {dim: counter.widened(spans[dim], is_single) for dim in moved if is_single or len(moved) == 1}
@@ -82,18 +85,18 @@ def sweep(window: Window, loops: Sequence[Loop]) -> Sweep:
     return Sweep(Window(spans), repeats)
 
 
-def is_available_before(window: Window, loop: Loop) -> bool:
+def is_invariant(window: Window, loop: Counted) -> bool:
     leaves = (leaf for span in window for part in span for leaf in part.leaves())
     return all(isinstance(leaf, Term | Extent) and not leaf.value.is_defined_in(loop) for leaf in leaves)
 
 
-def count_moving(window: Window, loops: Sequence[Loop]) -> int:
-    """How many of the nested loops remain without the inner ones that only repeat the window."""
+def count_moving(window: Window, loops: Sequence[Counted]) -> int:
+    """How many of the nested loops are left without the inner ones in which the window is invariant."""
     count = len(loops)
     for depth in reversed(range(len(loops))):
-        if not is_available_before(window, loops[depth]):
+        if not is_invariant(window, loops[depth]):
             break
-        if any(bounds.known_value(trip_count(*limits)) != 1 for limits in loops[depth].ranges):
+        if any(bounds.known_value(trip_count(*limits)) != 1 for limits in loops[depth].loop_ranges(size_of)):
             count = depth
     return count
 
@@ -101,7 +104,7 @@ def count_moving(window: Window, loops: Sequence[Loop]) -> int:
 class _Counter:
     """One induction variable of a loop."""
 
-    def __init__(self, loop: Loop, induction: Value, lower: Expr, upper: Expr, step: Expr) -> None:
+    def __init__(self, loop: Counted, induction: Value, lower: Expr, upper: Expr, step: Expr) -> None:
         self.loop, self.induction = loop, induction
         self.lower, self.length, self.step = lower, upper - lower, step
         self.trips = trip_count(lower, upper, step)
@@ -121,14 +124,14 @@ class _Counter:
 
     def widened(self, span: Span, is_single: bool) -> Span | None:
         """The union of the span over all iterations, if each starts where the one before ends."""
-        if isinstance(self.loop, For) and self.loop.unsigned:
+        if not self.loop.is_signed:
             return None
         start = self._at(span.offset, ZERO)
         sizes = self._least_of(span.size)
         if is_single:
             limits: list[Expr] | None = [self._at(size, ZERO) for size in sizes]
         else:
-            stride = self._at(span.offset, Const(1)) - start
+            stride = self._at(span.offset, ONE) - start
             is_even = self._at(span.offset, _TRIP) == start + _TRIP * stride
             limits = self._limits(span.size, sizes, stride) if is_even and not self.moves(stride) else None
         if not limits or any(map(self.moves, [start, *limits])):
@@ -137,7 +140,7 @@ class _Counter:
         return Span(start, needed[0]) if len(needed) == 1 else None
 
     def _limits(self, size: Expr, sizes: Sequence[Expr], stride: Expr) -> list[Expr] | None:
-        """Lengths whose least is that of the union, if `size` is the stride, cut short only by fixed ends."""
+        """Lengths whose minimum is the union's length. `size` must be the stride, clamped only to fixed ends."""
         by_trip = [self._at(candidate, _TRIP) for candidate in sizes]
         if stride not in by_trip and not bounds.at_most(size, stride):
             return None
@@ -148,7 +151,7 @@ class _Counter:
         return [*ends, self.length if is_exact else self.trips * stride]
 
     def _least_of(self, size: Expr) -> list[Expr]:
-        """Expressions whose least is the size, where that is not negative."""
+        """Expressions whose minimum is the size, wherever that is not negative."""
         terms, constant = size.linear()
         if len(terms) != 1 or not self.moves(size):
             return [size]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from transform_dsl.analysis.contraction import is_contraction, is_convolution, is_elementwise, is_pooling, loop_roles
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.linalg import FILL, GENERIC, Index, Structured, empty_body
-from transform_dsl.ir import Op, TensorType, Value
+from transform_dsl.dialects.linalg import GENERIC, Index, Structured, empty_body, is_fill
+from transform_dsl.ir import Op, Role, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.uniform import emit_element, fill_of, uniform_element
 from transform_dsl.transforms.common.bodies import emit_index
@@ -35,7 +35,7 @@ class Fusion:
 
 
 def _is_kernel(op: Structured) -> bool:
-    """A matmul, convolution or pool would repeat a producer's work, and later steps would not know it for one."""
+    """Whether it is a matmul, convolution or pool. Fusing into one repeats work, and hides it from later steps."""
     if is_contraction(op):
         roles = loop_roles(op)
         return op.name != GENERIC or bool(roles.m and roles.n)
@@ -47,7 +47,7 @@ def fuse_elementwise(targets: Sequence[Op], rw: Rewriter, policy: Policy) -> Fus
     fusion, chosen = Fusion(), set(targets)
     for consumer in reversed([op for target in targets for op in target.find(Structured)]):
         is_passed_over = policy.generic_only and consumer.name != GENERIC and consumer not in chosen
-        if consumer.parent is None or consumer.name == FILL or not consumer.results or is_passed_over:
+        if consumer.parent is None or is_fill(consumer) or not consumer.results or is_passed_over:
             continue
         if not (policy.generic_only or consumer in chosen) and _is_kernel(consumer):
             reason = "its consumer is a matmul, convolution or pool, which takes in producers only as the target"
@@ -76,7 +76,7 @@ def _outputs(cluster: Cluster) -> list[Read]:
 
 
 def _inputs(cluster: Cluster) -> list[Read]:
-    """Each distinct read once, with a producer's own in place of its result; then what only tells an extent."""
+    """The fused op's inputs: the distinct reads of all members, then any that are needed only for a loop's extent."""
     consumer = cluster.consumer
     accumulators = {len(consumer.op.inputs) + kept.index for kept in consumer.kept}
     pending = [read for position, read in reversed(consumer.reads.items()) if position not in accumulators]
@@ -99,12 +99,12 @@ def _inputs(cluster: Cluster) -> list[Read]:
 
 
 def _has_operands_to_drop(consumer: Member, inputs: list[Read]) -> bool:
-    """A named op is not worth its name for less than a tensor that need not be read."""
+    """Whether to rewrite an op that has no producers to fuse. A named op is rewritten only to save a tensor read."""
     op = consumer.op
     inlines = any(
         is_inlined(read.value) and (op.name == GENERIC or isinstance(read.value.type, TensorType))
         for position, read in consumer.reads.items()
-        if position < op.segments[0]
+        if position < op.input_count
     )
     return inlines or (op.name == GENERIC and (len(inputs) < len(op.inputs) or consumer.kept != op.results))
 
@@ -182,7 +182,7 @@ def _clone_inner(inner: Op, member: Member, mapping: dict[Value, Value], rw: Rew
 
 
 def _retire(op: Structured, fused: Structured, results: dict[Value, Value], rw: Rewriter) -> None:
-    """What the fused op cannot serve needs only a shape, which the init has, or is about to go."""
+    """Erase a member. Users that cannot take the fused op's result need only a shape, so they take the init."""
     for result, init in zip(op.results, op.outputs):
         if (new := results.get(result)) is not None:
             rw.replace_uses(result, new, where=new.dominates)
@@ -192,7 +192,7 @@ def _retire(op: Structured, fused: Structured, results: dict[Value, Value], rw: 
 
 
 def _forget_overwritten_inits(fused: Structured, rw: Rewriter) -> None:
-    """A computed init whose every element is overwritten unread need not be computed."""
-    for position, init in enumerate(fused.outputs, len(fused.inputs)):
-        if isinstance(init.owner, Structured) and needs_only_shape(fused, position):
-            rw.set_operand(fused, position, emit_empty_like(rw, init))
+    """Use tensor.empty for each computed init that the op overwrites without reading it."""
+    for use in fused.operand_uses(Role.DEST):
+        if isinstance(use.value.owner, Structured) and needs_only_shape(use):
+            rw.set_operand(*use, emit_empty_like(rw, use.value))

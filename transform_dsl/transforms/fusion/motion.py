@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import TypeGuard
 
 from transform_dsl.analysis.symbolic import expression, values_in
 from transform_dsl.dialects.tensor import DimOf
-from transform_dsl.ir import Op, Value
+from transform_dsl.ir import Op, Use, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
 
 
 def place_in_program(op: Op) -> tuple[int, int]:
-    """A key by which an op sorts after the ops whose results it can use."""
+    """A sort key that puts an op after those whose results it can use."""
     return len(list(op.ancestors())), op.order
 
 
-def is_size_query(op: Op) -> bool:
-    """Whether the op asks a tensor for a size that can be had without that tensor."""
+def is_size_query(op: Op) -> TypeGuard[DimOf]:
+    """Whether the op is a tensor.dim whose result can be computed without its tensor."""
     return isinstance(op, DimOf) and {op.source, op.result}.isdisjoint(_origins(op))
 
 
@@ -26,15 +27,15 @@ def _origins(query: Op) -> list[Value]:
 
 
 def bypass_for_sizes(value: Value, rw: Rewriter) -> None:
-    """Work out the value's sizes from where they come from, so that asking for them does not keep it alive."""
+    """Replace each tensor.dim of the value by the size that it stands for, so that none keeps the value alive."""
     for query in filter(is_size_query, value.users):
-        operands = list(query.operands)
+        index = query.index
         rw.replace(query, [emit_value(rw.before(query), expression(query.result))])
-        rw.erase_dead(operands[1:])
+        rw.erase_dead([index])
 
 
-def users_before(users: Iterable[Op], barrier: Op, is_ignored: Callable[[Op, int], bool]) -> list[Op] | None:
-    """What must move below `barrier` for all of `users` to be there, in order; None if that cannot be."""
+def users_before(users: Iterable[Op], barrier: Op, is_ignored: Callable[[Use], bool] | None = None) -> list[Op] | None:
+    """The ops, in order, that must move below `barrier` for all of `users` to follow it. None if one cannot."""
     assert barrier.parent is not None
     found: dict[Op, None] = {}
     pending = list(users)
@@ -44,7 +45,9 @@ def users_before(users: Iterable[Op], barrier: Op, is_ignored: Callable[[Op, int
             return None
         if op.order < barrier.order and op not in found:
             found[op] = None
-            pending += [user for result in op.results for user, i in result.uses if not is_ignored(user, i)]
+            pending += [
+                use.user for result in op.results for use in result.uses if not (is_ignored and is_ignored(use))
+            ]
     return sorted(found, key=lambda op: op.order)
 
 
@@ -53,7 +56,7 @@ def can_hoist_above(barrier: Op, values: Iterable[Value]) -> bool:
 
 
 def hoist_above(barrier: Op, values: Iterable[Value], rw: Rewriter) -> None:
-    """Move what computes the values, if it comes after `barrier`, before it."""
+    """Move the ops that compute the values above `barrier`."""
     before = rw.before(barrier)
     for op in _producers_after(barrier, values) or ():
         if _asks_size_of(op, barrier):
@@ -64,7 +67,7 @@ def hoist_above(barrier: Op, values: Iterable[Value], rw: Rewriter) -> None:
 
 def _asks_size_of(op: Op, barrier: Op) -> bool:
     """Whether the op asks for a size of one of the barrier's results that is known before it."""
-    return is_size_query(op) and op.operands[0].owner is barrier and all(v.dominates(barrier) for v in _origins(op))
+    return is_size_query(op) and op.source.owner is barrier and all(v.dominates(barrier) for v in _origins(op))
 
 
 def _producers_after(barrier: Op, values: Iterable[Value]) -> list[Op] | None:

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import cast
 
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.analysis.windows import Window
 from transform_dsl.analysis.work import enclosing_loops
-from transform_dsl.dialects.linalg import FILL
-from transform_dsl.dialects.scf import Loop, first_init
+from transform_dsl.dialects.interfaces import Counted
+from transform_dsl.dialects.linalg import is_fill
+from transform_dsl.dialects.scf import Loop
 from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
-from transform_dsl.ir import Block, Op, Value
+from transform_dsl.ir import Block, Op, Use, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.tensors import emit_empty_like
-from transform_dsl.transforms.fusion.carried import Carried, Thread, can_thread
+from transform_dsl.transforms.fusion.carried import AddedIterArg, TiledTensor, can_add_iter_arg
 from transform_dsl.transforms.fusion.coverage import EqualSizes, sweep
 from transform_dsl.transforms.fusion.motion import (
     bypass_for_sizes,
@@ -25,35 +27,38 @@ from transform_dsl.transforms.fusion.motion import (
     place_in_program,
     users_before,
 )
-from transform_dsl.transforms.fusion.reads import Read, answer
+from transform_dsl.transforms.fusion.reads import Read, replace_read
 from transform_dsl.transforms.tiling.slicer import Slicer
 from transform_dsl.transforms.tiling.tileable import tiling_of
 
 
-def loops_around(op: Op, outside: Op) -> list[Loop]:
+def loops_around(op: Op, outside: Op) -> list[Counted]:
     """The loops that hold `op` but not `outside`, outermost first."""
     return list(takewhile(lambda loop: not loop.contains(outside), enclosing_loops(op)))[::-1]
 
 
 @dataclass
 class _Site:
-    """One tile of the producer, to be computed before `anchor`, and what it serves."""
+    """One tile of the producer, the op before which it is computed, and the uses that it replaces."""
 
     tile: Window
     anchor: Op
     reads: list[tuple[Read, Window]] = field(default_factory=list)  # each with the window that the tile gives it
-    inits: list[tuple[int, Carried]] = field(default_factory=list)  # by result
+    inits: list[tuple[int, TiledTensor]] = field(default_factory=list)  # by result
     yields: list[int] = field(default_factory=list)  # the results that the loops rebuild from this tile
 
 
 class Placement:
-    """Plan with `add_read`, `add_init` and `try_yield`, which edit nothing; then `emit`."""
+    """Where the tiles of one producer go.
+
+    `add_read`, `add_init` and `try_yield` plan, and edit nothing. `emit` then carries the plan out.
+    """
 
     def __init__(self, producer: Op, facts: EqualSizes, rw: Rewriter) -> None:
         self.producer, self._facts, self._rw = producer, facts, rw
         self._tiling = tiling_of(producer)
         self._sites: dict[tuple[Block | None, Window], _Site] = {}
-        self._served: set[tuple[Op, int]] = set()
+        self._served: set[Use] = set()  # the uses that a tile replaces
         self._views: dict[Op, None] = {}
         self._sinking: list[Op] = []
         self.slices: list[ExtractSlice] = []  # through which the tiles read their operands
@@ -65,13 +70,13 @@ class Placement:
         return len(self._sites)
 
     def add_read(self, read: Read, window: Window, anchor: Op) -> None:
-        """Serve the read from `window`, which includes its own, computed before `anchor`."""
+        """Replace the read by a tile that computes `window`, which covers the read's, before `anchor`."""
         self._site(read.source.index, window, anchor).reads.append((read, window))
-        self._served.add((read.slice, 0))
+        self._served.add(Use(read.slice, 0))
         self._views.update(dict.fromkeys(view for view, _ in read.views[1:]))
 
     def try_reuse(self, read: Read) -> bool:
-        """Serve the read from a larger tile that is already planned around it, if there is one."""
+        """Replace the read by part of a larger tile that is already planned in its block or one around it."""
         entire = Window.whole(read.source)
         for site in self._sites.values():
             reader = read.slice.ancestor_in(site.anchor.parent) if site.anchor.parent else None
@@ -82,21 +87,20 @@ class Placement:
         return False
 
     def add_init(self, result: Value) -> None:
-        """Compute, inside a loop, the windows of the init from which its `result` starts."""
-        carried = Carried.trace(result)
+        """Compute the init of a loop's `result` inside that loop, window by window."""
+        carried = TiledTensor.of(result)
         if carried is None or not carried.reads or not carried.is_partitioned(self._facts):
             raise Refused(
-                f"{self.producer.name} makes a loop's init, and the loop is not known to visit each element of it "
-                "exactly once: a reduction loop would start again on every trip",
+                f"{self.producer.name} makes a loop's init, and the loop is not known to visit each element of that "
+                f"{result.type} exactly once: a reduction loop would start again on every trip",
                 self.producer,
                 "tile the parallel dims, fuse into those loops, and then tile the reduction",
             )
-        loop = carried.loops[0]
-        operand = first_init(loop) + result.index
-        depth, index = carried.depth, loop.operands[operand].index
+        carry, depth = carried.carry(0), carried.depth
+        index = carry.init.index
         anchors: Sequence[Op] = carried.reads if depth == len(carried.loops) else carried.loops[depth : depth + 1]
         self._site(index, carried.window, min(anchors, key=lambda op: op.order)).inits.append((index, carried))
-        self._served.add((loop, operand))
+        self._served.add(carry.init_use)
 
     def _site(self, result: int, window: Window, anchor: Op) -> _Site:
         tile = self._tiling.tile_for_result(result, window)
@@ -107,19 +111,19 @@ class Placement:
 
     def other_users(self, value: Value) -> Iterable[Op]:
         """The users that will still need the elements of one of the producer's results."""
-        return (user for user, index in value.uses if not self._will_vanish(user, index))
+        return (use.user for use in value.uses if not self._will_vanish(use))
 
-    def _will_vanish(self, user: Op, index: int) -> bool:
-        if is_size_query(user):
-            return user.operands[0].owner is self.producer or user.operands[0].owner in self._views
-        return (user, index) in self._served or (user in self._views and not any(self.other_users(user.result)))
+    def _will_vanish(self, use: Use) -> bool:
+        if is_size_query(user := use.user):
+            return user.source.owner is self.producer or user.source.owner in self._views
+        return use in self._served or (user in self._views and not any(self.other_users(user.result)))
 
     @property
     def is_shared(self) -> bool:
         return any(any(self.other_users(result)) for result in self.producer.results)
 
     def try_yield(self) -> bool:
-        """Plan for the loops to rebuild the results that have other users, if they can do so for all."""
+        """Plan for the loops to yield the results that have other users. False if they cannot yield them all."""
         users = {result.index: list(self.other_users(result)) for result in self.producer.results}
         shared = [index for index in users if users[index]]
         site = next((site for site in self._sites.values() if all(self._rebuilds(site, i) for i in shared)), None)
@@ -137,7 +141,7 @@ class Placement:
             return False
         window = self._tiling.result_window(index, site.tile)
         return (
-            can_thread(loops)
+            can_add_iter_arg(loops)
             and sweep(window, loops).partitions(extents(self.producer.results[index]), self._facts)
             and self._is_final(site.tile, index, window)
         )
@@ -153,7 +157,7 @@ class Placement:
         """Compute the tiles, and erase the producer unless it is still needed."""
         producer, rw = self.producer, self._rw
         stays = self.is_shared and not any(site.yields for site in self._sites.values())
-        work = self._work()
+        work = 0 if is_fill(producer) else self._work()
         rebuilt: dict[int, Value] = {}
         pieces = [self._emit_site(site, rebuilt) for site in self._sites.values()]
         for view in sorted(self._views, key=place_in_program, reverse=True):
@@ -164,7 +168,7 @@ class Placement:
             self._remove_producer(rebuilt, pieces[0])
         for piece in pieces if stays else pieces[1:]:
             rw.share(producer if stays else pieces[0], piece)
-        if producer.name != FILL and (work is None or work + stays > 1.05):
+        if work is None or work + stays > 1.05:
             amount = "more than once" if work is None else f"about {work + stays:.3g} times"
             rw.note(f"is recomputed: its work is now done {amount}", pieces[0])
         return pieces
@@ -199,36 +203,35 @@ class Placement:
             anchor = min(anchor, *carried.reads, key=lambda op: op.order)
         slicer = Slicer(rw.before(anchor))
         windows = [tiling.result_window(result.index, site.tile) for result in self.producer.results]
-        homes = {index: self._take_over(index, carried) for index, carried in site.inits}
-        threads = {index: self._thread(index, anchor, index in homes) for index in site.yields}
-        homes = {index: thread.argument for index, thread in threads.items()} | homes
-        targets = [homes.get(index) or tiling.destination(index, slicer.rw) for index in range(len(windows))]
+        carried_dests = {index: self._take_over(index, carried) for index, carried in site.inits}
+        added = {index: self._add_iter_arg(index, anchor, index in carried_dests) for index in site.yields}
+        carried_dests = {index: iter_arg.argument for index, iter_arg in added.items()} | carried_dests
+        targets = [carried_dests.get(index) or tiling.destination(index, slicer.rw) for index in range(len(windows))]
         dests = [slicer.slice(target, window) for target, window in zip(targets, windows)]
         piece = tiling.emit(site.tile, dests, slicer)
-        for index, thread in threads.items():
-            thread.write(piece.values[index], windows[index], slicer)
-            rebuilt[index] = thread.result
+        for index, iter_arg in added.items():
+            iter_arg.write(piece.values[index], windows[index], slicer)
+            rebuilt[index] = iter_arg.result
         for read, window in site.reads:
-            answer(read, piece.values[read.source.index], window, rw)
+            replace_read(read, piece.values[read.source.index], window, rw)
         for index, carried in site.inits:
             for op in carried.reads:
-                answer(Read.directly(op, carried.window), piece.values[index], carried.window, rw)
+                replace_read(Read.directly(op, carried.window), piece.values[index], carried.window, rw)
         rw.erase_dead([*targets, *dests])
         self.slices += slicer.slices
         return piece.op
 
-    def _take_over(self, index: int, carried: Carried) -> Value:
-        """Start the loops from the producer's own destination, and give what the innermost calls it."""
-        loop, position = carried.loops[0], carried.position(0)
-        dest = self._tiling.destination(index, self._rw.before(loop))
-        self._rw.set_operand(loop, first_init(loop) + position, dest)
-        self.loop_inits.append(loop.results[position])
+    def _take_over(self, index: int, carried: TiledTensor) -> Value:
+        """Make the producer's destination the loops' init, and return the innermost loop's block argument for it."""
+        carry = carried.carry(0)
+        self._rw.set_operand(*carry.init_use, self._tiling.destination(index, self._rw.before(carry.loop)))
+        self.loop_inits.append(carry.result)
         return carried.arguments[-1]
 
-    def _thread(self, index: int, anchor: Op, is_computed_elsewhere: bool) -> Thread:
-        loops = loops_around(anchor, self.producer)
+    def _add_iter_arg(self, index: int, anchor: Op, is_computed_elsewhere: bool) -> AddedIterArg:
+        loops = cast("list[Loop]", loops_around(anchor, self.producer))  # `_rebuilds` has checked that
         before = self._rw.before(loops[0])
         dest = self._tiling.destination(index, before)
-        thread = Thread(loops, emit_empty_like(before, dest) if is_computed_elsewhere else dest, self._rw)
-        self.loop_inits.append(thread.result)
-        return thread
+        iter_arg = AddedIterArg(loops, emit_empty_like(before, dest) if is_computed_elsewhere else dest, self._rw)
+        self.loop_inits.append(iter_arg.result)
+        return iter_arg

@@ -7,14 +7,14 @@ from typing import Literal
 
 from transform_dsl.analysis.windows import Window
 from transform_dsl.analysis.work import enclosing_loops
-from transform_dsl.dialects.linalg import FILL, GENERIC
-from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.dialects.interfaces import Counted
+from transform_dsl.dialects.linalg import GENERIC, is_fill
 from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
-from transform_dsl.ir import Op, Value
+from transform_dsl.ir import Op, Role, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.reshapes import View
-from transform_dsl.transforms.fusion.coverage import EqualSizes, is_available_before, sweep
+from transform_dsl.transforms.fusion.coverage import EqualSizes, is_invariant, sweep
 from transform_dsl.transforms.fusion.motion import is_size_query, place_in_program
 from transform_dsl.transforms.fusion.placement import Placement, loops_around
 from transform_dsl.transforms.fusion.reads import Read, trace_read
@@ -26,11 +26,15 @@ Sharing = Literal["yield", "recompute", "mlir"]
 
 
 def fuse_producers(
-    producers: Iterable[Op], loops: Collection[Loop], rw: Rewriter, shared: Sharing = "yield", innermost: bool = False
+    producers: Iterable[Op],
+    loops: Collection[Counted],
+    rw: Rewriter,
+    shared: Sharing = "yield",
+    innermost: bool = False,
 ) -> list[Op]:
-    """Compute each producer inside those of the loops that read it, and give the tiles.
+    """Compute each producer inside those of the loops that read it, and return the tiles.
 
-    A tile holds all that one iteration of its loop reads; with `innermost`, only what one slice does.
+    A tile holds all that one iteration of its loop reads. With `innermost`, there is a tile for each slice instead.
     """
     facts, pieces = EqualSizes(), []
     for producer in sorted(dict.fromkeys(producers), key=place_in_program, reverse=True):
@@ -44,8 +48,8 @@ def fuse_producers(
             placement.add_read(read, *((read.window, read.slice) if innermost else _widened(read, loop)))
         for result in inits:
             placement.add_init(result)
-        mlir_yields = producer.name == GENERIC and bool(reads) and isinstance(reads[0][1], Forall)
-        if (mlir_yields if shared == "mlir" else shared == "yield") and producer.name != FILL and placement.is_shared:
+        mlir_yields = producer.name == GENERIC and bool(reads) and reads[0][1].is_parallel
+        if (mlir_yields if shared == "mlir" else shared == "yield") and not is_fill(producer) and placement.is_shared:
             placement.try_yield()
         pieces += placement.emit()
         # Whole slices stay only where the producer behind them may be fused next.
@@ -53,11 +57,11 @@ def fuse_producers(
     return pieces
 
 
-def _loop_between(producer: Op, user: Op, loops: Collection[Loop]) -> Loop | None:
+def _loop_between(producer: Op, user: Op, loops: Collection[Counted]) -> Counted | None:
     return next((loop for loop in reversed(loops_around(user, producer)) if loop in loops), None)
 
 
-def _reads_in(producer: Op, loops: Collection[Loop]) -> Iterator[tuple[Read, Loop]]:
+def _reads_in(producer: Op, loops: Collection[Counted]) -> Iterator[tuple[Read, Counted]]:
     pending = list(producer.results)
     while pending:
         for user in pending.pop().users:
@@ -68,32 +72,33 @@ def _reads_in(producer: Op, loops: Collection[Loop]) -> Iterator[tuple[Read, Loo
                 pending.append(user.result)
 
 
-def _inits_of(producer: Op, loops: Collection[Loop]) -> Iterator[Value]:
+def _inits_of(producer: Op, loops: Collection[Counted]) -> Iterator[Value]:
     """The results, of the loops or of others around them, that start from a result of the producer."""
     for result in producer.results:
-        for user, index in result.uses:
-            if isinstance(user, For | Forall) and any(op in loops for op in user.walk()):
-                yield user.results[index - len(user.operands)]
+        for use in result.uses:
+            if use.role is Role.INIT and any(use.user.contains(loop) for loop in loops):
+                yield use.user.results[use.position]
 
 
-def _widened(read: Read, loop: Loop) -> tuple[Window, Op]:
-    """What the loops inside `loop` read in all, as far as that is one window, and the op that reads it."""
+def _widened(read: Read, loop: Counted) -> tuple[Window, Op]:
+    """Widen the read over the loops inside `loop` for as long as it stays one window. Returns the outermost too."""
     window, reader = read.window, read.slice
     anchor: Op = reader
     for inner in enclosing_loops(reader):
         if inner is loop or anchor.parent is not inner.body:
             break
-        if not is_available_before(window, inner):
+        if not is_invariant(window, inner):
             wider = sweep(window, [inner]).window
-            if not is_available_before(wider, inner):
+            if not is_invariant(wider, inner):
                 break
             window = wider
         anchor = inner
     return window, anchor
 
 
-def _copy_into(producer: Op, loops: Collection[Loop], rw: Rewriter) -> list[Op]:
-    users: dict[Loop, set[Op]] = {}
+def _copy_into(producer: Op, loops: Collection[Counted], rw: Rewriter) -> list[Op]:
+    """Clone the whole producer into each loop that uses it."""
+    users: dict[Counted, set[Op]] = {}
     for user in (user for result in producer.results for user in result.users):
         if (loop := _loop_between(producer, user, loops)) and not (is_size_query(user) and producer.regions):
             users.setdefault(loop, set()).add(user)

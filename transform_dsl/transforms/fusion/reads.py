@@ -31,7 +31,7 @@ class Read(NamedTuple):
 
 
 def trace_read(op: ExtractSlice) -> Read | None:
-    """The read as far back as its elements form one window; None if it has strides."""
+    """Follow the slice back through views for as long as its elements form one window. None if it has strides."""
     if (window := Window.of(op)).is_strided:
         return None
     views: list[tuple[View, Window]] = [(op, window)]
@@ -42,8 +42,8 @@ def trace_read(op: ExtractSlice) -> Read | None:
     return Read(op, views[-1][0].source, views[-1][1], views)
 
 
-def answer(read: Read, tile: Value, window: Window, rw: Rewriter) -> None:
-    """Replace the slice, given `tile`: a window of the source that includes the one that is read."""
+def replace_read(read: Read, tile: Value, window: Window, rw: Rewriter) -> None:
+    """Replace the slice by part of `tile`, which holds `window` of the source."""
     slicer = Slicer(rw.before(read.slice))
     if window != read.window:
         tile = slicer.slice(tile, Window(Span(a.offset - b.offset, a.size) for a, b in zip(read.window, window)))
@@ -84,7 +84,8 @@ def _merged(spans: Sequence[Span], sizes: Sequence[Expr], total: Expr) -> list[S
     cut = [dim for dim, span in enumerate(spans) if not span.is_all_of(sizes[dim])]
     if not cut:
         return [Span(ZERO, total)]
-    if any(bounds.folded(span.size) != ONE for span in spans[: cut[-1]]) or not _are_static(sizes[1:]):
+    is_contiguous = all(bounds.folded(span.size) == ONE for span in spans[: cut[-1]])
+    if not is_contiguous or not all(isinstance(size, Const) for size in sizes[1:]):
         return None
     offset: Expr = ZERO
     for span, size in zip(spans, sizes):
@@ -107,12 +108,8 @@ def _divided(span: Span, sizes: Sequence[Expr], total: Expr) -> list[Span] | Non
             if not bounds.is_multiple(offset, size.value):
                 return None
             spans.append(Span(offset % inner, size))
-            size = Const(1)
+            size = ONE
         else:
             return None
         offset = offset // inner
     return [Span(offset, size), *reversed(spans)]
-
-
-def _are_static(sizes: Sequence[Expr]) -> bool:
-    return all(isinstance(size, Const) for size in sizes)

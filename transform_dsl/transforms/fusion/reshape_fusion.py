@@ -9,12 +9,13 @@ from transform_dsl.analysis.symbolic import extent, extents, values_in
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Pad
-from transform_dsl.ir import AffineMap, Const, Expr, Op, Size, Value
+from transform_dsl.ir import ZERO, AffineMap, Expr, Op, Role, Size, Value
 from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.canonicalize import STATIC_SHAPES
 from transform_dsl.transforms.cleanup.uniform import view_of_empty, view_of_fill, view_of_splat
+from transform_dsl.transforms.common.rebuild import emit_pad_like
 from transform_dsl.transforms.common.reshapes import Reshape, emit_collapse, emit_expand
-from transform_dsl.transforms.common.tensors import emit_cast, emit_pad, emit_padding_value
+from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.fusion.reshape_loops import merge_loops, split_loops, why_not_mergeable, why_not_plain
 
 # A unit dim can be split off for ever, and a dynamic size may be 1: only limits make sure that expansion ends.
@@ -47,13 +48,11 @@ class ReshapeFusion:
         self.ops = [op for op in dict.fromkeys(self.ops) if op.parent is not None]
 
     def _reshapes_beside(self, op: Op) -> Iterator[tuple[Reshape, int]]:
-        """The reshapes that the op could absorb, each with the position of the operand or tied init that it shapes."""
-        is_structured = isinstance(op, Structured)
-        operands = op.operands if is_structured and not self._expands else op.operands[: op.segments[0]]
-        for position, value in enumerate(operands):
-            if isinstance(value.owner, self._before):
-                yield value.owner, position
-        for position, result in enumerate(op.results, op.segments[0] if is_structured else 0):
+        """The reshapes that the op could absorb, each with its operand's index. For a result, that is the init's."""
+        for use in op.operand_uses():
+            if isinstance(reshape := use.value.owner, self._before) and not (self._expands and use.role is Role.DEST):
+                yield reshape, use.operand
+        for position, result in enumerate(op.results, _first_output(op)):
             for user, _ in result.uses:
                 if isinstance(user, self._after) and user.parent is op.parent:
                     yield user, position
@@ -62,7 +61,7 @@ class ReshapeFusion:
         producer = reshape.source.owner
         if not isinstance(producer, Structured | Pad) or producer.parent is not reshape.parent:
             return None
-        position = reshape.source.index + (producer.segments[0] if isinstance(producer, Structured) else 0)
+        position = reshape.source.index + _first_output(producer)
         outcome = self._absorb(producer, reshape, position, rw.before(producer))
         return None if isinstance(outcome, Declined) else outcome
 
@@ -92,6 +91,10 @@ class ReshapeFusion:
         return EDITED
 
 
+def _first_output(op: Op) -> int:
+    return op.input_count if isinstance(op, Structured) else 0
+
+
 def _has_only_unit_dims_to_add(reshape: Reshape) -> bool:
     shape = (reshape.source if isinstance(reshape, CollapseShape) else reshape.result).type.shape
     return all(sum(shape[dim] != 1 for dim in group) <= 1 for group in reshape.groups)
@@ -100,13 +103,13 @@ def _has_only_unit_dims_to_add(reshape: Reshape) -> bool:
 def _read_past_unit_dims(op: Structured, reshape: Reshape, position: int, rw: Rewriter) -> bool:
     """Absorb a collapse of unit dims by indexing them with 0, if the op has a unit loop to spare.
 
-    Such an op may read a tensor both with and without the unit dim. A new loop would send a reshape round for ever.
+    Such an op may read a tensor both with and without the unit dim. Adding a loop would then never end.
     """
     indexing, shape = op.maps[position], reshape.source.type.shape
     has_spare_loop = any(size == 1 and loop not in indexing.dims for loop, size in enumerate(op.loop_shape))
     if not isinstance(reshape, CollapseShape) or not has_spare_loop or not _has_only_unit_dims_to_add(reshape):
         return False
-    results: list[Expr] = [Const(0)] * len(shape)
+    results: list[Expr] = [ZERO] * len(shape)
     for expr, group in zip(indexing.results, reshape.groups):
         results[next((dim for dim in group if shape[dim] != 1), group[-1])] = expr
     maps = [*op.maps[:position], AffineMap(op.loop_count, tuple(results)), *op.maps[position + 1 :]]
@@ -121,7 +124,7 @@ def _expand(op: Structured, reshape: Reshape, indexing: AffineMap, rw: Rewriter)
     for loop, group in zip(indexing.positions, reshape.groups):
         if len(group) > 1:
             if loop is None:
-                return Declined(f"a dim that {reshape.name} splits is not indexed by a bare loop: {indexing}")
+                return Declined(f"a dim that {reshape.name} splits is not indexed by a single loop: {indexing}")
             splits[loop] = [sizes[dim] for dim in group]
     if reason := why_not_plain(op, list(splits)):
         return Declined(reason)
@@ -144,7 +147,7 @@ def _can_wait(result: Value, reshape: Reshape) -> bool:
 
 def _collapse(op: Structured, reshape: Reshape, indexing: AffineMap, rw: Rewriter) -> Op | Declined:
     """The groups that can merge do, and a smaller reshape stays for the rest."""
-    mergeable, reason = [], f"a dim that {reshape.name} merges is not indexed by a bare loop: {indexing}"
+    mergeable, reason = [], f"a dim that {reshape.name} merges is not indexed by a single loop: {indexing}"
     for group in reshape.groups:
         loops = [loop for dim in group if (loop := indexing.positions[dim]) is not None]
         if 1 < len(loops) == len(group):
@@ -175,19 +178,15 @@ def _swap_with_pad(pad: Pad, reshape: Reshape, rw: Rewriter) -> Op | Declined:
 
     rw = rw.before(second)
     source = reshape.source if first is reshape else _emit_like(rw, reshape, pad.source)
-    padded = emit_pad(rw, source, moved(pad.low), moved(pad.high), emit_padding_value(rw, pad) or pad.uniform_value)
-    new = padded.owner
-    assert isinstance(new, Pad)
-    rw.update(new, nofold=pad.nofold)
-    rw.follow(pad, new)
-    result = _emit_like(rw, reshape, padded) if first is reshape else padded
+    new = emit_pad_like(rw, pad, source, moved(pad.low), moved(pad.high))
+    result = _emit_like(rw, reshape, new.result) if first is reshape else new.result
     rw.replace(second, [emit_cast(rw, result, second.result.type)])
     rw.erase(first)
     return new
 
 
 def _emit_like(rw: Rewriter, reshape: Reshape, source: Value) -> Value:
-    """The same reshape of a tensor that differs in the dims that it leaves alone."""
+    """The same reshape of another tensor, whose sizes may differ in the dims that are not split or merged."""
     if isinstance(reshape, CollapseShape):
         return emit_collapse(rw, source, reshape.groups)
     sizes = extents(reshape.result)

@@ -6,12 +6,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from transform_dsl.analysis.symbolic import extent, extents, loop_extents
-from transform_dsl.dialects import linalg
 from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Structured
 from transform_dsl.errors import Refused
-from transform_dsl.ir import AffineMap, Const, Dim, Expr, Value, inverse_permutation
+from transform_dsl.ir import ONE, ZERO, AffineMap, Dim, Expr
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.common.bodies import remap_indices
+from transform_dsl.transforms.common.rebuild import emit_rebuilt
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse, emit_expand, groups_keeping
 from transform_dsl.transforms.common.tensors import emit_cast
 
@@ -19,7 +18,7 @@ LoopGroup = Sequence[int]
 
 
 def why_not_plain(op: Structured, loops: Sequence[int]) -> str | None:
-    """Only loops that index operands bare, each at most once, can be split or merged."""
+    """A loop can be split or merged only if each map has it at most once, and not inside an expression."""
     for position, indexing in enumerate(op.maps):
         for loop in loops:
             if not indexing.is_plain_in(loop):
@@ -71,9 +70,9 @@ def merge_loops(op: Structured, groups: Sequence[LoopGroup], rw: Rewriter) -> St
         dim_groups.append(groups_keeping(kept, len(indexing.results)))
     operands = [emit_collapse(rw, value, dims) for value, dims in zip(op.operands, dim_groups)]
     origins = [group[0] for group in groups]
-    keeps_name = all(indexing.is_identity or not indexing.results for indexing in op.maps) and not op.reduction_dims
-    merged = _rebuild(op, operands, maps, origins, rw, keeps_name)
-    remap_indices(merged, _delinearized(groups, loop_extents(op)), rw)
+    is_plain = all(indexing.is_identity or not indexing.results for indexing in op.maps) and not op.reduction_dims
+    indices = _delinearized(groups, loop_extents(op))
+    merged = emit_rebuilt(rw, op, operands, maps, origins, indices, keeps_name=is_plain or op.name == TRANSPOSE)
     results = [
         emit_cast(rw, emit_expand(rw, result, dims, extents(init)), init.type)
         for result, init, dims in zip(merged.results, op.outputs, dim_groups[len(op.inputs) :])
@@ -87,7 +86,7 @@ def _delinearized(groups: Sequence[LoopGroup], sizes: Sequence[Expr]) -> list[Ex
     for new, group in enumerate(groups):
         rest: Expr = Dim(new)
         for loop in reversed(group[1:]):
-            size = Const(1) if sizes[loop] == Const(0) else sizes[loop]  # then the body never runs
+            size = ONE if sizes[loop] == ZERO else sizes[loop]  # then the body never runs
             indices[loop], rest = rest % size, rest // size
         indices[group[0]] = rest
     return [indices[loop] for loop in range(len(sizes))]
@@ -109,8 +108,8 @@ def split_loops(op: Structured, splits: Mapping[int, Sequence[Expr]], rw: Rewrit
         dim_groups.append(consecutive_groups(map(len, sizes)))
         flat = [size for part in sizes for size in part]
         operands.append(value if len(flat) == len(sizes) else emit_expand(rw, value, dim_groups[-1], flat))
-    split = _rebuild(op, operands, maps, origins, rw, keeps_name=op.name in (FILL, COPY))
-    remap_indices(split, [_linearized(nest, splits.get(loop, ())) for loop, nest in enumerate(nests)], rw)
+    indices = [_linearized(nest, splits.get(loop, ())) for loop, nest in enumerate(nests)]
+    split = emit_rebuilt(rw, op, operands, maps, origins, indices, keeps_name=op.name in (FILL, COPY, TRANSPOSE))
     collapsed = [
         emit_cast(rw, emit_collapse(rw, result, dims), init.type)
         for result, init, dims in zip(split.results, op.outputs, dim_groups[len(op.inputs) :])
@@ -120,21 +119,5 @@ def split_loops(op: Structured, splits: Mapping[int, Sequence[Expr]], rw: Rewrit
 
 
 def _linearized(nest: LoopGroup, sizes: Sequence[Expr]) -> Expr:
-    terms = (Dim(loop) * math.prod(sizes[depth + 1 :], start=Const(1)) for depth, loop in enumerate(nest))
-    return sum(terms, start=Const(0))
-
-
-def _rebuild(
-    op: Structured, operands: list[Value], maps: list[AffineMap], origins: list[int], rw: Rewriter, keeps_name: bool
-) -> Structured:
-    """The op's body in other loops. `origins` gives the old loop of each new one."""
-    inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]
-    if op.name == TRANSPOSE and maps[1].is_identity:
-        new = linalg.transpose(inputs[0], outputs[0], inverse_permutation(maps[0].projected_dims or ()))
-        new.attrs = dict(op.attrs)
-    else:
-        iterators = [op.iterators[loop] for loop in origins]
-        copy = op.copy_with if keeps_name else op.as_generic
-        new = copy(inputs=inputs, outputs=outputs, maps=maps, iterators=iterators)
-    rw.map_loops(op, rw.add(new), origins)
-    return new
+    terms = (Dim(loop) * math.prod(sizes[depth + 1 :], start=ONE) for depth, loop in enumerate(nest))
+    return sum(terms, start=ZERO)

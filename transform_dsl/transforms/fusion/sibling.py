@@ -11,13 +11,17 @@ from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above,
 
 
 def fuse_sibling(loop: Loop, into: Loop, rw: Rewriter) -> None:
-    """Run the body of `loop` in `into`, after that one's own."""
+    """Run the body of `loop` in `into`, after the body of `into`."""
     _check_alike(loop, into)
     needs = loop.needs()
     users = [user for result in loop.results for user in result.users]
-    sinking = users_before(users, into, lambda user, index: False)
+    sinking = users_before(users, into)
     if sinking is None or not can_hoist_above(into, needs):
-        raise Refused("one loop uses a result of the other", loop, "use `fuse_producer` or `fuse_consumer`")
+        raise Refused(
+            f"of this {loop.name} and the {into.name} to fuse it into, one uses a result of the other",
+            loop,
+            "use `fuse_producer` or `fuse_consumer`",
+        )
     hoist_above(into, needs, rw)
     move_all(sinking, rw.after(into))
     first = len(into.results)
@@ -32,13 +36,15 @@ def fuse_sibling(loop: Loop, into: Loop, rw: Rewriter) -> None:
 
 def _check_alike(loop: Loop, into: Loop) -> None:
     if loop is into or loop.parent is not into.parent:
-        raise Refused("the loops must be two different ones in one block", loop)
-    if not (loop.is_pure and into.is_pure):
-        raise Refused("a loop has effects, whose order would change", loop)
-    kinds = [
-        ([value.type for value in op.inductions], op.unsigned if isinstance(op, For) else op.mapping, op.name)
-        for op in (loop, into)
-    ]
-    limits = zip(sum(loop.ranges, ()), sum(into.ranges, ()))
-    if kinds[0] != kinds[1] or not all(bounds.equal(left, right) for left, right in limits):
-        raise Refused("the loops are not known to have the same kind, bounds and steps", loop, "tile both ops alike")
+        raise Refused(f"this {loop.name} and the loop to fuse it into are not two loops in one block", loop)
+    if effect := next((op for op in (*loop.walk(), *into.walk()) if op.has_effects), None):
+        raise Refused(f"the {effect.name} in one {loop.name} has effects, whose order would change", loop)
+    kinds = [(type(op), op.props.get("mapping"), op.is_signed, [i.type for i in op.inductions]) for op in (loop, into)]
+    if kinds[0] != kinds[1] or not bounds.all_equal(sum(loop.ranges, ()), sum(into.ranges, ())):
+        cause = f"{_header(loop)} and {_header(into)} are not known to have the same kind, bounds and steps"
+        raise Refused(cause, loop, "tile both ops alike")
+
+
+def _header(loop: Loop) -> str:
+    known = [["?" if (n := bounds.known_value(size)) is None else n for size in limits] for limits in loop.ranges]
+    return f"{loop.name} ({', '.join('{} to {} step {}'.format(*limits) for limits in known)})"

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from transform_dsl.analysis.windows import Window
 from transform_dsl.analysis.work import enclosing_loops
-from transform_dsl.dialects.linalg import FILL
-from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.dialects.interfaces import carry_of
+from transform_dsl.dialects.linalg import is_fill
+from transform_dsl.dialects.scf import Loop
 from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Value
@@ -29,12 +30,12 @@ _MAX_TILES = 8  # of one producer; a chain of stencils would otherwise need ever
 
 @dataclass(frozen=True)
 class Policy:
-    """Which producers come in, and where they go."""
+    """Which producers are fused, and where their tiles go."""
 
     stop_at: Collection[str] = ()  # the names of ops that stay outside
-    keep_out: Collection[Op] = ()  # further ops that do
+    keep_out: Collection[Op] = ()  # other ops that stay outside
     recompute: bool = False  # a producer with other users is computed again, not yielded
-    innermost: bool = False  # a tile stays inside the loops that only repeat it
+    innermost: bool = False  # a tile is not hoisted out of the loops in which it is invariant
 
     def admits(self, op: Op) -> bool:
         return op.name not in self.stop_at and op not in self.keep_out
@@ -43,7 +44,7 @@ class Policy:
 class Fused(NamedTuple):
     op: Op
     loops: list[Loop]
-    producers: list[Op]  # their tiles, last first
+    producers: list[Op]  # their tiles, in reverse program order
 
 
 def tile_and_fuse(op: Op, schedule: Schedule, rw: Rewriter, policy: Policy) -> Fused:
@@ -61,7 +62,7 @@ def tile_and_fuse(op: Op, schedule: Schedule, rw: Rewriter, policy: Policy) -> F
 
 @dataclass
 class _Demand:
-    """All that the loops need of one producer. The last producer in the program is the least."""
+    """What the loops use of one producer. Demands sort in reverse program order."""
 
     producer: Op
     reads: list[Read] = field(default_factory=list)
@@ -76,7 +77,7 @@ def _cut_count(read: Read) -> int:
 
 
 class _Puller:
-    """Visits producers last first, so that each knows all its readers and is visited once."""
+    """Fuses producers in reverse program order, so that all the readers of each are known when its turn comes."""
 
     def __init__(self, loop: Loop, policy: Policy, facts: EqualSizes, rw: Rewriter) -> None:
         self.loop, self.policy, self.facts, self.rw = loop, policy, facts, rw
@@ -93,7 +94,7 @@ class _Puller:
             if demand := self._demand_on(read.source):
                 demand.reads.append(read)
         for result in loop_results:
-            if isinstance(loop := result.owner, For | Forall) and (demand := self._demand_on(loop.inits[result.index])):
+            if (carry := carry_of(result)) and (demand := self._demand_on(carry.init)):
                 demand.inits.append(result)
 
     def _demand_on(self, value: Value) -> _Demand | None:
@@ -124,23 +125,25 @@ class _Puller:
         producer, policy = demand.producer, self.policy
         placement = Placement(producer, self.facts, self.rw)
         # A fill is cheaper to repeat than to read, so it comes in wherever it can.
-        may_repeat = policy.recompute or producer.name == FILL
+        may_repeat = policy.recompute or is_fill(producer)
         obstacle = None
         wants: list[Read | Value] = [*sorted(demand.reads, key=_cut_count), *demand.inits]
         for wanted in wants:
             try:
                 if not isinstance(wanted, Read):
                     placement.add_init(wanted)
-                elif policy.innermost or producer.name == FILL or not placement.try_reuse(wanted):
+                elif policy.innermost or is_fill(producer) or not placement.try_reuse(wanted):
                     placement.add_read(wanted, wanted.window, self._anchor(wanted))
             except Refused as refusal:
                 obstacle = refusal
         if obstacle and not (may_repeat and placement.tile_count):
             raise obstacle
         if placement.tile_count > _MAX_TILES:
-            raise Refused(f"the loops read more than {_MAX_TILES} different windows of it")
+            raise Refused(
+                f"the loops read {placement.tile_count} different windows of it, over the limit of {_MAX_TILES}"
+            )
         if not may_repeat and placement.is_shared and not placement.try_yield():
-            raise Refused("it has other users, and the loops cannot rebuild all of it in time for them")
+            raise Refused("it has other users, and the loops cannot yield all of it before they need it")
         return placement
 
     def _anchor(self, read: Read) -> Op:

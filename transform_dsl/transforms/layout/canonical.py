@@ -55,7 +55,7 @@ def unneeded_padding(op: Pack, rw: Rewriter) -> Outcome:
 
 
 def _is_valid(plain: Shape, packed: Shape, layout: Layout, may_pad: bool) -> bool:
-    """Whether the static sizes are those that a pack or unpack may state."""
+    """Whether a pack or unpack with these shapes would pass its verifier."""
     for dim, tile in layout.tile_of.items():
         count, inner = permuted(packed, layout.axes(dim))
         if inner != (tile if isinstance(tile, int) else None):
@@ -70,7 +70,9 @@ def _is_valid(plain: Shape, packed: Shape, layout: Layout, may_pad: bool) -> boo
 
 @pattern_of_any(Pack, Unpack)
 def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
-    """State the sizes that casts hide, constant tiles, and the untiled sizes that the other side knows."""
+    """Make sizes static: those behind a cast, constant tiles, and untiled sizes that the other operand has."""
+    if op.source.type.is_static and op.dest.type.is_static:
+        return None
     source, dest, layout = revealed(op.source), revealed(op.dest), Layout.of(op)
     plain, packed = (list(revealed(side).type.shape) for side in (op.plain, op.packed))
     tiles: list[Size] = [constant_int(tile) or tile for tile in layout.tiles]
@@ -91,14 +93,14 @@ def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
 
 
 def shape_donor(dest: Value) -> Value:
-    """What a tensor was computed into, for a user that needs only its shape."""
+    """A cheaper tensor of the same shape: the destination of the op that computes this one."""
     producer = dest.owner
     return (producer.tied_operand(dest) or dest) if isinstance(producer, linalg.Structured | Relayout) else dest
 
 
 @pattern(Unpack)
 def computed_destination(op: Unpack, rw: Rewriter) -> Outcome:
-    """An unpack overwrites all of its destination."""
+    """An unpack overwrites all of its destination, so that need not be computed."""
     if shape_donor(op.dest) is op.dest:
         return None
     rw.update(op, dest=shape_donor(op.dest))
@@ -107,7 +109,7 @@ def computed_destination(op: Unpack, rw: Rewriter) -> Outcome:
 
 @pattern(tensor.ExtractSlice)
 def slice_of_unpack(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
-    """An unpack can crop its last tiles itself. Any cut of an untiled dim moves to its source."""
+    """Fold a slice that crops the last tiles into the unpack. A cut of an untiled dim moves to its source."""
     unpack = op.source.owner
     if not isinstance(unpack, Unpack) or unpack.parent is not op.parent or op.type.rank != op.source.type.rank:
         return None

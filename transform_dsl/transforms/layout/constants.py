@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from transform_dsl.dialects.arith import Constant, uniform_constant
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.dialects.misc import Poison
-from transform_dsl.ir import Dense, Op, Scalar, inverse_permutation
+from transform_dsl.ir import Dense, Op, Scalar, Value, inverse_permutation
 from transform_dsl.rewrite import Outcome, Rewriter, pattern
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted, transposition
 
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 _MOST_PADDING = 1 << 22  # elements by which a constant may grow, beyond doubling
 
 
-def _source_bits(op: Op) -> NDArray[np.generic] | None:
-    """The elements of the op's first operand as raw bytes, if the result can be a constant too."""
-    source = op.operands[0].owner
+def _source_bits(op: Op, operand: Value) -> NDArray[np.generic] | None:
+    """The elements of a constant operand as raw bytes, if the result can be a constant too."""
+    source = operand.owner
     if not isinstance(source, Constant) or not isinstance(dense := source.value, Dense):
         return None
     shape, width = dense.type.static_shape, dense.type.element.byte_size
@@ -39,14 +39,14 @@ def _constant(op: Op, bits: NDArray[np.generic], rw: Rewriter) -> Outcome:
 
 @pattern(Structured)
 def transpose_of_constant(op: Structured, rw: Rewriter) -> Outcome:
-    if (permutation := transposition(op)) is None or (bits := _source_bits(op)) is None:
+    if (permutation := transposition(op)) is None or (bits := _source_bits(op, op.inputs[0])) is None:
         return None
     return _constant(op, bits.transpose(permutation), rw)
 
 
 @pattern(Pack)
 def pack_of_constant(op: Pack, rw: Rewriter) -> Outcome:
-    if (bits := _source_bits(op)) is None:
+    if (bits := _source_bits(op, op.source)) is None:
         return None
     padding: Scalar | None = Scalar(op.source.type.element, 0)
     if op.padding and padded_dims(op) and not isinstance(op.padding.owner, Poison):
@@ -64,7 +64,7 @@ def pack_of_constant(op: Pack, rw: Rewriter) -> Outcome:
 
 @pattern(Unpack)
 def unpack_of_constant(op: Unpack, rw: Rewriter) -> Outcome:
-    if (bits := _source_bits(op)) is None:
+    if (bits := _source_bits(op, op.source)) is None:
         return None
     import numpy as np
 

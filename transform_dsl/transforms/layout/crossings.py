@@ -11,8 +11,9 @@ from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups, Pa
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Expr, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.rebuild import emit_pad_like
 from transform_dsl.transforms.common.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
-from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like, emit_pad, emit_padding_value
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like
 from transform_dsl.transforms.layout.layouts import (
     Layout,
     divides,
@@ -26,7 +27,7 @@ from transform_dsl.transforms.layout.layouts import (
 
 
 def _check_pad(pad: Pad, layout: Layout) -> Value:
-    """Gives the pad's value."""
+    """Refuse unless the pad is uniform and pads no tiled dim. Returns its value."""
     if (value := pad.uniform_value) is None:
         raise Refused("its padding varies with the position")
     for dim in layout.dims:
@@ -37,23 +38,17 @@ def _check_pad(pad: Pad, layout: Layout) -> Value:
 
 def _emit_packed_pad(rw: Rewriter, pad: Pad, source: Value, layout: Layout) -> Value:
     low, high = ([*permuted(side, layout.order), *[0] * len(layout.dims)] for side in (pad.low, pad.high))
-    value = emit_padding_value(rw, pad)
-    assert value is not None
-    packed = emit_pad(rw, source, low, high, value).owner
-    assert isinstance(packed, Pad)
-    rw.update(packed, nofold=pad.nofold)
-    rw.follow(pad, packed)
-    return packed.result
+    return emit_pad_like(rw, pad, source, low, high).result
 
 
 def raise_above_pad(pack: Pack, pad: Pad, padding_is_seen: bool, rw: Rewriter) -> Pack:
-    """Any other reader of the pad gets an unpack."""
+    """Pack the pad's source instead. Any other reader of the pad gets an unpack."""
     layout = Layout.of(pack)
     value = _check_pad(pad, layout)
     if pack.padding and padding_is_seen and not same_scalar(pack.padding, value):
         raise Refused("it pads with another value than the pack")
     is_shared = not is_only_reader(pack, pad.result)
-    if is_shared and not all(value.dominates(pad) for value in pack.operands[2:]):
+    if is_shared and not all(v.dominates(pad) for v in (pack.padding, *pack.tiles) if isinstance(v, Value)):
         raise Refused("it has other users, and the pack's tiles or padding are computed after it")
     rw = rw.before(pad if is_shared else pack)
     raised = emit_pack(rw, pad.source, layout, pack.padding)
@@ -78,12 +73,12 @@ def _tile_carrier(group: Sequence[int], expanded: Value) -> int:
 
 
 def _check_tiles_align(layout: Layout, groups: Groups, expanded: Value) -> None:
-    """Tiles of the expanded tensor must not be cut short inside a collapsed dim, or padding would land among data."""
+    """Refuse a partial tile inside a collapsed dim, since its padding would lie between real elements."""
     for group in groups:
         carrier = _tile_carrier(group, expanded)
         is_alone = all(expanded.type.shape[dim] == 1 for dim in group if dim != carrier)
         if carrier in layout.dims and not is_alone and not divides(layout.tile_of[carrier], extents(expanded)[carrier]):
-            raise Refused(f"a tile does not divide dim {carrier} of {expanded.type}")
+            raise Refused(f"the tile does not divide dim {carrier} of {expanded.type}")
 
 
 def _expanded_layout(collapsed: Layout, groups: Groups, expanded: Value) -> Layout:
@@ -99,16 +94,16 @@ def _collapsed_layout(layout: Layout, groups: Groups, expanded: Value) -> Layout
     collapsed = Layout(order, tuple(group_of[dim] for dim in layout.dims), layout.tiles)
     again = _expanded_layout(collapsed, groups, expanded)
     if again.order != layout.order:
-        raise Refused("the outer order separates dims that it merges or splits")
+        raise Refused(f"the outer order {list(layout.order)} separates dims that it merges or splits")
     if again.dims != layout.dims:
-        raise Refused("a tiled dim is not the innermost of those that it merges or splits")
+        raise Refused(f"of the tiled dims {list(layout.dims)}, one is not the innermost of its reassociation group")
     return collapsed
 
 
 def _layouts(op: Reshape, known: Layout, on_source: bool) -> tuple[Layout, Layout]:
     """The layouts of a reshape's source and result, given one of them."""
     if not op.groups:
-        raise Refused("one side of it has no dims")
+        raise Refused("the reshape's source or result has rank 0")
     expands = isinstance(op, ExpandShape)
     translate = _expanded_layout if expands == on_source else _collapsed_layout
     other = translate(known, op.groups, op.result if expands else op.source)

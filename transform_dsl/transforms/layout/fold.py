@@ -8,8 +8,8 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
-from transform_dsl.dialects.linalg import Pack, Relayout, Structured, Unpack
-from transform_dsl.ir import Op, inverse_permutation
+from transform_dsl.dialects.linalg import Pack, Structured, Unpack
+from transform_dsl.ir import Op, Value, inverse_permutation
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern, pattern_of_any
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like, emit_padding_value
 from transform_dsl.transforms.layout.canonical import relayout_of_splat, slice_of_unpack
@@ -26,31 +26,37 @@ from transform_dsl.transforms.layout.layouts import (
 
 
 def fold_packs(scope: Op, rw: Rewriter) -> int:
-    """Fold to a fixed point, and give the number of folds."""
+    """Fold to a fixed point, and return the number of folds."""
     return apply_patterns(scope, FOLD_PACKS, rw).rewrites
 
 
-def _has_sole_source(op: Op) -> bool:
-    """Whether folding the producer of the op's first operand into it saves that producer's work."""
-    source = op.operands[0]
+def _is_private(source: Value, op: Op) -> bool:
+    """Whether only the op reads the tensor, so that folding its producer into the op saves that work."""
     return source.block is op.parent and is_only_reader(op, source)
 
 
-def _replace(op: Op, new: Pack | Unpack, rw: Rewriter) -> Outcome:
-    """Replace the op and the producer of its first operand by `new`, which inherits the handles of a pack or unpack."""
-    if isinstance(producer := op.operands[0].owner, Relayout):
-        rw.follow(producer, new)
+def _replace(op: Op, relayout: Op, new: Pack | Unpack, rw: Rewriter) -> Outcome:
+    """Replace the op by `new`, which also takes the handles of the pack or unpack that it stands for."""
+    rw.follow(relayout, new)
     rw.replace(op, [emit_cast(rw, new.result, op.result.type)], successor=new)
     return EDITED
 
 
+def _transpose_before(op: Pack | Unpack) -> tuple[Value, tuple[int, ...]] | None:
+    """The input and permutation of the transpose that only this op reads."""
+    transpose = op.source.owner
+    if not isinstance(transpose, Structured) or (permutation := transposition(transpose)) is None:
+        return None
+    return (transpose.inputs[0], permutation) if _is_private(op.source, op) else None
+
+
 @pattern(Pack)
 def pack_of_pad(op: Pack, rw: Rewriter) -> Outcome:
-    """A pack fills up its last tiles itself."""
+    """Fold a pad that only fills up the last tiles into the pack's own padding."""
     pad, layout = op.source.owner, Layout.of(op)
     if not isinstance(pad, tensor.Pad) or pad.nofold or (value := pad.uniform_value) is None:
         return None
-    if any(constant_int(low) != 0 for low in pad.low) or not _has_sole_source(op):
+    if any(constant_int(low) != 0 for low in pad.low) or not _is_private(op.source, op):
         return None
     if op.padding and padded_dims(op) and not same_scalar(op.padding, value):
         return None
@@ -68,33 +74,31 @@ def _transposed(layout: Layout, permutation: Sequence[int]) -> Layout | None:
 
 @pattern(Pack)
 def pack_of_transpose(op: Pack, rw: Rewriter) -> Outcome:
-    transpose = op.source.owner
-    if not isinstance(transpose, Structured) or (permutation := transposition(transpose)) is None:
+    if not (found := _transpose_before(op)):
         return None
-    if not _has_sole_source(op):
-        return None
-    return _replace(op, emit_pack(rw, transpose.inputs[0], Layout.of(op).renamed(permutation), op.padding), rw)
+    source, permutation = found
+    return _replace(op, op, emit_pack(rw, source, Layout.of(op).renamed(permutation), op.padding), rw)
 
 
 @pattern(Unpack)
 def unpack_of_transpose(op: Unpack, rw: Rewriter) -> Outcome:
-    transpose = op.source.owner
-    if not isinstance(transpose, Structured) or (permutation := transposition(transpose)) is None:
+    if not (found := _transpose_before(op)):
         return None
+    source, permutation = found
     layout = _transposed(Layout.of(op), inverse_permutation(permutation))
-    return emit_unpack(rw, transpose.inputs[0], op.dest, layout) if layout and _has_sole_source(op) else None
+    return emit_unpack(rw, source, op.dest, layout) if layout else None
 
 
 @pattern(Structured)
 def transpose_of_relayout(op: Structured, rw: Rewriter) -> Outcome:
-    if (permutation := transposition(op)) is None or not _has_sole_source(op):
+    if (permutation := transposition(op)) is None or not _is_private(op.inputs[0], op):
         return None
     producer = op.inputs[0].owner
     if isinstance(producer, Unpack):
         renamed = Layout.of(producer).renamed(inverse_permutation(permutation))
-        return _replace(op, emit_unpack(rw, producer.source, op.outputs[0], renamed), rw)
+        return _replace(op, producer, emit_unpack(rw, producer.source, op.outputs[0], renamed), rw)
     if isinstance(producer, Pack) and (layout := _transposed(Layout.of(producer), permutation)):
-        return _replace(op, emit_pack(rw, producer.source, layout, producer.padding), rw)
+        return _replace(op, producer, emit_pack(rw, producer.source, layout, producer.padding), rw)
     return None
 
 

@@ -1,4 +1,4 @@
-"""The padding lanes of a packed tensor: whether anything sees them, and resetting them without unpacking."""
+"""The padding inside a packed tensor: whether its value matters, and rewriting it without unpacking."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.linalg import GENERIC, Pack, Structured, Unpack
 from transform_dsl.dialects.misc import Poison
-from transform_dsl.ir import Expr, Value
+from transform_dsl.ir import Expr, Op, Use, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, readers
 from transform_dsl.transforms.layout.masks import emit_is_real, select_operand
 
-_MOST_USES = 64  # followed from one pack; past that its padding counts as seen
+_MOST_USES = 64  # followed from one pack; past that its padding is taken to matter
 
 
 def seen_padding(pack: Pack) -> list[int]:
@@ -28,7 +28,7 @@ def seen_padding(pack: Pack) -> list[int]:
 
 
 def _is_cropped(packed: Value, axes: tuple[int, int], size: Expr) -> bool:
-    """Whether the lanes from `size` on, of the dim split into `axes`, reach only lanes that unpacks drop."""
+    """Whether the elements past `size`, in the dim that is split into `axes`, affect only what unpacks drop."""
     pending, budget = [(packed, axes)], _MOST_USES
     while pending:
         value, axes = pending.pop()
@@ -54,10 +54,11 @@ def _crops(unpack: Unpack, axes: tuple[int, int], size: Expr) -> bool:
 
 
 def emit_repadded(rw: Rewriter, pack: Pack, unpack: Unpack, dims: Sequence[int]) -> Value:
-    """The unpack's source with the pack's padding along `dims`: masked in its producer, or else in a copy."""
+    """The unpack's source, with the pack's padding along `dims`. Its producer writes that, or else a copy does."""
     source, producer = unpack.source, unpack.source.owner
     is_private = is_only_reader(pack, unpack.result) and is_only_reader(unpack, source) and source.block is pack.parent
-    if isinstance(producer, Structured) and is_private and is_elementwise(producer) and _may_move(producer):
+    can_move = isinstance(producer, Op) and len(producer.results) == 1 and producer.is_pure
+    if isinstance(producer, Structured) and is_private and can_move and is_elementwise(producer):
         masked = rw.add(producer.as_generic())
         rw.follow(producer, masked)
     else:
@@ -69,9 +70,5 @@ def emit_repadded(rw: Rewriter, pack: Pack, unpack: Unpack, dims: Sequence[int])
         outer, inner = layout.axes(dim)
         ends[indices[outer] * expression(layout.tile_of[dim]) + indices[inner]] = sizes[dim]
     assert pack.padding is not None
-    select_operand(masked.body.terminator, 0, emit_is_real(masked, ends, rw), pack.padding, rw)
+    select_operand(Use(masked.body.terminator, 0), emit_is_real(masked, ends, rw), pack.padding, rw)
     return masked.result
-
-
-def _may_move(op: Structured) -> bool:
-    return len(op.results) == 1 and op.is_pure

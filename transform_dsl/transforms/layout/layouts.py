@@ -10,19 +10,20 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import uniform_constant
-from transform_dsl.dialects.linalg import GENERIC, Pack, Structured, Unpack
-from transform_dsl.ir import Const, Expr, Op, Size, Value, tensor_type
+from transform_dsl.dialects.linalg import Pack, Relayout, Structured, Unpack
+from transform_dsl.ir import Const, Expr, Op, Role, Size, Use, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.common.tensors import emit_cast
 
 T = TypeVar("T")
 
-LARGEST_TILE = 1 << 24
-
 
 class Layout(NamedTuple):
-    """A packed tensor has one outer dim for each plain dim, in `order`, and then a tile for each of `dims`."""
+    """How a plain tensor is packed: an outer dim for each of its dims, in `order`, then a tile for each of `dims`.
+
+    Layout((1, 0), (0,), (4,)) packs an 8x6 tensor as 6x2x4.
+    """
 
     order: tuple[int, ...]
     dims: tuple[int, ...]
@@ -38,12 +39,17 @@ class Layout(NamedTuple):
 
     @property
     def outer_perm(self) -> tuple[int, ...]:
-        """The order as a pack states it: empty for the identity."""
+        """The order as a pack's `outer_dims_perm`, which is empty for the identity."""
         return () if list(self.order) == sorted(self.order) else self.order
 
     @property
     def is_plain(self) -> bool:
         return not self.dims and not self.outer_perm
+
+    def __str__(self) -> str:
+        tiles = ", ".join(str(tile) if isinstance(tile, int) else "?" for tile in self.tiles)
+        order = f" in outer order {list(self.order)}" if self.outer_perm else ""
+        return f"tiles [{tiles}] on dims {list(self.dims)}{order}"
 
     def same_as(self, other: Layout) -> bool:
         same_dims = (self.order, self.dims) == (other.order, other.dims)
@@ -68,7 +74,7 @@ class Layout(NamedTuple):
     def tile_counts(self, plain: Sequence[Expr]) -> list[Expr]:
         """For each plain dim, the size of its outer dim."""
         tiles = self.tile_of
-        return [size.ceildiv(expression(tiles.get(dim, 1))).simplified() for dim, size in enumerate(plain)]
+        return [size.ceildiv(expression(tiles[dim])) if dim in tiles else size for dim, size in enumerate(plain)]
 
     def ragged_dims(self, plain: Sequence[Expr]) -> list[int]:
         """The dims that their tiles may not divide."""
@@ -95,7 +101,7 @@ def divides(tile: Size, size: Expr) -> bool:
 
 
 def padded_dims(pack: Pack) -> list[int]:
-    """The dims along which the pack may add padding. One without a padding value promises to add none."""
+    """The dims along which the pack may add padding. A pack without a padding value adds none."""
     return [] if pack.padding is None else Layout.of(pack).ragged_dims(extents(pack.source))
 
 
@@ -104,23 +110,15 @@ def same_scalar(left: Value, right: Value) -> bool:
     return left is right or (known is not None and known == uniform_constant(right))
 
 
-def readers(value: Value) -> Iterator[tuple[Op, int]]:
-    """The uses of a tensor, but for those that ask only for its shape."""
-    for user, index in value.uses:
-        if not isinstance(user, tensor.DimOf) and not (isinstance(user, Pack | Unpack) and index == 1):
-            yield user, index
+def readers(value: Value) -> Iterator[Use]:
+    """The uses that read the tensor's elements. A pack or unpack needs only the shape of its destination."""
+    for use in value.uses:
+        if (role := use.role) is not Role.SHAPE and not (role is Role.DEST and isinstance(use.user, Relayout)):
+            yield use
 
 
 def is_only_reader(op: Op, value: Value) -> bool:
     return all(user is op for user, _ in readers(value))
-
-
-def pack_into(source: Value, dest: Value, layout: Layout, padding: Value | None) -> Pack:
-    return Pack(source, dest, padding, layout.tiles, layout.dims, layout.outer_perm)
-
-
-def unpack_into(source: Value, dest: Value, layout: Layout) -> Unpack:
-    return Unpack(source, dest, layout.tiles, layout.dims, layout.outer_perm)
 
 
 def emit_packed_empty(rw: Rewriter, plain: Value, layout: Layout) -> Value:
@@ -132,26 +130,21 @@ def emit_packed_empty(rw: Rewriter, plain: Value, layout: Layout) -> Value:
 
 
 def emit_pack(rw: Rewriter, source: Value, layout: Layout, padding: Value | None) -> Pack:
-    return rw.add(pack_into(source, emit_packed_empty(rw, source, layout), layout, padding))
+    dest = emit_packed_empty(rw, source, layout)
+    return rw.add(Pack(source, dest, padding, layout.tiles, layout.dims, layout.outer_perm))
 
 
 def emit_unpack(rw: Rewriter, source: Value, dest: Value, layout: Layout) -> Unpack:
     """The source is cast if need be, since a tile dim must be static exactly where its tile is."""
     type = tensor_type([*source.type.shape[: len(layout.order)], *layout.tiles], source.type.element)
-    return rw.add(unpack_into(emit_cast(rw, source, type), dest, layout))
+    return rw.add(Unpack(emit_cast(rw, source, type), dest, layout.tiles, layout.dims, layout.outer_perm))
 
 
 def transposition(op: Structured) -> tuple[int, ...] | None:
     """If the op only transposes its input: for each dim of the result, the dim of the input that it is."""
-    if len(op.inputs) != 1 or len(op.outputs) != 1 or op.body.first is not op.body.last:
+    if op.input_count != 1 or len(op.outputs) != 1 or op.body.first is not op.body.last:
         return None
     if op.body.yielded != op.body.arguments[:1] or not all(indexing.is_permutation for indexing in op.maps):
         return None
     source, result = (indexing.positions for indexing in op.maps)
     return tuple(map(source.index, result)) if op.inputs[0].type != op.inputs[0].type.element else None
-
-
-def generic_with(op: Structured, operands: Sequence[Value], **changes: object) -> Structured:
-    """A detached linalg.generic with the op's body, on other operands."""
-    inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]
-    return op.copy_with(inputs=inputs, outputs=outputs, **{"name": GENERIC, "options": (), **changes})

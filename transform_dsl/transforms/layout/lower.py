@@ -9,7 +9,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.linalg import Pack, Unpack
-from transform_dsl.ir import AffineMap, Const, Expr, Op, TensorType, Value, inverse_permutation
+from transform_dsl.ir import ZERO, AffineMap, Const, Expr, Op, TensorType, Value, inverse_permutation
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse, emit_expand
@@ -42,7 +42,7 @@ def _split_groups(layout: Layout) -> tensor.Groups:
 
 def emit_padded(rw: Rewriter, source: Value, sizes: Sequence[Expr], padding: Value) -> tensor.Pad:
     """The source, grown at the high end of each dim to `sizes`."""
-    high = [(size - old).simplified() for size, old in zip(sizes, extents(source))]
+    high = [size - old for size, old in zip(sizes, extents(source))]
     return cast(tensor.Pad, emit_pad(rw, source, [0] * len(high), high, padding).owner)
 
 
@@ -52,7 +52,7 @@ def emit_cropped(rw: Rewriter, source: Value, like: Value) -> Value:
     if bounds.all_equal(sizes, extents(source)):
         return source
     # MLIR allows no slice of a tensor without elements.
-    return emit_empty_like(rw, like) if Const(0) in sizes else emit_slice(rw, source, [0] * len(sizes), sizes)
+    return emit_empty_like(rw, like) if ZERO in sizes else emit_slice(rw, source, [0] * len(sizes), sizes)
 
 
 def _emit_whole_tiles(
@@ -140,7 +140,7 @@ def lower_unpack(op: Unpack, rw: Rewriter, shortcut: bool = True, into_dest: boo
 
 
 def lower_pad(op: tensor.Pad, rw: Rewriter) -> Op:
-    """Fill a new tensor with the padding and insert the source. Gives the insertion."""
+    """Fill a new tensor with the padding and insert the source. Returns the insertion."""
     rw = rw.before(op)
     empty = emit_empty_like(rw, op.result)
     if padding := emit_padding_value(rw, op):
@@ -152,7 +152,7 @@ def lower_pad(op: tensor.Pad, rw: Rewriter) -> Op:
             return inside.clone_body(op.body, [inside.emit(linalg.Index(dim)) for dim in range(rank)])
 
         background = emit_structured(rw, [], [empty], [AffineMap.identity(rank)], ["parallel"] * rank, compute).result
-    has_elements = Const(0) not in extents(op.source)
+    has_elements = ZERO not in extents(op.source)
     insertion = cast(Op, (emit_insert(rw, op.source, background, op.low) if has_elements else background).owner)
     rw.replace(op, insertion)
     return insertion
@@ -160,7 +160,7 @@ def lower_pad(op: tensor.Pad, rw: Rewriter) -> Op:
 
 def insert_to_copy(op: tensor.SliceWrite, rw: Rewriter) -> Op:
     """Copy the source into the destination's window before inserting it, so that the move can be tiled."""
-    if isinstance(op.source.owner, linalg.Structured) and op.source.owner.name == linalg.COPY:
+    if isinstance(op.source.owner, Op) and op.source.owner.name == linalg.COPY:
         return op.source.owner
     in_parallel = op.parent_op if isinstance(op, tensor.ParallelInsertSlice) else None
     rw = rw.before(in_parallel or op)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
@@ -17,24 +18,17 @@ from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.errors import Refused
-from transform_dsl.ir import AffineMap, Const, Dim, Size, TensorType, Value
+from transform_dsl.ir import AffineMap, Const, Dim, Expr, Size, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.syntax.limits import MAX_RANK
-from transform_dsl.transforms.common.bodies import remap_indices
+from transform_dsl.transforms.common.rebuild import emit_rebuilt
 from transform_dsl.transforms.common.sizes import emit_size
 from transform_dsl.transforms.layout.canonical import shape_donor
-from transform_dsl.transforms.layout.layouts import (
-    LARGEST_TILE,
-    Layout,
-    divides,
-    emit_pack,
-    emit_packed_empty,
-    emit_unpack,
-    generic_with,
-    permuted,
-)
+from transform_dsl.transforms.layout.layouts import Layout, divides, emit_pack, emit_packed_empty, emit_unpack, permuted
 from transform_dsl.transforms.layout.lower import emit_merged, emit_split
 from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
+
+_LARGEST_TILE = 1 << 24
 
 
 @dataclass
@@ -65,38 +59,42 @@ def pack(
     padding: Sequence[float | None] = (),
 ) -> Packed:
     """Pack the op by a tile size for each loop, 0 for none. With `operands`, the others are only reshaped."""
-    _check_request(op, sizes, operands, outer_order, inner_order)
+    check_sizes(op, sizes)
+    check_operands(op, operands)
+    for order in (outer_order, inner_order):
+        if len(set(order)) < len(order) or not set(order) <= set(range(op.loop_count)):
+            raise Refused(f"{list(order)} are not distinct loops of {op.name}", op, "name each loop at most once")
     tiled = [loop for loop, size in enumerate(sizes) if size != 0]
     tiles = {loop: sizes[loop] for loop in dict.fromkeys([*inner_order, *tiled]) if loop in tiled}
     plan = plan_packing(op, tiles, outer_order, padding)
     for index in operands:
         if plan.layouts[index].is_plain:
-            raise Refused(f"operand {index} has none of the packed dims", op, "give a size to a dim that indexes it")
+            cause = f"operand {index} of {op.name} has none of the packed dims"
+            raise Refused(cause, op, "give a size to a dim that indexes it")
     plan.split = set(range(len(op.operands))) - set(operands) if operands else set()
-    # A size from the payload may be 0, as that of an empty tile is, and the count of tiles divides by it.
-    plan.tiles = {loop: _at_least_one(rw.before(op), tile) for loop, tile in tiles.items()}
-    plan.layouts = [_operand_layout(indexing, plan.tiles, outer_order) for indexing in op.maps]
+    # A size from the payload may be 0, and the number of tiles divides by it.
+    if unproved := [loop for loop, tile in tiles.items() if not bounds.at_most(1, tile)]:
+        plan.tiles = tiles | {loop: emit_size(rw.before(op), bounds.maximum(tiles[loop], 1)) for loop in unproved}
+        plan.layouts = [_operand_layout(indexing, plan.tiles, outer_order) for indexing in op.maps]
     return apply_packing(op, plan, rw)
 
 
-def _at_least_one(rw: Rewriter, size: Size) -> Size:
-    return size if bounds.at_most(1, size) else emit_size(rw, bounds.maximum(size, 1))
-
-
-def _check_request(op: Structured, sizes: Sequence[Size], operands: Collection[int], *orders: Sequence[int]) -> None:
+def check_sizes(op: Structured, sizes: Sequence[Size], largest: int | None = _LARGEST_TILE) -> None:
+    """Refuse unless there is at most one size for each loop, each of them usable. 0 leaves a loop as it is."""
     if len(sizes) > op.loop_count:
-        raise Refused(f"{len(sizes)} sizes for {op.loop_count} loops", op, "give at most one size for each loop")
-    for size in sizes:
+        cause = f"{op.name} has {op.loop_count} loops, but there are {len(sizes)} sizes"
+        raise Refused(cause, op, "give at most one size for each loop")
+    for loop, size in enumerate(sizes):
         if isinstance(size, Value) and not size.dominates(op):
-            raise Refused("a tile size is computed after the op", op, "use a size that is available before it")
-        if size != 0 and isinstance(known := expression(size), Const) and not 0 < known.value <= LARGEST_TILE:
-            fix = f"give sizes from 1 to {LARGEST_TILE:,}, or 0 to leave a loop whole"
-            raise Refused(f"a tile size is {known.value}", op, fix)
-    if not all(0 <= index < len(op.operands) for index in operands):
-        raise Refused(f"{op.name} has operands 0 to {len(op.operands) - 1} only", op)
-    for order in orders:
-        if len(set(order)) < len(order) or not set(order) <= set(range(op.loop_count)):
-            raise Refused(f"the order {list(order)} is not of distinct loops", op, "name each loop at most once")
+            raise Refused(f"the size for loop {loop} is computed after {op.name}", op, "use one from before it")
+        if largest and size != 0 and isinstance(known := expression(size), Const) and not 0 < known.value <= largest:
+            fix = f"give sizes from 1 to {largest:,}, or 0 to leave a loop whole"
+            raise Refused(f"the size for loop {loop} of {op.name} is {known.value}", op, fix)
+
+
+def check_operands(op: Structured, indices: Collection[int]) -> None:
+    if wrong := set(indices) - set(range(len(op.operands))):
+        raise Refused(f"{op.name} has no operand {min(wrong)}", op, f"it has operands 0 to {len(op.operands) - 1} only")
 
 
 def plan_packing(
@@ -106,41 +104,44 @@ def plan_packing(
     padding: Sequence[float | None] = (),
     divisible: bool = False,
 ) -> Plan:
-    """Check that the op can be packed. `order` ranks loops as outer dims; `divisible` vouches for dynamic sizes."""
+    """Plan to pack the op, or refuse.
+
+    `order` lists loops in the order of their outer dims. With `divisible`, tiles are taken to divide dynamic sizes.
+    """
     _check_loops(op, tiles)
     ends = loop_extents(op)
     ragged = [loop for loop, tile in tiles.items() if not divides(tile, ends[loop])]
     padded = [n for n in ragged if not divisible or (isinstance(ends[n], Const) and isinstance(tiles[n], int))]
     layouts = [_operand_layout(indexing, tiles, order) for indexing in op.maps]
-    inits = range(len(op.inputs), len(op.operands))
-    fresh = {index for index in inits if isinstance(op.operands[index].owner, tensor.Empty)}
+    fresh = {index for index, init in enumerate(op.outputs, op.input_count) if isinstance(init.owner, tensor.Empty)}
     return Plan(tiles, layouts, padded, find_padding(op, padded, padding), fresh)
 
 
 def _check_loops(op: Structured, loops: Collection[int]) -> None:
     if not op.is_pure:
-        raise Refused("the body has side effects, which packing would reorder", op)
-    if op.loop_count + len(loops) > MAX_RANK or any(
-        len(m.results) + len(m.dims & set(loops)) > MAX_RANK for m in op.maps
-    ):
-        raise Refused(f"the packed op would have over {MAX_RANK} dims", op, "pack fewer dims, or collapse some first")
+        raise Refused(f"the body of {op.name} has side effects, which packing would reorder", op)
+    ranks = (len(m.results) + sum(loop in loops for loop in m.positions) for m in op.maps)
+    if max(op.loop_count + len(loops), *ranks) > MAX_RANK:
+        raise Refused(
+            f"packed, {op.name} would have over {MAX_RANK} dims", op, "pack fewer dims, or collapse some first"
+        )
     for index, (operand, indexing) in enumerate(zip(op.operands, op.maps)):
-        for loop in loops:
-            indices = [result for result in indexing.results if loop in result.dims]
+        for loop in loops if indexing.projected_dims is None else ():
             if not indexing.is_plain_in(loop):
-                cause = f"loop {loop} indexes operand {index} as ({', '.join(map(str, indices))})"
+                indices = ", ".join(str(result) for result in indexing.results if loop in result.dims)
+                cause = f"in {op.name}, loop {loop} indexes operand {index} as ({indices})"
                 raise Refused(cause, op, "pack only loops that index each operand at most once, and alone")
-            if indices and (not isinstance(operand.type, TensorType) or operand.type.encoding):
-                raise Refused(f"operand {index} is a {operand.type}, which cannot be packed", op)
+        if not (isinstance(operand.type, TensorType) and not operand.type.encoding) and indexing.dims & set(loops):
+            raise Refused(f"operand {index} of {op.name} is a {operand.type}, which cannot be packed", op)
     revisiting = [n for n in range(op.loop_count) if any(n not in m.positions for m in op.output_maps)]
     reordered = [loop for loop in revisiting[:-1] if loop in loops]
     if reordered and not all(match_combiner(op, output) for output in range(len(op.outputs))):
-        cause = f"packing loop {reordered[0]} reorders updates that are not associative"
+        cause = f"packing loop {reordered[0]} of {op.name} reorders updates that are not associative"
         raise Refused(cause, op, f"of the reduced loops, pack only loop {revisiting[-1]}")
 
 
 def _operand_layout(indexing: AffineMap, tiles: Mapping[int, Size], order: Sequence[int]) -> Layout:
-    """The dims that `order` ranks trade places among themselves; the others stay."""
+    """The outer dims of the loops in `order` are permuted into that order. The others keep their places."""
     loops = indexing.positions
     ranked = [dim for loop in order for dim, own in enumerate(loops) if own == loop]
     places = dict(zip(sorted(ranked), ranked))
@@ -148,42 +149,34 @@ def _operand_layout(indexing: AffineMap, tiles: Mapping[int, Size], order: Seque
     return Layout(tuple(places.get(dim, dim) for dim in range(len(loops))), tuple(own), tuple(own.values()))
 
 
-def _packed_map(indexing: AffineMap, layout: Layout, inner_loops: Mapping[int | None, int], split: bool) -> AffineMap:
-    results = [
-        *permuted(indexing.results, layout.order),
-        *(Dim(inner_loops[indexing.positions[d]]) for d in layout.dims),
-    ]
-    axes = layout.split_axes if split else range(len(results))
-    return AffineMap(indexing.dim_count + len(inner_loops), permuted(results, axes))
+@lru_cache(maxsize=256)
+def _packed_map(indexing: AffineMap, layout: Layout, tiled: tuple[int | None, ...], split: bool) -> AffineMap:
+    """The map of a packed operand. The loop inside the tiles of `tiled[i]` is the i-th after the op's own."""
+    inner = (Dim(indexing.dim_count + tiled.index(indexing.positions[dim])) for dim in layout.dims)
+    results = (*permuted(indexing.results, layout.order), *inner)
+    return AffineMap(indexing.dim_count + len(tiled), permuted(results, layout.split_axes) if split else results)
 
 
 def apply_packing(op: Structured, plan: Plan, rw: Rewriter) -> Packed:
-    rw = rw.before(op)
-    mask_body(op, plan.padding, plan.padded_loops, loop_extents(op), rw)
+    rw, tiled = rw.before(op), tuple(plan.tiles)
+    mask_body(op, plan.padding, plan.padded_loops, rw)
     operands, packs = _emit_operands(op, plan, rw)
-    inner_loops: dict[int | None, int] = {loop: op.loop_count + i for i, loop in enumerate(plan.tiles)}
-    packed = generic_with(
-        op,
-        operands,
-        maps=[_packed_map(m, plan.layouts[i], inner_loops, i in plan.split) for i, m in enumerate(op.maps)],
-        iterators=[*op.iterators, *permuted(lengthened_kinds(op, plan.tiles), list(plan.tiles))],
-    )
-    rw.add(packed)
-    indices = [
-        Dim(loop) * expression(plan.tiles[loop]) + Dim(inner_loops[loop]) if loop in plan.tiles else Dim(loop)
-        for loop in range(op.loop_count)
-    ]
-    remap_indices(packed, indices, rw)
+    # Without its tiles, which may be values, a layout can be a key of the cache.
+    maps = [_packed_map(m, plan.layouts[i]._replace(tiles=()), tiled, i in plan.split) for i, m in enumerate(op.maps)]
+    indices: list[Expr] = [Dim(loop) for loop in range(op.loop_count)] if op.index_ops else []
+    for inner, loop in enumerate(tiled if indices else (), op.loop_count):
+        indices[loop] = Dim(loop) * expression(plan.tiles[loop]) + Dim(inner)
+    kinds = [*op.iterators, *permuted(lengthened_kinds(op, tiled), tiled)]
+    packed = emit_rebuilt(rw, op, operands, maps, [*range(op.loop_count), *tiled], indices, iterators=kinds)
     results, unpacks = [], []
-    for index, result in enumerate(packed.results, len(op.inputs)):
-        layout, init = plan.layouts[index], op.operands[index]
+    for index, (result, init) in enumerate(zip(packed.results, op.outputs), op.input_count):
+        layout = plan.layouts[index]
         if index in plan.split and layout.dims:
             result = emit_merged(rw, result, layout, init)
         elif index not in plan.split and not layout.is_plain:
             unpacks.append(emit_unpack(rw, result, shape_donor(init), layout))
             result = unpacks[-1].result
         results.append(result)
-    rw.map_loops(op, packed, [*range(op.loop_count), *plan.tiles])
     rw.replace(op, results, successor=packed)
     return Packed(packed, packs, unpacks)
 

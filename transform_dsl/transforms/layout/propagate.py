@@ -17,7 +17,8 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.dialects.tensor import CollapseShape, Empty, ExpandShape, ExtractSlice, Pad
 from transform_dsl.errors import Refused
-from transform_dsl.ir import INDEX, Block, Op, Size, Value
+from transform_dsl.ir import Op, Size, Value
+from transform_dsl.ir.core import values_made
 from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.common.tensors import emit_cast
@@ -44,7 +45,7 @@ def propagate(
 ) -> tuple[int, dict[Op, str]]:
     """Move the targets, which lie in `scope`, to a fixed point.
 
-    Gives the number of moves, and for each op that remains where and why it stopped.
+    Returns the number of moves, and for each op that remains where and why it stopped.
     """
     mover = _Mover(targets, direction)
     moves = 0
@@ -60,7 +61,7 @@ class _Mover:
         self.moving = dict.fromkeys(ops)
         self.up, self.down = direction != "down", direction != "up"
         self.unseen: set[Op] = set()  # packs whose padding is known not to matter
-        self.first_new_serial = Block([INDEX]).arguments[0].serial  # values made later have greater ones
+        self.first_new_serial = values_made()  # values made later have greater serials
 
     def patterns(self) -> Patterns:
         sinking = [Pattern(Unpack, self.sink), Pattern(ExtractSlice, self.sink_slice)] if self.down else []
@@ -78,7 +79,7 @@ class _Mover:
     # Packs
 
     def settle(self, pack: Pack, rw: Rewriter) -> Outcome:
-        """Get rid of a pack that has met an unpack, a fill or an empty tensor."""
+        """Remove a pack that has met an unpack, a fill or an empty tensor."""
         source = pack.source.owner
         if not (self.moves(pack) or (isinstance(source, Unpack) and self.moves(source))):
             return None
@@ -87,11 +88,8 @@ class _Mover:
         if unpack := canonical.undone_unpack(pack):
             return self.cancel(pack, unpack, rw)
         if isinstance(source, Unpack):
-            return (
-                EDITED
-                if self.down and refine_reader(pack, source, rw)
-                else Declined("meets an unpack of another layout")
-            )
+            is_refined = self.down and refine_reader(pack, source, rw)
+            return EDITED if is_refined else Declined(f"meets an unpack of another layout: {_mismatch(pack, source)}")
         if (fill := fill_of(pack.source)) and not self.seen_padding(pack):
             return canonical.emit_packed_fill(rw, pack, fill)
         if isinstance(source, Empty) and not self.seen_padding(pack):
@@ -120,7 +118,7 @@ class _Mover:
 
     def lift_above(self, pack: Pack, producer: Op, rw: Rewriter) -> Outcome:
         if not isinstance(producer, Structured | Pad | CollapseShape | ExpandShape):
-            raise Refused("packs do not cross such an op")
+            raise Refused("a pack cannot move above this kind of op")
         if producer.parent is not pack.parent:
             raise Refused("it is outside the pack's loop or branch")
         if self.merge_twins(pack, rw):
@@ -159,7 +157,7 @@ class _Mover:
             raise Refused("it would overwrite the padding, and is not elementwise")
         if not all(tile.dominates(op) for tile in pack.tiles if isinstance(tile, Value)):
             raise Refused("a tile size is computed after it")
-        index = len(op.inputs) + pack.source.index
+        index = op.input_count + pack.source.index
         plan = _plan(op, index, Layout.of(pack), divisible=pack.padding is None)
         if not is_seen:
             self.unseen.add(pack)
@@ -200,12 +198,12 @@ class _Mover:
 
     def sink_below(self, unpack: Unpack, user: Op, index: int, rw: Rewriter) -> None:
         if user.is_terminator:
-            raise Refused("results keep their layout")
+            raise Refused("a function's or loop's results keep their layout")
         if user.parent is not unpack.parent:
             raise Refused("it is inside a loop or branch")
         if isinstance(user, Pack):
             if Layout.of(user).is_plain or self.settle(user, rw.before(user)) is not EDITED:
-                raise Refused("its layout is another")
+                raise Refused(_mismatch(user, unpack))
             return
         is_last = is_only_reader(user, unpack.result)
         if isinstance(user, Structured):
@@ -216,14 +214,14 @@ class _Mover:
         elif isinstance(user, CollapseShape | ExpandShape):
             sunk = crossings.sink_below_reshape(unpack, user, rw)
         else:
-            raise Refused("unpacks do not cross such an op")
+            raise Refused("an unpack cannot move below this kind of op")
         if is_last:
             rw.follow(unpack, sunk)
 
     def sink_below_structured(self, unpack: Unpack, op: Structured, index: int, rw: Rewriter) -> None:
         if op.name == linalg.TRANSPOSE and fold.transpose_of_relayout.rewrite(op, rw.before(op)):
             return
-        if op.name == linalg.FILL:
+        if linalg.is_fill(op):
             rw.set_operand(op, index, unpack.dest)
             return
         is_last = is_only_reader(op, unpack.result)
@@ -241,7 +239,7 @@ class _Mover:
         if is_tile or not self.moves(window) or len(window.result.uses) != 1:
             return None
         ((user, index),) = window.result.uses
-        if not isinstance(user, Structured) or user.parent is not window.parent or index >= len(user.inputs):
+        if not isinstance(user, Structured) or user.parent is not window.parent or index >= user.input_count:
             return None
         try:
             _check_crossable(user)
@@ -255,8 +253,12 @@ def _named(op: Op) -> str:
     return f"{op.name} (line {op.location.line})" if op.location and op.location.line else op.name
 
 
+def _mismatch(pack: Pack, unpack: Unpack) -> str:
+    return f"this pack uses {Layout.of(pack)}, but the unpack uses {Layout.of(unpack)}"
+
+
 def _release_shape(unpack: Unpack, rw: Rewriter) -> None:
-    """Once nothing reads the unpack, let those who ask for its shape ask its destination."""
+    """If nothing reads the unpack's elements, take its shape from its destination instead."""
     if not any(readers(unpack.result)):
         rw.replace_uses(unpack.result, unpack.dest)
 
@@ -276,10 +278,10 @@ def _is_plain_transpose(op: Structured) -> bool:
 
 
 def _check_crossable(op: Structured) -> None:
-    if op.name == linalg.FILL:
+    if linalg.is_fill(op):
         raise Refused("it fills with another value than the padding")
     if op.name not in (linalg.GENERIC, "linalg.reduce") and not is_elementwise(op):
-        raise Refused("its layout is for `pack` to choose")
+        raise Refused("only the `pack` step changes the layout of a named matmul, convolution or pool")
 
 
 def _plan(op: Structured, index: int, layout: Layout, divisible: bool = False) -> Plan:
@@ -296,10 +298,10 @@ def _plan(op: Structured, index: int, layout: Layout, divisible: bool = False) -
     plan.layouts[index] = layout
     for position, value in enumerate(op.operands):
         own = plan.layouts[position]
-        # An operand that is packed already, but for the order, is read as it is.
+        # An operand that already has these tiles, in whatever order, is read as it is.
         if position != index and isinstance(value.owner, Unpack) and Layout.of(value.owner).tile_of == own.tile_of:
             plan.layouts[position] = Layout.of(value.owner)
-        if position >= len(op.inputs) and _overwrites(op, position):
+        if position >= op.input_count and _overwrites(op, position):
             plan.fresh.add(position)
     return plan
 

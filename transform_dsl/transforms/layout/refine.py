@@ -1,4 +1,4 @@
-"""Letting a packed op read a tensor that its producer packed along more dims, as one layer does after another."""
+"""Packing an op further, so that it can read a tensor that its producer packed along more dims."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from transform_dsl.transforms.layout.transpose import pack_transpose
 
 
 def refine_reader(pack: Pack, unpack: Unpack, rw: Rewriter) -> bool:
-    """If the unpack has further tiles along dims that the pack's reader reduces, give the reader those too.
+    """If the unpack also tiles dims that the pack's reader reduces, pack the reader along those too.
 
-    The pack is then replaced by one of the unpack's layout. Says whether that was possible.
+    The pack is then replaced by one of the unpack's layout. Returns whether that was possible.
     """
     own, wanted, count = Layout.of(pack), Layout.of(unpack), len(pack.tiles)
     if len(wanted.dims) == count or not own.same_as(Layout(wanted.order, wanted.dims[:count], wanted.tiles[:count])):
