@@ -15,6 +15,7 @@ STEPS = [
     "pack: {target: op, sizes: [2, 4]}",
     "split_reduction: {target: op, factor: 2}",
     "tile_reduction: {target: op, sizes: [0, 4]}",
+    "vectorize: {target: op, sizes: [4, 8]}",
 ]
 BACK_ENDS = [td.run] + [lambda module, *arrays: td.compile(module)(*arrays)] * bool(
     importlib.util.find_spec("llvmlite")

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from support import applied, ops_named, recipe, refusal
 from tiling.payloads import HORNER, LAST, MM, SUM, function, generic, matmul, placed
@@ -176,6 +178,11 @@ def test_the_other_tileable_ops(text, name, fields, expected):
 def test_softmax_is_not_cut_along_its_axis():
     steps = recipe("match: {op: linalg.softmax, as: op}", "tile: {target: op, sizes: [0, 4]}")
     assert "would sum to 1" in refusal(steps, SOFTMAX)
+
+
+def test_the_maximum_of_a_decomposed_softmax_starts_from_nan_as_in_mlir():
+    module = applied(recipe("match: {op: linalg.softmax, as: op}", "decompose: {target: op}"), SOFTMAX)
+    assert math.isnan(ops_named(module, "linalg.fill")[0].inputs[0].owner.value.value)
 
 
 def test_a_decomposed_softmax_can_be_cut_anywhere():

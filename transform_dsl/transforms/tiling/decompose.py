@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Sequence
 
@@ -11,8 +10,9 @@ from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.linalg import IteratorKind, Softmax, Structured, fill
 from transform_dsl.dialects.named import named_op
+from transform_dsl.dialects.scalar_ops import neutral_element
 from transform_dsl.errors import Refused
-from transform_dsl.ir import ONE, ZERO, AffineMap, Attribute, Dense, Dim, Expr, Op, TensorType, Value
+from transform_dsl.ir import ONE, ZERO, AffineMap, Attribute, Dense, Dim, Expr, Op, Scalar, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_structured, remap_indices
 from transform_dsl.transforms.common.tensors import emit_empty, emit_empty_like
@@ -46,7 +46,7 @@ def _decompose_softmax(op: Softmax, rw: Rewriter) -> list[Structured]:
     def binary(name: str) -> Callable[[Rewriter, Value, Value], Value]:
         return lambda inside, left, right: inside.emit(lanewise(name, left, right))
 
-    def reduce(name: str, source: Value, start: float) -> Value:
+    def reduce(name: str, source: Value, start: float | Scalar) -> Value:
         dest = emit_empty(rw, [extents(op.source)[dim] for dim in others], element)
         made.append(rw.add(fill(rw.constant(start, element), dest)))
         return emit([source], made[-1].result, binary(name))
@@ -54,7 +54,7 @@ def _decompose_softmax(op: Softmax, rw: Rewriter) -> list[Structured]:
     def shifted_exp(inside: Rewriter, value: Value, peak: Value) -> Value:
         return inside.emit(lanewise("math.exp", binary("arith.subf")(inside, value, peak)))
 
-    peaks = reduce("arith.maxnumf", op.source, -math.inf)
+    peaks = reduce("arith.maxnumf", op.source, neutral_element("maxnumf", element))
     powers = emit([op.source, peaks], emit_empty_like(rw, op.dest), shifted_exp)
     emit([powers, reduce("arith.addf", powers, 0.0)], op.dest, binary("arith.divf"))
     rw.map_loops(op, made[-1], range(rank))

@@ -204,8 +204,10 @@ def _emit_contraction(body: Body, factors: Sequence[Lanes], acc: Lanes, reduced:
     lhs, rhs = factors
     if absent := [loop for loop in acc.loops if loop not in lhs.loops + rhs.loops]:
         lhs = Lanes(body.grid.spread(body.rw, lhs, [*absent, *lhs.loops]), (*absent, *lhs.loops))
-    zero = Scalar.of(0, acc.value.type.element)
-    first, second = (_neutralised(body, factor.value, factor.loops, reduced, zero) for factor in (lhs, rhs))
+    element = acc.value.type.element
+    # The masked lanes must multiply to the neutral element of the sum, which for floats is -0.0.
+    first = _neutralised(body, lhs.value, lhs.loops, reduced, neutral_element("add", element))
+    second = _neutralised(body, rhs.value, rhs.loops, reduced, Scalar.of(0, element))
     loops = [*acc.loops, *reduced]
     maps = [AffineMap.projection(len(loops), map(loops.index, operand.loops)) for operand in (lhs, rhs, acc)]
     kinds: list[IteratorKind] = ["reduction" if loop in reduced else "parallel" for loop in loops]
