@@ -5,7 +5,7 @@ from __future__ import annotations
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.folding import RELATIONS, simplify
 from transform_dsl.analysis.symbolic import expression
-from transform_dsl.dialects.arith import Arith, constant, uniform_constant
+from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.ir import I1, INDEX, Const, Scalar, Value
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
 
@@ -14,7 +14,7 @@ def _as_result(op: Arith, value: float | Scalar | None, rw: Rewriter) -> Outcome
     """A constant in place of the op, where one can stand."""
     if value is None or not op.type.is_static:
         return None
-    return rw.add(constant(value, op.type))
+    return rw.constant(value, op.type).producer
 
 
 @pattern(Arith)

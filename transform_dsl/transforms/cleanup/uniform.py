@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from transform_dsl.dialects import linalg, tensor
-from transform_dsl.dialects.arith import constant, uniform_constant
+from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.linalg import COPY, TRANSPOSE, Structured
 from transform_dsl.ir import Scalar, Value
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern, pattern_of_any
@@ -26,7 +26,7 @@ def uniform_element(value: Value) -> Value | Scalar | None:
 
 
 def emit_element(rw: Rewriter, element: Value | Scalar) -> Value:
-    return element if isinstance(element, Value) else rw.emit(constant(element, element.type))
+    return element if isinstance(element, Value) else rw.constant(element, element.type)
 
 
 @pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
@@ -42,7 +42,7 @@ def view_of_empty(op: View, rw: Rewriter) -> Outcome:
 @pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
 def view_of_splat(op: View, rw: Rewriter) -> Outcome:
     scalar = uniform_constant(op.source)
-    return rw.add(constant(scalar, op.type)) if scalar is not None and op.type.is_static else None
+    return rw.constant(scalar, op.type).producer if scalar is not None and op.type.is_static else None
 
 
 @pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
@@ -53,8 +53,9 @@ def view_of_fill(op: View, rw: Rewriter) -> Outcome:
     if fill is None or fill.parent is not op.parent or (isinstance(op, tensor.ExtractSlice) and not is_only_use):
         return None
     view = rw.clone(op, {op.source: fill.outputs[0]})
-    smaller = rw.add(linalg.fill(fill.inputs[0], view.result))
+    smaller = linalg.fill(fill.inputs[0], view.result)
     smaller.attrs = dict(fill.attrs)
+    rw.add(smaller)
     rw.follow(op, view)
     if is_only_use:
         rw.follow(fill, smaller)
@@ -70,7 +71,7 @@ def element_of_uniform(op: tensor.Extract, rw: Rewriter) -> Outcome:
 @pattern(tensor.Splat)
 def splat_of_constant(op: tensor.Splat, rw: Rewriter) -> Outcome:
     scalar = uniform_constant(op.value)
-    return rw.add(constant(scalar, op.type)) if scalar is not None and op.type.is_static else None
+    return rw.constant(scalar, op.type).producer if scalar is not None and op.type.is_static else None
 
 
 @pattern(tensor.Pad)
@@ -94,7 +95,7 @@ def move_of_uniform(op: Structured, rw: Rewriter) -> Outcome:
         return rw.add(linalg.fill(fill.inputs[0], op.outputs[0]))
     scalar = uniform_constant(source)
     if op.name == TRANSPOSE and scalar is not None and op.result.type.is_static:
-        return rw.emit(constant(scalar, op.result.type))
+        return rw.constant(scalar, op.result.type)
     return None
 
 

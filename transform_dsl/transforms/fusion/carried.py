@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from transform_dsl.analysis.symbolic import extents
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects.interfaces import Carry, carry_of
 from transform_dsl.dialects.scf import For, Forall, Loop
@@ -15,7 +14,7 @@ from transform_dsl.ir import Op, Role, Use, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import add_carried, add_yielded, drop_carried
 from transform_dsl.transforms.common.tensors import emit_cast
-from transform_dsl.transforms.fusion.coverage import EqualSizes, count_moving, sweep
+from transform_dsl.transforms.fusion.coverage import Coverage, count_moving
 from transform_dsl.transforms.fusion.motion import bypass_for_sizes, is_size_query
 from transform_dsl.transforms.tiling.slicer import Slicer
 
@@ -63,9 +62,9 @@ class TiledTensor:
         is_measured = any(use.role is Role.SHAPE for value in self.arguments for use in value.uses)
         return len(self.loops) if is_measured else max(count_moving(self.window, self.loops), 1)
 
-    def is_partitioned(self, facts: EqualSizes) -> bool:
+    def is_partitioned(self, coverage: Coverage) -> bool:
         """Whether the first `depth` loops visit each element exactly once."""
-        return sweep(self.window, self.loops[: self.depth]).partitions(extents(self.carry(0).init), facts)
+        return coverage.partitions(self.window, self.loops[: self.depth], self.carry(0).init)
 
     def narrow(self, rw: Rewriter) -> None:
         """Make the inner loops, in which the window is invariant, carry only the window."""

@@ -11,7 +11,7 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.reshapes import emit_expand, groups_keeping
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like
 from transform_dsl.transforms.fusion.carried import AddedIterArg, TiledTensor
-from transform_dsl.transforms.fusion.coverage import EqualSizes
+from transform_dsl.transforms.fusion.coverage import Coverage
 from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above
 from transform_dsl.transforms.tiling.interface import Tiling
 from transform_dsl.transforms.tiling.nest import check_no_race
@@ -86,7 +86,7 @@ def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: b
 
 def _finished_tiles(value: Value, consumer: Op) -> TiledTensor:
     tiled = TiledTensor.of(value)
-    if tiled is None or not tiled.is_partitioned(EqualSizes()):
+    if tiled is None or not tiled.is_partitioned(Coverage()):
         raise Refused(
             f"the loop is not known to write each element of the {value.type} that {consumer.name} reads "
             "exactly once: in a reduction loop it would see partial sums",

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Extent, Term, size_of
+from transform_dsl.analysis.symbolic import Extent, Term, extents, size_of
 from transform_dsl.analysis.windows import Span, Window
-from transform_dsl.analysis.work import trip_count
+from transform_dsl.analysis.work import product, trip_count
 from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.ir import ONE, ZERO, Binary, Const, Expr, Symbol, Value
 
 _TRIP = Symbol(0)  # counts the iterations of the loop in question
 
 
-class EqualSizes:
-    """Dynamic sizes that are known to be equal because some op needs them to be."""
+class Coverage:
+    """Answers which elements a window covers, for the length of one fusion.
+
+    It remembers its answers, and the dynamic sizes that must be equal for the fused ops to be valid.
+    """
 
     def __init__(self) -> None:
-        self._parent: dict[Expr, Expr] = {}
+        self._parent: dict[Expr, Expr] = {}  # a union-find of equal sizes
+        self._counters: dict[Counted, list[_Counter]] = {}
 
     def _root(self, size: Expr) -> Expr:
         while size in self._parent:
@@ -28,61 +31,53 @@ class EqualSizes:
             size = parent
         return size
 
-    def learn(self, groups: Iterable[Sequence[Expr]]) -> None:
+    def learn_equal(self, groups: Iterable[Sequence[Expr]]) -> None:
         for group in groups:
             first, *others = dict.fromkeys(map(self._root, group))
             self._parent.update(dict.fromkeys(others, first))
 
-    def holds(self, left: Expr, right: Expr) -> bool:
+    def _are_equal(self, left: Expr, right: Expr) -> bool:
         return self._root(left) == self._root(right) or bounds.equal(left, right)
 
+    def sweep(self, window: Window, loops: Sequence[Counted]) -> tuple[Window, list[Expr]]:
+        """The window over all iterations of nested loops, given outermost first.
 
-class Sweep(NamedTuple):
-    """A window over all the iterations of some loops.
+        A loop that moves the window by exactly its size widens it. The trip counts of the other loops are returned too.
+        """
+        spans, repeats = list(window), []
+        for loop in reversed(loops):
+            if loop not in self._counters:
+                ranges = zip(loop.inductions, loop.loop_ranges(size_of))
+                self._counters[loop] = [_Counter(loop, induction, *limits) for induction, limits in ranges]
+            for counter in reversed(self._counters[loop]):
+                moved = [dim for dim, span in enumerate(spans) if counter.moves(span.offset, span.size)]
+                widened = {dim: counter.widened(spans[dim]) for dim in moved if counter.is_single or len(moved) == 1}
+                if not counter.is_single and (not widened or None in widened.values()):
+                    repeats.append(counter.trips)
+                spans = [widened.get(dim) or span for dim, span in enumerate(spans)]
+        return Window(spans), repeats
 
-    A loop that moves it by exactly its size widens it. `repeats` has the trip counts of the other loops.
-    """
-
-    window: Window
-    repeats: list[Expr]
-
-    def partitions(self, extents: Sequence[Expr], facts: EqualSizes) -> bool:
-        """Whether every element of a tensor of that shape lies in the window in exactly one iteration."""
-        return not self.repeats and all(
-            bounds.equal(offset, 0) and facts.holds(size, extent)
-            for (offset, size, _), extent in zip(self.window, extents)
+    def partitions(self, window: Window, loops: Sequence[Counted], tensor: Value) -> bool:
+        """Whether every element of the tensor lies in the window in exactly one iteration."""
+        swept, repeats = self.sweep(window, loops)
+        return not repeats and all(
+            bounds.equal(span.offset, 0) and self._are_equal(span.size, extent)
+            for span, extent in zip(swept, extents(tensor))
         )
 
-    def work(self, extents: Sequence[Expr], facts: EqualSizes) -> float | None:
-        """About how many times the windows cover a tensor of that shape; None if a size is unbounded."""
-        total = 1.0
-        for size, extent in zip(self.window.sizes, extents):
-            if not facts.holds(size, extent):
+    def work(self, window: Window, loops: Sequence[Counted], shape: Sequence[Expr]) -> float | None:
+        """About how many times the windows cover that shape; None if a size is unbounded."""
+        swept, repeats = self.sweep(window, loops)
+        share = 1.0
+        for size, extent in zip(swept.sizes, shape):
+            if not self._are_equal(size, extent):
                 part, entire = bounds.upper_bound(size), bounds.upper_bound(extent)
                 if part is not None and entire:
-                    total *= part / entire
-                elif self.repeats:
+                    share *= part / entire
+                elif repeats:
                     return None
-        for trips in map(bounds.upper_bound, self.repeats):
-            if trips is None:
-                return None
-            total *= trips
-        return total
-
-
-def sweep(window: Window, loops: Sequence[Counted]) -> Sweep:
-    """The window over all iterations of nested loops, given outermost first."""
-    spans, repeats = list(window), []
-    for loop in reversed(loops):
-        for induction, limits in reversed(list(zip(loop.inductions, loop.loop_ranges(size_of)))):
-            counter = _Counter(loop, induction, *limits)
-            moved = [dim for dim, span in enumerate(spans) if any(map(counter.moves, span))]
-            is_single = bounds.known_value(counter.trips) == 1
-            widened = {dim: counter.widened(spans[dim], is_single) for dim in moved if is_single or len(moved) == 1}
-            if not is_single and (not widened or None in widened.values()):
-                repeats.append(counter.trips)
-            spans = [widened.get(dim) or span for dim, span in enumerate(spans)]
-    return Sweep(Window(spans), repeats)
+        trips = product(map(bounds.upper_bound, repeats))
+        return None if trips is None else share * trips
 
 
 def is_invariant(window: Window, loop: Counted) -> bool:
@@ -108,13 +103,16 @@ class _Counter:
         self.loop, self.induction = loop, induction
         self.lower, self.length, self.step = lower, upper - lower, step
         self.trips = trip_count(lower, upper, step)
+        self.is_single = bounds.known_value(self.trips) == 1
+        self._widened: dict[Span, Span | None] = {}
 
-    def moves(self, expr: Expr) -> bool:
-        """Whether the expression may change with this variable."""
+    def moves(self, *exprs: Expr) -> bool:
+        """Whether one of the expressions may change with this variable."""
         return any(
             not isinstance(leaf, Term | Extent)
             or leaf.value is self.induction
             or (leaf.value.is_defined_in(self.loop) and not bounds.induction_range(leaf))
+            for expr in exprs
             for leaf in expr.leaves()
         )
 
@@ -122,19 +120,22 @@ class _Counter:
         value = self.lower + self.step * trip
         return expr.substitute(lambda leaf: value if leaf == Term(self.induction) else leaf)
 
-    def widened(self, span: Span, is_single: bool) -> Span | None:
+    def widened(self, span: Span) -> Span | None:
         """The union of the span over all iterations, if each starts where the one before ends."""
-        if not self.loop.is_signed:
-            return None
+        if span not in self._widened:
+            self._widened[span] = self._union(span) if self.loop.is_signed else None
+        return self._widened[span]
+
+    def _union(self, span: Span) -> Span | None:
         start = self._at(span.offset, ZERO)
         sizes = self._least_of(span.size)
-        if is_single:
+        if self.is_single:
             limits: list[Expr] | None = [self._at(size, ZERO) for size in sizes]
         else:
             stride = self._at(span.offset, ONE) - start
             is_even = self._at(span.offset, _TRIP) == start + _TRIP * stride
             limits = self._limits(span.size, sizes, stride) if is_even and not self.moves(stride) else None
-        if not limits or any(map(self.moves, [start, *limits])):
+        if not limits or self.moves(start, *limits):
             return None
         needed = bounds.deciding("min", limits)
         return Span(start, needed[0]) if len(needed) == 1 else None

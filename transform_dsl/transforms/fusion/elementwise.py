@@ -128,8 +128,7 @@ def _fuse(cluster: Cluster, inputs: list[Read], rw: Rewriter) -> Structured:
         empty_body([read.value for read in operands]),
     )
     fused.attrs = dict(consumer.attrs)
-    _fill_body(fused, members, inputs)
-    rw.add(fused)
+    _fill_body(rw.add(fused), members, inputs, rw.at_end(fused.body))
     results = dict(zip((kept for member in members for kept in member.kept), fused.results))
     leftovers = [value for member in members for value in member.op.operands]
     for member in reversed(members):
@@ -146,8 +145,7 @@ def _fuse(cluster: Cluster, inputs: list[Read], rw: Rewriter) -> Structured:
     return fused
 
 
-def _fill_body(fused: Structured, members: list[Member], inputs: list[Read]) -> None:
-    rw = Rewriter().at_end(fused.body)
+def _fill_body(fused: Structured, members: list[Member], inputs: list[Read], rw: Rewriter) -> None:
     arguments = dict(zip(inputs, fused.body.arguments))
     computed: dict[Value, Value] = {}
 

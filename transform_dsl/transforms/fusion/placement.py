@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import cast
 
-from transform_dsl.analysis.symbolic import extents
 from transform_dsl.analysis.windows import Window
 from transform_dsl.analysis.work import enclosing_loops
 from transform_dsl.dialects.interfaces import Counted
@@ -19,7 +18,7 @@ from transform_dsl.ir import Block, Op, Use, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.tensors import emit_empty_like
 from transform_dsl.transforms.fusion.carried import AddedIterArg, TiledTensor, can_add_iter_arg
-from transform_dsl.transforms.fusion.coverage import EqualSizes, sweep
+from transform_dsl.transforms.fusion.coverage import Coverage
 from transform_dsl.transforms.fusion.motion import (
     bypass_for_sizes,
     is_size_query,
@@ -54,8 +53,8 @@ class Placement:
     `add_read`, `add_init` and `try_yield` plan, and edit nothing. `emit` then carries the plan out.
     """
 
-    def __init__(self, producer: Op, facts: EqualSizes, rw: Rewriter) -> None:
-        self.producer, self._facts, self._rw = producer, facts, rw
+    def __init__(self, producer: Op, coverage: Coverage, rw: Rewriter) -> None:
+        self.producer, self._coverage, self._rw = producer, coverage, rw
         self._tiling = tiling_of(producer)
         self._sites: dict[tuple[Block | None, Window], _Site] = {}
         self._served: set[Use] = set()  # the uses that a tile replaces
@@ -63,7 +62,7 @@ class Placement:
         self._sinking: list[Op] = []
         self.slices: list[ExtractSlice] = []  # through which the tiles read their operands
         self.loop_inits: list[Value] = []  # the loop results that now start from one of the producer's operands
-        facts.learn(self._tiling.equal_sizes())
+        coverage.learn_equal(self._tiling.equal_sizes())
 
     @property
     def tile_count(self) -> int:
@@ -89,7 +88,7 @@ class Placement:
     def add_init(self, result: Value) -> None:
         """Compute the init of a loop's `result` inside that loop, window by window."""
         carried = TiledTensor.of(result)
-        if carried is None or not carried.reads or not carried.is_partitioned(self._facts):
+        if carried is None or not carried.reads or not carried.is_partitioned(self._coverage):
             raise Refused(
                 f"{self.producer.name} makes a loop's init, and the loop is not known to visit each element of that "
                 f"{result.type} exactly once: a reduction loop would start again on every trip",
@@ -142,7 +141,7 @@ class Placement:
         window = self._tiling.result_window(index, site.tile)
         return (
             can_add_iter_arg(loops)
-            and sweep(window, loops).partitions(extents(self.producer.results[index]), self._facts)
+            and self._coverage.partitions(window, loops, self.producer.results[index])
             and self._is_final(site.tile, index, window)
         )
 
@@ -176,7 +175,7 @@ class Placement:
     def _work(self) -> float | None:
         total = 0.0
         for site in self._sites.values():
-            part = sweep(site.tile, loops_around(site.anchor, self.producer)).work(self._tiling.extents, self._facts)
+            part = self._coverage.work(site.tile, loops_around(site.anchor, self.producer), self._tiling.extents)
             if part is None:
                 return None
             total += part

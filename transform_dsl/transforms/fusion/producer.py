@@ -14,7 +14,7 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Role, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.reshapes import View
-from transform_dsl.transforms.fusion.coverage import EqualSizes, is_invariant, sweep
+from transform_dsl.transforms.fusion.coverage import Coverage, is_invariant
 from transform_dsl.transforms.fusion.motion import is_size_query, place_in_program
 from transform_dsl.transforms.fusion.placement import Placement, loops_around
 from transform_dsl.transforms.fusion.reads import Read, trace_read
@@ -36,16 +36,16 @@ def fuse_producers(
 
     A tile holds all that one iteration of its loop reads. With `innermost`, there is a tile for each slice instead.
     """
-    facts, pieces = EqualSizes(), []
+    coverage, pieces = Coverage(), []
     for producer in sorted(dict.fromkeys(producers), key=place_in_program, reverse=True):
         reads = list(_reads_in(producer, loops)) if isinstance(producer, Tileable) else []
         inits = list(_inits_of(producer, loops)) if isinstance(producer, Tileable) else []
         if not reads and not inits:
             pieces += _copy_into(producer, loops, rw)
             continue
-        placement = Placement(producer, facts, rw)
+        placement = Placement(producer, coverage, rw)
         for read, loop in reads:
-            placement.add_read(read, *((read.window, read.slice) if innermost else _widened(read, loop)))
+            placement.add_read(read, *((read.window, read.slice) if innermost else _widened(read, loop, coverage)))
         for result in inits:
             placement.add_init(result)
         mlir_yields = producer.name == GENERIC and bool(reads) and reads[0][1].is_parallel
@@ -80,7 +80,7 @@ def _inits_of(producer: Op, loops: Collection[Counted]) -> Iterator[Value]:
                 yield use.user.results[use.position]
 
 
-def _widened(read: Read, loop: Counted) -> tuple[Window, Op]:
+def _widened(read: Read, loop: Counted, coverage: Coverage) -> tuple[Window, Op]:
     """Widen the read over the loops inside `loop` for as long as it stays one window. Returns the outermost too."""
     window, reader = read.window, read.slice
     anchor: Op = reader
@@ -88,7 +88,7 @@ def _widened(read: Read, loop: Counted) -> tuple[Window, Op]:
         if inner is loop or anchor.parent is not inner.body:
             break
         if not is_invariant(window, inner):
-            wider = sweep(window, [inner]).window
+            wider = coverage.sweep(window, [inner])[0]
             if not is_invariant(wider, inner):
                 break
             window = wider

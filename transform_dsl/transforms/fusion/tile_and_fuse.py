@@ -16,7 +16,7 @@ from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.fusion.coverage import EqualSizes, count_moving
+from transform_dsl.transforms.fusion.coverage import Coverage, count_moving
 from transform_dsl.transforms.fusion.motion import place_in_program
 from transform_dsl.transforms.fusion.placement import Placement
 from transform_dsl.transforms.fusion.reads import Read, trace_read
@@ -48,12 +48,12 @@ class Fused(NamedTuple):
 
 
 def tile_and_fuse(op: Op, schedule: Schedule, rw: Rewriter, policy: Policy) -> Fused:
-    facts = EqualSizes()
-    facts.learn(tiling_of(op).equal_sizes())
+    coverage = Coverage()
+    coverage.learn_equal(tiling_of(op).equal_sizes())
     tiled, slices = tile_with_slices(op, schedule, rw)
     if not tiled.loops:
         return Fused(op, [], [])
-    puller = _Puller(tiled.loops[0], policy, facts, rw)
+    puller = _Puller(tiled.loops[0], policy, coverage, rw)
     puller.want(slices, tiled.loops[0].results)
     producers = puller.run()
     drop_whole_inputs(puller.slices, rw)
@@ -79,8 +79,8 @@ def _cut_count(read: Read) -> int:
 class _Puller:
     """Fuses producers in reverse program order, so that all the readers of each are known when its turn comes."""
 
-    def __init__(self, loop: Loop, policy: Policy, facts: EqualSizes, rw: Rewriter) -> None:
-        self.loop, self.policy, self.facts, self.rw = loop, policy, facts, rw
+    def __init__(self, loop: Loop, policy: Policy, coverage: Coverage, rw: Rewriter) -> None:
+        self.loop, self.policy, self.coverage, self.rw = loop, policy, coverage, rw
         self.slices: list[ExtractSlice] = []
         self._demands: dict[Op, _Demand] = {}
         self._queue: list[_Demand] = []
@@ -123,7 +123,7 @@ class _Puller:
 
     def _plan(self, demand: _Demand) -> Placement:
         producer, policy = demand.producer, self.policy
-        placement = Placement(producer, self.facts, self.rw)
+        placement = Placement(producer, self.coverage, self.rw)
         # A fill is cheaper to repeat than to read, so it comes in wherever it can.
         may_repeat = policy.recompute or is_fill(producer)
         obstacle = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import linalg, tensor
-from transform_dsl.dialects.arith import constant, constant_int, uniform_constant
+from transform_dsl.dialects.arith import constant_int, uniform_constant
 from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import Op, Shape, Size, TensorType, Value
@@ -144,7 +144,7 @@ def relayout_of_splat(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     scalar = uniform_constant(op.source)
     if scalar is None or not op.dest.type.is_static or not _pads_with(op, op.source):
         return None
-    return rw.emit(constant(scalar, op.dest.type))
+    return rw.constant(scalar, op.dest.type)
 
 
 def emit_packed_fill(rw: Rewriter, op: Pack, fill: linalg.Structured) -> Op:

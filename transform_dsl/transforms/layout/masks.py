@@ -9,7 +9,7 @@ from transform_dsl.analysis.combiners import match_combiner
 from transform_dsl.analysis.padding import Padding
 from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.dialects import tensor
-from transform_dsl.dialects.arith import constant, lanewise
+from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.linalg import IteratorKind, Structured
 from transform_dsl.dialects.scalar_ops import neutral_element
 from transform_dsl.ir import Dim, Expr, Scalar, Use, Value
@@ -31,7 +31,7 @@ def emit_is_real(op: Structured, ends: Mapping[Expr, Expr], rw: Rewriter) -> Val
 def select_operand(use: Use, is_real: Value, otherwise: Value | Scalar | int, rw: Rewriter) -> None:
     """Replace an operand in the body by `otherwise` in the iterations that padding adds."""
     rw, value = rw.before(use.user), use.value
-    other = otherwise if isinstance(otherwise, Value) else rw.emit(constant(otherwise, value.type))
+    other = otherwise if isinstance(otherwise, Value) else rw.constant(otherwise, value.type)
     rw.set_operand(*use, rw.emit(lanewise("arith.select", is_real, value, other)))
 
 

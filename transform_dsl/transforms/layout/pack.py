@@ -15,7 +15,6 @@ from transform_dsl.analysis.combiners import match_combiner
 from transform_dsl.analysis.padding import Padding, find_padding
 from transform_dsl.analysis.symbolic import expression, loop_extents
 from transform_dsl.dialects import tensor
-from transform_dsl.dialects.arith import constant
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Size, TensorType, Value
@@ -190,7 +189,7 @@ def _emit_operands(op: Structured, plan: Plan, rw: Rewriter) -> tuple[list[Value
             operands.append(emit_packed_empty(rw, value, layout))
         else:
             is_padded = set(plan.padded_loops) & set(op.maps[index].positions)
-            padding = rw.emit(constant(plan.padding.values[index], value.type.element)) if is_padded else None
+            padding = rw.constant(plan.padding.values[index], value.type.element) if is_padded else None
             if index in plan.split:
                 operands.append(emit_split(rw, value, layout, padding))
             else:

@@ -9,7 +9,6 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.padding import find_padding
 from transform_dsl.analysis.symbolic import extents, loop_extents
 from transform_dsl.dialects import linalg
-from transform_dsl.dialects.arith import constant
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.misc import Materialize
 from transform_dsl.errors import Refused
@@ -71,7 +70,7 @@ def pad(
     operands, pads = list(op.operands), []
     for index, (value, indexing) in enumerate(zip(op.operands, op.maps)):
         if index in nofold or indexing.dims & grown.keys():
-            scalar = rw.emit(constant(padding.values[index], value.type.element))
+            scalar = rw.constant(padding.values[index], value.type.element)
             pads.append(emit_padded(rw, value, _needed_shape(value, indexing, new_ends, grown), scalar))
             rw.update(pads[-1], nofold=index in nofold)
             # Some named ops want their operands static in the same dims.

@@ -7,7 +7,7 @@ import math
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.padding import tolerates_any_padding
 from transform_dsl.analysis.symbolic import expression, extents
-from transform_dsl.dialects.arith import constant, constant_int
+from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.tensor import Empty, ExtractSlice
 from transform_dsl.errors import Refused
@@ -74,4 +74,4 @@ def _emit_widened(rw: Rewriter, value: Value, indexing: AffineMap, margins: Marg
     low, high = zip(*(margins.get(loop, (ZERO, ZERO)) for loop in indexing.positions))
     if isinstance(value.owner, Empty):
         return emit_empty(rw, [a + size + b for a, size, b in zip(low, extents(value), high)], value.type.element)
-    return emit_pad(rw, value, low, high, rw.emit(constant(0, value.type.element)))
+    return emit_pad(rw, value, low, high, rw.constant(0, value.type.element))
