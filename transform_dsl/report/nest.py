@@ -7,14 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis.bounds import known_value, upper_bound
-from transform_dsl.analysis.symbolic import SizeLike, extents, loop_extents
+from transform_dsl.analysis.symbolic import SizeLike, extents, loop_extents, size_of
 from transform_dsl.analysis.work import trip_counts
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, Func, functions
+from transform_dsl.dialects.interfaces import Carrying, Counted
 from transform_dsl.dialects.linalg import GENERIC, Pack, Softmax, Structured, Unpack
-from transform_dsl.dialects.scf import For, Forall, If, Loop
+from transform_dsl.dialects.scf import If
 from transform_dsl.ir import Block, Op, Value, VectorType
 
 _BODY_OPS_SHOWN = 6
@@ -74,10 +75,11 @@ def _body_text(op: Structured) -> str:
     return f" {{{' '.join(words[:_BODY_OPS_SHOWN]) or 'copy'}{more}}}"
 
 
-def _loop_text(loop: Loop) -> str:
-    ranges = ", ".join(f"{size_text(low)}..{size_text(high)} step {size_text(step)}" for low, high, step in loop.ranges)
+def _loop_text(loop: Counted) -> str:
+    limits, inits = loop.loop_ranges(size_of), loop.inits if isinstance(loop, Carrying) else ()
+    ranges = ", ".join(f"{size_text(low)}..{size_text(high)} step {size_text(step)}" for low, high, step in limits)
     trips = " x ".join("?" if count is None else str(count) for count in trip_counts(loop))
-    held = Counter(str(value.type) for value in loop.inits if isinstance(value.type, VectorType))
+    held = Counter(str(value.type) for value in inits if isinstance(value.type, VectorType))
     keeps = f", keeps {_counted(held)}" if held else ""
     return f"{loop.name.removeprefix('scf.')} {ranges} ({trips} trips{keeps})"
 
@@ -135,7 +137,7 @@ class _Nest:
             yield from lines
 
     def op(self, op: Op, depth: int) -> Iterator[Line]:
-        if isinstance(op, For | Forall | If):
+        if isinstance(op, Counted | If):
             for index, block in enumerate(op.regions):
                 yield self.line(depth, ("if", "else")[index] if isinstance(op, If) else _loop_text(op), op)
                 yield from self.block(block, depth + 1)
