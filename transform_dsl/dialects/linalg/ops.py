@@ -50,6 +50,10 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
         return [output.type for output in self.outputs]
 
     @property
+    def is_generic(self) -> bool:
+        return self.name == GENERIC
+
+    @property
     def input_count(self) -> int:
         return self.segments[0]
 
@@ -134,7 +138,7 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
         groups = (("ins", self.inputs), ("outs", self.outputs))
         operands = "".join([f" {keyword}({printer.typed_values(values)})" for keyword, values in groups if values])
         results = f" -> {printer.result_types([result.type for result in self.results])}" if self.results else ""
-        if self.name == GENERIC:
+        if self.is_generic:
             traits = f"{spellings.INDEXING_MAPS.entry(printer, self.maps)}, {ITERATORS.entry(printer, self.iterators)}"
             attrs = printer.dictionary(self, keyword="attrs = ")
             return f" {{{traits}}}{operands}{attrs} {printer.region(self.body, label=True)}{results}"

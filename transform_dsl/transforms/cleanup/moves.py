@@ -27,8 +27,8 @@ def identity_move(op: Structured, rw: Rewriter) -> Outcome:
 
 @pattern(Structured)
 def transpose_of_transpose(op: Structured, rw: Rewriter) -> Outcome:
-    first = op.inputs[0].owner if op.name == TRANSPOSE else None
-    if not isinstance(first, Structured) or first.name != TRANSPOSE:
+    first = op.inputs[0].owner if op.inputs else None
+    if not isinstance(first, Structured) or not op.name == first.name == TRANSPOSE:
         return None
     loops = first.maps[0].after(op.maps[0]).projected_dims
     if loops is None:

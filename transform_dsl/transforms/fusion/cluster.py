@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from transform_dsl.analysis.work import points, product
 from transform_dsl.dialects.func import Call
-from transform_dsl.dialects.linalg import GENERIC, Structured
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.ir import AffineMap, Dim, Op, Role, Use, Value, inverse_permutation
 from transform_dsl.transforms.cleanup.uniform import uniform_element
 
@@ -181,7 +181,7 @@ class Cluster:
         return None
 
     def _unfit(self, producer: Structured) -> str | None:
-        if self.policy.generic_only and producer.name != GENERIC:
+        if self.policy.generic_only and not producer.is_generic:
             return "it is a named op"
         if producer.reduction_dims:
             return "it is a reduction; tile the consumer with 'fuse' instead"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from transform_dsl.analysis.windows import Window
+from transform_dsl.dialects.interfaces import Carrying
 from transform_dsl.dialects.scf import Loop
 from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
@@ -28,7 +29,7 @@ def fuse_consumer(consumer: Op, into: Loop | None, rw: Rewriter, keep_results: b
     while True:
         block = consumer.parent
         assert block is not None
-        nests = [op for value in consumer.operands if isinstance(op := value.owner, Loop) and op.parent is block]
+        nests = [op for value in consumer.operands if isinstance(op := value.owner, Carrying) and op.parent is block]
         loop = into.ancestor_in(block) if into else max(nests, key=lambda op: op.order, default=None)
         consumer = _fuse_into_nest(consumer, loop, rw, keep_results)
         if into is None or into.contains(consumer):  # otherwise, go on into the next nest inwards

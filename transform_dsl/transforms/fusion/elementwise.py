@@ -38,7 +38,7 @@ def _is_kernel(op: Structured) -> bool:
     """Whether it is a matmul, convolution or pool. Fusing into one repeats work, and hides it from later steps."""
     if is_contraction(op):
         roles = loop_roles(op)
-        return op.name != GENERIC or bool(roles.m and roles.n)
+        return not op.is_generic or bool(roles.m and roles.n)
     return is_convolution(op) or is_pooling(op)
 
 
@@ -46,7 +46,7 @@ def fuse_elementwise(targets: Sequence[Op], rw: Rewriter, policy: Policy) -> Fus
     """Fuse producers, and theirs in turn, into the ops among or inside the targets, which are in program order."""
     fusion, chosen = Fusion(), set(targets)
     for consumer in reversed([op for target in targets for op in target.find(Structured)]):
-        is_passed_over = policy.generic_only and consumer.name != GENERIC and consumer not in chosen
+        is_passed_over = policy.generic_only and not consumer.is_generic and consumer not in chosen
         if consumer.parent is None or is_fill(consumer) or not consumer.results or is_passed_over:
             continue
         if not (policy.generic_only or consumer in chosen) and _is_kernel(consumer):
@@ -102,11 +102,11 @@ def _has_operands_to_drop(consumer: Member, inputs: list[Read]) -> bool:
     """Whether to rewrite an op that has no producers to fuse. A named op is rewritten only to save a tensor read."""
     op = consumer.op
     inlines = any(
-        is_inlined(read.value) and (op.name == GENERIC or isinstance(read.value.type, TensorType))
+        is_inlined(read.value) and (op.is_generic or isinstance(read.value.type, TensorType))
         for position, read in consumer.reads.items()
         if position < op.input_count
     )
-    return inlines or (op.name == GENERIC and (len(inputs) < len(op.inputs) or consumer.kept != op.results))
+    return inlines or (op.is_generic and (len(inputs) < len(op.inputs) or consumer.kept != op.results))
 
 
 def _note_repeats(cluster: Cluster, rw: Rewriter) -> None:
