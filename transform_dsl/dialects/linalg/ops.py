@@ -97,6 +97,8 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
         return tuple(next((size for size in known if size is not None), None) for known in sizes)
 
     def loop_extents(self, size_of: SizeOf) -> list[Expr]:
+        if self.is_static:
+            return [Const(value.type.static_shape[dim]) for (value, dim), *_ in self.loop_sources()]
         found = ([size_of(value, dim) for value, dim in sources] for sources in self.loop_sources())
         return [next((size for size in sizes if isinstance(size, Const)), sizes[0]) for sizes in found]
 

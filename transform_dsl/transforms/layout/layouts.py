@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from transform_dsl.analysis import bounds
@@ -11,7 +12,7 @@ from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.linalg import Pack, Relayout, Structured, Unpack
-from transform_dsl.ir import Const, Expr, Op, Role, Size, Use, Value, tensor_type
+from transform_dsl.ir import Const, Expr, Op, Role, Size, Type, Use, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.common.tensors import emit_cast
@@ -90,10 +91,12 @@ class Layout(NamedTuple):
 
 
 def permuted(items: Sequence[T], positions: Sequence[int]) -> tuple[T, ...]:
-    return tuple(items[position] for position in positions)
+    return tuple([items[position] for position in positions])
 
 
 def divides(tile: Size, size: Expr) -> bool:
+    if isinstance(tile, int) and isinstance(size, Const) and tile > 0:
+        return size.value % tile == 0
     known = expression(tile)
     if isinstance(known, Const) and known.value > 0:
         return bounds.is_multiple(size, known.value)
@@ -123,10 +126,18 @@ def is_only_reader(op: Op, value: Value) -> bool:
 
 def emit_packed_empty(rw: Rewriter, plain: Value, layout: Layout) -> Value:
     """An undefined tensor of the shape that `plain` has once packed."""
+    if plain.type.is_static and Value not in map(type, layout.tiles):
+        return rw.emit(tensor.Empty(_static_packed_type(plain.type, layout)))
     counts = permuted(layout.tile_counts(extents(plain)), layout.order)
     outer = [size.value if isinstance(size, Const) else emit_value(rw, size) for size in counts]
     sizes = [*outer, *layout.tiles]
     return rw.emit(tensor.Empty(tensor_type(sizes, plain.type.element), [s for s in sizes if isinstance(s, Value)]))
+
+
+@lru_cache(maxsize=256)
+def _static_packed_type(plain: Type, layout: Layout) -> Type:
+    counts = layout.tile_counts([Const(size) for size in plain.static_shape])
+    return tensor_type([*(counts[dim].evaluate(()) for dim in layout.order), *layout.tiles], plain.element)
 
 
 def emit_pack(rw: Rewriter, source: Value, layout: Layout, padding: Value | None) -> Pack:

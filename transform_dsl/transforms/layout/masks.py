@@ -57,5 +57,8 @@ def mask_body(op: Structured, padding: Padding, loops: Sequence[int], rw: Rewrit
 
 def lengthened_kinds(op: Structured, loops: Collection[int]) -> list[IteratorKind]:
     """The iterator kinds once `loops` are longer. A loop of one trip may be marked parallel although it reduces."""
-    reduced = {loop for loop in loops if any(loop not in indexing.dims for indexing in op.output_maps)}
-    return ["reduction" if loop in reduced else kind for loop, kind in enumerate(op.iterators)]
+    kinds = list(op.iterators)
+    for indexing in op.output_maps:
+        for loop in set(loops) - indexing.dims:
+            kinds[loop] = "reduction"
+    return kinds

@@ -29,6 +29,8 @@ from transform_dsl.transforms.layout.masks import lengthened_kinds, mask_body
 
 _LARGEST_TILE = 1 << 24
 
+Dims = tuple[int, ...]
+
 
 @dataclass
 class Plan:
@@ -72,7 +74,7 @@ def pack(
             raise Refused(cause, op, "give a size to a dim that indexes it")
     plan.split = set(range(len(op.operands))) - set(operands) if operands else set()
     # A size from the payload may be 0, and the number of tiles divides by it.
-    if unproved := [loop for loop, tile in tiles.items() if not bounds.at_most(1, tile)]:
+    if unproved := [loop for loop, tile in tiles.items() if isinstance(tile, Value) and not bounds.at_most(1, tile)]:
         plan.tiles = tiles | {loop: emit_size(rw.before(op), bounds.maximum(tiles[loop], 1)) for loop in unproved}
         plan.layouts = [_operand_layout(indexing, plan.tiles, outer_order) for indexing in op.maps]
     return apply_packing(op, plan, rw)
@@ -119,38 +121,48 @@ def plan_packing(
 def _check_loops(op: Structured, loops: Collection[int]) -> None:
     if not op.is_pure:
         raise Refused(f"the body of {op.name} has side effects, which packing would reorder", op)
-    ranks = (len(m.results) + sum(loop in loops for loop in m.positions) for m in op.maps)
-    if max(op.loop_count + len(loops), *ranks) > MAX_RANK:
-        raise Refused(
-            f"packed, {op.name} would have over {MAX_RANK} dims", op, "pack fewer dims, or collapse some first"
-        )
+    if fault := _map_fault(tuple(op.maps), tuple(loops)):
+        raise Refused(f"{op.name} {fault[0]}", op, fault[1])
     for index, (operand, indexing) in enumerate(zip(op.operands, op.maps)):
-        for loop in loops if indexing.projected_dims is None else ():
-            if not indexing.is_plain_in(loop):
-                indices = ", ".join(str(result) for result in indexing.results if loop in result.dims)
-                cause = f"in {op.name}, loop {loop} indexes operand {index} as ({indices})"
-                raise Refused(cause, op, "pack only loops that index each operand at most once, and alone")
         if not (isinstance(operand.type, TensorType) and not operand.type.encoding) and indexing.dims & set(loops):
             raise Refused(f"operand {index} of {op.name} is a {operand.type}, which cannot be packed", op)
-    revisiting = [n for n in range(op.loop_count) if any(n not in m.positions for m in op.output_maps)]
+    always_written = set(range(op.loop_count)).intersection(*[indexing.positions for indexing in op.output_maps])
+    revisiting = [loop for loop in range(op.loop_count) if loop not in always_written]
     reordered = [loop for loop in revisiting[:-1] if loop in loops]
     if reordered and not all(match_combiner(op, output) for output in range(len(op.outputs))):
         cause = f"packing loop {reordered[0]} of {op.name} reorders updates that are not associative"
         raise Refused(cause, op, f"of the reduced loops, pack only loop {revisiting[-1]}")
 
 
+@lru_cache(maxsize=256)
+def _map_fault(maps: tuple[AffineMap, ...], loops: Dims) -> tuple[str, str] | None:
+    """A cause and a fix, unless an op with these maps can be packed along the loops."""
+    for index, indexing in enumerate(maps):
+        if max(indexing.dim_count + len(loops), len(indexing.results) + len(indexing.dims & set(loops))) > MAX_RANK:
+            return f"would have over {MAX_RANK} dims once packed", "pack fewer dims, or collapse some first"
+        for loop in loops:
+            if not indexing.is_plain_in(loop):
+                indices = ", ".join(str(result) for result in indexing.results if loop in result.dims)
+                fix = "pack only loops that index each operand at most once, and alone"
+                return f"cannot be packed: loop {loop} indexes operand {index} as ({indices})", fix
+    return None
+
+
 def _operand_layout(indexing: AffineMap, tiles: Mapping[int, Size], order: Sequence[int]) -> Layout:
     """The outer dims of the loops in `order` are permuted into that order. The others keep their places."""
     loops = indexing.positions
-    ranked = [dim for loop in order for dim, own in enumerate(loops) if own == loop]
-    places = dict(zip(sorted(ranked), ranked))
     own = {loops.index(loop): tile for loop, tile in tiles.items() if loop in loops}
-    return Layout(tuple(places.get(dim, dim) for dim in range(len(loops))), tuple(own), tuple(own.values()))
+    ranked = [dim for loop in order for dim, indexed_by in enumerate(loops) if indexed_by == loop]
+    outer = list(range(len(loops)))
+    for place, dim in zip(sorted(ranked), ranked):
+        outer[place] = dim
+    return Layout(tuple(outer), tuple(own), tuple(own.values()))
 
 
 @lru_cache(maxsize=256)
-def _packed_map(indexing: AffineMap, layout: Layout, tiled: tuple[int | None, ...], split: bool) -> AffineMap:
+def _packed_map(indexing: AffineMap, order: Dims, dims: Dims, tiled: tuple[int | None, ...], split: bool) -> AffineMap:
     """The map of a packed operand. The loop inside the tiles of `tiled[i]` is the i-th after the op's own."""
+    layout = Layout(order, dims, ())  # the tiles may be values, which a cache must not keep alive
     inner = (Dim(indexing.dim_count + tiled.index(indexing.positions[dim])) for dim in layout.dims)
     results = (*permuted(indexing.results, layout.order), *inner)
     return AffineMap(indexing.dim_count + len(tiled), permuted(results, layout.split_axes) if split else results)
@@ -160,8 +172,7 @@ def apply_packing(op: Structured, plan: Plan, rw: Rewriter) -> Packed:
     rw, tiled = rw.before(op), tuple(plan.tiles)
     mask_body(op, plan.padding, plan.padded_loops, rw)
     operands, packs = _emit_operands(op, plan, rw)
-    # Without its tiles, which may be values, a layout can be a key of the cache.
-    maps = [_packed_map(m, plan.layouts[i]._replace(tiles=()), tiled, i in plan.split) for i, m in enumerate(op.maps)]
+    maps = [_packed_map(m, *plan.layouts[i][:2], tiled, i in plan.split) for i, m in enumerate(op.maps)]
     indices: list[Expr] = [Dim(loop) for loop in range(op.loop_count)] if op.index_ops else []
     for inner, loop in enumerate(tiled if indices else (), op.loop_count):
         indices[loop] = Dim(loop) * expression(plan.tiles[loop]) + Dim(inner)
