@@ -102,7 +102,7 @@ class TestPadsAndReshapes:
     def test_pack_stays_below_pad_of_another_value(self):
         p = Program()
         text = p.text(p.pack(p.pad(p.argument(3, 7), [1, 0], [2, 0], 5), {1: 4}, padding=0))
-        assert "pads with another value" in refusal(recipe(PROPAGATE), text)
+        assert "padding value differs" in refusal(recipe(PROPAGATE), text)
 
     def test_l5_unpack_below_dynamic_pad(self):
         p = Program()

@@ -1,4 +1,4 @@
-"""What kind of computation a structured op is, judged by its maps and body and never by its name."""
+"""Classifying structured ops (contraction, convolution, elementwise, ...) by their maps and body, not their name."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def loop_roles(op: Structured) -> Roles:
 
 
 def has_plain_maps(op: Structured) -> bool:
-    """Whether every operand is indexed by distinct bare loops."""
+    """Whether every operand is indexed by distinct loops, with no expressions."""
     return all(indexing.projected_dims is not None for indexing in op.maps)
 
 

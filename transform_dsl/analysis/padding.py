@@ -1,4 +1,4 @@
-"""Which padding changes nothing: what a structured op's body does in the iterations that padding adds."""
+"""Finding padding values that change no result, by evaluating a structured op's body on them."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ from transform_dsl.dialects.scalar_ops import combining_kinds, neutral_element
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Scalar, ScalarType, Value
 
-_MOST_TRIES = 300  # combinations of values; masking serves where none of them does
+_MOST_TRIES = 300  # combinations of values to try before masking instead
 
 
 class Padding(NamedTuple):
-    """How to make added iterations harmless. With nothing to mask or guard, the values alone do it."""
+    """How to make the iterations that padding adds harmless: by the values alone, or with masks too."""
 
     values: tuple[Scalar, ...]  # for each operand
-    masked: tuple[int, ...] = ()  # outputs that the body must leave alone there
-    guarded: tuple[Op, ...] = ()  # ops of the body that need safe operands there
+    masked: tuple[int, ...] = ()  # outputs that must not be updated in those iterations
+    guarded: tuple[Op, ...] = ()  # ops of the body that need safe operands in those iterations
 
     @property
     def needs_mask(self) -> bool:
@@ -86,7 +86,9 @@ def _given_scalars(op: Structured, given: Sequence[float | None]) -> dict[int, S
         element = operand.type.element
         if not element.is_float and not (number % 1 == 0 and -(2 ** (element.width - 1)) <= number < 2**element.width):
             raise Refused(
-                f"the padding {number} of operand {index} is not an {element}", op, "give an integer that fits"
+                f"the padding {number} for operand {index} of {op.name} is not an {element}",
+                op,
+                "give an integer that fits",
             )
         scalars[index] = Scalar.of(number, element)
     return scalars
@@ -115,7 +117,7 @@ def _is_never_negative_zero(op: Structured, output: int) -> bool:
 
 
 def _judged(op: Structured, loops: Sequence[int], values: tuple[Scalar, ...], signless: Collection[Value]) -> Padding:
-    """Each loop is judged alone, with all else unknown, which covers the corners where several have ended."""
+    """What these values leave to mask. Trying each loop with all else unknown also covers several loops at once."""
     masked: dict[int, None] = {}
     guarded: dict[Op, None] = {}
     for loop in loops:
@@ -168,7 +170,7 @@ def _hazards(op: Structured, known: Mapping[Value, Known]) -> Iterator[Op]:
 
 
 def _can_guard(op: Op) -> bool:
-    """A division can take a divisor of 1, and a look-up the first element of a table that has one."""
+    """Whether safe operands exist: a divisor of 1, or index 0 of a table that is not empty."""
     if isinstance(op, tensor.Extract):
         return all(bounds.at_most(1, extent(op.source, dim)) for dim in range(op.source.type.rank))
     return isinstance(op, Arith) and isinstance(op.type, ScalarType) and op.type.width > 1

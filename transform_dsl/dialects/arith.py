@@ -1,4 +1,4 @@
-"""Constants, and the arith and math ops, which work lane by lane on scalars, vectors and tensors."""
+"""Constants, and the arith and math ops, which work elementwise on scalars, vectors and tensors."""
 
 from __future__ import annotations
 

@@ -149,13 +149,13 @@ def functions(module: Module) -> list[Func]:
 
 
 def functions_named(module: Module, name: str) -> list[Func]:
-    """Those that `f`, `@f` or `inner::f` may mean. A qualified name wins over a bare symbol."""
+    """The functions that `f`, `@f` or `inner::f` may mean. A qualified name wins over a bare symbol."""
     name, everything = name.replace("@", ""), functions(module)
     return [it for it in everything if it.qualified_name == name] or [it for it in everything if it.symbol == name]
 
 
 def entry_function(module: Module, name: str | None = None) -> Func:
-    """The function of that name, or without a name the one that is plainly meant."""
+    """The function of that name, or by default the only public one that nothing calls, or else @main."""
     require_module(module)
     require_type(name, str | None, "a function's name", "give the other arguments by keyword")
     everything = functions(module)

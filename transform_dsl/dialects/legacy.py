@@ -56,7 +56,7 @@ def _matmul(name: str, transposed: int | None = None, **fixed: Attribute) -> OpS
 
 
 def _elemwise(prefix: str, default: str) -> OpSyntax:
-    """It cast its inputs, which linalg.elementwise does not; one that has to becomes a linalg.generic."""
+    """linalg.elemwise_unary or _binary. It is read as linalg.elementwise, or as linalg.generic if it casts."""
     function = spellings.Choice("fun", prefix, tuple(ARITIES))
 
     def make(reader: Reader, inputs: list[Value], outputs: list[Value], attrs: Attrs, types: list[Type]) -> Op:
@@ -79,7 +79,7 @@ def _elemwise(prefix: str, default: str) -> OpSyntax:
 
 
 def _read_fill(reader: Reader, name: str) -> Op:
-    """It used to cast its value; one that has to becomes a linalg.generic."""
+    """linalg.fill used to cast its value. A fill that needs the cast is read as a linalg.generic."""
     inputs, outputs, attrs, types = read_named_parts(reader)
     elements = tuple([value.type.element for value in (*inputs, *outputs)])
     casts = len(elements) == 2 and elements[0] != elements[1]
@@ -89,7 +89,7 @@ def _read_fill(reader: Reader, name: str) -> Op:
 
 
 def _pass_over_global(reader: Reader, name: str) -> None:
-    """torch-mlir used to declare a random seed in every module. The ops that could use it are refused."""
+    """Skip the random seed that torch-mlir declared in every module. No supported op can use it."""
     reader.expect_word("private")
     reader.accept_word("mutable")
     reader.symbol()

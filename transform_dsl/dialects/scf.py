@@ -156,7 +156,7 @@ class Forall(TextOp, Counted, Carrying, name="scf.forall"):
                 raise write.invalid("must write to one of its scf.forall's shared_outs", "use the block argument")
 
 
-Loop = For | Forall
+Loop = For | Forall  # the loops that tiling makes; code for any loop uses `interfaces`
 
 
 def first_init(loop: Loop) -> int:

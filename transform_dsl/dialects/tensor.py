@@ -204,7 +204,7 @@ class Insert(TextOp, name="tensor.insert"):
 
 
 def kept_dims(sizes: Sequence[Size], small: Type) -> list[int]:
-    """Which dims of a slice's window its possibly lower-rank type has. Of a run of unit dims, the last ones."""
+    """The dims of a slice that its rank-reduced type keeps. Of adjacent unit dims, the last are kept."""
     kept: list[int] = []
     for dim in reversed(range(len(sizes))):
         wanted = small.rank - len(kept)

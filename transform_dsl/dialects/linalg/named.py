@@ -85,7 +85,7 @@ class Definition(NamedTuple):
     formula: str  # see `formulas`; empty if the op's text holds its body, or its `kind` names it
     input_count: int | None
     options: tuple[str, ...] = ()  # attributes that the op keeps in its `options`
-    layout: str = ""  # the attribute that gives its maps, which is derived from them again
+    layout: str = ""  # the attribute that gives its maps; the op keeps only the maps
     loops: str = ""
     einsum: str = ""
 

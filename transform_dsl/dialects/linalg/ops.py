@@ -82,7 +82,7 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
         return [op for op in self.find(Index) if op.enclosing(Structured) is self]
 
     def loop_sources(self) -> list[list[tuple[Value, int]]]:
-        """For each loop, the operand dims that it indexes bare, all of which have its extent."""
+        """For each loop, the operand dims that are indexed by just that loop, and so have its extent."""
         sources: list[list[tuple[Value, int]]] = [[] for _ in self.iterators]
         for value, indexing in zip(self.operands, self.maps):
             for dim, loop in enumerate(indexing.positions):

@@ -39,7 +39,7 @@ class Relayout(TextOp):
 
     @property
     def outer_order(self) -> tuple[int, ...]:
-        """For each outer dim of the packed tensor, the plain dim that it counts."""
+        """For each outer dim of the packed tensor, the dim of the plain tensor that it comes from."""
         return tuple(self.props["outer_perm"] or range(self.plain.type.rank))
 
     @property

@@ -36,7 +36,7 @@ def verify_structured(op: Structured) -> None:
 def _indexing_fault(
     maps: Sequence[AffineMap], shapes: Sequence[Shape], loops: int, exact: bool
 ) -> tuple[str, str] | None:
-    """A cause and a fix, unless the maps fit the operands' shapes. `exact` sets a dynamic size apart from any other."""
+    """A cause and a fix, unless the maps fit the operands' shapes. With `exact`, ? matches only ?."""
     if len(maps) != len(shapes):
         return f"has {len(maps)} indexing maps for {len(shapes)} operands", "give one for each input and output"
     extents: dict[int, int | None] = {}
@@ -96,7 +96,7 @@ def _verify_named(op: Structured) -> None:
 
 
 def layout_of(op: Structured) -> tuple[tuple[str, Attribute], ...]:
-    """The permutation, dimensions or indexing maps with which a named op's text gives its maps; or nothing."""
+    """The attribute that gives a named op's maps in its text, if any: permutation, dimensions or indexing_maps."""
     key = DEFINITIONS[op.name].layout
     if not key or key == "indexing_maps":
         return ((key, tuple(op.maps)),) if key else ()

@@ -43,7 +43,7 @@ class Contract(TextOp, name="vector.contract"):
         traits = reader.trait()
         syntax = "{lhs}, {rhs}, {acc}{attrs} : {lhs.type}, {rhs.type}"
         draft = cls.read_format(reader, name, syntax)
-        if reader.accept(","):  # MLIR lets further types pass
+        if reader.accept(","):  # MLIR accepts further types, and ignores them
             reader.types()
         reader.expect_word("into")
         reader.type_of(draft.values["acc"])

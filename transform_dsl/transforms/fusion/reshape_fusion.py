@@ -168,8 +168,8 @@ def _swap_with_pad(pad: Pad, reshape: Reshape, rw: Rewriter) -> Op | Declined:
         return Declined(f"{first.name} has other users")
     pad_groups = groups if pads_fine_side else [[dim] for dim in range(len(groups))]
     regrouped = [dim for dims, group in zip(pad_groups, groups) if len(group) > 1 for dim in dims]
-    if any(constant_int(amounts[dim]) != 0 for amounts in (pad.low, pad.high) for dim in regrouped):
-        return Declined(f"it pads a dim that {reshape.name} splits or merges")
+    if padded := [dim for dim in regrouped if constant_int(pad.low[dim]) != 0 or constant_int(pad.high[dim]) != 0]:
+        return Declined(f"it pads a dim that {reshape.name} splits or merges: dim {padded[0]}")
 
     def moved(amounts: Sequence[Size]) -> list[Size]:
         if pads_fine_side:

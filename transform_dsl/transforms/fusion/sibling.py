@@ -18,7 +18,7 @@ def fuse_sibling(loop: Loop, into: Loop, rw: Rewriter) -> None:
     sinking = users_before(users, into)
     if sinking is None or not can_hoist_above(into, needs):
         raise Refused(
-            f"of this {loop.name} and the {into.name} to fuse it into, one uses a result of the other",
+            f"one {loop.name} uses a result of the other",
             loop,
             "use `fuse_producer` or `fuse_consumer`",
         )
@@ -36,7 +36,7 @@ def fuse_sibling(loop: Loop, into: Loop, rw: Rewriter) -> None:
 
 def _check_alike(loop: Loop, into: Loop) -> None:
     if loop is into or loop.parent is not into.parent:
-        raise Refused(f"this {loop.name} and the loop to fuse it into are not two loops in one block", loop)
+        raise Refused(f"this {loop.name} and the one to fuse it into must be different loops in one block", loop)
     if effect := next((op for op in (*loop.walk(), *into.walk()) if op.has_effects), None):
         raise Refused(f"the {effect.name} in one {loop.name} has effects, whose order would change", loop)
     kinds = [(type(op), op.props.get("mapping"), op.is_signed, [i.type for i in op.inductions]) for op in (loop, into)]

@@ -46,7 +46,7 @@ def raise_above_pad(pack: Pack, pad: Pad, padding_is_seen: bool, rw: Rewriter) -
     layout = Layout.of(pack)
     value = _check_pad(pad, layout)
     if pack.padding and padding_is_seen and not same_scalar(pack.padding, value):
-        raise Refused("it pads with another value than the pack")
+        raise Refused("its padding value differs from the pack's")
     is_shared = not is_only_reader(pack, pad.result)
     if is_shared and not all(v.dominates(pad) for v in (pack.padding, *pack.tiles) if isinstance(v, Value)):
         raise Refused("it has other users, and the pack's tiles or padding are computed after it")

@@ -127,7 +127,7 @@ class _Mover:
         if isinstance(producer, Pad):
             raised = crossings.raise_above_pad(pack, producer, is_seen, rw)
         elif not all(is_only_reader(pack, result) for result in producer.results):
-            raise Refused("it has other users")
+            raise Refused(f"it has other users: {_other_readers(pack, producer)}")
         elif isinstance(producer, Structured):
             return self.lift_above_structured(pack, producer, is_seen, rw)
         else:
@@ -253,6 +253,10 @@ def _named(op: Op) -> str:
     return f"{op.name} (line {op.location.line})" if op.location and op.location.line else op.name
 
 
+def _other_readers(pack: Pack, producer: Op) -> str:
+    return ", ".join(_named(user) for result in producer.results for user, _ in readers(result) if user is not pack)
+
+
 def _mismatch(pack: Pack, unpack: Unpack) -> str:
     return f"this pack uses {Layout.of(pack)}, but the unpack uses {Layout.of(unpack)}"
 
@@ -279,7 +283,7 @@ def _is_plain_transpose(op: Structured) -> bool:
 
 def _check_crossable(op: Structured) -> None:
     if linalg.is_fill(op):
-        raise Refused("it fills with another value than the padding")
+        raise Refused("its value differs from the pack's padding")
     if op.name not in (linalg.GENERIC, "linalg.reduce") and not is_elementwise(op):
         raise Refused("only the `pack` step changes the layout of a named matmul, convolution or pool")
 

@@ -71,12 +71,12 @@ def _served_operand(target: Pack | Unpack, expected: Structured | None) -> tuple
             cause = (
                 f"the source of this linalg.unpack is not a result of {expected.name if expected else 'a linalg op'}"
             )
-            raise Refused(cause, target, "aim at the packed op's own unpack")
+            raise Refused(cause, target, "target the packed op's own unpack")
         return op, Use(op, op.input_count + target.source.index)
     uses = [use for use in readers(target.result) if expected in (None, use.user)]
     if len(uses) != 1 or not isinstance(user := uses[0].user, Structured):
         cause = f"this linalg.pack is not exactly one operand of {expected.name if expected else 'one structured op'}"
-        raise Refused(cause, target, "aim at the pack of one operand, and give its op as `packed_op`")
+        raise Refused(cause, target, "target the pack of one operand, and give its op as `packed_op`")
     return user, uses[0]
 
 
