@@ -131,7 +131,9 @@ def test_calls_from_several_threads():
 def test_a_forked_child_can_call_a_threaded_kernel(squares):
     squares(np.ones(99, "i4"))
     if (child := os.fork()) == 0:
-        os._exit(int(squares(np.full(9, 2, "i4")).sum()))
+        totals = {int(squares(np.full(9, 2, "i4")).sum()) for _ in range(300)}
+        has_pool = not os.path.isdir("/proc/self/task") or len(os.listdir("/proc/self/task")) == 3
+        os._exit(totals.pop() if has_pool and len(totals) == 1 else 1)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 36
 
 

@@ -19,7 +19,8 @@
   [16 x i64], ; 10 a pthread mutex
   [16 x i64], ; 11 a pthread condition variable
   i64,        ; 12 how many threads there are
-  i32         ; 13 the process that started them: a forked child has none
+  i32,        ; 13 the process that started them: a forked child has none
+  i8          ; 14 how many loops have run, modulo 256
 }
 @pool = internal global %pool zeroinitializer, align 64
 
@@ -147,12 +148,24 @@ done:
 }
 
 ; Starts threads until the pool has `wanted`, or the system refuses one.
+; Noticing a fork takes a system call, so a full pool whose threads are all awake looks only every 256th time.
 define internal void @grow(ptr %p, i64 %wanted) nounwind {
   %asleep.at = getelementptr %pool, ptr %p, i32 0, i32 3
   %mutex = getelementptr %pool, ptr %p, i32 0, i32 10
   %wake = getelementptr %pool, ptr %p, i32 0, i32 11
   %size.at = getelementptr %pool, ptr %p, i32 0, i32 12
   %process.at = getelementptr %pool, ptr %p, i32 0, i32 13
+  %loops.at = getelementptr %pool, ptr %p, i32 0, i32 14
+  %loops = atomicrmw add ptr %loops.at, i8 1 monotonic
+  %is.early = icmp ne i8 %loops, 0
+  %old.size = load i64, ptr %size.at
+  %is.full = icmp sge i64 %old.size, %wanted
+  %asleep = load atomic i64, ptr %asleep.at seq_cst, align 8
+  %all.awake = icmp eq i64 %asleep, 0
+  %is.ready = and i1 %is.full, %all.awake
+  %skips = and i1 %is.ready, %is.early
+  br i1 %skips, label %done, label %check
+check:
   %owner = load i32, ptr %process.at
   %process = call i32 @getpid()
   %is.ours = icmp eq i32 %owner, %process
