@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.errors import BadInput, Error, Refused
@@ -19,6 +19,9 @@ from transform_dsl.recipe.report import Report, StepRecord
 from transform_dsl.recipe.run.application import Application, Slots
 from transform_dsl.recipe.run.handles import LiveHandles
 from transform_dsl.recipe.run.state import Frame, RunState
+
+if TYPE_CHECKING:
+    from transform_dsl.recipe.mlir.rules import MlirRules
 
 AfterStep = Callable[[StepRecord, LiveHandles], object]
 BeforeStep = Callable[[StepRecord], object]
@@ -39,6 +42,12 @@ class Interpreter(RunState):
         self._valid: set[tuple[Call, str]] = set()  # the calls that were checked, each with its parameters' values
         self._located: Error | None = None  # the error that already names its step
 
+    @cached_property
+    def _mlir_rules(self) -> MlirRules:
+        from transform_dsl.recipe.mlir.rules import MlirRules
+
+        return MlirRules(self)
+
     def run_steps(self, steps: Sequence[Call], where: str, handles: Mapping[str, Binding]) -> Mapping[str, Binding]:
         frame = self.frame.child()
         frame.handles.update(handles)
@@ -47,7 +56,8 @@ class Interpreter(RunState):
     def run_included(self, params: Mapping[str, Any], inputs: Mapping[str, Binding]) -> Mapping[str, Binding]:
         callee = self.call.included
         assert callee is not None  # the loader has linked it
-        frame = Frame(parameters.bind(callee.params, params, None), callee.allow_noop, ChainMap(dict(inputs)))
+        frame = Frame(parameters.bind(callee.params, params, None), callee.allow_noop, callee.mlir_rules)
+        frame.handles.update(inputs)
         return self._run_in(frame, callee.steps, "included from")
 
     def _run_in(self, frame: Frame, calls: Sequence[Call], where: str) -> Mapping[str, Binding]:
@@ -99,9 +109,9 @@ class Interpreter(RunState):
         """Apply the step, or skip it if it fails in a way that the recipe allows."""
         optional = application.fields.get("optional", False)
         try:
-            with self.atomic() if optional else nullcontext():
+            with self.atomic() if optional and not self.frame.mlir_rules else nullcontext():
                 try:
-                    application.run()
+                    (self._mlir_rules.run if self.frame.mlir_rules else Application.run)(application)
                     application.finish()
                 except NoEffect as refusal:  # there is nothing to undo, and its results may name the unchanged ops
                     if refusal is self._located or application.has_edited or not (optional or self.frame.allow_noop):
@@ -154,7 +164,8 @@ def run_recipe(
     if recipe.inputs:
         cause = f"the recipe needs the handles {', '.join(recipe.inputs)}, so it can only be included"
         raise BadInput(cause, recipe.location, "apply a recipe that matches them and includes this one")
-    interpreter = Interpreter(module, Frame(recipe.bind(params), recipe.allow_noop), after_step, before_step)
+    frame = Frame(recipe.bind(params), recipe.allow_noop, recipe.mlir_rules)
+    interpreter = Interpreter(module, frame, after_step, before_step)
     interpreter.allowed_steps += recipe.step_count
     for number, call in enumerate(recipe.steps, 1):
         interpreter.run_call(call, str(number))

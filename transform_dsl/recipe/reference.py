@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.recipe.declare import Field, Step, fields_of, shown
-from transform_dsl.recipe.declare.step import description_of
-from transform_dsl.recipe.declare.upstream import ExportAs, ImportAs, PatternSets, RegisteredPass
+from transform_dsl.recipe.declare.step import COMMON_FIELDS, description_of
+from transform_dsl.recipe.declare.upstream import PatternSets, RegisteredPass, Upstream
 from transform_dsl.recipe.model.parameters import plain
 from transform_dsl.recipe.registry import all_steps, built_in_steps, find_step
 
@@ -20,6 +20,7 @@ _PREFACE = """\
 
 `transform-dsl steps NAME` prints one entry. [Recipes](recipes.md) explains handles, dims and parameters.
 Every step also takes `optional: true`: if it is refused or does nothing, the report says so and the recipe goes on.
+The field `mlir` is for [imported scripts](transform-dialect.md#mlirs-rules).
 """
 
 
@@ -59,7 +60,7 @@ def step_reference(name: str) -> str:
     """One step's entry, in Markdown."""
     step = step_named(name)
     parts = [f"### `{name}`", description_of(step)]
-    if rows := [_row(field) for key, field in fields_of(step).items() if key != "optional"]:
+    if rows := [_row(field) for key, field in fields_of(step).items() if key not in COMMON_FIELDS]:
         parts.append("\n".join(["| Field | Takes | Default | Meaning |", "|---|---|---|---|", *rows]))
     if hasattr(step, "example"):
         parts += [f"On `recipes/payloads/{step.example.payload}.mlir`:", f"```yaml\n{example_recipe(step)}```"]
@@ -83,8 +84,8 @@ def _counterparts(step: type[Step]) -> str:
             names += [f"on import also {', '.join(f'`{name}`' for name in form.also)}"] if form.also else []
         elif isinstance(form, RegisteredPass):
             names.append(f"the pass `{form.name}`")
-        elif not isinstance(form, ExportAs):
-            names.append(f"`{(form.form if isinstance(form, ImportAs) else form).op}`")
+        elif isinstance(form, Upstream):
+            names.append(f"`{form.op}`")
     return "; ".join(dict.fromkeys(names))
 
 

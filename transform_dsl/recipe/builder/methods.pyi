@@ -108,6 +108,9 @@ class StepMethods(Adder):
         """Assert how many ops meet the conditions: by default, at least one."""
     def print(self, target: H | None = ..., *, message: str | P | None = ..., optional: bool | P | None = ...) -> None:
         """Put the IR, as it is now, in the report."""
+    def annotate(self, target: H, *, name_: str | P, value: str | P | None = ...,
+            optional: bool | P | None = ...) -> None:
+        """Set an attribute on each target, by which a later `match`, or another tool, can find it."""
     def tile(self, target: H, *, sizes: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
             threads: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
             order: Sequence[int | str | P] | P | None = ..., loop: Literal['for', 'forall'] | P | None = ...,

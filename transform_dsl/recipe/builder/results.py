@@ -21,7 +21,7 @@ def arguments_of(step: type[Step]) -> list[Field]:
     first = next(iter(fields))
     if "op" in fields and not fields[first].is_required and step.effect == "reads":
         first = "op"
-    return [fields[first], *(field for key, field in fields.items() if key != first)]
+    return [fields[first], *(field for key, field in fields.items() if key not in (first, "mlir"))]
 
 
 class Handle:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, cast, get_type_hints
@@ -31,9 +31,11 @@ OneOrMore = Annotated[tuple[T, ...], kinds.OneOrList]
 OpNames = Annotated[tuple[str, ...], kinds.OneOrList(kinds.OpName())]
 Name = Annotated[str, kinds.NewName()]
 HandleName = Annotated[str, kinds.HandleName()]  # a handle that the step looks up itself
+AnyValue = bool | float | str | tuple[bool | float | str, ...]
 Steps = Annotated[list[Any], kinds.StepList()]
 
 REQUIRED: Any = object()
+COMMON_FIELDS = ("optional", "mlir")
 
 Effect = Literal["edits", "may edit", "reads"]
 
@@ -103,11 +105,14 @@ class Step:
     effect: ClassVar[Effect]  # a step that "edits" fails if it changed nothing
     example: ClassVar[Example]
     mlir: ClassVar[Sequence[Counterpart]] = ()
-    mlir_names: ClassVar[Sequence[str]] = ()  # ops that import and export map to it without a declaration
+    mlir_names: ClassVar[Sequence[str]] = ()  # ops that functions in recipe/mlir map to it
     removes_leaves: ClassVar[bool] = False  # a target that is no function or loop is sure to be dead afterwards
     takes_empty: ClassVar[bool] = False  # its `Ops` may be empty
 
     optional: bool = option("If the step is refused or does nothing, note it and go on.", default=False)
+    mlir_: Mapping[str, AnyValue] = option(
+        "With `mlir_rules`: the transform op that the step stands for, and attributes that no field holds.", default={}
+    )
 
     def __init_subclass__(cls, name: str | None = None, group: str = "Other", effect: Effect = "edits") -> None:
         """A class without a name only shares fields."""
@@ -150,7 +155,7 @@ class Step:
 
 
 def fields_of(step: type[Step]) -> dict[str, Field]:
-    """A step's fields by key: `target`, the other inputs, the results, and `optional`."""
+    """A step's fields by key: `target`, the other inputs, the results, and those that every step has."""
     return _read_fields(cast("type", step))
 
 
@@ -166,7 +171,9 @@ def _read_fields(step: type) -> dict[str, Field]:
                 if isinstance(field.kind, kinds.OneOp) and field.kind.defaults_to_functions:
                     field.default = None
                 found[field.key] = field
-    order = sorted(found, key=lambda key: (key != "target", key == "optional", bool(found[key].result), key == "dims"))
+    order = sorted(
+        found, key=lambda key: (key != "target", key in COMMON_FIELDS, bool(found[key].result), key == "dims")
+    )
     return {key: found[key] for key in order}
 
 

@@ -1,100 +1,87 @@
-"""How a step declares its counterparts in MLIR's transform dialect. Import and export both read these.
-
-Here a step is plain recipe data: a handle is its name, and on export parameters and dim names are already numbers.
-"""
+"""How a step declares its counterparts in MLIR's transform dialect. Import and export both read these."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
+from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare.values import Fields
 
-Direction = Literal["both", "import", "export"]
+PREFIX = "transform."
+KEPT = "mlir"  # the field that keeps what a script says and no other field holds
+ISOLATED_OPS = ("func.func", "builtin.module")
+ANY_LINALG = ("linalg.*",)
+REBUILT_BY_TILING = ("linalg.pack", "linalg.unpack", "tensor.pad")  # MLIR clones the other ops, attributes included
 
 
 class Verbatim(str):
     """MLIR text that is neither number, string nor list, such as `#gpu.thread<x>`. It is exported without quotes."""
 
 
-def _nonzero_sizes(fields: Fields) -> int:
-    return sum(size != 0 for size in fields.get("sizes", ()))
+class FromParameter(int):
+    """A size that a script gives by a transform parameter, and not in place."""
+
+
+def no_counterpart(what: str, fix: str = "remove it, or run the script in mlir-opt") -> BadInput:
+    return BadInput(f"{what} has no counterpart in recipes", fix=fix)
+
+
+def unexportable(what: str, fix: str = "leave it out of this recipe") -> BadInput:
+    return BadInput(f"{what} has no counterpart in MLIR's transform dialect", fix=fix)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counterpart:
+    """Export takes a step's first counterpart whose `when` and `holds` fit, and which has a place for each field."""
+
+    when: Mapping[str, Any] = field(default_factory=dict)  # the field values that it stands for
+    holds: Sequence[str] = ()  # export it only for a target that is known to hold just such ops
+    ignores: Sequence[str] = ()  # our fields that export may drop
+    drops_attributes: Sequence[str] = ()  # the ops that MLIR replaces by ones without their attributes; * is any text
+    direction: Literal["both", "import", "export"] = "both"
 
 
 @dataclass(frozen=True)
-class Upstream:
-    """One transform op.
+class Upstream(Counterpart):
+    """One transform op. Import refuses whatever `syntax` and `attributes` do not name.
 
-    `syntax` lists its clauses as MLIR prints them, each with at most one `{field}`: "{target}", "tile_sizes {sizes}",
-    "interchange = {order}", "into ({loop})". A clause or attribute whose field has its default is left out.
-    Export takes the first counterpart whose `when` holds and which has a place for every field that is set.
+    `syntax` lists its clauses as MLIR prints them: "{target}", "interchange = {order}". `{*into}` is several handles,
+    and in "deduplicate {unique?}" the word alone sets the field. A clause whose field is not set is left out.
+    `attributes` maps "name: kind" to a field, or to KEPT; the kinds are unit, bool, int, ints, str and array.
     """
 
     op: str
     syntax: Sequence[str] = ("{target}",)
-    attributes: Mapping[str, str] = field(default_factory=dict)  # MLIR's name to the field; True is a unit attribute
-    results: Sequence[str] = ()  # fields; "*loops" is a row; "_" has no counterpart; "target" hands that handle back
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    results: Sequence[str] = ()  # fields; "*loops" is a row, and "target" hands that handle back
     consumes: Sequence[str] = ("target",)
-    when: Mapping[str, Any] = field(default_factory=dict)  # the field values that the op stands for
-    ignores: Sequence[str] = ()  # MLIR's attributes that import may drop, and our fields that export may drop
+    single: Sequence[str] = ()  # the fields whose handles must hold exactly one op
     follows: Mapping[str, str] | None = None  # consumed field to the result it lives on as; default: target to "as"
-    holds: Sequence[
-        str
-    ] = ()  # export only if the target is known to hold just such ops, as by default it does func.func
-    one_target: bool = False  # MLIR's op refuses a handle to several ops, so export puts the step in a loop
+    becomes: str = ""  # the name of the op that takes the target's place, if it changes
     moves_others: bool = False  # other handles follow their ops in our step, but not in MLIR's op
-    count: Callable[[Fields], int] = _nonzero_sizes  # the length of the row
+    count: Callable[[Fields], int] | None = None  # the length of the row, if the fields decide it
     bare_type: bool = False  # the op ends in `: !transform.any_op`, not in a function type
+    any_order: bool = False  # of its clauses
     typed: Sequence[str] = ()  # if MLIR insists on `!transform.op<"name">`: the target's name, then each result's
     imported: Callable[[Fields], Fields] | None = None  # adjusts the fields after import; may raise BadInput
     exported: Callable[[Fields], Fields] | None = None  # adjusts the fields before export; may raise BadInput
     origins: Callable[[Fields, int], Sequence[int | None]] | None = None  # as `map_loops`, given the count of loops
-    direction: Direction = "both"
 
 
 @dataclass(frozen=True)
-class PatternSets:
+class PatternSets(Counterpart):
     """`transform.apply_patterns` on the step's `target`. Names lack the `transform.apply_patterns.` prefix."""
 
     names: Sequence[str]  # what export writes
     also: Sequence[str] = ()  # further sets whose work the step does
-    when: Mapping[str, Any] = field(default_factory=dict)
-    ignores: Sequence[str] = ()
-    direction: Direction = "both"
 
 
 @dataclass(frozen=True)
-class RegisteredPass:
+class RegisteredPass(Counterpart):
     """`transform.apply_registered_pass` on the step's `target`."""
 
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)  # the pass's options, exactly
     matching: Mapping[str, Any] | None = None  # for import only: the step takes the ops in the target that match this
-    when: Mapping[str, Any] = field(default_factory=dict)
-    ignores: Sequence[str] = ()
-    direction: Direction = "both"
-
-
-Expansion: TypeAlias = Sequence[tuple["str | Upstream | PatternSets | RegisteredPass", Fields]]
-
-
-@dataclass(frozen=True)
-class ImportAs:
-    """An op that stands for several steps. `expand` gets the fields that `form` reads, and gives (step, fields)."""
-
-    form: Upstream
-    expand: Callable[[Fields], Sequence[tuple[str, Fields]]]
-
-
-@dataclass(frozen=True)
-class ExportAs:
-    """A step that stands for several ops. `expand` gives (step or counterpart, fields), or None if it does not apply.
-
-    Handles that it makes up should start with an underscore.
-    """
-
-    expand: Callable[[Fields], Expansion | None]
-
-
-Counterpart: TypeAlias = Upstream | PatternSets | RegisteredPass | ImportAs | ExportAs

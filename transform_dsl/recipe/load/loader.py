@@ -97,7 +97,7 @@ class Loader:
     def text(self, text: str, file: str, folder: Path, is_script: bool) -> Recipe | None:
         text = text.removeprefix("\ufeff")
         if is_script or (not file.endswith((".yaml", ".yml", ".json")) and _SCRIPT.search(text)):
-            from transform_dsl.recipe.mlir.importer import script_as_data
+            from transform_dsl.recipe.mlir.importing import script_as_data
 
             self._lines[file] = text.split("\n")
             return self.data(script_as_data(text, file), Location(file, 1), folder)
@@ -114,7 +114,9 @@ class Loader:
         self._fill(recipe, data)
         for name, body in _entries(data, "sequences"):
             at = locate(data, ["sequences", name], place)
-            sequence = recipe.sequences[name] = Procedure(name, at, allow_noop=recipe.allow_noop)
+            sequence = recipe.sequences[name] = Procedure(
+                name, at, allow_noop=recipe.allow_noop, mlir_rules=recipe.mlir_rules
+            )
             self._passes(Form(f"the sequence '{name}'", schema.SEQUENCE_FIELDS).faults(body, at))
             self._fill(sequence, body if isinstance(body, dict) else {})
         self._owners.update({id(procedure): (recipe, folder) for procedure in (recipe, *recipe.sequences.values())})
@@ -125,6 +127,7 @@ class Loader:
     def _fill(self, procedure: Procedure, data: dict[str, Any]) -> None:
         procedure.description = data.get("description", "")
         procedure.allow_noop = data.get("allow_noop", procedure.allow_noop)
+        procedure.mlir_rules = data.get("mlir_rules", procedure.mlir_rules)
         procedure.inputs, procedure.outputs = (
             [name for name in listed(data.get(key)) if isinstance(name, str)] for key in ("inputs", "outputs")
         )

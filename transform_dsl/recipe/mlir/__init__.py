@@ -1,1 +1,1 @@
-"""Trading recipes with MLIR's transform dialect."""
+"""MLIR's transform dialect: importing scripts, running them by MLIR's rules, and exporting recipes."""

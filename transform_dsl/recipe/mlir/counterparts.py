@@ -1,35 +1,37 @@
-"""The steps' counterparts, looked up from MLIR's side."""
+"""Finding the counterpart of a step, and the step of a transform op."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from transform_dsl.recipe.declare import Step
-from transform_dsl.recipe.declare.upstream import ImportAs, PatternSets, RegisteredPass, Upstream
+from transform_dsl.recipe.declare import Fields, Step, fields_of
+from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, Counterpart, Upstream
+from transform_dsl.recipe.model.parameters import plain
 from transform_dsl.recipe.registry import all_steps
 
-T = TypeVar("T", Upstream, PatternSets, RegisteredPass)
+C = TypeVar("C", bound=Counterpart)
 
 
-def _importable(kind: type[T]) -> Iterator[tuple[type[Step], T]]:
+def importable(kind: type[C]) -> Iterator[tuple[type[Step], C]]:
     for step in all_steps():
         yield from ((step, form) for form in step.mlir if isinstance(form, kind) and form.direction != "export")
 
 
-class Counterparts:
-    def __init__(self) -> None:
-        self.ops: dict[str, list[tuple[type[Step], Upstream | ImportAs]]] = {}
-        for step, form in _importable(Upstream):
-            self.ops.setdefault(form.op, []).append((step, form))
-        for step in all_steps():
-            for expansion in (form for form in step.mlir if isinstance(form, ImportAs)):
-                self.ops.setdefault(expansion.form.op, []).append((step, expansion))
+def unmet_conditions(form: Counterpart, step: type[Step], fields: Fields) -> Fields:
+    """The fields whose values are not those that the counterpart stands for."""
+    actual = {key: fields.get(key, plain(fields_of(step)[key].default)) for key in form.when}
+    return {key: value for key, value in actual.items() if value != plain(form.when[key])}
 
-        sets = list(_importable(PatternSets))[::-1]  # so that the first claim wins
-        self.pattern_sets = {name: (step, form) for step, form in sets for name in form.also}
-        self.pattern_sets |= {name: (step, form) for step, form in sets for name in form.names}
 
-        self.passes: dict[str, list[tuple[type[Step], RegisteredPass]]] = {}
-        for step, registered in _importable(RegisteredPass):
-            self.passes.setdefault(registered.name, []).append((step, registered))
+def imported_from(step: type[Step], fields: Fields) -> Counterpart | None:
+    """What an imported step stands for: the op that its `mlir` field names, or else the first that fits."""
+    forms = [form for form in step.mlir if form.direction != "export" and not unmet_conditions(form, step, fields)]
+    if name := fields.get(KEPT, {}).get("op"):
+        forms = [form for form in forms if isinstance(form, Upstream) and form.op == f"{PREFIX}{name}"]
+    return next(iter(forms), None)
+
+
+def is_among(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

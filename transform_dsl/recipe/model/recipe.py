@@ -100,6 +100,7 @@ class Procedure:
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     allow_noop: bool = False
+    mlir_rules: bool = False
     steps: list[Call] = field(default_factory=list)
     step_count: int = 0  # with nested steps, and includes expanded
 
@@ -151,21 +152,22 @@ class _Writer:
         self.names = {id(sequence): name for name, sequence in recipe.sequences.items()}
 
     def document(self) -> dict[str, Any]:
-        main = self.procedure(self.recipe, inherited=False)
+        main = self.procedure(self.recipe, Procedure("", self.recipe.location))
         # The list grows as includes are met.
-        sequences = {self.names[id(s)]: self.procedure(s, self.recipe.allow_noop) for s in self.sequences}
+        sequences = {self.names[id(s)]: self.procedure(s, self.recipe) for s in self.sequences}
         steps = main.pop("steps")
         return {"version": VERSION, **main, **({"sequences": sequences} if sequences else {}), "steps": steps}
 
-    def procedure(self, procedure: Procedure, inherited: bool) -> dict[str, Any]:
+    def procedure(self, procedure: Procedure, outer: Procedure) -> dict[str, Any]:
         head = {
             "description": procedure.description,
             "params": {name: _declaration(parameter) for name, parameter in procedure.params.items()},
             "inputs": list(procedure.inputs),
             "outputs": list(procedure.outputs),
         }
-        rule = {} if procedure.allow_noop == inherited else {"allow_noop": procedure.allow_noop}
-        return {key: value for key, value in head.items() if value} | rule | {"steps": self.data(procedure.steps)}
+        rules = {key: getattr(procedure, key) for key in ("allow_noop", "mlir_rules")}
+        rules = {key: value for key, value in rules.items() if value != getattr(outer, key)}  # it inherits the others
+        return {key: value for key, value in head.items() if value} | rules | {"steps": self.data(procedure.steps)}
 
     def data(self, value: Any) -> Any:
         if isinstance(value, Call):

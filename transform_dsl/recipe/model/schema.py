@@ -72,6 +72,10 @@ SEQUENCE_FIELDS = {
         "Go on when a step matches nothing or changes nothing, as MLIR does. A refused step still stops the recipe.",
         _plain({"type": "boolean"}, "true or false"),
     ),
+    "mlir_rules": _field(
+        "Run each step as MLIR runs its transform op: handles are consumed, and what MLIR rejects is refused.",
+        _plain({"type": "boolean"}, "true or false"),
+    ),
     "steps": _field("The steps, in order.", kinds.StepList(), REQUIRED),
 }
 RECIPE_FIELDS = {
@@ -93,6 +97,7 @@ def object_schema(fields: dict[str, Field]) -> Schema:
 
 def _step_schema(step: type[Step]) -> Schema:
     schema = {"description": description_of(step), **object_schema(fields_of(step))}
+    schema["properties"]["mlir"] = {"$ref": "#/$defs/mlir"}
     return schema if schema["required"] else schema | {"type": ["object", "null"]}
 
 
@@ -119,6 +124,7 @@ def recipe_schema(steps: Iterable[type[Step]] | None = None) -> Schema:
         "$defs": {
             "parameter": {"description": "A parameter: `$name`.", "type": "string", "pattern": kinds.PARAMETER_PATTERN},
             "declaration": {"anyOf": [_VALUE.schema(), object_schema(PARAMETER_FIELDS)]},
+            "mlir": object_schema(fields_of(Step))["properties"]["mlir"],
             "sequence": object_schema(SEQUENCE_FIELDS),
             "steps": {"type": "array", "items": step},
         },

@@ -56,10 +56,11 @@ class Form:
         return error
 
     def _key_faults(self, data: dict[str, Any], place: Location) -> Iterator[BadInput]:
-        unused = [key for key in self.fields if key not in data]
+        shown_keys = [key for key in self.fields if key != "mlir"]  # only import writes that one
+        unused = [key for key in shown_keys if key not in data]
         fixes = {key: _key_fix(key, data[key], unused) for key in data if key not in self.fields}
         for key, fix in fixes.items():
-            listing = f"its fields are: {', '.join(self.fields)}"
+            listing = f"its fields are: {', '.join(shown_keys)}"
             yield BadInput(f"{self.title} has no field {shown(key)}", locate(data, [key], place), fix or listing)
         for key in unused:
             field = self.fields[key]

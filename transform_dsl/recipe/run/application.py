@@ -81,7 +81,7 @@ class Application:
 
     def _apply_to(self, op: Op, kind: kinds.OneOp) -> list[Refused]:
         """Gives the op's refusal, if the other targets may go on despite it."""
-        self.target, optional = op, self.fields.get("optional", False)
+        self.target, optional = op, self.fields.get("optional", False) and not self.state.frame.mlir_rules
         try:
             with self.state.atomic() if optional and self._count > 1 else nullcontext():
                 self.apply(target=self._of_class(op, kind.classes, self.fields.get("target", "")))
@@ -97,7 +97,7 @@ class Application:
     def apply(self, **values: Any) -> None:
         """Run the step once. `values` stand in for those of its fields."""
         for key, declared in self.declared.items():
-            if key not in values:
+            if declared.attribute not in values:
                 value = declared.kind.resolve(self.fields[key], self) if key in self.fields else declared.default
                 values[declared.attribute] = value
         self.record(self.step(**values).run(self.state) or Done())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from transform_dsl.dialects.builtin import Module
@@ -30,6 +30,7 @@ class Tracker(Listener):
     def __init__(self, step: StepRecord, journal: Journal) -> None:
         self.step = step
         self.edits = 0
+        self.on_move: Callable[[Op, Op], None] | None = None  # hears of each op that gets a successor
         self._journal = journal
         self._tracked: dict[Op, TrackedOp] = {}
         self._dims: dict[Op, Dims] = {}
@@ -88,11 +89,9 @@ class Tracker(Listener):
             found += [tracked for tracked in self.current(held) if source.setdefault(tracked, held) is held]
         for tracked in found:
             if erased_by := tracked.erased_by:
-                whose = "its" if len(found) == 1 else "one of its ops, a"
-                cause = f"the handle '{name}' is dead: {erased_by.label} at {erased_by.location} removed {whose} {tracked.op.name}"
-                raise Refused(
-                    cause, tracked.op, "use the handle before that step, or match the ops that took its place"
-                )
+                what = f"{'its' if len(found) == 1 else 'one of its ops, a'} {tracked.op.name}"
+                cause = f"the handle '{name}' is dead: {erased_by.label} at {erased_by.location} removed {what}"
+                raise Refused(cause, tracked.op, "use the handle before that step, or match the ops that replaced it")
         return found
 
     def take_functions(self) -> list[str]:
@@ -147,6 +146,8 @@ class Tracker(Listener):
                     self._put(self._tracked, successor, TrackedOp(successor))
             self._set_fate(tracked, tuple(self._tracked[successor] for successor in successors))
         successor = successors[-1]
+        if self.on_move:
+            self.on_move(op, successor)
         if op in self._dims and (op, successor) not in self._mapped:
             is_alike = op.loop_count == successor.loop_count and _iterators(op) == _iterators(successor)
             positions, lost_by = self._dims[op] if is_alike else Dims({}, self.step)

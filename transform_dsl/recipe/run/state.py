@@ -21,12 +21,17 @@ from transform_dsl.recipe.run.handles import Tracker
 from transform_dsl.rewrite import Journal, Rewriter
 
 
+class Silenceable(Refused):
+    """A refusal that MLIR has too, as a failure that `failures(suppress)` and `alternatives` go on from."""
+
+
 @dataclass
 class Frame:
     """The parameters and handles that steps see."""
 
     values: Mapping[str, Any]
     allow_noop: bool = False
+    mlir_rules: bool = False
     handles: ChainMap[str, Binding] = field(default_factory=ChainMap)
 
     def child(self) -> Frame:
@@ -95,7 +100,7 @@ class RunState(StepContext):
             raise
 
     def can_recover(self, refusal: Refused) -> bool:
-        return True
+        return not self.frame.mlir_rules or isinstance(refusal, Silenceable)
 
     def check_growth(self) -> None:
         """Refuse a payload that has grown past the limit. Counting takes a walk, so it waits for enough new values."""

@@ -101,7 +101,10 @@ class Licm(Step, name="licm", group="Clean up", effect="may edit"):
     target: Scope = option("The loops, or the ops that hold them.")
 
     example = Example("matmul", _TILED + "- licm: {}")
-    mlir = (RegisteredPass("loop-invariant-code-motion"), _in_place("transform.apply_licm", "to {target}"))
+    mlir = (
+        RegisteredPass("loop-invariant-code-motion", direction="import"),
+        _in_place("transform.apply_licm", "to {target}"),
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.cleanup.licm import licm

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from transform_dsl.errors import BadInput, Refused
+from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import (
     Done,
     Example,
@@ -22,12 +23,21 @@ from transform_dsl.recipe.declare import (
     option,
 )
 from transform_dsl.recipe.declare.context import TrackedOp, check_handle_size
-from transform_dsl.recipe.declare.upstream import Upstream
+from transform_dsl.recipe.declare.step import AnyValue
+from transform_dsl.recipe.declare.upstream import KEPT, Upstream
 from transform_dsl.recipe.declare.values import describe
-from transform_dsl.recipe.steps.filters import Searching, census
+from transform_dsl.recipe.steps.filters import Searching, as_attribute_text, census, inherent_attributes
+from transform_dsl.syntax import Parser, print_op
+
+if TYPE_CHECKING:
+    from transform_dsl.rewrite import Rewriter
 
 FixedText = Annotated[str, kinds.FixedText()]
-AnyValue = bool | float | str | tuple[bool | float | str, ...]
+_PRINT_FLAGS = {f"{flag}: unit": KEPT for flag in ("assume_verified", "use_local_scope", "skip_regions")}
+
+
+def _test(name: str, **details: Any) -> Upstream:
+    return Upstream(f"transform.{name}", consumes=[], bare_type=True, direction="import", **details)
 
 
 class Foreach(Step, name="foreach", group="Control", effect="may edit"):
@@ -172,11 +182,19 @@ class Expect(Searching, name="expect", group="Control", effect="reads"):
     message: str = option("What to say if it fails.", default="")
 
     takes_empty = True
-    mlir_names = ("transform.num_associations", "transform.match.param.cmpi", "transform.cast")
+    mlir_names = ("transform.num_associations",)
     example = Example("dense", "- expect: {kind: contraction, count: 1}\n- expect: {op: linalg.pack, count: 0}")
     mlir = (
-        Upstream("transform.match.operation_name", ["{target}", "{op}"], consumes=[], direction="import"),
-        Upstream("transform.match.operation_empty", consumes=[], when={"count": 0}, direction="import"),
+        _test("match.param.cmpi"),
+        _test("match.operation_name", syntax=["{target} {op}"], single=["target"]),
+        _test("match.operation_empty", when={"count": 0}),
+        _test("match.structured"),
+        _test("cast"),
+        # These check their scope and consume it. The steps that do their work come next.
+        *(
+            Upstream(f"transform.{op}", results=["target"], direction="import")
+            for op in ("alternatives", "apply_registered_pass")
+        ),
     )
 
     def run(self, context: StepContext) -> Done:
@@ -214,15 +232,39 @@ class Print(Step, name="print", group="Control", effect="reads"):
     takes_empty = True
     example = Example("matmul", "- match: {op: linalg.matmul, as: mm}\n- print: {target: mm, message: before tiling}")
     mlir = (
-        Upstream("transform.print", attributes={"name": "message"}, consumes=[], bare_type=True,
-                 ignores=["assume_verified", "use_local_scope", "skip_regions"]),
-        Upstream("transform.debug.emit_remark_at", ["{target}", ", {message}"], consumes=[], direction="import"),
-    )  # fmt: skip
+        Upstream("transform.print", attributes={"name: str": "message"} | _PRINT_FLAGS, consumes=[], bare_type=True),
+        _test("debug.emit_remark_at", syntax=["{target}, {message}"]),
+    )
 
     def run(self, context: StepContext) -> Done:
-        from transform_dsl.syntax import print_op
-
         ops = [context.module] if self.target is None else self.target
         for op in ops:
             context.rw.note(print_op(op).rstrip())
         return Done(self.message or census(ops))
+
+
+class Annotate(Step, name="annotate", group="Control", effect="may edit"):
+    """Set an attribute on each target, by which a later `match`, or another tool, can find it."""
+
+    target: Op = option("The ops.")
+    name_: str = option("The attribute's name.")
+    value: str = option("Its value, as MLIR writes it.", default="unit")
+
+    mlir_names = ("transform.annotate",)
+    example = Example("matmul", "- match: {op: linalg.matmul, as: mm}\n- annotate: {target: mm, name: hot}")
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        if not fields["name"] or not as_attribute_text(fields.get("value", "unit")):
+            raise BadInput(
+                "'annotate' needs a name, and one attribute as its value", fix="write a value like '1 : i32'"
+            )
+
+    def apply(self, rw: Rewriter) -> Done:
+        if self.name_ in inherent_attributes(self.target):
+            raise Refused(
+                f"'{self.name_}' is part of the meaning of {self.target.name}", self.target, "use another name"
+            )
+        rw.update(self.target)
+        self.target.attrs = self.target.attrs | {self.name_: Parser(self.value).attribute()}
+        return Done(self.name_)

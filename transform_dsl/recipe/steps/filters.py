@@ -9,11 +9,14 @@ from typing import Literal
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Relayout, Softmax, Structured
+from transform_dsl.dialects.linalg.named import DEFINITIONS
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Attribute, Op, Scalar, Type
 from transform_dsl.recipe.declare import Fields, OneOrMore, OpNames, Ops, Step, option, shown
+from transform_dsl.recipe.declare.upstream import Verbatim
+from transform_dsl.syntax import Parser, attribute_text
 
 OpKind = Literal["structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "tileable", "loop"]
 Test = Callable[[Op], bool]
@@ -40,7 +43,8 @@ class Filtered(Step):
     type: str | None = option("The type of its one result, as MLIR prints it; `*` stands for any text.", default=None)
     operand_types: OneOrMore[str] = option("The type of each operand, or one type for all of them.", default=())
     attributes: str | tuple[str, ...] | Mapping[str, bool | float | str] = option(
-        "Attributes that it has: names, or names with values.", default=()
+        "Attributes that it has: names, or names with values. A value may be MLIR's text, such as `unit` or `1 : i32`.",
+        default=(),
     )
     function: OneOrMore[str] = option("The function that it is, or is in.", default=())
 
@@ -143,13 +147,29 @@ def _has_attributes(op: Op, wanted: str | Sequence[str] | Mapping[str, object]) 
 
 
 def _attribute_is(attribute: Attribute, value: object) -> bool:
-    if isinstance(attribute, Scalar):
-        if isinstance(value, int | float) and attribute.type.is_float:
-            return attribute == Scalar.of(value, attribute.type)
-        return attribute.value == value
-    if isinstance(attribute, bool | str):
-        return attribute == value
-    from transform_dsl.syntax import attribute_text
-
+    if isinstance(attribute, Scalar) and isinstance(value, int | float):
+        return attribute == Scalar.of(value, attribute.type) if attribute.type.is_float else attribute.value == value
+    if isinstance(attribute, bool | str) and attribute == value:
+        return True
     text = attribute_text(attribute)
     return text == "unit" if value is True else text.replace(" ", "") == str(value).replace(" ", "")
+
+
+def inherent_attributes(op: Op) -> set[str]:
+    """The names of the attributes that MLIR may hold for the op's own meaning, though its text need not show them."""
+    spellings = (getattr(field, "spelling", None) for field in op.declared)
+    names = {str(getattr(spelling, "key", spelling)) for spelling in spellings if spelling} | {"operandSegmentSizes"}
+    if isinstance(op, Structured):
+        definition = DEFINITIONS.get(op.name)
+        names |= {definition.layout, *definition.options} if definition else {"indexing_maps", "iterator_types"}
+    return names | ({"sym_name", "function_type", "sym_visibility"} if isinstance(op, Func) else set())
+
+
+def as_attribute_text(text: str) -> Verbatim | None:
+    """The text as MLIR prints it, if it is exactly one attribute."""
+    parser = Parser(text)
+    try:
+        attribute = parser.attribute()
+    except BadInput:
+        return None
+    return Verbatim(attribute_text(attribute)) if parser.at_end else None

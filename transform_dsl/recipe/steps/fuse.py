@@ -21,9 +21,8 @@ from transform_dsl.recipe.declare import (
     result,
     results,
 )
-from transform_dsl.recipe.declare.upstream import Upstream
-from transform_dsl.recipe.mlir.fusing import FUSE_WITH_STOPS
-from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Tiling
+from transform_dsl.recipe.declare.upstream import REBUILT_BY_TILING, Upstream
+from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Tiling, count_loops, imported_sizes
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -36,7 +35,9 @@ def _imported_fuse(fields: Fields) -> Fields:
     """MLIR computes every producer again in the innermost loop, and sees through views only with its clean-up."""
     stops = {} if fields.pop("cleanup", False) else {"stop_at": _VIEWS}
     loop = {"loop": "forall"} if fields.pop("forall", False) else {}
-    return {"sizes": []} | fields | stops | loop | {"shared": "recompute", "innermost": True}
+    if len(order := fields.get("order", ())) > len(fields.get("sizes", ())):
+        raise BadInput(f"the interchange {order} is longer than the tile sizes", fix="give a size for each dim in it")
+    return {"sizes": []} | imported_sizes(fields) | stops | loop | {"shared": "recompute", "innermost": True}
 
 
 def _exported_fuse(fields: Fields) -> Fields:
@@ -44,6 +45,21 @@ def _exported_fuse(fields: Fields) -> Fields:
     if stops and stops != set(_VIEWS):
         raise BadInput("MLIR's fuse has no stop list", fix="use 'tile', and 'fuse_producer' for each op to pull in")
     return fields | {"cleanup": not stops, "forall": fields.pop("loop", "for") == "forall"}
+
+
+FUSE = Upstream(
+    "transform.structured.fuse",
+    ["{target}", "tile_sizes {sizes}", "interchange {order}"],
+    attributes={"apply_cleanup: unit": "cleanup", "use_forall: unit": "forall"},
+    results=["as", "*loops"],
+    any_order=True,
+    ignores=["shared", "innermost"],
+    count=lambda fields: 1 if fields.get("forall") else count_loops(fields),
+    moves_others=True,
+    drops_attributes=REBUILT_BY_TILING,
+    imported=_imported_fuse,
+    exported=_exported_fuse,
+)
 
 
 class Fuse(Tiling, name="fuse", group="Fuse"):
@@ -66,20 +82,7 @@ class Fuse(Tiling, name="fuse", group="Fuse"):
     producers = result("The tiles of the fused producers, last first.")
 
     example = Example("dense", _MATCH_RELU + "- fuse: {target: relu, sizes: [32, 64]}")
-    mlir = (
-        FUSE_WITH_STOPS,
-        Upstream(
-            "transform.structured.fuse",
-            ["{target}", "tile_sizes {sizes}", "interchange {order}"],
-            attributes={"apply_cleanup": "cleanup", "use_forall": "forall"},
-            results=["as", "*loops"],
-            ignores=["shared", "innermost"],
-            count=lambda fields: 1 if fields.get("forall") else sum(size != 0 for size in fields["sizes"]),
-            imported=_imported_fuse,
-            exported=_exported_fuse,
-            moves_others=True,
-        ),
-    )
+    mlir = (FUSE,)
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.fusion.tile_and_fuse import Policy, tile_and_fuse
@@ -118,6 +121,8 @@ class FuseProducer(Step, name="fuse_producer", group="Fuse"):
             "transform.structured.fuse_into_containing_op",
             ["{target}", "into {into}"],
             results=["as", "into"],
+            single=["into"],
+            drops_attributes=REBUILT_BY_TILING,
             ignores=["shared", "innermost"],
             imported=lambda fields: fields | {"shared": "mlir", "innermost": True},
         ),
@@ -166,10 +171,11 @@ class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
     mlir = (
         Upstream(
             "transform.test.fuse_consumer",
-            ["{target}", "into ({into})"],
+            ["{target}", "into ({*into})"],
             results=["as", "*loops"],
             ignores=["keep_results"],
             consumes=["target", "into"],
+            single=["target", "into"],
             follows={"target": "as", "into": "loops"},
             count=lambda fields: len(listed(fields.get("into"))),
             imported=lambda fields: fields | {"keep_results": True},
@@ -193,12 +199,12 @@ class FuseSibling(Step, name="fuse_sibling", group="Fuse"):
     as_ = result("The merged loop.")
 
     example = Example(
-        "torch/mlp",
-        "- match: {op: linalg.transpose, index: 0, as: first}\n"
-        "- match: {op: linalg.transpose, index: 1, as: second}\n"
-        "- tile: {target: first, threads: [2], loops: [a]}\n"
-        "- tile: {target: second, threads: [2], loops: [b]}\n"
-        "- fuse_sibling: {target: b, into: a}",
+        "torch/attention",
+        "- match: {op: linalg.transpose, index: 2, as: first}\n"
+        "- match: {op: linalg.transpose, index: 3, as: second}\n"
+        "- tile: {target: first, threads: [0, 2], loops: [a]}\n"
+        "- tile: {target: second, threads: [0, 2], loops: [b]}\n"
+        "- fuse_sibling: {target: a, into: b}",
     )
     mlir = (
         Upstream(
@@ -206,6 +212,7 @@ class FuseSibling(Step, name="fuse_sibling", group="Fuse"):
             ["{target}", "into {into}"],
             results=["as"],
             consumes=["target", "into"],
+            single=["target", "into"],
             follows={"target": "as", "into": "as"},
         ),
     )

@@ -11,12 +11,16 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import Op
 from transform_dsl.ir.core import in_program_order
 from transform_dsl.recipe.declare import Dim, Done, Example, Ops, Step, StepContext, counted, option, result
-from transform_dsl.recipe.declare.upstream import RegisteredPass, Upstream
+from transform_dsl.recipe.declare.upstream import ANY_LINALG, ISOLATED_OPS, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
 
 _TEST_PASS = "test-linalg-elementwise-fusion-patterns"
+
+
+def _pass(name: str, options: Mapping[str, bool], **when: object) -> RegisteredPass:
+    return RegisteredPass(name, options, when=when, holds=ISOLATED_OPS, drops_attributes=["linalg.*", "tensor.*"])
 
 
 def _targets(target: list[Op] | None, context: StepContext, *kinds: type[Op]) -> list[Op]:
@@ -63,10 +67,9 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
 
     example = Example("dense", "- fuse_elementwise: {as: bias_and_relu}")
     mlir = (
-        RegisteredPass("linalg-fuse-elementwise-ops", when={"generic_only": True, "through_reshapes": True}),
-        RegisteredPass(_TEST_PASS, {"fuse-generic-ops": True}, when={"generic_only": True}),
-        RegisteredPass(_TEST_PASS, {"fuse-multiuse-producer": True}, when={"generic_only": True, "multi_use": True}),
-        RegisteredPass("linalg-fuse-elementwise-ops", ignores=["through_reshapes"], direction="export"),
+        _pass("linalg-fuse-elementwise-ops", {}, generic_only=True, through_reshapes=True),
+        _pass(_TEST_PASS, {"fuse-generic-ops": True}, generic_only=True),
+        _pass(_TEST_PASS, {"fuse-multiuse-producer": True}, generic_only=True, multi_use=True),
     )
 
     def run(self, context: StepContext) -> Done:
@@ -99,8 +102,8 @@ class FuseReshapes(Step, name="fuse_reshapes", group="Fuse"):
 
     example = Example("torch/attention", "- fuse_reshapes: {by: expansion}\n- fuse_elementwise: {}")
     mlir = (
-        RegisteredPass(_TEST_PASS, {"fuse-with-reshape-by-expansion": True}, when={"by": "expansion"}),
-        RegisteredPass(_TEST_PASS, {"fuse-with-reshape-by-collapsing": True}, when={"by": "collapsing"}),
+        _pass(_TEST_PASS, {"fuse-with-reshape-by-expansion": True}, by="expansion"),
+        _pass(_TEST_PASS, {"fuse-with-reshape-by-collapsing": True}, by="collapsing"),
     )
 
     def run(self, context: StepContext) -> Done:
@@ -120,7 +123,15 @@ class Collapse(Step, name="collapse", group="Fuse"):
     as_ = result("The collapsed ops.")
 
     example = Example("dense", "- match: {op: linalg.generic, index: -1, as: relu}\n- collapse: {target: relu}")
-    mlir = (Upstream("transform.structured.flatten_elementwise", results=["as"], origins=lambda fields, count: [0]),)
+    mlir = (
+        Upstream(
+            "transform.structured.flatten_elementwise",
+            results=["as"],
+            becomes="linalg.*",
+            drops_attributes=ANY_LINALG,
+            origins=lambda fields, count: [0],
+        ),
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.fusion.reshape_loops import collapse

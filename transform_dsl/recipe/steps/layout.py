@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import BadInput, Refused
-from transform_dsl.ir import Size
+from transform_dsl.ir import Attribute, Opaque, Scalar, Size
 from transform_dsl.recipe.declare import (
     Dim,
     Done,
@@ -24,14 +24,27 @@ from transform_dsl.recipe.declare import (
     Step,
     StepContext,
     counted,
+    listed,
     option,
     result,
 )
-from transform_dsl.recipe.declare.upstream import Expansion, ExportAs, PatternSets, RegisteredPass, Upstream, Verbatim
+from transform_dsl.recipe.declare.upstream import (
+    ANY_LINALG,
+    ISOLATED_OPS,
+    KEPT,
+    PatternSets,
+    RegisteredPass,
+    Upstream,
+    Verbatim,
+    no_counterpart,
+)
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL
-from transform_dsl.rewrite import Rewriter
+from transform_dsl.syntax import Parser, attribute_text
 
-_MATMUL_LOOPS = [0, 2], [2, 1], [0, 1]  # that index A, B and C
+if TYPE_CHECKING:
+    from transform_dsl.rewrite import Rewriter
+
+_ANY_TYPE_VALUES: dict[Attribute, float | str] = {"0x0": 0, Opaque("#ub.poison"): "auto"}
 _COPY_BACK_OPS = {"none": "none", "copy": "linalg.copy", "materialize": "bufferization.materialize_in_destination"}
 
 
@@ -41,7 +54,8 @@ class Padding(Step):
     target: Structured = option("The structured ops.")
     padding: float | tuple[float | Literal["auto"], ...] = option(
         "The padding value, for all operands or for each. One that would change the result is refused. "
-        "By default it is worked out from the body; where no value will do, the body is masked.",
+        "By default it is worked out from the body; where no value will do, the body is masked. "
+        "A zero takes the sign that keeps the result.",
         default=(),
     )
 
@@ -56,31 +70,10 @@ def _packed_origins(fields: Fields, count: int) -> Sequence[int]:
     return [*range(count), *(loop for loop, size in enumerate(fields["sizes"]) if size != 0)]
 
 
-_PACK = Upstream(
-    "transform.structured.pack",
-    ["{target}", "packed_sizes = {sizes}"],
-    results=["as"],
-    origins=_packed_origins,
-    one_target=True,
-)
-
-
-def _pack_in_parts(fields: Fields) -> Expansion | None:
-    """MLIR's pack gives no handle to its unpack, and orders outer dims one operand at a time.
-
-    Which operands an order affects depends on the op's maps. Without a payload, only a matmul's are known.
-    """
-    order, unpacks, op = fields.pop("outer_order", []), fields.pop("unpacks", None), fields["target"]
-    if not order and not unpacks:
-        return None
-    parts: list[tuple[str | Upstream, Fields]] = [(replace(_PACK, holds=["linalg.matmul"] if order else []), fields)]
-    for operand, loops in enumerate(_MATMUL_LOOPS):
-        if [loop for loop in order if loop in loops] == loops[::-1]:
-            if not any(size for loop, size in enumerate(fields["sizes"]) if loop in loops):
-                return None
-            parts.append(("producer", {"target": op, "operand": operand, "as": "_pack"}))
-            parts.append(("pack_transpose", {"target": "_pack", "packed_op": op, "outer_order": [1, 0]}))
-    return [*parts, ("consumers", {"target": op, "as": unpacks})] if unpacks else parts
+def _imported_pack(fields: Fields) -> Fields:
+    if not any(fields.get("sizes", ())):
+        raise no_counterpart("a pack whose sizes are all 0", "use transform.structured.generalize, which does the same")
+    return fields
 
 
 class Pack(Padding, name="pack", group="Layout"):
@@ -103,7 +96,17 @@ class Pack(Padding, name="pack", group="Layout"):
     unpacks = result("The new unpacks.")
 
     example = Example("matmul", MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 16}, operand: 1, outer_order: [n, k]}")
-    mlir = (_PACK, ExportAs(_pack_in_parts))
+    mlir = (
+        Upstream(
+            "transform.structured.pack",
+            ["{target}", "packed_sizes = {sizes}"],
+            results=["as"],
+            becomes=linalg.GENERIC,
+            drops_attributes=ANY_LINALG,
+            origins=_packed_origins,
+            imported=_imported_pack,
+        ),
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.layout.pack import pack
@@ -119,9 +122,9 @@ class Pack(Padding, name="pack", group="Layout"):
         return Done(f"{name} on {shapes}" if packs else name, as_=packed.op, packs=packs, unpacks=packed.unpacks)
 
 
-def _needs_packed_op(fields: Fields) -> Fields:
-    if not fields.get("packed_op"):
-        raise BadInput("MLIR's pack_transpose has to be told the packed op", fix="add `packed_op`")
+def _checked_transpose(fields: Fields) -> Fields:
+    if not fields.get("packed_op") or not fields.keys() & {"outer_order", "inner_order"}:
+        raise BadInput("MLIR's pack_transpose needs the packed op and a permutation", fix="give both")
     return fields
 
 
@@ -151,7 +154,10 @@ class PackTranspose(Step, name="pack_transpose", group="Layout"):
             results=["as", "packs", "unpacks"],
             consumes=["target", "packed_op"],
             follows={"packed_op": "as"},
-            exported=_needs_packed_op,
+            single=["target", "packed_op"],
+            drops_attributes=ANY_LINALG,
+            imported=_checked_transpose,
+            exported=_checked_transpose,
         ),
     )
 
@@ -178,8 +184,9 @@ class PackPropagate(Step, name="pack_propagate", group="Layout"):
 
     example = Example("dense", MATCH_MATMUL + "- pack: {target: mm, sizes: {m: 6, n: 16}}\n- pack_propagate: {}")
     mlir = (
-        RegisteredPass("test-linalg-data-layout-propagation"),
-        PatternSets(["linalg.data_layout_propagation"], also=["linalg.extract_slice_sinking"], direction="import"),
+        RegisteredPass(
+            "test-linalg-data-layout-propagation", holds=ISOLATED_OPS, drops_attributes=["*pack", "tensor.*"]
+        ),
     )
 
     def run(self, context: StepContext) -> Done:
@@ -214,14 +221,16 @@ def _lowering_imported(fields: Fields) -> Fields:
 
 
 def _lowering_exported(fields: Fields) -> Fields:
-    return fields | {"shortcut": Verbatim("false")} if fields.pop("always_transpose", False) else fields
+    return fields | {"shortcut": False} if fields.pop("always_transpose", False) else fields
 
 
 def _lowerings(kind: str, shortcut: str, **results: str) -> tuple[Upstream, Upstream]:
     """MLIR has an op for each kind. Export picks it by `only`, or else by what the target was matched as."""
     form = Upstream(
         f"transform.structured.lower_{kind}",
-        attributes={shortcut: "shortcut"},
+        attributes={f"{shortcut}: bool": "shortcut"},
+        becomes="linalg.transpose",
+        drops_attributes=ANY_LINALG,
         results=[name.rstrip("_") for name in results],
         typed=[f"linalg.{kind}", *results.values()],
         imported=_lowering_imported,
@@ -280,57 +289,88 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
         )
 
 
-def _padding_imported(values: Sequence[object]) -> list[object]:
-    """MLIR also takes a number in a string, and poison, for which any harmless value will do."""
+def _padding_value(attribute: Attribute) -> tuple[float | str, str]:
+    """A padding value and its type. MLIR also takes a number in a string, and poison, for which any value will do."""
+    if isinstance(attribute, bool):
+        return int(attribute), "i1"
+    if isinstance(attribute, Scalar):
+        return attribute.value, attribute.type.name
+    if attribute in _ANY_TYPE_VALUES:
+        return _ANY_TYPE_VALUES[attribute], "any"
+    if not isinstance(attribute, str) or not re.fullmatch(r"-?\d+(\.\d*([eE][-+]?\d+)?)?", attribute):
+        raise no_counterpart(f"the padding value {attribute_text(attribute)}")
+    return (float(attribute), "float") if "." in attribute else (int(attribute), "integer")
 
-    def number(text: str) -> object:
-        try:
-            return float(text)
-        except ValueError:
-            return "auto"
 
-    return [
-        number(value) if isinstance(value, str) else int(value) if isinstance(value, bool) else value
-        for value in values
-    ]
+def _padding_imported(fields: Fields) -> Fields:
+    pairs = [_padding_value(attribute) for attribute in fields.pop("values", [])]
+    types = {KEPT: {"padding_types": [type for _, type in pairs]}} if pairs else {}
+    return fields | {"padding": [value for value, _ in pairs]} | types
+
+
+def _padding_text(value: float | str, type: str) -> str:
+    if value == "auto":
+        return Verbatim("#ub.poison")
+    if type in ("any", "float", "integer"):
+        return "0x0" if type == "any" else f"{value:.17e}" if type == "float" else str(value)
+    return Verbatim(attribute_text(Scalar.of(float(value) if "f" in type else int(value), Parser(type).type().element)))
+
+
+def _padding_exported(fields: Fields) -> Fields:
+    values, types = listed(fields.pop("padding", None)), listed(fields.get(KEPT, {}).get("padding_types"))
+    if len(values) != len(types):
+        raise BadInput("MLIR needs the type of each padding value", fix="list them in `mlir: {padding_types: ...}`")
+    return fields | {"values": list(map(_padding_text, values, types))}
 
 
 def _pad_imported(fields: Fields) -> Fields:
     fields.pop("prescribed", None)  # it asks MLIR to share size computations, as `pad` always does
     dims, multiples = fields.pop("dims", []), fields.pop("multiples", None)
+    if fields.pop("transposes", None) or Opaque("#ub.poison") in fields.get("values", ()):
+        raise no_counterpart("a pad with transpose_paddings, or with poison,")
     if multiples is not None and len(multiples) != len(dims):
-        raise BadInput("pad_to_multiple_of needs one entry for each of padding_dimensions")
-    if not all(isinstance(dim, int) and 0 <= dim < 100 for dim in dims):
-        raise BadInput(f"padding_dimensions {dims} are not loops")
+        raise BadInput("pad_to_multiple_of needs one entry for each of padding_dimensions", fix="make them agree")
+    if not all(0 <= dim < 100 for dim in dims) or len(set(dims)) < len(dims) or 0 in (multiples or ()):
+        raise BadInput(f"padding_dimensions {dims} must be distinct loops, with multiples above 0", fix="correct them")
+    if not set(flags := fields.pop("flags", [])) <= {0, 1}:
+        raise BadInput(f"nofold_flags {flags} must be 0 or 1", fix="correct them")
     by_dim = dict(zip(dims, multiples or [1] * len(dims)))
     copy_op = fields.pop("copy_op", _COPY_BACK_OPS["materialize"])
-    return fields | {
+    return _padding_imported(fields) | {
         "multiple_of": [by_dim.get(dim, 0) for dim in range(max(dims, default=-1) + 1)],
-        "padding": _padding_imported(fields.pop("values", [])),
-        "nofold": [index for index, flag in enumerate(fields.pop("flags", [])) if flag],
-        "copy_back": {name: word for word, name in _COPY_BACK_OPS.items()}.get(copy_op, copy_op),
+        "nofold": [index for index, flag in enumerate(flags) if flag],
+        "copy_back": {name: word for word, name in _COPY_BACK_OPS.items()}[copy_op],
     }
 
 
 def _pad_exported(fields: Fields) -> Fields:
-    multiples, nofold, values = fields.pop("multiple_of", None), fields.pop("nofold", []), fields.pop("padding", [])
-    if not multiples:
+    multiples, nofold = fields.pop("multiple_of", None), listed(fields.pop("nofold", None))
+    if multiples is None:
         raise BadInput("MLIR's pad has to be told which dims to pad", fix="add `multiple_of`")
-    if not isinstance(values, list | tuple) or not all(not isinstance(v, str) and math.isfinite(v) for v in values):
-        raise BadInput("MLIR's pad needs a finite padding value for each operand", fix="list them in `padding`")
-    return fields | {
-        "dims": [dim for dim, multiple in enumerate(multiples) if multiple],
-        "multiples": [multiple for multiple in multiples if multiple],
-        # MLIR reads a string as a number of the operand's element type, which is not known here.
-        "values": [f"{value:.17e}" if isinstance(value, float) else str(value) for value in values],
-        "flags": [int(index in nofold) for index in range(max(nofold, default=-1) + 1)],
-        "copy_op": _COPY_BACK_OPS[fields.pop("copy_back", "none")],
-    }
+    copy_op = _COPY_BACK_OPS[fields.pop("copy_back", "none")]
+    return (
+        _padding_exported(fields)
+        | ({"multiples": list(filter(None, multiples))} if any(multiples) else {})
+        | {
+            "dims": [dim for dim, multiple in enumerate(multiples) if multiple],
+            "flags": [int(index in nofold) for index in range(min(max(nofold, default=-1) + 1, 1000))],
+            "copy_op": copy_op,
+        }
+    )
 
 
 def _pad_loops_imported(fields: Fields) -> Fields:
     sizes, key = fields.pop("counts", []), "multiple_of" if fields.pop("rounds", False) else "sizes"
-    return fields | {key: sizes, "padding": _padding_imported(fields.pop("values", []))}
+    return _padding_imported(fields) | ({key: sizes} if sizes else {"multiple_of": []})
+
+
+def _pad_loops_exported(fields: Fields) -> Fields:
+    sizes = (
+        {"rounds": True, "counts": fields.pop("multiple_of")}
+        if "multiple_of" in fields
+        else {"counts": fields.pop("sizes")}
+    )
+    return _padding_exported(fields) | sizes
 
 
 class Pad(Padding, name="pad", group="Layout"):
@@ -354,12 +394,13 @@ class Pad(Padding, name="pad", group="Layout"):
     mlir = (
         Upstream(
             "transform.structured.pad",
-            ["{target}", "pad_to_multiple_of {multiples}", "use_prescribed_tensor_shapes {prescribed}"],
+            ["{target}", "pad_to_multiple_of {multiples}", "use_prescribed_tensor_shapes {prescribed?}"],
             attributes={
-                "padding_values": "values",
-                "padding_dimensions": "dims",
-                "nofold_flags": "flags",
-                "copy_back_op": "copy_op",
+                "padding_values: array": "values",
+                "padding_dimensions: ints": "dims",
+                "nofold_flags: ints": "flags",
+                "transpose_paddings: array": "transposes",
+                "copy_back_op: str": "copy_op",
             },
             results=["as", "pads", "copies"],
             imported=_pad_imported,
@@ -367,10 +408,11 @@ class Pad(Padding, name="pad", group="Layout"):
         ),
         Upstream(
             "transform.structured.pad_tiling_interface",
-            ["{target} to", "padding_sizes {counts}", "pad_to_multiple_of {rounds}"],
-            attributes={"padding_values": "values"},
+            ["{target} to", "padding_sizes {counts}", "pad_to_multiple_of {rounds?}"],
+            attributes={"padding_values: array": "values"},
             results=["as", "pads"],
             imported=_pad_loops_imported,
+            exported=_pad_loops_exported,
             direction="import",
         ),
     )
@@ -396,7 +438,14 @@ class LowerPad(Step, name="lower_pad", group="Layout"):
     fills = result("The fills; a generic, if the padding varies with the position.")
 
     example = Example("conv", "- match: {op: tensor.pad, as: border}\n- lower_pad: {target: border, fills: zeros}")
-    mlir = (Upstream("transform.structured.rewrite_in_destination_passing_style", results=["as"]),)
+    mlir = (
+        Upstream(
+            "transform.structured.rewrite_in_destination_passing_style",
+            results=["as"],
+            becomes="*",
+            drops_attributes=["*"],
+        ),
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.layout.lower import lower_pad

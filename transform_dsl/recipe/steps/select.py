@@ -17,15 +17,16 @@ from transform_dsl.recipe.declare import (
     StepContext,
     counted,
     kinds,
+    listed,
     option,
     result,
     results,
 )
 from transform_dsl.recipe.declare.context import check_handle_size
-from transform_dsl.recipe.declare.upstream import Upstream
+from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, Upstream, no_counterpart
 from transform_dsl.recipe.declare.values import describe
-from transform_dsl.recipe.mlir import selecting
 from transform_dsl.recipe.steps.filters import Filtered, Searching, census
+from transform_dsl.syntax import attribute_text
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -60,6 +61,41 @@ class Selecting(Step):
             raise BadInput("'dims' gives two loops the same name", fix="give each loop a name of its own")
 
 
+def _imported_match(fields: Fields) -> Fields:
+    if "op" in fields:
+        if not fields["op"]:
+            raise no_counterpart("an empty list of op names")
+        fields["op"] = fields["op"][0] if len(fields["op"]) == 1 else fields["op"]
+    if "kind" in fields:
+        ((interface, _),) = fields["kind"].items()
+        if interface not in INTERFACES:
+            raise BadInput(f"there is no interface '{interface}' to match", fix=f"use one of {', '.join(INTERFACES)}")
+        fields["kind"] = INTERFACES[interface]
+    if skipped := fields.get("attributes", {}).keys() & {"ops", "interface"}:
+        raise no_counterpart(f"matching by the attribute '{min(skipped)}', which MLIR skips,")
+    return fields | {
+        "attributes": {name: attribute_text(value) for name, value in fields.get("attributes", {}).items()} or ()
+    }
+
+
+INTERFACES = {"LinalgOp": "structured", "TilingInterface": "tileable", "LoopLikeInterface": "loop"}
+MATCH = Upstream(
+    "transform.structured.match",
+    [
+        "ops{{op}}",
+        "interface{{kind}}",
+        "attributes {attributes}",
+        "filter_result_type = {type}",
+        "filter_operand_types = {operand_types}",
+        "in {within}",
+    ],
+    results=["as"],
+    consumes=[],
+    single=["within"],
+    imported=_imported_match,
+)
+
+
 class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
     """Find the ops that meet every condition given.
 
@@ -70,7 +106,7 @@ class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
     index: int | None = option("Keep just this one: 0 is the first, -1 the last.", default=None)
 
     example = Example("softmax", "- match: {kind: reduction, contains: arith.addf, count: 1, as: sum, dims: [i, j]}")
-    mlir = (selecting.MATCH, selecting.SELECT)
+    mlir = (MATCH, Upstream("transform.select", ["{op}", "in {target}"], results=["as"], consumes=[]))
 
     def select(self, context: StepContext) -> list[Op]:
         found, reason = self.search(context.module)
@@ -100,7 +136,7 @@ class Producer(Selecting, name="producer", group="Select", effect="reads"):
             ["{target}", "{position}"],
             results=["as"],
             consumes=[],
-            imported=lambda fields: {"operand": fields.pop("position")[0], **fields},
+            imported=lambda fields: {"operand": _position(*fields.pop("position")), **fields},
             exported=lambda fields: {"position": [_position(fields.pop("operand", 0))], **fields},
         ),
     )
@@ -121,7 +157,7 @@ class Producer(Selecting, name="producer", group="Select", effect="reads"):
 
 def _position(index: int) -> int:
     if index < 0:
-        raise BadInput("MLIR cannot count operands from the end", fix="give the position from the start")
+        raise BadInput("MLIR cannot count operands or results from the end", fix="give the position from the start")
     return index
 
 
@@ -138,7 +174,7 @@ class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
             ["{target}", "{position}"],
             results=["as"],
             consumes=[],
-            imported=lambda fields: {"result": fields.pop("position")[0], **fields},
+            imported=lambda fields: {"result": _position(*fields.pop("position")), **fields},
             exported=lambda fields: {"position": [fields.pop("result", 0)], **fields},
         ),
     )
@@ -150,6 +186,24 @@ class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
         if not (users := self.target.results[self.result].users):
             raise NoEffect(f"nothing uses result {self.result}", self.target, "remove the step")
         return in_program_order(users)
+
+
+def _imported_parent(fields: Fields) -> Fields:
+    if fields.pop("isolated", False) and fields.setdefault("op", list(ISOLATED_OPS)) not in (
+        *ISOLATED_OPS,
+        list(ISOLATED_OPS),
+    ):
+        raise BadInput(f"no {fields['op']} is isolated from above", fix="remove op_name or isolated_from_above")
+    return fields
+
+
+def _exported_parent(fields: Fields) -> Fields:
+    names = listed(fields.pop("op", None))
+    if sorted(names) == sorted(ISOLATED_OPS):
+        return fields | {"isolated": True}
+    if len(names) > 1:
+        raise BadInput("MLIR finds a parent by one op name, not by several", fix="give one")
+    return fields | {"op": names[0]} if names else fields
 
 
 class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads"):
@@ -165,7 +219,22 @@ class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads")
         "- tile: {target: mm, sizes: [32, 32]}\n"
         "- parent: {target: mm, kind: loop, level: 2, as: rows}",
     )
-    mlir = (selecting.PARENT,)
+    mlir = (
+        Upstream(
+            "transform.get_parent_op",
+            attributes={
+                "op_name: str": "op",
+                "isolated_from_above: unit": "isolated",
+                "nth_parent: int": "level",
+                "deduplicate: unit": "unique",
+                "allow_empty_results: unit": KEPT,
+            },
+            results=["as"],
+            consumes=[],
+            imported=_imported_parent,
+            exported=_exported_parent,
+        ),
+    )
 
     def select(self, context: StepContext) -> list[Op]:
         found = []
@@ -178,6 +247,18 @@ class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads")
         return list(dict.fromkeys(found)) if self.unique else found
 
 
+SPLIT_HANDLE = Upstream(
+    "transform.split_handle",
+    attributes={
+        "overflow_result: int": KEPT,
+        "fail_on_payload_too_small: bool": KEPT,
+        "pass_through_empty_handle: bool": KEPT,
+    },
+    results=["*as"],
+    consumes=[],
+)
+
+
 class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
     """Give each op of a handle a name of its own. There must be as many names as ops."""
 
@@ -187,7 +268,7 @@ class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
     example = Example(
         "dense", "- match: {op: linalg.generic, as: ops}\n- split_handle: {target: ops, as: [bias, relu]}"
     )
-    mlir = (selecting.SPLIT, selecting.SPLIT_IMPORT)
+    mlir = (SPLIT_HANDLE,)
 
     def apply(self, rw: Rewriter) -> Done:
         if len(self.target) != len(self.as_):

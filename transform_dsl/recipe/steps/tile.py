@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op, Opaque, Size
@@ -19,11 +20,21 @@ from transform_dsl.recipe.declare import (
     PerDim,
     Step,
     counted,
+    listed,
     option,
     result,
     results,
 )
-from transform_dsl.recipe.declare.upstream import ExportAs, RegisteredPass, Upstream, Verbatim
+from transform_dsl.recipe.declare.upstream import (
+    ANY_LINALG,
+    KEPT,
+    REBUILT_BY_TILING,
+    FromParameter,
+    RegisteredPass,
+    Upstream,
+    Verbatim,
+    no_counterpart,
+)
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -120,16 +131,52 @@ def _unknown_origins(fields: Fields, count: int) -> list[int]:
     return []
 
 
-def _as_forall(when: str) -> Upstream:
-    return Upstream(
-        "transform.structured.tile_using_forall",
-        ["{target}", "num_threads {threads}", "tile_sizes {sizes}", "(mapping = {mapping})"],
-        results=["as", "*loops"],
-        when={"loop": when},
-        count=lambda fields: 1,
-        exported=_exported_mapping,
-        direction="both" if when == "forall" else "export",
-    )
+def imported_sizes(fields: Fields) -> Fields:
+    """What MLIR's tiling ops ask of their sizes and their order, whatever the payload."""
+    sizes, order = listed(fields.get("threads") or fields.get("sizes")), fields.get("order", [])
+    if isinstance(fields.get("sizes"), str) or isinstance(fields.get("threads"), str):
+        raise no_counterpart("a list of sizes that is one handle to ops")
+    if sorted(order) != list(range(len(order))):
+        raise BadInput(f"the interchange {order} is no permutation", fix=f"list each of 0 to {len(order) - 1} once")
+    if any(isinstance(size, FromParameter) for size in sizes):
+        fields[KEPT] = {"sizes_from_parameters": True}
+    return fields
+
+
+def _imported_forall(fields: Fields) -> Fields:
+    if not any(listed(fields.get("threads") or fields.get("sizes"))):
+        raise BadInput("MLIR cannot make an scf.forall of no dims", fix="give a size that is not 0")
+    return {key: value for key, value in imported_sizes(fields).items() if key != KEPT}
+
+
+def count_loops(fields: Fields) -> int:
+    """How many loops MLIR's tiling ops give a handle to. It counts a parameter, whatever its value."""
+    return sum(size != 0 or isinstance(size, FromParameter) for size in listed(fields.get("sizes")))
+
+
+TILE_USING_FOR = Upstream(
+    "transform.structured.tile_using_for",
+    ["{target}", "tile_sizes {sizes}", "interchange = {order}"],
+    results=["as", "*loops"],
+    when={"loop": "for"},
+    count=count_loops,
+    drops_attributes=REBUILT_BY_TILING,
+    imported=imported_sizes,
+)
+_TILE_USING_FORALL = Upstream(
+    "transform.structured.tile_using_forall",
+    [
+        "{target}",
+        *("num_threads {threads}", "num_threads *({threads})", "tile_sizes {sizes}", "tile_sizes *({sizes})"),
+        "(mapping = {mapping})",
+    ],
+    results=["as", "*loops"],
+    when={"loop": "forall"},
+    count=lambda fields: 1,
+    drops_attributes=REBUILT_BY_TILING,
+    imported=_imported_forall,
+    exported=_exported_mapping,
+)
 
 
 class Tile(Tiling, name="tile", group="Tile"):
@@ -141,16 +188,7 @@ class Tile(Tiling, name="tile", group="Tile"):
     """
 
     example = Example("matmul_odd", MATCH_MATMUL + "- tile: {target: mm, sizes: {m: 6, n: 16}, remainder: peel}")
-    mlir = (
-        Upstream(
-            "transform.structured.tile_using_for",
-            ["{target}", "tile_sizes {sizes}", "interchange = {order}"],
-            results=["as", "*loops"],
-            when={"loop": "for"},
-        ),
-        _as_forall("forall"),
-        _as_forall("for"),
-    )
+    mlir = (TILE_USING_FOR, _TILE_USING_FORALL, replace(_TILE_USING_FORALL, when={"loop": "for"}, direction="export"))
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.tile import tile
@@ -162,8 +200,10 @@ def _imported_partials(fields: Fields) -> Fields:
     """MLIR gives a fill for each result, the partial op, a merge for each result, and the outermost loop."""
     made = fields.pop("made", [])
     count = len(made) // 2 - 1
-    if fields.get("threads"):
-        fields.pop("sizes", None)
+    if count < 1 or len(made) % 2:
+        raise BadInput(f"a partial reduction cannot have {len(made)} results", fix="name a fill, op, merge and loop")
+    if fields.get("threads") and any(fields.pop("sizes", ())):
+        raise no_counterpart("a partial reduction with both num_threads and tile_sizes")
     row = {"fills": made[:count], "merges": made[count + 1 : -1], "loops": made[-1:]}
     return fields | row | ({"as": made[count]} if made and made[count] != "_" else {})
 
@@ -184,7 +224,8 @@ def _as_partials(op: str, clauses: Sequence[str], when: str, is_imported: bool =
         ["{target}", "reduction_dims = {dims}", "by", *clauses],
         results=["*made"],
         when={"loop": when},
-        count=lambda fields: len(fields["made"]),
+        becomes=GENERIC if op == "for" else "",
+        drops_attributes=ANY_LINALG if op == "for" else (),
         imported=_imported_partials,
         exported=_exported_partials,
         direction="both" if is_imported else "export",
@@ -248,13 +289,14 @@ class SplitReduction(Step, name="split_reduction", group="Tile"):
         Upstream(
             "transform.structured.split_reduction",
             attributes={
-                "split_factor": "factor",
-                "insert_split_dimension": "position",
-                "inner_parallel": "inner_parallel",
+                "split_factor: int": "factor",
+                "insert_split_dimension: int": "position",
+                "inner_parallel: unit": "inner_parallel",
             },
             results=["empties", "fills", "as", "merges"],
+            becomes=GENERIC,
+            drops_attributes=ANY_LINALG,
             origins=_unknown_origins,
-            ignores=["use_alloc", "use_scaling_algorithm"],  # other spellings of the same partial results
         ),
     )
 
@@ -265,6 +307,12 @@ class SplitReduction(Step, name="split_reduction", group="Tile"):
         empties = [op for fill in made.fills if (op := fill.outputs[0].producer)]
         summary = f"{self.target.name} into {self.factor} parts"
         return Done(summary, as_=made.op, empties=empties, fills=made.fills, merges=made.merges)
+
+
+def _imported_split(fields: Fields) -> Fields:
+    if fields["at"] == 0:
+        raise no_counterpart("a split after 0, on which MLIR crashes,")
+    return fields | {KEPT: {"sizes_from_parameters": True}} if isinstance(fields["at"], FromParameter) else fields
 
 
 class Split(Step, name="split", group="Tile"):
@@ -282,8 +330,10 @@ class Split(Step, name="split", group="Tile"):
         Upstream(
             "transform.structured.split",
             ["{target}", "after {at}"],
-            attributes={"dimension": "dim"},
+            attributes={"dimension: int": "dim"},
             results=["as"],
+            holds=ANY_LINALG,
+            imported=_imported_split,
             bare_type=True,
         ),
     )
@@ -295,6 +345,14 @@ class Split(Step, name="split", group="Tile"):
         if len(parts) == 1:
             rw.note(f"'at' does not lie inside dim {self.dim}", self.target)
         return Done(f"{self.target.name} along dim {self.dim}", as_=parts, first=parts[0], second=parts[1:])
+
+
+PEEL = Upstream(
+    "transform.loop.peel",
+    attributes={"peel_front: bool": "front", "fail_if_already_divisible: bool": KEPT},  # it fails either way
+    results=["as", "peeled"],
+    typed=["scf.for"],
+)
 
 
 class Peel(Step, name="peel", group="Tile"):
@@ -311,16 +369,7 @@ class Peel(Step, name="peel", group="Tile"):
     example = Example(
         "matmul_odd", MATCH_MATMUL + "- tile: {target: mm, sizes: {n: 16}, loops: [columns]}\n- peel: {target: columns}"
     )
-    mlir = (
-        Upstream(
-            "transform.loop.peel",
-            attributes={"peel_front": "front"},
-            results=["as", "peeled"],
-            ignores=["fail_if_already_divisible"],
-            typed=["scf.for"],
-            exported=lambda fields: fields | ({"front": Verbatim("true")} if fields.get("front") else {}),
-        ),
-    )
+    mlir = (PEEL,)
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.peel import peel_first, peel_last
@@ -333,14 +382,6 @@ class Peel(Step, name="peel", group="Tile"):
         return Done(summary, as_=self.target, peeled=peeled)
 
 
-_INTERCHANGE = Upstream(
-    "transform.structured.interchange",
-    ["{target}", "iterator_interchange = {order}"],
-    results=["as"],
-    origins=lambda fields, count: [*dict.fromkeys([*fields.get("order", ()), *range(count)])],
-)
-
-
 class Interchange(Step, name="interchange", group="Tile"):
     """Reorder the loops of each target. A named op becomes a `linalg.generic`; dim names follow."""
 
@@ -349,8 +390,15 @@ class Interchange(Step, name="interchange", group="Tile"):
     as_ = result("The reordered ops.")
 
     example = Example("matmul", MATCH_MATMUL + "- interchange: {target: mm, order: [m, k, n]}")
-    # MLIR interchanges only generic ops.
-    mlir = (ExportAs(lambda f: [("generalize", {"target": f["target"]}), (_INTERCHANGE, f)]), _INTERCHANGE)
+    mlir = (
+        Upstream(
+            "transform.structured.interchange",
+            ["{target}", "iterator_interchange = {order}"],
+            results=["as"],
+            origins=lambda fields, count: fields.get("order", range(count)),
+            imported=imported_sizes,
+        ),
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.generalize import interchange
@@ -366,7 +414,7 @@ class Generalize(Step, name="generalize", group="Tile"):
 
     example = Example("matmul", MATCH_MATMUL + "- generalize: {target: mm}")
     mlir = (
-        Upstream("transform.structured.generalize", results=["as"]),
+        Upstream("transform.structured.generalize", results=["as"], becomes=GENERIC, drops_attributes=ANY_LINALG),
         RegisteredPass("linalg-generalize-named-ops", matching={"kind": "structured"}, direction="import"),
     )
 
@@ -394,8 +442,17 @@ class Decompose(Step, name="decompose", group="Tile"):
         "- decompose: {target: conv}",
     )
     mlir = (
-        Upstream("transform.structured.decompose", results=["as"], origins=_unknown_origins),
-        Upstream("transform.structured.decompose_interface", results=["as"], direction="import"),
+        Upstream(
+            "transform.structured.decompose",
+            results=["as"],
+            holds=["linalg.*conv_2d*", "linalg.pooling_n???_*"],
+            becomes="linalg.*",
+            drops_attributes=ANY_LINALG,
+            origins=_unknown_origins,
+        ),
+        Upstream(
+            "transform.structured.decompose_interface", results=["as"], drops_attributes=ANY_LINALG, direction="import"
+        ),
     )
 
     def apply(self, rw: Rewriter) -> Done:
@@ -428,18 +485,12 @@ class ForallToFor(Step, name="forall_to_for", group="Tile"):
     """Run the iterations of each `scf.forall` in turn, in a nest of `scf.for`."""
 
     target: Forall = option("The parallel loops.")
-    loops = results("The new loops, outermost first. MLIR needs a name, or `_`, for each.")
+    loops = results("The new loops, outermost first.")
 
     example = Example(
         "matmul",
         MATCH_MATMUL + "- tile: {target: mm, threads: [4, 2], loops: [grid]}\n"
         "- forall_to_for: {target: grid, loops: [rows, columns]}",
-    )
-    mlir = (
-        Upstream(
-            "transform.loop.forall_to_for", results=["*loops"], follows={}, count=lambda f: len(f.get("loops", "_"))
-        ),
-        RegisteredPass("scf-forall-to-for", matching={"op": "scf.forall"}, direction="import"),
     )
 
     @classmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from transform_dsl.dialects.scf import For, Forall
@@ -22,7 +23,7 @@ from transform_dsl.recipe.declare import (
     option,
     result,
 )
-from transform_dsl.recipe.declare.upstream import ExportAs, RegisteredPass, Upstream
+from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -32,11 +33,11 @@ _TILED_MATMUL = """\
 - tile: {target: mm, sizes: [4, 16, 1], loops: [rows, cols, depth]}
 """
 
-_VECTORIZE_FLAGS = [
-    "vectorize_nd_extract", "vectorize_padding", "flatten_1d_depthwise_conv", "create_named_contraction",
-    "assume_dynamic_dims_match_vec_sizes", "fold_type_extensions_into_contract",
-    "disable_multi_reduction_to_contract_patterns", "disable_transfer_permutation_map_lowering_patterns",
-]  # fmt: skip
+
+def _imported_vectorize(fields: Fields) -> Fields:
+    if 0 in fields.get("sizes", ()):
+        raise BadInput("MLIR cannot make a vector of size 0", fix="give a size for each dim")
+    return fields
 
 
 class Vectorize(Step, name="vectorize", group="Unroll"):
@@ -64,14 +65,15 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
         Upstream(
             "transform.structured.vectorize_children_and_apply_patterns",
             results=["target"],
-            ignores=_VECTORIZE_FLAGS,
-            holds=["func.func", "builtin.module"],
+            attributes={"vectorize_nd_extract: unit": KEPT, "vectorize_padding: unit": KEPT},
+            holds=ISOLATED_OPS,
         ),
         Upstream(
             "transform.structured.vectorize",
             ["{target}", "vector_sizes {sizes}"],
-            ignores=_VECTORIZE_FLAGS,
+            attributes={"vectorize_nd_extract: unit": KEPT, "create_named_contraction: unit": KEPT},  # we always do
             bare_type=True,
+            imported=_imported_vectorize,
         ),
     )
 
@@ -119,8 +121,13 @@ def _needs_factor(fields: Fields) -> Fields:
     return fields
 
 
-def _unrolling_op(name: str) -> Upstream:
-    return Upstream(name, attributes={"factor": "factor"}, bare_type=True, exported=_needs_factor)
+_UNROLL = Upstream(
+    "transform.loop.unroll",
+    attributes={"factor: int": "factor"},
+    bare_type=True,
+    imported=_needs_factor,
+    exported=_needs_factor,
+)
 
 
 class Unroll(Unrolling, name="unroll", group="Unroll"):
@@ -131,7 +138,7 @@ class Unroll(Unrolling, name="unroll", group="Unroll"):
     """
 
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}\n- unroll: {target: depth, factor: 4}")
-    mlir = (_unrolling_op("transform.loop.unroll"),)
+    mlir = (_UNROLL,)
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.unroll.unroll import unroll
@@ -147,7 +154,8 @@ class UnrollAndJam(Unrolling, name="unroll_and_jam", group="Unroll"):
     """
 
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}\n- unroll_and_jam: {target: cols, factor: 2}")
-    mlir = (_unrolling_op("transform.loop.unroll_and_jam"),)
+    # MLIR jams no loop that has results, which those on tensors do.
+    mlir = (replace(_UNROLL, op="transform.loop.unroll_and_jam", direction="import"),)
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.unroll.jam import check_jam, unroll_and_jam
@@ -196,9 +204,6 @@ class UnrollVector(Step, name="unroll_vector", group="Unroll"):
         return Done(f"{counted(len(pieces), 'piece')} of at most {shape}", as_=pieces)
 
 
-_HOISTING_PASS = RegisteredPass("loop-invariant-subset-hoisting", direction="import")
-
-
 class Hoist(Step, name="hoist", group="Unroll"):
     """Take out of loops the slices and transfers that are the same in each iteration.
 
@@ -210,15 +215,8 @@ class Hoist(Step, name="hoist", group="Unroll"):
 
     example = Example("matmul", _TILED_MATMUL + "- hoist: {}")
     mlir = (
-        ExportAs(lambda fields: None if "target" in fields else [(_HOISTING_PASS, {})]),
+        RegisteredPass("loop-invariant-subset-hoisting", direction="import"),
         Upstream("transform.loop.hoist_loop_invariant_subsets", consumes=(), bare_type=True),
-        Upstream(
-            "transform.structured.hoist_redundant_vector_transfers",
-            results=["target"],
-            ignores=["verify_non_zero_trip"],
-            direction="import",
-        ),
-        _HOISTING_PASS,
     )
 
     def apply(self, rw: Rewriter) -> None:

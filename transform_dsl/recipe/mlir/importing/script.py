@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from transform_dsl.errors import BadInput, Location
-from transform_dsl.ir import UNIT, Attribute, DenseArray, Scalar, SymbolRef
+from transform_dsl.ir import I64, Attribute, Scalar, SymbolRef
 from transform_dsl.recipe import limits
-from transform_dsl.recipe.declare.upstream import Verbatim
+from transform_dsl.recipe.declare.upstream import PREFIX, Verbatim
+from transform_dsl.recipe.mlir.clauses import Use, Word
 from transform_dsl.syntax import Parser, attribute_text, script_ops
 from transform_dsl.syntax.scanner import BARE_NAME, VALUE_NAME, token
-
-PREFIX = "transform."
-ENTRY = "__transform_main"
-FOLLOW_TAG = "transform_dsl.handle_"  # export marks ops with it where MLIR would lose a handle that a recipe keeps
 
 _NAME = token(VALUE_NAME)
 _USE = token(rf"{VALUE_NAME}(?:#\d{{1,6}})?")
@@ -30,23 +27,19 @@ _HOLDS_REGIONS = {PREFIX + name for name in ("sequence", "foreach", "alternative
 _MOST_RESULTS = 10_000
 
 
-class Word(str):
-    """A keyword of an op's syntax."""
-
-
-class Use(NamedTuple):
-    """An SSA value, as in `%loops#0`."""
-
-    name: str
-
-
 class Symbol(NamedTuple):
     name: str
 
 
+class Argument(NamedTuple):
+    name: str
+    type: str
+    marks: Collection[str]  # its attributes, such as transform.readonly
+
+
 @dataclass
 class Region:
-    arguments: list[str] = field(default_factory=list)
+    arguments: list[Argument] = field(default_factory=list)
     ops: list[ScriptOp] = field(default_factory=list)  # without the terminator
     yielded: list[Use] = field(default_factory=list)
 
@@ -56,16 +49,16 @@ class ScriptOp:
     name: str
     location: Location
     results: list[str]  # as they are used: `%a#0`, `%loops#1`
-    items: list[Any] = field(default_factory=list)  # all before the types, without punctuation
+    items: list[Any] = field(default_factory=list)  # its words, punctuation, values and attribute dictionaries
     regions: list[Region] = field(default_factory=list)
-    types: str = ""
+    operand_types: list[str] = field(default_factory=list)
+    result_types: list[str] = field(default_factory=list)
+    has_function_type: bool = False
 
     @property
     def uses(self) -> list[Use]:
-        return [item for item in self.items if isinstance(item, Use)]
-
-    def error(self, cause: str, fix: str) -> BadInput:
-        return BadInput(cause, self.location, fix)
+        entries = (entry for item in self.items for entry in (item if isinstance(item, list) else [item]))
+        return [entry for entry in entries if isinstance(entry, Use)]
 
 
 @contextmanager
@@ -84,16 +77,6 @@ def read_script(text: str, file: str, check_name: Callable[[str], None]) -> list
     """
     reader = _Reader(check_name)
     return [reader.op(parser) for parser in script_ops(text, file)]
-
-
-def used_values(part: Any) -> Iterator[str]:
-    """The SSA values that an op, with all that it holds, uses."""
-    if isinstance(part, Use):
-        yield part.name
-    elif isinstance(part, ScriptOp | Region | list | dict):
-        inner = part if isinstance(part, list) else (part if isinstance(part, dict) else vars(part)).values()
-        for entry in inner:
-            yield from used_values(entry)
 
 
 class _Reader:
@@ -127,7 +110,7 @@ class _Reader:
         op.items.append(Symbol(parser.symbol()))
         arguments = parser.list_of(lambda: _argument(parser), "(")
         if parser.accept("->"):
-            _types(parser)
+            op.result_types = _types(parser)
         if parser.accept_word("attributes"):
             parser.dictionary()
         if parser.peek("{"):
@@ -135,27 +118,32 @@ class _Reader:
 
     def _parts(self, parser: Parser, op: ScriptOp, line: int) -> None:
         """`line` is the last that the op is known to reach; an op with no types ends there."""
-        is_open = op.name not in (PREFIX + "yield", PREFIX + "print") and ".apply_patterns." not in op.name
+        is_open = (
+            op.name not in (PREFIX + "yield", PREFIX + "match.structured.yield", PREFIX + "print")
+            and ".apply_patterns." not in op.name
+        )
         brackets = 0
         while not (parser.at_end or parser.peek(("}", "^", PREFIX, f'"{PREFIX}', "loc("))):
-            is_complete = bool(op.types or op.regions) or not is_open
+            is_complete = bool(op.operand_types or op.result_types or op.regions) or not is_open
             may_end = is_complete and not brackets and not parser.peek(("{", ":", "->", ",", "failures"))
             if may_end and (parser.location().line > line or _RESULTS.match(parser.text, parser.pos)):
                 return
             if parser.peek((":", "->")):
-                start = parser.pos
-                parser.next_token()
-                _types(parser)
-                op.types += parser.text[start : parser.pos]
+                _read_types(parser, op)
             elif parser.peek("{") and _is_region(parser, op):
                 op.regions.append(self.region(parser, []))
+                if op.name == PREFIX + "alternatives":
+                    parser.accept(",")
+            elif op.name == PREFIX + "param.constant" and not op.items:
+                op.items.append(parser.attribute())
             elif parser.peek(("(", ")", ",", "=", "*")):
-                brackets += {"(": 1, ")": -1}.get(parser.next_token(), 0)
+                op.items.append(Word(parser.next_token()))
+                brackets += {"(": 1, ")": -1}.get(op.items[-1], 0)
             else:
                 line = parser.location().line
-                op.items.append(_item(parser, typed=op.name == PREFIX + "param.constant"))
+                op.items.append(_item(parser))
 
-    def region(self, parser: Parser, arguments: list[str]) -> Region:
+    def region(self, parser: Parser, arguments: list[Argument]) -> Region:
         region = Region(arguments)
         parser.expect("{")
         parser.descend()
@@ -165,8 +153,10 @@ class _Reader:
             parser.expect(":")
         while not parser.accept("}"):
             op = self.op(parser)
-            if op.name == PREFIX + "yield":
+            if op.name in (PREFIX + "yield", PREFIX + "match.structured.yield"):
                 region.yielded = op.uses
+                if len(op.uses) != len(op.operand_types):
+                    raise BadInput(f"{op.name} needs a type for each value", op.location, "add them after a colon")
                 parser.expect("}")
                 break
             region.ops.append(op)
@@ -196,55 +186,61 @@ def _results(parser: Parser) -> list[str]:
     return results
 
 
-def _argument(parser: Parser) -> str:
+def _argument(parser: Parser) -> Argument:
     name = parser.take(_NAME)  # a declaration gives types alone
     if name:
         parser.expect(":")
-    parser.any_type()
-    parser.optional_dictionary()
+    argument = Argument(f"{name}#0", _type(parser), parser.optional_dictionary())
     parser.skip_location()
-    return f"{name}#0"
+    return argument
 
 
-def _types(parser: Parser) -> None:
-    while True:
-        if parser.peek("("):
-            parser.skip_group()
-        else:
-            parser.any_type()
-        if not (parser.accept(",") or parser.accept("->") or parser.accept_word("to")):
-            return
+def _type(parser: Parser) -> str:
+    return attribute_text(parser.any_type()).replace(" ", "")
 
 
-def _item(parser: Parser, typed: bool) -> Any:
-    """`typed` says that a colon after a number or string belongs to it, and does not start the op's types."""
+def _types(parser: Parser) -> list[str]:
+    if parser.peek("("):
+        return parser.list_of(lambda: _type(parser), "(")
+    types = [_type(parser)]
+    while parser.accept(","):
+        types.append(_type(parser))
+    return types
+
+
+def _read_types(parser: Parser, op: ScriptOp) -> None:
+    if parser.accept(":"):
+        op.has_function_type, op.operand_types = parser.peek("("), _types(parser)
+    if parser.accept("->") or parser.accept_word("to"):
+        op.result_types = _types(parser)
+    elif op.name in (PREFIX + "merge_handles", PREFIX + "structured.split"):
+        op.result_types = op.operand_types[:1]
+    op.results = op.results or [f"%0#{index}" for index in range(1, len(op.result_types) + 1)]  # left unnamed
+    if len(op.results) != len(op.result_types):
+        raise parser.error(
+            f"{op.name} has {len(op.results)} results, but {len(op.result_types)} result types", "make them agree"
+        )
+
+
+def _item(parser: Parser, in_list: bool = False) -> Any:
     if name := parser.take(_USE):
         return Use(name if "#" in name else f"{name}#0")
     if parser.peek("["):
-        return parser.list_of(lambda: _item(parser, typed=True))
+        return parser.list_of(lambda: _item(parser, in_list=True))
     if _LIST_IN_BRACES.match(parser.text, parser.pos):
-        return parser.list_of(lambda: _item(parser, typed=True), "{")[0]
+        return parser.list_of(lambda: _item(parser), "{")[0]
     if parser.peek("{"):
-        return dict(_entries(parser))
+        return parser.dictionary()
     if parser.peek('"'):
         return parser.string()
-    if not typed and (digits := parser.take(_INTEGER)):
+    if not in_list and (digits := parser.take(_INTEGER)):  # a colon after it starts the op's types
         return int(digits)
     return Word(parser.word()) if _KEYWORD.match(parser.text, parser.pos) else _plain(parser.attribute())
 
 
-def _entries(parser: Parser) -> Iterator[tuple[str, Any]]:
-    for _ in parser.entries("{"):
-        yield parser.name("an attribute's name"), _item(parser, typed=True) if parser.accept("=") else True
-
-
 def _plain(attribute: Attribute) -> Any:
-    if isinstance(attribute, Scalar):
+    if isinstance(attribute, Scalar) and attribute.type == I64:
         return attribute.value
-    if isinstance(attribute, DenseArray):
-        return list(attribute.values)
     if isinstance(attribute, SymbolRef):
         return Symbol("::".join(attribute.path))
-    if isinstance(attribute, bool) or attribute == UNIT:
-        return attribute is not False
     return Verbatim(attribute_text(attribute))

@@ -3,28 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare.values import Names
-from transform_dsl.recipe.mlir.script import ENTRY, FOLLOW_TAG
+from transform_dsl.recipe.mlir.clauses import value_text
+from transform_dsl.recipe.mlir.exporting.scopes import Held
 
 ANY_OP = "!transform.any_op"
-FUNCTIONS = 'ops{["func.func"]}'
+_ANY_PARAMETER = "!transform.any_param"
 _NUMBER = "!transform.param<i64>"
-
-
-@dataclass(eq=False)
-class Held:
-    """A recipe's handle: the SSA value that stands for it now, and what is known of its ops' loops."""
-
-    value: str
-    dims: Mapping[str, int] = field(default_factory=dict)
-    count: int | None = None
-    is_single: bool = False
-    op_names: Sequence[str] = ()  # none if they are not known
 
 
 @dataclass
@@ -39,14 +29,15 @@ def _types(count: int) -> str:
 
 class ScriptWriter:
     def __init__(self) -> None:
-        self.can_tag = True
         self._names, self._lines, self._depth, self._tags = Names(), list[str](), 2, 0
         self.root = self._fresh("root")
+        self.is_in_alternatives = False  # where `root` holds the functions
+        self.notes: dict[str, None] = {}
 
     def script(self, description: str) -> str:
-        head = [f"// {line}" for line in description.splitlines()]
-        head += ["module attributes {transform.with_named_sequence} {"]
-        head += [f"  transform.named_sequence @{ENTRY}(%root: {ANY_OP} {{transform.readonly}}) {{"]
+        comments = [*description.splitlines(), *(f"note: {' '.join(note.splitlines())}" for note in self.notes)]
+        head = [f"// {line}" for line in comments] + ["module attributes {transform.with_named_sequence} {"]
+        head += [f"  transform.named_sequence @__transform_main(%root: {ANY_OP} {{transform.readonly}}) {{"]
         return "\n".join([*head, *self._lines, "    transform.yield", "  }", "}", ""])
 
     def _fresh(self, hint: str) -> str:
@@ -76,12 +67,12 @@ class ScriptWriter:
     ) -> list[str]:
         """As `op`, with casts around it: `names` are the op names in the types of its operand and first results."""
         operand, *typed = (f'!transform.op<"{name}">' for name in names)
-        target, results = self._cast(target, ANY_OP, operand), [self._fresh(hint) for hint in hints]
+        target, results = self.cast(target, ANY_OP, operand), [self._fresh(hint) for hint in hints]
         types = typed + [ANY_OP] * (len(results) - len(typed))
         self._line(f"{_assigned(results)}{text(target)} : ({operand}) -> ({', '.join(types)})")
-        return [self._cast(result, type, ANY_OP) for result, type in zip(results, types)]
+        return [self.cast(result, type, ANY_OP) for result, type in zip(results, types)]
 
-    def _cast(self, value: str, old: str, new: str) -> str:
+    def cast(self, value: str, old: str, new: str) -> str:
         if old == new:
             return value
         self._line(f"{(result := self._fresh(value))} = transform.cast {value} : {old} to {new}")
@@ -90,12 +81,11 @@ class ScriptWriter:
     @contextmanager
     def region(self, head: str, tail: str = "") -> Iterator[OpenRegion]:
         """An op with a region that takes one handle. `tail` comes after its result types."""
-        start, root, region = len(self._lines), self.root, OpenRegion("")
+        start, region = len(self._lines), OpenRegion("")
         self._line("")
         self._open(region)
         yield region
         self._close(region, "}")
-        self.root = root
         for held in region.yields:
             held.value = self._fresh(held.value)
         results = [held.value for held in region.yields]
@@ -118,16 +108,27 @@ class ScriptWriter:
 
     # Common ops
 
+    def one(self, text: str, hint: str) -> str:
+        """Write an op with one operand and one result."""
+        return self.op(text, 1, [hint])[0]
+
     def match(self, conditions: str, hint: str, within: str | None = None) -> str:
         """MLIR matches within exactly one op, so a handle of unknown size takes a loop."""
-        if within is None:
-            return self.op(
-                " ".join(filter(None, ["transform.structured.match", conditions, "in", self.root])), 1, [hint]
-            )[0]
-        with self.region(f"transform.foreach {within} : {ANY_OP}") as region:
-            self.root = region.argument
-            region.yields = [Held(self.match(conditions, hint))]
+        text = f"transform.structured.match {conditions}".rstrip()
+        if within is None and not self.is_in_alternatives:
+            return self.one(f"{text} in {self.root}", hint)
+        with self.region(f"transform.foreach {within or self.root} : {ANY_OP}") as region:
+            region.yields = [Held(self.one(f"{text} in {region.argument}", hint))]
         return region.yields[0].value
+
+    def functions(self) -> str:
+        return self.match('ops{["func.func"]}', "functions")
+
+    def merge(self, handles: Sequence[str], hint: str, unique: bool = False) -> str:
+        return self.op(f"transform.merge_handles {'deduplicate ' * unique}{', '.join(handles)}", 1, [hint], True)[0]
+
+    def remove_dead_ops(self) -> None:
+        self.op(f"transform.apply_dce to {self.functions()}", 1, [], bare_type=True)
 
     def nothing(self) -> str:
         """An empty handle."""
@@ -137,15 +138,17 @@ class ScriptWriter:
         if index > 1000:
             raise BadInput("MLIR needs a result for each op before the one at 'index'", fix="match more narrowly")
         if index == 0:  # the other ops need a result to overflow into, and MLIR crashes if that one gets none
-            (handle,) = self.op(f"transform.merge_handles {handle}, {handle}", 1, [handle], bare_type=True)
+            handle = self.merge([handle, handle], handle)
         hints = ["_"] * index + [hint] if index else [hint, "_"]
         return self.op(f"transform.split_handle {handle} {{overflow_result = {int(not index)}}}", 1, hints)[index]
 
+    def _constant(self, text: str, type: str = _NUMBER) -> str:
+        self._line(f"{(value := self._fresh('number'))} = transform.param.constant {text} -> {type}")
+        return value
+
     def require(self, handle: str, comparison: str, bound: int) -> None:
-        size, wanted = self._fresh("size"), self._fresh("wanted")
-        self._line(f"{size} = transform.num_associations {handle} : ({ANY_OP}) -> {_NUMBER}")
-        self._line(f"{wanted} = transform.param.constant {bound} : i64 -> {_NUMBER}")
-        self._line(f"transform.match.param.cmpi {comparison} {size}, {wanted} : {_NUMBER}")
+        self._line(f"{(size := self._fresh('size'))} = transform.num_associations {handle} : ({ANY_OP}) -> {_NUMBER}")
+        self._line(f"transform.match.param.cmpi {comparison} {size}, {self._constant(f'{bound} : i64')} : {_NUMBER}")
 
     def apply_patterns(self, target: str, names: Sequence[str]) -> None:
         self._line(f"transform.apply_patterns to {target} {{")
@@ -153,26 +156,22 @@ class ScriptWriter:
             self._line(f"  transform.apply_patterns.{name}")
         self._line(f"}} : {ANY_OP}")
 
-    # Keeping handles across ops that lose them
+    def require_parallel(self, handle: str, dims: Sequence[int]) -> None:
+        with self.region(f"transform.foreach {handle} : {ANY_OP}") as each:
+            self._line(f"transform.match.structured {each.argument} : {ANY_OP} {{")
+            self._line(f"^bb0({(op := self._fresh('op'))}: {ANY_OP}):")
+            self._line(f"  transform.match.structured.dim {op}{value_text(dims)} {{parallel}} : {ANY_OP}")
+            self._line("}")
 
-    def tag(self, handles: Sequence[Held]) -> dict[Held, str]:
-        if handles and not self.can_tag:
-            cause = "MLIR loses the other handles in this step, and inside 'foreach' they cannot be found again"
-            raise BadInput(cause, fix="move the step out of the 'foreach', or match again after it")
-        tags = {held: f"{FOLLOW_TAG}{self._tags + position}" for position, held in enumerate(handles)}
-        self._tags += len(tags)
-        self.retag(tags)
-        return tags
+    # Marks, by which a handle's ops are found again
 
-    def retag(self, tags: Mapping[Held, str]) -> None:
-        for held, tag in tags.items():
-            self.op(f'transform.annotate {held.value} "{tag}"', 1, [], bare_type=True)
+    def new_tag(self) -> str:
+        self._tags += 1
+        return f"transform_dsl.handle_{self._tags - 1}"
 
-    def rematch(self, tags: Mapping[Held, str], after_dce: bool = False) -> None:
-        if tags and after_dce:  # fusion leaves the marked originals behind
-            self.op(f"transform.apply_dce to {self.match(FUNCTIONS, 'functions')}", 1, [], bare_type=True)
-        for held, tag in tags.items():
-            held.value = self.match(f"attributes {{{tag}}}", held.value)
+    def annotate(self, handle: str, name: str, value: str | None = None) -> None:
+        given = f" = {self._constant(value, _ANY_PARAMETER)} : {ANY_OP}, {_ANY_PARAMETER}" if value else f" : {ANY_OP}"
+        self._line(f"transform.annotate {handle} {value_text(name)}{given}")
 
 
 def _assigned(results: Sequence[str]) -> str:

@@ -1,0 +1,393 @@
+"""Writing steps as the transform ops that they declare, and keeping their handles alive.
+
+MLIR's handles do not follow their ops. Where an op hands its target back, the handle takes that result. Any other
+handle that the op may invalidate is marked with an attribute before it, and matched again after it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from transform_dsl.errors import BadInput, Location
+from transform_dsl.recipe.declare import Fields, Step, fields_of, kinds, listed
+from transform_dsl.recipe.declare.dims import dim_position, moved_dims
+from transform_dsl.recipe.declare.step import takes_functions
+from transform_dsl.recipe.declare.upstream import (
+    ISOLATED_OPS,
+    KEPT,
+    Counterpart,
+    PatternSets,
+    RegisteredPass,
+    Upstream,
+    unexportable,
+)
+from transform_dsl.recipe.mlir.clauses import clause_fields, value_text, write_clauses
+from transform_dsl.recipe.mlir.counterparts import imported_from, unmet_conditions
+from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held, Scope
+from transform_dsl.recipe.mlir.exporting.writer import ANY_OP, ScriptWriter
+from transform_dsl.recipe.model.parameters import plain
+from transform_dsl.recipe.model.recipe import Call, show_source
+from transform_dsl.recipe.reference import step_named
+
+StepExporter = Callable[["Exporter", Fields], None]
+_Slot = tuple[str, int]  # a result field, and a position in it
+
+_EXPORTERS: dict[str, tuple[StepExporter, bool]] = {}
+_RESULT_OPS = {"packs": "linalg.pack", "unpacks": "linalg.unpack", "pads": "tensor.pad", "fills": "linalg.fill"}
+
+
+def exporter(*steps: str, also_imported: bool = False) -> Callable[[StepExporter], StepExporter]:
+    """Register the function that writes these steps. It gets the fields that are set, with dims as positions.
+
+    A recipe with `mlir_rules` already keeps to what MLIR's ops do, so it needs the function only if `also_imported`.
+    """
+
+    def register(function: StepExporter) -> StepExporter:
+        _EXPORTERS.update(dict.fromkeys(steps, (function, also_imported)))
+        return function
+
+    return register
+
+
+class Exporter:
+    call: Call  # the step at hand
+
+    def __init__(self) -> None:
+        self.out = ScriptWriter()
+        self.scopes: list[Scope] = []  # the open ones, innermost last
+        self.is_optional = False  # the step at hand
+        self.is_tentative = False  # in an option of `alternatives` that another follows
+        self.loop_depth = 0
+        self.stripped: list[
+            str
+        ] = []  # the kinds of op that may have lost their attributes in MLIR, but not in the recipe
+
+    @property
+    def scope(self) -> Scope:
+        return self.scopes[-1]
+
+    @property
+    def is_imported(self) -> bool:
+        return self.scope.procedure.mlir_rules
+
+    def held(self, name: str) -> Held:
+        return self.scope.held(name)
+
+    def new(self, value: str, *op_names: str) -> Held:
+        held = Held(value, depth=self.loop_depth)
+        held.set_op_names(op_names)
+        return held
+
+    def live(self) -> dict[Held, str]:
+        """The handles that later steps use, with their names."""
+        return {held: name for scope in self.scopes for held, name in scope.live().items()}
+
+    def note(self, text: str) -> None:
+        self.out.notes[f"{Location(*self.call.location[:2])}: {text}"] = None
+
+    @contextmanager
+    def needing(self, names: Iterable[str]) -> Iterator[None]:
+        """Within this, the handles count as used by later steps."""
+        needed, self.scope.needed = self.scope.needed, self.scope.needed.union(names)
+        yield
+        self.scope.needed = needed
+
+    # Steps
+
+    def steps(self, calls: Sequence[Call], scope: Scope, kept: Iterable[str] = ()) -> None:
+        self.scopes.append(scope)
+        for call in calls:
+            with _at(call):
+                for fault in call.faults(scope.values) if call.uses else ():
+                    raise fault
+        for self.call in scope.each(calls, kept):
+            with _at(self.call):
+                self._call(self.call.step, self.call.with_values(scope.values))
+        self.scopes.pop()
+
+    def _call(self, step: type[Step], written: Fields) -> None:
+        declared, target = fields_of(step), written.get("target")
+        fields = {
+            key: self._numbered(declared[key].kind, value, target)
+            for key, value in written.items()
+            if value != plain(declared[key].default) and (declared[key].result != "one" or value in self.scope.needed)
+        }
+        optional = fields.pop("optional", False)
+        self.is_optional = optional and not self.is_imported
+        if (self.is_optional or self.is_tentative) and not self.is_imported and not self._fails_alike(step, fields):
+            what = f"an optional '{step.name}'" if optional else f"'{step.name}', in an option that another follows,"
+            fix = "MLIR does not refuse the same ops as the step; match just those that fit, by name, and require it"
+            raise unexportable(what, fix)
+        with self.suppressing() if optional and self.is_imported else nullcontext():
+            self.step(step.name, fields)
+
+    def _fails_alike(self, step: type[Step], fields: Fields) -> bool:
+        """Whether MLIR has a silenceable failure for just the ops that the step refuses, and no other failure."""
+        if step.effect == "reads" or step.name in ("canonicalize", "cse", "dce"):
+            return True
+        if step.name in ("foreach", "include"):
+            return not self.is_optional
+        target = self.held(fields["target"]) if "target" in fields else Held("")
+        if step.name in ("unroll", "peel"):
+            return target.holds(["scf.for"]) and not self.is_tentative
+        is_named = target.holds(["linalg.*"]) and not target.may_hold(["linalg.generic", "linalg.softmax", "*pack"])
+        is_serial = "threads" not in fields and "loop" not in fields and "order" not in fields
+        has_no_body = not target.may_hold(["linalg.reduce"])
+        return is_named and has_no_body and (step.name == "generalize" or (step.name == "tile" and is_serial))
+
+    def _numbered(self, kind: kinds.Kind, value: Any, target: str | None) -> Any:
+        """The value with positions in place of the names of dims."""
+        if isinstance(kind, kinds.ByDim) and isinstance(value, dict):
+            count = self.held(target).loop_count if target else None
+            return kind.as_list({self._position(key, target): entry for key, entry in value.items()}, count or 0)
+        if isinstance(kind, kinds.Either):
+            return self._numbered(kind.member_for(value), value, target)
+        if isinstance(kind, kinds.ListOf):
+            return [self._numbered(kind.item, entry, target) for entry in value]
+        return self._position(value, target) if isinstance(kind, kinds.LoopDim) and isinstance(value, str) else value
+
+    def _position(self, dim: str, target: str | None) -> int:
+        if (position := dim_position(dim, self.held(target).dims if target else {})) is None:
+            cause = f"without a payload, it is not known which loop of '{target}' is '{dim}'"
+            raise BadInput(cause, fix="give the dim by its position, or name the dims where this handle is made")
+        return position
+
+    def step(self, name: str, fields: Fields) -> None:
+        function, also_imported = _EXPORTERS.get(name, (None, False))
+        if function and (also_imported or not self.is_imported):
+            function(self, dict(fields))
+        else:
+            self.declared(name, fields)
+
+    def declared(self, name: str, fields: Fields, untouched: Sequence[Held] = ()) -> None:
+        """Write the first counterpart of the step that fits the fields."""
+        step, misfits = step_named(name), []
+        origin = imported_from(step, fields) if self.is_imported else None
+        forms = [origin] if isinstance(origin, Upstream) else [form for form in step.mlir if form.direction != "import"]
+        for form in forms:
+            target = self.held(fields["target"]) if "target" in fields else Held("", ["func.func"])
+            if unmet := unmet_conditions(form, step, fields):
+                misfits.append((2, "'{}: {}' of '{}'".format(*next(iter(unmet.items())), name)))
+            elif form.holds and not self.is_imported and not target.holds(form.holds):
+                misfits.append((3, f"'{name}' on ops that are not known to be {' or '.join(form.holds)}"))
+            elif left := _without_place(form, fields):
+                misfits.append((1, f"the field '{left[0]}' of '{name}'"))
+            else:
+                if takes_functions(step) and "target" not in fields:
+                    self.scope.bind("_functions", self.new(self.out.functions(), "func.func"))
+                    fields = fields | {"target": "_functions"}
+                return self.write(form, fields, untouched)
+        rank, what = min(misfits, default=(0, f"the step '{name}'"))
+        raise unexportable(what, "match its target by op name") if rank == 3 else unexportable(what)
+
+    def write(self, form: Counterpart, fields: Fields, untouched: Sequence[Held] = ()) -> None:
+        """`untouched` are handles whose ops the transform op is known to leave alone."""
+        if isinstance(form, PatternSets):
+            self.out.apply_patterns(self.held(fields["target"]).value, form.names)
+        elif isinstance(form, RegisteredPass):
+            target = self.held(fields["target"])
+            text = value_text(form.name) + (f" with options = {value_text(dict(form.options))}" if form.options else "")
+            with self.keeping(form, [target], ISOLATED_OPS):
+                target.value = self.out.one(f"transform.apply_registered_pass {text} to {target.value}", target.value)
+        elif isinstance(form, Upstream):
+            fields = form.exported(dict(fields)) if form.exported else fields
+            consumed = [self.held(name) for key in form.consumes for name in listed(fields.get(key))]
+            takes_loops = form.op.startswith("transform.loop.") or "into" in form.consumes
+            is_whole = "target" in form.results
+            with self.keeping(form, consumed, ISOLATED_OPS if is_whole else LOOPS if takes_loops else (), untouched):
+                self._upstream(form, fields, consumed)
+
+    def _upstream(self, form: Upstream, fields: Fields, consumed: list[Held]) -> None:
+        operands: list[Held] = []
+
+        def operand(name: str) -> str:
+            operands.append(self.held(name))
+            return operands[-1].value
+
+        text, slots, heirs = (
+            write_clauses(form, fields, operand),
+            _result_slots(form, fields),
+            self._heirs(form, fields),
+        )
+        hints = [heirs[slot][0].value if slot in heirs else name or "_" for slot, name in slots.items()]
+        if form.typed:
+            values = self.out.typed_op(
+                lambda v: write_clauses(form, fields, lambda _: v), operands[0].value, hints, form.typed
+            )
+        else:
+            values = self.out.op(text, len(operands), hints, form.bare_type)
+        target, older = operands[0] if operands else Held(""), frozenset(self.live()) | frozenset(operands)
+        for held in consumed:
+            held.value = ""
+        for (slot, name), value in zip(slots.items(), values):
+            if slot not in heirs:
+                heirs[slot] = [made := self.new(value, *_new_op_names(form, fields, slot[0]))]
+                made.is_ordered, made.is_single = target.is_ordered, target.is_single and slot[0] == "loops"
+                if form.consumes:
+                    made.distinct, made.around, older = older, target.around, older | {made}
+                    target.around |= {made} if slot[0] == "loops" else set()
+            for held in heirs[slot]:
+                held.value = value
+            self.scope.bind(name, heirs[slot][0])
+        if form.becomes:
+            target.op_names = [form.becomes]
+        if form.origins:
+            origins = form.origins(fields, target.loop_count) if target.loop_count is not None else ()
+            target.dims, target.loop_count = moved_dims(target.dims, origins), len(origins) or None
+
+    def _heirs(self, form: Upstream, fields: Fields) -> dict[_Slot, list[Held]]:
+        """For each result of the op, the handles that live on as it."""
+        follows = form.follows if form.follows is not None else {"target": "as"} if "target" in form.consumes else {}
+        results = {key.lstrip("*") for key in form.results}
+        heirs: dict[_Slot, list[Held]] = {}
+        for key, result in {**follows, **{key: key for key in results.intersection(clause_fields(form))}}.items():
+            for index, name in enumerate(listed(fields.get(key)) if result in results else ()):
+                heirs.setdefault((result, index), []).append(self.held(name))
+        return heirs
+
+    # Keeping handles
+
+    @contextmanager
+    def keeping(
+        self, form: Counterpart, consumed: Sequence[Held], containers: Sequence[str], untouched: Sequence[Held] = ()
+    ) -> Iterator[None]:
+        """Keep the live handles that consuming may invalidate. `containers` are the kinds of op that it takes whole."""
+        if any(held.depth < self.loop_depth for held in consumed):
+            raise unexportable("changing, inside 'foreach', the ops of a handle from outside it", "move the step out")
+        if containers == ISOLATED_OPS and (self.loop_depth or self.out.is_in_alternatives) and not self.is_imported:
+            raise unexportable("this step, inside 'foreach' or 'alternatives',", "move it out")
+        is_fusion = isinstance(form, Upstream) and form.moves_others
+        can_strip = containers or is_fusion or any(taken.may_hold(form.drops_attributes) for taken in consumed)
+        stripped = form.drops_attributes if can_strip else ()
+        self.stripped += stripped
+        others = {} if self.is_imported or not consumed else self.live()
+        at_risk = [
+            held
+            for held in others
+            if held not in (*consumed, *untouched) and _is_at_risk(held, consumed, containers, is_fusion)
+        ]
+        for held in at_risk:
+            may_be_taken = any(map(held.may_share_ops, consumed))
+            if held.may_hold(stripped) or (containers == LOOPS and held.may_hold(LOOPS) and may_be_taken):
+                cause = f"MLIR loses the ops of '{others[held]}' in this step, and a later step needs them"
+                raise BadInput(cause, fix="match them after this step, or by an op name that it leaves alone")
+            if may_be_taken and isinstance(form, Upstream) and form.origins:
+                held.dims, held.loop_count = {}, None
+        self._deduplicate(consumed)
+        tags = self.tag(at_risk)
+        yield
+        if is_fusion and not self.is_imported:  # MLIR leaves the fused producers behind, marks included
+            self.out.remove_dead_ops()
+        self.rematch(tags)
+
+    def _deduplicate(self, handles: Sequence[Held]) -> None:
+        for held in handles:
+            if held.may_repeat and not self.is_imported:
+                held.value = self.out.merge([held.value], held.value, unique=True)
+                held.may_repeat = held.is_ordered = False
+
+    def tag(self, handles: Iterable[Held]) -> dict[Held, str]:
+        """Mark the handles' ops. Until `rematch`, the handles have no value."""
+        tags = {held: self.out.new_tag() for held in handles}
+        if tags and self.loop_depth:  # the marks of one round would be found in the next
+            cause = f"MLIR loses '{self.live().get(next(iter(tags)))}' here, and cannot find it again inside 'foreach'"
+            raise BadInput(cause, fix="move the step out of the 'foreach', or match again after it")
+        for held, tag in tags.items():
+            self.out.annotate(held.value, tag)
+            held.value = ""
+        return tags
+
+    def rematch(self, tags: dict[Held, str]) -> None:
+        for held, tag in tags.items():
+            held.value = self.out.match(f"attributes {{{tag}}}", "marked")
+            held.is_ordered = held.is_single = False
+
+    @contextmanager
+    def suppressing(self) -> Iterator[None]:
+        """If an op in the body fails, MLIR goes on after the body, whose handles are then empty."""
+        before = {held: held.value for held in self.live()}
+        head = f"transform.sequence {self.out.root} : {ANY_OP}"
+        with self.out.region(head, "failures(suppress) ") as outer:
+            with self.out.region(head, "failures(propagate) ") as inner:
+                yield
+                inner.yields = [held for held in self.live() if before.get(held) != held.value]
+            outer.yields = inner.yields
+
+    @contextmanager
+    def each_op(
+        self, target: str, outputs: Sequence[str], current: str | None = None, keeps_target: bool = True
+    ) -> Iterator[Scope]:
+        """A loop over the target's ops. Its body sees each as `current`; the `outputs` of all rounds are joined."""
+        whole, body, name = self.held(target), self.scope.child(), current or target
+        self._deduplicate([whole] if current is None else [])
+        source, is_kept = whole.value, keeps_target and whole in self.live()
+        self.loop_depth += 1
+        with self.out.region(f"transform.foreach {source} : {ANY_OP}") as region:
+            own = body.handles[name] = replace(whole, value=region.argument, is_single=True, depth=self.loop_depth)
+            own.distinct, own.may_repeat = (
+                own.distinct | {held for held in self.live() if whole in held.distinct},
+                False,
+            )
+            body.needed, whole.value = frozenset([*outputs, *[name] * is_kept]), ""
+            self.scopes.append(body)
+            yield body
+            self.scopes.pop()
+            gathered = {output: replace(body.handles.get(output, Held(""))) for output in outputs}
+            moved = [own] if is_kept and own.value not in ("", region.argument) else []
+            was_read_only = own.value == region.argument
+            region.yields = [held for held in gathered.values() if held.value] + moved
+        self.loop_depth -= 1
+        whole.value = source if was_read_only else ""
+        for heir in moved:
+            vars(whole).update(vars(replace(heir, is_single=False, depth=whole.depth)))
+        for held in gathered.values():
+            held.is_single, held.is_ordered, held.depth = False, held.is_ordered and whole.is_ordered, self.loop_depth
+        self.scope.handles.update(gathered)
+
+
+def _is_at_risk(held: Held, consumed: Sequence[Held], containers: Sequence[str], is_fusion: bool) -> bool:
+    """Whether a transform op may invalidate the handle, or move its ops without it."""
+    if containers == ISOLATED_OPS:
+        return not held.holds(["builtin.module"])
+    if containers:
+        return not held.holds(ISOLATED_OPS) and not all(held in taken.around for taken in consumed)
+    may_be_taken = any(map(held.may_share_ops, consumed)) and not held.holds(LOOPS + ISOLATED_OPS)
+    return may_be_taken or held.holds(["arith.*", "math.*"]) or (is_fusion and held.may_hold(TILEABLE))
+
+
+def _without_place(form: Counterpart, fields: Fields) -> list[str]:
+    places = {"target", KEPT, *form.when, *form.ignores}
+    if isinstance(form, Upstream):
+        fields = form.exported(dict(fields)) if form.exported else fields
+        places |= {*form.attributes.values(), *clause_fields(form), *(key.lstrip("*") for key in form.results)}
+    return [key for key in fields if key not in places]
+
+
+def _result_slots(form: Upstream, fields: Fields) -> dict[_Slot, str | None]:
+    """For each result of the op, its field and the name that the recipe gives it."""
+    slots: dict[_Slot, str | None] = {}
+    for key in form.results:
+        names = listed(fields.get(key.lstrip("*")))
+        length = 1 if not key.startswith("*") else form.count(fields) if form.count else len(names)
+        slots |= {(key.lstrip("*"), i): names[i] if i < len(names) else None for i in range(length)}
+    return slots
+
+
+def _new_op_names(form: Upstream, fields: Fields, result: str) -> list[str]:
+    if result in ("loops", "peeled"):
+        return ["scf.forall" if form.op.endswith("forall") or fields.get("forall") else "scf.for"]
+    return listed(_RESULT_OPS.get(result))
+
+
+@contextmanager
+def _at(call: Call) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as fault:
+        if fault.location is None:
+            fault.location = call.location
+            show_source(fault, call.source)
+        raise

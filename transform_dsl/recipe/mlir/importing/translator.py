@@ -1,0 +1,266 @@
+"""Translating a script's ops one by one: their SSA values, their types, and the ops that steps declare."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+from transform_dsl.errors import BadInput, counted, did_you_mean
+from transform_dsl.ir import Attribute, Scalar
+from transform_dsl.recipe import limits
+from transform_dsl.recipe.declare import Fields, Step, listed
+from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, FromParameter, Upstream, no_counterpart
+from transform_dsl.recipe.declare.values import Names
+from transform_dsl.recipe.mlir.clauses import Use, read_clauses
+from transform_dsl.recipe.mlir.counterparts import importable, imported_from
+from transform_dsl.recipe.mlir.importing.script import Region, ScriptOp, located_at
+from transform_dsl.recipe.mlir.importing.tidy import ROOT
+from transform_dsl.recipe.model.document import Row
+
+
+class Handle(str):
+    """The name of a recipe's handle, as one SSA value has it."""
+
+    consumed_by: ScriptOp | None = None
+
+
+class Constant(NamedTuple):
+    """A transform parameter whose values are known."""
+
+    values: list[Attribute]
+
+
+class Count(NamedTuple):
+    """A transform parameter that holds the size of a handle."""
+
+    handle: Handle
+
+
+Meaning = Handle | Constant | Count
+Importer = Callable[["Translator", ScriptOp, Fields], Sequence[Meaning]]
+
+_IMPORTERS: dict[str, tuple[Upstream, Importer]] = {}
+_NEED_NO_OPERAND = {PREFIX + name for name in ("print", "sequence", "alternatives", "include", "param.constant")}
+_HANDLE_TYPE = re.compile(r'!transform\.any_op|!pdl\.operation|!transform\.op<"([^"]*)">')
+_PARAMETER_TYPE = re.compile(r"!transform\.(any_param|param<\w+>)")
+
+
+def importer(name: str, *syntax: str, **details: Any) -> Callable[[Importer], Importer]:
+    """Register the function that translates an op. It gets the op's fields, and gives the meanings of its results.
+
+    `syntax` and `details` are those of an `Upstream`.
+    """
+
+    def register(function: Importer) -> Importer:
+        _IMPORTERS[PREFIX + name] = Upstream(PREFIX + name, syntax, **details), function
+        return function
+
+    return register
+
+
+@dataclass
+class Block:
+    """Where steps go, and the meaning and type of each SSA value there."""
+
+    values: ChainMap[str, tuple[Meaning, str]] = field(default_factory=ChainMap)
+    steps: Row = field(default_factory=Row)
+    suppresses: bool = False  # failures(suppress): each step is optional
+
+
+class Translator:
+    def __init__(self, is_in_payload: bool) -> None:
+        self.is_in_payload = is_in_payload
+        self.declared = {form.op: (step, form) for step, form in reversed(list(importable(Upstream)))}
+        self.named: dict[str, ScriptOp] = {}  # the script's named sequences
+        self.including: list[str] = []  # those that are being translated
+        self.sequences: dict[str, Fields] = {}  # the recipe's
+        self.sequence_names: dict[str, str] = {}
+        self.names, self.block = Names({ROOT, "_"}), Block()
+        self._op_count = self._depth = 0
+
+    def check_name(self, name: str) -> None:
+        if name not in self.declared and name not in _IMPORTERS:
+            close = get_close_matches(name, [*self.declared, *_IMPORTERS], 1, cutoff=0.94)  # they all look much alike
+            raise no_counterpart(name, *[f"did you mean '{known}'?" for known in close])
+
+    # Values
+
+    def _look_up(self, use: Use) -> tuple[Meaning, str]:
+        name = use.name.removesuffix("#0")
+        if use.name not in self.block.values:
+            known = (name.removesuffix("#0") for name in self.block.values)
+            raise BadInput(f"{name} is not defined", fix=did_you_mean(name, known) or "define it before its use")
+        meaning, type = self.block.values[use.name]
+        if isinstance(meaning, Handle) and (consumer := meaning.consumed_by):
+            cause = f"{name} is used after {consumer.name} on line {consumer.location.line} has consumed it"
+            raise BadInput(cause, fix="use a result of that op, or match again")
+        return meaning, type
+
+    def meaning(self, use: object) -> Meaning:
+        if not isinstance(use, Use):
+            raise BadInput("expected an SSA value", fix="give a handle, such as %ops")
+        return self._look_up(use)[0]
+
+    def handle(self, use: object) -> Handle:
+        if not isinstance(found := self.meaning(use), Handle):
+            raise BadInput("expected a handle to ops, not a parameter", fix="give a handle")
+        return found
+
+    def scope(self, use: object) -> Handle:
+        """A handle to ops that a pass or a clean-up works inside."""
+        if (handle := self.handle(use)) == ROOT and self.is_in_payload:
+            cause = "MLIR cannot transform the module that holds the script itself"
+            raise BadInput(cause, fix="match the functions, and give their handle")
+        return handle
+
+    def resolved(self, item: Any, in_list: bool = False) -> Any:
+        """An item with handles' names and integers in place of SSA values."""
+        if isinstance(item, list):
+            return [self.resolved(entry, in_list=True) for entry in item]
+        if not isinstance(item, Use):
+            return item
+        if isinstance(found := self.meaning(item), Handle):
+            return found
+        if isinstance(found, Count) or (in_list and len(found.values) != 1):
+            raise no_counterpart("a parameter that differs from op to op")
+        numbers = [FromParameter(v.value) for v in found.values if isinstance(v, Scalar) and not v.type.is_float]
+        if len(numbers) != len(found.values):
+            raise BadInput(f"{item.name.removesuffix('#0')} is used as a size, but is no integer", fix="give it one")
+        return numbers[0] if len(numbers) == 1 else numbers
+
+    def fresh(self, value: str, hint: str) -> Handle:
+        """A name after the SSA value's, or after `hint` if that is just a number."""
+        name, _, index = value.removeprefix("%").partition("#")
+        return Handle(self.names.fresh(hint if re.fullmatch(r"(arg)?\d*", name) else name + index.lstrip("0")))
+
+    # Steps and regions
+
+    def emit(self, op: ScriptOp, name: str, fields: Fields) -> None:
+        steps = self.block.steps
+        steps.at[len(steps)] = op.location
+        steps.append({name: fields | {"optional": True} if self.block.suppresses else fields})
+
+    def expect_type(self, op: ScriptOp, handle: Handle, type: str) -> None:
+        """A handle of the type `!transform.op<"name">` may hold only such ops."""
+        if not (found := _HANDLE_TYPE.fullmatch(type)):
+            raise no_counterpart(f"the type {type}, for a handle to ops,", "use !transform.any_op")
+        if found[1] is not None:
+            self.emit(op, "expect", {"target": handle, "op": found[1], KEPT: {"op": "cast"}})
+
+    @contextmanager
+    def entering(self, block: Block) -> Iterator[Block]:
+        outer, self.block = self.block, block
+        yield block
+        self.block = outer
+
+    def inline(self, op: ScriptOp, region: Region, arguments: Sequence[Meaning]) -> list[Meaning]:
+        """Add the steps of the op's region to the current block, and give what it yields."""
+        self._depth += 1
+        if self._depth > limits.INCLUDE_DEPTH:
+            raise BadInput(f"regions and includes nest more than {limits.INCLUDE_DEPTH} deep", fix="merge some of them")
+        if len(arguments) != len(region.arguments):
+            cause = f"{op.name} passes {counted(len(arguments), 'value')} to a block that takes {len(region.arguments)}"
+            raise BadInput(cause, fix="make them agree; a script's entry takes the payload's root alone")
+        if op.uses:
+            require_types(f"the arguments of {op.name}'s block", [a.type for a in region.arguments], op.operand_types)
+        values = {argument.name: (meaning, argument.type) for argument, meaning in zip(region.arguments, arguments)}
+        with self.entering(replace(self.block, values=self.block.values.new_child(values))):
+            for inner in region.ops:
+                self._translate(inner)
+            yielded = [self._look_up(use) for use in region.yielded]
+        require_types(f"the values that {op.name}'s block yields", [type for _, type in yielded], op.result_types)
+        self._depth -= 1
+        return [meaning for meaning, _ in yielded]
+
+    def _translate(self, op: ScriptOp) -> None:
+        self._op_count += 1
+        with located_at(op):
+            if self._op_count > limits.STEPS:
+                raise BadInput(f"with includes expanded, the script has over {limits.STEPS:,} ops", fix="include less")
+            self.check_name(op.name)
+            form, function = _IMPORTERS.get(op.name) or (self.declared[op.name][1], Translator.declared_op)
+            fields = read_clauses(form, op.items)
+            self._check_signature(op, form)
+            results = function(self, op, fields)
+            if len(results) != len(op.results):
+                cause = f"{op.name} has {counted(len(results), 'result')} here, not {len(op.results)}"
+                raise BadInput(cause, fix="give a name and a type for each; a tile size of 0 makes no loop")
+            is_forwarded = bool(op.regions) or op.name in (PREFIX + "include", PREFIX + "merge_handles")
+            for position, (meaning, type) in enumerate(zip(results, op.result_types), 1):
+                if not isinstance(meaning, Handle):
+                    if not _PARAMETER_TYPE.fullmatch(type):
+                        raise no_counterpart(f"the type {type}, for a parameter,", "use !transform.param<i64>")
+                elif not is_forwarded and position >= len(form.typed):
+                    self.expect_type(op, meaning, type)
+        self.block.values.update(zip(op.results, zip(results, op.result_types)))
+
+    def _check_signature(self, op: ScriptOp, form: Upstream) -> None:
+        types = [self._look_up(use)[1] for use in op.uses]
+        if not types and op.name not in _NEED_NO_OPERAND:
+            raise BadInput(f"{op.name} needs a handle", fix=f"the syntax is: {' '.join(form.syntax)}")
+        if op.regions and op.name not in _IMPORTERS:
+            raise BadInput(f"{op.name} takes no region", fix="remove the braces, or write an attribute in them")
+        if op.has_function_type == form.bare_type and op.name != PREFIX + "sequence":
+            spelling = "its operands' types alone" if form.bare_type else "a function type"
+            raise BadInput(f"{op.name} must end in {spelling}", fix="write it as mlir-opt prints it")
+        if op.name in (PREFIX + "merge_handles", PREFIX + "match.param.cmpi"):  # these give one type for all
+            op.operand_types = op.operand_types * len(types)
+        require_types(f"the operands of {op.name}", types, op.operand_types)
+        wanted = [f'!transform.op<"{name}">' for name in form.typed]
+        require_types(f"the handles of {op.name}", [*types, *op.result_types][: len(wanted)], wanted)
+
+    def declared_op(self, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+        """Translate an op that a step declares."""
+        step, form = self.declared[op.name]
+        if not form.consumes and step.effect != "reads":
+            self.scope(fields.get("target"))
+        for key in form.consumes:
+            for use in listed(fields.get(key)):
+                self.handle(use)
+        fields = {key: self.resolved(value) for key, value in fields.items()}
+        for handle in (handle for key in form.consumes for handle in listed(fields.get(key))):
+            handle.consumed_by = op
+        results = self._name_results(op, form, fields, _result_hint(step, fields))
+        try:
+            fields = {**form.when, **(form.imported(fields) if form.imported else fields)}
+        except (LookupError, TypeError, ValueError, AttributeError) as error:  # the hooks assume valid MLIR
+            fix = f"the syntax is: {' '.join(form.syntax)}"
+            raise BadInput(f"{op.name} is malformed: {error}", fix=fix) from None
+        if imported_from(step, fields) is not form:
+            fields[KEPT] = {"op": op.name.removeprefix(PREFIX), **fields.get(KEPT, {})}
+        self.emit(op, step.name, fields)
+        return results
+
+    def _name_results(self, op: ScriptOp, form: Upstream, fields: Fields, hint: str) -> list[Meaning]:
+        """Give a handle for each result that MLIR's op has with these fields, and name it in them."""
+        spare = len(op.results) - sum(not key.startswith("*") for key in form.results)
+        is_counted = form.count and isinstance(fields.get("sizes", []), list)
+        row_length = form.count(fields) if form.count and is_counted else max(spare, 0)
+        slots = [slot for slot in form.results for _ in range(row_length if slot.startswith("*") else 1)]
+        handles: list[Meaning] = []
+        for key, value in zip(slots, [*op.results, *[""] * len(slots)]):
+            name = key.lstrip("*")
+            if key in fields:  # it hands that handle back
+                handles.append(Handle(fields[key]))
+            else:
+                handles.append(handle := self.fresh(value, hint if name == "as" else name.removesuffix("s")))
+                fields[name] = [*fields.get(name, []), handle] if key.startswith("*") else handle
+        return handles
+
+
+def require_types(what: str, actual: Sequence[str], wanted: Sequence[str]) -> None:
+    if list(actual) != list(wanted):
+        cause = f"{what} have the types ({', '.join(actual)}), not ({', '.join(wanted)})"
+        raise BadInput(cause, fix="make the types agree; transform.cast changes a handle's type")
+
+
+def _result_hint(step: type[Step], fields: Fields) -> str:
+    if isinstance(names := fields.get("op"), list) and len(names) == 1:
+        return str(names[0]).rpartition(".")[2]
+    hints = {"match": "ops", "split_handle": "part"}
+    return hints.get(step.name, step.name if step.effect == "reads" else f"after_{step.name}")

@@ -1,0 +1,9 @@
+"""Running the steps of a recipe with `mlir_rules` as MLIR runs the ops that they came from.
+
+`handles` has what holds for every op. An op that asks more of the payload than its step does has a `@rule` function.
+"""
+
+from transform_dsl.recipe.mlir.rules import selecting, transforms, vectorizing  # noqa: F401  (they register rules)
+from transform_dsl.recipe.mlir.rules.handles import MlirRules
+
+__all__ = ["MlirRules"]

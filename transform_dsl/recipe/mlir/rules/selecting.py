@@ -1,0 +1,135 @@
+"""The rules of the transform ops that find and test payload ops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import takewhile
+
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.linalg import GENERIC, Softmax, Structured
+from transform_dsl.errors import Refused, counted
+from transform_dsl.ir import I64, Attribute, Op, Opaque, Scalar
+from transform_dsl.recipe.declare import Done, listed
+from transform_dsl.recipe.mlir.rules.handles import AppliedOp, rule
+from transform_dsl.recipe.run.state import Silenceable
+from transform_dsl.recipe.steps.filters import as_attribute_text, census, inherent_attributes
+from transform_dsl.syntax import attribute_text, quoted
+
+
+@rule("structured.match")
+def match(op: AppliedOp) -> None:
+    (root,), wanted, names = op.ops("within"), op.fields.get("attributes", {}), listed(op.fields.get("op"))
+    for name, parent in op.rules.dead_producers:
+        if (name in names or not names) and parent and root.contains(parent):
+            op.rules.unsure[op.state.record] = f"MLIR also matches the dead {name} that its fusion leaves behind"
+    if len(types := listed(op.fields.get("operand_types"))) > 1:
+        op.application.apply(operand_types=(), attributes=())
+        for found in [tracked.op for tracked in op.application.made.pop(("as", 0))]:
+            if len(found.operands) != len(types):
+                raise op.refusal(f"has {len(types)} operand types, and fails on {found.name} with another count", found)
+    if "target" in op.fields or not wanted:
+        return op.run()
+    wanted = wanted if isinstance(wanted, Mapping) else dict.fromkeys(listed(wanted), "unit")
+    texts = {
+        name: as_attribute_text(str(value).lower() if isinstance(value, bool) else str(value))
+        for name, value in wanted.items()
+    }
+    candidates = [found for found in root.walk(post_order=True) if found.name in names or not names]
+    fitting = [found for found in candidates if all(_attribute_text(op, found, k) == v and v for k, v in texts.items())]
+    op.application.apply(target=fitting, attributes=())
+
+
+def _attribute_text(op: AppliedOp, owner: Op, name: str) -> str | None:
+    """The text of an attribute, inherent or not, as MLIR holds it."""
+    known: dict[str, Attribute] = dict(owner.attrs)
+    if isinstance(owner, Structured):
+        known |= dict(owner.options)
+        if "indexing_maps" in inherent_attributes(owner):
+            known["indexing_maps"] = tuple(owner.maps)
+        if owner.name == GENERIC:
+            known["iterator_types"] = tuple(Opaque(f"#linalg.iterator_type<{kind}>") for kind in owner.iterators)
+    elif isinstance(owner, Softmax):
+        known["dimension"] = Scalar.of(owner.dim, I64)
+    elif isinstance(owner, Func | Module) and name == "sym_name":
+        return quoted(owner.symbol) if owner.symbol else None
+    if name in known:
+        return attribute_text(known[name])
+    if name in inherent_attributes(owner):
+        raise op.refusal(f"matches by '{name}', which cannot be compared exactly for {owner.name}", owner)
+    return None
+
+
+@rule("get_producer_of_operand", "match.operation_name")
+def silenceable(op: AppliedOp) -> None:
+    op.run_silenceable()
+
+
+@rule("cast")
+def check_type(op: AppliedOp) -> None:
+    op.application.apply(target=op.rules.remaining_ops(op.fields["target"]))
+
+
+@rule("get_parent_op")
+def parent(op: AppliedOp) -> None:
+    """With allow_empty_results, MLIR stops at the first op that has no such parent, and gives those found so far."""
+    if not op.kept.get("allow_empty_results"):
+        return op.run_silenceable()
+    names, level = listed(op.fields.get("op")), op.fields.get("level", 1)
+    fitting = takewhile(lambda t: sum(around.name in names or not names for around in t.ancestors()) >= level, op.ops())
+    op.application.apply(target=list(fitting))
+
+
+@rule("get_consumers_of_result")
+def consumers(op: AppliedOp) -> None:
+    """MLIR lists a user once for each use, the use that was made last first."""
+    position = op.fields.get("result", 0)
+    if not op.ops():
+        return op.run()
+    op.require_single("target")
+    (target,) = op.ops()
+    if position >= len(target.results):
+        return op.run()
+    value = target.results[position]
+    users = [user for user, _ in value.uses]
+    if len(set(users)) > 1:
+        order = {user: index for index, user in enumerate((target.parent_op or target).walk(post_order=True))}
+        users.sort(key=order.__getitem__, reverse=True)
+        if op.state.tracker.edits:
+            op.rules.unsure[op.state.record] = "the order of an op's consumers depends on MLIR's earlier edits"
+    op.application.record(Done(census(users), as_=users))
+
+
+@rule("split_handle")
+def split_handle(op: AppliedOp) -> None:
+    op.require_same_ops()
+    ops, count, overflow = op.ops(), len(listed(op.fields["as"])), op.kept.get("overflow_result")
+    if overflow is not None and not (isinstance(overflow, int) and 0 <= overflow < count):
+        raise op.refusal(f"has {counted(count, 'result')}, so overflow_result cannot be {overflow}")
+    allows_fewer = not op.kept.get("fail_on_payload_too_small", True)
+    passes_through = not ops and op.kept.get("pass_through_empty_handle", True)
+    if (len(ops) > count and overflow is None) or (len(ops) < count and not allows_fewer and not passes_through):
+        raise op.refusal(
+            f"has {counted(count, 'result')} for {counted(len(ops), 'op')} ({census(ops)})", None, Silenceable
+        )
+    parts = [ops[index : index + 1] + ops[count:] * (index == overflow) for index in range(count)]
+    op.application.record(Done(census(ops), as_=parts))
+
+
+@rule("match.param.cmpi", "match.operation_empty")
+def count(op: AppliedOp) -> None:
+    op.require_same_ops()
+    if op.kept.get("op") == "match.operation_empty" and len(op.ops()) > 1:
+        raise op.refusal("takes at most one op", op.ops()[0], Refused)
+    op.run_silenceable()
+
+
+@rule("match.structured")
+def parallel_dims(op: AppliedOp) -> None:
+    def problem(target: Op) -> str | None:
+        kinds = dict(enumerate(target.iterators)) if isinstance(target, Structured) else {}
+        unfit = [dim for dim in listed(op.kept.get("parallel")) if kinds.get(dim) != "parallel"]
+        return f"asks that dim {unfit[0]} of {target.name} be parallel" if unfit else None
+
+    op.require(problem, silenceable=False)
+    op.run()
