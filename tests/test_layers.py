@@ -24,7 +24,7 @@ MOST_FILES_IN_A_FOLDER = 16
 MOST_FILES_IN_A_CIRCLE = 2
 
 # Known exceptions. Remove each with its cause.
-FOLDERS_WITH_CIRCLES = {"transforms", "recipe"}
+FOLDERS_WITH_CIRCLES = {"recipe"}
 
 
 def file_of(dotted):

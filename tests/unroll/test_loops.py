@@ -5,9 +5,9 @@ import transform_dsl as td
 from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.unroll.hoist import hoist
 from transform_dsl.transforms.unroll.jam import unroll_and_jam
 from transform_dsl.transforms.unroll.unroll import unroll
+from transform_dsl.transforms.vectorize.hoist import hoist
 
 
 def counting(lower, upper, step, type="index", unsigned=""):

@@ -8,10 +8,10 @@ from fractions import Fraction
 from functools import partial, reduce
 from typing import NamedTuple
 
-from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expanded, expression, size_of
+from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expanded, expression, remembered, size_of
 from transform_dsl.dialects.interfaces import Counted, Range
-from transform_dsl.ir import ZERO, Binary, Block, Const, Expr
-from transform_dsl.ir.affine import EXTREMES, Linear, Operator, calculate, operands_of
+from transform_dsl.ir import ZERO, Binary, Block, Const, Expr, Op, Value
+from transform_dsl.ir.affine import EXTREMES, Operator, calculate, operands_of
 
 _SEARCH_STEPS = 400
 _DIVISOR_DEPTH = 8
@@ -26,11 +26,11 @@ class Bounded(Expr):
 
 def upper_bound(size: SizeLike) -> int | None:
     """A number that the size never exceeds."""
-    return _greatest(expression(size).linear())
+    return _greatest(expression(size))
 
 
 def lower_bound(size: SizeLike) -> int | None:
-    negated = _greatest(_difference(ZERO, size))
+    negated = _greatest(ZERO, expression(size))
     return None if negated is None else -negated
 
 
@@ -38,21 +38,26 @@ def known_value(size: SizeLike) -> int | None:
     """The one value that the size can take."""
     if isinstance(expr := expression(size), Const):
         return expr.value
+    if interval := _interval(expr):
+        return interval[0] if interval[0] == interval[1] else None
     greatest = upper_bound(expr)
     return greatest if greatest is not None and at_most(greatest, expr) else None
 
 
 def folded(size: Expr) -> Expr:
     """The size as a constant, if it can take just one value."""
-    known = known_value(size)
+    known = None if isinstance(size, Const) else known_value(size)
     return size if known is None else Const(known)
 
 
 def at_most(left: SizeLike, right: SizeLike) -> bool:
-    left, right = expression(left), expression(right)
+    if left is right:
+        return True
+    left = left if isinstance(left, Expr) else expression(left)
+    right = right if isinstance(right, Expr) else expression(right)
     if isinstance(left, Const) and isinstance(right, Const):  # most sizes are static, and this is called all the time
         return left.value <= right.value
-    excess = _greatest(_difference(left, right))
+    excess = _greatest(left, right)
     return excess is not None and excess <= 0
 
 
@@ -79,24 +84,56 @@ def extreme(operator: Operator, sizes: Iterable[SizeLike]) -> Expr:
 
 def deciding(operator: Operator, sizes: Iterable[SizeLike]) -> list[Expr]:
     """The sizes without those that provably never decide their min or max."""
-
-    def beats(winner: Expr, loser: Expr) -> bool:
-        return at_most(winner, loser) if operator == "min" else at_most(loser, winner)
-
+    beats = at_most if operator == "min" else _at_least
     kept: list[Expr] = []
     for expr in sorted(map(expression, sizes), key=lambda expr: not isinstance(expr, Const)):
-        if not any(beats(other, expr) for other in kept):
+        for other in kept:
+            if beats(other, expr):
+                break
+        else:
             kept = [other for other in kept if not beats(expr, other)] + [expr]
     return kept
 
 
-def _difference(left: SizeLike, right: SizeLike) -> Linear:
-    return expression(left).linear().plus(expression(right).linear(), -1)
+def _at_least(left: SizeLike, right: SizeLike) -> bool:
+    return at_most(right, left)
 
 
-def _greatest(form: Linear) -> int | None:
-    greatest = _Search().maximum(dict(form.terms), form.constant) if form.terms else form.constant
+def _greatest(left: Expr, right: Expr = ZERO) -> int | None:
+    """An upper bound on `left - right`."""
+    if isinstance(right, Const):
+        if (interval := _interval(left)) is not None:
+            return interval[1] - right.value
+    elif isinstance(left, Const) and (interval := _interval(right)) is not None:
+        return left.value - interval[0]
+    terms, constant = left.linear().plus(right.linear(), -1)
+    greatest = _Search().maximum(dict(terms), constant) if terms else constant
     return None if greatest == math.inf else math.floor(greatest)
+
+
+def _interval(expr: Expr) -> tuple[int, int] | None:
+    """What the search would find as the least and greatest value, in the common case that needs no search.
+
+    That is a sum of induction variables with static ranges, or a min or max of such sums.
+    """
+    if isinstance(expr, Binary) and expr.operator in EXTREMES:
+        first, second, pick = _interval(expr.left), _interval(expr.right), min if expr.operator == "min" else max
+        return (pick(first[0], second[0]), pick(first[1], second[1])) if first and second else None
+    terms, least = expr.linear()
+    greatest = least
+    for atom, coefficient in terms.items():
+        if not isinstance(atom, Term) or not (ends := remembered(atom.value, _static_ends)):
+            return None
+        least += coefficient * ends[coefficient < 0]
+        greatest += coefficient * ends[coefficient > 0]
+    return least, greatest
+
+
+def _static_ends(value: Value) -> tuple[int, int] | None:
+    match remembered(value, _range_of):
+        case (Const(lower), Const(upper), Const(step)) if step > 0:
+            return lower, lower + max(upper - lower - 1, 0) // step * step
+    return None
 
 
 def all_equal(first: Sequence[SizeLike], second: Sequence[SizeLike]) -> bool:
@@ -109,10 +146,25 @@ def is_multiple(size: SizeLike, factor: int) -> bool:
 
 def induction_range(atom: Expr) -> Range | None:
     """Lower bound, upper bound and step, if the atom is a loop's induction variable."""
-    if isinstance(atom, Term) and isinstance(block := atom.value.owner, Block):
-        loop = block.parent
-        if isinstance(loop, Counted) and loop.is_signed and atom.value.index < len(loop.inductions):
-            return loop.loop_ranges(size_of)[atom.value.index]
+    return range_of(atom.value) if isinstance(atom, Term) else None
+
+
+def range_of(value: Value) -> Range | None:
+    """The range of an induction variable, unless its loop compares as unsigned."""
+    return remembered(value, _range_of)
+
+
+def always_runs(loop: Op) -> bool:
+    """Whether the loop provably has a first iteration."""
+    if not isinstance(loop, Counted):
+        return False
+    return all(trips and at_most(trips.lower + 1, trips.upper) for trips in map(range_of, loop.inductions))
+
+
+def _range_of(value: Value) -> Range | None:
+    loop = value.owner.parent if isinstance(value.owner, Block) else None
+    if isinstance(loop, Counted) and loop.is_signed and value.index < len(loop.inductions):
+        return loop.loop_ranges(size_of)[value.index]
     return None
 
 

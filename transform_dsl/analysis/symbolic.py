@@ -2,47 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias, TypeVar
 
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.interfaces import Carrying, carry_of
-from transform_dsl.ir import INDEX, Binary, Const, Expr, Op, Size, SizeOf, Value
+from transform_dsl.ir import INDEX, Binary, Expr, Op, Size, SizeOf, Value
+from transform_dsl.ir.affine import number
 
 # In nodes. An input that is used twice doubles the expression at each link of a chain.
 _LARGEST_EXPRESSION = 96
 
+T = TypeVar("T")
+
 SizeLike: TypeAlias = Size | Expr
 
 
-class Term(Expr):
-    """An index value that is not an affine function of others."""
-
-    __slots__ = __match_args__ = ("value",)
+class _Leaf(Expr):
     value: Value
 
+    @classmethod
+    def _interned(cls, value: Value, dim: int | None) -> Self:
+        if value.leaves is None:
+            value.leaves = {}
+        if dim not in value.leaves:
+            value.leaves.setdefault(dim, cls.make(value, dim))
+        found: Self = value.leaves[dim]
+        return found
+
+
+class Term(_Leaf):
+    """An index value that is not an affine function of others."""
+
+    __match_args__ = ("value",)
+
     def __new__(cls, value: Value) -> Self:
-        return cls.while_used(id(value), value)
+        return cls._interned(value, None)
 
     def sort_key(self) -> tuple[Any, ...]:
         return (2, -self.value.serial)
 
 
-class Extent(Expr):
+class Extent(_Leaf):
     """The size of a dynamic dim of a tensor."""
 
-    __slots__ = ("dim", "value")
     __match_args__ = ("value", "dim")
-    value: Value
     dim: int
 
     def __new__(cls, value: Value, dim: int) -> Self:
-        return cls.while_used((id(value), dim), value, dim)
-
-    def _derive(self) -> None:
-        self.computed_by = None
+        return cls._interned(value, dim)
 
     def sort_key(self) -> tuple[Any, ...]:
         return (3, self.value.serial, self.dim)
@@ -50,15 +60,19 @@ class Extent(Expr):
 
 def expression(size: SizeLike) -> Expr:
     """The size as an expression whose leaves are `Term` and `Extent`. They all dominate the size."""
-    return size if isinstance(size, Expr) else size_of(size)
+    if isinstance(size, Value):
+        known = size.traced
+        return known[None] if known and None in known else _trace(size, None)
+    return number(size) if isinstance(size, int) else size
 
 
 def size_of(size: Size, dim: int | None = None) -> Expr:
     """An int or an index value as an expression; with `dim`, the size of that dim of a shaped value."""
-    try:
-        return _traced(size, dim)
-    except _Untraced as needed:
-        return _trace(*needed.args)
+    if dim is None or isinstance(size, int):
+        return expression(size)
+    if (static := size.type.shape[dim]) is not None:
+        return number(static)
+    return size.traced[dim] if size.traced and dim in size.traced else _trace(size, dim)
 
 
 extent = size_of
@@ -66,7 +80,26 @@ extent = size_of
 
 def extents(value: Value) -> list[Expr]:
     """The shape of a tensor or vector as expressions."""
-    return [size_of(value, dim) if size is None else Const(size) for dim, size in enumerate(value.type.shape)]
+    if value.type.is_static:
+        return list(map(number, value.type.static_shape))
+    return [size_of(value, dim) for dim in range(value.type.rank)]
+
+
+def remembered(value: Value, compute: Callable[[Value], T]) -> T:
+    """`compute(value)`, kept until the op that defines the value changes, or a size that the op takes does."""
+    if value.traced is None or compute not in value.traced:
+        found = compute(value)
+        watch(value)[compute] = found
+        return found
+    result: T = value.traced[compute]
+    return result
+
+
+def watch(value: Value) -> dict[Any, Any]:
+    """Let an edit of the value's op make stale what is known of its users. Gives the value's memo."""
+    if value.traced is None:
+        value.traced = {}
+    return value.traced
 
 
 def loop_extents(op: Op) -> list[Expr]:
@@ -76,7 +109,7 @@ def loop_extents(op: Op) -> list[Expr]:
 
 def values_in(*sizes: Expr) -> list[Value]:
     """The SSA values that it takes to compute the sizes."""
-    return [leaf.value for size in sizes for leaf in size.leaves() if isinstance(leaf, Term | Extent)]
+    return [leaf.value for size in sizes for leaf in size.leaves() if isinstance(leaf, _Leaf)]
 
 
 def results_of(op: Affine) -> Sequence[Expr]:
@@ -97,12 +130,24 @@ def value_of(expr: Expr) -> Value | None:
     return value if value is not None and value.traced and value.traced.get(None) is expr else None
 
 
+def record(value: Value, expr: Expr) -> None:
+    """Note that a new op computes the expression in its simplest form, which spares tracing it."""
+    if expr.node_count <= _LARGEST_EXPRESSION and isinstance(op := value.owner, Op):
+        for operand in op.operands:  # so that an edit upstream reaches the value
+            size_of(operand, expr.dim if isinstance(expr, Extent) and operand is expr.value else None)
+        value.traced, expr.computed_by = {None: expr, record: True}, value
+
+
+def is_recorded(value: Value) -> bool:
+    return value.traced is not None and record in value.traced
+
+
 def keeps_shape(loop: Carrying, position: int) -> bool:
     """Whether the loop yields an update of the tensor that it carries. A forall, or a loop still being built, does."""
     carry = loop.carry(position)
     value = carry.yielded or carry.argument
     while isinstance(value.owner, Op):
-        value.traced = value.traced or {}  # so that an edit on the way makes the loop's sizes stale
+        watch(value)
         if (earlier := _same_shape_as(value)) is None:
             return False
         value = earlier
@@ -121,9 +166,9 @@ class _Untraced(Exception):
 
 def _traced(size: Size, dim: int | None = None) -> Expr:
     if isinstance(size, int):
-        return Const(size)
+        return number(size)
     if dim is not None and (static := size.type.shape[dim]) is not None:
-        return Const(static)
+        return number(static)
     if size.traced is None or dim not in size.traced:
         raise _Untraced(size, dim)
     found: Expr = size.traced[dim]
@@ -146,8 +191,7 @@ def _trace(value: Value, dim: int | None) -> Expr:
             found = _leaf(current, at)
         elif at is None and _is_plain_form(current, found):
             found.computed_by = current
-        current.traced = current.traced or {}
-        current.traced[at] = found
+        watch(current)[at] = found
         pending.pop()
     return _traced(value, dim)
 
@@ -155,9 +199,9 @@ def _trace(value: Value, dim: int | None) -> Expr:
 def _derived(value: Value, dim: int | None, size_of: SizeOf) -> Expr | None:
     op = value.owner
     if dim is None:
-        if (number := constant_int(value)) is not None:
-            return Const(number)
-        return op.index_value(size_of) if isinstance(op, Op) and value.type == INDEX else None
+        if value.type is INDEX:
+            return op.index_value(size_of) if isinstance(op, Op) else None
+        return None if (known := constant_int(value)) is None else number(known)
     if (earlier := _same_shape_as(value)) is not None:
         return size_of(earlier, dim)
     return op.result_size(value, dim, size_of) if isinstance(op, Op) else None
@@ -178,7 +222,3 @@ def _is_plain_form(value: Value, expr: Expr) -> bool:
     if isinstance(expr, Extent):
         return isinstance(op, tensor.DimOf) and op.source is expr.value
     return isinstance(op, Affine) and isinstance(expr, Binary)
-
-
-def node_count(expr: Expr) -> int:
-    return expr.node_count

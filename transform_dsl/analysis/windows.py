@@ -63,7 +63,7 @@ class Window(tuple[Span, ...]):
     @staticmethod
     def of(op: ExtractSlice | SliceWrite) -> Window:
         """What the op reads of its source, or writes of its destination."""
-        return Window.at(op.offsets, op.sizes, op.strides)
+        return Window(map(Span, map(expression, op.offsets), map(expression, op.sizes), map(expression, op.strides)))
 
     @staticmethod
     def at(offsets: Iterable[SizeLike], sizes: Iterable[SizeLike], strides: Iterable[SizeLike] = ()) -> Window:
@@ -93,7 +93,7 @@ class Window(tuple[Span, ...]):
 
     @property
     def is_strided(self) -> bool:
-        return any(span.stride is not ONE for span in self)
+        return self.strides != [ONE] * len(self)
 
     def with_span(self, dim: int, span: Span) -> Window:
         return Window((*self[:dim], span, *self[dim + 1 :]))

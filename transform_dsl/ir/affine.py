@@ -27,8 +27,6 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "max": lambda a, b: a + (b - a) * (b > a),
 }
 
-_constants: dict[int, Const] = {}
-
 
 class Linear(NamedTuple):
     """`constant` plus a sum of atoms times coefficients. An atom is any expression but a sum or a multiple."""
@@ -38,15 +36,17 @@ class Linear(NamedTuple):
 
     def expression(self) -> Expr:
         terms, constant = self
-        if not terms:
-            return Const(constant)
-        atoms = sorted(terms, key=lambda atom: (terms[atom] < 0, atom.sort_key())) if len(terms) > 1 else terms
-        total, *others = [atom if terms[atom] == 1 else Binary("*", atom, Const(terms[atom])) for atom in atoms]
-        for term in others:
-            total = Binary("+", total, term)
+        total: Expr | None = None
+        for atom in sorted(terms, key=lambda atom: (terms[atom] < 0, atom.sort_key())) if len(terms) > 1 else terms:
+            term = atom if terms[atom] == 1 else Binary("*", atom, number(terms[atom]))
+            total = term if total is None else Binary("+", total, term)
+        if total is None:
+            return number(constant)
         if constant:
-            total = Binary("+", total, Const(constant))
-        total._linear, total._simplified = self, total
+            total = Binary("+", total, number(constant))
+        if total._linear is None:
+            total._linear = self
+        total._simplified = total
         return total
 
     def plus(self, other: Linear, factor: int = 1) -> Linear:
@@ -64,12 +64,13 @@ class Linear(NamedTuple):
 class Expr(Interned):
     """An affine expression. Subclasses other than `Binary` and `Const` are leaves."""
 
-    __slots__ = ("_linear", "_simplified", "computed_by")
-
-    _linear: Linear
-    _simplified: Expr
-    computed_by: Any  # the SSA value last seen to hold it, which the size analysis keeps
     node_count = 1
+    dims: frozenset[int] = frozenset()  # the positions of the dims that it mentions
+    is_lasting = False  # whether it lives as long as the process, which it may if it holds no IR
+    computed_by: Any = None  # the SSA value last seen to hold it, which the size analysis keeps
+    _linear: Linear | None = None
+    _simplified: Expr | None = None
+    _parents: dict[Hashable, Binary] | None = None  # interns the expressions over it, so that they die with it
 
     def __add__(self, other: Expr | int) -> Expr:
         return calculate("+", self, other)
@@ -83,7 +84,7 @@ class Expr(Interned):
         return self * -1
 
     def __sub__(self, other: Expr | int) -> Expr:
-        return self.linear().plus(as_expr(other).linear(), -1).expression()
+        return ZERO if self is other else self.linear().plus(as_expr(other).linear(), -1).expression()
 
     def __rsub__(self, other: int) -> Expr:
         return Const(other) - self
@@ -116,35 +117,27 @@ class Expr(Interned):
         raise NotImplementedError
 
     def linear(self) -> Linear:
-        try:
-            return self._linear
-        except AttributeError:
+        if self._linear is None:
             self._linear = self._form(lambda leaf: leaf) if isinstance(self, Binary) else Linear({self: 1}, 0)
-            return self._linear
+        return self._linear
 
     def simplified(self) -> Expr:
         """The normal form of an expression that was kept as written."""
-        try:
-            return self._simplified
-        except AttributeError:
+        if self._simplified is None:
             self._simplified = self.linear().expression()
-            return self._simplified
-
-    @property
-    def dims(self) -> set[int]:
-        """The positions of the dims that it mentions."""
-        return {leaf.position for leaf in self.leaves() if isinstance(leaf, Dim)}
+        return self._simplified
 
 
 class Const(Expr):
-    __slots__ = __match_args__ = ("value",)
+    __match_args__ = ("value",)
     value: int
+    is_lasting = True
 
-    def __new__(cls, value: int) -> Const:
-        return _constants.get(value) or _constants.setdefault(value, cls._make((int(value),)))
+    def __new__(cls, value: int) -> Self:
+        return cls.lasting(int(value))
 
     def _derive(self) -> None:
-        self._linear = Linear({}, self.value)
+        self._linear, self._simplified = Linear({}, self.value), self
 
     def sort_key(self) -> tuple[Any, ...]:
         return (9, self.value)
@@ -162,20 +155,23 @@ class Const(Expr):
         return str(self.value)
 
 
+number: Callable[[int], Expr] = cache(Const)  # as `Const`, but several times as fast
 ZERO: Expr = Const(0)
 ONE: Expr = Const(1)
 
 
 class _Variable(Expr):
-    __slots__ = __match_args__ = ("position",)
+    __match_args__ = ("position",)
     position: int
+    is_lasting = True
 
     def __new__(cls, position: int) -> Self:
         return cls.lasting(position)
 
 
 class Dim(_Variable):
-    __slots__ = ()
+    def _derive(self) -> None:
+        self.dims = frozenset([self.position])
 
     def sort_key(self) -> tuple[Any, ...]:
         return (0, self.position)
@@ -188,8 +184,6 @@ class Dim(_Variable):
 
 
 class Symbol(_Variable):
-    __slots__ = ()
-
     def sort_key(self) -> tuple[Any, ...]:
         return (1, self.position)
 
@@ -201,19 +195,23 @@ class Symbol(_Variable):
 
 
 class Binary(Expr):
-    __slots__ = ("_leaves", "left", "node_count", "operator", "right")
     __match_args__ = ("operator", "left", "right")
     operator: Operator
     left: Expr
     right: Expr
-    _leaves: Sequence[Expr] | None
+    _leaves: Sequence[Expr] | None = None
 
-    def __new__(cls, operator: Operator, left: Expr, right: Expr) -> Self:
-        return cls.while_used((operator, id(left), id(right)), operator, left, right)
-
-    def _derive(self) -> None:
-        self.node_count, self._leaves = self.left.node_count + self.right.node_count + 1, None
-        self.computed_by = None
+    def __new__(cls, operator: Operator, left: Expr, right: Expr) -> Binary:
+        owner, key = (right if left.is_lasting else left), (operator, left, right)
+        if (table := owner._parents) is None:
+            table = owner._parents = {}
+        if key not in table:
+            node = object.__new__(cls)
+            node.operator, node.left, node.right = key
+            node.node_count, node.is_lasting = left.node_count + right.node_count + 1, owner.is_lasting
+            node.dims = left.dims | right.dims if right.dims else left.dims
+            table.setdefault(key, node)
+        return table[key]
 
     def sort_key(self) -> tuple[Any, ...]:
         return (8, self.operator, self.left.sort_key(), self.right.sort_key())
@@ -254,7 +252,7 @@ def _bracketed(expr: Expr) -> str:
 
 
 def as_expr(value: Expr | int) -> Expr:
-    return value if isinstance(value, Expr) else Const(value)
+    return value if isinstance(value, Expr) else number(value)
 
 
 def operands_of(operator: Operator, expr: Expr) -> list[Expr]:
@@ -266,7 +264,12 @@ def operands_of(operator: Operator, expr: Expr) -> list[Expr]:
 
 def calculate(operator: Operator, left: Expr | int, right: Expr | int) -> Expr:
     """`left operator right`, in normal form."""
-    return _calculated(operator, as_expr(left).linear(), as_expr(right).linear()).expression()
+    left, right = as_expr(left), as_expr(right)
+    if isinstance(left, Const) and isinstance(right, Const) and (right.value > 0 or operator not in DIVISIONS):
+        return number(_ARITHMETIC[operator](left.value, right.value))
+    if operator == "+" and (left is ZERO or right is ZERO):
+        return (right if left is ZERO else left).simplified()
+    return _calculated(operator, left.linear(), right.linear()).expression()
 
 
 def _calculated(operator: Operator, left: Linear, right: Linear) -> Linear:
@@ -279,7 +282,7 @@ def _calculated(operator: Operator, left: Linear, right: Linear) -> Linear:
         return _divided(operator, left, right.constant)
     operands = [left.expression(), right.expression()]
     if operator in EXTREMES:
-        operands = _candidates(operator, operands)
+        operands = _candidates(operator, *operands)
     elif operator == "*":
         operands.sort(key=lambda operand: operand.sort_key())
     atom, *others = operands
@@ -288,10 +291,12 @@ def _calculated(operator: Operator, left: Linear, right: Linear) -> Linear:
     return Linear({atom: 1}, 0) if others else atom.linear()
 
 
-def _candidates(operator: Operator, operands: Iterable[Expr]) -> list[Expr]:
+def _candidates(operator: Operator, first: Expr, second: Expr) -> list[Expr]:
     """The operands of a min or max in order, a constant first. Of those that differ by a constant, one is kept."""
+    flat = operands_of(operator, first) + operands_of(operator, second)
+    if len(flat) == 2 and isinstance(first, Const) and not isinstance(second, Const):  # the size of a ragged tile
+        return flat
     kept: dict[Hashable, Expr] = {}
-    flat = [inner for operand in operands for inner in operands_of(operator, operand)]
     for operand in sorted(flat, key=lambda operand: operand.linear().constant, reverse=operator == "max"):
         kept.setdefault(frozenset(operand.linear().terms.items()), operand)
     return sorted(kept.values(), key=lambda operand: (not isinstance(operand, Const), operand.sort_key()))
@@ -342,7 +347,7 @@ class AffineMap(Interned):
     @staticmethod
     def projection(dim_count: int, positions: Iterable[int]) -> AffineMap:
         """The map that picks the dims at `positions`."""
-        return AffineMap(dim_count, tuple(map(Dim, positions)))
+        return _projection(dim_count, *positions)
 
     @cached_property
     def positions(self) -> tuple[int | None, ...]:
@@ -355,10 +360,10 @@ class AffineMap(Interned):
         picked = tuple(result.position for result in self.results if isinstance(result, Dim))
         return picked if len(set(picked)) == len(self.results) else None
 
-    @property
-    def dims(self) -> set[int]:
+    @cached_property
+    def dims(self) -> frozenset[int]:
         """The positions of the dims that its results mention."""
-        return {position for result in self.results for position in result.dims}
+        return frozenset(position for result in self.results for position in result.dims)
 
     @cached_property
     def is_permutation(self) -> bool:
@@ -387,6 +392,11 @@ class AffineMap(Interned):
         dims = ", ".join(f"d{i}" for i in range(self.dim_count))
         symbols = f"[{', '.join(f's{i}' for i in range(self.symbol_count))}]" if self.symbol_count else ""
         return f"affine_map<({dims}){symbols} -> ({', '.join(map(str, self.results))})>"
+
+
+@cache
+def _projection(dim_count: int, *positions: int) -> AffineMap:
+    return AffineMap(dim_count, tuple(map(Dim, positions)))
 
 
 def inverse_permutation(permutation: Sequence[int]) -> tuple[int, ...]:

@@ -29,7 +29,7 @@ _ORDER_GAP = 1 << 20
 class Value:
     """A result of an op or an argument of a block; `index` is its place there."""
 
-    __slots__ = ("hint", "index", "owner", "serial", "traced", "type", "uses")
+    __slots__ = ("hint", "index", "leaves", "owner", "serial", "traced", "type", "uses")
 
     def __init__(self, type: Type, owner: Op | Block, index: int) -> None:
         self.type = type
@@ -38,6 +38,7 @@ class Value:
         self.uses: dict[Use, None] = {}  # an ordered set
         self.hint: str | None = None  # a name to print it by
         self.serial = next(_serials)
+        self.leaves: dict[int | None, Any] | None = None  # interns the expressions for it and for its dims
         self.traced: dict[Any, Any] | None = None  # what the size analysis knows of it; edits upstream clear this
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, Self, cast
+from typing import Literal, Self
 
 from transform_dsl.errors import Bug
 from transform_dsl.ir.interning import Interned
@@ -34,7 +34,7 @@ class Type(Interned):
     def static_shape(self) -> tuple[int, ...]:
         if not self.is_static:
             raise Bug(f"{self} has a dynamic size")
-        return cast("tuple[int, ...]", self.shape)
+        return self.shape  # type: ignore[return-value]
 
     def with_element(self, element: ScalarType) -> Type:
         return element

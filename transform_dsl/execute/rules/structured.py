@@ -32,7 +32,7 @@ class _Operand(NamedTuple):
     map: AffineMap
     is_read: bool
     positions: tuple[int | None, ...]
-    dims: set[int]  # the loops that its map mentions
+    dims: frozenset[int]  # the loops that its map mentions
     is_plain: bool  # its map has distinct loops and zeros only
     loops: list[int]  # those that index it bare, in the order of its dims
     places: list[int]  # for each loop, from the last: its place among `loops` followed by the other loops

@@ -220,6 +220,6 @@ class Hoist(Step, name="hoist", group="Unroll"):
     )
 
     def apply(self, rw: Rewriter) -> None:
-        from transform_dsl.transforms.unroll.hoist import hoist
+        from transform_dsl.transforms.vectorize.hoist import hoist
 
         hoist(self.target, rw)

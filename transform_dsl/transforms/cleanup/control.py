@@ -3,45 +3,32 @@
 from __future__ import annotations
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression
+from transform_dsl.analysis.symbolic import size_of
 from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.interfaces import Range
 from transform_dsl.dialects.misc import Assert
-from transform_dsl.dialects.scf import For, Forall, If, Loop
-from transform_dsl.ir import Size
+from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.cleanup.static import folded
 from transform_dsl.transforms.common.loops import inline_forall
 from transform_dsl.transforms.common.sizes import emit_value
 
 
-def _is_signed(loop: Loop) -> bool:
-    """Whether the bounds analysis, which reads integers as signed, understands the loop."""
-    return isinstance(loop, Forall) or not loop.unsigned
+def _has_no_trip(trips: Range) -> bool:
+    return bounds.at_most(trips.upper, trips.lower)
 
 
-def _has_a_trip(lower: Size, upper: Size) -> bool:
-    return bounds.at_most(expression(lower) + 1, upper)
-
-
-def _has_one_trip(lower: Size, upper: Size, step: Size) -> bool:
-    return bounds.at_most(upper, expression(lower) + expression(step)) and _has_a_trip(lower, upper)
-
-
-def always_runs(loop: Loop) -> bool:
-    return _is_signed(loop) and all(_has_a_trip(lower, upper) for lower, upper, _ in loop.ranges)
-
-
-def _never_runs(loop: Loop) -> bool:
-    return _is_signed(loop) and any(bounds.at_most(upper, lower) for lower, upper, _ in loop.ranges)
+def _has_one_trip(trips: Range) -> bool:
+    return bounds.at_most(trips.upper, trips.lower + trips.step) and bounds.at_most(trips.lower + 1, trips.upper)
 
 
 @pattern(For)
 def for_of_under_two_trips(loop: For, rw: Rewriter) -> Outcome:
-    if _never_runs(loop):
+    if (trips := bounds.range_of(loop.induction)) is None:
+        return None
+    if _has_no_trip(trips):
         return loop.inits
-    if _is_signed(loop) and _has_one_trip(loop.lower, loop.upper, loop.step):
-        return rw.inline(loop.body, [loop.lower, *loop.inits])
-    return None
+    return rw.inline(loop.body, [loop.lower, *loop.inits]) if _has_one_trip(trips) else None
 
 
 @pattern(Forall)
@@ -56,9 +43,10 @@ def forall_with_constant_bounds(loop: Forall, rw: Rewriter) -> Outcome:
 @pattern(Forall)
 def forall_dims_of_under_two_trips(loop: Forall, rw: Rewriter) -> Outcome:
     """A loop that is mapped to hardware keeps all its dims."""
-    if _never_runs(loop):
+    ranges = loop.loop_ranges(size_of)
+    if any(map(_has_no_trip, ranges)):
         return loop.inits
-    kept = [dim for dim, limits in enumerate(loop.ranges) if not _has_one_trip(*limits)]
+    kept = [dim for dim, trips in enumerate(ranges) if not _has_one_trip(trips)]
     if loop.mapping or (kept and len(kept) == len(loop.lowers)):
         return None
     if not kept:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from functools import cache
 
-from transform_dsl.analysis.combiners import KINDS
-from transform_dsl.dialects.arith import Constant
+from transform_dsl.dialects.arith import Arith, Constant
 from transform_dsl.dialects.linalg import Index, Structured
-from transform_dsl.dialects.misc import AllocTensor, Poison
+from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.vector import Mask
 from transform_dsl.ir import Block, Op, Value
 from transform_dsl.rewrite import Rewriter
@@ -16,48 +16,53 @@ from transform_dsl.rewrite import Rewriter
 def cse(scope: Op, rw: Rewriter) -> list[Op]:
     """Replace each op in `scope` by an equal one that dominates it. Gives the survivor of each replacement."""
     survivors: list[Op] = []
+    key = cache(_key)
+
+    def visit(block: Block, available: dict[Hashable, Op]) -> None:
+        outer_count = len(available)
+        for op in block:
+            for region in () if isinstance(op, Mask) else op.regions:  # a masked op differs from an unmasked twin
+                visit(region, {} if op.is_isolated else available)
+            if not op.results or op.effects.allocates:
+                continue
+            # The full key costs much more, and most ops are the first with their name and operands.
+            similar = available.setdefault((op.name, frozenset(op.operands)), op)
+            if similar is not op and op.is_pure:
+                available.setdefault(key(similar), similar)
+                if (twin := available.setdefault(key(op), op)) is not op:
+                    rw.replace(op, twin)
+                    survivors.append(twin)
+        while len(available) > outer_count:
+            available.popitem()
+
     for block in scope.regions:
-        _eliminate(block, {}, rw, survivors)
+        visit(block, {})
     return survivors
 
 
-def _eliminate(block: Block, available: dict[Hashable, Op], rw: Rewriter, survivors: list[Op]) -> None:
-    if isinstance(block.parent, Mask):  # the op in it does not compute what an unmasked twin does
-        return
-    outer_count = len(available)
-    for op in block:
-        for region in op.regions:
-            _eliminate(region, {} if op.is_isolated else available, rw, survivors)
-        if op.results and not isinstance(op, AllocTensor) and op.is_pure:
-            twin = available.setdefault(_key(op), op)
-            if twin is not op:
-                rw.replace(op, twin)
-                survivors.append(twin)
-    while len(available) > outer_count:
-        available.popitem()
+def affected_by(survivors: Iterable[Op]) -> list[Op]:
+    """The ops that may match a pattern now that `cse` has merged their operands."""
+    users = {user: None for op in dict.fromkeys(survivors) for result in op.results for user, _ in result.uses}
+    return [*users, *(user.parent_op for user in users if user.is_terminator and user.parent_op is not None)]
 
 
 def _key(op: Op) -> Hashable:
     """Equal for ops that compute the same. Inner values count by position, outer ones by identity."""
     if isinstance(op, Index):
         return op.enclosing(Structured), op.dim
-    if not op.regions:
-        return _signature(op, {})
     numbers: dict[Value, int] = {}
-    signatures = []
+    key: list[Hashable] = []
     for inner in op.walk():
-        signatures.append(_signature(inner, numbers))
-        for value in (*inner.results, *(argument for block in inner.regions for argument in block.arguments)):
-            numbers[value] = -1 - len(numbers)
-    return tuple(signatures)
-
-
-def _signature(op: Op, numbers: dict[Value, int]) -> Hashable:
-    operands = [numbers.get(value, value.serial) for value in op.operands]
-    if op.name in KINDS:  # these commute
-        operands.sort()
-    types = [result.type for result in op.results]
-    return op.name, len(op.regions), *op.segments, *operands, *types, *op.props.items(), *op.attrs.items()
+        operands = map(numbers.get, inner.operands, inner.operands)
+        key += inner.name, inner.segments, len(inner.regions), *inner.props.items(), *inner.attrs.items()
+        key += [frozenset(operands)] if isinstance(inner, Arith) and inner.scalar.kind else operands  # these commute
+        for result in inner.results:
+            key.append(result.type)
+            numbers[result] = len(numbers)
+        for block in inner.regions:
+            for argument in block.arguments:
+                numbers[argument] = len(numbers)
+    return tuple(key)
 
 
 def hoist_constants(scope: Op, rw: Rewriter) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from transform_dsl.dialects.scf import For, Forall, If, first_init
+from transform_dsl.dialects.interfaces import carry_fed_by
+from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.dialects.tensor import ParallelInsertSlice
-from transform_dsl.ir import Op, Value
+from transform_dsl.ir import Op, Use, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern
 from transform_dsl.transforms.common.loops import drop_carried
 
@@ -17,8 +18,8 @@ def dce(scope: Op, rw: Rewriter) -> None:
 def unchanged_carried_value(loop: For, rw: Rewriter) -> Outcome:
     """A value that no iteration changes is its init, and need not be carried."""
     unchanged = set()
-    for position, (init, carried, yielded) in enumerate(zip(loop.inits, loop.carried, loop.body.yielded)):
-        if yielded is carried or yielded is init:
+    for position, (init, yielded) in enumerate(zip(loop.inits, loop.body.terminator.operands)):
+        if yielded is (carried := loop.body.arguments[position + 1]) or yielded is init:
             rw.replace_uses(carried, init)
             rw.replace_uses(loop.results[position], init)
             unchanged.add(position)
@@ -31,10 +32,11 @@ def unchanged_carried_value(loop: For, rw: Rewriter) -> Outcome:
 @pattern(For)
 def unused_for_result(loop: For, rw: Rewriter) -> Outcome:
     """A value that feeds nothing but its own next version need not be updated."""
-    for result, carried, yielded in zip(loop.results, loop.carried, loop.body.yielded):
+    for result in loop.results:
         if not result.uses and not _escapes(loop, result.index):
-            rw.set_operand(loop.body.terminator, result.index, carried)
-            rw.erase_dead([yielded])
+            carry = loop.carry(result.index)
+            rw.set_operand(loop.body.terminator, result.index, carry.argument)
+            rw.erase_dead([carry.yielded])
             return EDITED
     return None
 
@@ -44,11 +46,11 @@ def _escapes(loop: For, position: int) -> bool:
     pending = [loop.carried[position]]
     seen = set(pending)
     while pending:
-        for user, index in pending.pop().uses:
-            if user is loop.body.last:
-                if index != position:
+        for use in pending.pop().uses:
+            if use.user is loop.body.last:
+                if use.operand != position:
                     return True
-            elif (reached := _reached_through(user, index)) is None:
+            elif (reached := _reached_through(use)) is None:
                 return True
             else:
                 pending += [value for value in reached if value not in seen]
@@ -56,13 +58,12 @@ def _escapes(loop: For, position: int) -> bool:
     return False
 
 
-def _reached_through(user: Op, index: int) -> list[Value] | None:
+def _reached_through(use: Use) -> list[Value] | None:
     """The values that depend on one operand of an op, or None if an effect may."""
-    if isinstance(user, For) and (position := index - first_init(user)) >= 0:
-        return [user.carried[position], user.results[position]]
+    if (carry := carry_fed_by(use)) and carry.yielded:
+        return [carry.argument, carry.result]
+    user = use.user
     parent = user.enclosing(Forall) if isinstance(user, ParallelInsertSlice) else user.parent_op
-    if user.is_terminator and isinstance(parent, For):
-        return [parent.carried[index], parent.results[index]]
     affected = parent if parent is not None and (user.is_terminator or user.is_pinned) else user
     return affected.results if affected.is_pure else None
 
@@ -89,7 +90,7 @@ def unused_if_result(branch: If, rw: Rewriter) -> Outcome:
         return None
     before = [value for block in branch.regions for value in block.yielded]
     for block in branch.regions:
-        rw.update(block.terminator, values=[block.terminator.operands[result.index] for result in used])
+        rw.update(block.terminator, values=[block.yielded[result.index] for result in used])
     rw.set_values(branch, used)
     rw.erase_dead(before)
     return EDITED

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Extent, Term, expanded, expression, results_of
+from transform_dsl.analysis.symbolic import Extent, Term, expanded, expression, is_recorded, size_of
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
 from transform_dsl.dialects.arith import constant, constant_int
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.ir import Binary, Const, Expr, Size
-from transform_dsl.ir.affine import DIVISIONS, Operator, calculate
+from transform_dsl.ir.affine import DIVISIONS, Operator, calculate, operands_of
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
 from transform_dsl.transforms.common.sizes import affine_form, emit_value, is_arithmetic
 
@@ -20,7 +20,7 @@ _MAX_DIVISIONS = 4  # composing can repeat divisions, so that a chain doubles in
 
 def _is_traced_to_the_end(expr: Expr) -> bool:
     """Tracing gives up on long chains. Rewriting to where it stopped would walk the chain once for each link."""
-    return all(expanded(leaf) is leaf for leaf in expr.leaves())
+    return tuple(map(expanded, expr.leaves())) == expr.leaves()
 
 
 def _division_count(expr: Expr) -> int:
@@ -49,11 +49,15 @@ def _without_needless_division(expr: Expr) -> Expr:
 @pattern(Affine)
 def simplest_affine_form(op: Affine, rw: Rewriter) -> Outcome:
     """Compose an affine op with those that compute its inputs, and drop the results that never decide a min or max."""
-    results = results_of(op)
-    if any(_division_count(expr) > _MAX_DIVISIONS or not _is_traced_to_the_end(expr) for expr in results):
+    is_composed = is_recorded(op.results[0])
+    results = operands_of(op.extreme, expression(op.results[0])) if is_composed else op.map_results(size_of)
+    divisions = max(map(_division_count, results))
+    if divisions > _MAX_DIVISIONS or not all(map(_is_traced_to_the_end, results)):
         return None
-    results = [_without_needless_division(expr) for expr in results]
-    expr = bounds.extreme(op.extreme, results) if len(results) > 1 else results[0]
+    simpler = list(map(_without_needless_division, results)) if divisions else results
+    if is_composed and simpler == results and len(bounds.deciding(op.extreme, results)) == len(results):
+        return None
+    expr = bounds.extreme(op.extreme, simpler) if len(simpler) > 1 else simpler[0]
     if isinstance(expr, Binary) and affine_form(expr) == (op.name, op.map, list(map(expression, op.inputs))):
         return None
     value = emit_value(rw, expr)

@@ -4,35 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from transform_dsl.analysis.bounds import always_runs
 from transform_dsl.analysis.speculation import can_speculate
-from transform_dsl.dialects.scf import For, Forall, Loop
+from transform_dsl.dialects.interfaces import LoopLike
 from transform_dsl.ir import Op
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.cleanup.control import always_runs
 
 
 def licm(scope: Op, rw: Rewriter, where: Callable[[Op], bool] = lambda op: True) -> int:
     """Move the invariant ops that `where` picks out of the loops in `scope`, which may be one. Gives their count."""
     moved: set[Op] = set()
     for op in scope.walk(post_order=True):
-        if isinstance(op, For | Forall):
-            moved.update(_hoist_from(op, rw, where))
+        if isinstance(op, LoopLike):
+            moved.update(hoist_invariants(op, rw, where))
     return len(moved)
 
 
-def _hoist_from(loop: Loop, rw: Rewriter, where: Callable[[Op], bool]) -> list[Op]:
+def hoist_invariants(loop: LoopLike, rw: Rewriter, where: Callable[[Op], bool]) -> list[Op]:
     """An op that can fail moves only if it was sure to run: the loop has a first trip, and no assert comes first."""
-    moved = []
-    is_reached = always_runs(loop)
+    moved, is_reached = [], True
     for op in loop.body.inner_ops:
-        if not op.is_pure:
-            is_reached = False
-        elif where(op) and _is_invariant(op) and (is_reached or can_speculate(op)):
-            moved.append(rw.before(loop).add(op))
+        if where(op) and _is_invariant(op) and op.is_pure and not op.effects.allocates:
+            if (is_reached and always_runs(loop)) or can_speculate(op):
+                moved.append(rw.before(loop).add(op))
+        elif is_reached:
+            is_reached = op.is_pure
     return moved
 
 
 def _is_invariant(op: Op) -> bool:
-    if any(value.block is op.parent for value in op.operands):
-        return False
-    return all(value.block is not op.parent for value in op.captures())
+    return all(value.block is not op.parent for value in op.operands) and all(
+        value.block is not op.parent for value in op.captures()
+    )

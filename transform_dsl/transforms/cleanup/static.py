@@ -13,13 +13,15 @@ from transform_dsl.analysis.contraction import has_plain_maps
 from transform_dsl.analysis.symbolic import expression, extent, extents
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
-from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.arith import Constant, constant_int
+from transform_dsl.dialects.interfaces import Carrying
 from transform_dsl.dialects.linalg import Softmax, Structured
-from transform_dsl.dialects.scf import For, Forall, Loop, first_init
 from transform_dsl.ir import Const, Op, Shape, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.common.reshapes import collapsed_shape
 from transform_dsl.transforms.common.tensors import emit_cast
+
+_STATIC_SOURCES = Constant | tensor.Cast
 
 
 def folded(sizes: Sequence[Size], minimum: int = 0) -> tuple[Size, ...]:
@@ -45,6 +47,14 @@ def _refined(type: Type, sizes: Iterable[object]) -> Type:
     numbers = (size.value if isinstance(size, Const) else size for size in sizes)
     shape = (n if old is None and isinstance(n, int) and n >= 0 else old for old, n in zip(type.shape, numbers))
     return TensorType(tuple(shape), type.element, type.encoding)
+
+
+def _has_static_source(op: Op) -> bool:
+    """Whether an operand is a constant or a cast. Most patterns here need one."""
+    for value in op.operands:  # noqa: SIM110
+        if isinstance(value.owner, _STATIC_SOURCES):
+            return True
+    return False
 
 
 def are_compatible(first: Shape, second: Shape) -> bool:
@@ -150,11 +160,13 @@ def _sharpen_slice(op: tensor.ExtractSlice, shape: Shape, rw: Rewriter) -> Outco
 
 @pattern(tensor.ExtractSlice)
 def static_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
-    return _sharpen_slice(op, op.type.shape, rw)
+    return _sharpen_slice(op, op.type.shape, rw) if _has_static_source(op) else None
 
 
 @pattern(tensor.SliceWrite)
 def static_insertion(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
+    if not _has_static_source(op):
+        return None
     source, dest, kept = revealed(op.source), revealed(op.dest), op.kept_dims
     offsets, strides = folded(op.offsets), folded(op.strides, minimum=1)
     sizes = _with_static(op.sizes, kept, source.type.shape)
@@ -218,7 +230,7 @@ def static_expand(op: tensor.ExpandShape, rw: Rewriter) -> Outcome:
 @pattern(Structured)
 def static_operands(op: Structured, rw: Rewriter) -> Outcome:
     """An extent that one operand tells holds for all that share the loop."""
-    if all(value.type.is_static for value in op.operands):
+    if op.is_static:
         return None
     operands = list(map(revealed, op.operands))
     known: dict[int | None, int] = {}
@@ -248,12 +260,14 @@ def static_softmax(op: Softmax, rw: Rewriter) -> Outcome:
     return sharpen(op, type, rw, source=emit_cast(rw, source, type), dest=emit_cast(rw, dest, type))
 
 
-@pattern_of_any(For, Forall)
-def static_carried_value(loop: Loop, rw: Rewriter) -> Outcome:
+@pattern(Carrying)
+def static_carried_value(loop: Carrying, rw: Rewriter) -> Outcome:
     """A loop that keeps the shape of what it carries has its init's static sizes."""
-    for result, init, carried in zip(loop.results, loop.inits, loop.carried):
-        type = revealed(init).type
-        if type == init.type or any(n is not None and extent(result, d) != Const(n) for d, n in enumerate(type.shape)):
+    for result, init in zip(loop.results, loop.inits):
+        if (type := revealed(init).type) is init.type:
+            continue
+        _, _, init_use, carried, *_ = loop.carry(result.index)
+        if any(n is not None and extent(result, d) != Const(n) for d, n in enumerate(type.shape)):
             continue
         writes = [user for user in carried.users if isinstance(user, tensor.ParallelInsertSlice)]
         if not all(fits(type.shape, Window.of(write)) for write in writes):
@@ -262,10 +276,9 @@ def static_carried_value(loop: Loop, rw: Rewriter) -> Outcome:
             carried, type, rw, keeps=lambda user, index: isinstance(user, tensor.ParallelInsertSlice) and index == 1
         )
         _retype(result, type, rw)
-        if isinstance(loop, For):
-            yielded = emit_cast(rw.at_end(loop.body), loop.body.yielded[result.index], type)
-            rw.set_operand(loop.body.terminator, result.index, yielded)
-        rw.set_operand(loop, first_init(loop) + result.index, revealed(init))
+        if (yielded := loop.carry(result.index).yielded) is not None:
+            rw.set_operand(loop.body.terminator, result.index, emit_cast(rw.at_end(loop.body), yielded, type))
+        rw.set_operand(*init_use, revealed(init))
         return EDITED
     return None
 

@@ -97,7 +97,7 @@ def drop_carried(rw: Rewriter, loop: Loop, positions: Collection[int]) -> None:
     def kept(values: Sequence[Value]) -> list[Value]:
         return [value for position, value in enumerate(values) if position not in positions]
 
-    if isinstance(loop, For):
+    if not loop.is_parallel:
         rw.update(loop.body.terminator, values=kept(loop.body.yielded))
     rw.update(loop, inits=kept(loop.inits))
     rw.set_values(loop.body, [*loop.inductions, *kept(loop.carried)])

@@ -11,18 +11,19 @@ from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Pad
 from transform_dsl.ir import ZERO, AffineMap, Expr, Op, Role, Size, Value
 from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
-from transform_dsl.transforms.canonicalize import STATIC_SHAPES
+from transform_dsl.transforms.cleanup.shapes import STATIC_SHAPES
 from transform_dsl.transforms.cleanup.uniform import view_of_empty, view_of_fill, view_of_splat
 from transform_dsl.transforms.common.rebuild import emit_pad_like
 from transform_dsl.transforms.common.reshapes import Reshape, emit_collapse, emit_expand
 from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.fusion.reshape_loops import merge_loops, split_loops, why_not_mergeable, why_not_plain
+from transform_dsl.transforms.layout.canonical import static_sizes
 
 # A unit dim can be split off for ever, and a dynamic size may be 1: only limits make sure that expansion ends.
 _MAX_UNIT_SPLITS = 2
 _MAX_LOOPS = 16
 
-_TIDYING = Patterns(STATIC_SHAPES, view_of_empty, view_of_splat, view_of_fill)
+_TIDYING = Patterns(STATIC_SHAPES, static_sizes, view_of_empty, view_of_splat, view_of_fill)
 
 
 class ReshapeFusion:

@@ -161,8 +161,6 @@ def pack_of_fill(op: Pack, rw: Rewriter) -> Outcome:
     return emit_packed_fill(rw, op, fill) if fill and _pads_with(op, fill.inputs[0]) else None
 
 
-PACK_STATIC = Patterns(static_sizes)
-
 PACK_CANONICAL = Patterns(
     pack_of_unpack,
     unpack_of_pack,

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.arith import lanewise
-from transform_dsl.dialects.linalg import IteratorKind, Softmax, Structured, fill
-from transform_dsl.dialects.named import named_op
+from transform_dsl.dialects.linalg import IteratorKind, Softmax, Structured, fill, named_op
 from transform_dsl.dialects.scalar_ops import neutral_element
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ONE, ZERO, AffineMap, Attribute, Dense, Dim, Expr, Op, Scalar, TensorType, Value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from transform_dsl.dialects.linalg import GENERIC, Structured
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.ir import AffineMap, inverse_permutation
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import remap_indices
@@ -13,7 +13,7 @@ from transform_dsl.transforms.tiling.structured import StructuredTiling
 
 
 def generalize(op: Structured, rw: Rewriter) -> Structured:
-    if op.name == GENERIC:
+    if op.is_generic:
         return op
     generic = rw.before(op).add(op.as_generic())
     rw.replace(op, generic)

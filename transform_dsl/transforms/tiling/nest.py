@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
@@ -13,6 +14,7 @@ from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, ONE, ZERO, Attribute, Const, Expr, Op, Size, Symbol, Value
+from transform_dsl.ir.affine import calculate
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import close_nest, emit_for, emit_forall
 from transform_dsl.transforms.common.sizes import emit_size, emit_value
@@ -56,28 +58,23 @@ class Plan:
         self.cuts = [Cut(dim, sizes[dim]) for dim in order if dim < len(sizes) and sizes[dim] != 0]
         if schedule.mapping is not None and len(schedule.mapping) != len(self.cuts):
             raise Refused(f"the mapping has {len(schedule.mapping)} entries for {len(self.cuts)} tiled dims", op)
+        self.split_dims = [cut.dim for cut in self.cuts if not self._is_single_tile(cut)]  # may have several tiles
 
     def make_sizes_positive(self, rw: Rewriter) -> None:
         """A size from the payload may be anything, and a loop with step 0 would not end. This emits code."""
-        self.cuts = [
-            Cut(dim, size if isinstance(size, int) else emit_size(rw, bounds.maximum(size, 1)))
-            for dim, size in self.cuts
-        ]
+        for position, (dim, size) in enumerate(self.cuts):
+            if isinstance(size, Value):
+                self.cuts[position] = Cut(dim, emit_size(rw, bounds.maximum(size, 1)))
 
     def tile_size(self, cut: Cut) -> Expr:
         amount = expression(cut.amount)
         return self.tiling.extents[cut.dim].ceildiv(amount) if self.schedule.by_threads else amount
 
-    def is_single_tile(self, cut: Cut) -> bool:
+    def _is_single_tile(self, cut: Cut) -> bool:
         extent = self.tiling.extents[cut.dim]
         if self.schedule.by_threads:
             return cut.amount == 1
         return bounds.at_most(extent, cut.amount) and (extent == ZERO or bounds.at_most(1, extent))
-
-    @property
-    def split_dims(self) -> list[int]:
-        """The dims that may have several tiles, outermost first."""
-        return [cut.dim for cut in self.cuts if not self.is_single_tile(cut)]
 
     def any_tile(self) -> Window:
         """A tile that stands for all of them in checks."""
@@ -85,8 +82,7 @@ class Plan:
         for cut in self.cuts:
             if cut.dim in split:
                 size = self.tile_size(cut)
-                count, length = Symbol(2 * cut.dim), Symbol(2 * cut.dim + 1)  # each dim moves by itself
-                tile[cut.dim] = Span(count * (size if isinstance(size, Const) else 1), length)
+                tile[cut.dim] = _any_span(cut.dim, size if isinstance(size, Const) else ONE)
         return Window(tile)
 
     def check(self) -> None:
@@ -97,6 +93,12 @@ class Plan:
             check_no_race(tiling, split)
         units = {cut.dim for cut in self.cuts if self.tile_size(cut) == ONE}
         tiling.check_order([*split, *(dim for dim in range(len(tiling.extents)) if dim not in units)])
+
+
+@lru_cache(maxsize=256)
+def _any_span(dim: int, alignment: Expr) -> Span:
+    """A span of unknown size at an unknown multiple of `alignment`, independent of those of other dims."""
+    return Span(Symbol(2 * dim) * alignment, Symbol(2 * dim + 1))
 
 
 def check_no_race(tiling: Tiling[Op], parallel_dims: Sequence[int]) -> None:
@@ -151,7 +153,7 @@ class Nest:
         for cut, (upper, step) in zip(cuts, limits):
             loop = emit_for(self.slicer.rw, zero, upper, step, inits)
             self._enter(loop)
-            self._set_span(cut, Term(loop.induction), expression(step))
+            self._set_span(cut, expression(loop.induction), expression(step))
             inits = loop.carried
 
     def _open_forall(self, cuts: Sequence[Cut], inits: Sequence[Value]) -> None:
@@ -168,11 +170,14 @@ class Nest:
 
     def _set_span(self, cut: Cut, offset: Expr, size: Expr) -> None:
         plan = self._plan
-        if plan.is_single_tile(cut):
+        if cut.dim not in plan.split_dims:
             return
         extent = plan.tiling.extents[cut.dim]
         if plan.schedule.by_threads:  # the last threads may get nothing
             self._tile[cut.dim] = Span(offset, size).clamped(extent)
+        elif isinstance(size, Const) and isinstance(extent, Const):  # the same, with no need for proofs
+            is_even = extent.value % size.value == 0
+            self._tile[cut.dim] = Span(offset, size if is_even else calculate("min", size, extent - offset))
         else:
             self._tile[cut.dim] = Span(offset, bounds.minimum(size, extent - offset))
         emit_size(self.slicer.rw, self._tile[cut.dim].size)  # here, outside the inner loops

@@ -12,7 +12,7 @@ from transform_dsl.dialects.scf import For
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, Const, Op
 from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
-from transform_dsl.transforms.canonicalize import STATIC_SHAPES
+from transform_dsl.transforms.cleanup.shapes import STATIC_SHAPES
 from transform_dsl.transforms.common.loops import split_loop
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.layout.canonical import static_sizes, unneeded_padding

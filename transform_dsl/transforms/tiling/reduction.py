@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.combiners import Combiner, match_combiner, neutral_element
+from transform_dsl.analysis.combiners import Combiner, match_combiner
 from transform_dsl.analysis.symbolic import SizeLike, Term, extents
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.linalg import GENERIC, IteratorKind, Structured, fill
+from transform_dsl.dialects.scalar_ops import neutral_element
 from transform_dsl.dialects.scf import Loop
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ONE, ZERO, AffineMap, Const, Dim, Expr, Value, tensor_type

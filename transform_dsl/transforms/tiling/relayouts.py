@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.analysis.windows import Span, Window
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ZERO, Const, Expr, Value, inverse_permutation
 from transform_dsl.transforms.common.tensors import emit_empty

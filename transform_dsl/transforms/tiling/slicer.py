@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.windows import Window
-from transform_dsl.dialects.scf import For, Forall
+from transform_dsl.dialects.interfaces import carry_of
 from transform_dsl.dialects.tensor import Empty, ExtractSlice, InsertSlice, ParallelInsertSlice
 from transform_dsl.ir import Const, Size, Type, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
@@ -19,7 +19,7 @@ def drop_whole_inputs(slices: Iterable[ExtractSlice], rw: Rewriter) -> None:
     for op in slices:
         if op.parent is None:
             continue
-        is_carried = op.source.owner is op.parent and isinstance(op.parent_op, For | Forall)
+        is_carried = op.source.owner is op.parent and carry_of(op.source)
         if not is_carried and op.type == op.source.type and Window.of(op) == Window.whole(op.source):
             rw.replace_uses(op.result, op.source)
         rw.erase_dead([op])
@@ -35,15 +35,17 @@ class Slicer:
 
     def sizes(self, window: Window) -> list[Size]:
         """Each is an int if it can be proved to have one value."""
-        return [emit_size(self.rw, bounds.folded(span.size)) for span in window]
+        return [
+            size.value if isinstance(size, Const) else emit_size(self.rw, bounds.folded(size)) for _, size, _ in window
+        ]
 
     def _offsets(self, window: Window, within: Value) -> list[Size]:
         """MLIR rejects a static offset at the very end of a dim, even for an empty window, so that one is a value."""
         return [
-            emit_value(self.rw, offset)
-            if isinstance(offset, Const) and end is not None and offset.value >= end
-            else emit_size(self.rw, offset)
-            for offset, end in zip(window.offsets, within.type.shape)
+            offset.value
+            if isinstance(offset, Const) and (end is None or offset.value < end)
+            else emit_value(self.rw, offset)
+            for (offset, _, _), end in zip(window, within.type.shape)
         ]
 
     def slice(self, source: Value, window: Window, kept: Sequence[int] | None = None) -> Value:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import cache
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.combiners import match_combiner
-from transform_dsl.analysis.symbolic import extent, extents
+from transform_dsl.analysis.symbolic import extent, extents, loop_extents
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
@@ -21,9 +22,15 @@ class StructuredTiling(Tiling[Structured]):
     """The op on a tile keeps its maps, so each operand's window starts where the tile's offsets shift the map."""
 
     def __init__(self, op: Structured) -> None:
-        self._sizes = [[bounds.folded(extent(value, dim)) for value, dim in sources] for sources in op.loop_sources()]
-        # An output's size is taken over an input's: that the tiles cover the output is then plain to see.
-        super().__init__(op, [next((s for s in sizes if isinstance(s, Const)), sizes[-1]) for sizes in self._sizes])
+        self._is_static = op.is_static
+        if self._is_static:
+            self._sizes: list[list[Expr]] = []
+            trips = loop_extents(op)
+        else:
+            self._sizes = [[bounds.folded(extent(*source)) for source in sources] for sources in op.loop_sources()]
+            # An output's size is preferred to an input's, which makes it easy to prove that the tiles cover the output.
+            trips = [next((size for size in sizes if isinstance(size, Const)), sizes[-1]) for sizes in self._sizes]
+        super().__init__(op, trips)
 
     def equal_sizes(self) -> Sequence[Sequence[Expr]]:
         return self._sizes
@@ -44,10 +51,9 @@ class StructuredTiling(Tiling[Structured]):
                 )
 
     def check_tile(self, tile: Window) -> None:
-        cut = set(self.cut_dims(tile))
         for position, indexing in enumerate(self.op.maps):
             for index in indexing.results:
-                if not isinstance(index, Dim) and not _shifts_with_tile(index, tile, cut):
+                if not isinstance(index, Dim) and not _shifts_with_tile(index, tile, cut := set(self.cut_dims(tile))):
                     raise Refused(
                         f"operand {position} of {self.op.name} is indexed by {index}, so its tiles are not alike",
                         self.op,
@@ -84,8 +90,9 @@ class StructuredTiling(Tiling[Structured]):
         ]
 
     def _window(self, operand: Value, indexing: AffineMap, tile: Window) -> Window:
-        cut = set(self.cut_dims(tile))
-        window = []
+        if indexing.projected_dims is not None and self._is_static:
+            return Window(map(tile.__getitem__, indexing.projected_dims))
+        cut, window = set(self.cut_dims(tile)), []
         for index, size in zip(indexing.results, extents(operand)):
             if isinstance(index, Dim) and (index.position in cut or isinstance(tile[index.position].size, Const)):
                 window.append(tile[index.position])
@@ -112,21 +119,23 @@ class StructuredTiling(Tiling[Structured]):
 
 def shift_indices(piece: Structured, tile: Window, slicer: Slicer) -> None:
     """Make `linalg.index` count from the start of the whole op."""
-    remap_indices(piece, [Dim(dim) + offset for dim, offset in enumerate(tile.offsets)], slicer.rw)
+    if piece.index_ops:
+        remap_indices(piece, [Dim(dim) + offset for dim, offset in enumerate(tile.offsets)], slicer.rw)
 
 
-def _undetermined_dims(indexing: AffineMap) -> set[int]:
+@cache
+def _undetermined_dims(indexing: AffineMap) -> frozenset[int]:
     """The loops that an element's position does not give away."""
     forms = [list(index.linear().terms) for index in indexing.results]
     determined = {atoms[0].position for atoms in forms if len(atoms) == 1 and isinstance(atoms[0], Dim)}
-    return set(range(indexing.dim_count)) - determined
+    return frozenset(range(indexing.dim_count)) - determined
 
 
 def _commutes(op: Structured, output: int) -> bool:
     """Whether the updates of an element of this output may come in any order."""
     accumulator, updated = op.output_arguments[output], op.body.yielded[output]
     update = updated.owner
-    if isinstance(update, Arith) and update.name in ("arith.subf", "arith.subi"):
+    if isinstance(update, Arith) and update.scalar.function == "sub":
         return update.inputs[0] is accumulator and len(accumulator.uses) == len(updated.uses) == 1
     return match_combiner(op, output) is not None
 

@@ -8,8 +8,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Term, expression, extents
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.linalg import Softmax, Structured
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Softmax, Structured, Unpack
 from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, ZERO, Block, Expr, Op, Size, Value, tensor_type

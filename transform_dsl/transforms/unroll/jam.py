@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise, product
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Term, expression
@@ -15,8 +15,8 @@ from transform_dsl.ir import Block, Expr, Op, Value
 from transform_dsl.ir.affine import Linear
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import emit_for, emit_yield
-from transform_dsl.transforms.unroll.chains import is_invariant, versions, window_of
 from transform_dsl.transforms.unroll.unroll import EmitCopies, unroll
+from transform_dsl.transforms.vectorize.chains import is_invariant, versions, window_of
 
 _INVARIANCE_DEPTH = 8
 _FIX = "use `unroll`, which keeps the order of the iterations"
@@ -27,6 +27,10 @@ Mapping = dict[Value, Value]
 def _inner_loops(block: Block) -> list[For]:
     """The loops that are jammed: those in the block, in them, and so on."""
     return [nested for op in block if isinstance(op, For) for nested in (op, *_inner_loops(op.body))]
+
+
+def _limits(loop: For) -> tuple[Value, Value, Value]:
+    return loop.lower, loop.upper, loop.step
 
 
 def _same_each_time(value: Value, loop: For, depth: int = _INVARIANCE_DEPTH) -> bool:
@@ -96,7 +100,7 @@ def shared_states(loop: For) -> dict[Value, int]:
     """For each state of a carried value, the value's position. Refuses a loop that cannot be jammed."""
     if not loop.is_pure:
         raise Refused("jamming would reorder the loop's calls or assertions", loop, _FIX)
-    if not all(_same_each_time(limit, loop) for inner in _inner_loops(loop.body) for limit in inner.operands[:3]):
+    if not all(_same_each_time(limit, loop) for inner in _inner_loops(loop.body) for limit in _limits(inner)):
         raise Refused("the bounds of an inner loop change from one outer iteration to the next", loop, _FIX)
     shared: dict[Value, int] = {}
     for position, carried in enumerate(loop.carried):
@@ -115,14 +119,16 @@ class _Jammer:
         self.shared, self.latest, self.copies = shared, list(latest), copies
 
     def run(self, rw: Rewriter, ops: Sequence[Op]) -> None:
-        for is_loop, group in groupby(ops, lambda op: isinstance(op, For)):
-            run = list(group)
-            for op in run:
-                if isinstance(op, For):
-                    self._merge(rw, op)
-            for mapping in () if is_loop else self.copies:
-                for op in run:
-                    self._copy(rw, op, mapping)
+        straight: list[Op] = []  # the ops since the last inner loop
+        for op in (*ops, None):
+            if op is not None and not isinstance(op, For):
+                straight.append(op)
+                continue
+            for mapping, original in product(self.copies, straight):
+                self._copy(rw, original, mapping)
+            straight.clear()
+            if op is not None:
+                self._merge(rw, op)
 
     def _copy(self, rw: Rewriter, op: Op, mapping: Mapping) -> None:
         mapping.update({value: self.latest[self.shared[value]] for value in op.needs() if value in self.shared})
@@ -152,7 +158,7 @@ class _Jammer:
                     mapping[original] = next(values)
 
     def _merge(self, rw: Rewriter, loop: For) -> None:
-        lower, upper, step = (self._current(limit, self.copies[0]) for limit in loop.operands[:3])
+        lower, upper, step = (self._current(limit, self.copies[0]) for limit in _limits(loop))
         merged = emit_for(rw, lower, upper, step, self._gathered(loop, loop.inits))
         rw.update(merged, unsigned=loop.unsigned)
         for mapping in self.copies:

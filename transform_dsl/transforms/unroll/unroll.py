@@ -41,11 +41,7 @@ def static_trips(loop: For) -> int | None:
 def copies_made(loop: For, factor: int | None) -> int:
     """How many copies of its body the loop has once it is unrolled. Refuses a loop that cannot be."""
     trips = static_trips(loop)
-    if (
-        loop.unsigned
-        and loop.step.type.element.width == 64
-        and not all(bounds.at_most(0, v) for v in loop.operands[:3])
-    ):
+    if loop.unsigned and loop.step.type.element.width == 64 and not all(bounds.at_most(0, v) for v in loop.ranges[0]):
         raise Refused("the loop's unsigned 64-bit bounds may not fit in an index", loop, "use a signed loop")
     if factor is None and trips is None:
         raise Refused("the loop's trip count is not static, so it cannot be unrolled in full", loop, "give a factor")
@@ -57,11 +53,11 @@ def copies_made(loop: For, factor: int | None) -> int:
 
 def innermost_first(loops: Sequence[For], factor: int | None) -> list[For]:
     """The loops in an order in which unrolling one leaves the rest. Refuses them if they would grow too much."""
-    copies = {loop: copies_made(loop, factor) for loop in loops}
+    copies: dict[Op, int] = {loop: copies_made(loop, factor) for loop in loops}
 
     def grown(op: Op) -> int:
         inner = sum(grown(nested) for block in op.regions for nested in block)
-        return 1 + inner * (copies.get(op, 1) if isinstance(op, For) else 1)
+        return 1 + inner * copies.get(op, 1)
 
     for loop in copies:
         if (size := grown(loop)) > max(MAX_OPS, len(loop.walk())):
@@ -71,7 +67,7 @@ def innermost_first(loops: Sequence[For], factor: int | None) -> list[For]:
     if (added := sum(grown(loop) - len(loop.walk()) for loop in outermost)) > _MAX_ADDED_OPS:
         cause = f"unrolling would add {added:,} ops to {len(outermost):,} loops, over the limit of {_MAX_ADDED_OPS:,}"
         raise Refused(cause, outermost[0], "use a smaller factor, or unroll fewer loops")
-    return sorted(copies, key=lambda loop: -len(list(loop.ancestors())))
+    return sorted(dict.fromkeys(loops), key=lambda loop: -len(list(loop.ancestors())))
 
 
 def _count_in_index(loop: For, rw: Rewriter) -> None:
@@ -131,7 +127,7 @@ def unroll(
     if trips is not None and (factor is None or trips <= factor):
         outside = rw.before(loop)
         inductions = _inductions(outside, loop.lower, loop.step, trips)
-        limits = loop.operands[:3]
+        limits = loop.ranges[0]
         rw.replace(loop, copier(loop)(outside, inductions, loop.inits) if trips else loop.inits)
         rw.erase_dead([*inductions, *limits])
         return None, None

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression, extent
-from transform_dsl.analysis.windows import Window
+from transform_dsl.analysis.symbolic import expression, extent, remembered
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects import tensor, vector
-from transform_dsl.ir import AffineMap, Const, Expr, Op, Value
+from transform_dsl.ir import ONE, AffineMap, Expr, Op, Value
+from transform_dsl.ir.affine import number
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.slices import same_window
 from transform_dsl.transforms.common.sizes import emit_value
@@ -26,6 +27,8 @@ from transform_dsl.transforms.vectorize.values import (
 
 Read = vector.TransferRead | tensor.Extract
 Write = vector.TransferWrite | tensor.Insert
+_ACCESSES = Read | Write
+_TRANSFERS = vector.TransferRead | vector.TransferWrite
 
 
 class Access(NamedTuple):
@@ -46,6 +49,8 @@ class Access(NamedTuple):
 
     def place_of(self, part: Access) -> list[int] | None:
         """For each tensor dim, the lane at which `part` starts, if its lanes and elements are all among these."""
+        if part[1:] == self[1:]:
+            return [0] * len(self.window)
         starts = []
         for dim, (span, inner) in enumerate(zip(self.window, part.window)):
             start = bounds.known_value(inner.offset - span.offset)
@@ -64,25 +69,29 @@ def is_same_slice(op: tensor.ExtractSlice | tensor.InsertSlice, insert: tensor.I
 
 def access_of(op: object) -> Access | None:
     """What a read or write touches, if that is a box known to lie in bounds, with one lane for each element."""
-    if not isinstance(op, Read | Write) or isinstance(op.parent_op, vector.Mask):
+    if not isinstance(op, _ACCESSES) or isinstance(op.parent_op, vector.Mask):
         return None
+    return remembered(op.results[0], _access_of)
+
+
+def _access_of(result: Value) -> Access | None:
+    op = result.owner
+    assert isinstance(op, _ACCESSES)
     base = op.source if isinstance(op, Read) else op.dest
-    offsets, sizes = list(map(expression, op.indices)), [expression(1)] * base.type.rank
-    if isinstance(op, tensor.Extract | tensor.Insert):
-        return Access(base, Window.at(offsets, sizes), (), ())
+    offsets, sizes = list(map(expression, op.indices)), [ONE] * base.type.rank
+    if not isinstance(op, _TRANSFERS):
+        return Access(base, Window(map(Span, offsets, sizes)), (), ())
     dims, shape = op.map.projected_dims, (op.type if isinstance(op, Read) else op.value.type).static_shape
-    if not dims:
+    kept = mask_sizes(op.mask) if op.mask else ()
+    if not dims or kept is None:
         return None
-    lanes = dict(sorted(zip(dims, shape)))
-    kept = list(map(expression, lanes.values())) if op.mask is None else mask_sizes(op.mask)
-    if kept is None:
-        return None
-    for dim, size in zip(lanes, kept):
-        sizes[dim] = Const(lanes[dim]) if bounds.at_most(lanes[dim], size) else size
-        is_inside = op.in_bounds[dims.index(dim)] or bounds.at_most(offsets[dim] + sizes[dim], extent(base, dim))
-        if not is_inside or not bounds.at_most(sizes[dim], lanes[dim]):
+    masked = dict(zip(sorted(dims), kept))
+    for dim, lanes, in_bounds in zip(dims, map(number, shape), op.in_bounds):
+        size = sizes[dim] = masked[dim] if masked and not bounds.at_most(lanes, masked[dim]) else lanes
+        is_inside = in_bounds or bounds.at_most(offsets[dim] + size, extent(base, dim))
+        if not is_inside or not bounds.at_most(size, lanes):
             return None
-    return Access(base, Window.at(offsets, sizes), dims, shape)
+    return Access(base, Window(map(Span, offsets, sizes)), dims, shape)
 
 
 def padding_of(op: Read) -> Value | None:
@@ -90,6 +99,8 @@ def padding_of(op: Read) -> Value | None:
 
 
 def _emit_transfer_mask(rw: Rewriter, access: Access) -> Value | None:
+    if access.active == list(map(number, access.shape)):
+        return None
     dims = sorted(access.dims)
     return emit_mask(rw, [access.window[dim].size for dim in dims], [access.lanes(dim) for dim in dims])
 
@@ -97,7 +108,7 @@ def _emit_transfer_mask(rw: Rewriter, access: Access) -> Value | None:
 def emit_read(rw: Rewriter, access: Access, padding: Value | None = None) -> Op:
     """With no padding, masked lanes are poison, which leaves later rewrites free to put anything there."""
     source = access.tensor
-    indices = [emit_value(rw, offset) for offset in access.window.offsets]
+    indices = [emit_value(rw, span.offset) for span in access.window]
     if not access.shape:
         return rw.add(tensor.Extract(source, indices))
     padding = padding or rw.poison(source.type.element)
@@ -109,7 +120,7 @@ def emit_read(rw: Rewriter, access: Access, padding: Value | None = None) -> Op:
 def emit_write(rw: Rewriter, value: Value, access: Access) -> Op:
     """`value` may differ from the access in unit dims."""
     value, dest = emit_reshape(rw, value, access.shape), access.tensor
-    indices = [emit_value(rw, offset) for offset in access.window.offsets]
+    indices = [emit_value(rw, span.offset) for span in access.window]
     if not access.shape:
         return rw.add(tensor.Insert(value, dest, indices))
     layout, mask = AffineMap.projection(dest.type.rank, access.dims), _emit_transfer_mask(rw, access)
@@ -127,15 +138,17 @@ def _emit_along(rw: Rewriter, value: Value, access: Access, dims: Sequence[int])
 
 def emit_taken(rw: Rewriter, value: Value, held: Access, part: Access, padding: Value | None = None) -> Value:
     """What reading `part` gives after `value` was written to `held`, which has a place for it."""
-    starts = held.place_of(part) or ()
-    shape = tuple(part.lanes(dim) for dim in held.dims)
-    taken = emit_part(rw, value, [starts[dim] for dim in held.dims], shape)
-    taken = _emit_along(rw, taken, held._replace(shape=shape), part.dims)
-    return taken if padding is None else emit_blend(rw, part.active, taken, padding)
+    if part[1:] != held[1:]:
+        starts, shape = held.place_of(part) or (), tuple(map(part.lanes, held.dims))
+        value = emit_part(rw, value, [starts[dim] for dim in held.dims], shape)
+        value = _emit_along(rw, value, held._replace(shape=shape), part.dims)
+    return value if padding is None else emit_blend(rw, part.active, value, padding)
 
 
 def emit_overlaid(rw: Rewriter, value: Value, held: Access, update: Value, part: Access) -> Value:
     """What `held` holds after `value` was written there, and then `update` to `part`, which it has a place for."""
+    if part[1:] == held[1:]:
+        return update
     starts = held.place_of(part) or ()
     # Lanes past the end of `held` are masked off anyway.
     sizes = [

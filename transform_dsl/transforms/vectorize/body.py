@@ -12,6 +12,7 @@ from transform_dsl.dialects import linalg, tensor, vector
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Arith, Constant, Extended, constant_int
 from transform_dsl.dialects.misc import Assert, Poison
+from transform_dsl.dialects.scalar_ops import op_for
 from transform_dsl.dialects.scf import If
 from transform_dsl.errors import Refused
 from transform_dsl.ir import I1, INDEX, Binary, Block, Const, Dim, Expr, Op, Scalar, ScalarType, Value, VectorType
@@ -21,14 +22,7 @@ from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.vectorize.lanes import Grid, Lanes, runs_of
 from transform_dsl.transforms.vectorize.values import emit_reshape
 
-_AFFINE_OPS = {
-    "+": "arith.addi",
-    "*": "arith.muli",
-    "floordiv": "arith.floordivsi",
-    "ceildiv": "arith.ceildivsi",
-    "min": "arith.minsi",
-    "max": "arith.maxsi",
-}
+_FUNCTIONS = {"+": "add", "*": "mul", "min": "min_signed", "max": "max_signed"}  # the divisions keep their names
 _SCALAR_OPS = Arith | Extended | Poison | Affine | linalg.Index | tensor.Extract | Assert | If
 
 
@@ -53,6 +47,7 @@ class Body:
         self.rw, self.grid, self.position = rw, grid, position
         self.lanes: dict[Value, Lanes] = {}
         self.loop_values: dict[Value, int] = {}
+        self.on_demand: set[Value] = set()  # products that a contraction may absorb, so that they are never emitted
         self.conditions: list[Lanes] = []  # of the branches being run
         # An op that traps must not run for a tile that turns out to be empty.
         self.maybe_empty = [loop for loop in grid.lanes if not bounds.at_most(1, grid.extents[loop])]
@@ -60,6 +55,8 @@ class Body:
     def __getitem__(self, value: Value) -> Lanes:
         if value in self.loop_values:
             return self.index(self.placed(Dim(self.loop_values[value])))
+        if value in self.on_demand and value not in self.lanes and isinstance(value.owner, Op):
+            self.run([value.owner])
         return self.lanes.get(value) or Lanes(value)
 
     def run(self, ops: Sequence[Op]) -> None:
@@ -169,7 +166,9 @@ class Body:
         left, right = self.index(index.left), self.index(index.right)
         if index.operator.endswith("div") and constant_int(right.value) is None:
             right = self._where_running(right, Scalar.of(1, INDEX))
-        return self._apply(_AFFINE_OPS[index.operator], left, right)
+        scalar = op_for(_FUNCTIONS.get(index.operator, index.operator), INDEX)
+        assert scalar is not None
+        return self._apply(scalar.name, left, right)
 
     def load(self, source: Value, indices: Sequence[Expr], guarded: bool = False) -> Lanes:
         """A transfer where the indices advance evenly, and otherwise a gather."""

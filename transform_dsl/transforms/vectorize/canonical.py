@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from typing import get_args
+
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import Arith, uniform_constant
-from transform_dsl.ir import Op
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.vectorize.transfers import TRANSFER_PATTERNS
 from transform_dsl.transforms.vectorize.values import emit_broadcast, emit_part, fills, mask_sizes, splat_source
 
+_Move = vector.Broadcast | vector.ShapeCast | vector.Transpose | vector.Extract | vector.ExtractStridedSlice
 
-@pattern_of_any(vector.Broadcast, vector.ShapeCast, vector.Transpose, vector.Extract, vector.ExtractStridedSlice)
-def moved_splat(op: Op, rw: Rewriter) -> Outcome:
+
+@pattern_of_any(*get_args(_Move))
+def moved_splat(op: _Move, rw: Rewriter) -> Outcome:
     """Moving equal lanes about gives equal lanes."""
-    source = op.operands[0]
+    source = op.source
     if source.type == op.result.type and not isinstance(op, vector.Transpose):
         return source
     splat = uniform_constant(source) or splat_source(source)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.windows import Window
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.tensor import Cast
 from transform_dsl.errors import Refused
-from transform_dsl.ir import Const, Dim, Expr, Op, ScalarType, Value
+from transform_dsl.ir import ONE, ZERO, Const, Dim, Expr, Op, ScalarType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.tensors import emit_slice
-from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write
+from transform_dsl.transforms.vectorize.access import Access, emit_write
 from transform_dsl.transforms.vectorize.values import (
     emit_broadcast,
     emit_mask,
@@ -24,6 +24,7 @@ from transform_dsl.transforms.vectorize.values import (
     fills,
     lanes_type,
 )
+from transform_dsl.transforms.vectorize.views import emit_direct_read
 
 MAX_LANES = 4096  # in one vector; compilers crawl on longer ones
 
@@ -74,6 +75,8 @@ class Run(NamedTuple):
 
 def run_of(index: Expr) -> Run | None:
     """The index as a run, if it moves evenly forward with at most one loop."""
+    if isinstance(index, Dim):
+        return Run(ZERO, index.position)
     moving = [(atom, stride) for atom, stride in index.linear().terms.items() if atom.dims]
     if not moving:
         return Run(index)
@@ -99,7 +102,7 @@ class Grid:
     lanes: dict[int, int]  # of the vector loops, in the order that new vectors prefer
 
     def shape(self, loops: Iterable[int]) -> tuple[int, ...]:
-        return tuple(self.lanes[loop] for loop in loops)
+        return tuple(map(self.lanes.__getitem__, loops))
 
     @property
     def ragged(self) -> list[int]:
@@ -114,6 +117,8 @@ class Grid:
 
     def spread(self, rw: Rewriter, lanes: Lanes, loops: Sequence[int]) -> Value:
         """The value as a vector over `loops`, which include its own."""
+        if lanes.loops == loops and loops:
+            return lanes.value
         own = [loop for loop in loops if loop in lanes.loops]
         value = emit_reordered(rw, lanes.value, lanes.loops, own)
         if own:
@@ -138,16 +143,15 @@ class Grid:
 
     def _access(self, tensor: Value, runs: Sequence[Run]) -> tuple[Access, tuple[int, ...]]:
         loops = {dim: run.loop for dim, run in enumerate(runs) if run.loop is not None}
-        sizes = tuple(self.extents[loops[dim]] if dim in loops else Const(1) for dim in range(len(runs)))
-        starts = tuple(run.start for run in runs)
-        return Access(tensor, Window.at(starts, sizes), tuple(loops), self.shape(loops.values())), tuple(loops.values())
+        window = Window([Span(start, ONE if loop is None else self.extents[loop]) for start, loop, _ in runs])
+        return Access(tensor, window, tuple(loops), self.shape(loops.values())), tuple(loops.values())
 
     def read(self, rw: Rewriter, tensor: Value, runs: Sequence[Run]) -> Lanes:
         access, loops = self._access(tensor, runs)
         if any(run.stride != 1 for run in runs):
             view = emit_slice(rw, tensor, access.window.offsets, access.window.sizes, [run.stride for run in runs])
             access, _ = self._access(view, [Run(Const(0), run.loop) for run in runs])
-        return Lanes(emit_read(rw, access).result, loops)
+        return Lanes(emit_direct_read(rw, access), loops)
 
     def write(self, rw: Rewriter, lanes: Lanes, tensor: Value, runs: Sequence[Run]) -> Value:
         """The runs have stride 1."""

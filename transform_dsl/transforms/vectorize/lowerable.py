@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects.vector import Mask, TransferRead, TransferWrite
-from transform_dsl.ir import AffineMap, Value
+from transform_dsl.ir import AffineMap
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.reshapes import emit_collapse, emit_expand, groups_keeping
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.vectorize.access import access_of, emit_write
-from transform_dsl.transforms.vectorize.transfers import stores_bits
+from transform_dsl.transforms.vectorize.views import stores_bits
 
 
 def make_lowerable(op: TransferRead | TransferWrite, rw: Rewriter) -> None:
@@ -37,8 +37,7 @@ def _without_gaps(op: TransferWrite, rw: Rewriter) -> TransferWrite:
 
 def _spread_bits(op: TransferRead | TransferWrite, rw: Rewriter) -> None:
     """MLIR moves a row of i1 lanes as packed bits, though a tensor has a byte for each. A column goes byte by byte."""
-    field = "source" if isinstance(op, TransferRead) else "dest"
-    base: Value = getattr(op, field)
+    field, base = ("source", op.source) if isinstance(op, TransferRead) else ("dest", op.dest)
     rank = base.type.rank
     if not stores_bits(base) or rank - 1 not in op.map.positions or isinstance(op.parent_op, Mask):
         return

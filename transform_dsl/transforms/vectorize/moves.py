@@ -10,13 +10,13 @@ from transform_dsl.analysis.speculation import can_speculate
 from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Const, Expr, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.tensors import emit_empty_like
 from transform_dsl.transforms.layout.layouts import Layout
-from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write
+from transform_dsl.transforms.vectorize.access import Access, emit_write
 from transform_dsl.transforms.vectorize.body import Body, check_body
 from transform_dsl.transforms.vectorize.lanes import (
     Grid,
@@ -27,6 +27,7 @@ from transform_dsl.transforms.vectorize.lanes import (
     lane_count,
 )
 from transform_dsl.transforms.vectorize.values import emit_reordered, emit_reshape
+from transform_dsl.transforms.vectorize.views import emit_direct_read
 
 
 def _whole_access(value: Value, lanes: Sequence[int]) -> Access:
@@ -54,7 +55,7 @@ class RelayoutPlan:
         else:
             source, dest = _whole_access(op.source, lanes), _whole_access(op.dest, plain_lanes)
             have, want = sorted(split), split
-        value = emit_read(rw, source, op.padding if isinstance(op, Pack) else None).result
+        value = emit_direct_read(rw, source, op.padding if isinstance(op, Pack) else None)
         if have != want:
             value = emit_reordered(rw, emit_reshape(rw, value, [lanes[dim] for dim in have]), have, want)
         return emit_write(rw, value, dest).results
@@ -99,7 +100,7 @@ class PaddingPlan:
             return [result]
         source = _whole_access(op.source, self.source_lanes)
         target = source._replace(tensor=result, window=Window.at(_source_offsets(op), source.window.sizes))
-        return emit_write(rw, emit_read(rw, source).result, target).results
+        return emit_write(rw, emit_direct_read(rw, source), target).results
 
 
 def _source_offsets(op: tensor.Pad) -> list[Expr]:

@@ -9,16 +9,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.combiners import Combiner, match_combiner, neutral_element
+from transform_dsl.analysis.combiners import Combiner, match_combiner
 from transform_dsl.analysis.contraction import match_product
 from transform_dsl.analysis.symbolic import Term, loop_extents
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import IteratorKind, Structured
+from transform_dsl.dialects.scalar_ops import neutral_element
 from transform_dsl.errors import Refused
-from transform_dsl.ir import AffineMap, Const, Dim, Expr, Scalar, ScalarType, TensorType, Value
+from transform_dsl.ir import ONE, ZERO, AffineMap, Const, Dim, Expr, Scalar, ScalarType, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import emit_for, emit_yield
 from transform_dsl.transforms.vectorize.body import Body, check_body
@@ -46,11 +48,9 @@ class StructuredPlan:
     serial: Sequence[int]
 
     def emit(self, rw: Rewriter) -> Sequence[Value]:
-        if any(bounds.at_most(extent, 0) for extent in self.grid.extents):
+        if any(bounds.at_most(extent, ZERO) for extent in self.grid.extents):
             return [emit_unchanged(rw, output) for output in self.op.outputs]
-        position: dict[int, Expr] = {
-            loop: Const(0) for loop in range(self.op.loop_count) if loop not in self.grid.lanes
-        }
+        position: dict[int, Expr] = {loop: ZERO for loop in range(self.op.loop_count) if loop not in self.grid.lanes}
         return self._sweep(rw, self.serial, position, self.op.outputs)
 
     def _sweep(
@@ -76,42 +76,41 @@ def plan_structured(op: Structured, sizes: Sequence[int]) -> StructuredPlan:
     if not all(isinstance(value.type, TensorType | ScalarType) for value in op.operands):
         raise Refused(f"{op.name} already has a vector operand", op)
     extents = loop_extents(op)
-    if any(bounds.at_most(extent, 0) for extent in extents):
+    if any(bounds.at_most(extent, ZERO) for extent in extents):
         return StructuredPlan(op, Grid(extents, {}), ())
-    long = {loop for loop, extent in enumerate(extents) if sizes[loop] > 1 or not bounds.equal(extent, 1)}
+    long = frozenset(loop for loop, extent in enumerate(extents) if sizes[loop] > 1 or not bounds.equal(extent, ONE))
     serial = _dependent_loops(op, long)
     if serial and serial == long:
         cause = f"each loop of {op.name} writes unevenly, or updates an element other than by one associative op"
         raise Refused(cause, op, "tile it so that a plain parallel dim has more than one element")
     serial |= _window_loops(op, long - serial)
     lanes = {loop: lane_count(op, loop, extents[loop], sizes[loop]) for loop in _preferred_order(op, long - serial)}
-    lanes = dict.fromkeys(_unit_depth(op, set(lanes)), 1) | lanes
+    lanes = dict.fromkeys(_unit_depth(op, set(lanes), extents), 1) | lanes
     _check_size(op, lanes)
     return StructuredPlan(op, Grid(extents, lanes), sorted(serial))
 
 
-def _moving(indexing: AffineMap, loops: set[int]) -> Sequence[Expr]:
+@lru_cache(maxsize=1024)
+def _moving(indexing: AffineMap, loops: frozenset[int]) -> Sequence[Expr]:
     """The map's results with all other loops at 0."""
-    point = [Dim(loop) if loop in loops else Const(0) for loop in range(indexing.dim_count)]
-    return indexing.apply(point)
+    return indexing.apply([Dim(loop) if loop in loops else ZERO for loop in range(indexing.dim_count)])
 
 
-def _dependent_loops(op: Structured, loops: set[int]) -> set[int]:
+def _dependent_loops(op: Structured, loops: frozenset[int]) -> set[int]:
     """The loops that one write cannot follow, and those that update an element in a way that has no reduction."""
     serial: set[int] = set()
     for output, indexing in enumerate(op.output_maps):
         seen: set[int] = set()
-        for index in indexing.results:
-            own = index.dims & loops
-            run = run_of(_moving(AffineMap(op.loop_count, (index,)), loops)[0])
+        for index, moving in zip(indexing.results, _moving(indexing, loops)):
+            own, run = index.dims & loops, run_of(moving)
             serial |= own if run is None or run.stride != 1 or run.loop is None else own & seen
             seen |= own
-        if match_combiner(op, output) is None:
+        if loops - seen and match_combiner(op, output) is None:
             serial |= loops - seen
     return serial
 
 
-def _window_loops(op: Structured, loops: set[int]) -> set[int]:
+def _window_loops(op: Structured, loops: frozenset[int]) -> set[int]:
     """The reduced loops that share an index of an input with another loop."""
     window: set[int] = set()
     for index in (index for indexing in op.input_maps for index in _moving(indexing, loops)):
@@ -122,27 +121,28 @@ def _window_loops(op: Structured, loops: set[int]) -> set[int]:
     return window
 
 
-def _preferred_order(op: Structured, loops: set[int]) -> list[int]:
+def _preferred_order(op: Structured, loops: frozenset[int]) -> list[int]:
     """The order of the operand that has the most of the loops, an output if one has as many, after those it lacks."""
     orders = ([loop for index in m.results for loop in sorted(index.dims & loops)] for m in reversed(op.maps))
     order = list(dict.fromkeys(max(orders, key=lambda order: len(set(order)))))
     return sorted(loops.difference(order)) + order
 
 
-def _unit_depth(op: Structured, loops: set[int]) -> list[int]:
+def _unit_depth(op: Structured, loops: set[int], extents: Sequence[Expr]) -> list[int]:
     """A reduced loop of one iteration to keep, so that an outer product is still a contraction."""
     if not loops or match_product(op) is None or loops - op.output_maps[0].dims:
         return []
     first, second = op.input_maps
     if first.dims & second.dims & loops:
         return []
-    extents = loop_extents(op)
     shared = [loop for loop in op.reduction_dims if first.positions.count(loop) == second.positions.count(loop) == 1]
     return [loop for loop in shared if loop not in op.output_maps[0].dims and bounds.equal(extents[loop], 1)][-1:]
 
 
 def _check_size(op: Structured, lanes: dict[int, int]) -> None:
     """A contraction makes no vector larger than an operand. Other ops may make one of all their loops."""
+    if math.prod(lanes.values()) <= MAX_LANES:
+        return
     product = match_product(op)
     reduced = lanes.keys() - op.output_maps[0].dims if product else set()
     if product and _can_contract(product.combiner) and reduced and all(reduced <= m.dims for m in op.input_maps):
@@ -155,7 +155,7 @@ def _check_size(op: Structured, lanes: dict[int, int]) -> None:
 
 def _can_contract(combiner: Combiner) -> bool:
     multiply, element = combiner.term.owner, combiner.term.type.element
-    is_product = isinstance(multiply, Arith) and multiply.name in ("arith.mulf", "arith.muli")
+    is_product = isinstance(multiply, Arith) and multiply.scalar.kind == "mul"
     return combiner.kind == "add" and is_product and element.kind != "index" and element.width > 1
 
 
@@ -168,7 +168,14 @@ def _emit_step(op: Structured, body: Body, outputs: Sequence[Value]) -> list[Val
             body.lanes[argument] = body.load(operand, place) if isinstance(operand.type, TensorType) else Lanes(operand)
     combiners = [match_combiner(op, output) for output in range(len(outputs))]
     deferred = {combiner.op for combiner in combiners if combiner}
-    body.run([inner for inner in op.body.inner_ops if inner not in deferred])
+    body.on_demand = {
+        combiner.term
+        for combiner in combiners
+        if combiner and _can_contract(combiner) and combiner.term.block is op.body
+    }
+    body.run(
+        [inner for inner in op.body.inner_ops if inner not in deferred and body.on_demand.isdisjoint(inner.results)]
+    )
     results = []
     for output, (dest, place, combiner) in enumerate(zip(outputs, indices[len(op.inputs) :], combiners)):
         if combiner is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor, vector
-from transform_dsl.dialects.arith import Arith, uniform_constant
+from transform_dsl.dialects.arith import Arith, Constant, uniform_constant
 from transform_dsl.ir import Op, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.common.reshapes import View
@@ -30,14 +30,10 @@ from transform_dsl.transforms.vectorize.values import (
     mask_sizes,
     splat_source,
 )
-from transform_dsl.transforms.vectorize.views import inside_slice, through_view
+from transform_dsl.transforms.vectorize.views import beneath_views, inside_slice, stores_bits, through_view
 
+_MAY_KNOW_CONTENTS = View | Write | Constant
 _WRITES_SEARCHED = 32  # so that a read costs the same however long the chain of writes before it is
-
-
-def stores_bits(value: Value) -> bool:
-    """Whether a vector of this element type is laid out unlike a row of a tensor."""
-    return value.type.element.width < 8 * value.type.element.byte_size
 
 
 def _emit_uniform(rw: Rewriter, op: Read, access: Access, content: Value | Scalar) -> Value:
@@ -45,18 +41,12 @@ def _emit_uniform(rw: Rewriter, op: Read, access: Access, content: Value | Scala
     return value if padding is None else emit_blend(rw, access.active, value, padding)
 
 
-def _beneath_views(access: Access) -> Access:
-    while (inner := through_view(access)) is not None:
-        access = inner
-    return access
-
-
 @pattern_of_any(vector.TransferRead, tensor.Extract)
 def read_of_write(op: Read, rw: Rewriter) -> Outcome:
     """A read of what was written is the value itself."""
-    if (original := access_of(op)) is None:
+    if not isinstance(op.source.owner, _MAY_KNOW_CONTENTS) or (original := access_of(op)) is None:
         return None
-    access = _beneath_views(original)
+    access = beneath_views(original)
     for _ in range(_WRITES_SEARCHED):
         if (content := uniform_constant(access.tensor)) is not None:
             return _emit_uniform(rw, op, original, content)
@@ -69,7 +59,7 @@ def read_of_write(op: Read, rw: Rewriter) -> Outcome:
             return _emit_uniform(rw, op, original, splat)
         if not written.window.is_disjoint(access.window):
             return None
-        access = _beneath_views(access._replace(tensor=write.dest))
+        access = beneath_views(access._replace(tensor=write.dest))
     return None
 
 

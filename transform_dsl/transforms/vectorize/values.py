@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from operator import add, sub
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import SizeLike, expression
+from transform_dsl.analysis.symbolic import SizeLike, expression, watch
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import lanewise, uniform_constant
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import I1, Const, Expr, Scalar, ScalarType, Type, Value, VectorType
+from transform_dsl.ir.affine import number
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
 
@@ -43,9 +44,9 @@ def emit_broadcast(rw: Rewriter, source: Value | Scalar, type: Type) -> Value:
 
 def emit_reshape(rw: Rewriter, value: Value, shape: Sequence[int]) -> Value:
     """The same lanes in the same order."""
-    type = lanes_type(shape, value.type.element)
-    if value.type == type:
+    if value.type.shape == tuple(shape) and (shape or value.type is value.type.element):
         return value
+    type = lanes_type(shape, value.type.element)
     if (splat := splat_source(value)) is not None:
         return emit_broadcast(rw, splat, type)
     return rw.emit(vector.ShapeCast(value, type) if shape else vector.Extract(value, [0] * value.type.rank))
@@ -53,6 +54,8 @@ def emit_reshape(rw: Rewriter, value: Value, shape: Sequence[int]) -> Value:
 
 def emit_reordered(rw: Rewriter, value: Value, have: Sequence[int], want: Sequence[int]) -> Value:
     """The vector with its dims in another order. Both orders are lists of the same labels."""
+    if tuple(have) == tuple(want) and have:
+        return value
     permutation = [have.index(label) for label in want]
     shape = value.type.static_shape
     moved = [dim for dim in permutation if shape[dim] != 1]
@@ -89,6 +92,7 @@ def emit_part(rw: Rewriter, value: Value, offsets: Sequence[int], shape: Sequenc
 
 def mask_sizes(mask: Value) -> list[Expr] | None:
     """How many leading lanes of each dim the mask keeps. A size may lie outside the vector's."""
+    watch(mask)
     if isinstance(mask.owner, vector.CreateMask | vector.ConstantMask):
         return [expression(size) for size in mask.owner.sizes] if mask.type.rank else None
     known = uniform_constant(mask)
@@ -96,7 +100,7 @@ def mask_sizes(mask: Value) -> list[Expr] | None:
 
 
 def fills(sizes: Sequence[SizeLike], shape: Sequence[int]) -> bool:
-    return all(bounds.at_most(lanes, size) for size, lanes in zip(sizes, shape))
+    return all(map(bounds.at_most, map(number, shape), sizes))
 
 
 def emit_mask(rw: Rewriter, sizes: Sequence[SizeLike], shape: Sequence[int]) -> Value | None:

@@ -8,14 +8,16 @@ from typing import NamedTuple
 from transform_dsl.dialects import linalg, tensor, vector
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op
 from transform_dsl.rewrite import Listener, Patterns, Rewriter, apply_patterns
-from transform_dsl.transforms.canonicalize import STATIC_SHAPES, canonicalize
-from transform_dsl.transforms.unroll.hoist import hoist_updates
+from transform_dsl.transforms.cleanup.cse import affected_by, cse
+from transform_dsl.transforms.cleanup.shapes import STATIC_SHAPES
+from transform_dsl.transforms.layout.canonical import static_sizes
 from transform_dsl.transforms.vectorize.canonical import VECTOR_CANONICAL
+from transform_dsl.transforms.vectorize.hoist import hoist_updates
 from transform_dsl.transforms.vectorize.lowerable import make_lowerable
 from transform_dsl.transforms.vectorize.moves import PaddingPlan, RelayoutPlan, plan_padding, plan_relayout
 from transform_dsl.transforms.vectorize.structured import StructuredPlan, plan_structured
@@ -24,7 +26,7 @@ Plan = StructuredPlan | RelayoutPlan | PaddingPlan
 
 _CANDIDATES = linalg.Structured | linalg.Softmax | Pack | Unpack | tensor.Pad | tensor.Generate
 _SCOPES = Module | Func | For | Forall | If
-_CLEANUPS = Patterns(VECTOR_CANONICAL, STATIC_SHAPES)  # they remove no loop, so handles to loops survive
+_CLEANUPS = Patterns(VECTOR_CANONICAL, STATIC_SHAPES, static_sizes)  # they remove no loop, so handles to loops survive
 
 
 class Vectorized(NamedTuple):
@@ -79,7 +81,6 @@ def vectorize(targets: Sequence[Op], rw: Rewriter, sizes: Sequence[int] = ()) ->
                 plans[op] = _plan(op, ())
             except Refused as refusal:
                 left[op] = refusal
-    whole = {func for target in targets if isinstance(target, Module | Func) for func in target.find(Func)}
     by_function: dict[Func | None, list[Plan]] = {}
     for op, plan in plans.items():
         by_function.setdefault(op.enclosing(Func), []).append(plan)
@@ -87,7 +88,7 @@ def vectorize(targets: Sequence[Op], rw: Rewriter, sizes: Sequence[int] = ()) ->
         with rw.listening(changes := _Recorder()):
             _emit(group, rw)
             if func is not None:
-                _clean_up(func, changes, func in whole, rw)
+                _keep_in_registers(func, changes.ops, rw)
     return Vectorized([op.name for op in plans], {op: why for op, why in left.items() if op.parent is not None})
 
 
@@ -96,18 +97,15 @@ def _emit(plans: Sequence[Plan], rw: Rewriter) -> None:
     results = [plan.emit(rw.before(plan.op)) for plan in plans]
     for plan, values in zip(plans, results):
         rw.replace(plan.op, values)
+    rw.erase_dead([operand for plan in plans for operand in plan.op.operands])
 
 
-def _clean_up(func: Func, changes: _Recorder, is_whole: bool, rw: Rewriter) -> None:
-    """Unless `is_whole`, the cost is that of the changes and of the loop nests around them."""
-    tops = dict.fromkeys(op.ancestor_in(func.regions[0]) for op in changes.ops)
-    nests: list[Op] = [func] if is_whole else [top for top in tops if isinstance(top, _SCOPES)]
-    apply_patterns(func, _CLEANUPS, rw, start=[] if is_whole else list(changes.ops))
-    for nest in nests:
-        canonicalize(nest, rw, patterns=_CLEANUPS)
-        if any(isinstance(op, For) for op in nest.walk()):
-            hoist_updates(nest, rw, _CLEANUPS)
-            canonicalize(nest, rw, patterns=_CLEANUPS)
-    for op in list(changes.ops):
+def _keep_in_registers(func: Func, changed: dict[Op, None], rw: Rewriter) -> None:
+    """Forward writes to reads, and hoist accumulators. The cost is that of the loop nests that changed."""
+    nests = [top for top in dict.fromkeys(op.ancestor_in(func.regions[0]) for op in changed) if top and top.regions]
+    apply_patterns(func, _CLEANUPS, rw, changed)
+    hoist_updates(func, nests, rw, _CLEANUPS)
+    apply_patterns(func, _CLEANUPS, rw, affected_by(op for nest in nests if nest.parent for op in cse(nest, rw)))
+    for op in list(changed):
         if isinstance(op, vector.TransferRead | vector.TransferWrite) and op.parent is not None:
             make_lowerable(op, rw)

@@ -9,7 +9,9 @@ from transform_dsl.analysis.symbolic import extent
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects import tensor
 from transform_dsl.ir import ONE, ZERO, Value
-from transform_dsl.transforms.vectorize.access import Access
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.vectorize.access import Access, emit_read
+from transform_dsl.transforms.vectorize.values import emit_reshape
 
 
 def renumbered(access: Access, base: Value, targets: dict[int, int]) -> Access | None:
@@ -58,3 +60,20 @@ def through_view(access: Access) -> Access | None:
     if isinstance(op, tensor.ExpandShape) and (long := _long_dims(op.result, op.groups, access.dims)) is not None:
         return renumbered(access, op.source, {dim: group for group, dim in enumerate(long)})
     return None
+
+
+def beneath_views(access: Access) -> Access:
+    while (inner := through_view(access)) is not None:
+        access = inner
+    return access
+
+
+def stores_bits(value: Value) -> bool:
+    """Whether a vector of this element type is packed, unlike a row of a tensor: an i1 takes a bit, not a byte."""
+    return value.type.element.width < 8 * value.type.element.byte_size
+
+
+def emit_direct_read(rw: Rewriter, access: Access, padding: Value | None = None) -> Value:
+    """Read from the tensor beneath any views, so that the views become dead."""
+    inner = access if access.shape and stores_bits(access.tensor) else beneath_views(access)
+    return emit_reshape(rw, emit_read(rw, inner, padding).result, access.shape)

@@ -7,17 +7,15 @@ from dataclasses import dataclass
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extent, extents
-from transform_dsl.analysis.windows import Window
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.scf import For
-from transform_dsl.ir import INDEX, Op, TensorType, Value
+from transform_dsl.ir import INDEX, Op, Role, TensorType, Value
 from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, apply_patterns
-from transform_dsl.transforms.cleanup.control import always_runs
-from transform_dsl.transforms.cleanup.licm import licm
+from transform_dsl.transforms.cleanup.licm import hoist_invariants, licm
 from transform_dsl.transforms.common.loops import add_carried, add_yielded, drop_carried
-from transform_dsl.transforms.unroll.chains import Version, is_invariant, versions, window_of
 from transform_dsl.transforms.vectorize.access import (
     Access,
     Read,
@@ -30,7 +28,11 @@ from transform_dsl.transforms.vectorize.access import (
     is_same_slice,
     padding_of,
 )
+from transform_dsl.transforms.vectorize.chains import Version, is_invariant, versions, window_of
 from transform_dsl.transforms.vectorize.transfers import with_mask_operand
+
+_WRITES = Write | tensor.InsertSlice
+_MASKS_AND_CONSTANTS = Constant | Poison | vector.CreateMask | vector.ConstantMask
 
 
 @dataclass(frozen=True)
@@ -84,16 +86,16 @@ class _InTile:
 
 def _steady_access(access: Access, loop: For, init: Value) -> Access | None:
     """The access, or if its mask changes from one iteration to the next, all the elements that it can reach."""
+    if not all(is_invariant(span.offset, loop) for span in access.window):
+        return None
     sizes = []
     for dim, (offset, size, _) in enumerate(access.window):
-        if not is_invariant(offset, loop):
-            return None
         if not is_invariant(size, loop):
             size = bounds.minimum(access.lanes(dim), extent(init, dim) - offset)
             if not (bounds.at_most(0, offset) and is_invariant(size, loop)):
                 return None
         sizes.append(size)
-    return access._replace(window=Window.at(access.window.offsets, sizes))
+    return access._replace(window=Window(map(Span, access.window.offsets, sizes)))
 
 
 def _home_of(write: Op, window: Window, loop: For, init: Value) -> _InRegisters | _InTile | None:
@@ -101,11 +103,13 @@ def _home_of(write: Op, window: Window, loop: For, init: Value) -> _InRegisters 
     home: _InRegisters | _InTile
     if (access := access_of(write)) and (access := _steady_access(access, loop, init)):
         home = _InRegisters(access)
-    elif isinstance(write, tensor.InsertSlice) and not any(value.is_defined_in(loop) for value in write.operands[2:]):
+    elif isinstance(write, tensor.InsertSlice) and not any(
+        use.value.is_defined_in(loop) for use in write.operand_uses(Role.INDEX)
+    ):
         home = _InTile(window, write)
     else:
         return None
-    return home if always_runs(loop) or home.window.is_inside(extents(init)) else None
+    return home if bounds.always_runs(loop) or home.window.is_inside(extents(init)) else None
 
 
 def _carry(loop: For, position: int, home: _InRegisters | _InTile, members: Iterable[Op], rw: Rewriter) -> None:
@@ -115,7 +119,7 @@ def _carry(loop: For, position: int, home: _InRegisters | _InTile, members: Iter
     rw.replace_uses(result, stored.result, where=lambda user: user is not stored and not _feeds(user, stored))
     for op in members:
         outcome = home.outcome(rw.before(op), op, value)
-        if isinstance(op, Write | tensor.InsertSlice):
+        if isinstance(op, _WRITES):
             value = outcome
             rw.replace(op, [op.dest])
         else:
@@ -137,7 +141,7 @@ def _touches(chain: Sequence[Version]) -> dict[Op, Window] | None:
 def _hoist_from(loop: For, position: int, rw: Rewriter) -> bool:
     touches = _touches(versions(loop, position) or ()) or {}
     count = len(touches)
-    for write in [op for op in touches if isinstance(op, Write | tensor.InsertSlice)]:
+    for write in [op for op in touches if isinstance(op, _WRITES)]:
         home = _home_of(write, touches[write], loop, loop.inits[position]) if write in touches else None
         if home is None:
             continue
@@ -162,18 +166,18 @@ def _hoist_windows(loop: For, rw: Rewriter) -> Outcome:
 
 def _is_bookkeeping(op: Op) -> bool:
     """Whether the op only says where an access is: an index, a mask or a constant."""
-    if isinstance(op, Constant | Poison | vector.CreateMask | vector.ConstantMask):
-        return True
-    return not op.regions and bool(op.results) and all(result.type == INDEX for result in op.results)
+    if op.regions or not op.results:
+        return False
+    return isinstance(op, _MASKS_AND_CONSTANTS) or all(result.type is INDEX for result in op.results)
 
 
-def hoist_updates(scope: Op, rw: Rewriter, cleanups: Patterns) -> None:
-    """Hoist the windows that the loops in `scope`, or `scope` itself, update. `cleanups` run on what that makes."""
-    loops = dict.fromkeys(op for op in scope.walk(post_order=True) if isinstance(op, For))
-    if loops:
-        licm(scope, rw, _is_bookkeeping)
-        hoisting = Pattern(For, lambda loop, rw: _hoist_windows(loop, rw) if loop in loops else None)
-        apply_patterns(scope.parent_op or scope, Patterns(cleanups, hoisting), rw, start=loops)
+def hoist_updates(scope: Op, nests: Sequence[Op], rw: Rewriter, cleanups: Patterns) -> None:
+    """Hoist the windows that the loops in `nests` update. `cleanups` run, inside `scope`, on what that makes."""
+    loops = {op: None for nest in nests for op in nest.walk(post_order=True) if isinstance(op, For)}
+    for loop in loops:
+        hoist_invariants(loop, rw, _is_bookkeeping)
+    hoisting = Pattern(For, lambda loop, rw: _hoist_windows(loop, rw) if loop in loops else None)
+    apply_patterns(scope, Patterns(cleanups, hoisting), rw, start=loops)
 
 
 def hoist(scope: Op, rw: Rewriter) -> None:
@@ -181,5 +185,5 @@ def hoist(scope: Op, rw: Rewriter) -> None:
     for masked in scope.find(vector.Mask):
         if masked.enclosing(For):
             with_mask_operand(masked, rw)
-    hoist_updates(scope, rw, Patterns())
+    hoist_updates(scope.parent_op or scope, [scope], rw, Patterns())
     licm(scope, rw, lambda op: isinstance(op, Read | tensor.ExtractSlice))
