@@ -7,13 +7,17 @@ import pytest
 from support import only_function
 
 import transform_dsl as td
+from transform_dsl.analysis import bounds
 from transform_dsl.analysis.speculation import can_speculate
-from transform_dsl.dialects.interfaces import carry_fed_by, carry_of
+from transform_dsl.dialects.arith import lanewise
+from transform_dsl.dialects.interfaces import Counted, Range, carry_fed_by, carry_of
 from transform_dsl.errors import Bug
 from transform_dsl.execute.faults import Fault
-from transform_dsl.ir import Const, Op, Role, Value
-from transform_dsl.ir.effects import Effects
-from transform_dsl.ir.fields import operand
+from transform_dsl.ir import INDEX, Block, Const, Op, Role, Value
+from transform_dsl.ir.effects import MAY_TRAP, Effects
+from transform_dsl.ir.fields import operand, region
+from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.cleanup.licm import licm
 
 LOOP = """
 func.func @f(%t: tensor<?xf32>, %x: f32, %n: index) -> (f32, tensor<?xf32>) {
@@ -52,6 +56,25 @@ def test_a_carry_is_found_from_each_of_its_places():
     assert carry_of(loop.body.arguments[2]) == carry_of(loop.results[1]) == carry
     assert carry_fed_by(carry.init_use) == carry_fed_by(*carry.yielded.uses) == carry
     assert carry_of(loop.induction) is carry_fed_by(loop.operand_uses()[0]) is None
+
+
+def test_licm_and_bounds_handle_a_loop_that_they_do_not_know(registry):
+    class Repeat(Counted, name="test.repeat"):
+        effects = MAY_TRAP
+        body: Block = region()
+        inductions = property(lambda self: self.body.arguments)
+
+        def loop_ranges(self, size_of):
+            return [Range(Const(2), Const(9), Const(3))]
+
+    function = only_function(td.parse_module(LOOP))
+    rw, n = Rewriter().at_start(function.body), function.body.arguments[2]
+    loop = rw.add(Repeat(Block([INDEX])))
+    (induction,) = loop.inductions
+    invariant, varying = (rw.at_end(loop.body).add(lanewise("arith.divsi", x, n)) for x in (n, induction))
+    assert (bounds.lower_bound(induction), bounds.upper_bound(induction)) == (2, 8)
+    assert licm(loop, rw) == 1
+    assert (invariant.parent, varying.parent) == (function.body, loop.body)
 
 
 def test_an_op_must_declare_its_effects(registry):

@@ -159,11 +159,6 @@ class Forall(TextOp, Counted, Carrying, name="scf.forall"):
 Loop = For | Forall  # the loops that tiling makes; code for any loop uses `interfaces`
 
 
-def first_init(loop: Loop) -> int:
-    """The position of the loop's first init among its operands."""
-    return len(loop.operands) - loop.segments[-1]
-
-
 def _read_carried(reader: Reader, keyword: str) -> tuple[list[Argument], list[Value]]:
     """`keyword(%argument = %init, ...) -> (types)`, if it is there."""
     names: list[str] = []
