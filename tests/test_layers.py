@@ -1,5 +1,4 @@
 import ast
-import os
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -22,9 +21,6 @@ LAYERS = [
 EXECUTOR_MAY_IMPORT = {"errors", "resources", "ir", "dialects", "execute"}
 MOST_FILES_IN_A_FOLDER = 16
 MOST_FILES_IN_A_CIRCLE = 2
-
-# Known exceptions. Remove each with its cause.
-FOLDERS_WITH_CIRCLES = {"recipe"}
 
 
 def file_of(dotted):
@@ -102,7 +98,7 @@ def test_sub_packages_import_each_other_one_way():
     with_folders = [
         circle for circle in circles(between_neighbours) if any((PACKAGE / name).is_dir() for name in circle)
     ]
-    assert [circle for circle in with_folders if os.path.dirname(circle[0]) not in FOLDERS_WITH_CIRCLES] == []
+    assert with_folders == []
 
 
 def test_no_folder_is_crowded():

@@ -9,7 +9,10 @@ from support import PAYLOADS, ROOT
 import transform_dsl as td
 from transform_dsl.ir.checker import check
 from transform_dsl.recipe import recipe_schema, run_recipe
+from transform_dsl.recipe.declare import fields_of
 from transform_dsl.recipe.generate import generated_files
+from transform_dsl.recipe.model import schema
+from transform_dsl.recipe.model.validation import is_plainly_valid
 from transform_dsl.recipe.reference import example_recipe
 from transform_dsl.recipe.registry import built_in_steps
 
@@ -83,3 +86,19 @@ def test_another_package_registers_a_step(tmp_path):
     recipe = "version: 1\nsteps: [match: {op: linalg.matmul, as: mm}, label: {target: mm, text: hot}]"
     command = [sys.executable, "-m", "transform_dsl", "apply", "-", PAYLOADS / "matmul.mlir", "--verify", "none"]
     assert 'label = "hot"' in subprocess.run(command, input=recipe, cwd=tmp_path, capture_output=True, text=True).stdout
+
+
+def test_the_quick_test_of_a_field_agrees_with_jsonschema():
+    scalars = [0, -1, 2, 2**63, 1.5, True, None, "a", "a b", "a\n", "for", "auto", "?"]
+    values = [*scalars, [], {}, *([s] for s in scalars), *({"a": s} for s in scalars), {"sse": [1]}, {"a b": 1}, [[1]]]
+    tables = [*map(fields_of, built_in_steps()), schema.RECIPE_FIELDS, schema.PARAMETER_FIELDS]
+    for rules in {repr(f.kind.schema()): f.kind.schema() for table in tables for f in table.values()}.values():
+        judge = Draft202012Validator(rules)
+        assert [v for v in values if is_plainly_valid(rules, v) != judge.is_valid(v)] == [], rules
+
+
+def test_checking_a_valid_recipe_loads_only_what_it_needs():
+    code = "import sys, transform_dsl as td; assert not td.check_recipe('dense'); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    heavy = ("jsonschema", "transform_dsl.rewrite", "transform_dsl.transforms", "transform_dsl.recipe.mlir")
+    assert [name for name in loaded if name.startswith(heavy)] == []

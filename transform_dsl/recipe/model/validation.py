@@ -1,20 +1,46 @@
-"""Validating one mapping against its fields with jsonschema, and wording each fault for the recipe's author."""
+"""Validating one mapping against its fields by their JSON Schemas, and wording each fault for the recipe's author."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
-from transform_dsl.recipe.declare import Field, Step, fields_of, shown
+from transform_dsl.recipe.declare import Field, Step, fields_of, listed, shown
+from transform_dsl.recipe.declare.kinds import Schema
 from transform_dsl.recipe.model.document import locate
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
 
-_REMEMBERED_VALUES = 10_000
+_JSON_TYPES = {int: "integer", float: "number", bool: "boolean", str: "string", list: "array", dict: "object"}
+
+
+def is_plainly_valid(schema: Schema, value: Any) -> bool:
+    """Whether the value meets the schema, by the few keywords that fields use. False leaves it to jsonschema.
+
+    Importing jsonschema would take a third of the time of `check`, so only a recipe with a fault pays for it.
+    """
+    found = next((_JSON_TYPES[base] for base in type(value).__mro__ if base in _JSON_TYPES), None)
+    is_number = found in ("integer", "number")
+    entries = value.values() if found == "object" else value if found == "array" else ()
+    tests: dict[str, Callable[[Any], object]] = {
+        "type": lambda names: found in listed(names) or (is_number and "number" in listed(names)),
+        "enum": lambda words: found == "string" and value in words,
+        "const": lambda number: found == "integer" and value == number,
+        "minimum": lambda least: not is_number or value >= least,
+        "maximum": lambda most: not is_number or value <= most,
+        "pattern": lambda pattern: found != "string" or re.search(pattern, value),
+        "minItems": lambda count: found != "array" or len(value) >= count,
+        "items": lambda item: found != "array" or all(is_plainly_valid(item, entry) for entry in entries),
+        "additionalProperties": lambda item: found != "object" or all(is_plainly_valid(item, e) for e in entries),
+        "propertyNames": lambda key: found != "object" or all(is_plainly_valid(key, name) for name in value),
+        "if": lambda condition: condition == {"type": "string"},
+        "then": lambda rest: found != "string" or is_plainly_valid(rest, value),
+    }
+    return all(keyword in tests and tests[keyword](argument) for keyword, argument in schema.items())
 
 
 @cache
@@ -31,8 +57,7 @@ class Form:
     def __init__(self, title: str, fields: dict[str, Field]) -> None:
         self.title, self.fields = title, fields
         self._required = {key for key, field in fields.items() if field.is_required}
-        self._validators: dict[str, Any] = {}
-        self._passed: set[tuple[str, str]] = set()  # long recipes repeat their values, and jsonschema is slow
+        self._schemas = {key: field.kind.schema() for key, field in fields.items()}
 
     def faults(self, data: Any, place: Location, written: Any = None) -> list[BadInput]:
         """`written` is the data as the file has it, if `data` has had parameters put in."""
@@ -46,14 +71,9 @@ class Form:
         return found + [self._value_fault(key, error, written, place) for key, error in errors.items() if error]
 
     def _first_error(self, key: str, value: Any) -> ValidationError | None:
-        if (seen := (key, repr(value))) in self._passed:
+        if is_plainly_valid(self._schemas[key], value):
             return None
-        if key not in self._validators:
-            self._validators[key] = _validator_class()(self.fields[key].kind.schema())
-        error: ValidationError | None = next(self._validators[key].iter_errors(value), None)
-        if error is None and len(self._passed) < _REMEMBERED_VALUES:
-            self._passed.add(seen)
-        return error
+        return next(_validator_class()(self._schemas[key]).iter_errors(value), None)
 
     def _key_faults(self, data: dict[str, Any], place: Location) -> Iterator[BadInput]:
         shown_keys = [key for key in self.fields if key != "mlir"]  # only import writes that one
@@ -77,13 +97,10 @@ class Form:
         return BadInput(cause, place, _value_fix(error) or f"'{key}' means: {field.doc}")
 
 
-_FORMS: dict[type[Step], Form] = {}
-
-
-def form_of(step: type[Step]) -> Form:
-    if step not in _FORMS:
-        _FORMS[step] = Form(f"'{step.name}'", fields_of(step))
-    return _FORMS[step]
+@cache
+def form_of(step: type) -> Form:
+    assert issubclass(step, Step)
+    return Form(f"'{step.name}'", fields_of(step))
 
 
 def _key_fix(key: str, value: Any, unused: list[str]) -> str | None:
