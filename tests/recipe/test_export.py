@@ -29,6 +29,7 @@ EXPORTED = {
     "two handles to one op": ("dense", MM + ALL + "tile: {target: mm, sizes: [4]}; tile: {target: all, sizes: [0, 2]}"),
     "a copy of a handle": ("dense", MM + "match: {target: mm, as: same}; tile: {target: mm, sizes: [4]}; tile: {target: same, sizes: [2]}"),
     "ops that merge": ("twins", "match: {op: linalg.abs, as: x}; canonicalize: {}; tile: {target: x, sizes: [4]}"),
+    "a split past the end of one op": ("dense", MM + "split: {target: mm, dim: 0, at: 3}; split: {target: mm, dim: 0, at: 4}; split_handle: {target: mm, as: [_, x, _]}; tile: {target: x, sizes: [2]}"),
     "one op twice": ("dense", MM + ALL + "merge_handles: {handles: [mm, all], as: both}; tile: {target: both, sizes: [4]}"),
     "op in a peeled loop": ("dense", ROWS + "peel: {target: rows, peeled: edge}; unroll: {target: rows, factor: 2}"),
     "op in a loop with nothing to peel": ("dense", ROWS.replace("3", "2") + "peel: {target: rows, optional: true}; tile: {target: mm, sizes: [0, 4]}; unroll: {target: rows, factor: 2}"),

@@ -315,6 +315,17 @@ def _imported_split(fields: Fields) -> Fields:
     return fields | {KEPT: {"sizes_from_parameters": True}} if isinstance(fields["at"], FromParameter) else fields
 
 
+SPLIT = Upstream(
+    "transform.structured.split",
+    ["{target}", "after {at}"],
+    attributes={"dimension: int": "dim"},
+    results=["as"],
+    holds=ANY_LINALG,
+    imported=_imported_split,
+    bare_type=True,
+)
+
+
 class Split(Step, name="split", group="Tile"):
     """Cut each target in two along one dim. Handles to it then hold both parts."""
 
@@ -326,17 +337,7 @@ class Split(Step, name="split", group="Tile"):
     second = result("The rest.")
 
     example = Example("matmul_odd", MATCH_MATMUL + "- split: {target: mm, dim: n, at: 496, first: main, second: rest}")
-    mlir = (
-        Upstream(
-            "transform.structured.split",
-            ["{target}", "after {at}"],
-            attributes={"dimension: int": "dim"},
-            results=["as"],
-            holds=ANY_LINALG,
-            imported=_imported_split,
-            bare_type=True,
-        ),
-    )
+    mlir = (SPLIT,)
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.split import split

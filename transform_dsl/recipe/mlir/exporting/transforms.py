@@ -13,7 +13,7 @@ from transform_dsl.recipe.mlir.clauses import value_text
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held
 from transform_dsl.recipe.steps.fuse import FUSE
-from transform_dsl.recipe.steps.tile import PEEL, TILE_USING_FOR
+from transform_dsl.recipe.steps.tile import PEEL, SPLIT, TILE_USING_FOR
 
 _MATMUL_LOOPS = [0, 2], [2, 1], [0, 1]  # that index A, B and C
 _ONE_TRIP_LOOP = Upstream(
@@ -91,11 +91,14 @@ def interchange(ex: Exporter, fields: Fields) -> None:
 
 @exporter("split")
 def split(ex: Exporter, fields: Fields) -> None:
+    """MLIR fails if only some of the ops have a second part, so it gets one op at a time."""
     if fields["at"] == 0:
         raise unexportable("a 'split' at 0")
-    target = ex.held(fields["target"])
-    ex.declared("split", fields)
-    target.is_ordered, target.is_single = target.is_single, False  # MLIR lists all first parts first
+    name, both = fields["target"], fields.pop("as", None)
+    ex.scope.bind(both, target := ex.held(name))
+    with ex.keeping(SPLIT, [target], ()), nullcontext() if target.is_single else ex.each_op(name, []):
+        ex.declared("split", fields)
+    target.is_single = False
 
 
 @exporter("split_reduction", "tile_reduction")

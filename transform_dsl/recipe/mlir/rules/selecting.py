@@ -112,6 +112,10 @@ def split_handle(op: AppliedOp) -> None:
         raise op.refusal(
             f"has {counted(count, 'result')} for {counted(len(ops), 'op')} ({census(ops)})", None, Silenceable
         )
+    if overflow is not None and len(ops) < count:
+        raise op.refusal(
+            f"crashes in MLIR with an overflow_result, {counted(count, 'result')} and {counted(len(ops), 'op')}"
+        )
     parts = [ops[index : index + 1] + ops[count:] * (index == overflow) for index in range(count)]
     op.application.record(Done(census(ops), as_=parts))
 

@@ -79,8 +79,10 @@ def split_reduction(op: AppliedOp) -> None:
         if not isinstance(target, Structured) or len(target.reduction_dims) != 1 or len(target.results) != 1:
             return f"needs an op with one reduced dim and one result, which {target.name} is not"
         extent = target.loop_shape[target.reduction_dims[0]]
-        fits = factor > 1 and extent is not None and extent % factor == 0
-        return _unless(fits, f"needs a factor above 1 that divides a static extent, not {factor} for {extent or '?'}")
+        fits = factor > 1 and target.is_static and (extent or 1) % factor == 0
+        return _unless(
+            fits, f"needs static shapes, and a factor above 1 that divides the extent: {factor} for {extent or '?'}"
+        )
 
     factor = op.fields["factor"]
     op.require(problem, silenceable=False)
