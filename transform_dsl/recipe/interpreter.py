@@ -36,7 +36,7 @@ class Interpreter(RunState):
         self, module: Module, frame: Frame, after_step: AfterStep | None = None, before_step: BeforeStep | None = None
     ) -> None:
         super().__init__(module, frame)
-        self.made: Slots = {}  # the results of the last step, named or not
+        self.made: Slots = {}  # the results of the last step
         self.allowed_steps = limits.REPEATED_STEPS + limits.REPEATED_STEPS_PER_OP * self.first_op_count
         self._after_step, self._before_step = after_step, before_step
         self._valid: set[tuple[Call, str]] = set()  # the calls that were checked, each with its parameters' values

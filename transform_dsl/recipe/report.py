@@ -18,7 +18,7 @@ class StepRecord:
     summary: str = ""
     notes: list[str] = field(default_factory=list)
     skipped: bool = False  # optional, or allowed to do nothing; `summary` has the reason
-    changed: bool = False  # by itself: edits of the steps inside it do not count, but rolling them back does
+    changed: bool = False  # it edited the IR itself, or it undid the edits of the steps inside it
     rolled_back: bool = False  # by a step around it, later
     functions: list[str] = field(default_factory=list)  # the qualified names of those that it edited
     seconds: float = 0.0

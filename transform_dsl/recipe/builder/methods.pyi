@@ -13,14 +13,6 @@ class TileResults(Results):
     full: Handle
     edges: Handle
     loops: HandleRow
-class TileReductionResults(Results):
-    fills: HandleRow
-    merges: HandleRow
-    loops: HandleRow
-class SplitReductionResults(Results):
-    empties: Handle
-    fills: Handle
-    merges: Handle
 class SplitResults(Results):
     first: Handle
     second: Handle
@@ -32,6 +24,14 @@ class ToLoopsResults(Results):
     loops: HandleRow
 class ForallToForResults(Results):
     loops: HandleRow
+class TileReductionResults(Results):
+    fills: HandleRow
+    merges: HandleRow
+    loops: HandleRow
+class SplitReductionResults(Results):
+    empties: Handle
+    fills: Handle
+    merges: Handle
 class FuseResults(Results):
     full: Handle
     edges: Handle
@@ -118,19 +118,6 @@ class StepMethods(Adder):
             as_: str | None = ..., full: str | None = ..., edges: str | None = ...,
             loops: str | Sequence[str] | None = ..., optional: bool | P | None = ...) -> TileResults:
         """Replace each target with loops over its tiles."""
-    def tile_reduction(self, target: H, *, sizes: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
-            threads: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
-            order: Sequence[int | str | P] | P | None = ..., loop: Literal['for', 'forall'] | P | None = ...,
-            mapping: Sequence[str | P] | P | None = ..., dims: Sequence[int | str | P] | P | None = ...,
-            as_: str | None = ..., fills: str | Sequence[str] | None = ..., merges: str | Sequence[str] | None = ...,
-            loops: str | Sequence[str] | None = ..., optional: bool | P | None = ...) -> TileReductionResults:
-        """Tile a reduction into independent partial results, and merge them afterwards."""
-    def split_reduction(self, target: H, *, factor: int | P, dim: int | str | P | None = ...,
-            position: int | P | None = ..., inner_parallel: bool | P | None = ..., as_: str | None = ...,
-            empties: str | None = ..., fills: str | None = ..., merges: str | None = ...,
-            optional: bool | P | None = ...) -> SplitReductionResults:
-        """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results
-        afterwards."""
     def split(self, target: H, *, dim: int | str | P, at: int | H | P, as_: str | None = ..., first: str | None = ...,
             second: str | None = ..., optional: bool | P | None = ...) -> SplitResults:
         """Cut each target in two along one dim. Handles to it then hold both parts."""
@@ -151,6 +138,19 @@ class StepMethods(Adder):
     def forall_to_for(self, target: H, *, loops: str | Sequence[str] | None = ...,
             optional: bool | P | None = ...) -> ForallToForResults:
         """Run the iterations of each `scf.forall` in turn, in a nest of `scf.for`."""
+    def tile_reduction(self, target: H, *, sizes: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
+            threads: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
+            order: Sequence[int | str | P] | P | None = ..., loop: Literal['for', 'forall'] | P | None = ...,
+            mapping: Sequence[str | P] | P | None = ..., dims: Sequence[int | str | P] | P | None = ...,
+            as_: str | None = ..., fills: str | Sequence[str] | None = ..., merges: str | Sequence[str] | None = ...,
+            loops: str | Sequence[str] | None = ..., optional: bool | P | None = ...) -> TileReductionResults:
+        """Tile a reduction into independent partial results, and merge them afterwards."""
+    def split_reduction(self, target: H, *, factor: int | P, dim: int | str | P | None = ...,
+            position: int | P | None = ..., inner_parallel: bool | P | None = ..., as_: str | None = ...,
+            empties: str | None = ..., fills: str | None = ..., merges: str | None = ...,
+            optional: bool | P | None = ...) -> SplitReductionResults:
+        """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results
+        afterwards."""
     def fuse(self, target: H, *, sizes: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
             threads: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
             order: Sequence[int | str | P] | P | None = ..., loop: Literal['for', 'forall'] | P | None = ...,
@@ -176,7 +176,8 @@ class StepMethods(Adder):
         """Compute elementwise producers inside the body of their consumer, so that their results are never stored."""
     def fuse_reshapes(self, target: H | None = ..., *, by: Literal['expansion', 'collapsing'] | P | None = ...,
             as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
-        """Move `expand_shape` and `collapse_shape` through structured ops and pads, so that those become neighbours."""
+        """Move `expand_shape` and `collapse_shape` through structured ops and pads, so that more of those can be
+        fused."""
     def collapse(self, target: H, *, dims: Sequence[int | str | P] | P | None = ..., as_: str | None = ...,
             optional: bool | P | None = ...) -> Handle:
         """Merge loops of a structured op into one, reshaping its operands to match."""
@@ -192,9 +193,9 @@ class StepMethods(Adder):
         """Reorder the dims of one packed operand."""
     def pack_propagate(self, target: H | None = ..., *, direction: Literal['both', 'up', 'down'] | P | None = ...,
             optional: bool | P | None = ...) -> None:
-        """Move packs up and unpacks down until they cancel or cannot go on."""
+        """Move packs toward producers and unpacks toward consumers, until they cancel or are blocked."""
     def fold_packs(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
-        """Fold pads, slices and transposes into packs and unpacks, and do those of constants ahead of time."""
+        """Fold pads, slices and transposes into packs and unpacks, and pack constants ahead of time."""
     def lower_pack(self, target: H, *, only: Literal['pack', 'unpack'] | P | None = ...,
             always_transpose: bool | P | None = ..., as_: str | None = ..., pads: str | None = ...,
             reshapes: str | None = ..., slices: str | None = ..., empties: str | None = ...,
@@ -206,7 +207,7 @@ class StepMethods(Adder):
             nofold: int | Sequence[int | P] | P | None = ...,
             copy_back: Literal['none', 'copy', 'materialize'] | P | None = ..., as_: str | None = ...,
             pads: str | None = ..., copies: str | None = ..., optional: bool | P | None = ...) -> PadResults:
-        """Lengthen loops by padding the operands, and crop the results."""
+        """Extend an op's loops by padding its operands, and slice the results back to their sizes."""
     def lower_pad(self, target: H, *, as_: str | None = ..., fills: str | None = ...,
             optional: bool | P | None = ...) -> LowerPadResults:
         """Turn pads into a fill and an insertion of the source."""
@@ -225,7 +226,7 @@ class StepMethods(Adder):
             as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
         """Split vector ops into pieces of a native shape."""
     def hoist(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
-        """Take out of loops the slices and transfers that are the same in each iteration."""
+        """Move loop-invariant slices and vector transfers out of their loops."""
     def canonicalize(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
         """Fold constants, simplify index arithmetic, make sizes static, and remove what does nothing."""
     def cse(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
@@ -233,4 +234,4 @@ class StepMethods(Adder):
     def dce(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
         """Remove ops, and results of loops and branches, that nothing uses. Calls and assertions stay."""
     def licm(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
-        """Move ops that are the same in every iteration out of their loops."""
+        """Move loop-invariant ops out of their loops."""

@@ -34,6 +34,7 @@ class Session(Builder):
         for function in functions(self.module):
             record_preconditions(function, function)
         self._interpreter = Interpreter(self.module, Frame({}))
+        self._interpreter.tracks_unnamed = True
 
     @property
     def report(self) -> Report:

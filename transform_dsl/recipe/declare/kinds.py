@@ -23,7 +23,7 @@ LARGEST_INTEGER = 2**63 - 1
 
 
 class Resolver(Protocol):
-    """What turns a recipe's names into parts of the payload, for one target op."""
+    """Turns a recipe's names of handles and dims into ops, values and positions, for one target op."""
 
     def ops(self, handle: str) -> list[Op]: ...
     def op(self, handle: str, classes: tuple[type[Op], ...]) -> Op: ...

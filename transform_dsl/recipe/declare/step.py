@@ -106,7 +106,7 @@ class Step:
     example: ClassVar[Example]
     mlir: ClassVar[Sequence[Counterpart]] = ()
     mlir_names: ClassVar[Sequence[str]] = ()  # ops that functions in recipe/mlir map to it
-    removes_leaves: ClassVar[bool] = False  # a target that is no function or loop is sure to be dead afterwards
+    erases_linalg_targets: ClassVar[bool] = False  # but not the functions and loops that it is aimed at
     takes_empty: ClassVar[bool] = False  # its `Ops` may be empty
 
     optional: bool = option("If the step is refused or does nothing, note it and go on.", default=False)
@@ -130,7 +130,7 @@ class Step:
         raise NotImplementedError
 
     def run(self, context: StepContext) -> Done | None:
-        """As `apply`, for a step that needs more than a rewriter."""
+        """As `apply`, for a step that needs the module, handles or nested steps."""
         return self.apply(context.rw)
 
     @classmethod
@@ -139,7 +139,7 @@ class Step:
 
     @classmethod
     def kills(cls, fields: Fields) -> Iterable[str]:
-        """The fields whose handles are sure to be dead afterwards."""
+        """The fields whose handles are sure to be dead afterwards, which `check` uses to find later uses of them."""
         return ()
 
     @classmethod

@@ -12,10 +12,10 @@ from transform_dsl.recipe.declare.dims import INNER_SUFFIX
 from transform_dsl.recipe.model import parameters
 from transform_dsl.recipe.model.recipe import Call, Procedure, Recipe, unknown_handle
 
-Names = ChainMap[str, Call | None]  # each handle, with the step that is sure to have killed it
+Names = ChainMap[str, Call | None]  # each handle, with the step that is sure to have removed its ops
 
 
-def _matches_leaves(call: Call) -> bool:
+def _matches_no_containers(call: Call) -> bool:
     if call.step.name != "match" or call.uses.keys() & {"op", "kind"}:
         return False
     ops, op_kinds = listed(call.fields.get("op")), listed(call.fields.get("kind"))
@@ -29,8 +29,8 @@ class Flow:
         self.procedure, self.faulty, self.report = procedure, faulty, report
         self.defaults = {name: parameter.default for name, parameter in procedure.params.items()}
         self.dims: set[str] | None = None if procedure.inputs or not isinstance(procedure, Recipe) else set()
-        self.is_leaf: dict[str, bool] = {}  # whether a name is sure never to have held a function or loop
-        self.is_blind = False  # a step could not be read, so any name may exist
+        self.holds_no_containers: dict[str, bool] = {}  # no function or loop, ever
+        self.any_name_may_exist = False  # since a step could not be read
 
     def check(self) -> None:
         names: Names = ChainMap(dict.fromkeys(self.procedure.inputs))
@@ -41,7 +41,7 @@ class Flow:
     def steps(self, calls: list[Call], names: Names) -> None:
         for call in calls:
             if call in self.faulty:
-                self.guess(call, names)
+                self.assume_names(call, names)
                 continue
             fields = call.with_values(self.defaults)
             for key, name in call.parts(kinds.HandleName, fields):
@@ -50,17 +50,21 @@ class Flow:
             control = {"foreach": self.foreach, "alternatives": self.alternatives, "include": self.include}
             control.get(call.step.name, self.plain)(call, fields, names)
             for name in [] if call.step.name == "alternatives" else call.step.makes(fields):
-                self.is_leaf[name] = self.is_leaf.get(name, True) and _matches_leaves(call)
+                self.holds_no_containers[name] = self.holds_no_containers.get(name, True) and _matches_no_containers(
+                    call
+                )
 
     def use(self, name: str, names: Names, place: Location) -> None:
         if name not in names:
-            if not self.is_blind:
+            if not self.any_name_may_exist:
                 self.report(unknown_handle(name, names, place))
-        elif killer := names[name]:
-            cause = f"the handle '{name}' is dead: '{killer.step.name}' on line {killer.location.line} removes its ops"
+        elif remover := names[name]:
+            cause = (
+                f"the handle '{name}' is dead: '{remover.step.name}' on line {remover.location.line} removes its ops"
+            )
             self.report(BadInput(cause, place, "use it before that step, or match the new ops"))
 
-    def guess(self, call: Call, names: Names) -> None:
+    def assume_names(self, call: Call, names: Names) -> None:
         """Take every word of a faulty step for a name that it makes, so that one fault gives one message."""
         self.dims = None
         for value in call.fields.values():
@@ -68,11 +72,13 @@ class Flow:
                 if isinstance(word, str):
                     names[word] = None
                 elif isinstance(word, Call | list | dict):
-                    self.is_blind = True
+                    self.any_name_may_exist = True
 
     def plain(self, call: Call, fields: Fields, names: Names) -> None:
         if not fields.get("optional") and not self.procedure.allow_noop:
-            removes_target = call.step.removes_leaves and self.is_leaf.get(fields.get("target", ""), False)
+            removes_target = call.step.erases_linalg_targets and self.holds_no_containers.get(
+                fields.get("target", ""), False
+            )
             killed = [*call.step.kills(fields), *["target"] * removes_target]
             names.update({fields[key]: call for key in killed if key in fields})
         made = call.step.makes(fields)
@@ -103,7 +109,7 @@ class Flow:
 
     def foreach(self, call: Call, fields: Fields, names: Names) -> None:
         inner = names.new_child({fields.get("as") or fields["target"]: None})
-        self.is_leaf |= {fields["as"]: False} if "as" in fields else {}
+        self.holds_no_containers |= {fields["as"]: False} if "as" in fields else {}
         self.steps(fields["steps"], inner)
         for name in fields.get("outputs", ()):
             self.use(name, inner, call.place("outputs"))
@@ -114,8 +120,8 @@ class Flow:
         for option, branch in zip(fields["options"], branches):
             self.steps(option, branch)
         for name in dict.fromkeys(name for branch in branches for name in branch.maps[0]):
-            killers = [branch.get(name) for branch in branches]
-            names[name] = killers[0] if all(killers) and not fields.get("optional") else None
+            removers = [branch.get(name) for branch in branches]
+            names[name] = removers[0] if all(removers) and not fields.get("optional") else None
 
     def include(self, call: Call, fields: Fields, names: Names) -> None:
         names.update(dict.fromkeys(fields.get("outputs", {}).values()))

@@ -97,10 +97,13 @@ class Form:
         return BadInput(cause, place, _value_fix(error) or f"'{key}' means: {field.doc}")
 
 
-@cache
-def form_of(step: type) -> Form:
-    assert issubclass(step, Step)
-    return Form(f"'{step.name}'", fields_of(step))
+_FORMS: dict[type[Step], Form] = {}
+
+
+def form_of(step: type[Step]) -> Form:
+    if step not in _FORMS:
+        _FORMS[step] = Form(f"'{step.name}'", fields_of(step))
+    return _FORMS[step]
 
 
 def _key_fix(key: str, value: Any, unused: list[str]) -> str | None:

@@ -106,7 +106,7 @@ class Application:
         self.state.check_growth()
         self._summaries.append(done.summary or (describe(self.target) if self.target else ""))
         for key, declared in self.declared.items():
-            if declared.result:
+            if declared.result and (key in self.fields or self.state.tracks_unnamed or self.state.frame.mlir_rules):
                 made = done.made.get(declared.attribute)
                 for index, ops in enumerate(listed(made) if declared.result == "many" else [made]):
                     self.made.setdefault((key, index), []).extend(map(self.state.track, listed(ops)))

@@ -123,7 +123,7 @@ class Tracker(Listener):
 
     def inserted(self, op: Op) -> None:
         self.edits += 1
-        self._blocks[op.regions[0] if isinstance(op, Func) and op.regions else op.parent] = None
+        self._blocks[op.regions[0] if op.is_isolated and op.regions else op.parent] = None
 
     modified = inserted
 
@@ -133,7 +133,8 @@ class Tracker(Listener):
             self._set_fate(tracked, (), self.step)
 
     def succeeded(self, op: Op, successor: Op) -> None:
-        self._pass_on(op, [successor])
+        if op in self._tracked or op in self._dims or self.on_move:
+            self._pass_on(op, [successor])
 
     def copied(self, op: Op, copy: Op) -> None:
         self._pass_on(op, [op, copy])

@@ -47,6 +47,7 @@ class RunState(StepContext):
         self.tracker = Tracker(StepRecord("0", "start", module.location or Location("")), journal)
         self.rw = Rewriter(self.tracker, journal)
         self.steps_started = 0
+        self.tracks_unnamed = False  # a session may name a result after its step has run
         self.first_op_count = len(module.walk())
         self._count_again_at = values_made() + limits.ADDED_OPS
 

@@ -1,4 +1,4 @@
-"""Steps that tighten the IR and keep the schedule. They may change nothing."""
+"""Clean-ups: steps that simplify the IR and keep the schedule. It is no error if they change nothing."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _in_place(op: str, *syntax: str) -> Upstream:
 
 
 class CleanUp(Step):
-    """A step that works inside its target, and says how many ops it leaves."""
+    """A step that works inside its target, and reports the count of ops before and after."""
 
     target: Scope = option("The functions or loops to work inside.")
 
@@ -35,8 +35,8 @@ class CleanUp(Step):
 class Canonicalize(CleanUp, name="canonicalize", group="Clean up", effect="may edit"):
     """Fold constants, simplify index arithmetic, make sizes static, and remove what does nothing.
 
-    It includes `cse` and `dce`, and changes no result by a single bit. A loop of no trips or one trip goes,
-    and its handle dies with it.
+    It includes `cse` and `dce`, and changes no result by a single bit. A loop that runs once or never is
+    removed, and its handle dies with it.
     """
 
     example = Example("matmul_odd", _TILED + "- canonicalize: {}")
@@ -93,7 +93,7 @@ class Dce(CleanUp, name="dce", group="Clean up", effect="may edit"):
 
 
 class Licm(Step, name="licm", group="Clean up", effect="may edit"):
-    """Move ops that are the same in every iteration out of their loops.
+    """Move loop-invariant ops out of their loops.
 
     An op that can trap or go out of bounds moves only out of a loop that provably runs.
     """

@@ -32,7 +32,7 @@ _MATCH_RELU = "- match: {contains: arith.maximumf, op: linalg.generic, as: relu}
 
 
 def _imported_fuse(fields: Fields) -> Fields:
-    """MLIR computes every producer again in the innermost loop, and sees through views only with its clean-up."""
+    """MLIR computes every producer again in the innermost loop, and fuses across views only with apply_cleanup."""
     stops = {} if fields.pop("cleanup", False) else {"stop_at": _VIEWS}
     loop = {"loop": "forall"} if fields.pop("forall", False) else {}
     if len(order := fields.get("order", ())) > len(fields.get("sizes", ())):
@@ -65,19 +65,21 @@ FUSE = Upstream(
 class Fuse(Tiling, name="fuse", group="Fuse"):
     """Tile each target, and compute its producers, and theirs, tile by tile in the same loops.
 
-    It sees through slices, casts and reshapes. The producer of an init stays outside the loops that reduce into it.
-    Handles follow each producer to its tile. The report names the producers that stay outside, with the reason, and
-    those whose work is repeated, with the factor.
+    It also finds producers behind slices, casts and reshapes. The producer of an init stays outside the loops that
+    reduce into it. Handles follow each producer to its tile. The report names the producers that stay outside, with
+    the reason, and those whose work is repeated, with the factor.
     """
 
-    stop_at: OpNames = option("Ops of these names stay outside, and so does what lies behind them.", default=())
-    keep_out: Ops | None = option("So do these ops.", default=None)
+    stop_at: OpNames = option("Ops of these names stay outside, and so do their producers.", default=())
+    keep_out: Ops | None = option("These ops stay outside, and so do their producers.", default=None)
     shared: Literal["yield", "recompute"] = option(
-        "A producer with other users is rebuilt by the loops (or else stays outside), or it is computed twice.",
+        "For a producer with other users. `yield`: the loops also build its whole result, or else it stays outside. "
+        "`recompute`: it is computed twice.",
         default="yield",
     )
     innermost: bool = option(
-        "Put every producer in the innermost loop, even if that loop only repeats its tile.", default=False
+        "Put every producer in the innermost loop, even if its tile is the same in each iteration of that loop.",
+        default=False,
     )
     producers = result("The tiles of the fused producers, last first.")
 
@@ -103,8 +105,8 @@ class FuseProducer(Step, name="fuse_producer", group="Fuse"):
     target: Ops = option("The producers.")
     into: Ops = option("The loops. Each producer goes into those that read it.")
     shared: Literal["yield", "recompute", "mlir"] = option(
-        "A producer with other users: the loop rebuilds it for them if it can, or it is computed twice. "
-        "`mlir` yields only a generic from a forall.",
+        "For a producer with other users. `yield`: the loop also builds its whole result, if it can. `recompute`: it "
+        "is computed twice. `mlir`: as `yield` for a generic in a forall, and as `recompute` otherwise.",
         default="yield",
     )
     innermost: bool = option("Compute a tile at each slice that reads it, in whichever inner loop.", default=False)
@@ -158,7 +160,7 @@ class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
     into: OneOrMore[For | Forall] = option(
         "The loop, or the loops of a nest, outermost first. By default, the loop that gives an operand.", default=()
     )
-    keep_results: bool = option("Let the loop go on building a result that nothing uses any more.", default=False)
+    keep_results: bool = option("Keep a result of the loop even if nothing uses it afterwards.", default=False)
     as_ = result("The tiles of the consumers.")
     loops = results("The loops of `into`.")
 
@@ -194,7 +196,7 @@ class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
 class FuseSibling(Step, name="fuse_sibling", group="Fuse"):
     """Merge a loop into another of the same kind and range, if neither uses the other's results."""
 
-    target: For | Forall = option("The loop that goes.")
+    target: For | Forall = option("The loop that is merged away.")
     into: For | Forall = option("The loop that gains its body and its results.")
     as_ = result("The merged loop.")
 

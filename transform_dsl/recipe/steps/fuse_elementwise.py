@@ -55,12 +55,12 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
 
     A consumer may be a reduction. Splat constants and fills become scalars in the body, and unused or repeated
     operands go. The result is a `linalg.generic`, and handles to the consumer and the producers move to it.
-    A matmul, convolution or pool takes in producers only if it is itself the target.
+    A matmul, convolution or pool has producers fused into it only if it is itself the target.
     """
 
     target: Ops | None = option("The consumers, or ops that hold them. By default, every function.", default=None)
     multi_use: bool = option("Also fuse a producer that has later users; the fused op gives its result.", default=False)
-    avoid_recompute: bool = option("Leave a producer that a broadcast would compute more than once.", default=False)
+    avoid_recompute: bool = option("Do not fuse a producer whose result the consumer broadcasts.", default=False)
     generic_only: bool = option("Choose ops as MLIR's pass does: every generic, and no named op.", default=False)
     through_reshapes: bool = option("First move reshapes away, as `fuse_reshapes` by expansion does.", default=False)
     as_ = result("The fused ops, and any target consumer that stayed as it was.")
@@ -90,7 +90,7 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
 
 
 class FuseReshapes(Step, name="fuse_reshapes", group="Fuse"):
-    """Move `expand_shape` and `collapse_shape` through structured ops and pads, so that those become neighbours.
+    """Move `expand_shape` and `collapse_shape` through structured ops and pads, so that more of those can be fused.
 
     By expansion an op gets the higher rank: it absorbs a collapse of an input or an expansion of a result.
     By collapsing it gets the lower rank, as far as its loops can merge. Reshapes that meet cancel.

@@ -1,4 +1,4 @@
-"""Steps that cut ops into tiles and reshape loops."""
+"""Steps that cut ops into tiles, and that peel, reorder and lower their loops."""
 
 from __future__ import annotations
 
@@ -72,7 +72,11 @@ class Scheduled(Step):
 
         is_parallel = bool(self.threads) or self.loop == "forall"
         if self.mapping and not is_parallel:
-            raise Refused("only an scf.forall has a 'mapping'", op, "add 'loop: forall'")
+            raise Refused(
+                f"the loops over {op.name} are scf.for, and only an scf.forall has a 'mapping'",
+                op,
+                "add 'loop: forall'",
+            )
         for entry in self.mapping:
             if not re.fullmatch(_MAPPING, entry):
                 raise Refused(
@@ -102,9 +106,9 @@ class Tiling(Scheduled):
     def schedule(self, op: Op) -> Schedule:
         schedule = super().schedule(op)
         if self.remainder == "peel" and schedule.parallel:
-            raise Refused("an scf.forall cannot be peeled", op, "peel in a second, inner `tile`")
+            raise Refused(f"the scf.forall over {op.name} cannot be peeled", op, "peel in a second, inner `tile`")
         if self.remainder == "peel" and sum(size != 0 for size in self.sizes) > _MAX_PEELED_DIMS:
-            raise Refused(f"at most {_MAX_PEELED_DIMS} dims can be peeled: each doubles the code", op)
+            raise Refused(f"at most {_MAX_PEELED_DIMS} dims of {op.name} can be peeled: each doubles the code", op)
         return schedule
 
     def finish(self, summary: str, op: Op, loops: Sequence[Loop], rw: Rewriter, **others: Sequence[Op]) -> Done:
@@ -112,7 +116,7 @@ class Tiling(Scheduled):
         from transform_dsl.transforms.tiling.peel import peel_nest
 
         if not loops:
-            raise NoEffect("every size is 0, so nothing is tiled", op, "give a size to at least one dim")
+            raise NoEffect(f"every size is 0, so {op.name} is not tiled", op, "give a size to at least one dim")
         nest = [loop for loop in loops if isinstance(loop, For) and self.remainder == "peel"]
         copies = peel_nest(nest, [op, *loops, *(member for ops in others.values() for member in ops)], rw)
         made: dict[str, Any] = {key: [x for old in ops for x in (old, *copies[old])] for key, ops in others.items()}
@@ -121,13 +125,13 @@ class Tiling(Scheduled):
         return Done(summary, as_=[op, *copies[op]], full=op, edges=copies[op], loops=row, **made)
 
 
-def _exported_mapping(fields: Fields) -> Fields:
+def exported_mapping(fields: Fields) -> Fields:
     if not all(re.fullmatch(_MAPPING, entry) for entry in fields.get("mapping", ())):
         raise BadInput("'mapping' holds something that is no known mapping", fix="write entries like '#gpu.thread<x>'")
     return fields | ({"mapping": list(map(Verbatim, fields["mapping"]))} if fields.get("mapping") else {})
 
 
-def _unknown_origins(fields: Fields, count: int) -> list[int]:
+def unknown_origins(fields: Fields, count: int) -> list[int]:
     return []
 
 
@@ -175,7 +179,7 @@ _TILE_USING_FORALL = Upstream(
     count=lambda fields: 1,
     drops_attributes=REBUILT_BY_TILING,
     imported=_imported_forall,
-    exported=_exported_mapping,
+    exported=exported_mapping,
 )
 
 
@@ -194,119 +198,6 @@ class Tile(Tiling, name="tile", group="Tile"):
         from transform_dsl.transforms.tiling.tile import tile
 
         return self.finish(self.summary(self.target), *tile(self.target, self.schedule(self.target), rw), rw)
-
-
-def _imported_partials(fields: Fields) -> Fields:
-    """MLIR gives a fill for each result, the partial op, a merge for each result, and the outermost loop."""
-    made = fields.pop("made", [])
-    count = len(made) // 2 - 1
-    if count < 1 or len(made) % 2:
-        raise BadInput(f"a partial reduction cannot have {len(made)} results", fix="name a fill, op, merge and loop")
-    if fields.get("threads") and any(fields.pop("sizes", ())):
-        raise no_counterpart("a partial reduction with both num_threads and tile_sizes")
-    row = {"fills": made[:count], "merges": made[count + 1 : -1], "loops": made[-1:]}
-    return fields | row | ({"as": made[count]} if made and made[count] != "_" else {})
-
-
-def _result_count(fields: Fields) -> int:
-    return max(len(fields.get("fills", ())), len(fields.get("merges", ())), 1)
-
-
-def _exported_partials(fields: Fields) -> Fields:
-    fields, count = _exported_mapping(fields), _result_count(fields)
-    fills, merges, loops = ([*fields.pop(key, ()), *["_"] * count] for key in ("fills", "merges", "loops"))
-    return fields | {"made": [*fills[:count], fields.pop("as", "_"), *merges[:count], loops[0]]}
-
-
-def _as_partials(op: str, clauses: Sequence[str], when: str, is_imported: bool = True) -> Upstream:
-    return Upstream(
-        f"transform.structured.tile_reduction_using_{op}",
-        ["{target}", "reduction_dims = {dims}", "by", *clauses],
-        results=["*made"],
-        when={"loop": when},
-        becomes=GENERIC if op == "for" else "",
-        drops_attributes=ANY_LINALG if op == "for" else (),
-        imported=_imported_partials,
-        exported=_exported_partials,
-        direction="both" if is_imported else "export",
-    )
-
-
-_FORALL_CLAUSES = ("num_threads = {threads}", "tile_sizes = {sizes}", "mapping = {mapping}")
-
-
-class TileReduction(Scheduled, name="tile_reduction", group="Tile"):
-    """Tile a reduction into independent partial results, and merge them afterwards.
-
-    In `for` loops there is a partial result for each place in a tile, which suits vectors; in a forall there is one
-    for each tile. They start from the neutral element, and the original init counts once, in the merge. Each result
-    must be updated by one associative and commutative op. Float sums round differently.
-    """
-
-    target: Structured = option("The reductions.")
-    dims: tuple[Dim, ...] = option("The reduced dims that get partial results; by default all tiled ones.", default=())
-    as_ = result("The ops that update the partial results.")
-    fills = results("For each result, the op that sets its partial results to the neutral element.")
-    merges = results("For each result, the `linalg.reduce` that merges them.")
-    loops = results("The loops, outermost first.")
-
-    example = Example(
-        "softmax",
-        "- match: {kind: reduction, contains: arith.addf, as: sum}\n- tile_reduction: {target: sum, sizes: [0, 32]}",
-    )
-    mlir = (
-        _as_partials("for", ["tile_sizes = {sizes}"], "for"),
-        _as_partials("forall", _FORALL_CLAUSES, "forall"),
-        _as_partials("forall", _FORALL_CLAUSES, "for", is_imported=False),
-    )
-
-    def apply(self, rw: Rewriter) -> Done:
-        from transform_dsl.transforms.tiling.reduction import tile_reduction
-
-        made = tile_reduction(self.target, self.schedule(self.target), rw, self.dims)
-        return Done(self.summary(self.target), as_=made.op, fills=made.fills, merges=made.merges, loops=made.loops)
-
-
-class SplitReduction(Step, name="split_reduction", group="Tile"):
-    """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results afterwards.
-
-    It makes no loops. If `factor` may not divide the dim, the last iterations become an op of their own, which
-    handles to the target then hold too.
-    """
-
-    target: Structured = option("The reductions.")
-    factor: int = option("The number of partial results.", minimum=1)
-    dim: Dim | None = option("The dim to split; by default the first reduced one.", default=None)
-    position: int = option("Where the new dim goes in the shape of the partial results.", default=0, minimum=0)
-    inner_parallel: bool = option("Neighbouring elements go to different partial results.", default=False)
-    as_ = result("The ops that compute the partial results.")
-    empties = result("The `tensor.empty` ops that hold them.")
-    fills = result("The ops that set them to the neutral element.")
-    merges = result("The ops that merge them.")
-
-    example = Example("matmul", MATCH_MATMUL + "- split_reduction: {target: mm, factor: 4}")
-    mlir = (
-        Upstream(
-            "transform.structured.split_reduction",
-            attributes={
-                "split_factor: int": "factor",
-                "insert_split_dimension: int": "position",
-                "inner_parallel: unit": "inner_parallel",
-            },
-            results=["empties", "fills", "as", "merges"],
-            becomes=GENERIC,
-            drops_attributes=ANY_LINALG,
-            origins=_unknown_origins,
-        ),
-    )
-
-    def apply(self, rw: Rewriter) -> Done:
-        from transform_dsl.transforms.tiling.reduction import split_reduction
-
-        made = split_reduction(self.target, self.factor, rw, self.dim, self.position, self.inner_parallel)
-        empties = [op for fill in made.fills if (op := fill.outputs[0].producer)]
-        summary = f"{self.target.name} into {self.factor} parts"
-        return Done(summary, as_=made.op, empties=empties, fills=made.fills, merges=made.merges)
 
 
 def _imported_split(fields: Fields) -> Fields:
@@ -449,7 +340,7 @@ class Decompose(Step, name="decompose", group="Tile"):
             holds=["linalg.*conv_2d*", "linalg.pooling_n???_*"],
             becomes="linalg.*",
             drops_attributes=ANY_LINALG,
-            origins=_unknown_origins,
+            origins=unknown_origins,
         ),
         Upstream(
             "transform.structured.decompose_interface", results=["as"], drops_attributes=ANY_LINALG, direction="import"

@@ -54,12 +54,12 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
         default=None,
     )
     sizes: PerDim[int] = option(
-        "Lanes for each dim of the op, no fewer than its extent; 0 takes the most that the extent can be.",
+        "Lanes for each dim of the op, no fewer than its extent; 0 takes its extent or upper bound.",
         default=(),
         minimum=0,
     )
 
-    removes_leaves = True
+    erases_linalg_targets = True
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}")
     mlir = (
         Upstream(
@@ -71,7 +71,10 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
         Upstream(
             "transform.structured.vectorize",
             ["{target}", "vector_sizes {sizes}"],
-            attributes={"vectorize_nd_extract: unit": KEPT, "create_named_contraction: unit": KEPT},  # we always do
+            attributes={
+                "vectorize_nd_extract: unit": KEPT,
+                "create_named_contraction: unit": KEPT,
+            },  # we form contractions anyway
             bare_type=True,
             imported=_imported_vectorize,
         ),
@@ -205,9 +208,9 @@ class UnrollVector(Step, name="unroll_vector", group="Unroll"):
 
 
 class Hoist(Step, name="hoist", group="Unroll"):
-    """Take out of loops the slices and transfers that are the same in each iteration.
+    """Move loop-invariant slices and vector transfers out of their loops.
 
-    A window that each iteration reads and writes is read before the loop, carried by it, and written after it.
+    A slice that each iteration reads and writes is read before the loop, carried by it, and written after it.
     Handles to loops survive. `vectorize` does this for its own accumulators.
     """
 

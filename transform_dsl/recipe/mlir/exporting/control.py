@@ -37,7 +37,7 @@ def foreach(ex: Exporter, fields: Fields) -> None:
 
 @exporter("alternatives", also_imported=True)
 def alternatives(ex: Exporter, fields: Fields) -> None:
-    """MLIR's regions see no outer handle and work on copies of the functions, so all handles cross by their marks."""
+    """MLIR's regions see no outer handle, and work on copies of the functions. So handles are marked and rematched."""
     options, outer, out = fields["options"], ex.scope, ex.out
     if "choose" in fields:
         ex.steps(options[fields["choose"]], body := outer.child(), kept=outer.needed)

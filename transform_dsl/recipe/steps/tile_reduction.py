@@ -1,0 +1,138 @@
+"""Steps that split a reduction into partial results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from transform_dsl.dialects.linalg import GENERIC, Structured
+from transform_dsl.errors import BadInput
+from transform_dsl.recipe.declare import (
+    Dim,
+    Done,
+    Example,
+    Fields,
+    Step,
+    listed,
+    option,
+    result,
+    results,
+)
+from transform_dsl.recipe.declare.upstream import (
+    ANY_LINALG,
+    Upstream,
+    no_counterpart,
+)
+from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Scheduled, exported_mapping, unknown_origins
+
+if TYPE_CHECKING:
+    from transform_dsl.rewrite import Rewriter
+
+
+def _imported_partials(fields: Fields) -> Fields:
+    """MLIR gives a fill for each result, the partial op, a merge for each result, and the outermost loop."""
+    made = fields.pop("made", [])
+    count = len(made) // 2 - 1
+    if count < 1 or len(made) % 2:
+        raise BadInput(f"a partial reduction cannot have {len(made)} results", fix="name a fill, op, merge and loop")
+    if fields.get("threads") and any(fields.pop("sizes", ())):
+        raise no_counterpart("a partial reduction with both num_threads and tile_sizes")
+    row = {"fills": made[:count], "merges": made[count + 1 : -1], "loops": made[-1:]}
+    return fields | row | {"as": made[count]}
+
+
+def _exported_partials(fields: Fields) -> Fields:
+    fields, count = exported_mapping(fields), max(1, *(len(listed(fields.get(key))) for key in ("fills", "merges")))
+    fills, merges, loops = ([*listed(fields.pop(key, None)), *["_"] * count] for key in ("fills", "merges", "loops"))
+    return fields | {"made": [*fills[:count], fields.pop("as", "_"), *merges[:count], loops[0]]}
+
+
+def _as_partials(op: str, clauses: Sequence[str], when: str, is_imported: bool = True) -> Upstream:
+    return Upstream(
+        f"transform.structured.tile_reduction_using_{op}",
+        ["{target}", "reduction_dims = {dims}", "by", *clauses],
+        results=["*made"],
+        when={"loop": when},
+        becomes=GENERIC if op == "for" else "",
+        drops_attributes=ANY_LINALG if op == "for" else (),
+        imported=_imported_partials,
+        exported=_exported_partials,
+        direction="both" if is_imported else "export",
+    )
+
+
+_FORALL_CLAUSES = ("num_threads = {threads}", "tile_sizes = {sizes}", "mapping = {mapping}")
+
+
+class TileReduction(Scheduled, name="tile_reduction", group="Tile"):
+    """Tile a reduction into independent partial results, and merge them afterwards.
+
+    In `for` loops there is a partial result for each position in a tile, which suits vectors; in a forall there is one
+    for each tile. They start from the neutral element, and the original init counts once, in the merge. Each result
+    must be updated by one associative and commutative op. Float sums round differently.
+    """
+
+    target: Structured = option("The reductions.")
+    dims: tuple[Dim, ...] = option("The reduced dims that get partial results; by default all tiled ones.", default=())
+    as_ = result("The ops that update the partial results.")
+    fills = results("For each result, the op that sets its partial results to the neutral element.")
+    merges = results("For each result, the `linalg.reduce` that merges them.")
+    loops = results("The loops, outermost first.")
+
+    example = Example(
+        "softmax",
+        "- match: {kind: reduction, contains: arith.addf, as: sum}\n- tile_reduction: {target: sum, sizes: [0, 32]}",
+    )
+    mlir = (
+        _as_partials("for", ["tile_sizes = {sizes}"], "for"),
+        _as_partials("forall", _FORALL_CLAUSES, "forall"),
+        _as_partials("forall", _FORALL_CLAUSES, "for", is_imported=False),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.reduction import tile_reduction
+
+        made = tile_reduction(self.target, self.schedule(self.target), rw, self.dims)
+        return Done(self.summary(self.target), as_=made.op, fills=made.fills, merges=made.merges, loops=made.loops)
+
+
+class SplitReduction(Step, name="split_reduction", group="Tile"):
+    """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results afterwards.
+
+    It makes no loops. If `factor` may not divide the dim, the last iterations become an op of their own, which
+    handles to the target then hold too.
+    """
+
+    target: Structured = option("The reductions.")
+    factor: int = option("The number of partial results.", minimum=1)
+    dim: Dim | None = option("The dim to split; by default the first reduced one.", default=None)
+    position: int = option("Where the new dim goes in the shape of the partial results.", default=0, minimum=0)
+    inner_parallel: bool = option("Neighbouring elements go to different partial results.", default=False)
+    as_ = result("The ops that compute the partial results.")
+    empties = result("The `tensor.empty` ops that hold them.")
+    fills = result("The ops that set them to the neutral element.")
+    merges = result("The ops that merge them.")
+
+    example = Example("matmul", MATCH_MATMUL + "- split_reduction: {target: mm, factor: 4}")
+    mlir = (
+        Upstream(
+            "transform.structured.split_reduction",
+            attributes={
+                "split_factor: int": "factor",
+                "insert_split_dimension: int": "position",
+                "inner_parallel: unit": "inner_parallel",
+            },
+            results=["empties", "fills", "as", "merges"],
+            becomes=GENERIC,
+            drops_attributes=ANY_LINALG,
+            origins=unknown_origins,
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.tiling.reduction import split_reduction
+
+        made = split_reduction(self.target, self.factor, rw, self.dim, self.position, self.inner_parallel)
+        empties = [op for fill in made.fills if (op := fill.outputs[0].producer)]
+        summary = f"{self.target.name} into {self.factor} parts"
+        return Done(summary, as_=made.op, empties=empties, fills=made.fills, merges=made.merges)
