@@ -30,7 +30,7 @@ EXPORTED = {
     "a copy of a handle": ("dense", MM + "match: {target: mm, as: same}; tile: {target: mm, sizes: [4]}; tile: {target: same, sizes: [2]}"),
     "ops that merge": ("twins", "match: {op: linalg.abs, as: x}; canonicalize: {}; tile: {target: x, sizes: [4]}"),
     "a split past the end of one op": ("dense", MM + "split: {target: mm, dim: 0, at: 3}; split: {target: mm, dim: 0, at: 4}; split_handle: {target: mm, as: [_, x, _]}; tile: {target: x, sizes: [2]}"),
-    "one op twice": ("dense", MM + ALL + "merge_handles: {handles: [mm, all], as: both}; tile: {target: both, sizes: [4]}"),
+    "one op twice": ("dense", MM + ALL + "merge_handles: {handles: [mm, all], unique: true, as: both}; tile: {target: both, sizes: [4]}"),
     "op in a peeled loop": ("dense", ROWS + "peel: {target: rows, peeled: edge}; unroll: {target: rows, factor: 2}"),
     "op in a loop with nothing to peel": ("dense", ROWS.replace("3", "2") + "peel: {target: rows, optional: true}; tile: {target: mm, sizes: [0, 4]}; unroll: {target: rows, factor: 2}"),
     "inner loop of a peeled one": ("dense", MM + "tile: {target: mm, sizes: [3, 2], loops: [i, j]}; peel: {target: i}; unroll: {target: j, factor: 2}"),
@@ -83,6 +83,7 @@ REFUSED = {
     "pack with another neutral element": (G + "pack: {target: g, sizes: [3, 3]}", "pads with zeros"),
     "padding of unknown type": (G + "pad: {target: g, multiple_of: [3], padding: [1, 1]}", "the type of the padding"),
     "attributes of a rebuilt op": ("generalize: {target: mm}; match: {attributes: {hot: unit}}", "builds anew"),
+    "one op twice": ("merge_handles: {handles: [mm, mm], as: x}; tile: {target: x, threads: [2]}", "list an op twice"),
     "fuse along a sum": ("fuse: {target: mm, sizes: {k: 2}}", "wrong result"),
 }  # fmt: skip
 

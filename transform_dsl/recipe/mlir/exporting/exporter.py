@@ -80,8 +80,20 @@ class Exporter(HandleKeeper):
             what = f"an optional '{step.name}'" if optional else f"'{step.name}', in an option that another follows,"
             fix = "MLIR does not refuse the same ops as the step; match just those that fit, by name, and require it"
             raise unexportable(what, fix)
+        if target and step.effect == "edits" and not self.is_imported:
+            self._settle_repeats(step, target)
         with self.suppressing() if optional and self.is_imported else nullcontext():
             self.step(step.name, fields)
+
+    def _settle_repeats(self, step: type[Step], name: str) -> None:
+        """MLIR fails on a handle that lists an op twice. A step works on that op once, or else on its successor too."""
+        held = self.held(name)
+        if held.may_repeat and (step.name == "peel" or not isinstance(fields_of(step)["target"].kind, kinds.OneOp)):
+            held.value = self.out.merge([held.value], name, unique=True)
+            held.may_repeat = held.is_ordered = False
+        elif held.may_repeat and held.is_merged:  # for other handles only some payloads repeat an op
+            cause = f"'{name}' may list an op twice: '{step.name}' then works on it twice, and MLIR cannot"
+            raise BadInput(cause, fix="merge its handles with 'unique: true'")
 
     def _fails_alike(self, step: type[Step], fields: Fields) -> bool:
         """Whether MLIR has a silenceable failure for just the ops that the step refuses, and no other failure."""

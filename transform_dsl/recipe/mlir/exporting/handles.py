@@ -86,18 +86,11 @@ class HandleKeeper:
                 raise BadInput(cause, fix="match them after this step, or by an op name that it leaves alone")
             if may_be_taken and isinstance(form, Upstream) and form.origins:
                 held.dims, held.loop_count = {}, None
-        self._deduplicate(consumed)
         tags = self.tag(at_risk)
         yield
         if is_fusion and not self.is_imported:  # MLIR leaves the fused producers behind, marks included
             self.out.remove_dead_ops()
         self.rematch(tags)
-
-    def _deduplicate(self, handles: Sequence[Held]) -> None:
-        for held in handles:
-            if held.may_repeat and not self.is_imported:
-                held.value = self.out.merge([held.value], held.value, unique=True)
-                held.may_repeat = held.is_ordered = False
 
     def tag(self, handles: Iterable[Held]) -> dict[Held, str]:
         """Mark the handles' ops. Until `rematch`, the handles have no value."""
@@ -132,7 +125,6 @@ class HandleKeeper:
     ) -> Iterator[Scope]:
         """A loop over the target's ops. Its body sees each as `current`; the `outputs` of all rounds are joined."""
         whole, body, name = self.held(target), self.scope.child(), current or target
-        self._deduplicate([whole] if current is None else [])
         source, is_kept = whole.value, keeps_target and whole in self.live()
         self.loop_depth += 1
         with self.out.region(f"transform.foreach {source} : {ANY_OP}") as region:

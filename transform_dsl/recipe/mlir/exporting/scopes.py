@@ -28,7 +28,8 @@ class Held:
     loop_count: int | None = None
     is_single: bool = False
     is_ordered: bool = True  # MLIR lists the ops as the recipe does
-    may_repeat: bool = False  # it may list an op twice, which the steps allow and MLIR does not
+    may_repeat: bool = False  # it may list an op twice, and MLIR cannot consume such a handle
+    is_merged: bool = False  # from handles that may share ops
     is_product: bool = False  # each op is a sum of products, so that zeros can pad it
     distinct: frozenset[Held] = frozenset()  # handles that share no op with it
     around: frozenset[Held] = frozenset()  # handles to loops that hold its ops

@@ -171,10 +171,11 @@ def merge_handles(ex: Exporter, fields: Fields) -> None:
     if not (parts := [ex.held(name) for name in fields["handles"]]):
         raise unexportable("a merge of no handles")
     names = [name for part in parts for name in part.op_names] if all(part.op_names for part in parts) else []
-    may_repeat = any(part.may_share_ops(other) for index, part in enumerate(parts) for other in parts[:index])
+    overlap = any(part.may_share_ops(other) for index, part in enumerate(parts) for other in parts[:index])
     unique = fields.get("unique", False)
     merged = ex.new(ex.out.merge([part.value for part in parts], fields.get("as", "merged"), unique), *names)
-    merged.is_ordered, merged.may_repeat = all(part.is_ordered for part in parts), may_repeat and not unique
+    merged.is_ordered, merged.is_merged = all(part.is_ordered for part in parts), overlap
+    merged.may_repeat = not unique and (overlap or any(part.may_repeat for part in parts))
     _name_result(ex, fields, merged)
 
 

@@ -171,8 +171,10 @@ def merge_equal_ops(ex: Exporter, fields: Fields) -> None:
         if ex.call is ex.scopes[0].procedure.steps[-1]:
             return  # no step is left that could tell merged ops from equal ones
     ex.declared("cse", fields)
-    for held in ex.live():
-        held.may_repeat, held.distinct = not held.is_single, held.distinct if held.holds(LOOPS) else frozenset()
+    for held in [held for held in ex.live() if held.depth == ex.loop_depth]:
+        held.distinct = held.distinct if held.holds(LOOPS) else frozenset()
+        if not held.is_single and not held.may_repeat:  # MLIR lists a merged op once for each that it replaced
+            held.value = ex.out.merge([held.value], held.value, unique=True)
 
 
 def _require_product(ex: Exporter, fields: Fields) -> None:
