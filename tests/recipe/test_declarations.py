@@ -73,8 +73,7 @@ class Label(Step, name="label"):
     text: str = option("Its value.")
 
     def apply(self, rw):
-        rw.update(self.target)
-        self.target.attrs["label"] = self.text
+        rw.set_attrs(self.target, {"label": self.text})
 '''
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import PAYLOADS, ROOT, mlir_opt, needs_mlir, only_function, ops_named
 
+import transform_dsl as td
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.reading import load_module, parse_module
 from transform_dsl.ir import F32, Dense, Op, Scalar, TensorType
@@ -152,3 +153,18 @@ def test_any_line_end_ends_a_comment(end):
     module, expected = (parse_module(each.join(lines)) for each in (end, "\n"))
     assert str(module) == str(expected)
     assert [op.location.line for op in module.walk()[1:]] == [2, 3]
+
+
+def test_ops_whose_lines_differ_only_in_names_keep_their_own_operands_names_and_places():
+    text = """func.func @f(%a: f32, %b: f32, %h: f16) -> f32 {
+      %same = arith.subf %a, %a : f32
+      %first = arith.subf %a, %b : f32
+      %0 = arith.subf %b, %a : f32
+      %1 = arith.subf %b, %b : f32
+      func.return %1 : f32
+    }"""
+    ops = [op for op in td.parse_module(text).walk() if op.name == "arith.subf"]
+    assert ["".join(value.hint for value in op.operands) for op in ops] == ["aa", "ab", "ba", "bb"]
+    assert [(op.result.hint, op.location.line) for op in ops] == [("same", 2), ("first", 3), (None, 4), (None, 5)]
+    with pytest.raises(td.BadInput, match="%h has the type f16"):
+        td.parse_module(text.replace("%b, %b", "%h, %b"))

@@ -106,8 +106,9 @@ class Window(tuple[Span, ...]):
         spans = list(self)
         for dim, (offset, size, stride) in zip(range(len(self)) if kept is None else kept, inner):
             start, _, step = self[dim]
-            scaled = (offset, stride) if step is ONE else (offset * step, stride * step)
-            spans[dim] = Span(start if scaled[0] is ZERO else start + scaled[0], size, scaled[1])
+            if step is not ONE:
+                offset, stride = offset * step, stride * step
+            spans[dim] = Span(start if offset is ZERO else start + offset, size, stride)
         return Window(spans)
 
     def equals(self, other: Window) -> bool:

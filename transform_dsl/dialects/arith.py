@@ -98,11 +98,6 @@ class Arith(TextOp, names=SCALAR_OPS):
         return self.fastmath is not None and not {flag, "fast"}.isdisjoint(self.fastmath.split(","))
 
     @classmethod
-    def plain(cls, name: str, inputs: list[Value], type: Type) -> Arith:
-        """The fast way to make one that has no predicate and no flags."""
-        return cls.from_parts(name, inputs, [len(inputs)], dict(_NO_FLAGS), [type], [], {})
-
-    @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
         props: dict[str, object] = dict(_NO_FLAGS)
         if name in _PREDICATES:
@@ -115,7 +110,8 @@ class Arith(TextOp, names=SCALAR_OPS):
         if len(inputs) != (arity := SCALAR_OPS[name].signature.arity):
             raise reader.error(f"{name} takes {arity} operands, not {len(inputs)}")
         if reader.accept(":"):
-            return cls.from_parts(name, inputs, [len(inputs)], props, [_read_types(reader, name, inputs)], [], {})
+            shared = props if name in _PREDICATES else _NO_FLAGS
+            return cls.from_parts(name, inputs, [len(inputs)], shared, [_read_types(reader, name, inputs)], [], {})
         _read_flags(reader, props)
         attrs = reader.optional_dictionary()
         reader.expect(":")

@@ -118,6 +118,7 @@ def _annotated(printer: Printer, items: Sequence[object], dictionaries: Attribut
 
 
 class Call(TextOp, name="func.call"):
+    verify_reads_context = True
     effects = OPAQUE
     syntax = "{callee}({arguments}){attrs} : {signature}"
 

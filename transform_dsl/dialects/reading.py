@@ -38,7 +38,7 @@ def parse_module(text: str, filename: str = "<string>") -> Module:
     except BadInput as error:
         error.fix = error.fix or "look for a missing or extra bracket or word here, or just before"
         raise
-    check_rules(reader.ops)
+    check_rules(op for op in reader.ops if op.is_terminator or op.verify_reads_context or op not in reader.copies)
     _drop_script_modules(reader.scripts, module)
     return module
 

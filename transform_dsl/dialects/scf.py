@@ -179,8 +179,9 @@ def _read_carried(reader: Reader, keyword: str) -> tuple[list[Argument], list[Va
 
 
 def _carried_text(printer: Printer, keyword: str, loop: Loop) -> str:
-    pairs = [f"{printer.value(inner)} = {printer.value(init)}" for inner, init in zip(loop.carried, loop.inits)]
-    return f" {keyword}({', '.join(pairs)}) -> ({printer.types_of(loop.inits)})" if pairs else ""
+    inits = loop.inits
+    pairs = [f"{printer.value(inner)} = {printer.value(init)}" for inner, init in zip(loop.carried, inits)]
+    return f" {keyword}({', '.join(pairs)}) -> ({printer.types_of(inits)})" if pairs else ""
 
 
 def _empty_yield() -> Op:

@@ -279,6 +279,7 @@ class InsertSlice(SliceWrite, name="tensor.insert_slice"):
 
 
 class ParallelInsertSlice(SliceWrite, name="tensor.parallel_insert_slice"):
+    verify_reads_context = True
     is_pinned = True
 
     def verify(self) -> None:

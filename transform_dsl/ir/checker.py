@@ -4,47 +4,64 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from operator import attrgetter
 
 from transform_dsl.errors import BadInput
 from transform_dsl.ir.core import Block, Op, Value
 from transform_dsl.ir.fields import Accepts, OperandField
 from transform_dsl.ir.types import Type
 
+_type_of, _uses_of, _operands_of = attrgetter("type"), attrgetter("uses"), attrgetter("operands")
+
 
 def check(op: Op) -> None:
     """Raise `BadInput` unless the op and all that it holds are well formed."""
     outer = {value for value in op.needs() if value.dominates(op)} if op.parent else op.operands
-    _check_links(op, set(outer))
-    check_rules(op.walk(post_order=True))
+    ops: list[Op] = []
+    values = list(op.results)
+    _check_links(op, set(outer), ops, values)
+    # Each operand is among its value's uses, so if the counts agree, no use is listed that does not exist.
+    if op.parent or sum(map(len, map(_uses_of, values))) != sum(map(len, map(_operands_of, ops))):
+        _check_uses(op, values)
+    check_rules(ops)
 
 
 def check_rules(ops: Iterable[Op]) -> None:
     """Check types, terminators and each op's own rules. Dominance and use lists are taken on trust."""
+    valid: set[object] = set()  # most ops have the types and properties of an earlier one
     for op in ops:
-        check_operand_types(op)
-        if op.regions:
-            _check_terminators(op)
         if op.is_terminator and op.next is not None:
             raise op.invalid("must be the last op of its block", "move it to the end, or remove the ops after it")
-        for field in op.result_fields:
-            if field.accepts and not _fits(op.results[0].type, field.accepts):
-                raise op.invalid(f"must give {_described(field.accepts)}, not {op.results[0].type}")
-        try:
-            op.verify()
-        except BadInput as error:
-            error.location = error.location or op.location
-            raise
-        if not op.result_fields:
-            written, inferred = [result.type for result in op.results], list(op.infer_types())
-            if written != inferred:
-                raise op.invalid(
-                    f"has the result types {listed(written)}, but its operands give {listed(inferred)}",
-                    f"make the result types {listed(inferred)}",
-                )
+        if op.regions or op.verify_reads_context:
+            _check_op(op)
+        elif (form := op.form()) not in valid:
+            _check_op(op)
+            valid.add(form)
+
+
+def _check_op(op: Op) -> None:
+    check_operand_types(op)
+    for block in op.regions:
+        _check_terminator(op, block.last)
+    for field in op.result_fields:
+        if field.accepts and not _fits(op.results[0].type, field.accepts):
+            raise op.invalid(f"must give {_described(field.accepts)}, not {op.results[0].type}")
+    try:
+        op.verify()
+    except BadInput as error:
+        error.location = error.location or op.location
+        raise
+    if not op.result_fields:
+        written, inferred = list(map(_type_of, op.results)), list(op.infer_types())
+        if written != inferred:
+            raise op.invalid(
+                f"has the result types {listed(written)}, but its operands give {listed(inferred)}",
+                f"make the result types {listed(inferred)}",
+            )
 
 
 def check_operand_types(op: Op) -> None:
-    for position, field in _constrained(op.operand_fields, tuple(op.segments)):
+    for position, field in _constrained(op.operand_fields, op.segments):
         found = op.operands[position].type
         if found is not field.accepts and not _fits(found, field.accepts):
             raise op.invalid(f"takes {_described(field.accepts)} as its {field.name.replace('_', ' ')}, not {found}")
@@ -52,13 +69,13 @@ def check_operand_types(op: Op) -> None:
 
 def check_block(op: Op, block: Block, arguments: Sequence[Type], yielded: Sequence[Type] | None) -> None:
     """For an op's `verify`: the types that its block takes and, unless None, hands back."""
-    found = [argument.type for argument in block.arguments]
+    found = list(map(_type_of, block.arguments))
     if found != list(arguments):
         raise op.invalid(
             f"has a block with the arguments {listed(found)}", f"give the block the arguments {listed(arguments)}"
         )
     if yielded is not None:
-        found = [value.type for value in block.terminator.operands]
+        found = list(map(_type_of, block.terminator.operands))
         if found != list(yielded):
             raise block.terminator.invalid(
                 f"hands back {listed(found)}, but its {op.name} needs {listed(yielded)}",
@@ -85,52 +102,50 @@ def _described(accepts: Accepts) -> str:
     return f"a {accepts.__name__.removesuffix('Type').lower()}" if isinstance(accepts, type) else str(accepts)
 
 
-def _check_terminators(op: Op) -> None:
-    for block in op.regions:
-        last = block.last
-        if (last.name if last and last.is_terminator else None) != op.ends_with:
-            if last and op.ends_with is None:
-                raise last.invalid(f"cannot be directly inside {op.name}", "remove it")
-            raise op.invalid(f"has a block that does not end with {op.ends_with}", f"end it with {op.ends_with}")
+def _check_terminator(op: Op, last: Op | None) -> None:
+    if (last.name if last and last.is_terminator else None) != op.ends_with:
+        if last and op.ends_with is None:
+            raise last.invalid(f"cannot be directly inside {op.name}", "remove it")
+        raise op.invalid(f"has a block that does not end with {op.ends_with}", f"end it with {op.ends_with}")
 
 
-def _check_links(op: Op, visible: set[Value]) -> None:
-    """Check dominance, parents, order and use lists. `visible` holds the values that the op may use."""
+def _check_links(op: Op, visible: set[Value], ops: list[Op], values: list[Value]) -> None:
+    """Check dominance, parents, order and use lists. Lists the ops in post-order, and the values that they define."""
     if sum(op.segments) != len(op.operands):
         raise op.invalid("has operands that belong to none of its fields")
     for index, value in enumerate(op.operands):
         if value not in visible:
             raise op.invalid(f"uses {value!r} as operand {index}, which is not defined before it in this function")
         if (op, index) not in value.uses:
+            _check_uses(op, visible)  # a stray use elsewhere says more
             raise op.invalid(f"is missing from the uses of its operand {index}")
-    for block in op.regions:
-        if block.parent is not op:
-            raise op.invalid("has a block that belongs to another op")
-        _check_block_links(op, block, set() if op.is_isolated else visible)
-    _check_definitions(op, op, op.results)
-
-
-def _check_block_links(owner: Op, block: Block, visible: set[Value]) -> None:
-    _check_definitions(owner, block, block.arguments)
-    defined = list(block.arguments)
-    visible.update(defined)
-    previous = None
-    for op in block:
-        if op.parent is not block or op.previous is not previous or (previous and previous.order >= op.order):
-            raise op.invalid("is not linked into its block")
-        _check_links(op, visible)
-        visible.update(op.results)
-        defined += op.results
-        previous = op
-    visible.difference_update(defined)
-
-
-def _check_definitions(op: Op, owner: Op | Block, values: list[Value]) -> None:
-    for index, value in enumerate(values):
-        if value.owner is not owner or value.index != index:
+    for value in op.results:
+        if value.owner is not op or op.results[value.index] is not value:
             raise op.invalid(f"defines {value!r}, which records another place")
+    for block in op.regions:
+        inside, defined = set() if op.is_isolated else visible, block.arguments.copy()
+        if block.parent is not op or [v for v in defined if v.owner is not block or defined[v.index] is not v]:
+            raise op.invalid("has a block or a block argument that records another place")
+        inside.update(defined)
+        previous, inner = None, block.first
+        while inner is not None:
+            is_ordered = previous is None or previous.order < inner.order
+            if inner.parent is not block or inner.previous is not previous or not is_ordered:
+                raise inner.invalid("is not linked into its block")
+            _check_links(inner, inside, ops, values)
+            inside.update(inner.results)
+            defined += inner.results
+            previous, inner = inner, inner.next
+        inside.difference_update(defined)
+        values += defined
+    ops.append(op)
+
+
+def _check_uses(op: Op, values: Iterable[Value]) -> None:
+    for value in values:
         for user, position in value.uses:
-            if position >= len(user.operands) or user.operands[position] is not value:
-                raise op.invalid(f"defines {value!r}, whose uses wrongly list {user.name}")
+            where = value.producer or op
+            if user.operands[position : position + 1] != [value]:
+                raise where.invalid(f"defines {value!r}, whose uses wrongly list {user.name}")
             if user.parent is None:
-                raise op.invalid(f"defines {value!r}, which is used by a {user.name} that is in no block")
+                raise where.invalid(f"defines {value!r}, which is used by a {user.name} that is in no block")

@@ -5,8 +5,9 @@ Only the `Rewriter` calls the methods that edit, so that it can undo the edits a
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
 from transform_dsl.errors import BadInput, Bug, Location
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 OpT = TypeVar("OpT", bound="Op")
 
 _serials = count()
+_type_of = attrgetter("type")
 _ORDER_GAP = 1 << 20
 
 
@@ -152,13 +154,14 @@ class Op:
     effects: ClassVar[Effects]  # has no default
     has_effects: ClassVar[bool]  # derived: it touches memory, or is opaque
     dest_group: ClassVar[int | None] = None  # which operand field has Role.DEST
+    verify_reads_context: ClassVar[bool] = False  # `verify` reads more than the op's own types and properties
     ends_with: ClassVar[str | None] = None  # the terminator of its regions
 
     name: str
     operands: list[Value]
     segments: Sequence[int]  # how many operands each operand field has
     props: Mapping[str, Any]  # shared between copies
-    attrs: dict[str, Attribute]  # discardable attributes
+    attrs: Mapping[str, Attribute]  # discardable attributes; shared too
     results: list[Value]
     regions: Sequence[Block]
     location: Location | None
@@ -181,7 +184,7 @@ class Op:
         for field in own:
             if getter := field.getter():
                 setattr(cls, field.name, property(getter))
-        cls._store = Op._store  # type: ignore[method-assign]
+        cls.__init__, cls._store = Op.__init__, Op._store  # type: ignore[method-assign]
         cls.dest_group = next((f.group for f in cls.operand_fields if f.operand_role is Role.DEST), None)
         if name or names:
             if not hasattr(cls, "effects"):
@@ -195,8 +198,8 @@ class Op:
         Op.registry.update(dict.fromkeys([name] if name else names, cls))
 
     def __init__(self, *positional: Any, **named: Any) -> None:
-        types = self._store(*positional, **named)
-        self._start(self.infer_types() if types is None else types, {})
+        self._compile()
+        type(self).__init__(self, *positional, **named)
 
     @classmethod
     def from_parts(
@@ -207,30 +210,35 @@ class Op:
         props: Mapping[str, Any],
         types: Iterable[Type],
         regions: Sequence[Block],
-        attrs: dict[str, Attribute],
+        attrs: Mapping[str, Attribute],
     ) -> Self:
         """An op made straight from its storage, which it takes over."""
         op = cls.__new__(cls)
-        op.name, op.operands, op.segments, op.props, op.regions = name, operands, tuple(segments), props, tuple(regions)
+        op.name, op.operands, op.props, op.regions = name, operands, props or fields.EMPTY, tuple(regions)
+        op.segments = fields.shared(*segments)
         op._start(types, attrs)
         return op
 
     @classmethod
-    def from_fields(cls, values: dict[str, Any], types: Iterable[Type], attrs: dict[str, Attribute]) -> Self:
+    def from_fields(cls, values: dict[str, Any], types: Iterable[Type], attrs: Mapping[str, Attribute]) -> Self:
         """An op with just these result types, whether or not its operands give them."""
         op = cls.__new__(cls)
         op._store(**values)
         op._start(types, attrs)
         return op
 
-    def _store(self, *positional: Any, **named: Any) -> Sequence[Type] | None:
-        """Store the fields' values, and give the result types among them. The first call compiles the class's own."""
-        type(self)._store = fields.storing(self.declared)  # type: ignore[method-assign]
-        return self._store(*positional, **named)
+    def _store(self, *positional: Any, **named: Any) -> None:
+        """Store the fields' values."""
+        self._compile()
+        self._store(*positional, **named)
 
-    def _start(self, types: Iterable[Type], attrs: dict[str, Attribute]) -> None:
+    @classmethod
+    def _compile(cls) -> None:
+        cls.__init__, cls._store = fields.compiled(cls.declared)  # type: ignore[method-assign]
+
+    def _start(self, types: Iterable[Type], attrs: Mapping[str, Attribute]) -> None:
         self.location = self.parent = self.previous = self.next = None
-        self.attrs, self.order = attrs, 0
+        self.attrs, self.order = attrs or fields.EMPTY, 0
         results = self.results = []
         for type in types:
             results.append(Value(type, self, len(results)))
@@ -340,6 +348,10 @@ class Op:
     def field_values(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in self.declared}
 
+    def form(self) -> Hashable:
+        """Equal for ops that differ only in which values they use, and in their regions and discardable attributes."""
+        return self.name, self.segments, *map(_type_of, self.operands + self.results), *self.props.items()
+
     def ancestors(self) -> Iterator[Op]:
         """The enclosing ops, innermost first."""
         op = self.parent_op
@@ -421,15 +433,13 @@ class Op:
         """A detached copy whose operands go through `mapping`, which gains the values that it defines."""
         mapping = {} if mapping is None else mapping
         copy = object.__new__(type(self))
-        copy.name, copy.segments, copy.props = self.name, self.segments, self.props
+        copy.name, copy.segments, copy.props, copy.attrs = self.name, self.segments, self.props, self.attrs
+        copy.parent = copy.previous = copy.next = None
+        copy.location, copy.order = self.location, 0
         copy.operands = list(map(mapping.get, self.operands, self.operands))
         copy.regions = tuple([block.clone(mapping) for block in self.regions]) if self.regions else ()
-        copy._start((), self.attrs.copy())
-        copy.location = self.location
-        for old in self.results:
-            new = mapping[old] = Value(old.type, copy, old.index)
-            new.hint = old.hint
-            copy.results.append(new)
+        copy.results = _cloned(self.results, copy, mapping)
+        copy._link()
         return copy
 
     def copy_with(self, **changes: Any) -> Self:
@@ -439,13 +449,14 @@ class Op:
                 value = getattr(self, field.name)
                 changes[field.name] = value.clone({}) if isinstance(value, Block) else value
         copy = type(self)(**changes)
-        copy.attrs, copy.location = dict(self.attrs), self.location
+        copy.attrs, copy.location = self.attrs, self.location
         return copy
 
     # Editing
 
     def set_operand(self, index: int, value: Value) -> None:
-        self.forget_traced(index)
+        if self.regions or len(self.results) != 1 or self.results[0].traced is not None:
+            self.forget_traced(index)
         use = _new_tuple(Use, (self, index))
         del self.operands[index].uses[use]
         self.operands[index] = value
@@ -485,27 +496,40 @@ class Op:
         self.parent = self.previous = self.next = None
 
     def destroy(self) -> None:
-        """Detach it, and drop its uses and those of the ops in it. An op with no `parent` is gone."""
+        """Detach it, and drop its uses and those of the ops in it. An op with no `parent` is gone.
+
+        This also breaks its reference cycles, so that it is freed without the garbage collector.
+        """
         if self.is_terminator:
             self.forget_traced()
         self.detach()
         for op in self.walk():
             op._unlink()
-            op.parent = None
-            for result in op.results:
-                result.traced = None
+            op.parent = op.previous = None
+            for value in op.results:
+                value.owner, value.traced = _ERASED, None
+            for block in op.regions:
+                block.parent = None
+                for value in block.arguments:
+                    value.owner, value.traced = _ERASED, None
 
     def revive(self) -> None:
         """Undo `destroy`, but leave it detached."""
         for op in self.walk():
             op._link()
-            op.forget_traced()
+            for value in op.results:
+                value.owner, value.traced = op, None
             for block in op.regions:
-                for inner in block:
-                    inner.parent = block
+                for value in block.arguments:
+                    value.owner, value.traced = block, None
+                for previous, inner in zip([None, *block], block):
+                    inner.parent, inner.previous = block, previous
 
     def __repr__(self) -> str:
         return f"<{self.name}{f' at {self.location}' if self.location else ''}>"
+
+
+_ERASED = Op.from_parts("erased", [], (), {}, (), (), {})  # the owner of the values of erased ops
 
 
 class Block:
@@ -569,14 +593,20 @@ class Block:
 
     def clone(self, mapping: dict[Value, Value]) -> Block:
         copy, op = Block(), self.first
-        for old in self.arguments:
-            new = mapping[old] = Value(old.type, copy, old.index)
-            new.hint = old.hint
-            copy.arguments.append(new)
+        copy.arguments = _cloned(self.arguments, copy, mapping)
         while op is not None:
             copy.insert(op.clone(mapping))
             op = op.next
         return copy
+
+
+def _cloned(values: list[Value], owner: Op | Block, mapping: dict[Value, Value]) -> list[Value]:
+    copies = []
+    for old in values:
+        new = mapping[old] = Value(old.type, owner, old.index)
+        new.hint = old.hint
+        copies.append(new)
+    return copies
 
 
 def in_program_order(ops: Iterable[OpT]) -> list[OpT]:

@@ -5,8 +5,10 @@ A field is a read-only view of the op's flat storage. Declare operands in MLIR's
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
+from functools import lru_cache
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal
 
 from transform_dsl.ir.types import INDEX, Type
@@ -16,6 +18,14 @@ if TYPE_CHECKING:
 
 Accepts = Type | type[Type] | None  # the one type, or the kind of type, that an operand or result must have
 REQUIRED: Any = object()
+
+# The garbage collector's time grows with the containers that ops hold, so ops share the common ones.
+EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+
+@lru_cache(maxsize=4096)
+def shared(*entries: Any) -> tuple[Any, ...]:
+    return entries
 
 
 class Role(Enum):
@@ -45,7 +55,7 @@ class Field:
         return None
 
     def store(self) -> str:
-        """The statement that stores it, in the function that `storing` compiles."""
+        """The statement that stores it, in the function that `compiled` makes."""
         raise NotImplementedError
 
 
@@ -81,7 +91,8 @@ class OperandField(Field):
             static = op.props[name]
             if not op.segments[group]:
                 return static
-            values = many(op)
+            start = sum(op.segments[:group])
+            values = tuple(op.operands[start : start + op.segments[group]])
             if len(values) == len(static):
                 return values
             dynamic = iter(values)
@@ -149,37 +160,39 @@ class NameField(Field):
         return f"_op.name = {self.name}"
 
 
-def storing(declared: Sequence[Field]) -> Callable[..., Sequence[Type] | None]:
-    """A function that takes an op and its fields' values, stores them, and gives the result types among them.
+def compiled(declared: Sequence[Field]) -> tuple[Any, Any]:
+    """An op class's `__init__`, and a method that only stores the same arguments.
 
-    Making ops is the hottest path, so it is compiled for each class, as `dataclasses` does with `__init__`.
+    Making ops is the hottest path, so these are compiled for each class, as `dataclasses` does.
     """
-    names = {f"_default_{field.name}": field.default for field in declared}
     parameters = [field.name + (field.default is not REQUIRED) * f"=_default_{field.name}" for field in declared]
     counts = "".join(f"_count_{field.name}, " for field in declared if isinstance(field, OperandField))
-    lines = [
-        f"def store(_op, {', '.join(parameters)}):",
-        "_operands, _props, _regions, _types = [], {}, (), None",
+    store = [
+        f"def _store(_op, {', '.join(parameters)}):",
+        "_operands, _props, _regions = [], {}, ()",
         *(field.store() for field in declared),
-        f"_op.operands, _op.segments, _op.props, _op.regions = _operands, ({counts}), _props, _regions",
-        "return _types",
+        f"_op.operands, _op.segments = _operands, _shared({counts})",
+        "_op.props, _op.regions = _props or _EMPTY, _regions",
     ]
-    names |= {"_split": _split, "_SEQUENCES": (list, range)}
-    exec("\n    ".join(lines), names)
-    store: Callable[..., Sequence[Type] | None] = names["store"]
-    return store
+    types = "_types" if any(isinstance(field, ResultField) for field in declared) else "_op.infer_types()"
+    init = [store[0].replace("_store", "__init__", 1), *store[1:], f"_op._start({types}, _EMPTY)"]
+    names = {f"_default_{field.name}": field.default for field in declared}
+    names |= {"_split": _split, "_shared": shared, "_EMPTY": EMPTY, "_SEQUENCES": (list, range)}
+    exec("\n".join("\n    ".join(lines) for lines in (init, store)), names)
+    return names["__init__"], names["_store"]
 
 
 def _split(sizes: Iterable[object], operands: list[object]) -> tuple[tuple[int | None, ...], int]:
     """Append the values among `sizes` to `operands`. Gives the sizes with None for each value, and their count."""
     static: list[int | None] = []
+    before = len(operands)
     for size in sizes:
         if isinstance(size, int):
             static.append(size)
         else:
             static.append(None)
             operands.append(size)
-    return tuple(static), static.count(None)
+    return shared(*static), len(operands) - before
 
 
 # These return Any so that a field can be annotated with the type that reading it gives.

@@ -13,22 +13,23 @@ Shape = tuple[int | None, ...]  # None is a dynamic size
 
 
 class Type(Interned):
-    __slots__ = ("_text", "element", "is_static", "rank", "shape")
+    __slots__ = ("element", "is_static", "rank", "shape", "text")
 
     shape: Shape
     element: ScalarType
     rank: int
     is_static: bool
+    text: str  # as MLIR writes it
 
     def _derive(self) -> None:
         self.shape = tuple(size if size is None else int(size) for size in self.shape)
-        self.rank, self.is_static, self._text = len(self.shape), None not in self.shape, self._spelled()
+        self.rank, self.is_static, self.text = len(self.shape), None not in self.shape, self._spelled()
 
     def _spelled(self) -> str:
         return "".join("?x" if size is None else f"{size}x" for size in self.shape) + self.element.name
 
     def __str__(self) -> str:
-        return self._text
+        return self.text
 
     @property
     def static_shape(self) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from transform_dsl.errors import Bug
@@ -56,15 +57,13 @@ class Patterns:
         self._all: list[Pattern] = [
             p for member in members for p in (member if isinstance(member, Patterns) else [member])
         ]
-        self._by_class: dict[type[Op], list[Pattern]] = {}
+        self.rooted_at: Callable[[Any], list[Pattern]] = cache(self._rooted_at)
 
     def __iter__(self) -> Iterator[Pattern]:
         return iter(self._all)
 
-    def rooted_at(self, op: Op) -> list[Pattern]:
-        if type(op) not in self._by_class:
-            self._by_class[type(op)] = [member for member in self._all if isinstance(op, member.root)]
-        return self._by_class[type(op)]
+    def _rooted_at(self, kind: type[Op]) -> list[Pattern]:
+        return [member for member in self._all if issubclass(kind, member.root)]
 
 
 @dataclass
@@ -124,7 +123,7 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
                     continue
             if op.is_dead:
                 rw.erase(op)
-            elif (candidates := patterns.rooted_at(op)) and _rewrite(op, candidates, rw, applied, pending):
+            elif (candidates := patterns.rooted_at(type(op))) and _rewrite(op, candidates, rw, applied, pending):
                 applied.rewrites += 1
                 if applied.rewrites > budget:
                     raise Bug(f"patterns do not converge at {op.name}", op.location)
@@ -133,7 +132,8 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
 
 
 def _rewrite(op: Op, candidates: list[Pattern], rw: Rewriter, applied: Applied, pending: dict[Op, None]) -> bool:
-    applied.declined.pop(op, None)
+    if applied.declined:
+        applied.declined.pop(op, None)
     operands, rw = op.operands.copy(), rw.before(op)
     for candidate in candidates:
         if (outcome := candidate.rewrite(op, rw)) is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from transform_dsl.dialects.arith import Constant, constant
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.errors import Bug, Location
-from transform_dsl.ir import INDEX, Block, Op, Scalar, Type, Value
+from transform_dsl.ir import INDEX, Attribute, Block, Op, Scalar, Type, Value
 from transform_dsl.rewrite.journal import Journal, Listener, Transaction
 
 OpT = TypeVar("OpT", bound=Op)
@@ -106,11 +106,11 @@ class Rewriter:
         if op is self._anchor:
             self._anchor = op.next
             return op
-        if op.parent is None:
-            self.journal.record(Op.destroy, op)
-        else:
+        if op.parent is not None:
             self.journal.record(_put_back, op, op.parent, op.next)
             op.detach()
+        elif self.journal.is_recording:
+            self.journal.record(Op.destroy, op)
         op.location = op.location or self._location
         self._block.insert(op, self._anchor)
         for listener in self._listeners:
@@ -172,15 +172,23 @@ class Rewriter:
                 listener.modified(op)
 
     def set_operand(self, op: Op, index: int, value: Value) -> None:
-        self.journal.record(Op.set_operand, op, index, op.operands[index])
+        if self.journal.is_recording:
+            self.journal.record(Op.set_operand, op, index, op.operands[index])
         op.set_operand(index, value)
-        self._modified(op)
+        for listener in self._listeners:
+            listener.modified(op)
 
     def update(self, op: Op, **changes: Any) -> None:
         """Change fields of an op in place. Its result types stay."""
         if self.journal.is_recording:
             self.journal.record(partial(op.set_fields, **{name: getattr(op, name) for name in changes}))
         op.set_fields(**changes)
+        self._modified(op)
+
+    def set_attrs(self, op: Op, attrs: Mapping[str, Attribute]) -> None:
+        """Replace the op's discardable attributes."""
+        self.journal.record(setattr, op, "attrs", op.attrs)
+        op.attrs = attrs
         self._modified(op)
 
     def append_operands(self, op: Op, values: Sequence[Value]) -> None:

@@ -15,6 +15,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 from transform_dsl.ir import Attribute, Op, Type, Value, fields
@@ -108,7 +109,8 @@ class _Compiler:
         def store(reader: Reader, draft: Draft) -> None:
             draft.values[name] = read(reader)
 
-        return store, lambda printer, op: write(printer, getattr(op, name))
+        get = attrgetter(name)
+        return store, lambda printer, op: write(printer, get(op))
 
     def write_attrs(self, printer: Printer, op: Op) -> str:
         entries = cast("Printable", op).derived_entries(printer)
@@ -163,7 +165,7 @@ def _operand_types(name: str) -> tuple[Read, Write]:
 
     def write(printer: Printer, op: Op) -> str:
         group = getattr(op, name)
-        return str(group.type) if isinstance(group, Value) else printer.types_of(group or ())
+        return group.type.text if isinstance(group, Value) else printer.types_of(group or ())
 
     return read, write
 
@@ -174,7 +176,7 @@ def _field_syntax(declared: fields.Field) -> tuple[Callable[[Reader], Any], Call
     if not isinstance(declared, fields.OperandField):
         return declared.spelling.read, declared.spelling.text
     if declared.arity == "mixed":
-        return Reader.sizes, Printer.sizes
+        return Reader.sizes, Printer.values
     if declared.arity == "many":
         return Reader.values, Printer.values
     return Reader.value, lambda printer, value: printer.value(value)

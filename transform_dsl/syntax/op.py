@@ -40,7 +40,7 @@ class TextOp(Op):
 
     def print(self, printer: Printer) -> str:
         """The custom form, from after the name."""
-        return self.write_format(printer, self.syntax)
+        return compiled(self.declared, self.syntax).write(printer, self)
 
     def derived_entries(self, printer: Printer) -> list[str]:
         """Extra entries to print in `{attrs}`. An op that overrides this must parse them in its `build`."""

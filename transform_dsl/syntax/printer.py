@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Protocol
 
 from transform_dsl.ir import Block, Op, Size, Type, Value
 from transform_dsl.syntax.attribute_text import AttributeWriter, name_text
 
 _NOT_IN_NAMES = re.compile(r"[^\w$.-]|^(?=\d)", re.ASCII)
+_NAME = re.compile(r"%[\w$.#-]+", re.ASCII)
+_type_text = attrgetter("type.text")
 
 
 class Printable(Protocol):
@@ -22,7 +25,7 @@ class Printable(Protocol):
     def derived_entries(self, printer: Printer) -> list[str]: ...
 
 
-class _Names(dict[Value, str]):
+class _Names(dict[Size, str]):
     """The SSA name of each value, chosen at the first look-up: its hint made unique, or else the next number."""
 
     def __init__(self) -> None:
@@ -30,8 +33,10 @@ class _Names(dict[Value, str]):
         self.taken: dict[str, None] = {}  # the names in scope that are not numbers, innermost last
         self.suffixes: dict[str, int] = {}  # by stem, the next one to try
 
-    def __missing__(self, value: Value) -> str:
-        if value.hint:
+    def __missing__(self, value: Size) -> str:
+        if isinstance(value, int):
+            name = str(value)
+        elif value.hint:
             stem = _NOT_IN_NAMES.sub("_", value.hint)
             name = self.unique(stem, f"{stem}_")
         elif isinstance(value.owner, Block):
@@ -58,29 +63,28 @@ class Printer(AttributeWriter):
         super().__init__(use_aliases)
         self.indent = ""
         self.list_entries: dict[object, str] = {}  # a cache: a few lists of maps and iterators recur in most ops
+        self._templates: dict[object, str] = {}  # by `Op.form`
+        self._nesting: set[str] = set()  # the ops whose text was seen to hold a region
         self._names = _Names()
         self.value = self._names.__getitem__
 
     # Values
 
-    def values(self, values: Iterable[Value]) -> str:
+    def values(self, values: Iterable[Size]) -> str:
         return ", ".join(map(self.value, values))
 
-    def sizes(self, sizes: Iterable[Size]) -> str:
-        return ", ".join([self.value(size) if isinstance(size, Value) else str(size) for size in sizes])
-
     def types_of(self, values: Sequence[Value]) -> str:
-        return str(values[0].type) if len(values) == 1 else ", ".join([str(value.type) for value in values])
+        return values[0].type.text if len(values) == 1 else ", ".join(map(_type_text, values))
 
     def typed_values(self, values: Sequence[Value]) -> str:
         return f"{self.values(values)} : {self.types_of(values)}"
 
     def arguments(self, values: Iterable[Value]) -> str:
-        return ", ".join([f"{self.value(value)}: {value.type}" for value in values])
+        return ", ".join([f"{self.value(value)}: {value.type.text}" for value in values])
 
     def result_types(self, types: Sequence[Type]) -> str:
         """What follows `->`."""
-        return str(types[0]) if len(types) == 1 else f"({', '.join(map(str, types))})"
+        return types[0].text if len(types) == 1 else f"({', '.join(map(str, types))})"
 
     # Ops and regions
 
@@ -91,6 +95,8 @@ class Printer(AttributeWriter):
 
     def op(self, op: Op) -> str:
         results = op.results
+        if len(results) == 1:
+            return f"{self.value(results[0])} = {self.unnamed_op(op)}"
         if len(results) > 1 and not all(result.hint for result in results):
             group = self.value(results[0])
             self._names.update({result: f"{group}#{result.index}" for result in results})
@@ -98,9 +104,20 @@ class Printer(AttributeWriter):
         return f"{', '.join(map(self.value, results))} = {self.unnamed_op(op)}" if results else self.unnamed_op(op)
 
     def unnamed_op(self, op: Op) -> str:
-        """The op's text without the names of its results."""
+        """The op's text without the names of its results. Most differ from an earlier one only in their operands."""
+        form = op.form() if op.operands and not (op.attrs or op.is_terminator or op.name in self._nesting) else None
+        if template := self._templates.get(form):
+            return template.format(*map(self.value, op.operands))
         printable: Printable = op  # type: ignore[assignment]
-        return printable.short_names.get(op.name, op.name) + printable.print(self)
+        text = printable.short_names.get(op.name, op.name) + printable.print(self)
+        if op.regions and " {" in text:
+            self._nesting.add(op.name)
+        elif form:
+            places = {self.value(value): f"{{{index}}}" for index, value in enumerate(op.operands)}
+            if sorted(_NAME.findall(text)) == sorted(places) and len(places) == len(op.operands):
+                escaped = text.replace("{", "{{").replace("}", "}}")
+                self._templates[form] = _NAME.sub(lambda name: places[name[0]], escaped)
+        return text
 
     def region(self, block: Block, label: bool = False, implicit_end: bool = False) -> str:
         """`{ ops }`. The block's arguments get their names here, so call this before printing them elsewhere.
@@ -112,7 +129,8 @@ class Printer(AttributeWriter):
         is_isolated = block.parent is not None and block.parent.is_isolated
         if is_isolated:
             names.suffixes = {}
-        self.values(block.arguments)
+        for argument in block.arguments:
+            self.value(argument)
         lines = ["{"]
         if label and block.arguments:
             lines.append(f"{outer_indent}^bb0({self.arguments(block.arguments)}):")

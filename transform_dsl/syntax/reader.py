@@ -23,6 +23,9 @@ _SIMPLE_START = re.compile(rf"(?:({VALUE_NAME}) = )?({BARE_NAME}){TRIVIA}", re.A
 _SMALL_INTEGERS = re.compile(r"(?:\d{1,9}, )*\d{1,9}(?=\])", re.ASCII)
 _PLAIN_GROUP = re.compile(rf"(\w+)\(([^:()]+) : ([^()]+)\){TRIVIA}", re.ASCII)
 _OP_LINE = re.compile(r'\n[ \t]*(?:%[\w$.:-]+ =|"?[a-z]+\.[a-z])')
+# The rest of a line that has no string or comment, if the next line starts another op or ends the block.
+_WHOLE_LINE = re.compile(rf'([^\n"/]{{1,400}})\n\s*(?={VALUE_NAME} = |}}|[a-z]+\.[a-z])', re.ASCII)
+_USED_NAME = re.compile(rf"({VALUE_NAME}(?:#\d+)?)", re.ASCII)
 _LABEL = token(r"\^[\w$.-]+")
 _LABEL_TEXT = token(r"\^\w+\([^()]{0,400}\):")
 
@@ -63,9 +66,11 @@ class Reader(Parser):
         self.unknown_op = unknown_op
         self.block = Block()  # the one being filled
         self.ops: list[Op] = []  # in post-order, without the implicit bodies of named linalg ops
+        self.copies: set[Op] = set()  # those of them that differ from an earlier one only in their operands
         self.op_location = self.location()
         self.scripts: dict[Block, Location] = {}  # the blocks in which a transform script was skipped
         self._visible: dict[str, Value] = {}  # the values in scope, by name
+        self._lines: dict[tuple[object, ...], tuple[Op, list[Any]]] = {}  # the cache of `_custom_form`
 
     # Values
 
@@ -261,7 +266,7 @@ class Reader(Parser):
         if syntax is None:
             return self._skip_script(name, start)
         try:
-            op = syntax.generic(self, self._generic_form(name)) if is_generic else syntax.custom(self, name)
+            op = syntax.generic(self, self._generic_form(name)) if is_generic else self._custom_form(syntax, name)
         except BadInput as error:
             error.location = error.location or location
             error.fix = error.fix or f"compare this with how mlir-opt 22 prints {name}"
@@ -273,6 +278,30 @@ class Reader(Parser):
             elif names:
                 self._name_results(op, names)
         self.skip_location()
+
+    def _custom_form(self, syntax: OpSyntax, name: str) -> Op | None:
+        """An op whose line differs from an earlier one only in the names of its operands is a copy of that op."""
+        line = _WHOLE_LINE.match(self.text, self.pos)
+        if line is None:
+            return syntax.custom(self, name)
+        parts = _USED_NAME.split(line[1])
+        used: list[Any] = list(map(self._visible.get, parts[1::2]))
+        if not all(used):
+            return syntax.custom(self, name)
+        key = name, *parts[::2], *[value.type for value in used]
+        if known := self._lines.get(key):
+            self.pos, copy = line.end(), known[0].clone(dict(zip(known[1], used)))
+            for inner in copy.walk():
+                inner.location = self.op_location
+            for result in copy.results:
+                result.hint = None
+            self.copies.add(copy)
+            return copy
+        count, op = len(self.ops), syntax.custom(self, name)
+        is_line = self.pos == line.end() and len(self.ops) == count  # and it holds no other op
+        if op and is_line and not op.is_isolated and len(set(used)) == len(used) and set(op.operands) == set(used):
+            self._lines[key] = op, used
+        return op
 
     def _skip_script(self, name: str, start: int) -> None:
         self.pos = start

@@ -60,7 +60,7 @@ def record_preconditions(original: Func, transformed: Func) -> None:
             found[is_exact][slack.substitute(symbols.__getitem__)] = None
     maps = [(kind, AffineMap(0, tuple(slacks), len(symbols))) for kind, slacks in zip(KINDS, found) if slacks]
     if maps:
-        transformed.attrs[REQUIRES] = Dictionary(tuple(maps))
+        transformed.attrs = {**transformed.attrs, REQUIRES: Dictionary(tuple(maps))}
 
 
 def assert_preconditions(function: Func, rw: Rewriter) -> None:

@@ -12,7 +12,7 @@ from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.linalg.named import ARITIES, CAST, DEFINITIONS, KIND, UNARY, Options
 from transform_dsl.dialects.scalar_ops import op_for
 from transform_dsl.errors import BadInput, Location
-from transform_dsl.ir import I1, Block, Op, Scalar, ScalarType, Value
+from transform_dsl.ir import I1, Block, Scalar, ScalarType, Value
 
 
 class Parameter(NamedTuple):
@@ -94,21 +94,24 @@ def applied(function: str, *inputs: Formula) -> Formula:
 
 
 def body_of(yielded: Formula, elements: Sequence[ScalarType], location: Location | None = None) -> Block:
-    body = Block(elements)
-
-    def add(op: Op) -> Op:
+    body = _template(yielded, tuple(elements)).clone({})
+    for op in body:
         op.location = location
-        body.insert(op)
-        return op
+    return body
+
+
+@lru_cache(maxsize=1024)
+def _template(yielded: Formula, elements: tuple[ScalarType, ...]) -> Block:
+    body = Block(elements)
 
     def emit(part: Formula) -> Value:
         if isinstance(part, Parameter):
             return body.arguments[part.position]
-        if isinstance(part, Scalar):
-            return add(Constant(part)).results[0]
-        return add(Arith.plain(part.name, [emit(inner) for inner in part.inputs], part.type)).results[0]
+        op = Constant(part) if isinstance(part, Scalar) else Arith(part.name, [*map(emit, part.inputs)], part.type)
+        body.insert(op)
+        return op.result
 
-    add(Yield.from_parts("linalg.yield", [emit(yielded)], [1], {}, (), [], {}))
+    body.insert(Yield("linalg.yield", [emit(yielded)]))
     return body
 
 

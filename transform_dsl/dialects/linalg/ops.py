@@ -99,12 +99,18 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
     def loop_extents(self, size_of: SizeOf) -> list[Expr]:
         if self.is_static:
             return [Const(value.type.static_shape[dim]) for (value, dim), *_ in self.loop_sources()]
-        found = ([size_of(value, dim) for value, dim in sources] for sources in self.loop_sources())
-        return [next((size for size in sizes if isinstance(size, Const)), sizes[0]) for sizes in found]
+        found: dict[int | None, Expr] = {}
+        for value, indexing in zip(self.operands, self.maps):
+            for dim, loop in enumerate(indexing.positions):
+                if loop is not None and not isinstance(found.get(loop), Const):
+                    size = size_of(value, dim)
+                    if loop not in found or isinstance(size, Const):
+                        found[loop] = size
+        return [found[loop] for loop in range(self.loop_count)]
 
     @property
     def is_static(self) -> bool:
-        return all(value.type.is_static for value in self.operands)
+        return False not in [value.type.is_static for value in self.operands]
 
     @property
     def traps(self) -> Traps:
@@ -137,8 +143,9 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
         return cls.build(*read_generic(form))
 
     def print(self, printer: Printer) -> str:
-        groups = (("ins", self.inputs), ("outs", self.outputs))
-        operands = "".join([f" {keyword}({printer.typed_values(values)})" for keyword, values in groups if values])
+        inputs, outputs = self.inputs, self.outputs
+        operands = f" ins({printer.typed_values(inputs)})" if inputs else ""
+        operands += f" outs({printer.typed_values(outputs)})" if outputs else ""
         results = f" -> {printer.result_types([result.type for result in self.results])}" if self.results else ""
         if self.is_generic:
             traits = f"{spellings.INDEXING_MAPS.entry(printer, self.maps)}, {ITERATORS.entry(printer, self.iterators)}"
@@ -165,6 +172,7 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
 
 
 class Index(TextOp, name="linalg.index"):
+    verify_reads_context = True
     effects = SAFE
     syntax = "{dim}{attrs} : {result.type}"
 

@@ -38,6 +38,11 @@ class Relayout(TextOp):
         return self.dest if isinstance(self, Pack) else self.source
 
     @property
+    def verify_reads_context(self) -> bool:  # type: ignore[override]
+        """A tile size that is a value may be a constant."""
+        return None in self.props["tiles"]
+
+    @property
     def outer_order(self) -> tuple[int, ...]:
         """For each outer dim of the packed tensor, the dim of the plain tensor that it comes from."""
         return tuple(self.props["outer_perm"] or range(self.plain.type.rank))

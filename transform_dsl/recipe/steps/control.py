@@ -265,6 +265,5 @@ class Annotate(Step, name="annotate", group="Control", effect="may edit"):
             raise Refused(
                 f"'{self.name_}' is part of the meaning of {self.target.name}", self.target, "use another name"
             )
-        rw.update(self.target)
-        self.target.attrs = self.target.attrs | {self.name_: Parser(self.value).attribute()}
+        rw.set_attrs(self.target, {**self.target.attrs, self.name_: Parser(self.value).attribute()})
         return Done(self.name_)

@@ -140,7 +140,7 @@ def _has_operand_types(op: Op, patterns: Sequence[str]) -> bool:
 
 
 def _has_attributes(op: Op, wanted: str | Sequence[str] | Mapping[str, object]) -> bool:
-    found: dict[str, Attribute] = {**dict(op.options), **op.attrs} if isinstance(op, Structured) else op.attrs
+    found = {**dict(op.options if isinstance(op, Structured) else ()), **op.attrs}
     if not isinstance(wanted, Mapping):
         return found.keys() >= ({wanted} if isinstance(wanted, str) else set(wanted))
     return all(name in found and _attribute_is(found[name], value) for name, value in wanted.items())

@@ -5,31 +5,32 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from functools import cache
 
-from transform_dsl.dialects.arith import Arith, Constant
+from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Index, Structured
-from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.vector import Mask
 from transform_dsl.ir import Block, Op, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.rewrite.rewriter import CONSTANTS
 
 
 def cse(scope: Op, rw: Rewriter) -> list[Op]:
     """Replace each op in `scope` by an equal one that dominates it. Gives the survivor of each replacement."""
     survivors: list[Op] = []
-    key = cache(_key)
+    first_key = cache(_key)
 
     def visit(block: Block, available: dict[Hashable, Op]) -> None:
         outer_count = len(available)
         for op in block:
-            for region in () if isinstance(op, Mask) else op.regions:  # a masked op differs from an unmasked twin
-                visit(region, {} if op.is_isolated else available)
+            if op.regions and not isinstance(op, Mask):  # a masked op differs from an unmasked twin
+                for region in op.regions:
+                    visit(region, {} if op.is_isolated else available)
             if not op.results or op.effects.allocates:
                 continue
             # The full key costs much more, and most ops are the first with their name and operands.
             similar = available.setdefault((op.name, frozenset(op.operands)), op)
             if similar is not op and op.is_pure:
-                available.setdefault(key(similar), similar)
-                if (twin := available.setdefault(key(op), op)) is not op:
+                available.setdefault(first_key(similar), similar)
+                if (twin := available.setdefault(_key(op), op)) is not op:
                     rw.replace(op, twin)
                     survivors.append(twin)
         while len(available) > outer_count:
@@ -54,7 +55,8 @@ def _key(op: Op) -> Hashable:
     key: list[Hashable] = []
     for inner in op.walk():
         operands = map(numbers.get, inner.operands, inner.operands)
-        key += inner.name, inner.segments, len(inner.regions), *inner.props.items(), *inner.attrs.items()
+        key += inner.name, inner.segments, len(inner.regions), *inner.props, *inner.props.values()
+        key += inner.attrs.items()
         key += [frozenset(operands)] if isinstance(inner, Arith) and inner.scalar.kind else operands  # these commute
         for result in inner.results:
             key.append(result.type)
@@ -73,10 +75,10 @@ def hoist_constants(scope: Op, rw: Rewriter) -> None:
 
 def _hoist_into(block: Block, top: Rewriter, rw: Rewriter) -> None:
     for op in block:
-        if isinstance(op, Constant | Poison):
-            top.add(op)
-        elif op.is_isolated:
+        if op.is_isolated:
             hoist_constants(op, rw)
-        else:
+        elif op.regions:
             for region in op.regions:
                 _hoist_into(region, top, rw)
+        elif not op.operands and isinstance(op, CONSTANTS):
+            top.add(op)

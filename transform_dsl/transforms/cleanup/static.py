@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from transform_dsl.analysis.contraction import has_plain_maps
 from transform_dsl.analysis.symbolic import expression, extent, extents
@@ -16,7 +17,7 @@ from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant, constant_int
 from transform_dsl.dialects.interfaces import Carrying
 from transform_dsl.dialects.linalg import Softmax, Structured
-from transform_dsl.ir import Const, Op, Shape, Size, TensorType, Type, Value
+from transform_dsl.ir import AffineMap, Const, Op, Shape, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.common.reshapes import collapsed_shape
 from transform_dsl.transforms.common.tensors import emit_cast
@@ -227,21 +228,27 @@ def static_expand(op: tensor.ExpandShape, rw: Rewriter) -> Outcome:
     return sharpen(op, type, rw, source=emit_cast(rw, source, source_type), sizes=tuple(sizes))
 
 
+@lru_cache(maxsize=1024)
+def _agreed_types(maps: Sequence[AffineMap], *types: Type) -> list[Type] | None:
+    """The types with each loop's static size in every dim that the loop indexes; None if two sizes conflict."""
+    known: dict[int | None, int] = {}
+    for type, indexing in zip(types, maps):
+        for loop, size in zip(indexing.positions, type.shape):
+            if loop is not None and size is not None and known.setdefault(loop, size) != size:
+                return None
+    return [_refined(type, map(known.get, indexing.positions)) for type, indexing in zip(types, maps)]
+
+
 @pattern(Structured)
 def static_operands(op: Structured, rw: Rewriter) -> Outcome:
-    """An extent that one operand tells holds for all that share the loop."""
+    """Copy a static size to every operand that the same loop indexes."""
     if op.is_static:
         return None
     operands = list(map(revealed, op.operands))
-    known: dict[int | None, int] = {}
-    for value, indexing in zip(operands, op.maps):
-        for loop, size in zip(indexing.positions, value.type.shape):
-            if loop is not None and size is not None and known.setdefault(loop, size) != size:
-                return None
-    types = [_refined(value.type, map(known.get, indexing.positions)) for value, indexing in zip(operands, op.maps)]
-    if types == [value.type for value in op.operands]:
+    types = _agreed_types(tuple(op.maps), *[value.type for value in operands])
+    if types is None or types == [value.type for value in op.operands]:
         return None
-    if 0 in known.values() and not has_plain_maps(op):  # MLIR's verifier would try the index -1
+    if any(0 in type.shape for type in types) and not has_plain_maps(op):  # MLIR's verifier would try the index -1
         return None
     operands = [emit_cast(rw, value, type) for value, type in zip(operands, types)]
     inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]

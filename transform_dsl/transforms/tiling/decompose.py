@@ -90,7 +90,7 @@ def _drop_window_dim(op: Structured, rw: Rewriter) -> Structured:
     if (name := _lower_rank_name(op.name)) is not None:
         options = [(key, _without_entry(value, which)) for key, value in op.options]
         lower = rw.add(named_op(name, inputs, outputs, options))
-        lower.attrs = dict(op.attrs)
+        rw.set_attrs(lower, op.attrs)
     else:
         kinds = [op.iterators[dim] for dim in origins]
         lower = rw.add(op.as_generic(inputs=inputs, outputs=outputs, maps=maps, iterators=kinds))

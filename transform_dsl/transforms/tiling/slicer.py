@@ -8,7 +8,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects.interfaces import carry_of
 from transform_dsl.dialects.tensor import Empty, ExtractSlice, InsertSlice, ParallelInsertSlice
-from transform_dsl.ir import Const, Size, Type, Value, tensor_type
+from transform_dsl.ir import Const, Expr, Size, Type, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_size, emit_value
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
@@ -31,13 +31,15 @@ class Slicer:
     def __init__(self, rw: Rewriter) -> None:
         self.rw = rw
         self.slices: list[ExtractSlice] = []
+        self._sizes: dict[Expr, Size] = {}
         self._cut: dict[tuple[Value, Window], Value] = {}
 
     def sizes(self, window: Window) -> list[Size]:
         """Each is an int if it can be proved to have one value."""
-        return [
-            size.value if isinstance(size, Const) else emit_size(self.rw, bounds.folded(size)) for _, size, _ in window
-        ]
+        return [self._sizes[size] if size in self._sizes else self._emit_size(size) for _, size, _ in window]
+
+    def _emit_size(self, size: Expr) -> Size:
+        return self._sizes.setdefault(size, emit_size(self.rw, bounds.folded(size)))
 
     def _offsets(self, window: Window, within: Value) -> list[Size]:
         """MLIR rejects a static offset at the very end of a dim, even for an empty window, so that one is a value."""

@@ -85,7 +85,7 @@ class Body:
         values = values or [operand.value for operand in operands]
         shape = self.grid.shape(loops)
         types = [VectorType(shape, result.type.element) if shape else result.type for result in op.results]
-        copy = op.from_parts(op.name, values, op.segments, dict(op.props), types, [], dict(op.attrs))
+        copy = op.from_parts(op.name, values, op.segments, op.props, types, [], op.attrs)
         return [Lanes(result, loops) for result in self.rw.add(copy).results]
 
     def _apply(self, name: str, *operands: Lanes) -> Lanes:

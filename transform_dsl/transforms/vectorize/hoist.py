@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import extent, extents
+from transform_dsl.analysis.symbolic import expression, extent, extents
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Constant
+from transform_dsl.dialects.interfaces import Carry
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.scf import For
 from transform_dsl.ir import INDEX, Op, Role, TensorType, Value
@@ -86,8 +87,6 @@ class _InTile:
 
 def _steady_access(access: Access, loop: For, init: Value) -> Access | None:
     """The access, or if its mask changes from one iteration to the next, all the elements that it can reach."""
-    if not all(is_invariant(span.offset, loop) for span in access.window):
-        return None
     sizes = []
     for dim, (offset, size, _) in enumerate(access.window):
         if not is_invariant(size, loop):
@@ -138,29 +137,65 @@ def _touches(chain: Sequence[Version]) -> dict[Op, Window] | None:
     return windows if len(windows) == len(ops) else None
 
 
-def _hoist_from(loop: For, position: int, rw: Rewriter) -> bool:
-    touches = _touches(versions(loop, position) or ()) or {}
+def _hoist_pair(carry: Carry, chain: Sequence[Version], rw: Rewriter) -> bool:
+    """The usual case: one read and one write of the same lanes. They move out, and the loop carries the vector."""
+    loop, (_, reads, write) = carry.loop, chain[0]
+    if len(chain) != 2 or len(carry.argument.uses) != 2 or len(chain[1].value.uses) != 1 or not reads:
+        return False
+    if not isinstance(read := reads[0], vector.TransferRead) or not isinstance(write, vector.TransferWrite):
+        return False
+    if read.parent is not loop.body or read.mask or write.mask or read.indices != write.indices:
+        return False
+    if read.props != write.props or read.type != write.value.type or not all(read.in_bounds):
+        return False
+    if any(value.block is loop.body for value in (*read.indices, read.padding)) or not bounds.always_runs(loop):
+        return False
+    for value in (carry.argument, carry.result):
+        rw.set_type(value, read.type)
+    init = carry.init
+    rw.replace_uses(carry.argument, init)
+    rw.replace_uses(read.result, carry.argument)
+    rw.set_operand(*carry.init_use, rw.before(loop).emit(read))
+    rw.set_operand(loop.body.terminator, carry.position, write.value)
+    rw.replace_uses(carry.result, rw.after(loop).emit(write))
+    rw.update(write, value=carry.result)
+    return True
+
+
+def _hoist_from(carry: Carry, loop: For, rw: Rewriter) -> bool:
+    chain = versions(loop, carry.position) or ()
+    writes = [update for _, _, update in chain if isinstance(update, _WRITES) and _stays_in_place(update, loop)]
+    if not writes:
+        return False
+    if _hoist_pair(carry, chain, rw):
+        return True
+    touches = _touches(chain) or {}
     count = len(touches)
-    for write in [op for op in touches if isinstance(op, _WRITES)]:
-        home = _home_of(write, touches[write], loop, loop.inits[position]) if write in touches else None
+    for write in writes:
+        home = _home_of(write, touches[write], loop, carry.init) if write in touches else None
         if home is None:
             continue
         members = {op: window for op, window in touches.items() if home.holds(op)}
         if write in members and all(op in members or home.window.is_disjoint(window) for op, window in touches.items()):
-            _carry(loop, position, home, members, rw)
+            _carry(loop, carry.position, home, members, rw)
             touches = {op: window for op, window in touches.items() if op not in members}
     return len(touches) < count
 
 
+def _stays_in_place(write: Write | tensor.InsertSlice, loop: For) -> bool:
+    offsets = write.offsets if isinstance(write, tensor.InsertSlice) else write.indices
+    return all(is_invariant(expression(offset), loop) for offset in offsets)
+
+
 def _hoist_windows(loop: For, rw: Rewriter) -> Outcome:
-    tensors = [position for position, init in enumerate(loop.inits) if isinstance(init.type, TensorType)]
-    changed = [position for position in tensors if _hoist_from(loop, position, rw)]
-    unchanging = {position for position in changed if loop.body.yielded[position] is loop.carried[position]}
-    for position in unchanging:
-        rw.replace_uses(loop.carried[position], loop.inits[position])
-        rw.replace_uses(loop.results[position], loop.inits[position])
+    tensors = [result.index for result in loop.results if isinstance(result.type, TensorType)]
+    changed = [loop.carry(position) for position in tensors if _hoist_from(loop.carry(position), loop, rw)]
+    unchanging = [carry for carry in changed if carry.yielded is carry.argument]
+    for carry in unchanging:
+        rw.replace_uses(carry.argument, carry.init)
+        rw.replace_uses(carry.result, carry.init)
     if unchanging:
-        drop_carried(rw, loop, unchanging)
+        drop_carried(rw, loop, [carry.position for carry in unchanging])
     return EDITED if changed else None
 
 

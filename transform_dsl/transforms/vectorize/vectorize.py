@@ -12,6 +12,7 @@ from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op
+from transform_dsl.ir.core import in_program_order
 from transform_dsl.rewrite import Listener, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.cse import affected_by, cse
 from transform_dsl.transforms.cleanup.shapes import STATIC_SHAPES
@@ -44,6 +45,9 @@ class _Recorder(Listener):
         self.ops[op] = None
 
     modified = inserted
+
+    def erasing(self, op: Op) -> None:
+        self.ops.pop(op, None)
 
 
 def _plan(op: Op, sizes: Sequence[int]) -> Plan:
@@ -81,9 +85,9 @@ def vectorize(targets: Sequence[Op], rw: Rewriter, sizes: Sequence[int] = ()) ->
                 plans[op] = _plan(op, ())
             except Refused as refusal:
                 left[op] = refusal
-    by_function: dict[Func | None, list[Plan]] = {}
+    by_function: dict[Func | None, dict[Op, Plan]] = {}
     for op, plan in plans.items():
-        by_function.setdefault(op.enclosing(Func), []).append(plan)
+        by_function.setdefault(op.enclosing(Func), {})[op] = plan
     for func, group in by_function.items():
         with rw.listening(changes := _Recorder()):
             _emit(group, rw)
@@ -92,12 +96,12 @@ def vectorize(targets: Sequence[Op], rw: Rewriter, sizes: Sequence[int] = ()) ->
     return Vectorized([op.name for op in plans], {op: why for op, why in left.items() if op.parent is not None})
 
 
-def _emit(plans: Sequence[Plan], rw: Rewriter) -> None:
-    """All are emitted before any op is replaced, since a plan's sizes may refer to another op's result."""
-    results = [plan.emit(rw.before(plan.op)) for plan in plans]
-    for plan, values in zip(plans, results):
-        rw.replace(plan.op, values)
-    rw.erase_dead([operand for plan in plans for operand in plan.op.operands])
+def _emit(plans: dict[Op, Plan], rw: Rewriter) -> None:
+    """Go from last to first, since a plan's sizes may refer to the result of an earlier op."""
+    for op in reversed(in_program_order(plans)):
+        if op.parent is not None:
+            rw.replace(op, plans[op].emit(rw.before(op)))
+            rw.erase_dead(op.operands)
 
 
 def _keep_in_registers(func: Func, changed: dict[Op, None], rw: Rewriter) -> None:

@@ -28,8 +28,9 @@ def renumbered(access: Access, base: Value, targets: dict[int, int]) -> Access |
 
 def inside_slice(access: Access, op: tensor.ExtractSlice | tensor.InsertSlice) -> Access | None:
     """An access to the small tensor, as an access to the large one."""
-    kept = op.kept_dims
-    window, dims = Window.of(op).compose(access.window, kept), tuple(kept[dim] for dim in access.dims)
+    outer = Window.of(op)
+    kept = range(len(outer)) if len(outer) == len(access.window) else op.kept_dims
+    window, dims = outer.compose(access.window, kept), tuple(map(kept.__getitem__, access.dims))
     if window.is_strided:
         if any(lanes > 1 and window[dim].stride != ONE for dim, lanes in zip(dims, access.shape)):
             return None

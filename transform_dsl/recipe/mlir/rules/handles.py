@@ -95,7 +95,7 @@ class MlirRules:
         if self.state.record.name in _FUSIONS:
             self.dead_producers.add((op.name, op.parent_op))
         if is_among(op.name, form.drops_attributes):
-            successor.attrs = {}
+            self.state.rw.set_attrs(successor, {})
 
 
 class AppliedOp:
