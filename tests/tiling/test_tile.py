@@ -73,7 +73,7 @@ def test_a_peeled_dynamic_dim_has_static_full_tiles():
     ("fields", "message"),
     [
         ("sizes: [1, 1, 1, 1]", "has 3 loops"),
-        ("sizes: [0, 0]", "nothing is tiled"),
+        ("sizes: [0, 0]", "linalg.matmul is not tiled"),
         ("sizes: [2, 2], order: [0, 0]", "at most once"),
         ("sizes: {k: 2}, loop: forall", "tile_reduction"),
         ("sizes: [2], threads: [2]", "either 'sizes' or 'threads'"),
