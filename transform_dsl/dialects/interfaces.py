@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from transform_dsl.ir import Block, Expr, Op, Role, SizeOf, Use, Value
+from transform_dsl.ir import Block, Expr, Op, Role, SizeOf, Type, Use, Value
 from transform_dsl.ir.requirements import Requirements, at_most
 
 
@@ -69,6 +69,9 @@ class Carrying(LoopLike):
     @property
     def inits(self) -> Sequence[Value]:
         raise NotImplementedError
+
+    def infer_types(self) -> Sequence[Type]:
+        return [init.type for init in self.inits]
 
     @property
     def carried(self) -> list[Value]:

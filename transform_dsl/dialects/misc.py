@@ -82,9 +82,6 @@ class Materialize(TextOp, name="bufferization.materialize_in_destination"):
     source: Value = operand(TensorType)
     dest: Value = operand(TensorType, role=Role.DEST)
 
-    def infer_types(self) -> Sequence[Type]:
-        return [self.dest.type]
-
     def requirements(self, size_of: SizeOf) -> Requirements:
         return same_sizes(shape_of(self.source, size_of), shape_of(self.dest, size_of))
 

@@ -29,9 +29,6 @@ class For(TextOp, Counted, Carrying, name="scf.for"):
     body: Block = region()
     unsigned: bool = prop(spellings.Flag("unsignedCmp"), default=False)
 
-    def infer_types(self) -> Sequence[Type]:
-        return [init.type for init in self.inits]
-
     @property
     def induction(self) -> Value:
         return self.body.arguments[0]
@@ -92,9 +89,6 @@ class Forall(TextOp, Counted, Carrying, name="scf.forall"):
     inits: Sequence[Value] = operands(TensorType, role=Role.INIT)
     body: Block = region()
     mapping: Sequence[Attribute] | None = prop(spellings.ListOf("mapping", Opaque, "[#gpu.thread<x>]"), default=None)
-
-    def infer_types(self) -> Sequence[Type]:
-        return [init.type for init in self.inits]
 
     def tied_operand(self, result: Value) -> Value:
         return self.inits[result.index]

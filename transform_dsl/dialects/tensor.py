@@ -192,9 +192,6 @@ class Insert(TextOp, name="tensor.insert"):
     dest: Value = operand(TensorType, role=Role.DEST)
     indices: Sequence[Value] = operands(INDEX)
 
-    def infer_types(self) -> Sequence[Type]:
-        return [self.dest.type]
-
     def requirements(self, size_of: SizeOf) -> Requirements:
         return indices_in_bounds(self.indices, self.dest, size_of)
 
@@ -274,13 +271,15 @@ def _window_in_bounds(op: ExtractSlice | SliceWrite, whole: Value, size_of: Size
 
 
 class InsertSlice(SliceWrite, name="tensor.insert_slice"):
-    def infer_types(self) -> Sequence[Type]:
-        return [self.dest.type]
+    """Gives the destination with the window replaced."""
 
 
 class ParallelInsertSlice(SliceWrite, name="tensor.parallel_insert_slice"):
     verify_reads_context = True
     is_pinned = True
+
+    def infer_types(self) -> Sequence[Type]:
+        return ()
 
     def verify(self) -> None:
         super().verify()
@@ -467,9 +466,6 @@ class Scatter(TextOp, name="tensor.scatter"):
     indices: Value = operand(TensorType)
     dims: Sequence[int] = prop(spellings.Ints("scatter_dims"))
     unique: bool = prop(spellings.Flag("unique"), default=False)
-
-    def infer_types(self) -> Sequence[Type]:
-        return [self.dest.type]
 
     def verify(self) -> None:
         _verify_gathered(self, self.dest.type, self.source.type)

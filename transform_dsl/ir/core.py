@@ -280,8 +280,11 @@ class Op:
                     stale += value.uses
 
     def infer_types(self) -> Sequence[Type]:
-        """The result types of an op that has no result field."""
-        return ()
+        """The result types of an op that has no result field. By default they are those of its destinations."""
+        if (group := self.dest_group) is None:
+            return ()
+        start = sum(self.segments[:group])
+        return [dest.type for dest in self.operands[start : start + self.segments[group]]]
 
     def verify(self) -> None:
         """Raise `BadInput` if the op breaks one of its own rules."""

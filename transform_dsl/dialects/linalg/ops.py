@@ -46,9 +46,6 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
     body: Block = region()
     options: Sequence[tuple[str, Attribute]] = prop(default=())  # strides, dilations, cast, kind, ...
 
-    def infer_types(self) -> Sequence[Type]:
-        return [output.type for output in self.outputs]
-
     @property
     def is_generic(self) -> bool:
         return self.name == GENERIC
@@ -195,9 +192,6 @@ class Softmax(TextOp, name="linalg.softmax"):
     source: Value = operand(TensorType)
     dest: Value = operand(TensorType, role=Role.DEST)
     dim: int = prop(spellings.Int("dimension"))
-
-    def infer_types(self) -> Sequence[Type]:
-        return [self.dest.type]
 
     def requirements(self, size_of: SizeOf) -> Requirements:
         return same_sizes(shape_of(self.source, size_of), shape_of(self.dest, size_of))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.shapes import verify_dims, verify_permutation, verify_same_element, verify_shape
-from transform_dsl.ir import Role, ScalarType, Size, SizeOf, TensorType, Type, Value, shape_of
+from transform_dsl.ir import Role, ScalarType, Size, SizeOf, TensorType, Value, shape_of
 from transform_dsl.ir.effects import CHECKED
 from transform_dsl.ir.fields import mixed, operand, optional_operand, prop
 from transform_dsl.ir.requirements import Requirements, at_most, equal, same_sizes
@@ -25,9 +25,6 @@ class Relayout(TextOp):
 
     source: Value = operand(TensorType)
     dest: Value = operand(TensorType, role=Role.DEST)
-
-    def infer_types(self) -> Sequence[Type]:
-        return [self.dest.type]
 
     @property
     def plain(self) -> Value:

@@ -99,9 +99,6 @@ class Insert(TextOp, name="vector.insert"):
     dest: Value = operand(VectorType, role=Role.DEST)
     position: Sequence[Size] = mixed("static_position")
 
-    def infer_types(self) -> Sequence[Type]:
-        return [self.dest.type]
-
     def requirements(self, size_of: SizeOf) -> Requirements:
         return _position_in_bounds(self.position, self.dest, size_of)
 
@@ -168,9 +165,6 @@ class InsertStridedSlice(TextOp, name="vector.insert_strided_slice"):
     value: Value = operand(VectorType)
     dest: Value = operand(VectorType, role=Role.DEST)
     offsets: Sequence[int] = prop(_OFFSETS)
-
-    def infer_types(self) -> Sequence[Type]:
-        return [self.dest.type]
 
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:

@@ -75,9 +75,6 @@ class TransferWrite(Transfer, name="vector.transfer_write"):
     in_bounds: Sequence[bool] = prop()
     mask: Value | None = optional_operand(VectorType, default=None)
 
-    def infer_types(self) -> Sequence[Type]:
-        return [self.dest.type]
-
     @property
     def mask_shape(self) -> Sequence[int | None]:
         return _transfer_mask_shape(self.map, self.value.type)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.arith import constant_int, uniform_constant
 from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.dialects.misc import Poison
-from transform_dsl.ir import Op, Shape, Size, TensorType, Value
+from transform_dsl.errors import BadInput
+from transform_dsl.ir import Block, Op, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.cleanup.static import are_compatible, revealed, sharpen
 from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.common.tensors import emit_cast, emit_slice
-from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, permuted, same_scalar
+from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, same_scalar
 from transform_dsl.transforms.layout.lower import emit_cropped
 
 
@@ -54,18 +57,16 @@ def unneeded_padding(op: Pack, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-def _is_valid(plain: Shape, packed: Shape, layout: Layout, may_pad: bool) -> bool:
-    """Whether a pack or unpack with these shapes would pass its verifier."""
-    for dim, tile in layout.tile_of.items():
-        count, inner = permuted(packed, layout.axes(dim))
-        if inner != (tile if isinstance(tile, int) else None):
-            return False
-        size, divisor = plain[dim], inner or count
-        if size is not None and divisor and size % divisor and not may_pad:
-            return False
-        if size is not None and inner and count not in (None, -(-size // inner)):
-            return False
-    return all(are_compatible((plain[d],), (packed[i],)) for i, d in enumerate(layout.order) if d not in layout.dims)
+def _would_verify(op: Pack | Unpack, types: Sequence[Type], tiles: Sequence[Size]) -> bool:
+    source, dest = Block(types).arguments
+    trial = op.copy_with(source=source, dest=dest, tiles=tiles)
+    try:
+        trial.verify()
+    except BadInput:
+        return False
+    finally:
+        trial.destroy()
+    return True
 
 
 @pattern_of_any(Pack, Unpack)
@@ -85,10 +86,10 @@ def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     shapes = (tuple(plain), tuple(packed)) if isinstance(op, Pack) else (tuple(packed), tuple(plain))
     if shapes == (op.source.type.shape, op.dest.type.shape):
         return None
-    may_pad = isinstance(op, Unpack) or op.padding is not None
-    if not _is_valid(tuple(plain), tuple(packed), layout._replace(tiles=tuple(tiles)), may_pad):
+    types = [TensorType(shape, source.type.element) for shape in shapes]
+    if not _would_verify(op, types, tiles):
         return None
-    source, dest = (emit_cast(rw, v, TensorType(s, v.type.element)) for v, s in zip((source, dest), shapes))
+    source, dest = emit_cast(rw, source, types[0]), emit_cast(rw, dest, types[1])
     return sharpen(op, dest.type, rw, source=source, dest=dest, tiles=tuple(tiles))
 
 
