@@ -119,7 +119,7 @@ HUGE_SIZES = {
     "slice": (_then_read(f"%x = tensor.extract_slice %t[1] [%a] [%b] : {VECTOR} to {VECTOR}", VECTOR), lambda a, b: a > 0 and 0 <= 1 + (a - 1) * b < 5 and 2),
     "pack": (_then_read(f"""%e = tensor.empty(%a, %b) : {MATRIX}
                         %x = linalg.pack %t padding_value(%pad : f32) inner_dims_pos = [0] inner_tiles = [%b] into %e : {VECTOR} -> {MATRIX}""", MATRIX, "%c0", "%c0"),
-             lambda a, b: b > 0 and a == -(-5 // b) and 1),
+             lambda a, b: b > 0 and a * b >= 5 and 1),
     "transfer": ("""%m = vector.create_mask %b : vector<4xi1> %v = vector.transfer_read %t[%a], %pad, %m : tensor<?xf32>, vector<4xf32>
                  %r0 = vector.extract %v[0] : f32 from vector<4xf32>""", lambda a, b: -9 if b <= 0 or a >= 5 else a >= 0 and a + 1),
 }  # fmt: skip
@@ -177,6 +177,8 @@ CUBE = "tensor<?x?x?xf32>"
 MISMATCHES = {
     "pack": ([MATRIX, CUBE], "linalg.pack %a inner_dims_pos = [1] inner_tiles = [%n] into %b : A -> B"),
     "padded pack": ([MATRIX, "tensor<?x2x?xf32>"], "linalg.pack %a padding_value(%pad : f32) inner_dims_pos = [1] inner_tiles = [%n] into %b : A -> B"),
+    "spare tiles": ([VECTOR, MATRIX], "linalg.pack %a padding_value(%pad : f32) inner_dims_pos = [0] inner_tiles = [%n] into %b : A -> B"),
+    "spare tiles of one": ([VECTOR, "tensor<?x1xf32>"], "linalg.pack %a padding_value(%pad : f32) inner_dims_pos = [0] inner_tiles = [1] into %b : A -> B"),
     "unpack": ([CUBE, MATRIX], "linalg.unpack %a inner_dims_pos = [1] inner_tiles = [%n] into %b : A -> B"),
     "one tile": (["tensor<1x?xf32>", VECTOR], "linalg.unpack %a inner_dims_pos = [0] inner_tiles = [%n] into %b : A -> B"),
     "softmax": ([MATRIX, MATRIX], "linalg.softmax dimension(1) ins(%a : A) outs(%b : B) -> B"),

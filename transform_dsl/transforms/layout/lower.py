@@ -102,8 +102,10 @@ def lower_pack(op: Pack, rw: Rewriter, shortcut: bool = True) -> Lowered:
     rw, layout = rw.before(op), Layout.of(op)
     stated = permuted(extents(op.dest), inverse_permutation(layout.order))
     derived = layout.tile_counts(extents(op.source))
-    counts = [given if isinstance(given, Const) else count for given, count in zip(stated, derived)]
-    padded = _emit_whole_tiles(rw, op.source, layout, counts, op.padding if padded_dims(op) else None)
+    # Padding fills all the tiles that the destination has, even if the source needs fewer.
+    has_spares = op.padding is not None and not all(bounds.equal(stated[dim], derived[dim]) for dim in layout.dims)
+    counts = [given if has_spares or isinstance(given, Const) else count for given, count in zip(stated, derived)]
+    padded = _emit_whole_tiles(rw, op.source, layout, counts, op.padding if has_spares or padded_dims(op) else None)
     pad = _made(padded, op.source, tensor.Pad)
     if shortcut and _is_one_tile(layout, op.dest):
         ones = [1] * len(layout.order)
