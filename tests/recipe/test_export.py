@@ -62,6 +62,7 @@ EXPORTED = {
 
 REFUSED = {
     "no op": ("to_loops: {target: mm}", "the step 'to_loops'"),
+    "one loop twice": (MNK + "tile: {target: mm, sizes: {m: 2, 0: 4}}", "are the same loop"),
     "no place": ("tile: {target: mm, sizes: [3], remainder: peel}", "the field 'remainder'"),
     "kind": ("match: {kind: contraction}", "the kind 'contraction'"),
     "condition": ("match: {dtype: f32}", "matching by 'dtype'"),

@@ -227,3 +227,8 @@ def test_recipes_read_the_same_without_libyaml(text, monkeypatch):
 def test_a_recipe_lists_the_files_that_it_was_read_from():
     assert [path.name for path in td.load_recipe("dense").files] == ["dense.yaml", "panels.yaml"]
     assert td.parse_recipe(GOOD).files == []
+
+
+def test_of_several_bad_entries_the_same_one_is_always_reported():
+    sizes = ", ".join(f"d{i:02}: -{i}" for i in range(1, 100))
+    assert fault_of(f"version: 1\nsteps: [tile: {{target: x, sizes: {{{sizes}}}}}]").cause.endswith("but holds -1")

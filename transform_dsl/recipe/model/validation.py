@@ -73,7 +73,8 @@ class Form:
     def _first_error(self, key: str, value: Any) -> ValidationError | None:
         if is_plainly_valid(self._schemas[key], value):
             return None
-        return next(_validator_class()(self._schemas[key]).iter_errors(value), None)
+        errors = _validator_class()(self._schemas[key]).iter_errors(value)  # for a mapping, in the order of a set
+        return min(errors, key=lambda error: list(error.path), default=None)
 
     def _key_faults(self, data: dict[str, Any], place: Location) -> Iterator[BadInput]:
         shown_keys = [key for key in self.fields if key != "mlir"]  # only import writes that one

@@ -112,8 +112,10 @@ class Exporter(HandleKeeper):
     def _numbered(self, kind: kinds.Kind, value: Any, target: str | None) -> Any:
         """The value with positions in place of the names of dims."""
         if isinstance(kind, kinds.ByDim) and isinstance(value, dict):
-            count = self.held(target).loop_count if target else None
-            return kind.as_list({self._position(key, target): entry for key, entry in value.items()}, count or 0)
+            by_position = {self._position(key, target): entry for key, entry in value.items()}
+            if len(by_position) < len(value):
+                raise BadInput(f"two of the dims {', '.join(value)} are the same loop", fix="give each loop once")
+            return kind.as_list(by_position, (self.held(target).loop_count if target else None) or 0)
         if isinstance(kind, kinds.Either):
             return self._numbered(kind.member_for(value), value, target)
         if isinstance(kind, kinds.ListOf):
