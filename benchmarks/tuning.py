@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 import transform_dsl as td
-from transform_dsl.tuning.timing import aligned, time_calls
+from transform_dsl.native.arrays import aligned_copy
+from transform_dsl.tuning.timing import time_calls
 
 TRIALS = 60
 
@@ -41,7 +42,7 @@ def main():
         start = time.perf_counter()
         tuned = td.tune(poor, module, trials=TRIALS)
         rate = len(tuned.trials) / (time.perf_counter() - start)
-        inputs = [aligned(np.random.default_rng(0).standard_normal(shape, np.float32)) for shape in shapes]
+        inputs = [aligned_copy(np.random.default_rng(0).standard_normal(shape, np.float32)) for shape in shapes]
         kernels = [td.compile(td.apply(recipe, module).module) for recipe in (tuned.recipe, poor, shipped)]
         calls = [partial(call, *inputs) for call in kernels + [np.matmul] * (name == "matmul")]
         ours, *others = time_calls(calls, 2.0)

@@ -7,29 +7,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from transform_dsl.application import MeaningChanged, Result, Undecided, apply
-    from transform_dsl.building import build, conv2d, einsum, elementwise
-    from transform_dsl.dialects.builtin import Module
-    from transform_dsl.dialects.reading import load_module, parse_module
-    from transform_dsl.errors import BadInput, Bug, Error, Refused
-    from transform_dsl.execute import CannotRun, Fault
-    from transform_dsl.recipe import (
-        Builder,
-        Handle,
-        Recipe,
-        Session,
-        check_recipe,
-        export_script,
-        import_script,
-        load_recipe,
-        parse_recipe,
-        shipped_recipes,
-    )
-    from transform_dsl.report.explanation import explain
-    from transform_dsl.running import compile, run
-    from transform_dsl.tuning.benchmark import bench
-    from transform_dsl.tuning.search import tune
-    from transform_dsl.verifier import Verdict, verify
+    from transform_dsl.application import MeaningChanged as MeaningChanged
+    from transform_dsl.application import Result as Result
+    from transform_dsl.application import Undecided as Undecided
+    from transform_dsl.application import apply as apply
+    from transform_dsl.building import build as build
+    from transform_dsl.building import conv2d as conv2d
+    from transform_dsl.building import einsum as einsum
+    from transform_dsl.building import elementwise as elementwise
+    from transform_dsl.dialects.builtin import Module as Module
+    from transform_dsl.dialects.reading import load_module as load_module
+    from transform_dsl.dialects.reading import parse_module as parse_module
+    from transform_dsl.errors import BadInput as BadInput
+    from transform_dsl.errors import Bug as Bug
+    from transform_dsl.errors import Error as Error
+    from transform_dsl.errors import Refused as Refused
+    from transform_dsl.execute import CannotRun as CannotRun
+    from transform_dsl.execute import Fault as Fault
+    from transform_dsl.recipe import Builder as Builder
+    from transform_dsl.recipe import Handle as Handle
+    from transform_dsl.recipe import Recipe as Recipe
+    from transform_dsl.recipe import Session as Session
+    from transform_dsl.recipe import check_recipe as check_recipe
+    from transform_dsl.recipe import export_script as export_script
+    from transform_dsl.recipe import import_script as import_script
+    from transform_dsl.recipe import load_recipe as load_recipe
+    from transform_dsl.recipe import parse_recipe as parse_recipe
+    from transform_dsl.recipe import shipped_recipes as shipped_recipes
+    from transform_dsl.report.explanation import explain as explain
+    from transform_dsl.running import compile as compile
+    from transform_dsl.running import run as run
+    from transform_dsl.tuning.benchmark import bench as bench
+    from transform_dsl.tuning.search import tune as tune
+    from transform_dsl.verifier import Verdict as Verdict
+    from transform_dsl.verifier import verify as verify
 
 _HOMES = {
     "application": "MeaningChanged Result Undecided apply",
@@ -47,44 +58,8 @@ _HOMES = {
     "verifier": "Verdict verify",
 }
 
-__all__ = [
-    "BadInput",
-    "Bug",
-    "Builder",
-    "CannotRun",
-    "Error",
-    "Fault",
-    "Handle",
-    "MeaningChanged",
-    "Module",
-    "Recipe",
-    "Refused",
-    "Result",
-    "Session",
-    "Undecided",
-    "Verdict",
-    "apply",
-    "bench",
-    "build",
-    "check_recipe",
-    "compile",
-    "conv2d",
-    "einsum",
-    "elementwise",
-    "explain",
-    "export_script",
-    "import_script",
-    "load_module",
-    "load_recipe",
-    "parse_module",
-    "parse_recipe",
-    "run",
-    "shipped_recipes",
-    "tune",
-    "verify",
-]  # fmt: skip
-
 if not TYPE_CHECKING:
+    __all__ = sorted(" ".join(_HOMES.values()).split())
 
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():

@@ -62,7 +62,7 @@ def is_same_file(first: str, second: str) -> bool:
 
 
 def _replace(target: str, found: os.stat_result | None, data: bytes) -> bool:
-    """Rename a finished draft over the target. False if the draft cannot stand in for the file that is there."""
+    """Write a temporary file and rename it over the target. False if that would lose its owner or hard links."""
     try:
         with _draft_beside(target) as draft:
             if found:

@@ -24,7 +24,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, raw, -data_address(raw) % CACHE_LINE)
 
 
-def aligned_copy(data: bytes) -> Array:
-    copy = aligned_empty((len(data),), np.dtype(np.uint8))
-    copy[:] = np.frombuffer(data, np.uint8)
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
     return copy

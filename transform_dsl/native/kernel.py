@@ -31,7 +31,7 @@ class Kernel:
         self.function, self.target, self.threads = func, target, threads
         self.llvm_ir, self._checks, constants, self._slot_count = generate(func, target, threads, "kernel")
         self._code = LoadedObject(object_code(self.llvm_ir, target), "kernel")
-        self._constants = [aligned_copy(data) for data in constants]
+        self._constants = [aligned_copy(np.frombuffer(data, np.uint8)) for data in constants]
         self._constant_table = words([data_address(array) for array in self._constants])
         self._makers = static_result_makers(func.signature.results)
         self._idle = [self._new_workspace()]

@@ -16,7 +16,7 @@ _LINE_WIDTH = 400  # a line of weights can be megabytes long
 
 @dataclass(frozen=True)
 class Stage:
-    """The IR after a step, or at the start. `pictures` holds only those that no earlier stage showed."""
+    """The IR after a step, or at the start. `pictures` leaves out those that an earlier stage has."""
 
     step: StepRecord | None
     nest: list[Line]

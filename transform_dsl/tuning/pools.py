@@ -1,7 +1,7 @@
 """Where jobs run: in worker processes on this machine, or on each machine of a Dask cluster.
 
 A job runs in a process of its own even under Dask, so a candidate that crashes never takes a Dask worker with it.
-Whatever else goes wrong is thus no fault of a candidate, and ends the search with an error.
+So any other failure is not the candidate's fault, and ends the search with an error.
 """
 
 from __future__ import annotations

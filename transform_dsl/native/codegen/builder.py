@@ -31,8 +31,8 @@ class Function:
     allocas: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
     exits: list[str] = field(default_factory=list)
-    counter: Expr | None = None  # of the loop, if there is one, that runs the current block in every iteration
-    known: dict[Hashable, Any] = field(default_factory=dict)  # what the current block can reuse, oldest first
+    counter: Expr | None = None  # the innermost loop's counter, if every iteration runs the current block
+    known: dict[Hashable, Any] = field(default_factory=dict)  # the results of `once` that dominate the current block
     frame_bytes: int = 0  # its allocas, and room to spill every register
     callee_bytes: int = 0
 
@@ -346,9 +346,9 @@ class Builder:
         return Reg(task.name, "ptr"), self.stored(part.captures)
 
     def outline(self, body: Callable[[], Sequence[Reg] | None]) -> list[Reg]:
-        """Run `body` in a function of its own, and give the registers that it gives.
+        """Emit `body` as a separate function and call it. Returns the values of the registers that `body` returned.
 
-        That keeps LLVM's time linear, and tells it what cannot alias.
+        Small functions keep LLVM's compile time linear, and their `noalias` parameters let it vectorize.
         """
         record, given = self.register("ptr"), list[Reg]()
 

@@ -58,7 +58,6 @@ def _inline_calls(copy: Func, func: Func, max_ops: int, rw: Rewriter) -> dict[Ca
             continue
         body = callee.clone()
         assert_preconditions(body, rw)
-        assert_preconditions(body, rw)
         size += len(body.walk())
         pending += [(inner, old, (*callers, callee)) for inner, old in zip(body.find(Call), callee.find(Call))]
         rw.replace(call, rw.before(call).inline(body.regions[0], call.arguments))
@@ -89,8 +88,7 @@ def _check_vector_size(op: Op) -> None:
     values = (*op.operands, *op.results, *(argument for block in op.regions for argument in block.arguments))
     shapes = [value.type.shape for value in values if isinstance(value.type, VectorType)]
     if isinstance(op, vector.Contract):
-        loops = {dim: size for indexing, shape in zip(op.maps, shapes) for dim, size in zip(indexing.positions, shape)}
-        shapes.append(tuple(loops.values()))
+        shapes.append(tuple(size or 1 for size in op.mask_shape))
     if (lanes := max(map(math.prod, shapes), default=0)) > _MAX_LANES:
         cause = f"{op.name} works on {lanes:,} lanes, and native code takes at most {_MAX_LANES:,}"
         raise BadInput(cause, op.location, "tile the op before vectorizing it")

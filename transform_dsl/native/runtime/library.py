@@ -31,6 +31,6 @@ def loaded_shim() -> LoadedObject:
 
 
 def _compiled(name: str, target: Target, **numbers: int) -> bytes:
-    """The files are tight already, so LLVM's passes would only delay a process's first kernel."""
+    """Compile an .ll file of this package, unoptimized: LLVM's passes would only delay the first kernel."""
     text = Template(files(__package__).joinpath(name).read_text()).substitute(numbers)
     return object_code(text, target._replace(optimize=False))

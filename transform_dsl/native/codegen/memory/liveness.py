@@ -29,7 +29,7 @@ class Liveness:
     """The lifetimes of the tensors that one block defines, or borrows from outside."""
 
     def __init__(self, block: Block, borrowed: Iterable[Value]) -> None:
-        self.dying: dict[Op | Block, list[Value]] = {}  # after the op; under the block, the unused arguments
+        self.dying: dict[Op | Block, list[Value]] = {}  # by last reader; unused arguments are under the block
         self.final_use: dict[Value, Use] = {}  # the yield or insertion that takes the value, after any updates of it
         self._reads: dict[Value, list[Read]] = {}
         values = [*borrowed, *block.arguments, *(result for op in block for result in op.results)]

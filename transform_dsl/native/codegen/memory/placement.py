@@ -137,7 +137,7 @@ class Placement:
         return new
 
     def _move_out(self, value: Value) -> None:
-        """Give a value of the current block a copy of its own."""
+        """Copy a value of the current block to a buffer that no other value shares."""
         new = self.copy_of(self.tensors[value].view)
         self._unbind(value)
         self.bind(value, new)

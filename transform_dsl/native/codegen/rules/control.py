@@ -76,7 +76,7 @@ def _ragged_depth(op: Op) -> int:
 
 
 def _in_own_function(e: Emitter, body: Callable[[], list[Reg] | None]) -> list[Reg]:
-    """Each outermost loop nest gets a function of its own."""
+    """Emit an outermost loop nest as a separate function, and an inner loop in place."""
     return e.b.outline(body) if e.b.function.is_outermost else body() or []
 
 

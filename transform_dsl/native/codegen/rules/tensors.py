@@ -173,7 +173,7 @@ def reshape(op: tensor.Reshape, e: Emitter) -> Lowered:
 
 @rule(Pack, Unpack)
 def check_layout(op: Relayout, e: Emitter) -> Lowered:
-    """`prepare` has lowered a copy of the op, so nothing uses the result."""
+    """Emit only the size checks. `prepare` has lowered a copy of the op, so nothing uses this one's result."""
     for left, right, is_exact, text, *_ in (needed for needed in op.requirements(e.size_of) if needed.is_necessary):
         holds = (indices.equal if is_exact else indices.at_most)(e.b, left, right)
         e.require(holds, "shape", op, f"has a size mismatch, {{}} and {{}}: {text}", left, right)

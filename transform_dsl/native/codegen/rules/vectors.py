@@ -49,7 +49,7 @@ def transpose(op: vector.Transpose, e: Emitter) -> Lowered:
 def _candidates(
     e: Emitter, position: Sequence[Size], shape: Sequence[int]
 ) -> Iterator[tuple[tuple[int, ...], Lanes | None]]:
-    """The points that a dynamic position may equal, each with the condition that it does; None if that is certain."""
+    """Each point that a position may equal, with the run-time test for it. A static position needs no test."""
     actual = e.indices(position)
     choices = [[at.value] if isinstance(at, Const) and 0 <= at.value < n else range(n) for at, n in zip(actual, shape)]
     for point in product(*choices):
