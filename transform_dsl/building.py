@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, SupportsFloat, SupportsIndex
 
 from transform_dsl.analysis.symbolic import SizeLike, extent, extents
 from transform_dsl.dialects.arith import constant, lanewise
@@ -20,6 +20,7 @@ from transform_dsl.ir import AffineMap, Block, Const, Dense, Dim, FunctionType, 
 from transform_dsl.ir.checker import check
 from transform_dsl.ir.types import BF16, F16, F32, F64, I8, I16, I32, I64
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.syntax.limits import MAX_RANK
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.tensors import emit_empty, emit_pad
 
@@ -51,12 +52,7 @@ class Tensor:
 
 def _require_tensors(*operands: object) -> None:
     for operand in operands or [None]:
-        require_type(
-            operand,
-            Tensor,
-            "a traced tensor",
-            "use the tensors inside a function that is given to td.build",
-        )
+        require_type(operand, Tensor, "a traced tensor", "use the tensors inside a function that is given to td.build")
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Element, Element | float], Element]:
@@ -77,7 +73,9 @@ class Element:
             raise BadInput(f"an elementwise function cannot use {name} on {type}", fix=f"use {', '.join(_FUNCTIONS)}")
         return Element(self.rw.emit(lanewise(op.name, *(_scalar(self.rw, x, type) for x in operands))), self.rw)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Element | float) -> Element:
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Element | float, **options: object) -> Element:
+        if options:
+            raise BadInput(f"an elementwise function cannot pass {min(options)}= to {ufunc.__name__}", fix="remove it")
         if method != "__call__":
             raise BadInput(f"an elementwise function cannot use {ufunc.__name__}.{method}", fix="reduce with einsum")
         return -self if ufunc.__name__ == "negative" else self.call(ufunc.__name__, *operands)
@@ -106,9 +104,16 @@ class Element:
 def _scalar(rw: Rewriter, operand: Element | float, type: ScalarType) -> Value:
     if isinstance(operand, Element):
         return operand.value
-    if not type.is_float and not float(operand).is_integer():
-        raise BadInput(f"{operand} is not an {type}", fix="use an integer, or build with a float dtype")
+    if not isinstance(operand, SupportsFloat) or getattr(operand, "ndim", 0) > 0:
+        cause = f"an elementwise function works on its arguments and on numbers, not on {operand.__class__.__name__}"
+        raise BadInput(cause, fix="pass each tensor to elementwise as an operand, and return one element")
+    if not type.is_float and not (operand % 1 == 0 and Scalar.of(operand, type).value == operand):
+        raise BadInput(f"{operand} is not an {type}", fix="use an integer that fits, or build with another dtype")
     return rw.emit(constant(operand, type))
+
+
+def _is_count(number: object, least: int = 0) -> bool:
+    return isinstance(number, SupportsIndex) and least <= operator.index(number) < 1 << 63
 
 
 def build(
@@ -119,9 +124,10 @@ def build(
         raise BadInput(f"'{dtype}' is not a dtype", fix=f"use one of {', '.join(_DTYPES)}")
     for shape in shapes:
         require_type(shape, tuple | list, "a shape", "give a tuple of sizes for each argument, as in (64,) or x.shape")
-        if any(size is not None and size < 0 for size in shape):
-            raise BadInput(f"a size is negative in the shape {tuple(shape)}", fix="write None for a dynamic size")
-    body = Block(TensorType(tuple(n if n is None else int(n) for n in shape), _DTYPES[dtype]) for shape in shapes)
+        if len(shape) > MAX_RANK or not all(size is None or _is_count(size) for size in shape):
+            fix = f"give at most {MAX_RANK} sizes, each a whole number from 0 up, or None if it is dynamic"
+            raise BadInput(f"{tuple(shape)} is not a shape", fix=fix)
+    body = Block(TensorType(tuple(shape), _DTYPES[dtype]) for shape in shapes)
     rw = Rewriter().at_end(body)
     returned = function(*(Tensor(argument, rw) for argument in body.arguments))
     results = returned if isinstance(returned, tuple) else (returned,)
@@ -198,17 +204,19 @@ def elementwise(function: Callable[..., Element | float], *operands: Tensor) -> 
 def conv2d(image: Tensor, filter: Tensor, *, stride: int = 1, dilation: int = 1, padding: int = 0) -> Tensor:
     """An NHWC image convolved with an HWCF filter. The image is first padded with `padding` zeros on each side."""
     _require_tensors(image, filter)
-    if (len(image.shape), len(filter.shape)) != (4, 4) or min(stride, dilation) < 1 or padding < 0:
-        cause = (
-            f"conv2d cannot take the shapes {image.shape} and {filter.shape} with {stride=}, {dilation=}, {padding=}"
-        )
-        raise BadInput(cause, fix="give two tensors of rank 4, a stride and dilation above 0, and no negative padding")
+    job = f"conv2d of the shapes {image.shape} and {filter.shape} with {stride=}, {dilation=}, {padding=}"
+    if (len(image.shape), len(filter.shape)) != (4, 4):
+        raise BadInput(f"{job} needs tensors of rank 4", fix="give an NHWC image and an HWCF filter")
+    if not (_is_count(stride, 1) and _is_count(dilation, 1) and _is_count(padding)):
+        raise BadInput(f"{job} has an invalid option", fix="give one integer each: 1 or more, or for padding 0 or more")
     rw, source = image.rw, image.value
     if padding:
         margins = [0, padding, padding, 0]
         source = emit_pad(rw, source, margins, margins, rw.emit(constant(0, source.type.element)))
     reach = [(extent(filter.value, dim) - 1) * dilation + 1 for dim in (0, 1)]
     spatial = [(extent(source, dim + 1) - reach[dim]) // stride + 1 for dim in (0, 1)]
+    if any(isinstance(size, Const) and size.value < 1 for size in spatial):
+        raise BadInput(f"{job} has a filter larger than the image", fix="give an NHWC image and an HWCF filter, or pad")
     output = _zeros(image, [extent(source, 0), *spatial, extent(filter.value, 3)])
     pair = TensorType((2,), I64)
     options = [
