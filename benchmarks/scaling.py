@@ -1,29 +1,32 @@
 """How time and memory grow with the program: `python benchmarks/scaling.py [LAYERS] [--only REGEX]`
 
-Each job runs through the Python API, in a forked process, on LAYERS layers and on ten times as many. A step's job is
-`td.apply` without verification, on every layer. Time is CPU time. Memory is the process's peak, payload included,
-less its peak on two layers. The exit status is 1 if a ratio is over 13.
+Each job runs on LAYERS layers and on ten times as many. Its time is the median CPU time of five runs, each in a new
+forked process, with the cycle collector off as in `timeit`. A step is timed alone, without the steps that select its
+targets. Memory is the peak that `tracemalloc` sees, payload included. The exit status is 1 if a ratio is over 13.
 """
 
 import argparse
 import gc
 import multiprocessing
 import re
-import resource
+import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+import tracemalloc
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import transform_dsl as td
+from transform_dsl.recipe import run_recipe
 
 T = TypeVar("T")
 TARGET = 13
-FEW = 2  # layers
+RUNS = 5
 
 # As in torch-mlir's output, all layers share their constants and empty tensors. A layer turns %xN into %xM.
 HEAD = """#id = affine_map<(i, j) -> (i, j)>
+#row = affine_map<(i, j) -> (j)>
 !t = tensor<8x8xf32>
 func.func @f(%x0: !t, %w: !t) -> !t {
   %zero = arith.constant 0.0 : f32
@@ -55,6 +58,27 @@ SOFTMAX = """
   %unusedN = arith.addf %xN, %w : !t
   %xM = linalg.softmax dimension(1) ins(%xN : !t) outs(%empty : !t) -> !t"""
 
+BIASED = """
+  %bN = arith.constant dense<N.5> : tensor<8xf32>
+  %xM = linalg.generic {indexing_maps = [#id, #row, #id], iterator_types = ["parallel", "parallel"]}
+      ins(%xN, %bN : !t, tensor<8xf32>) outs(%empty : !t) {
+    ^bb0(%x: f32, %bias: f32, %out: f32):
+      %sum = arith.addf %x, %bias : f32
+      linalg.yield %sum : f32
+  } -> !t"""
+# A loop of one trip, with constants, casts and reshapes that cancel.
+UNTIDY = """
+  %startN = arith.constant 0 : index
+  %endN = arith.constant 1 : index
+  %loopN = scf.for %i = %startN to %endN step %endN iter_args(%t = %xN) -> !t {
+    %flat = tensor.collapse_shape %t [[0, 1]] : !t into tensor<64xf32>
+    %square = tensor.expand_shape %flat [[0, 1]] output_shape [8, 8] : tensor<64xf32> into !t
+    %new = linalg.exp ins(%square : !t) outs(%empty : !t) -> !t
+    scf.yield %new : !t
+  }
+  %hiddenN = tensor.cast %loopN : !t to tensor<?x8xf32>
+  %xM = tensor.cast %hiddenN : tensor<?x8xf32> to !t"""
+
 MM = "match: {op: linalg.matmul, as: mm}"
 ACT = "match: {op: linalg.generic, as: act}"
 LOOPS = "match: {kind: loop, as: loops}"
@@ -62,7 +86,9 @@ TILE = "tile: {target: mm, sizes: [4, 0, 0]}"
 PACK = "pack: {target: mm, sizes: [4, 4, 0]}"
 UNPACKS = "match: {op: linalg.unpack, as: unpacks}"
 
-Job = Callable[[td.Module], Callable[[], object]]  # gives the call to measure
+Job = Callable[
+    [td.Module, Callable[[], object]], object
+]  # it calls its second argument when the work to measure starts
 
 
 def recipe(*steps: str) -> td.Recipe:
@@ -75,17 +101,27 @@ def for_each(step: str) -> str:
 
 
 def applying(*steps: str) -> Job:
-    return lambda module: partial(td.apply, recipe(*steps), module, verify="none")
+    """The job of the last step."""
+    parsed, last = recipe(*steps), str(len(steps))
+    return lambda module, start: run_recipe(parsed, module, before_step=lambda step: step.number == last and start())
 
 
-def verifying(module: td.Module) -> Callable[[], object]:
-    tiled = td.apply(recipe(MM, TILE), module, verify="none").module
+def calling(work: Callable[[Any], object], prepare: Callable[[td.Module], object] = lambda module: module) -> Job:
+    def job(module: td.Module, start: Callable[[], object]) -> None:
+        argument = prepare(module)
+        start()
+        work(argument)
 
-    def verify() -> None:
-        verdict = td.verify(module, tiled)
-        assert verdict.status == "equal", verdict
+    return job
 
-    return verify
+
+def tiled(module: td.Module) -> td.Module:
+    return td.apply(recipe(MM, TILE), module, verify="none").module
+
+
+def verify(modules: tuple[td.Module, td.Module]) -> None:
+    verdict = td.verify(*modules)
+    assert verdict.status == "equal", verdict
 
 
 class Stage(NamedTuple):
@@ -94,12 +130,13 @@ class Stage(NamedTuple):
     layer: str
     steps: list[str]
     jobs: dict[str, Job]
+    last: str = ""  # another layer, to end the chain with
 
 
 STAGES = [
     Stage(DENSE, [], {
-        "read": lambda module: partial(td.parse_module, str(module)),
-        "print": lambda module: partial(str, module),
+        "read": calling(td.parse_module, str),
+        "print (IR)": calling(str),
         "match": applying("match: {kind: contraction, shape: [8, 8], dims: [m, n, k]}"),
         "producer": applying(MM, "producer: {target: mm, operand: 2}"),
         "consumers": applying(MM, "consumers: {target: mm}"),
@@ -110,7 +147,8 @@ STAGES = [
         "alternatives": applying(MM, for_each(f"alternatives: {{options: [[{TILE}, decompose: {{target: mm}}], []]}}")),
         "include": applying(MM, for_each("include: {sequence: rows, inputs: {mm: mm}}")),
         "expect": applying(MM, "expect: {target: mm, kind: contraction}"),
-        "print (step)": applying(MM, "print: {target: mm}"),
+        "annotate": applying(MM, "annotate: {target: mm, name: seen}"),
+        "print": applying(MM, "print: {target: mm}"),
         "tile": applying(MM, TILE),
         "tile_reduction": applying(MM, "tile_reduction: {target: mm, sizes: [0, 0, 4]}"),
         "split_reduction": applying(MM, "split_reduction: {target: mm, factor: 2}"),
@@ -127,8 +165,8 @@ STAGES = [
         "pad": applying(MM, "pad: {target: mm, multiple_of: [3]}"),
         "vectorize": applying("vectorize: {}"),
         "cse": applying("cse: {}"),
-        "verify": verifying,
-        "compile": lambda module: partial(td.compile, module),
+        "verify": calling(verify, lambda module: (module, tiled(module))),
+        "compile": calling(td.compile),
     }),
     Stage(DENSE, [MM, "tile: {target: mm, sizes: [3]}"], {
         "peel": applying(LOOPS, "peel: {target: loops}"),
@@ -144,6 +182,7 @@ STAGES = [
         "unroll_and_jam": applying(
             MM, "parent: {target: mm, kind: loop, level: 2, as: rows}", "unroll_and_jam: {target: rows, factor: 2}"
         ),
+        "vectorize (in loops)": applying("vectorize: {}"),
         "hoist": applying("hoist: {}"),
         "licm": applying("licm: {}"),
     }),
@@ -175,6 +214,9 @@ STAGES = [
             "fuse_sibling: {target: second, into: first}",
         ),
     }),
+    Stage(BIASED, [], {"fuse_elementwise (all in one op)": applying("fuse_elementwise: {}")}),
+    Stage(BIASED, [], {"fuse_reshapes (through all layers)": applying("fuse_reshapes: {}")}, last=RESHAPED),
+    Stage(UNTIDY, [], {"canonicalize (untidy)": applying("canonicalize: {}")}),
     Stage(SOFTMAX, [], {
         "decompose": applying("match: {op: linalg.softmax, as: ops}", "decompose: {target: ops}"),
         "dce": applying("dce: {}"),
@@ -182,13 +224,9 @@ STAGES = [
 ]  # fmt: skip
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-
-
 def payload(stage: Stage, layers: int) -> td.Module:
-    chain = "".join(stage.layer.replace("N", str(n)).replace("M", str(n + 1)) for n in range(layers))
+    texts = [*[stage.layer] * (layers - 1), stage.last or stage.layer]
+    chain = "".join(text.replace("N", str(n)).replace("M", str(n + 1)) for n, text in enumerate(texts))
     module = td.parse_module(f"{HEAD}{chain}\n  return %x{layers} : !t\n}}")
     return td.apply(recipe(*stage.steps), module, verify="none").module if stage.steps else module
 
@@ -205,37 +243,45 @@ def forked(work: Callable[[], T]) -> T:
     return result
 
 
-def cost(job: Job, module: td.Module) -> Cost:
-    call = job(module)
-    start = time.process_time()
-    call()
-    return Cost(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+def timed(job: Job, module: td.Module) -> float:
+    started: list[float] = []
+    gc.disable()
+    job(module, lambda: started.append(time.process_time()))
+    return time.process_time() - started[0]
 
 
-def costs(stage: Stage, layers: int) -> Iterator[Cost]:
+def seconds(stage: Stage, layers: int) -> list[float]:
     module = payload(stage, layers)
-    gc.collect()  # or the first collection in each job would pay for the set-up
-    return (forked(partial(cost, job, module)) for job in stage.jobs.values())
+    return [statistics.median(forked(partial(timed, job, module)) for _ in range(RUNS)) for job in stage.jobs.values()]
+
+
+def megabytes(stage: Stage, layers: int) -> list[float]:
+    def peak(job: Job) -> float:
+        job(module, tracemalloc.reset_peak)
+        return tracemalloc.get_traced_memory()[1] / 1e6
+
+    tracemalloc.start()
+    module = payload(stage, layers)
+    gc.collect()
+    return [forked(partial(peak, job)) for job in stage.jobs.values()]
 
 
 def print_rows(stage: Stage, layers: int) -> float:
     """Gives the worst ratio."""
     for job in stage.jobs.values():  # imports what it needs
-        job(payload(stage, FEW))()
-    bases, smalls = forked(lambda: list(costs(stage, FEW))), forked(lambda: list(costs(stage, layers)))
+        job(payload(stage, 2), lambda: None)
     worst = 0.0
-    for name, base, *pair in zip(stage.jobs, bases, smalls, costs(stage, 10 * layers)):
-        small, large = (Cost(each.seconds, each.megabytes - base.megabytes) for each in pair)
-        ratios = [more / less for less, more in zip(small, large)]
-        worst = max(worst, *ratios)
-        shown = [f"{each.seconds:.2f} s, {each.megabytes:,.0f} MB" for each in (small, large)]
-        print(f"| {' | '.join([name, *shown, *(f'{ratio:.1f}' for ratio in ratios)])} |", flush=True)
+    columns = [forked(partial(measure, stage, n)) for measure in (seconds, megabytes) for n in (layers, 10 * layers)]
+    for name, short, long, small, large in zip(stage.jobs, *columns):
+        worst = max(worst, long / short, large / small)
+        cells = f"{short:.3f} s, {small:,.1f} MB | {long:.3f} s, {large:,.1f} MB"
+        print(f"| {name} | {cells} | {long / short:.1f} | {large / small:.1f} |", flush=True)
     return worst
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("layers", type=int, nargs="?", default=2000)
+    parser.add_argument("layers", type=int, nargs="?", default=200)
     parser.add_argument("--only", default="", metavar="REGEX", help="the jobs to run")
     arguments = parser.parse_args()
     layers, worst = arguments.layers, 0.0
