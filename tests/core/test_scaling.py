@@ -1,5 +1,6 @@
 """Each step's work grows in proportion to the program. Work is counted in function calls, which are not noisy."""
 
+import gc
 import runpy
 import sys
 from itertools import count
@@ -15,19 +16,21 @@ JOBS = {name: (stage, job) for stage in SCALING["STAGES"] for name, job in stage
 
 def calls(job, module):
     counter, outer = count(), sys.getprofile()
+    gc.disable()  # a collection may call back into Python
     try:
         job(module, lambda: sys.setprofile(lambda *_: next(counter)))
     finally:
         sys.setprofile(outer)
+        gc.enable()
     return next(counter)
 
 
-def grows_evenly(stage, job):
+def grows_evenly(stage, job, slack=1):
     """Whether the last four layers cost no more than the four before them."""
     job(SCALING["payload"](stage, 12), lambda: None)  # fills the caches
     first, second, third = (calls(job, SCALING["payload"](stage, layers)) for layers in (4, 8, 12))
     assert first < second < third
-    return third - second <= 1.02 * (second - first)
+    return third - second <= slack * (second - first)
 
 
 def test_every_step_has_a_job():
@@ -36,7 +39,8 @@ def test_every_step_has_a_job():
 
 @pytest.mark.parametrize("name", [name for name in JOBS if name not in ("verify", "compile")])
 def test_calls_grow_in_proportion(name):
-    assert grows_evenly(*JOBS[name])
+    # Many ops put in one place of a block need renumbering, at O(log n) each.
+    assert grows_evenly(*JOBS[name], slack=1.02 if name == "fuse (all in one loop)" else 1)
 
 
 def test_quadratic_work_is_noticed():

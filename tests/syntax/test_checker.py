@@ -8,6 +8,7 @@ from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import F16
 from transform_dsl.ir.checker import check
+from transform_dsl.rewrite import Rewriter
 
 TEXT = """
 func.func @f(%x: f32, %c: i1) -> f32 {
@@ -27,15 +28,15 @@ def one(module, name):
 
 
 def use_a_later_value(module):
-    one(module, "arith.negf").set_operand(0, one(module, "math.log").result)
+    Rewriter().set_operand(one(module, "arith.negf"), 0, one(module, "math.log").result)
 
 
 def use_an_inner_value(module):
-    one(module, "math.log").set_operand(0, one(module, "math.exp").result)
+    Rewriter().set_operand(one(module, "math.log"), 0, one(module, "math.exp").result)
 
 
 def use_another_functions_value(module):
-    one(module, "math.log").set_operand(0, module.lookup("g").body.arguments[0])
+    Rewriter().set_operand(one(module, "math.log"), 0, module.lookup("g").body.arguments[0])
 
 
 def erase_a_used_op(module):
@@ -59,7 +60,7 @@ def change_a_type(module):
 
 
 def repeat_a_symbol(module):
-    module.lookup("g").set_fields(symbol="f")
+    Rewriter().update(module.lookup("g"), symbol="f")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import F16, F32, F64, I1, I8, I32, I64, Block, Dense, FunctionType, TensorType
 from transform_dsl.ir.checker import check
+from transform_dsl.rewrite import Rewriter
 from transform_dsl.syntax import print_op
 
 ELEMENTS = [
@@ -57,7 +58,7 @@ def every_named_op():
         functions = [function_with(name, *elements, options) for elements in ELEMENTS]
         assert any(functions), name
         for function in filter(None, functions):
-            function.set_fields(symbol=f"f{body.last.order if body.last else ''}")
+            Rewriter().update(function, symbol=f"f{body.last.order if body.last else ''}")
             body.insert(function)
     return Module(body)
 
@@ -67,7 +68,7 @@ def test_maps_and_bodies_are_those_of_mlir():
     module = every_named_op()
     theirs = mlir_opt(module, "--linalg-generalize-named-ops")
     for op in module.find(Structured):
-        op.set_fields(name=GENERIC, options=())
+        Rewriter().update(op, name=GENERIC, options=())
     ours = mlir_opt(module, "--linalg-generalize-named-ops")  # for the clean-ups that come with it
     assert ours.splitlines() == theirs.splitlines()
 
@@ -89,17 +90,17 @@ def test_text_follows_the_maps():
     op = function_with("linalg.matmul", F32, F32).body.first
     assert "indexing_maps" not in print_op(op)
     lhs, rhs, output = op.maps
-    op.set_fields(maps=[type(lhs)(3, lhs.results[::-1]), rhs, output])
+    Rewriter().update(op, maps=[type(lhs)(3, lhs.results[::-1]), rhs, output])
     assert "indexing_maps = [affine_map<(d0, d1, d2) -> (d2, d0)>" in print_op(op)
 
 
 def test_the_checker_sees_a_named_op_that_has_changed_its_meaning():
     function = function_with("linalg.matvec", F32, F32)
     op = function.body.first
-    op.body.first.set_fields(name="arith.subf")
+    Rewriter().update(op.body.first, name="arith.subf")
     with pytest.raises(BadInput, match="a body other than the one that its name stands for"):
         check(function)
-    op.set_fields(maps=[type(op.maps[0])(2, op.maps[0].results[::-1]), *op.maps[1:]])
+    Rewriter().update(op, maps=[type(op.maps[0])(2, op.maps[0].results[::-1]), *op.maps[1:]])
     with pytest.raises(BadInput, match="maps or iterator types other than"):
         check(function)
 

@@ -11,6 +11,7 @@ from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.reading import load_module, parse_module
 from transform_dsl.ir import F32, Dense, Op, Scalar, TensorType
 from transform_dsl.ir.checker import check
+from transform_dsl.rewrite import Rewriter
 from transform_dsl.syntax import TextOp, print_op
 
 EVERY_OP = Path(__file__).with_name("every_op.mlir")
@@ -130,7 +131,7 @@ def test_any_hint_and_any_symbol_print_as_valid_text():
     function = only_function(module)
     for argument, hint in zip(function.body.arguments, ["e", "e", "0 : é}\n", "e_0"]):
         argument.hint = hint
-    function.set_fields(symbol='a "b"\n\\')
+    Rewriter().update(function, symbol='a "b"\n\\')
     again = only_function(parse_module(str(module)))
     assert again.symbol == function.symbol
     assert again.body.first.operands == again.body.arguments[:1]

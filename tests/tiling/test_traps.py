@@ -36,7 +36,7 @@ def test_right(name):
     [
         ("tile_forall_reduction_dim", "all write one tile"),
         ("tile_floordiv_map", "floordiv 3"),
-        ("tile_reversed_map", "tiles are not alike"),
+        ("tile_reversed_map", "not a shifted slice"),
         ("tile_softmax_axis", "would sum to 1"),
         ("split_reduction_not_associative", "associative"),
         ("fuse_consumer_into_reduction_loop", "partial sums"),

@@ -2,7 +2,7 @@
 
 from transform_dsl.ir.affine import ONE, ZERO, AffineMap, Binary, Const, Dim, Expr, Symbol, inverse_permutation
 from transform_dsl.ir.attributes import UNIT, Attribute, Dense, DenseArray, Dictionary, Opaque, Scalar, SymbolRef
-from transform_dsl.ir.core import Block, Op, Size, SizeOf, Use, Value, shape_of
+from transform_dsl.ir.core import Block, Op, Size, SizeOf, Value, shape_of
 from transform_dsl.ir.fields import Role
 from transform_dsl.ir.types import (
     BF16,
@@ -24,6 +24,7 @@ from transform_dsl.ir.types import (
     integer,
     tensor_type,
 )
+from transform_dsl.ir.uses import Use
 
 __all__ = [
     "BF16", "F16", "F32", "F64", "I1", "I8", "I16", "I32", "I64", "INDEX", "ONE", "UNIT", "ZERO",

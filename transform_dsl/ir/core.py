@@ -1,6 +1,6 @@
 """SSA values, ops and blocks. A region is always a single block.
 
-Only the `Rewriter` calls the methods that edit, so that it can undo the edits and tell its listeners of them.
+Edit IR only through a `Rewriter`, which can undo the edits and tells its listeners of them.
 """
 
 from __future__ import annotations
@@ -8,13 +8,15 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
 from transform_dsl.errors import BadInput, Bug, Location
 from transform_dsl.ir import fields
 from transform_dsl.ir.effects import Effects, Traps
 from transform_dsl.ir.fields import Role
+from transform_dsl.ir.order import assign_order
 from transform_dsl.ir.types import Type
+from transform_dsl.ir.uses import Use
 
 if TYPE_CHECKING:
     from transform_dsl.ir.affine import Expr
@@ -25,7 +27,6 @@ OpT = TypeVar("OpT", bound="Op")
 
 _serials = count()
 _type_of = attrgetter("type")
-_ORDER_GAP = 1 << 20
 
 
 class Value:
@@ -83,41 +84,6 @@ class SizeOf(Protocol):
 
 def shape_of(value: Value, size_of: SizeOf) -> list[Expr]:
     return [size_of(value, dim) for dim in range(value.type.rank)]
-
-
-class Use(NamedTuple):
-    """One operand of one op."""
-
-    user: Op
-    operand: int  # its index among all the user's operands
-
-    @property
-    def value(self) -> Value:
-        return self.user.operands[self.operand]
-
-    @property
-    def role(self) -> Role:
-        return self._place()[0].operand_role
-
-    @property
-    def position(self) -> int:
-        """Its index within its field: 0 for the first output of a linalg op, or the first init of a loop."""
-        return self._place()[1]
-
-    @property
-    def result(self) -> Value | None:
-        """The result that starts from it, if it is a destination or a loop's init."""
-        field, position = self._place()
-        is_updated = field.operand_role in (Role.DEST, Role.INIT) and self.user.results
-        return self.user.results[position] if is_updated else None
-
-    def _place(self) -> tuple[fields.OperandField, int]:
-        user, position = self
-        for field, size in zip(user.operand_fields, user.segments):
-            if position < size:
-                return field, position
-            position -= size
-        raise Bug(f"{user.name} has no operand {self.operand}")
 
 
 _new_tuple = tuple.__new__  # makes a `Use` three times as fast as its constructor
@@ -184,7 +150,7 @@ class Op:
         for field in own:
             if getter := field.getter():
                 setattr(cls, field.name, property(getter))
-        cls.__init__, cls._store = Op.__init__, Op._store  # type: ignore[method-assign]
+        cls.__init__, cls.store = Op.__init__, Op.store  # type: ignore[method-assign]
         cls.dest_group = next((f.group for f in cls.operand_fields if f.operand_role is Role.DEST), None)
         if name or names:
             if not hasattr(cls, "effects"):
@@ -223,18 +189,18 @@ class Op:
     def from_fields(cls, values: dict[str, Any], types: Iterable[Type], attrs: Mapping[str, Attribute]) -> Self:
         """An op with just these result types, whether or not its operands give them."""
         op = cls.__new__(cls)
-        op._store(**values)
+        op.store(**values)
         op._start(types, attrs)
         return op
 
-    def _store(self, *positional: Any, **named: Any) -> None:
+    def store(self, *positional: Any, **named: Any) -> None:
         """Store the fields' values."""
         self._compile()
-        self._store(*positional, **named)
+        self.store(*positional, **named)
 
     @classmethod
     def _compile(cls) -> None:
-        cls.__init__, cls._store = fields.compiled(cls.declared)  # type: ignore[method-assign]
+        cls.__init__, cls.store = fields.compiled(cls.declared)  # type: ignore[method-assign]
 
     def _start(self, types: Iterable[Type], attrs: Mapping[str, Attribute]) -> None:
         self.location = self.parent = self.previous = self.next = None
@@ -242,42 +208,19 @@ class Op:
         results = self.results = []
         for type in types:
             results.append(Value(type, self, len(results)))
-        self._link()
+        self.link()
 
-    def _link(self) -> None:
+    def link(self) -> None:
         """Record its uses, and take its regions as its own."""
-        index = 0
-        for value in self.operands:
+        for index, value in enumerate(self.operands):
             value.uses[_new_tuple(Use, (self, index))] = None
-            index += 1  # noqa: SIM113
         for block in self.regions:
             block.parent = self
 
-    def _unlink(self) -> None:
+    def unlink(self) -> None:
+        """Drop its uses."""
         for index, value in enumerate(self.operands):
             value.uses.pop((self, index), None)  # type: ignore[call-overload]  # a plain tuple is made faster
-
-    def forget_traced(self, operand: int | None = None) -> None:
-        """Clear what was traced through this op, or through one operand of it. Untraced values end the walk."""
-        stale: list[tuple[Op, int | None]] = [(self, operand)]
-        while stale:
-            op, index = stale.pop()
-            from_end = None if index is None else index - len(op.operands)
-            if op.is_terminator and op.parent and op.parent.parent and not op.parent.parent.is_isolated:
-                op = op.parent.parent
-            values = op.results
-            if op.regions and from_end is not None and -from_end <= len(values):
-                # An init or a yield reaches only its own value.
-                values = [
-                    values[from_end],
-                    *[value for block in op.regions for value in block.arguments[from_end:][:1]],
-                ]
-            elif op.regions:
-                values = [*values, *[argument for block in op.regions for argument in block.arguments]]
-            for value in values:
-                if value.traced is not None:
-                    value.traced = None
-                    stale += value.uses
 
     def infer_types(self) -> Sequence[Type]:
         """The result types of an op that has no result field. By default they are those of its destinations."""
@@ -347,9 +290,6 @@ class Op:
     @property
     def parent_op(self) -> Op | None:
         return self.parent.parent if self.parent else None
-
-    def field_values(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in self.declared}
 
     def form(self) -> Hashable:
         """Equal for ops that differ only in which values they use, and in their regions and discardable attributes."""
@@ -442,7 +382,7 @@ class Op:
         copy.operands = list(map(mapping.get, self.operands, self.operands))
         copy.regions = tuple([block.clone(mapping) for block in self.regions]) if self.regions else ()
         copy.results = _cloned(self.results, copy, mapping)
-        copy._link()
+        copy.link()
         return copy
 
     def copy_with(self, **changes: Any) -> Self:
@@ -454,34 +394,6 @@ class Op:
         copy = type(self)(**changes)
         copy.attrs, copy.location = self.attrs, self.location
         return copy
-
-    # Editing
-
-    def set_operand(self, index: int, value: Value) -> None:
-        if self.regions or len(self.results) != 1 or self.results[0].traced is not None:
-            self.forget_traced(index)
-        use = _new_tuple(Use, (self, index))
-        del self.operands[index].uses[use]
-        self.operands[index] = value
-        value.uses[use] = None
-
-    def set_fields(self, **changes: Any) -> None:
-        """Change operands or properties. The results stay as they are."""
-        values = self.field_values() | changes
-        self.forget_traced()
-        self._unlink()
-        self._store(**values)
-        self._link()
-
-    def resize_operands(self, count: int, values: Iterable[Value] = ()) -> None:
-        """Keep `count` operands and append `values`, all in its last group. The cost is that of the change."""
-        operands, before = self.operands, len(self.operands)
-        while len(operands) > count:
-            del operands.pop().uses[Use(self, len(operands))]
-        for value in values:
-            value.uses[Use(self, len(operands))] = None
-            operands.append(value)
-        self.segments = (*self.segments[:-1], self.segments[-1] + len(operands) - before)
 
     def detach(self) -> None:
         """Take it out of its block, keeping its uses."""
@@ -503,11 +415,9 @@ class Op:
 
         This also breaks its reference cycles, so that it is freed without the garbage collector.
         """
-        if self.is_terminator:
-            self.forget_traced()
         self.detach()
         for op in self.walk():
-            op._unlink()
+            op.unlink()
             op.parent = op.previous = None
             for value in op.results:
                 value.owner, value.traced = _ERASED, None
@@ -515,18 +425,6 @@ class Op:
                 block.parent = None
                 for value in block.arguments:
                     value.owner, value.traced = _ERASED, None
-
-    def revive(self) -> None:
-        """Undo `destroy`, but leave it detached."""
-        for op in self.walk():
-            op._link()
-            for value in op.results:
-                value.owner, value.traced = op, None
-            for block in op.regions:
-                for value in block.arguments:
-                    value.owner, value.traced = block, None
-                for previous, inner in zip([None, *block], block):
-                    inner.parent, inner.previous = block, previous
 
     def __repr__(self) -> str:
         return f"<{self.name}{f' at {self.location}' if self.location else ''}>"
@@ -541,9 +439,7 @@ class Block:
     __slots__ = ("arguments", "first", "last", "parent")
 
     def __init__(self, argument_types: Iterable[Type] = ()) -> None:
-        self.arguments: list[Value] = []
-        for type in argument_types:
-            self.arguments.append(Value(type, self, len(self.arguments)))
+        self.arguments = [Value(type, self, i) for i, type in enumerate(argument_types)] if argument_types else []
         self.first: Op | None = None
         self.last: Op | None = None
         self.parent: Op | None = None
@@ -571,10 +467,6 @@ class Block:
         """Its ops without the terminator."""
         return [op for op in self if not op.is_terminator]
 
-    def add_argument(self, type: Type) -> Value:
-        self.arguments.append(Value(type, self, len(self.arguments)))
-        return self.arguments[-1]
-
     def insert(self, op: Op, before: Op | None = None) -> None:
         """Put a detached op before another, or at the end."""
         previous = self.last if before is None else before.previous
@@ -585,14 +477,9 @@ class Block:
             previous.next = op
         if before is None:
             self.last = op
-            op.order = previous.order + _ORDER_GAP if previous else 0
         else:
             before.previous = op
-            base = previous.order if previous else before.order - 2 * _ORDER_GAP
-            if before.order - base > 1:
-                op.order = base + min(_ORDER_GAP, (before.order - base) // 2)
-            else:
-                _spread_from(op, base)
+        assign_order(op)
 
     def clone(self, mapping: dict[Value, Value]) -> Block:
         copy, op = Block(), self.first
@@ -610,23 +497,3 @@ def _cloned(values: list[Value], owner: Op | Block, mapping: dict[Value, Value])
         new.hint = old.hint
         copies.append(new)
     return copies
-
-
-def in_program_order(ops: Iterable[OpT]) -> list[OpT]:
-    """The ops in the order in which the text starts them."""
-
-    def place(op: Op) -> list[int]:
-        return [each.order for each in (op, *op.ancestors())][::-1]
-
-    return sorted(ops, key=place)
-
-
-def _spread_from(op: Op, base: int) -> None:
-    """Number `op` after `base`, renumbering the shortest run that has room: amortised O(log n) (Dietz and Sleator)."""
-    run, end = [op], op.next
-    while end is not None and end.order - base <= len(run) ** 2:
-        run.append(end)
-        end = end.next
-    gap = _ORDER_GAP if end is None else (end.order - base) // (len(run) + 1)
-    for position, member in enumerate(run, 1):
-        member.order = base + position * gap

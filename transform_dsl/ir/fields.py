@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from transform_dsl.ir.types import INDEX, Type
 
-if TYPE_CHECKING:
-    from transform_dsl.ir.core import Op
-
+Getter = Callable[[Any], Any]  # reads a field from an op
 Accepts = Type | type[Type] | None  # the one type, or the kind of type, that an operand or result must have
 REQUIRED: Any = object()
 
@@ -50,7 +48,7 @@ class Field:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def getter(self) -> Callable[[Op], Any] | None:
+    def getter(self) -> Getter | None:
         """How to read it from an op, unless it is a plain attribute."""
         return None
 
@@ -77,17 +75,17 @@ class OperandField(Field):
         self.role = self.arity = arity
         self.operand_role = role or (Role.INDEX if accepts is INDEX else Role.INPUT)
 
-    def getter(self) -> Callable[[Op], Any]:
+    def getter(self) -> Getter:
         name, group, fixed = self.name, self.group, self.start
 
-        def many(op: Op) -> tuple[Any, ...]:
+        def many(op: Any) -> tuple[Any, ...]:
             start = sum(op.segments[:group]) if fixed is None else fixed
             return tuple(op.operands[start : start + op.segments[group]])
 
-        def optional(op: Op) -> Any:
+        def optional(op: Any) -> Any:
             return op.operands[sum(op.segments[:group])] if op.segments[group] else None
 
-        def mixed(op: Op) -> Any:
+        def mixed(op: Any) -> Any:
             static = op.props[name]
             if not op.segments[group]:
                 return static
@@ -114,7 +112,7 @@ class OperandField(Field):
 class PropertyField(Field):
     role = "property"
 
-    def getter(self) -> Callable[[Op], Any]:
+    def getter(self) -> Getter:
         name = self.name
         return lambda op: op.props[name]
 
@@ -130,7 +128,7 @@ class ResultField(Field):
         self.many = many
         self.role = "results" if many else "result"
 
-    def getter(self) -> Callable[[Op], Any]:
+    def getter(self) -> Getter:
         return (lambda op: tuple(result.type for result in op.results)) if self.many else lambda op: op.results[0].type
 
     def store(self) -> str:
@@ -143,7 +141,7 @@ class RegionField(Field):
     role = "region"
     index: int
 
-    def getter(self) -> Callable[[Op], Any]:
+    def getter(self) -> Getter:
         index = self.index
         return lambda op: op.regions[index] if index < len(op.regions) else None
 
@@ -168,18 +166,18 @@ def compiled(declared: Sequence[Field]) -> tuple[Any, Any]:
     parameters = [field.name + (field.default is not REQUIRED) * f"=_default_{field.name}" for field in declared]
     counts = "".join(f"_count_{field.name}, " for field in declared if isinstance(field, OperandField))
     store = [
-        f"def _store(_op, {', '.join(parameters)}):",
+        f"def store(_op, {', '.join(parameters)}):",
         "_operands, _props, _regions = [], {}, ()",
         *(field.store() for field in declared),
         f"_op.operands, _op.segments = _operands, _shared({counts})",
         "_op.props, _op.regions = _props or _EMPTY, _regions",
     ]
     types = "_types" if any(isinstance(field, ResultField) for field in declared) else "_op.infer_types()"
-    init = [store[0].replace("_store", "__init__", 1), *store[1:], f"_op._start({types}, _EMPTY)"]
+    init = [store[0].replace("store", "__init__", 1), *store[1:], f"_op._start({types}, _EMPTY)"]
     names = {f"_default_{field.name}": field.default for field in declared}
     names |= {"_split": _split, "_shared": shared, "_EMPTY": EMPTY, "_SEQUENCES": (list, range)}
     exec("\n".join("\n    ".join(lines) for lines in (init, store)), names)
-    return names["__init__"], names["_store"]
+    return names["__init__"], names["store"]
 
 
 def _split(sizes: Iterable[object], operands: list[object]) -> tuple[tuple[int | None, ...], int]:

@@ -11,6 +11,7 @@ from transform_dsl.dialects.arith import Constant, constant
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.errors import Bug, Location
 from transform_dsl.ir import INDEX, Attribute, Block, Op, Scalar, Type, Value
+from transform_dsl.rewrite import edits
 from transform_dsl.rewrite.journal import Journal, Listener, Transaction
 
 OpT = TypeVar("OpT", bound=Op)
@@ -41,13 +42,13 @@ def _pool_key(op: Constant | Poison) -> Hashable:
 class Rewriter:
     """Edits IR at an insertion point. `before`, `after` and the like give a new rewriter and leave this one."""
 
-    __slots__ = ("_anchor", "_block", "_listeners", "_location", "_pools", "journal")
+    __slots__ = ("_anchor", "_listeners", "_location", "_pools", "block", "journal")
 
     def __init__(self, listener: Listener | None = None, journal: Journal | None = None) -> None:
         self.journal = journal or Journal()
         self._listeners = [listener] if listener else []
         self._pools: dict[Block, _Pool] = {}
-        self._block: Block | None = None
+        self.block: Block | None = None
         self._anchor: Op | None = None
         self._location: Location | None = None
 
@@ -69,7 +70,7 @@ class Rewriter:
     def _at(self, block: Block | None, anchor: Op | None, location: Location | None = None) -> Rewriter:
         rw = object.__new__(Rewriter)
         rw.journal, rw._listeners, rw._pools = self.journal, self._listeners, self._pools
-        rw._block, rw._anchor, rw._location = block, anchor, location or self._location
+        rw.block, rw._anchor, rw._location = block, anchor, location or self._location
         return rw
 
     def before(self, op: Op) -> Rewriter:
@@ -92,7 +93,7 @@ class Rewriter:
         """Whether the value dominates the insertion point."""
         if self._anchor is not None:
             return value.dominates(self._anchor)
-        block = self._block
+        block = self.block
         return block is not None and (
             value.block is block or (block.parent is not None and value.dominates(block.parent))
         )
@@ -101,18 +102,18 @@ class Rewriter:
 
     def add(self, op: OpT) -> OpT:
         """Insert a new op, or move one that is already in a block."""
-        if self._block is None or (self._anchor is not None and self._anchor.parent is not self._block):
+        if self.block is None or (self._anchor is not None and self._anchor.parent is not self.block):
             raise Bug(f"no valid insertion point for {op.name}")
         if op is self._anchor:
             self._anchor = op.next
             return op
         if op.parent is not None:
-            self.journal.record(_put_back, op, op.parent, op.next)
+            self.journal.record(edits.put_back, op, op.parent, op.next)
             op.detach()
         elif self.journal.is_recording:
-            self.journal.record(Op.destroy, op)
+            self.journal.record(edits.erase, op)
         op.location = op.location or self._location
-        self._block.insert(op, self._anchor)
+        self.block.insert(op, self._anchor)
         for listener in self._listeners:
             listener.inserted(op)
         return op
@@ -132,7 +133,7 @@ class Rewriter:
         return self._pooled(type, partial(Poison, type))
 
     def _pooled(self, key: Hashable, make: Callable[[], Op]) -> Value:
-        body, limit = self._block, self._anchor  # the constant must come before `limit`
+        body, limit = self.block, self._anchor  # the constant must come before `limit`
         while body is not None and (owner := body.parent) is not None and not owner.is_isolated:
             body, limit = owner.parent, owner
         if body is None:
@@ -173,16 +174,16 @@ class Rewriter:
 
     def set_operand(self, op: Op, index: int, value: Value) -> None:
         if self.journal.is_recording:
-            self.journal.record(Op.set_operand, op, index, op.operands[index])
-        op.set_operand(index, value)
+            self.journal.record(edits.set_operand, op, index, op.operands[index])
+        edits.set_operand(op, index, value)
         for listener in self._listeners:
             listener.modified(op)
 
     def update(self, op: Op, **changes: Any) -> None:
         """Change fields of an op in place. Its result types stay."""
         if self.journal.is_recording:
-            self.journal.record(partial(op.set_fields, **{name: getattr(op, name) for name in changes}))
-        op.set_fields(**changes)
+            self.journal.record(edits.set_fields, op, {name: getattr(op, name) for name in changes})
+        edits.set_fields(op, changes)
         self._modified(op)
 
     def set_attrs(self, op: Op, attrs: Mapping[str, Attribute]) -> None:
@@ -193,29 +194,29 @@ class Rewriter:
 
     def append_operands(self, op: Op, values: Sequence[Value]) -> None:
         """Extend the op's last group of operands, at a cost that does not grow with how many it has."""
-        self.journal.record(op.resize_operands, len(op.operands))
-        op.resize_operands(len(op.operands), values)
+        self.journal.record(edits.resize_operands, op, len(op.operands))
+        edits.resize_operands(op, len(op.operands), values)
         self._modified(op)
 
     def set_type(self, value: Value, type: Type) -> None:
         """Change the type of a result or a block argument. The caller makes its users fit."""
-        self.journal.record(_set_type, value, value.type)
-        _set_type(value, type)
-        self._modified(_op_of(value.owner))
+        self.journal.record(edits.set_type, value, value.type)
+        edits.set_type(value, type)
+        self._modified(edits.op_of(value.owner))
 
     def add_value(self, owner: Op | Block, type: Type) -> Value:
         """Give an op one more result, or a block one more argument."""
-        values = _values_of(owner)
+        values = edits.values_of(owner)
         self.journal.record(values.pop)
         values.append(Value(type, owner, len(values)))
-        self._modified(_op_of(owner))
+        self._modified(edits.op_of(owner))
         return values[-1]
 
     def set_values(self, owner: Op | Block, values: Iterable[Value]) -> None:
         """Make these of its values the results of an op, or the arguments of a block. The others must go unused."""
-        self.journal.record(_set_values, owner, list(_values_of(owner)))
-        _set_values(owner, list(values))
-        self._modified(_op_of(owner))
+        self.journal.record(edits.set_values, owner, list(edits.values_of(owner)))
+        edits.set_values(owner, list(values))
+        self._modified(edits.op_of(owner))
 
     def replace_uses(self, old: Value, new: Value, where: Callable[[Op], bool] | None = None) -> None:
         """Point the users of `old`, or those that `where` picks, at `new`."""
@@ -260,8 +261,8 @@ class Rewriter:
         for nested in op.walk(post_order=True):
             for listener in self._listeners:
                 listener.erasing(nested)
-        self.journal.record(_put_back, op, op.parent, op.next)
-        op.destroy()
+        self.journal.record(edits.put_back, op, op.parent, op.next)
+        edits.erase(op)
 
     def erase_dead(self, roots: Iterable[Op | Value | int | None]) -> None:
         """Erase the ops among `roots`, or their producers, if nothing uses them; then what only those used."""
@@ -281,31 +282,3 @@ class Rewriter:
 
 def _precedes(op: Op, block: Block, limit: Op | None) -> bool:
     return op.parent is block and (limit is None or op.order < limit.order)
-
-
-def _put_back(op: Op, block: Block | None, following: Op | None) -> None:
-    if op.parent is None:
-        op.revive()
-    op.detach()
-    if block is not None:
-        block.insert(op, following)
-
-
-def _op_of(owner: Op | Block) -> Op | None:
-    return owner if isinstance(owner, Op) else owner.parent
-
-
-def _values_of(owner: Op | Block) -> list[Value]:
-    return owner.results if isinstance(owner, Op) else owner.arguments
-
-
-def _set_type(value: Value, type: Type) -> None:
-    if op := _op_of(value.owner):
-        op.forget_traced()
-    value.type = type
-
-
-def _set_values(owner: Op | Block, values: list[Value]) -> None:
-    _values_of(owner)[:] = values
-    for index, value in enumerate(values):
-        value.index = index

@@ -43,7 +43,8 @@ def named_fields(
         elements = tuple([type.element for type in types])
         body = body_of(formula(name, elements, options), elements, location)
     elif name == "linalg.map" and len(body.arguments) == len(inputs):
-        body.add_argument(types[-1].element)  # up to MLIR 21, the body had no argument for the output
+        # Up to MLIR 21, the body had no argument for the output.
+        body.arguments.append(Value(types[-1].element, body, len(inputs)))
     return {
         "inputs": inputs,
         "outputs": outputs,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import Op
-from transform_dsl.ir.core import in_program_order
+from transform_dsl.ir.order import in_program_order
 from transform_dsl.recipe.declare import (
     Done,
     Example,

@@ -16,7 +16,7 @@ def dce(scope: Op, rw: Rewriter) -> None:
 
 @pattern(For)
 def unchanged_carried_value(loop: For, rw: Rewriter) -> Outcome:
-    """A value that no iteration changes is its init, and need not be carried."""
+    """Replace a carried value that no iteration changes with its init."""
     unchanged = set()
     for position, (init, yielded) in enumerate(zip(loop.inits, loop.body.terminator.operands)):
         if yielded is (carried := loop.body.arguments[position + 1]) or yielded is init:
@@ -31,7 +31,7 @@ def unchanged_carried_value(loop: For, rw: Rewriter) -> Outcome:
 
 @pattern(For)
 def unused_for_result(loop: For, rw: Rewriter) -> Outcome:
-    """A value that feeds nothing but its own next version need not be updated."""
+    """Stop updating a carried value that is used only to compute its own next version."""
     for result in loop.results:
         if not result.uses and not _escapes(loop, result.index):
             carry = loop.carry(result.index)
@@ -70,7 +70,7 @@ def _reached_through(use: Use) -> list[Value] | None:
 
 @pattern(Forall)
 def unused_forall_result(loop: Forall, rw: Rewriter) -> Outcome:
-    """Iterations see none of each other's writes, so an output that is unused or never written is its init."""
+    """Replace an output that is unused or never written with its init: no iteration sees another's writes."""
     for result, shared, init in zip(loop.results, loop.carried, loop.inits):
         writes = [write for write in loop.writes if isinstance(write, ParallelInsertSlice) and write.dest is shared]
         if not (result.uses and writes):

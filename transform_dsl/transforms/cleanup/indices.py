@@ -19,7 +19,7 @@ _MAX_DIVISIONS = 4  # composing can repeat divisions, so that a chain doubles in
 
 
 def _is_traced_to_the_end(expr: Expr) -> bool:
-    """Tracing gives up on long chains. Rewriting to where it stopped would walk the chain once for each link."""
+    """Whether tracing did not stop early. Composing a long chain piece by piece would take quadratic time."""
     return tuple(map(expanded, expr.leaves())) == expr.leaves()
 
 

@@ -21,7 +21,7 @@ def licm(scope: Op, rw: Rewriter, where: Callable[[Op], bool] = lambda op: True)
 
 
 def hoist_invariants(loop: LoopLike, rw: Rewriter, where: Callable[[Op], bool]) -> list[Op]:
-    """An op that can fail moves only if it was sure to run: the loop has a first trip, and no assert comes first."""
+    """Move invariant ops before the loop. One that may trap moves only if the first iteration provably reaches it."""
     moved, is_reached = [], True
     for op in loop.body.inner_ops:
         if where(op) and _is_invariant(op) and op.is_pure and not op.effects.allocates:

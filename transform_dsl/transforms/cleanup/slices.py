@@ -8,7 +8,7 @@ from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant, constant_int
 from transform_dsl.ir import Dense, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
-from transform_dsl.transforms.cleanup.static import fits
+from transform_dsl.transforms.common.slices import fits
 from transform_dsl.transforms.common.tensors import emit_cast, emit_sizes
 
 Slice = tensor.ExtractSlice | tensor.SliceWrite
@@ -39,7 +39,7 @@ def slice_of_insertion(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
 
 @pattern(tensor.ExtractSlice)
 def slice_of_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
-    """A slice in an outer loop stays, as a place to fuse at; so does one that is also written into."""
+    """Merge two slices. The first stays if it has other users, or is in an outer loop, where fusion may need it."""
     outer = op.source.owner
     if not isinstance(outer, tensor.ExtractSlice) or outer.parent is not op.parent or len(op.source.uses) != 1:
         return None

@@ -1,7 +1,7 @@
-"""Making static what is provably static.
+"""Patterns that make provably constant sizes static.
 
-Ops are retyped in place, so handles stay. A cast back to the old type serves the users, which then absorb it in turn.
-Every pattern here adds static sizes and none drops any, so together they end.
+An op is retyped in place, so its handles stay. Its users get a cast back to the old type, which their own patterns then
+fold. No pattern makes a static size dynamic, so together they terminate.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.ir import AffineMap, Const, Op, Shape, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
 from transform_dsl.transforms.common.reshapes import collapsed_shape
+from transform_dsl.transforms.common.slices import fits
 from transform_dsl.transforms.common.tensors import emit_cast
 
 _STATIC_SOURCES = Constant | tensor.Cast
@@ -31,16 +32,6 @@ def folded(sizes: Sequence[Size], minimum: int = 0) -> tuple[Size, ...]:
     return tuple(size if number is None or number < minimum else number for size, number in zip(sizes, numbers))
 
 
-def fits(shape: Shape, window: Window) -> bool:
-    """Whether MLIR's verifier accepts the window: it rejects a static overrun even in code that never runs."""
-    for limit, span in zip(shape, window):
-        if limit is not None and isinstance(span.offset, Const):
-            last = span.end.value - 1 if isinstance(span.end, Const) else 0
-            if span.offset.value < 0 or max(span.offset.value, last) >= limit:
-                return False
-    return True
-
-
 def _refined(type: Type, sizes: Iterable[object]) -> Type:
     """The type with each dynamic size that is an int or a constant expression in `sizes` made static."""
     if not isinstance(type, TensorType) or type.is_static:
@@ -50,8 +41,8 @@ def _refined(type: Type, sizes: Iterable[object]) -> Type:
     return TensorType(tuple(shape), type.element, type.encoding)
 
 
-def _has_static_source(op: Op) -> bool:
-    """Whether an operand is a constant or a cast. Most patterns here need one."""
+def _has_constant_or_cast(op: Op) -> bool:
+    """Whether an operand is a constant or a cast."""
     for value in op.operands:  # noqa: SIM110
         if isinstance(value.owner, _STATIC_SOURCES):
             return True
@@ -62,8 +53,8 @@ def are_compatible(first: Shape, second: Shape) -> bool:
     return all(a is None or b is None or a == b for a, b in zip(first, second))
 
 
-def revealed(value: Value) -> Value:
-    """The value from before a cast that only hides static sizes."""
+def strip_shape_cast(value: Value) -> Value:
+    """The source of a tensor.cast that only makes static sizes dynamic; otherwise the value itself."""
     cast = value.owner
     if isinstance(cast, tensor.Cast) and _refined(cast.type, cast.source.type.shape) == cast.source.type:
         return cast.source
@@ -110,7 +101,7 @@ def cast_of_cast(cast: tensor.Cast, rw: Rewriter) -> Outcome:
     if not isinstance(inner, tensor.Cast) or not are_compatible(inner.source.type.shape, cast.type.shape):
         return None
     known = _refined(inner.source.type, cast.type.shape)
-    if _refined(known, inner.type.shape) != known:  # only the inner cast tells this size
+    if _refined(known, inner.type.shape) != known:  # only the inner cast states some size
         return None
     rw.update(cast, source=inner.source)
     return EDITED
@@ -118,7 +109,7 @@ def cast_of_cast(cast: tensor.Cast, rw: Rewriter) -> Outcome:
 
 @pattern(tensor.Cast)
 def cast_into_producer(cast: tensor.Cast, rw: Rewriter) -> Outcome:
-    """A cast that is sure to run tells the sizes of the op before it."""
+    """Move a cast's static sizes into the op that makes its source, if both are in one block."""
     source, op = cast.source, cast.source.owner
     type = _refined(source.type, cast.type.shape)
     if type == source.type or source.block is not cast.parent:
@@ -151,7 +142,7 @@ def static_creation(op: tensor.Empty | tensor.Splat | tensor.Generate, rw: Rewri
 
 
 def _sharpen_slice(op: tensor.ExtractSlice, shape: Shape, rw: Rewriter) -> Outcome:
-    source, kept = revealed(op.source), op.kept_dims
+    source, kept = strip_shape_cast(op.source), op.kept_dims
     offsets, sizes, strides = folded(op.offsets), _with_static(op.sizes, kept, shape), folded(op.strides, minimum=1)
     if not fits(source.type.shape, Window.at(offsets, sizes, strides)):
         return None
@@ -161,14 +152,14 @@ def _sharpen_slice(op: tensor.ExtractSlice, shape: Shape, rw: Rewriter) -> Outco
 
 @pattern(tensor.ExtractSlice)
 def static_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
-    return _sharpen_slice(op, op.type.shape, rw) if _has_static_source(op) else None
+    return _sharpen_slice(op, op.type.shape, rw) if _has_constant_or_cast(op) else None
 
 
 @pattern(tensor.SliceWrite)
 def static_insertion(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
-    if not _has_static_source(op):
+    if not _has_constant_or_cast(op):
         return None
-    source, dest, kept = revealed(op.source), revealed(op.dest), op.kept_dims
+    source, dest, kept = strip_shape_cast(op.source), strip_shape_cast(op.dest), op.kept_dims
     offsets, strides = folded(op.offsets), folded(op.strides, minimum=1)
     sizes = _with_static(op.sizes, kept, source.type.shape)
     if (source, dest, offsets, sizes, strides) == (op.source, op.dest, op.offsets, op.sizes, op.strides):
@@ -188,18 +179,18 @@ def static_insertion(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
 
 @pattern(tensor.Extract)
 def extract_through_cast(op: tensor.Extract, rw: Rewriter) -> Outcome:
-    return sharpen(op, op.result.type, rw, source=revealed(op.source))
+    return sharpen(op, op.result.type, rw, source=strip_shape_cast(op.source))
 
 
 @pattern(tensor.Insert)
 def insert_through_cast(op: tensor.Insert, rw: Rewriter) -> Outcome:
-    dest = revealed(op.dest)
+    dest = strip_shape_cast(op.dest)
     return sharpen(op, dest.type, rw, dest=dest)
 
 
 @pattern(tensor.Pad)
 def static_pad(op: tensor.Pad, rw: Rewriter) -> Outcome:
-    source, low, high = revealed(op.source), folded(op.low), folded(op.high)
+    source, low, high = strip_shape_cast(op.source), folded(op.low), folded(op.high)
     totals = [size + expression(a) + expression(b) for size, a, b in zip(extents(source), low, high)]
     if not are_compatible(op.type.shape, tuple(total.value if isinstance(total, Const) else None for total in totals)):
         return None
@@ -208,14 +199,14 @@ def static_pad(op: tensor.Pad, rw: Rewriter) -> Outcome:
 
 @pattern(tensor.CollapseShape)
 def static_collapse(op: tensor.CollapseShape, rw: Rewriter) -> Outcome:
-    source = revealed(op.source)
+    source = strip_shape_cast(op.source)
     return sharpen(op, _refined(op.type, collapsed_shape(source.type.shape, op.groups)), rw, source=source)
 
 
 @pattern(tensor.ExpandShape)
 def static_expand(op: tensor.ExpandShape, rw: Rewriter) -> Outcome:
-    """A static source size tells the last unknown size of its group."""
-    source, sizes = revealed(op.source), list(_with_static(op.sizes, range(op.type.rank), op.type.shape))
+    """Derive the one unknown size of a group from the source's static size."""
+    source, sizes = strip_shape_cast(op.source), list(_with_static(op.sizes, range(op.type.rank), op.type.shape))
     for group, total in zip(op.groups, source.type.shape):
         unknown = [dim for dim in group if isinstance(sizes[dim], Value)]
         rest = math.prod(size for dim in group if isinstance(size := sizes[dim], int))
@@ -244,7 +235,7 @@ def static_operands(op: Structured, rw: Rewriter) -> Outcome:
     """Copy a static size to every operand that the same loop indexes."""
     if op.is_static:
         return None
-    operands = list(map(revealed, op.operands))
+    operands = list(map(strip_shape_cast, op.operands))
     types = _agreed_types(tuple(op.maps), *[value.type for value in operands])
     if types is None or types == [value.type for value in op.operands]:
         return None
@@ -260,7 +251,7 @@ def static_operands(op: Structured, rw: Rewriter) -> Outcome:
 
 @pattern(Softmax)
 def static_softmax(op: Softmax, rw: Rewriter) -> Outcome:
-    source, dest = revealed(op.source), revealed(op.dest)
+    source, dest = strip_shape_cast(op.source), strip_shape_cast(op.dest)
     type = _refined(dest.type, source.type.shape)
     if type == op.dest.type or not are_compatible(source.type.shape, dest.type.shape):
         return None
@@ -269,9 +260,9 @@ def static_softmax(op: Softmax, rw: Rewriter) -> Outcome:
 
 @pattern(Carrying)
 def static_carried_value(loop: Carrying, rw: Rewriter) -> Outcome:
-    """A loop that keeps the shape of what it carries has its init's static sizes."""
+    """Give a loop-carried value the static sizes of its init, if the loop keeps its shape."""
     for result, init in zip(loop.results, loop.inits):
-        if (type := revealed(init).type) is init.type:
+        if (type := strip_shape_cast(init).type) is init.type:
             continue
         _, _, init_use, carried, *_ = loop.carry(result.index)
         if any(n is not None and extent(result, d) != Const(n) for d, n in enumerate(type.shape)):
@@ -285,7 +276,7 @@ def static_carried_value(loop: Carrying, rw: Rewriter) -> Outcome:
         _retype(result, type, rw)
         if (yielded := loop.carry(result.index).yielded) is not None:
             rw.set_operand(loop.body.terminator, result.index, emit_cast(rw.at_end(loop.body), yielded, type))
-        rw.set_operand(*init_use, revealed(init))
+        rw.set_operand(*init_use, strip_shape_cast(init))
         return EDITED
     return None
 

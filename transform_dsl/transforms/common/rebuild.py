@@ -18,21 +18,21 @@ def emit_rebuilt(
     op: Structured,
     operands: Sequence[Value],
     maps: Sequence[AffineMap] = (),
-    origins: Sequence[int] | None = None,
+    origins: Sequence[int | None] | None = None,
     indices: Sequence[Expr] = (),
     keeps_name: bool = False,
     iterators: Sequence[IteratorKind] = (),
 ) -> Structured:
     """The op's body on other operands, as a linalg.generic unless it `keeps_name`. The caller replaces the op.
 
-    `origins` gives the old loop of each new loop, and `indices` each old `linalg.index` in terms of the new loops.
+    `origins` gives each new loop's old loop or None, and `indices` each old `linalg.index` in terms of the new loops.
     """
     origins = range(op.loop_count) if origins is None else origins
     new = (op.copy_with if keeps_name else op.as_generic)(
         inputs=operands[: op.input_count],
         outputs=operands[op.input_count :],
         maps=maps or op.maps,
-        iterators=iterators or [op.iterators[loop] for loop in origins],
+        iterators=iterators or ["parallel" if loop is None else op.iterators[loop] for loop in origins],
     )
     rw.map_loops(op, rw.add(new), origins)
     if indices:

@@ -32,18 +32,6 @@ def emit_cast(rw: Rewriter, value: Value, type: Type) -> Value:
     return value if value.type == type else rw.emit(tensor.Cast(value, type))
 
 
-def emit_slice(
-    rw: Rewriter,
-    source: Value,
-    offsets: Sequence[SizeLike],
-    sizes: Sequence[SizeLike],
-    strides: Sequence[SizeLike] | None = None,
-) -> Value:
-    """A window of the same rank as the source."""
-    starts, lengths, steps = (emit_sizes(rw, part) for part in (offsets, sizes, strides or [1] * len(sizes)))
-    return rw.emit(tensor.ExtractSlice(source, starts, lengths, steps, tensor_type(lengths, source.type.element)))
-
-
 def window_sizes(rw: Rewriter, source: Value) -> list[Size]:
     """The sizes that an insertion of `source` must state: static exactly where its type is."""
     return [emit_value(rw, size) if n is None else n for size, n in zip(extents(source), source.type.shape)]

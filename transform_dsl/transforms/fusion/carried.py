@@ -13,10 +13,10 @@ from transform_dsl.dialects.tensor import ExtractSlice, InsertSlice, SliceWrite
 from transform_dsl.ir import Op, Role, Use, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import add_carried, add_yielded, drop_carried
+from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.fusion.coverage import Coverage, count_moving
 from transform_dsl.transforms.fusion.motion import bypass_for_sizes, is_size_query
-from transform_dsl.transforms.tiling.slicer import Slicer
 
 
 @dataclass

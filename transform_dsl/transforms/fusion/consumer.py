@@ -10,13 +10,13 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.reshapes import emit_expand, groups_keeping
+from transform_dsl.transforms.common.slices import Slicer, drop_whole_inputs
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like
 from transform_dsl.transforms.fusion.carried import AddedIterArg, TiledTensor
 from transform_dsl.transforms.fusion.coverage import Coverage
 from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above
 from transform_dsl.transforms.tiling.interface import Tiling
 from transform_dsl.transforms.tiling.nest import check_no_race
-from transform_dsl.transforms.tiling.slicer import Slicer, drop_whole_inputs
 from transform_dsl.transforms.tiling.tileable import tiling_of
 
 

@@ -16,6 +16,7 @@ from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Block, Op, Use, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.common.tensors import emit_empty_like
 from transform_dsl.transforms.fusion.carried import AddedIterArg, TiledTensor, can_add_iter_arg
 from transform_dsl.transforms.fusion.coverage import Coverage
@@ -27,7 +28,6 @@ from transform_dsl.transforms.fusion.motion import (
     users_before,
 )
 from transform_dsl.transforms.fusion.reads import Read, replace_read
-from transform_dsl.transforms.tiling.slicer import Slicer
 from transform_dsl.transforms.tiling.tileable import tiling_of
 
 

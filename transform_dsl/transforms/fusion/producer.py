@@ -14,11 +14,11 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Role, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.reshapes import View
+from transform_dsl.transforms.common.slices import drop_whole_inputs
 from transform_dsl.transforms.fusion.coverage import Coverage, is_invariant
 from transform_dsl.transforms.fusion.motion import is_size_query, place_in_program
 from transform_dsl.transforms.fusion.placement import Placement, loops_around
 from transform_dsl.transforms.fusion.reads import Read, trace_read
-from transform_dsl.transforms.tiling.slicer import drop_whole_inputs
 from transform_dsl.transforms.tiling.tileable import Tileable
 
 # What becomes of a producer with other users. MLIR yields only a linalg.generic, and only from a forall.
@@ -76,7 +76,7 @@ def _inits_of(producer: Op, loops: Collection[Counted]) -> Iterator[Value]:
     """The results, of the loops or of others around them, that start from a result of the producer."""
     for result in producer.results:
         for use in result.uses:
-            if use.role is Role.INIT and any(use.user.contains(loop) for loop in loops):
+            if use.role is Role.INIT and any(op in loops for op in use.user.walk()):
                 yield use.user.results[use.position]
 
 

@@ -13,8 +13,8 @@ from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape, Extr
 from transform_dsl.ir import ONE, ZERO, Const, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.reshapes import View, emit_collapse, emit_expand
+from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.common.tensors import emit_cast
-from transform_dsl.transforms.tiling.slicer import Slicer
 
 
 class Read(NamedTuple):

@@ -16,12 +16,12 @@ from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.slices import drop_whole_inputs
 from transform_dsl.transforms.fusion.coverage import Coverage, count_moving
 from transform_dsl.transforms.fusion.motion import place_in_program
 from transform_dsl.transforms.fusion.placement import Placement
 from transform_dsl.transforms.fusion.reads import Read, trace_read
 from transform_dsl.transforms.tiling.nest import Schedule
-from transform_dsl.transforms.tiling.slicer import drop_whole_inputs
 from transform_dsl.transforms.tiling.tile import tile_with_slices
 from transform_dsl.transforms.tiling.tileable import Tileable, tiling_of
 

@@ -13,9 +13,10 @@ from transform_dsl.dialects.misc import Poison
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Block, Op, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
-from transform_dsl.transforms.cleanup.static import are_compatible, revealed, sharpen
+from transform_dsl.transforms.cleanup.static import are_compatible, sharpen, strip_shape_cast
 from transform_dsl.transforms.cleanup.uniform import fill_of
-from transform_dsl.transforms.common.tensors import emit_cast, emit_slice
+from transform_dsl.transforms.common.slices import emit_slice
+from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, same_scalar
 from transform_dsl.transforms.layout.lower import emit_cropped
 
@@ -74,8 +75,8 @@ def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     """Make sizes static: those behind a cast, constant tiles, and untiled sizes that the other operand has."""
     if op.source.type.is_static and op.dest.type.is_static:
         return None
-    source, dest, layout = revealed(op.source), revealed(op.dest), Layout.of(op)
-    plain, packed = (list(revealed(side).type.shape) for side in (op.plain, op.packed))
+    source, dest, layout = strip_shape_cast(op.source), strip_shape_cast(op.dest), Layout.of(op)
+    plain, packed = (list(strip_shape_cast(side).type.shape) for side in (op.plain, op.packed))
     tiles: list[Size] = [constant_int(tile) or tile for tile in layout.tiles]
     for axis, tile in enumerate(tiles, len(plain)):
         if packed[axis] is None and isinstance(tile, int):

@@ -13,6 +13,7 @@ from transform_dsl.ir import ZERO, AffineMap, Const, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse, emit_expand
+from transform_dsl.transforms.common.slices import emit_slice
 from transform_dsl.transforms.common.tensors import (
     emit_cast,
     emit_empty,
@@ -20,7 +21,6 @@ from transform_dsl.transforms.common.tensors import (
     emit_insert,
     emit_pad,
     emit_padding_value,
-    emit_slice,
     window_sizes,
 )
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted

@@ -14,7 +14,8 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import ZERO, AffineMap, Dim, Expr, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.rebuild import emit_rebuilt
-from transform_dsl.transforms.common.tensors import emit_cast, emit_empty, emit_pad, emit_slice
+from transform_dsl.transforms.common.slices import emit_slice
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty, emit_pad
 
 _MOST_GROWTH = 4  # the factor by which the op's work may be known to grow
 

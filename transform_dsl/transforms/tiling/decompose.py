@@ -13,9 +13,10 @@ from transform_dsl.dialects.scalar_ops import neutral_element
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ONE, ZERO, AffineMap, Attribute, Dense, Dim, Expr, Op, Scalar, TensorType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.common.bodies import emit_structured, remap_indices
+from transform_dsl.transforms.common.bodies import emit_structured
+from transform_dsl.transforms.common.rebuild import emit_rebuilt
+from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.common.tensors import emit_empty, emit_empty_like
-from transform_dsl.transforms.tiling.slicer import Slicer
 
 
 def decompose(op: Op, rw: Rewriter) -> list[Structured]:
@@ -30,7 +31,7 @@ def decompose(op: Op, rw: Rewriter) -> list[Structured]:
 def _decompose_softmax(op: Softmax, rw: Rewriter) -> list[Structured]:
     rank, element = op.source.type.rank, op.source.type.element
     if not element.is_float or op.dest.type.element != element:
-        raise Refused("only a softmax within one float type can be decomposed", op)
+        raise Refused(f"{op.name} needs one float type to be decomposed, not {element} and {op.dest.type.element}", op)
     others = [dim for dim in range(rank) if dim != op.dim]
     maps = {rank: AffineMap.identity(rank), rank - 1: AffineMap.projection(rank, others)}
     made: list[Structured] = []
@@ -67,8 +68,8 @@ def _drop_window_dim(op: Structured, rw: Rewriter) -> Structured:
     which = next((i for i, dims in enumerate(windows) if all(shape[dim] == 1 for dim in dims)), None)
     if len(windows) < 2 or which is None:
         raise Refused(
-            f"{op.name} is no softmax, and no convolution or pooling in 2 or 3 dims whose output and kernel both have "
-            "size 1 along one of them",
+            f"{op.name} cannot be decomposed: it must be a softmax, or a 2-D or 3-D convolution or pooling whose "
+            "output and kernel both have size 1 along one dim",
             op,
             "tile an output dim and its kernel dim by 1 first",
         )
@@ -85,18 +86,15 @@ def _drop_window_dim(op: Structured, rw: Rewriter) -> Structured:
         operands.append(value if len(kept) == len(window) else slicer.slice(value, window, kept))
         maps.append(AffineMap(len(origins), tuple(indices[axis] for axis in kept)))
         cuts.append((window, kept))
-    count = len(op.inputs)
-    inputs, outputs = operands[:count], operands[count:]
-    if (name := _lower_rank_name(op.name)) is not None:
-        options = [(key, _without_entry(value, which)) for key, value in op.options]
-        lower = rw.add(named_op(name, inputs, outputs, options))
-        rw.set_attrs(lower, op.attrs)
+    count = op.input_count
+    if (name := _lower_rank_name(op.name)) is None:
+        lower = emit_rebuilt(rw, op, operands, maps, origins, loops)
     else:
-        kinds = [op.iterators[dim] for dim in origins]
-        lower = rw.add(op.as_generic(inputs=inputs, outputs=outputs, maps=maps, iterators=kinds))
-        remap_indices(lower, loops, rw)
+        options = [(key, _without_entry(value, which)) for key, value in op.options]
+        lower = rw.add(named_op(name, operands[:count], operands[count:], options))
+        rw.set_attrs(lower, op.attrs)
+        rw.map_loops(op, lower, origins)
     results = [slicer.insert(tile, out, *cut) for tile, out, cut in zip(lower.results, op.outputs, cuts[count:])]
-    rw.map_loops(op, lower, origins)
     rw.replace(op, results, successor=lower)
     return lower
 

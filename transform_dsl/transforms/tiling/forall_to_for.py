@@ -1,4 +1,4 @@
-"""Running the iterations of an scf.forall in turn."""
+"""Running the iterations of an scf.forall one after another."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.ir import AffineMap, inverse_permutation
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.common.bodies import remap_indices
+from transform_dsl.transforms.common.rebuild import emit_rebuilt
 from transform_dsl.transforms.tiling.nest import completed_order
 from transform_dsl.transforms.tiling.structured import StructuredTiling
 
@@ -28,9 +28,6 @@ def interchange(op: Structured, order: Sequence[int], rw: Rewriter) -> Structure
         return op
     old_loops = AffineMap.projection(op.loop_count, inverse_permutation(order))
     maps = [indexing.after(old_loops) for indexing in op.maps]
-    iterators = [op.iterators[dim] for dim in order]
-    permuted = rw.before(op).add(op.as_generic(maps=maps, iterators=iterators))
-    remap_indices(permuted, old_loops.results, rw)
-    rw.map_loops(op, permuted, order)
+    permuted = emit_rebuilt(rw.before(op), op, op.operands, maps, order, old_loops.results)
     rw.replace(op, permuted)
     return permuted

@@ -1,4 +1,4 @@
-"""The one view of an op that tiling and all fusion work through."""
+"""The tiling interface, through which tiling and fusion see every op."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from transform_dsl.analysis.windows import Window
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.tiling.slicer import Slicer
+from transform_dsl.transforms.common.slices import Slicer
 
 OpT_co = TypeVar("OpT_co", bound=Op, covariant=True)
 
 
 class Piece(NamedTuple):
-    """An op on one tile, and the tile's windows of the results."""
+    """The op that computes one tile, and the tiles of the results."""
 
     op: Op
     values: Sequence[Value]
@@ -25,7 +25,7 @@ class Piece(NamedTuple):
 class Tiling(ABC, Generic[OpT_co]):
     """An op as loops with the given `extents`. A tile is a window of those loops.
 
-    Methods raise `Refused` for what the op cannot do, and then have emitted nothing.
+    Only `destination` and `emit` emit code. The others raise `Refused` for what the op cannot do.
     """
 
     def __init__(self, op: OpT_co, extents: Sequence[Expr]) -> None:
@@ -64,7 +64,7 @@ class Tiling(ABC, Generic[OpT_co]):
         return window
 
     def tile_for_operand(self, index: int, window: Window) -> Window:
-        """The tile that reads exactly this window of an operand, which is one of a partition of it."""
+        """The tile that reads exactly this window of an operand. The caller's windows must partition the operand."""
         raise Refused(f"{self.op.name} cannot work on a tile of its operand {index}", self.op)
 
     @abstractmethod

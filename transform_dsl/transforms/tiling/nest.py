@@ -18,15 +18,15 @@ from transform_dsl.ir.affine import calculate
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import close_nest, emit_for, emit_forall
 from transform_dsl.transforms.common.sizes import emit_size, emit_value
+from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.tiling.interface import Tiling
-from transform_dsl.transforms.tiling.slicer import Slicer
 
 MAX_THREADS = 1 << 20  # each is an iteration, even if it has nothing to do
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How to cut an op's loops. A dim whose entry in `sizes` is 0 or absent stays whole."""
+    """How to tile an op's loops. A dim whose entry in `sizes` is 0 or absent stays whole."""
 
     sizes: Sequence[Size]
     by_threads: bool = False  # `sizes` count the tiles, of a parallel loop
@@ -52,16 +52,22 @@ class Plan:
         for size in sizes:
             check_size(size, op)
         if schedule.by_threads and math.prod(size for size in sizes if isinstance(size, int) and size) > MAX_THREADS:
-            raise Refused(f"a forall may have at most {MAX_THREADS} threads", op, "give tile sizes instead")
+            raise Refused(
+                f"the threads {list(sizes)} of {op.name} are over the limit of {MAX_THREADS:,}",
+                op,
+                "give tile sizes instead",
+            )
         order = completed_order(schedule.order, count, op)
         self.tiling, self.schedule = tiling, schedule
         self.cuts = [Cut(dim, sizes[dim]) for dim in order if dim < len(sizes) and sizes[dim] != 0]
         if schedule.mapping is not None and len(schedule.mapping) != len(self.cuts):
-            raise Refused(f"the mapping has {len(schedule.mapping)} entries for {len(self.cuts)} tiled dims", op)
+            raise Refused(
+                f"the mapping has {len(schedule.mapping)} entries for the {len(self.cuts)} tiled dims of {op.name}", op
+            )
         self.split_dims = [cut.dim for cut in self.cuts if not self._is_single_tile(cut)]  # may have several tiles
 
     def make_sizes_positive(self, rw: Rewriter) -> None:
-        """A size from the payload may be anything, and a loop with step 0 would not end. This emits code."""
+        """Emit `max(size, 1)` for each size that comes from the payload: a loop with step 0 would never end."""
         for position, (dim, size) in enumerate(self.cuts):
             if isinstance(size, Value):
                 self.cuts[position] = Cut(dim, emit_size(rw, bounds.maximum(size, 1)))
@@ -77,7 +83,7 @@ class Plan:
         return bounds.at_most(extent, cut.amount) and (extent == ZERO or bounds.at_most(1, extent))
 
     def any_tile(self) -> Window:
-        """A tile that stands for all of them in checks."""
+        """A symbolic tile: what can be proved of it holds for every tile."""
         tile, split = list(Window.spanning(self.tiling.extents)), self.split_dims
         for cut in self.cuts:
             if cut.dim in split:
@@ -113,11 +119,11 @@ def check_no_race(tiling: Tiling[Op], parallel_dims: Sequence[int]) -> None:
 def check_size(size: Size, op: Op) -> None:
     if isinstance(size, int):
         if size < 0:
-            raise Refused(f"the size {size} is negative", op)
+            raise Refused(f"the size {size} for {op.name} is negative", op, "give 0 to leave a dim whole")
     elif size.type != INDEX:
-        raise Refused(f"a size must be an index, not {size.type}", op)
+        raise Refused(f"a size for {op.name} must be an index, not {size.type}", op)
     elif not size.dominates(op):
-        raise Refused(f"a size is computed after {op.name}, or where it cannot see it", op)
+        raise Refused(f"a size for {op.name} is defined where it does not dominate that op", op)
 
 
 def completed_order(order: Sequence[int], count: int, op: Op) -> list[int]:
@@ -131,12 +137,12 @@ def completed_order(order: Sequence[int], count: int, op: Op) -> list[int]:
 
 
 class Nest:
-    """The loops of a plan, emitted and still open: compute `tile` through `slicer`, `write` it, and `close`."""
+    """Emits the loops of a plan. The caller computes `tile` through `slicer`, and then calls `write` and `close`."""
 
-    def __init__(self, plan: Plan, inits: Sequence[Value], rw: Rewriter) -> None:
+    def __init__(self, plan: Plan, inits: Sequence[Value], rw: Rewriter, folds: bool = True) -> None:
         self.loops: list[Loop] = []
         self._plan, self._tile = plan, list(Window.spanning(plan.tiling.extents))
-        self.slicer = Slicer(rw)
+        self.slicer = Slicer(rw, folds)
         plan.make_sizes_positive(rw)
         if plan.schedule.parallel:
             self._open_forall(plan.cuts, inits)
@@ -166,7 +172,7 @@ class Nest:
 
     def _enter(self, loop: Loop) -> None:
         self.loops.append(loop)
-        self.slicer = Slicer(self.slicer.rw.at_end(loop.body))
+        self.slicer.rw = self.slicer.rw.at_end(loop.body)
 
     def _set_span(self, cut: Cut, offset: Expr, size: Expr) -> None:
         plan = self._plan

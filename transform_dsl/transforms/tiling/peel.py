@@ -17,7 +17,7 @@ from transform_dsl.transforms.common.loops import split_loop
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.layout.canonical import static_sizes, unneeded_padding
 
-_SHARPEN = Patterns(STATIC_SHAPES, static_sizes, unneeded_padding)
+_MAKE_STATIC = Patterns(STATIC_SHAPES, static_sizes, unneeded_padding)
 
 
 def peel_last(loop: For, rw: Rewriter) -> For | None:
@@ -28,7 +28,7 @@ def peel_last(loop: For, rw: Rewriter) -> For | None:
     edge, _ = _split_off_remainder(loop, rw)
     if constant_int(edge.lower) is not None:
         rw.replace_uses(edge.induction, edge.lower)
-    _sharpen([loop, edge], rw)
+    _make_static([loop, edge], rw)
     return edge
 
 
@@ -44,7 +44,7 @@ def peel_first(loop: For, rw: Rewriter) -> For | None:
     rw.update(first, upper=emit_value(rw.before(first), bounds.minimum(second, loop.upper)))
     rw.replace_uses(first.induction, first.lower)
     rw.update(loop, lower=emit_value(before, second), inits=first.results)
-    _sharpen([first, loop], rw)
+    _make_static([first, loop], rw)
     return first
 
 
@@ -68,13 +68,14 @@ def peel_nest(nest: Sequence[For], watched: Sequence[Op], rw: Rewriter) -> dict[
         else:
             changed.append(edge)
     if changed:
-        _sharpen(changed, rw)
+        _make_static(changed, rw)
     return {op: [copy for copy in family if copy.parent is not None] for op, family in copies.items()}
 
 
 def _check_index(loop: For) -> None:
     if loop.induction.type != INDEX or loop.unsigned:
-        raise Refused("only a signed loop over `index` can be peeled", loop)
+        kind = "unsigned" if loop.unsigned else f"over {loop.induction.type}"
+        raise Refused(f"{loop.name} must be a signed loop over index to be peeled, but is {kind}", loop)
 
 
 def _has_remainder(loop: For) -> bool:
@@ -94,15 +95,15 @@ def _split_off_remainder(loop: For, rw: Rewriter) -> tuple[For, dict[Op, Op]]:
 
 
 def _share_handles(loop: For, copy: For, rw: Rewriter) -> dict[Op, Op]:
-    """Gives the twin of each op in the loop. Handles to those ops gain their twins."""
+    """Add the copy of each op in the loop to the handles that hold that op. Gives the copy of each."""
     twins = dict(zip(loop.walk()[1:], copy.walk()[1:]))
     for op, twin in twins.items():
         rw.share(op, twin)
     return twins
 
 
-def _sharpen(ops: Sequence[Op], rw: Rewriter) -> None:
+def _make_static(ops: Sequence[Op], rw: Rewriter) -> None:
     """Make static the sizes that the new loop bounds decide."""
     scope = ops[0].parent_op
     assert scope is not None
-    apply_patterns(scope, _SHARPEN, rw, [inner for op in ops for inner in op.walk()])
+    apply_patterns(scope, _MAKE_STATIC, rw, [inner for op in ops for inner in op.walk()])

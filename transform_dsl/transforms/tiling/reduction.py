@@ -16,12 +16,12 @@ from transform_dsl.dialects.scf import Loop
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ONE, ZERO, AffineMap, Const, Dim, Expr, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.common.bodies import emit_structured, remap_indices
+from transform_dsl.transforms.common.bodies import emit_structured
+from transform_dsl.transforms.common.rebuild import emit_rebuilt
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_expand
 from transform_dsl.transforms.common.sizes import emit_size
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule, check_no_race, count_of_tiles
-from transform_dsl.transforms.tiling.slicer import drop_whole_inputs
 from transform_dsl.transforms.tiling.split import split
 from transform_dsl.transforms.tiling.structured import StructuredTiling, shift_indices
 
@@ -58,7 +58,6 @@ def tile_reduction(op: Structured, schedule: Schedule, rw: Rewriter, dims: Seque
     nest = Nest(plan, [neutral.result for neutral in fills], rw)
     piece = _emit_partial_tile(tiling, nest, dict(zip(cuts, nest.loops[0].inductions)), spread, schedule.parallel)
     partials = nest.close()
-    drop_whole_inputs(nest.slicer.slices, rw)
     merges = [
         _emit_merge(rw, "linalg.reduce", partial, out, range(out.type.rank, partial.type.rank), combiner)
         for partial, out, combiner in zip(partials, op.outputs, combiners)
@@ -82,7 +81,7 @@ def _emit_partial_tile(
         iterators = ["parallel" if dim in spread else kind for dim, kind in enumerate(op.iterators)]
         slicer.rw.update(piece, name=GENERIC, options=(), maps=[*op.input_maps, *maps], iterators=iterators)
     shift_indices(piece, tile, slicer)
-    _drop_promises(piece, slicer.rw)
+    _drop_flags(piece, slicer.rw)
     for index, result in enumerate(piece.results):
         nest.write(index, result, windows[index], kept[index])
     return piece
@@ -128,17 +127,14 @@ def split_reduction(
         indices, shape = indexing.apply(loops), extents(out)
         fills.append(_emit_neutral(rw, [*shape[:position], factor, *shape[position:]], combiner))
         maps.append(AffineMap(len(origins), (*indices[:position], Dim(new), *indices[position:])))
-    iterators = ["parallel" if old is None else op.iterators[old] for old in origins]
     outputs = [neutral.result for neutral in fills]
-    piece = rw.add(op.as_generic(inputs=inputs, outputs=outputs, maps=maps, iterators=iterators))
     loops[dim] = pair[0][0] * pair[1][1] + pair[1][0]
-    remap_indices(piece, loops, rw)
-    _drop_promises(piece, rw)
+    piece = emit_rebuilt(rw, op, [*inputs, *outputs], maps, origins, loops)
+    _drop_flags(piece, rw)
     merges = [
         _emit_merge(rw, GENERIC, partial, out, [position], combiner)
         for partial, out, combiner in zip(piece.results, op.outputs, combiners)
     ]
-    rw.map_loops(op, piece, origins)
     rw.replace(op, [merge.result for merge in merges], successor=piece)
     return Partial(fills, piece, merges, [])
 
@@ -151,7 +147,9 @@ def _checked_split(op: Structured, factor: int, dim: int | None, position: int) 
         raise Refused(f"dim {dim} of {op.name} is not a reduction", op, f"name one of {op.reduction_dims}")
     if 0 < (size := bounds.upper_bound(StructuredTiling(op).extents[dim]) or 0) < factor:
         raise Refused(
-            f"dim {dim} has at most {size} elements, too few for {factor} parts", op, "choose a smaller factor"
+            f"dim {dim} of {op.name} has at most {size} elements, too few for {factor} parts",
+            op,
+            "choose a smaller factor",
         )
     if any(dim in index.dims and index != Dim(dim) for indexing in op.maps for index in indexing.results):
         raise Refused(f"{op.name} indexes an operand by an expression of dim {dim}", op, "use `tile_reduction`")
@@ -178,8 +176,8 @@ def _checked_combiners(op: Structured, dims: Sequence[int]) -> list[Combiner]:
     return combiners
 
 
-def _drop_promises(piece: Structured, rw: Rewriter) -> None:
-    """Flags such as `nsw` and `ninf` spoke of the old order and init. Partial results may break them."""
+def _drop_flags(piece: Structured, rw: Rewriter) -> None:
+    """Drop flags such as `nsw` and `ninf` from the combiners: they may not hold for partial results."""
     for update in piece.body.yielded:
         assert update.producer is not None
         rw.update(update.producer, fastmath=None, overflow=None)
@@ -194,7 +192,7 @@ def _emit_neutral(rw: Rewriter, shape: Sequence[SizeLike], combiner: Combiner) -
 def _emit_merge(
     rw: Rewriter, name: str, partial: Value, init: Value, dims: Sequence[int], combiner: Combiner
 ) -> Structured:
-    """The original init comes in here, so it counts once."""
+    """Reduce the partial results into the original init, which thus counts once."""
 
     def combine(inside: Rewriter, pair: Sequence[Value]) -> list[Value]:
         return [inside.emit(lanewise(combiner.op.name, *pair))]

@@ -10,9 +10,9 @@ from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ZERO, Const, Expr, Value, inverse_permutation
+from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.common.tensors import emit_empty
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
-from transform_dsl.transforms.tiling.slicer import Slicer
 
 
 class PackTiling(Tiling[Pack]):
@@ -38,8 +38,9 @@ class PackTiling(Tiling[Pack]):
             elif _is_aligned(window[dim], inner[dim]):
                 tile.append(Span(window[dim].offset // inner[dim], bounds.folded(window[dim].size.ceildiv(inner[dim]))))
             else:
+                shown = inner[dim] if isinstance(inner[dim], Const) else "?"
                 raise Refused(
-                    f"the tiles of dim {dim} do not hold whole inner tiles of linalg.pack",
+                    f"the tiles of dim {dim} do not hold whole inner tiles of linalg.pack, of size {shown}",
                     self.op,
                     "tile that dim by a multiple of its inner tile, which must be static",
                 )
@@ -52,7 +53,7 @@ class PackTiling(Tiling[Pack]):
 
 
 class UnpackTiling(Tiling[Unpack]):
-    """Its loops are the dims of the result. A tile that starts inside an inner tile is cut from a larger one."""
+    """Its loops are the dims of the result. A tile that starts inside an inner tile is a slice of a larger unpack."""
 
     def __init__(self, op: Unpack) -> None:
         super().__init__(op, extents(op.dest))

@@ -8,13 +8,13 @@ from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ZERO, Op, Size, Symbol
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.tiling.nest import check_size
-from transform_dsl.transforms.tiling.slicer import Slicer, drop_whole_inputs
 from transform_dsl.transforms.tiling.tileable import tiling_of
 
 
 def split(op: Op, dim: int, point: Size, rw: Rewriter) -> list[Op]:
-    """The op on the iterations of `dim` before `point`, and on the rest. Just the op if a part is sure to be empty."""
+    """Split the op at iteration `point` of `dim`, and give both parts. If one is provably empty, nothing changes."""
     tiling = tiling_of(op)
     if not 0 <= dim < len(tiling.extents):
         raise Refused(f"{op.name} has {len(tiling.extents)} loops, so no dim {dim}", op)
@@ -26,7 +26,7 @@ def split(op: Op, dim: int, point: Size, rw: Rewriter) -> list[Op]:
     tiling.check_tile(entire.with_span(dim, Span(expression(point) if is_inside else Symbol(0), Symbol(1))))
     tiling.check_order([dim, *range(len(entire))])
 
-    slicer, pieces = Slicer(rw.before(op)), []
+    slicer, pieces = Slicer(rw.before(op), folds=True), []
     middle = bounds.minimum(bounds.maximum(expression(point), ZERO), extent)
     values = [tiling.destination(result.index, slicer.rw) for result in op.results]
     for part in (Span(ZERO, middle), Span(middle, extent - middle)):
@@ -39,5 +39,4 @@ def split(op: Op, dim: int, point: Size, rw: Rewriter) -> list[Op]:
         pieces.append(piece.op)
     rw.replace(op, values, successor=pieces[0])
     rw.share(*pieces)
-    drop_whole_inputs(slicer.slices, rw)
     return pieces

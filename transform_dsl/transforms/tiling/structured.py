@@ -14,12 +14,12 @@ from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ZERO, AffineMap, Binary, Const, Dim, Expr, Value
 from transform_dsl.transforms.common.bodies import remap_indices
+from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
-from transform_dsl.transforms.tiling.slicer import Slicer
 
 
 class StructuredTiling(Tiling[Structured]):
-    """The op on a tile keeps its maps, so each operand's window starts where the tile's offsets shift the map."""
+    """The tiled op keeps the indexing maps. Each operand's window starts at its map's value at the tile's offsets."""
 
     def __init__(self, op: Structured) -> None:
         self._is_static = op.is_static
@@ -36,11 +36,11 @@ class StructuredTiling(Tiling[Structured]):
         return self._sizes
 
     def accumulating_dims(self) -> Collection[int]:
-        return {dim for indexing in self.op.output_maps for dim in _undetermined_dims(indexing)}
+        return {dim for indexing in self.op.output_maps for dim in _revisiting_dims(indexing)}
 
     def check_order(self, visits: Sequence[int]) -> None:
         for output, indexing in enumerate(self.op.output_maps):
-            accumulating = _undetermined_dims(indexing)
+            accumulating = _revisiting_dims(indexing)
             order = [dim for dim in visits if dim in accumulating and not bounds.at_most(self.extents[dim], 1)]
             if order != sorted(order) and not _commutes(self.op, output):
                 raise Refused(
@@ -55,7 +55,8 @@ class StructuredTiling(Tiling[Structured]):
             for index in indexing.results:
                 if not isinstance(index, Dim) and not _shifts_with_tile(index, tile, cut := set(self.cut_dims(tile))):
                     raise Refused(
-                        f"operand {position} of {self.op.name} is indexed by {index}, so its tiles are not alike",
+                        f"operand {position} of {self.op.name} is indexed by {index}, "
+                        "so a tile of it is not a shifted slice",
                         self.op,
                         f"leave dims {sorted(index.dims & cut)} whole; a tiled dim may only be scaled by a positive "
                         "number, or divided by a divisor of its tile size",
@@ -70,9 +71,11 @@ class StructuredTiling(Tiling[Structured]):
         for output, indexing in enumerate(op.output_maps):
             is_read = bool(op.output_arguments[output].uses) and not _commutes(op, output)
             needed = {dim for index in indexing.results if not isinstance(index, Dim) for dim in index.dims}
-            needed |= _undetermined_dims(indexing) if is_read else set()
+            needed |= _revisiting_dims(indexing) if is_read else set()
             if dims := needed.intersection(self.cut_dims(tile)):
-                raise Refused(f"{op.name} carries result {output} along dims {sorted(dims)}, which the tile cuts", op)
+                raise Refused(
+                    f"{op.name} accumulates result {output} along dims {sorted(dims)}, which the tile cuts", op
+                )
         return tile
 
     def tile_for_operand(self, index: int, window: Window) -> Window:
@@ -124,8 +127,8 @@ def shift_indices(piece: Structured, tile: Window, slicer: Slicer) -> None:
 
 
 @cache
-def _undetermined_dims(indexing: AffineMap) -> frozenset[int]:
-    """The loops that an element's position does not give away."""
+def _revisiting_dims(indexing: AffineMap) -> frozenset[int]:
+    """The loops along which several iterations may write the same element."""
     forms = [list(index.linear().terms) for index in indexing.results]
     determined = {atoms[0].position for atoms in forms if len(atoms) == 1 and isinstance(atoms[0], Dim)}
     return frozenset(range(indexing.dim_count)) - determined
@@ -171,7 +174,7 @@ def _reach(index: Expr, tile: Window, size: Expr) -> Span:
 
 
 def _greatest(index: Expr, tile: Window) -> Expr | None:
-    """The greatest value of the index over the tile moved to the origin, if it is plain to see."""
+    """The greatest value of the index over the tile moved to the origin, if the index is simple enough."""
     terms, constant = index.linear()
     total: Expr = Const(constant)
     for atom, coefficient in terms.items():

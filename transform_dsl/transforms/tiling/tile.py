@@ -11,7 +11,6 @@ from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.ir import Const, Op, Size
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule
-from transform_dsl.transforms.tiling.slicer import drop_whole_inputs
 from transform_dsl.transforms.tiling.tileable import tiling_of
 
 
@@ -22,20 +21,18 @@ class Tiled(NamedTuple):
 
 def tile(op: Op, schedule: Schedule | Sequence[Size], rw: Rewriter) -> Tiled:
     """Replace the op with loops over its tiles. Plain sizes mean `for` loops. If all are 0, nothing changes."""
-    tiled, slices = tile_with_slices(op, schedule if isinstance(schedule, Schedule) else Schedule(schedule), rw)
-    drop_whole_inputs(slices, rw)
-    return tiled
+    return tile_with_slices(op, schedule if isinstance(schedule, Schedule) else Schedule(schedule), rw, folds=True)[0]
 
 
-def tile_with_slices(op: Op, schedule: Schedule, rw: Rewriter) -> tuple[Tiled, list[ExtractSlice]]:
-    """As `tile`, but every operand is read through a slice, where fusion can put its producer."""
+def tile_with_slices(op: Op, schedule: Schedule, rw: Rewriter, folds: bool = False) -> tuple[Tiled, list[ExtractSlice]]:
+    """As `tile`, but unless it `folds`, every operand is read through a slice, where fusion can put its producer."""
     tiling = tiling_of(op)
     plan = Plan(tiling, schedule)
     plan.check()
     if not plan.cuts:
         return Tiled(op, []), []
     rw, indices = rw.before(op), range(len(op.results))
-    nest = Nest(plan, [tiling.destination(index, rw) for index in indices], rw)
+    nest = Nest(plan, [tiling.destination(index, rw) for index in indices], rw, folds)
     slicer = nest.slicer
     windows = [tiling.result_window(i, nest.tile) if _is_cut(plan, i) else None for i in indices]
     dests = [dest if window is None else slicer.slice(dest, window) for dest, window in zip(nest.carried, windows)]
@@ -48,7 +45,7 @@ def tile_with_slices(op: Op, schedule: Schedule, rw: Rewriter) -> tuple[Tiled, l
 
 
 def _is_cut(plan: Plan, result: int) -> bool:
-    """False if the loops only run along dims that the result lacks, so that they can carry it as it is."""
+    """Whether a tile writes only part of the result. If not, the loops carry the result whole, with no slices."""
     op = plan.tiling.op
     if plan.schedule.parallel or not isinstance(op, Structured):
         return True

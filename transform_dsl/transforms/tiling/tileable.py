@@ -14,10 +14,10 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, ZERO, Block, Expr, Op, Size, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
+from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty, emit_sizes
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
 from transform_dsl.transforms.tiling.relayouts import PackTiling, UnpackTiling
-from transform_dsl.transforms.tiling.slicer import Slicer
 from transform_dsl.transforms.tiling.structured import StructuredTiling
 
 Tileable = Structured | Pack | Unpack | Pad | Softmax

@@ -33,11 +33,11 @@ def _limits(loop: For) -> tuple[Value, Value, Value]:
     return loop.lower, loop.upper, loop.step
 
 
-def _same_each_time(value: Value, loop: For, depth: int = _INVARIANCE_DEPTH) -> bool:
+def _is_invariant_value(value: Value, loop: For, depth: int = _INVARIANCE_DEPTH) -> bool:
     op = value.producer
     if not value.is_defined_in(loop):
         return True
-    return bool(depth and op and not op.regions and all(_same_each_time(v, loop, depth - 1) for v in op.operands))
+    return bool(depth and op and not op.regions and all(_is_invariant_value(v, loop, depth - 1) for v in op.operands))
 
 
 def _trace(loop: For, position: int) -> tuple[list[Value], list[Op]] | None:
@@ -59,11 +59,8 @@ def _trace(loop: For, position: int) -> tuple[list[Value], list[Op]] | None:
     return states, touches
 
 
-def _stay_apart(windows: Sequence[Window], dim: int, loop: For, outer: For) -> bool:
-    """Whether, along one dim, each iteration of `loop` has a band of its own that holds all its windows.
-
-    The bands stay where they are while `outer` runs.
-    """
+def _are_disjoint(windows: Sequence[Window], dim: int, loop: For, outer: For) -> bool:
+    """Whether different iterations of `loop` touch disjoint ranges of one dim, for as long as `outer` runs."""
     form, induction = windows[0][dim].offset.linear(), Term(loop.induction)
     terms = {atom: factor for atom, factor in form.terms.items() if atom == induction or is_invariant(atom, outer)}
     band: Expr = Linear(terms, 0).expression()
@@ -84,7 +81,7 @@ def _commute(touches: Sequence[Op], loop: For) -> bool:
         return False
 
     def separates(separator: For) -> bool:
-        return any(_stay_apart(windows, dim, separator, loop) for dim in range(len(windows[0])))
+        return any(_are_disjoint(windows, dim, separator, loop) for dim in range(len(windows[0])))
 
     if separates(loop):
         return True
@@ -98,15 +95,15 @@ def _commute(touches: Sequence[Op], loop: For) -> bool:
 
 def shared_states(loop: For) -> dict[Value, int]:
     """For each state of a carried value, the value's position. Refuses a loop that cannot be jammed."""
-    if not loop.is_pure:
-        raise Refused("jamming would reorder the loop's calls or assertions", loop, _FIX)
-    if not all(_same_each_time(limit, loop) for inner in _inner_loops(loop.body) for limit in _limits(inner)):
-        raise Refused("the bounds of an inner loop change from one outer iteration to the next", loop, _FIX)
+    if effect := next((op for op in loop.walk() if op.has_effects), None):
+        raise Refused(f"jamming {loop.name} would reorder its {effect.name} ops", loop, _FIX)
+    if not all(_is_invariant_value(limit, loop) for inner in _inner_loops(loop.body) for limit in _limits(inner)):
+        raise Refused(f"the bounds of an inner loop change from one iteration of {loop.name} to the next", loop, _FIX)
     shared: dict[Value, int] = {}
     for position, carried in enumerate(loop.carried):
         traced = ([carried], []) if loop.body.yielded[position] is carried else _trace(loop, position)
         if traced is None or not _commute(traced[1], loop):
-            cause = f"an iteration may use what another wrote to carried value {position}, and jamming reorders them"
+            cause = f"an iteration of {loop.name} may use what another wrote to iter_arg {position}"
             raise Refused(cause, loop, _FIX)
         shared |= dict.fromkeys(traced[0], position)
     return shared

@@ -23,7 +23,7 @@ EmitCopies = Callable[[Rewriter, Sequence[Value], Sequence[Value]], Sequence[Val
 
 
 def _limits(loop: For) -> list[Expr]:
-    """Lower bound, upper bound and step, with constants read as the loop reads them."""
+    """Lower bound, upper bound and step, with constants read as unsigned if the loop is."""
     values = (loop.lower, loop.upper, loop.step)
     known = [uniform_constant(value) if loop.unsigned else None for value in values]
     return [expression(value) if scalar is None else Const(scalar.bits) for value, scalar in zip(values, known)]
@@ -42,9 +42,13 @@ def copies_made(loop: For, factor: int | None) -> int:
     """How many copies of its body the loop has once it is unrolled. Refuses a loop that cannot be."""
     trips = static_trips(loop)
     if loop.unsigned and loop.step.type.element.width == 64 and not all(bounds.at_most(0, v) for v in loop.ranges[0]):
-        raise Refused("the loop's unsigned 64-bit bounds may not fit in an index", loop, "use a signed loop")
+        raise Refused(
+            f"the unsigned {loop.step.type} bounds of {loop.name} may not fit in an index", loop, "use a signed loop"
+        )
     if factor is None and trips is None:
-        raise Refused("the loop's trip count is not static, so it cannot be unrolled in full", loop, "give a factor")
+        raise Refused(
+            f"the trip count of {loop.name} is not static, so it cannot be unrolled in full", loop, "give a factor"
+        )
     if trips is not None and (factor is None or trips <= factor):
         return trips
     assert factor is not None
@@ -52,7 +56,7 @@ def copies_made(loop: For, factor: int | None) -> int:
 
 
 def innermost_first(loops: Sequence[For], factor: int | None) -> list[For]:
-    """The loops in an order in which unrolling one leaves the rest. Refuses them if they would grow too much."""
+    """Sort the loops so that unrolling one erases none of the later ones. Refuses if they would grow too much."""
     copies: dict[Op, int] = {loop: copies_made(loop, factor) for loop in loops}
 
     def grown(op: Op) -> int:
@@ -61,7 +65,7 @@ def innermost_first(loops: Sequence[For], factor: int | None) -> list[For]:
 
     for loop in copies:
         if (size := grown(loop)) > max(MAX_OPS, len(loop.walk())):
-            cause = f"unrolling would grow the loop to {size:,} ops, over the limit of {MAX_OPS:,}"
+            cause = f"unrolling would grow {loop.name} to {size:,} ops, over the limit of {MAX_OPS:,}"
             raise Refused(cause, loop, "use a smaller factor, or unroll fewer of the nested loops")
     outermost = [loop for loop in copies if not any(op in copies for op in loop.ancestors())]
     if (added := sum(grown(loop) - len(loop.walk()) for loop in outermost)) > _MAX_ADDED_OPS:
@@ -91,7 +95,7 @@ def _inductions(rw: Rewriter, first: SizeLike, step: SizeLike, count: int) -> li
     return [emit_value(rw, expression(first) + expression(step) * copy) for copy in range(count)]
 
 
-def _in_turn(loop: For) -> EmitCopies:
+def _one_after_another(loop: For) -> EmitCopies:
     ops, yielded = loop.body.inner_ops, loop.body.yielded
 
     def emit(rw: Rewriter, inductions: Sequence[Value], values: Sequence[Value]) -> Sequence[Value]:
@@ -118,7 +122,7 @@ def _split_remainder(loop: For, factor: int, rw: Rewriter) -> For | None:
 
 
 def unroll(
-    loop: For, factor: int | None, rw: Rewriter, copier: Callable[[For], EmitCopies] = _in_turn
+    loop: For, factor: int | None, rw: Rewriter, copier: Callable[[For], EmitCopies] = _one_after_another
 ) -> tuple[For | None, For | None]:
     """Unroll by a factor, or in full. Gives the main loop and the remainder loop, where they exist."""
     innermost_first([loop], factor)

@@ -13,7 +13,7 @@ from transform_dsl.dialects.arith import Arith, Extended, lanewise
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.errors import Refused
 from transform_dsl.ir import I1, INDEX, Block, Op, Value, VectorType, inverse_permutation
-from transform_dsl.ir.core import in_program_order
+from transform_dsl.ir.order import in_program_order
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.unroll.unroll import MAX_OPS
@@ -27,15 +27,17 @@ Transfer = vector.TransferRead | vector.TransferWrite
 Reducing = vector.Contract | vector.MultiReduction | vector.Reduction
 
 
-class Layout(NamedTuple):
-    """The space that an op works over, and how its vector operands, by field, and its results lie in it."""
+class Space(NamedTuple):
+    """An op's iteration space, and the dims of it that each vector operand (by field name) and the result span."""
 
-    space: tuple[int, ...]
+    shape: tuple[int, ...]
     operands: dict[str, Dims]
     result: Dims
 
 
 class Box(NamedTuple):
+    """A static box within a `Space` or a vector."""
+
     offsets: tuple[int, ...]
     shape: tuple[int, ...]
 
@@ -44,15 +46,15 @@ class Box(NamedTuple):
         return Box(offsets, tuple(1 if dim is None else self.shape[dim] for dim in dims))
 
 
-def _layout(op: Op) -> Layout | None:
+def _space_of(op: Op) -> Space | None:
     if isinstance(op, vector.Contract):
         lhs, rhs, acc = (indexing.positions for indexing in op.maps)
         sizes = dict(zip([*lhs, *rhs], op.lhs.type.static_shape + op.rhs.type.static_shape))
-        return Layout(tuple(sizes[dim] for dim in range(len(op.iterators))), {"lhs": lhs, "rhs": rhs, "acc": acc}, acc)
+        return Space(tuple(sizes[dim] for dim in range(len(op.iterators))), {"lhs": lhs, "rhs": rhs, "acc": acc}, acc)
     if isinstance(op, vector.MultiReduction | vector.Reduction):
         every = range(op.source.type.rank)
         kept = [dim for dim in every if dim not in op.dims] if isinstance(op, vector.MultiReduction) else []
-        return Layout(op.source.type.static_shape, {"source": every, "acc": kept}, kept)
+        return Space(op.source.type.static_shape, {"source": every, "acc": kept}, kept)
     if (
         not op.results
         or not (whole := op.value if isinstance(op, vector.TransferWrite) else op.results[0]).type.is_static
@@ -62,11 +64,11 @@ def _layout(op: Op) -> Layout | None:
     if isinstance(op, Transfer):
         places = op.map.positions
         masked = sorted((dim for dim in every if places[dim] is not None), key=lambda dim: places[dim] or 0)
-        return Layout(space, {"mask": masked} | ({"value": every} if whole is not op.result else {}), every)
+        return Space(space, {"mask": masked} | ({"value": every} if whole is not op.result else {}), every)
     if isinstance(op, vector.Broadcast):
         own = op.source.type.static_shape
         dims = [dim if size == space[dim] else None for dim, size in enumerate(own, len(space) - len(own))]
-        return Layout(space, {"source": dims}, every)
+        return Space(space, {"source": dims}, every)
     operands: dict[str, Dims]
     if isinstance(op, vector.Transpose):
         operands = {"source": inverse_permutation(op.permutation)}
@@ -75,23 +77,23 @@ def _layout(op: Op) -> Layout | None:
     elif isinstance(op, vector.Gather):
         operands = dict.fromkeys(["offsets", "mask", "passthru"], every)
     elif isinstance(op, Arith | Extended):
-        return Layout(space if isinstance(whole.type, VectorType) else (), {"inputs": every}, every)
+        return Space(space if isinstance(whole.type, VectorType) else (), {"inputs": every}, every)
     elif isinstance(op, vector.Step | vector.CreateMask | vector.ConstantMask):
         operands = {}
     else:
         return None
-    return Layout(space, operands, every)
+    return Space(space, operands, every)
 
 
 class Split(NamedTuple):
     op: Op
-    layout: Layout
+    space: Space
     shape: tuple[int, ...]  # of a whole piece, with a size for each dim of the space
     order: Sequence[int]
     rank: int  # of the shape as it was given
 
     def boxes(self) -> Iterator[Box]:
-        space = self.layout.space
+        space = self.space.shape
         for starts in itertools.product(*(range(0, space[dim], self.shape[dim]) for dim in self.order)):
             offsets = tuple(starts[place] for place in inverse_permutation(self.order))
             yield Box(offsets, tuple(min(n, size - at) for n, size, at in zip(self.shape, space, offsets)))
@@ -100,26 +102,26 @@ class Split(NamedTuple):
 def plan_split(op: Op, shape: Sequence[int], order: Sequence[int]) -> Split | None:
     """None if the op is no larger than the shape, or has fewer dims. The shape is aligned on the last dims."""
     op = (op.masked or op) if isinstance(op, vector.Mask) else op
-    if (layout := _layout(op)) is None:
+    if (space := _space_of(op)) is None:
         fix = "aim at transfers, contractions, reductions, elementwise ops, transposes, broadcasts, gathers or masks"
         raise Refused(f"{op.name} cannot be split into smaller vectors", op, fix)
-    rank, wrapper = len(layout.space), op.parent_op
+    rank, wrapper = len(space.shape), op.parent_op
     if isinstance(wrapper, vector.Mask) and (wrapper.passthru or not isinstance(op, Transfer | Reducing)):
         raise Refused(f"{op.name} cannot be split inside this vector.mask", op)
     full = (*[1] * (rank - len(shape)), *shape)
-    if len(shape) > rank or all(size <= piece for size, piece in zip(layout.space, full)):
+    if len(shape) > rank or all(size <= piece for size, piece in zip(space.shape, full)):
         return None
     if order and sorted(order) != list(range(rank)):
         raise Refused(f"the order {list(order)} does not name each of the {rank} dims of {op.name} once", op)
-    count = math.prod(-(-size // piece) for size, piece in zip(layout.space, full))
+    count = math.prod(-(-size // piece) for size, piece in zip(space.shape, full))
     if count * _OPS_PER_PIECE > MAX_OPS:
         cause = f"{count:,} pieces of {op.name} would be over the limit of {MAX_OPS:,} ops"
         raise Refused(cause, op, "use a larger shape, or tile before vectorizing")
-    return Split(op, layout, full, order or range(rank), len(shape))
+    return Split(op, space, full, order or range(rank), len(shape))
 
 
 class Splitter:
-    """Splits ops. One that follows another takes its pieces as they are, with no reassembly in between."""
+    """Splits ops. An op that uses a split result takes its pieces directly, not the reassembled vector."""
 
     def __init__(self, rw: Rewriter) -> None:
         self.rw = rw
@@ -135,7 +137,7 @@ class Splitter:
         rw, pieces = self.rw.before(root), []
         latest: dict[Box, Sequence[Value]] = {}  # for each box of the results
         for box in plan.boxes():
-            place = Box((), ()) if isinstance(op, vector.TransferWrite) else box.along(plan.layout.result)
+            place = Box((), ()) if isinstance(op, vector.TransferWrite) else box.along(plan.space.result)
             piece = self._piece(rw, plan, box, latest.get(place))
             pieces.append(piece)
             if isinstance(root, vector.Mask):
@@ -161,7 +163,7 @@ class Splitter:
     def _piece(self, rw: Rewriter, plan: Split, box: Box, earlier: Sequence[Value] | None) -> Op:
         """The op on one box of its space. `earlier` is what the pieces so far made of the same results."""
         op = plan.op
-        shape = box.along(plan.layout.result).shape
+        shape = box.along(plan.space.result).shape
         if isinstance(op, vector.CreateMask | vector.ConstantMask):
             return _emit_mask_part(rw, op.result, box)
         if isinstance(op, vector.Step):
@@ -174,7 +176,7 @@ class Splitter:
             shape = shape[-plan.rank :]
             parts = (self._part(rw, value, box) for value in op.inputs)
             changes["inputs"] = [emit_reshape(rw, part, shape) if part.type.rank else part for part in parts]
-        for field, dims in plan.layout.operands.items():
+        for field, dims in plan.space.operands.items():
             if field not in changes and (value := getattr(op, field)) is not None:
                 changes[field] = self._part(rw, value, box.along(dims) if value.type.rank else box)
         if isinstance(op, Transfer):

@@ -48,7 +48,7 @@ class Access(NamedTuple):
         return [self.window[dim].size for dim in self.dims]
 
     def place_of(self, part: Access) -> list[int] | None:
-        """For each tensor dim, the lane at which `part` starts, if its lanes and elements are all among these."""
+        """For each tensor dim, the lane at which `part` starts, if it lies within this access."""
         if part[1:] == self[1:]:
             return [0] * len(self.window)
         starts = []
@@ -60,11 +60,6 @@ class Access(NamedTuple):
                 return None
             starts.append(start)
         return starts
-
-
-def is_same_slice(op: tensor.ExtractSlice | tensor.InsertSlice, insert: tensor.InsertSlice) -> bool:
-    small = op.type if isinstance(op, tensor.ExtractSlice) else op.source.type
-    return small == insert.source.type and same_window(op, insert)
 
 
 def access_of(op: object) -> Access | None:
@@ -94,6 +89,11 @@ def _access_of(result: Value) -> Access | None:
     return Access(base, Window(map(Span, offsets, sizes)), dims, shape)
 
 
+def is_same_slice(op: tensor.ExtractSlice | tensor.InsertSlice, insert: tensor.InsertSlice) -> bool:
+    small = op.type if isinstance(op, tensor.ExtractSlice) else op.source.type
+    return small == insert.source.type and same_window(op, insert)
+
+
 def padding_of(op: Read) -> Value | None:
     return op.padding if isinstance(op, vector.TransferRead) else None
 
@@ -106,7 +106,7 @@ def _emit_transfer_mask(rw: Rewriter, access: Access) -> Value | None:
 
 
 def emit_read(rw: Rewriter, access: Access, padding: Value | None = None) -> Op:
-    """With no padding, masked lanes are poison, which leaves later rewrites free to put anything there."""
+    """Emit a read. With no `padding`, masked-off lanes are poison, so later rewrites may put anything there."""
     source = access.tensor
     indices = [emit_value(rw, span.offset) for span in access.window]
     if not access.shape:
@@ -118,7 +118,7 @@ def emit_read(rw: Rewriter, access: Access, padding: Value | None = None) -> Op:
 
 
 def emit_write(rw: Rewriter, value: Value, access: Access) -> Op:
-    """`value` may differ from the access in unit dims."""
+    """Emit a write. The shape of `value` may differ from that of the access in unit dims."""
     value, dest = emit_reshape(rw, value, access.shape), access.tensor
     indices = [emit_value(rw, span.offset) for span in access.window]
     if not access.shape:
@@ -137,7 +137,7 @@ def _emit_along(rw: Rewriter, value: Value, access: Access, dims: Sequence[int])
 
 
 def emit_taken(rw: Rewriter, value: Value, held: Access, part: Access, padding: Value | None = None) -> Value:
-    """What reading `part` gives after `value` was written to `held`, which has a place for it."""
+    """What a read of `part` gives, if `value` was written to `held` and `part` lies within that."""
     if part[1:] != held[1:]:
         starts, shape = held.place_of(part) or (), tuple(map(part.lanes, held.dims))
         value = emit_part(rw, value, [starts[dim] for dim in held.dims], shape)
@@ -146,7 +146,7 @@ def emit_taken(rw: Rewriter, value: Value, held: Access, part: Access, padding: 
 
 
 def emit_overlaid(rw: Rewriter, value: Value, held: Access, update: Value, part: Access) -> Value:
-    """What `held` holds after `value` was written there, and then `update` to `part`, which it has a place for."""
+    """The contents of `held` after `value` is written to it, and then `update` to `part`, which lies within it."""
     if part[1:] == held[1:]:
         return update
     starts = held.place_of(part) or ()

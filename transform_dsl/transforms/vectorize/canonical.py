@@ -15,7 +15,7 @@ _Move = vector.Broadcast | vector.ShapeCast | vector.Transpose | vector.Extract 
 
 @pattern_of_any(*get_args(_Move))
 def moved_splat(op: _Move, rw: Rewriter) -> Outcome:
-    """Moving equal lanes about gives equal lanes."""
+    """Fold a shuffle of a splat into a splat, and one that changes nothing into its source."""
     source = op.source
     if source.type == op.result.type and not isinstance(op, vector.Transpose):
         return source

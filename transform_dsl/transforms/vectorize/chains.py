@@ -35,7 +35,7 @@ def _next_version(use: Use) -> Value | None:
 
 
 def versions(loop: For, position: int) -> list[Version] | None:
-    """The states of a carried value, if they form one line of updates and nothing else sees all of one."""
+    """The states of a carried value in order, if each has one update and is otherwise read only through windows."""
     found: list[Version] = []
     value = loop.carried[position]
     while True:

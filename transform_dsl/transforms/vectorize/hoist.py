@@ -85,7 +85,7 @@ class _InTile:
         return op.source if isinstance(op, tensor.InsertSlice) else value
 
 
-def _steady_access(access: Access, loop: For, init: Value) -> Access | None:
+def _invariant_access(access: Access, loop: For, init: Value) -> Access | None:
     """The access, or if its mask changes from one iteration to the next, all the elements that it can reach."""
     sizes = []
     for dim, (offset, size, _) in enumerate(access.window):
@@ -98,9 +98,9 @@ def _steady_access(access: Access, loop: For, init: Value) -> Access | None:
 
 
 def _home_of(write: Op, window: Window, loop: For, init: Value) -> _InRegisters | _InTile | None:
-    """Where to keep what the write writes, if that is the same place in each iteration and safe to touch at all."""
+    """How the loop can carry the written window, if that is invariant and may be accessed before the loop."""
     home: _InRegisters | _InTile
-    if (access := access_of(write)) and (access := _steady_access(access, loop, init)):
+    if (access := access_of(write)) and (access := _invariant_access(access, loop, init)):
         home = _InRegisters(access)
     elif isinstance(write, tensor.InsertSlice) and not any(
         use.value.is_defined_in(loop) for use in write.operand_uses(Role.INDEX)
@@ -112,10 +112,12 @@ def _home_of(write: Op, window: Window, loop: For, init: Value) -> _InRegisters 
 
 
 def _carry(loop: For, position: int, home: _InRegisters | _InTile, members: Iterable[Op], rw: Rewriter) -> None:
+    """Carry the window in a new iter_arg, in place of its reads and writes, the `members`."""
     (value,) = add_carried(rw, loop, [home.load(rw.before(loop), loop.inits[position])])
-    result = loop.results[position]
-    stored = home.store(rw.after(loop), loop.results[-1], result)
-    rw.replace_uses(result, stored.result, where=lambda user: user is not stored and not _feeds(user, stored))
+    uses = list(loop.results[position].uses)
+    stored = home.store(rw.after(loop), loop.results[-1], loop.results[position])
+    for use in uses:
+        rw.set_operand(*use, stored.result)
     for op in members:
         outcome = home.outcome(rw.before(op), op, value)
         if isinstance(op, _WRITES):
@@ -124,10 +126,6 @@ def _carry(loop: For, position: int, home: _InRegisters | _InTile, members: Iter
         else:
             rw.replace(op, [outcome])
     add_yielded(rw, loop, [value])
-
-
-def _feeds(op: Op, later: Op) -> bool:
-    return op.parent is later.parent and op.order < later.order
 
 
 def _touches(chain: Sequence[Version]) -> dict[Op, Window] | None:
@@ -199,8 +197,8 @@ def _hoist_windows(loop: For, rw: Rewriter) -> Outcome:
     return EDITED if changed else None
 
 
-def _is_bookkeeping(op: Op) -> bool:
-    """Whether the op only says where an access is: an index, a mask or a constant."""
+def _is_addressing(op: Op) -> bool:
+    """Whether the op computes an index, a mask or a constant."""
     if op.regions or not op.results:
         return False
     return isinstance(op, _MASKS_AND_CONSTANTS) or all(result.type is INDEX for result in op.results)
@@ -210,7 +208,7 @@ def hoist_updates(scope: Op, nests: Sequence[Op], rw: Rewriter, cleanups: Patter
     """Hoist the windows that the loops in `nests` update. `cleanups` run, inside `scope`, on what that makes."""
     loops = {op: None for nest in nests for op in nest.walk(post_order=True) if isinstance(op, For)}
     for loop in loops:
-        hoist_invariants(loop, rw, _is_bookkeeping)
+        hoist_invariants(loop, rw, _is_addressing)
     hoisting = Pattern(For, lambda loop, rw: _hoist_windows(loop, rw) if loop in loops else None)
     apply_patterns(scope, Patterns(cleanups, hoisting), rw, start=loops)
 

@@ -10,18 +10,16 @@ from typing import NamedTuple
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.arith import lanewise
-from transform_dsl.dialects.tensor import Cast
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ONE, ZERO, Const, Dim, Expr, Op, ScalarType, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.common.tensors import emit_slice
+from transform_dsl.transforms.common.slices import emit_slice
 from transform_dsl.transforms.vectorize.access import Access, emit_write
 from transform_dsl.transforms.vectorize.values import (
     emit_broadcast,
     emit_mask,
     emit_reordered,
     emit_reshape,
-    fills,
     lanes_type,
 )
 from transform_dsl.transforms.vectorize.views import emit_direct_read
@@ -51,11 +49,6 @@ def check_lane_limit(op: Op, shape: Sequence[int], limit: int = MAX_LANES) -> No
     if math.prod(shape) > limit:
         cause = f"{op.name} is too large for vectors: {'x'.join(map(str, shape))} is over {limit} lanes"
         raise Refused(cause, op, "tile it first")
-
-
-def emit_unchanged(rw: Rewriter, value: Value) -> Value:
-    """The result of an op with nothing to do. As a use of `value`, it stays valid if that is replaced."""
-    return rw.emit(Cast(value, value.type))
 
 
 class Lanes(NamedTuple):
@@ -104,12 +97,8 @@ class Grid:
     def shape(self, loops: Iterable[int]) -> tuple[int, ...]:
         return tuple(map(self.lanes.__getitem__, loops))
 
-    @property
-    def ragged(self) -> list[int]:
-        return [loop for loop, lanes in self.lanes.items() if not fills([self.extents[loop]], [lanes])]
-
     def common_loops(self, *parts: Sequence[int]) -> tuple[int, ...]:
-        """All the loops of the parts, in an order that spares a transpose if one does."""
+        """The union of the parts' loops, in an order that needs no transpose if there is one."""
         needed = {loop for part in parts for loop in part}
         preferred = tuple(loop for loop in self.lanes if loop in needed)
         complete = [tuple(part) for part in parts if len(part) == len(needed)]

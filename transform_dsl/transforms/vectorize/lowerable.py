@@ -1,4 +1,4 @@
-"""Respelling the transfers that MLIR 22 lowers wrongly, or not at all."""
+"""Rewriting the transfers that MLIR 22 lowers wrongly, or not at all."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def make_lowerable(op: TransferRead | TransferWrite, rw: Rewriter) -> None:
 
 
 def _without_gaps(op: TransferWrite, rw: Rewriter) -> TransferWrite:
-    """MLIR misshapes the mask of a write that skips a tensor dim between two of its own, so give that dim a lane."""
+    """Give a unit vector dim to each tensor dim that a masked write skips. MLIR would misshape the mask."""
     access = access_of(op) if op.mask else None
     if access is None or list(access.dims) != sorted(access.dims):
         return op
@@ -36,7 +36,7 @@ def _without_gaps(op: TransferWrite, rw: Rewriter) -> TransferWrite:
 
 
 def _spread_bits(op: TransferRead | TransferWrite, rw: Rewriter) -> None:
-    """MLIR moves a row of i1 lanes as packed bits, though a tensor has a byte for each. A column goes byte by byte."""
+    """Transfer i1 lanes as a column. MLIR moves a row as packed bits, though a tensor has a byte for each element."""
     field, base = ("source", op.source) if isinstance(op, TransferRead) else ("dest", op.dest)
     rank = base.type.rank
     if not stores_bits(base) or rank - 1 not in op.map.positions or isinstance(op.parent_op, Mask):

@@ -22,7 +22,6 @@ from transform_dsl.transforms.vectorize.lanes import (
     Grid,
     Run,
     check_lane_limit,
-    emit_unchanged,
     given_sizes,
     lane_count,
 )
@@ -45,7 +44,7 @@ class RelayoutPlan:
     def emit(self, rw: Rewriter) -> Sequence[Value]:
         op, lanes = self.op, self.packed_lanes
         if 0 in op.dest.type.shape:
-            return [emit_unchanged(rw, op.dest)]
+            return [op.dest]
         layout = Layout.of(op)
         plain_lanes = layout.whole_tiles(lanes)
         split = [dim for dim in layout.split_axes if lanes[dim] > 1]
@@ -62,11 +61,15 @@ class RelayoutPlan:
 
 
 def plan_relayout(op: Pack | Unpack, sizes: Sequence[int]) -> RelayoutPlan:
-    """Sizes count the outer dims of the packed tensor. MLIR's sizes for an unpack, with the tiles, do too."""
+    """`sizes` are for the outer dims of the packed tensor. As in MLIR, the inner tiles may follow them."""
     known = [bounds.known_value(tile) for tile in op.tiles]
     tiles = [tile for tile in known if tile is not None]
     if len(tiles) != len(known):
-        raise Refused(f"{op.name} has a dynamic tile size", op, "use constant tile sizes")
+        raise Refused(
+            f"the inner tile of dim {op.tiled_dims[known.index(None)]} of {op.name} is dynamic",
+            op,
+            "use constant tile sizes",
+        )
     rank = len(op.outer_order)
     outer = given_sizes(op, sizes[:rank] if list(sizes[rank:]) == tiles else sizes, rank)
     tile_of = dict(zip(op.tiled_dims, tiles))
@@ -79,7 +82,7 @@ def plan_relayout(op: Pack | Unpack, sizes: Sequence[int]) -> RelayoutPlan:
 
 @dataclass(frozen=True)
 class PaddingPlan:
-    """The body gives every element, and a pad's source then overwrites its own."""
+    """Writes the body's value to every element, and then a pad's source over its part of them."""
 
     op: tensor.Pad | tensor.Generate
     grid: Grid
@@ -118,8 +121,8 @@ def plan_padding(op: tensor.Pad | tensor.Generate, sizes: Sequence[int]) -> Padd
     grid = Grid(shape, dict(zip(whole.dims, whole.shape)))
     if isinstance(op, tensor.Generate):
         return PaddingPlan(op, grid, ())
-    if not all(map(can_speculate, op.body)):
-        raise Refused(f"the body of {op.name} may fail outside the padding", op)
+    if unsafe := next((inner for inner in op.body if not can_speculate(inner)), None):
+        raise Refused(f"the body of {op.name} holds {unsafe.name}, which may trap outside the padding", op)
     # Where nothing comes before the source, it takes the result's lanes, so the two writes merge with no shuffle.
     source_lanes = [
         count if low == Const(0) else max(1, min(count, bounds.upper_bound(size) or count))

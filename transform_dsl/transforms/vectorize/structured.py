@@ -29,7 +29,6 @@ from transform_dsl.transforms.vectorize.lanes import (
     Grid,
     Lanes,
     check_lane_limit,
-    emit_unchanged,
     given_sizes,
     lane_count,
     run_of,
@@ -49,7 +48,7 @@ class StructuredPlan:
 
     def emit(self, rw: Rewriter) -> Sequence[Value]:
         if any(bounds.at_most(extent, ZERO) for extent in self.grid.extents):
-            return [emit_unchanged(rw, output) for output in self.op.outputs]
+            return self.op.outputs
         position: dict[int, Expr] = {loop: ZERO for loop in range(self.op.loop_count) if loop not in self.grid.lanes}
         return self._sweep(rw, self.serial, position, self.op.outputs)
 
@@ -81,7 +80,7 @@ def plan_structured(op: Structured, sizes: Sequence[int]) -> StructuredPlan:
     long = frozenset(loop for loop, extent in enumerate(extents) if sizes[loop] > 1 or not bounds.equal(extent, ONE))
     serial = _dependent_loops(op, long)
     if serial and serial == long:
-        cause = f"each loop of {op.name} writes unevenly, or updates an element other than by one associative op"
+        cause = f"the iterations of {op.name} depend on each other along all of dims {sorted(serial)}"
         raise Refused(cause, op, "tile it so that a plain parallel dim has more than one element")
     serial |= _window_loops(op, long - serial)
     lanes = {loop: lane_count(op, loop, extents[loop], sizes[loop]) for loop in _preferred_order(op, long - serial)}
@@ -97,7 +96,7 @@ def _moving(indexing: AffineMap, loops: frozenset[int]) -> Sequence[Expr]:
 
 
 def _dependent_loops(op: Structured, loops: frozenset[int]) -> set[int]:
-    """The loops that one write cannot follow, and those that update an element in a way that has no reduction."""
+    """The loops that must stay serial: an output is not contiguous along them, or is updated with no combiner."""
     serial: set[int] = set()
     for output, indexing in enumerate(op.output_maps):
         seen: set[int] = set()
@@ -140,7 +139,7 @@ def _unit_depth(op: Structured, loops: set[int], extents: Sequence[Expr]) -> lis
 
 
 def _check_size(op: Structured, lanes: dict[int, int]) -> None:
-    """A contraction makes no vector larger than an operand. Other ops may make one of all their loops."""
+    """Refuse too many lanes. A contraction's largest vector is an operand; other ops may span all their loops."""
     if math.prod(lanes.values()) <= MAX_LANES:
         return
     product = match_product(op)

@@ -43,7 +43,7 @@ def _emit_uniform(rw: Rewriter, op: Read, access: Access, content: Value | Scala
 
 @pattern_of_any(vector.TransferRead, tensor.Extract)
 def read_of_write(op: Read, rw: Rewriter) -> Outcome:
-    """A read of what was written is the value itself."""
+    """Forward a written value, or a splat constant, to a later read of the same elements."""
     if not isinstance(op.source.owner, _MAY_KNOW_CONTENTS) or (original := access_of(op)) is None:
         return None
     access = beneath_views(original)
@@ -75,7 +75,7 @@ def read_of_view(op: Read, rw: Rewriter) -> Outcome:
 
 @pattern_of_any(vector.TransferWrite, tensor.Insert)
 def write_of_read(op: Write, rw: Rewriter) -> Outcome:
-    """Writing back what was read changes nothing."""
+    """Remove a write of what was just read from the same place."""
     read = op.value.owner
     if isinstance(read, Read) and read.source is op.dest and (access := access_of(op)) and access == access_of(read):
         return op.dest
@@ -84,7 +84,7 @@ def write_of_read(op: Write, rw: Rewriter) -> Outcome:
 
 @pattern_of_any(vector.TransferWrite, tensor.Insert)
 def write_over_write(op: Write, rw: Rewriter) -> Outcome:
-    """Of two writes in a row, one that lies within the other merges with it."""
+    """Merge two writes in a row, if the window of one lies within that of the other."""
     earlier = op.dest.owner
     if not isinstance(earlier, Write) or len(op.dest.uses) > 1 or earlier.parent is not op.parent:
         return None
@@ -98,13 +98,13 @@ def write_over_write(op: Write, rw: Rewriter) -> Outcome:
     return emit_write(rw, emit_overlaid(rw, earlier.value, written, op.value, access), written)
 
 
-def _is_put_back(taken: object, put: tensor.InsertSlice) -> bool:
+def _is_same_window(taken: object, put: tensor.InsertSlice) -> bool:
     return isinstance(taken, tensor.ExtractSlice) and taken.source is put.dest and is_same_slice(taken, put)
 
 
 @pattern(tensor.InsertSlice)
 def insert_of_writes(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
-    """Writes that make a tile, or update the very tile that it replaces, go straight to the large tensor."""
+    """Write straight to the insert's destination, if the writes fill the tile or update a slice of the same window."""
     moved: list[tuple[Value, Access]] = []
     tile = op.source
     while isinstance(write := tile.owner, Write) and len(tile.uses) == 1 and len(moved) < _WRITES_SEARCHED:
@@ -113,7 +113,7 @@ def insert_of_writes(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
             return None
         moved.append((write.value, target))
         tile = write.dest
-        if written.window.covers(Window.whole(op.source)) or _is_put_back(tile.owner, op):
+        if written.window.covers(Window.whole(op.source)) or _is_same_window(tile.owner, op):
             result = op.dest
             for value, target in reversed(moved):
                 result = emit_write(rw, value, target._replace(tensor=result)).result
@@ -131,7 +131,7 @@ def needless_mask(op: vector.TransferRead | vector.TransferWrite, rw: Rewriter) 
 
 @pattern(Arith)
 def select_of_masked_read(op: Arith, rw: Rewriter) -> Outcome:
-    """Choosing a scalar for lanes that a read left as poison is the read's padding."""
+    """Turn a select of a scalar for the masked-off lanes of a read into the read's padding."""
     if op.name != "arith.select" or not isinstance(read := op.inputs[1].owner, vector.TransferRead):
         return None
     sizes, padding = mask_sizes(op.inputs[0]) if op.inputs[0].type.rank else None, splat_source(op.inputs[2])

@@ -65,7 +65,7 @@ def emit_reordered(rw: Rewriter, value: Value, have: Sequence[int], want: Sequen
 
 
 def emit_part(rw: Rewriter, value: Value, offsets: Sequence[int], shape: Sequence[int]) -> Value:
-    """A window of a vector. One that was put together is taken from its pieces: MLIR 22 folds such a window wrongly."""
+    """A box of a vector. It looks through insert_strided_slice ops, since MLIR 22 folds an extract of one wrongly."""
     if tuple(shape) == value.type.shape:
         return value
     overlaps = []

@@ -1,4 +1,4 @@
-"""The whole job: vector ops for small ops, then the clean-ups that keep their values in registers."""
+"""The vectorize transform: it replaces small ops with vector ops, and keeps their values in registers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op
-from transform_dsl.ir.core import in_program_order
+from transform_dsl.ir.order import in_program_order
 from transform_dsl.rewrite import Listener, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.cse import affected_by, cse
 from transform_dsl.transforms.cleanup.shapes import STATIC_SHAPES

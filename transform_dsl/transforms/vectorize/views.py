@@ -14,8 +14,8 @@ from transform_dsl.transforms.vectorize.access import Access, emit_read
 from transform_dsl.transforms.vectorize.values import emit_reshape
 
 
-def renumbered(access: Access, base: Value, targets: dict[int, int]) -> Access | None:
-    """The access on `base`, whose dim `targets[d]` is the access's dim d. Other dims, of either, have size 1."""
+def _renumbered(access: Access, base: Value, targets: dict[int, int]) -> Access | None:
+    """The same access on `base`, where dim d becomes dim `targets[d]`. All other dims must have size 1."""
     spans = [Span(ZERO, ONE)] * base.type.rank
     for dim, span in enumerate(access.window):
         if dim in targets:
@@ -27,7 +27,7 @@ def renumbered(access: Access, base: Value, targets: dict[int, int]) -> Access |
 
 
 def inside_slice(access: Access, op: tensor.ExtractSlice | tensor.InsertSlice) -> Access | None:
-    """An access to the small tensor, as an access to the large one."""
+    """An access to the slice, as an access to the tensor that is sliced."""
     outer = Window.of(op)
     kept = range(len(outer)) if len(outer) == len(access.window) else op.kept_dims
     window, dims = outer.compose(access.window, kept), tuple(map(kept.__getitem__, access.dims))
@@ -57,9 +57,9 @@ def through_view(access: Access) -> Access | None:
     if isinstance(op, tensor.Cast):
         return access._replace(tensor=op.source)
     if isinstance(op, tensor.CollapseShape) and (long := _long_dims(op.source, op.groups)) is not None:
-        return renumbered(access, op.source, dict(enumerate(long)))
+        return _renumbered(access, op.source, dict(enumerate(long)))
     if isinstance(op, tensor.ExpandShape) and (long := _long_dims(op.result, op.groups, access.dims)) is not None:
-        return renumbered(access, op.source, {dim: group for group, dim in enumerate(long)})
+        return _renumbered(access, op.source, {dim: group for group, dim in enumerate(long)})
     return None
 
 
