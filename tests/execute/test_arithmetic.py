@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support import needs_mlir, only_function, run_with_mlir
 
-from transform_dsl.dialects import arith
 from transform_dsl.dialects.reading import parse_module
+from transform_dsl.dialects.scalar_ops import SCALAR_OPS
 from transform_dsl.execute import Fault, dtype_of, run_function
 from transform_dsl.execute.domains.erf import erf, erfc
 from transform_dsl.ir import BF16
@@ -17,7 +17,7 @@ NAN, INF = math.nan, math.inf
 
 def one_op(op, type, count, result=None):
     operands = ", ".join(f"%x{i}" for i in range(count))
-    types = f"{type} to {result}" if op.split()[0] in arith.CASTS else type
+    types = f"{type} to {result}" if op.split()[0] in SCALAR_OPS and SCALAR_OPS[op.split()[0]].is_cast else type
     name, _, mode = op.partition(" ")
     operands = f"{mode}, {operands}" if "cmp" in name else f"{operands} {mode}"
     return f"""func.func @f({", ".join(f"%x{i}: {type}" for i in range(count))}) -> {result or type} {{
@@ -113,14 +113,18 @@ def test_extended(run, op, type, inputs, expected):
     assert run(text, *inputs) == expected
 
 
+def plain_ops(takes, arity):
+    return {name for name, op in SCALAR_OPS.items() if op.signature[:3] == (arity, takes, "same")}
+
+
 @needs_mlir
 @pytest.mark.parametrize("type", ["f32", "i8"])
 def test_every_plain_op_agrees_with_mlir(type):
     if type == "f32":
-        unary, binary = arith.FLOAT_UNARY - {"math.erfc"}, arith.FLOAT_BINARY
+        unary, binary = plain_ops("float", 1) - {"math.erfc"}, plain_ops("float", 2) - {"math.fpowi"}
         a, b = np.array([[-2.5, -0.75, 0.3, 0.5, 1.5, 7.25], [2, -3, 0.7, 0.5, -1.25, 3]], np.float32)
     else:
-        unary, binary = arith.INTEGER_UNARY, arith.INTEGER_BINARY - {"math.ipowi"}
+        unary, binary = plain_ops("integer", 1), plain_ops("integer", 2) - {"math.ipowi"}
         a, b = np.array([[-128, -7, 0, 6, 7, 127], [3, 2, 5, 3, 2, 7]], np.int8)
     names, tensor = sorted(unary | binary), f"tensor<6x{type}>"
     lines = [f"%r{i} = {name} %a{', %b' * (name in binary)} : {tensor}" for i, name in enumerate(names)]

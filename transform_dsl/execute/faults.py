@@ -15,6 +15,10 @@ class RunError(Error):
 
     op: Op | None = None
 
+    @property
+    def described(self) -> str:
+        return f"{self.cause} at {self.location}" if self.location else self.cause
+
     def blame(self, op: Op) -> None:
         """The innermost op is blamed. One that was made without a location borrows that of an op around it."""
         if self.op is None:

@@ -62,7 +62,9 @@ def rule(*kinds: type[Op]) -> Callable[[RuleT], RuleT]:
 class Machine:
     """One run of a function. `facts` and `history` hold what later runs can use again."""
 
-    def __init__(self, options: Options, batch: Batch, facts: dict[Hashable, Any], history: SplitHistory) -> None:
+    def __init__(
+        self, options: Options, batch: Batch, facts: dict[tuple[Any, ...], Any], history: SplitHistory
+    ) -> None:
         self.options = options
         self.domain = batch.domain
         self.batch = batch
@@ -89,7 +91,7 @@ class Machine:
         values.update(zip(block.arguments, arguments))
         for op, dying, self.movable in steps:
             try:
-                outcome = RULES[type(op)](op, self)
+                outcome = self.execute(op)
                 if isinstance(outcome, list):
                     values.update(zip(op.results, outcome))
                     self._headroom -= sum([array.data.nbytes for array in outcome])
@@ -116,6 +118,9 @@ class Machine:
         if self.options.progress:
             self.options.progress()
         return yielded
+
+    def execute(self, op: Op) -> Outcome:
+        return RULES[type(op)](op, self)
 
     def run_nest(self, nest: Sequence[Dimension], carried: list[Array], body: Body) -> list[Array]:
         return run_nest(self.batch, self.history, nest, carried, body)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from transform_dsl.dialects import scf, tensor, vector
 from transform_dsl.dialects.interfaces import Counted, carry_fed_by
-from transform_dsl.dialects.linalg import Softmax, Structured
-from transform_dsl.dialects.packing import Relayout
+from transform_dsl.dialects.linalg import Relayout, Softmax, Structured
 from transform_dsl.execute.batching.carrying import Carry
 from transform_dsl.ir import Block, Op, Role, ScalarType, Use, Value
 

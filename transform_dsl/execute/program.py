@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.preconditions import preconditions
-from transform_dsl.execute import rules  # noqa: F401 (importing them registers them)
+from transform_dsl.execute import (
+    plan,
+    rules,  # noqa: F401 (importing them registers them)
+)
 from transform_dsl.execute.batching.arrays import Array, deepened, expanded, read_only, tidied
 from transform_dsl.execute.batching.batch import Batch
 from transform_dsl.execute.batching.loops import SplitHistory
 from transform_dsl.execute.clock import Clock
+from transform_dsl.execute.domains.field import CODE
 from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.domains.widened import Widened
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun, Fault
 from transform_dsl.execute.machine import Machine, Options
 from transform_dsl.execute.rules.control import body_of
-from transform_dsl.ir import Type
+from transform_dsl.execute.symbolic import SymbolicMachine
+from transform_dsl.ir import Block, Type
 
 SMALLEST_CHUNK = 1 << 21  # elements; smaller chunks would save little memory and starve BLAS
+_NO_CODES = np.zeros(0, CODE)
+
+MachineT = TypeVar("MachineT", bound=Machine)
 
 
 class Tracked(NamedTuple):
@@ -33,23 +41,45 @@ class Tracked(NamedTuple):
     undefined: Plane | None
 
 
+class Hazards(NamedTuple):
+    """The codes of the conditions on data that decide whether a function fails."""
+
+    assertions: Plane  # those that must hold, sorted
+    undefined: Plane  # those under which it is undefined behaviour
+    implied: Plane  # conditions that can hold only if one of `undefined` does
+
+
 class Program:
     """A function to be run several times, and not to be edited meanwhile. Each run learns from those before."""
 
     def __init__(self, func: Func) -> None:
         self.func = func
-        self._facts: dict[Hashable, Any] = {}
+        self._facts: dict[tuple[Any, ...], Any] = {}
         self._histories: dict[object, SplitHistory] = {}
 
     def run(self, inputs: Sequence[Plane], options: Options | None = None) -> list[Tracked]:
         """The results for inputs that fit the signature. They are not written to."""
-        options = options or Options()
+        return self._run(Machine, inputs, options or Options())[0]
+
+    def fingerprint(self, inputs: Sequence[Plane], options: Options) -> tuple[list[Tracked], Hazards]:
+        """As `run`, in a domain of fingerprints. It also gives the conditions under which the function fails."""
+        results, machine = self._run(SymbolicMachine, inputs, options)
+        asserted, *others = (
+            np.concatenate([_NO_CODES, *x]) for x in (machine.asserted, machine.hazards, machine.implied)
+        )
+        return results, Hazards(np.setdiff1d(machine.domain.conjuncts(asserted), np.ones(1, CODE)), *others)
+
+    @property
+    def blocks_run(self) -> set[Block]:
+        return {key[1] for key in self._facts if key[0] is plan.schedule}
+
+    def _run(self, kind: type[MachineT], inputs: Sequence[Plane], options: Options) -> tuple[list[Tracked], MachineT]:
         largest = max((np.size(array) for array in inputs), default=0)
         chunk = min(max(SMALLEST_CHUNK, 2 * largest), max(1, options.memory_budget // 64))
         domain = options.domain or (Widened() if options.widen else Domain())
-        history = self._histories.setdefault((type(domain), chunk), {})
+        history = self._histories.setdefault((type(domain), domain.is_strict, chunk), {})
         batch = Batch(domain, options.clock or Clock(), options.batching, chunk, options.memory_budget)
-        machine = Machine(options, batch, self._facts, history)
+        machine = kind(options, batch, self._facts, history)
         try:
             with np.errstate(all="ignore"):
                 types = self.func.signature.inputs
@@ -57,7 +87,8 @@ class Program:
                 _check_preconditions(self.func, inputs)
                 results = machine.run(body_of(self.func), arguments)
                 machine.batch.afford(sum(math.prod(result.shape) for result in results), "it has results")
-                return _unshared([_tracked(machine, *pair) for pair in zip(results, self.func.signature.results)])
+                tracked = [_tracked(machine, *pair) for pair in zip(results, self.func.signature.results)]
+                return _unshared(tracked), machine
         except MemoryError:
             raise CannotRun("the machine is out of memory", "use smaller sizes") from None
         except RecursionError:

@@ -121,7 +121,7 @@ class _Reduction:
         return total and selected(batch, Array(kept, self.shape), total, neutral(self.op, self.shape))
 
     def _products(self, term: Product) -> Array | None:
-        if term.op != self.op.multiplication:
+        if term.op.flags != self.op.flags:
             return None
         a, b = self._stretched(term.left.data), self._stretched(term.right.data)
         shape = [1 if axis in self.axes else length for axis, length in enumerate(joint_shape([a, b]))]

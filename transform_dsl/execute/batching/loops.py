@@ -66,7 +66,9 @@ def run_nest(
     loop = nest[0]
     if not batch.can_open(1):
         return _run_loop(batch, Cuts(1, may_skip=False), loop, carried, inner_nest)
-    runs = history.setdefault((loop.key, len(batch.counts), loop.trips), Cuts(batch.chunk))
+    runs = history.setdefault(
+        (loop.key, len(batch.counts), loop.trips), Cuts(batch.chunk, may_skip=batch.domain.holds_numbers)
+    )
     if len(runs.cuts) > FEW_CUTS:  # so many depend on the data or on outer loops, and will not recur
         runs.cuts = []
     return _run_loop(batch, runs, loop, carried, inner_nest)

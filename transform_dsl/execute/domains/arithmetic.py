@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,7 +47,8 @@ def _round(x: Plane) -> Any:
 FLOAT: dict[str, Function] = {
     "addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide, "remf": np.fmod,
     "negf": np.negative, "absf": np.abs, "copysign": np.copysign, "powf": np.power, "fpowi": np.float_power,
-    "maximumf": _maximum, "minimumf": _minimum, "maxnumf": np.fmax, "minnumf": np.fmin,
+    "maximumf": _maximum, "minimumf": _minimum,
+    "maxnumf": partial(_extreme, np.fmax, np.bitwise_and), "minnumf": partial(_extreme, np.fmin, np.bitwise_or),
     "clampf": lambda x, low, high: _maximum(_minimum(x, high), low),
     "acos": np.arccos, "acosh": np.arccosh, "asin": np.arcsin, "asinh": np.arcsinh,
     "atan": np.arctan, "atanh": np.arctanh, "atan2": np.arctan2,
@@ -55,6 +58,8 @@ FLOAT: dict[str, Function] = {
     "ceil": np.ceil, "floor": np.floor, "trunc": np.trunc, "round": _round, "roundeven": np.rint,
     "isfinite": np.isfinite, "isinf": np.isinf, "isnan": np.isnan,
 }  # fmt: skip
+_LIBRARY_PREFIXES = ("acos", "asin", "atan", "cos", "sin", "tan", "exp", "log", "pow", "cbrt")
+_LIBRARY = {word for word in FLOAT if word.startswith(_LIBRARY_PREFIXES)}
 
 
 def _truncating_division(a: Plane, b: Plane) -> Any:
@@ -100,12 +105,18 @@ _INTEGER_CASTS: dict[str, Reading] = {
 DIGITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}  # of each float type's significand, in bits
 
 
-def compute(op: Operation, planes: Sequence[Plane]) -> Any:
+def largest_float(element: ScalarType) -> float:
+    exponent = 1 << element.width - DIGITS[element.name] - 1
+    return math.ldexp(1 - 2.0 ** -DIGITS[element.name], exponent)
+
+
+def compute(op: Operation, planes: Sequence[Plane], is_precise: bool = False) -> Any:
+    """With `is_precise`, a library function such as exp is computed in f64, and so rounded correctly."""
     word, source, result, mode = op[:4]
     if word == "fma":
         return fused_multiply_add(*planes)
     if word in FLOAT:
-        return _float(word, planes)
+        return _float(word, planes, is_precise)
     if word in INTEGER:
         function, reading = INTEGER[word]
         return wrapped(function(*[reading(plane, source) for plane in planes]), result)
@@ -127,10 +138,12 @@ def compute(op: Operation, planes: Sequence[Plane]) -> Any:
     return _rounded(x, result, mode) if word == "truncf" else _cast(word, x, source, result)
 
 
-def _float(word: str, planes: Sequence[Plane]) -> Any:
+def _float(word: str, planes: Sequence[Plane], is_precise: bool) -> Any:
     dtype = planes[0].dtype
-    if dtype.itemsize == 2:  # f32 has digits enough that rounding twice is the same as rounding once
-        planes = [plane.astype(np.float32) if plane.dtype == dtype else plane for plane in planes]
+    # f32 has digits enough for the narrower types, so that rounding twice is the same as rounding once.
+    wide = np.float64 if is_precise and word in _LIBRARY else np.float32
+    if dtype.itemsize < np.dtype(wide).itemsize:
+        planes = [plane.astype(wide) if plane.dtype == dtype else plane for plane in planes]
     result = FLOAT[word](*planes)
     return result if result.dtype in (dtype, bool) else narrowed(result, dtype)
 
@@ -182,6 +195,28 @@ def poisoned(op: Operation, planes: Sequence[Plane]) -> Plane | None:
         whole, low = _whole_part(planes[0]), -(2.0 ** (op.result.width - 1)) if op.word == "fptosi" else 0.0
         return np.asarray(~((whole >= low) & (whole < low + 2.0**op.result.width)))
     return None
+
+
+_REAL_VALUES: dict[str, Function] = {
+    "addi": np.add, "subi": np.subtract, "muli": np.multiply, "shli": lambda x, by: x * 2.0**by, "trunci": np.positive,
+}  # fmt: skip
+
+
+def breaks_flags(op: Operation, planes: Sequence[Plane], result: Plane) -> Plane:
+    """The lanes in which a flag's promise does not hold, which makes them poison."""
+    broken = np.asarray(False)
+    for flag in op.flags:
+        if flag in ("nnan", "ninf"):
+            for plane in (*planes, result):
+                broken = broken | (np.isnan if flag == "nnan" else np.isinf)(plane)
+        elif flag == "exact":
+            undo = op._replace(word="shli" if op.word.startswith("shr") else "muli")
+            broken = broken | (compute(undo, [result, planes[1]]) != planes[0])
+        else:  # a result that wrapped is off by 2^width or more, which f64 cannot miss
+            reading = signed if flag == "nsw" else unsigned
+            real = _REAL_VALUES[op.word](*(reading(plane, op.source).astype(np.float64) for plane in planes))
+            broken = broken | (abs(real - reading(result, op.result)) > 2.0 ** (op.result.width - 1))
+    return np.asarray(broken)
 
 
 def division_traps(op: Operation, a: Plane, b: Plane) -> Plane:

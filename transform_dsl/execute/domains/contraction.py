@@ -22,17 +22,17 @@ def sum_of_products(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
     """
     count = math.prod(a.shape[axis] for axis in axes)
     if a.dtype.kind == "f":
-        total = _contracted(a, b, axes)
+        total = contracted(a, b, axes)
         if total.all():
             return total
         # BLAS starts from +0, but a sum whose terms are all -0 is -0.
-        signs = _contracted(mapped(a, _sign), mapped(b, _sign), axes)
+        signs = contracted(mapped(a, _sign), mapped(b, _sign), axes)
         return np.where(total == 0, np.where(signs == -count, -0.0, 0.0).astype(total.dtype), total)
     bound = largest_magnitude(a) * largest_magnitude(b) * count
     if bound >= 2**53:
-        return _contracted(a, b, axes)
+        return contracted(a, b, axes)
     exact = partial(np.asarray, dtype=np.float32 if bound < 2**24 else np.float64)
-    return _contracted(mapped(a, exact), mapped(b, exact), axes).astype(np.int64).astype(a.dtype)
+    return contracted(mapped(a, exact), mapped(b, exact), axes).astype(np.int64).astype(a.dtype)
 
 
 def _sign(x: Plane) -> Plane:
@@ -41,7 +41,7 @@ def _sign(x: Plane) -> Plane:
 
 def underlying(x: Plane) -> tuple[Plane, Callable[[Plane], Plane]]:
     """The elements of a view that repeats or overlaps, each once, and how to make that view of an array like them."""
-    if not _overlaps(x) or min(x.strides) < 0:
+    if x.size < 2 or not _overlaps(x) or min(x.strides) < 0:
         return x, np.asarray
     steps = [stride // x.itemsize for stride in x.strides]
     flat = as_strided(x, [1 + sum(step * (size - 1) for step, size in zip(steps, x.shape))], [x.itemsize])
@@ -58,7 +58,8 @@ def largest_magnitude(x: Plane) -> float:
     return max(float(x.max()), -float(x.min()))
 
 
-def _contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
+def contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
+    """`sum_of_products` as BLAS gives it."""
     if _overlaps(b) and b.size > a.size:
         a, b = b, a
     kept = [axis for axis in range(a.ndim) if axis not in axes]

@@ -12,7 +12,7 @@ import numpy as np
 from transform_dsl.execute.domains import arithmetic
 from transform_dsl.execute.domains.contraction import largest_magnitude, sum_of_products
 from transform_dsl.execute.domains.operations import Operation
-from transform_dsl.execute.dtypes import Plane, dtype_of, signed, wrapped
+from transform_dsl.execute.dtypes import Plane, bits_of, dtype_of, signed, wrapped
 from transform_dsl.ir import ScalarType
 
 Axes = tuple[int, ...]
@@ -42,6 +42,12 @@ class Domain:
     The rules only move planes about and hand them to these methods, so batching and bounds serve every domain.
     """
 
+    holds_numbers = True
+
+    def __init__(self, is_strict: bool = False) -> None:
+        """If strict, a broken flag such as nsw or nnan gives poison, and library functions round correctly."""
+        self.is_strict = is_strict
+
     def argument(self, given: Plane, element: ScalarType) -> Plane:
         held = np.asarray(given, dtype_of(element))
         return held if element.is_float else np.asarray(wrapped(held, element))
@@ -57,7 +63,11 @@ class Domain:
         return first.astype(dtype, copy=False), second.astype(dtype, copy=False)
 
     def compute(self, op: Operation, planes: Sequence[Plane]) -> Computed:
-        return Computed(np.asarray(arithmetic.compute(op, planes)), arithmetic.poisoned(op, planes))
+        values, poison = np.asarray(arithmetic.compute(op, planes, self.is_strict)), arithmetic.poisoned(op, planes)
+        if op.flags and self.is_strict:
+            broken = arithmetic.breaks_flags(op, planes, values)
+            poison = broken if poison is None else broken | poison
+        return Computed(values, poison)
 
     def traps(self, op: Operation, dividend: Plane, divisor: Plane) -> Plane:
         """The lanes in which a division is undefined behaviour."""
@@ -68,6 +78,8 @@ class Domain:
 
         In half precision the order decides every digit, so it is kept unless no order rounds.
         """
+        if op.flags and self.is_strict and not op.source.is_float:  # each partial result may overflow
+            return Order.AS_WRITTEN
         if op.word not in ("addf", "mulf") or op.source.width > 16:
             return Order.ANY
         is_exact = op.word == "addf" and _sums_exactly(start, factors, count, op.source)
@@ -82,15 +94,20 @@ class Domain:
             return Computed(wrapped(function.reduce(numbers, axes, numbers.dtype, keepdims=True), op.source))
         numbers, start = _at_least_f32(terms), -0.0 if op.word == "addf" else None
         total: Plane = _FLOAT_REDUCERS[op.word].reduce(numbers, axes, keepdims=True, initial=start)
-        if op.word in ("maximumf", "minimumf") and not total.all():  # MLIR puts -0 below +0
-            is_negative = (np.all if op.word == "maximumf" else np.any)(np.signbit(numbers), axes, keepdims=True)
-            total = np.where(total == 0, np.where(is_negative, -0.0, 0.0), total)
-        return Computed(total.astype(terms.dtype, copy=False))
+        if op.word[:3] in ("max", "min") and not total.all():  # -0 counts as below +0
+            winner = np.asarray(0.0 if op.word[:3] == "max" else -0.0, total.dtype)
+            has_winner = (bits_of(numbers) == bits_of(winner)).any(axes, keepdims=True)
+            total = np.where((total == 0) & has_winner, winner, total)
+        is_flagged = op.flags and self.is_strict
+        poison = np.asarray(arithmetic.breaks_flags(op, [], terms).any(axes, keepdims=True)) if is_flagged else None
+        return Computed(total.astype(terms.dtype, copy=False), poison)
 
     def contract(self, op: Operation, a: Plane, b: Plane, axes: Axes) -> Computed | None:
         """The products of `a` and `b`, summed by `op` along the axes. None asks for the products to be made first."""
         if not op.source.is_float:
             return Computed(wrapped(sum_of_products(signed(a, op.source), signed(b, op.source), axes), op.source))
+        if op.flags and self.is_strict and not (np.isfinite(a).all() and np.isfinite(b).all()):
+            return None
         a, b = self.alike(a, b)
         return Computed(sum_of_products(_at_least_f32(a), _at_least_f32(b), axes).astype(a.dtype, copy=False))
 

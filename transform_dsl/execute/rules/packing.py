@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from transform_dsl.dialects.packing import Pack, Unpack
+from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.execute.batching.arrays import Array, Sizes
 from transform_dsl.execute.batching.windows import Window, padded, read
 from transform_dsl.execute.faults import Fault

@@ -9,7 +9,7 @@ import numpy as np
 
 from transform_dsl.dialects import arith, misc
 from transform_dsl.execute.batching.arrays import Array, read_only, selected
-from transform_dsl.execute.domains.operations import COMBINERS, PRODUCTS, Operation
+from transform_dsl.execute.domains.operations import COMBINERS, DIFFERENCES, PRODUCTS, Operation
 from transform_dsl.execute.dtypes import from_bits
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.lanewise import Product, apply
@@ -63,18 +63,13 @@ class Update(Deferred):
         return accumulate(self.m, self.op, self.acc, self.term, mask=mask, subtracts=self.subtracts)
 
 
-def operation_of(op: arith.Arith) -> Operation:
-    source, result = op.inputs[0].type.element, op.type.element
-    return Operation(op.name.partition(".")[2], source, result, op.predicate or op.rounding or "")
-
-
 def _only_feeds_selects(op: arith.Arith) -> bool:
-    return all(isinstance(user, arith.Arith) and operation_of(user).word == "select" for user in op.result.users)
+    return all(isinstance(user, arith.Arith) and user.scalar.word == "select" for user in op.result.users)
 
 
 @rule(arith.Arith)
 def lanewise(op: arith.Arith, m: Machine) -> Array | Deferred:
-    inputs, operation = op.operands, m.fact(operation_of, op)
+    inputs, operation = op.operands, m.fact(Operation.of, op)
     if not inputs[-1].type.is_static or not inputs[0].type.is_static:
         for value in inputs[:-1]:
             if not isinstance(value.type, ScalarType):
@@ -94,22 +89,22 @@ def lanewise(op: arith.Arith, m: Machine) -> Array | Deferred:
 
 def _update(op: Operation, inputs: Sequence[Value], position: int, m: Machine) -> Update | None:
     """The op as an update of the accumulator at `position`, if it is one."""
-    addition = op._replace(word="addf" if op.source.is_float else "addi")
     if op.word in COMBINERS:
         return Update(m, op, m.whole(inputs[position]), term_of(inputs[1 - position], m))
     if op.word == "fma" and position == 2:
         product = Product(m, op.multiplication, m.operand(inputs[0]), m.operand(inputs[1]))
-        return Update(m, addition, m.whole(inputs[2]), product)
-    if op.word in ("subf", "subi") and position == 0:
-        return Update(m, addition, m.whole(inputs[0]), term_of(inputs[1], m), subtracts=True)
+        return Update(m, op.addition, m.whole(inputs[2]), product)
+    if op.word in DIFFERENCES and position == 0:
+        return Update(m, op.addition, m.whole(inputs[0]), term_of(inputs[1], m), subtracts=True)
     return None
 
 
 def _select(condition: Value, chosen: Value, other: Value, m: Machine) -> Array:
-    test = m.operand(condition)
-    for updated, kept, lanes in ((chosen, other, test.data), (other, chosen, ~test.data)):
+    test = m.integers(condition)
+    for updated, kept in ((chosen, other), (other, chosen)):
         update = m.values[updated]
         if isinstance(update, Update) and update.acc is m.values[kept] and test.undefined is None:
+            lanes = test.data if updated is chosen else ~test.data
             return update.compute(Array(np.asarray(lanes), test.shape).broadcast(update.shape))
     return selected(m.batch, test, m.whole(chosen), m.whole(other))
 

@@ -95,10 +95,14 @@ def transfer_write(op: vector.TransferWrite, m: Machine, outer_mask: Array | Non
 
 @rule(vector.Gather)
 def gather(op: vector.Gather, m: Machine, outer_mask: Array | None = None) -> Array:
+    lanes = m.control_values(op.mask)
+    return gathered(op, m, lanes if outer_mask is None else np.asarray(lanes & outer_mask.data))
+
+
+def gathered(op: vector.Gather, m: Machine, active: Plane) -> Array:
     """Offsets count elements in row-major order from the place that the indices give."""
     source, offsets, passthru = m.operand(op.source), m.integers(op.offsets), m.operand(op.passthru)
-    shape, lanes = offsets.shape, m.control_values(op.mask)
-    active = lanes if outer_mask is None else np.asarray(lanes & outer_mask.data)
+    shape = offsets.shape
     if not active.any():
         return passthru
     if offsets.undefined is not None and (offsets.undefined & active).any():

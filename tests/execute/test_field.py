@@ -1,0 +1,60 @@
+"""The arithmetic of fingerprints, against Python's integers."""
+
+import numpy as np
+import pytest
+
+from transform_dsl.execute.domains.field import CODE, LARGEST_FACTOR, Field, in_blocks
+
+FIELD = Field("test")
+PRIME = FIELD.prime
+
+
+def exact(codes):
+    return codes.astype(object)
+
+
+def test_each_seed_has_its_own_prime():
+    primes = {Field(str(seed)).prime for seed in range(5)}
+    assert len(primes) == 5
+    assert all(2**62 - 2**32 < prime < 2**62 and pow(3, prime - 1, prime) == 1 for prime in primes)
+
+
+@pytest.mark.parametrize(
+    "codes", [FIELD.random("a", (3, 5000)), np.full((3, 5000), PRIME - 1, CODE)], ids=["random", "largest"]
+)
+def test_linear_arithmetic_is_exact(codes):
+    assert (exact(FIELD.add(codes, codes[::-1])) == (exact(codes) + exact(codes[::-1])) % PRIME).all()
+    assert (exact(FIELD.sum(codes, (1,))) == exact(codes).sum(1, keepdims=True) % PRIME).all()
+    for factor in (0, -3, LARGEST_FACTOR - 1, 1 - LARGEST_FACTOR):
+        assert (exact(FIELD.scaled(codes, factor)) == exact(codes) * factor % PRIME).all()
+
+
+def test_a_permutation_has_its_inverse():
+    codes = FIELD.random("a", (1000,))
+    permuted = FIELD.permuted("p", codes)
+    assert (permuted != codes).all() and (FIELD.permuted("p", permuted, backwards=True) == codes).all()
+
+
+@pytest.mark.parametrize("length", [5, 8192, 20_001])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_contraction_is_the_sum_of_its_products(length, repeats):
+    a, b = FIELD.random("a", (3, 1, length)), FIELD.random("b", (1, 2, length))
+    if repeats:  # no product cancels another, so the sum grows as fast as it can
+        a = b = np.broadcast_to(a[:2, :, :1], (2, 2, length))
+    products = exact(FIELD.product("m", a, b, keeps_zero=False))
+    assert (
+        exact(FIELD.sum_of_products("m", a, b, (2,), keeps_zero=False)) == products.sum(2, keepdims=True) % PRIME
+    ).all()
+
+
+def test_no_hash_keeps_a_relation_among_sums():
+    x, y, z, w = FIELD.random("a", (4, 1 << 18))
+    pairings = [(FIELD.add(x, y), FIELD.add(z, w)), (FIELD.add(x, w), FIELD.add(z, y))]
+    for function in (FIELD.hashed, FIELD.permuted, lambda label, codes: FIELD.product(label, codes, x, False)):
+        first, second = (FIELD.add(function("f", a), function("f", b)) for a, b in pairings)
+        assert not (first == second).any()
+
+
+def test_blocks_give_what_one_call_gives():
+    a, b = FIELD.random("a", (7, 300, 50)).transpose(2, 0, 1), FIELD.random("b", (7, 1))
+    assert (in_blocks(FIELD.add, a, b) == FIELD.add(a, b)).all()

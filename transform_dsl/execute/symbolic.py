@@ -1,0 +1,321 @@
+"""Running on fingerprints the ops that data steers: selects, branches, asserts and look-ups.
+
+Their ordinary rules need numbers. Here a result is a hash of what steers the op and of all that it might pick. Each
+way to fail is kept as a hazard, so that two programs can be shown to fail on the same inputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from transform_dsl.dialects import affine, arith, misc, scf, tensor, vector
+from transform_dsl.dialects.arith import uniform_constant
+from transform_dsl.execute.batching.arrays import Array, Sizes, either, reserve_joint
+from transform_dsl.execute.domains.arithmetic import DIVISIONS
+from transform_dsl.execute.domains.field import CODE
+from transform_dsl.execute.domains.fingerprints import Fingerprints, is_code
+from transform_dsl.execute.domains.operations import Operation
+from transform_dsl.execute.dtypes import Plane, dtype_of
+from transform_dsl.execute.faults import CannotRun, Fault, FaultKind
+from transform_dsl.execute.lanewise import apply
+from transform_dsl.execute.machine import Machine, Outcome, check_shape
+from transform_dsl.execute.rules.transfers import gathered
+from transform_dsl.ir import I1, INDEX, Binary, Const, Expr, Op, Scalar, Size, Value
+
+_ADD, _MULTIPLY = Operation.on("addi", INDEX), Operation.on("muli", INDEX)
+_TRUE, _FALSE = Array(np.asarray(True)), Array(np.asarray(False))
+
+
+class Unprovable(CannotRun):
+    """Data steers the program in a way that fingerprints cannot follow."""
+
+
+class _NeedsNumbers(Exception):
+    """An ordinary rule met a code where it needs a number."""
+
+
+class SymbolicMachine(Machine):
+    domain: Fingerprints
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.asserted: list[Plane] = []  # the codes of conditions that must hold
+        self.hazards: list[Plane] = []  # those of conditions under which the run is undefined behaviour
+        self.implied: list[Plane] = []  # those of conditions that can hold only if a hazard does
+        self.guard: Array | None = None  # in a branch on data: the condition under which it is reached
+        self._digests: dict[Value, tuple[Plane, Plane]] = {}
+
+    def execute(self, op: Op) -> Outcome:
+        if self.guard is not None and type(op) in _GUARDED_RULES:
+            return _GUARDED_RULES[type(op)](op, self, self.guard)
+        return self.unguarded(op)
+
+    def unguarded(self, op: Op) -> Outcome:
+        try:
+            return super().execute(op)
+        except _NeedsNumbers:
+            return _RULES.get(type(op), _opaque)(op, self)
+
+    def integers(self, value: Value) -> Array:
+        if is_code((array := self.operand(value)).data):
+            raise _NeedsNumbers
+        return array
+
+    def forbid(self, lanes: Plane, rank: int, kind: FaultKind, cause: str) -> None:
+        if not is_code(lanes) and self.guard is None:
+            return super().forbid(lanes, rank, kind, cause)
+        self.add_hazard(self.hazards, lanes.astype(CODE), rank)
+
+    def add_hazard(self, hazards: list[Plane], conditions: Plane, rank: int) -> None:
+        """The code 0 stands for a condition that never holds."""
+        if self.guard is not None:
+            guard = self.guard.data[(..., *[None] * (rank - len(self.guard.shape)))]
+            conditions = np.where(
+                conditions, self.domain.selected(self.domain.encoded(guard), conditions, _FALSE.data), 0
+            )
+        self.note(hazards, conditions, rank, 0)
+
+    def note(self, conditions: list[Plane], codes: Plane, rank: int, harmless: int) -> None:
+        if self.active is not None:
+            codes = np.where(self.active[(..., *[None] * rank)], codes, harmless)
+        conditions.append(codes[codes != harmless])
+        self.batch.record(0, conditions.pop)
+
+    @contextmanager
+    def guarded_by(self, guard: Array | None) -> Iterator[None]:
+        outer, self.guard = self.guard, guard
+        try:
+            yield
+        except Fault as fault:
+            raise Unprovable(f"has lanes that data may or may not reach, in which {fault.cause}") from None
+        finally:
+            self.guard = outer
+
+    def codes(self, array: Array) -> Plane:
+        """Its codes, with one of their own for undefined elements. Whoever picks among them needs them to match."""
+        codes = self.domain.encoded(array.data)
+        return (
+            codes
+            if array.undefined is None
+            else np.where(array.undefined, self.domain.field.random("poison", ()), codes)
+        )
+
+    def digest(self, value: Value) -> Plane:
+        array = self.operand(value)
+        if value not in self._digests or self._digests[value][0] is not array.data or array.undefined is not None:
+            self.batch.afford(math.prod(array.shape))
+            self._digests[value] = array.data, self.domain.digest(self.codes(array), array.shape)
+        return self._digests[value][1]
+
+
+def _either_of(m: SymbolicMachine, condition: Array, chosen: Array, other: Array) -> Array:
+    for tag in (array.tag for array in (chosen, other) if array.tag):
+        raise tag.broken()
+    if chosen.shape != other.shape:
+        raise Unprovable("gives a shape that depends on data")
+    test = condition.broadcast(chosen.shape)
+    reserve_joint(m.batch, test.planes + chosen.planes + other.planes, len(chosen.shape))
+    data = m.domain.selected(m.domain.encoded(test.data), m.codes(chosen), m.codes(other))
+    undefined = np.asarray(data == m.domain.field.random("poison", ()))
+    return Array(data, chosen.shape, either(test.undefined, undefined if undefined.any() else None))
+
+
+def _select(op: arith.Arith, m: SymbolicMachine) -> Array:
+    condition, chosen, other = op.inputs
+    choose = _both if op.type.element == I1 and uniform_constant(other) == Scalar(I1, 0) else _either_of
+    return choose(m, m.operand(condition), m.whole(chosen), m.whole(other))
+
+
+def _both(m: SymbolicMachine, first: Array, second: Array, false: Array) -> Array:
+    """A select between a condition and false."""
+    either_one = _either_of(m, first, second, false)
+    is_true = (m.codes(second) == 1) & (m.codes(false) == 0)
+    data = np.where(is_true, m.domain.encoded(first.broadcast(second.shape).data), either_one.data)
+    return Array(data, second.shape, either_one.undefined)
+
+
+def _defined(m: SymbolicMachine, array: Array) -> Array:
+    if array.undefined is not None:
+        m.forbid(array.undefined, len(array.shape), "undefined", "depends on an undefined index or condition")
+    return array
+
+
+def _branch(op: scf.If, m: SymbolicMachine) -> list[Array]:
+    condition, arms = _defined(m, m.operand(op.condition)), []
+    for block, test in ((op.then, condition), (op.otherwise, apply(m, Operation.on("xori", I1), condition, _TRUE))):
+        with m.guarded_by(test if m.guard is None else _both(m, m.guard, test, _FALSE)):
+            arms.append([m.expose(value) for value in m.run(block)] if block else [])
+    return [_either_of(m, condition, *pair) for pair in zip(*arms)]
+
+
+def _assertion(op: misc.Assert, m: SymbolicMachine, guard: Array | None = None) -> list[Array]:
+    condition = _defined(m, m.operand(op.condition))
+    m.note(m.asserted, m.codes(condition if guard is None else _either_of(m, guard, condition, _TRUE)), 0, 1)
+    return []
+
+
+# In a branch on data, an op that can trap is written as it would be without the branch, so that the two forms match.
+
+
+def _guarded_arithmetic(op: arith.Arith, m: SymbolicMachine, guard: Array) -> Outcome:
+    if op.scalar.word not in DIVISIONS or uniform_constant(op.inputs[1]) is not None or not op.type.is_static:
+        return m.unguarded(op)
+    dividend, divisor = map(m.operand, op.inputs)
+    one = Array(np.ones((), dtype_of(op.type.element))).broadcast(divisor.shape)
+    with m.guarded_by(None):
+        return apply(m, Operation.of(op), dividend, _either_of(m, guard, divisor, one))
+
+
+def _guarded_extract(op: tensor.Extract, m: SymbolicMachine, guard: Array) -> Outcome:
+    element = m.unguarded(op)
+    assert isinstance(element, Array)
+    return (
+        _either_of(m, guard, element, Array(np.zeros((), dtype_of(op.result.type.element)))) if op.indices else element
+    )
+
+
+def _index(size: Size, m: SymbolicMachine) -> Array:
+    return Array(np.asarray(size)) if isinstance(size, int) else _defined(m, m.operand(size))
+
+
+def _require_below(m: SymbolicMachine, index: Array, size: int, is_implied: bool = False) -> None:
+    if is_code(index.data):
+        hazard = np.where(index.data < min(size, 1 << 18), 0, m.domain.field.hashed(("not below", size), index.data))
+        m.add_hazard(m.implied if is_implied else m.hazards, hazard, len(index.shape))
+    elif not is_implied:
+        m.forbid(np.asarray((index.data < 0) | (index.data >= size)), len(index.shape), "bounds", "is out of bounds")
+
+
+def _address(m: SymbolicMachine, indices: Sequence[Array], sizes: Sizes, shape: Sizes) -> Array:
+    """The row-major position of an element."""
+    address = Array(np.asarray(0)).broadcast(shape)
+    for index, size in zip(indices, sizes):
+        scaled = apply(m, _MULTIPLY, address, Array(np.asarray(size)).broadcast(shape))
+        address = apply(m, _ADD, scaled, index.broadcast(shape))
+    return address
+
+
+def _looked_up(m: SymbolicMachine, source: Value, address: Array) -> Array:
+    table = m.digest(source)[(..., *[None] * len(address.shape))]
+    reserve_joint(m.batch, [table, address.data], len(address.shape))
+    return Array(m.domain.field.hashed("look-up", table, m.domain.encoded(address.data)), address.shape)
+
+
+def _elements(m: SymbolicMachine, source: Value, indices: Sequence[Array], shape: Sizes) -> Array:
+    sizes = m.shape(source)
+    for index, size in zip(indices, sizes):
+        _require_below(m, index, size)
+    address = _address(m, indices, sizes, shape)
+    _require_below(m, address, math.prod(sizes), is_implied=True)
+    return _looked_up(m, source, address)
+
+
+def _extract(op: tensor.Extract, m: SymbolicMachine) -> Array:
+    return _elements(m, op.source, [_index(index, m) for index in op.indices], ())
+
+
+def _extract_slice(op: tensor.ExtractSlice, m: SymbolicMachine) -> Array:
+    try:
+        shape, strides = tuple(m.sizes(op.sizes)), m.sizes(op.strides)
+    except _NeedsNumbers:
+        return _opaque(op, m)[0]
+    if min(shape) <= 0:
+        raise Unprovable("takes an empty slice at an offset that depends on data")
+    steps = [
+        Array(np.arange(size) * stride, (size,)).spread([dim], shape)
+        for dim, (size, stride) in enumerate(zip(shape, strides))
+    ]
+    indices = [apply(m, _ADD, _index(offset, m).broadcast(shape), step) for offset, step in zip(op.offsets, steps)]
+    return _elements(m, op.source, indices, shape).reshaped([shape[dim] for dim in op.kept_dims])
+
+
+def _gather(op: vector.Gather, m: SymbolicMachine, outer_mask: Value | None = None) -> Array:
+    mask = _defined(m, m.operand(op.mask))
+    for outer in [_defined(m, m.operand(outer_mask))] if outer_mask else ():
+        mask = _both(m, outer, mask, _FALSE.broadcast(mask.shape))
+    if m.guard is not None:
+        raise Unprovable("is in a branch on data")
+    mask = Array(m.codes(mask), mask.shape)
+    with m.guarded_by(mask):
+        try:
+            found = gathered(op, m, np.asarray(mask.data != 0))
+        except _NeedsNumbers:
+            offsets, sizes = m.operand(op.offsets), m.shape(op.source)
+            if op.offsets.type.element != INDEX:
+                offsets = apply(m, Operation("index_cast", op.offsets.type.element, INDEX), offsets)
+            start = _address(m, [_index(index, m) for index in op.indices], sizes, offsets.shape)
+            address = _defined(m, apply(m, _ADD, start, offsets))
+            _require_below(m, address, math.prod(sizes))
+            found = _looked_up(m, op.source, address)
+    return _either_of(m, mask, found, m.operand(op.passthru))
+
+
+def _affine(op: affine.Affine, m: SymbolicMachine) -> Outcome:
+    """As the arith ops that it stands for."""
+    inputs = [m.operand(value) for value in op.inputs]
+
+    def evaluated(expr: Expr) -> Array:
+        if isinstance(expr, Const):
+            return Array(np.asarray(expr.value))
+        if not isinstance(expr, Binary):
+            found: Array = expr.evaluate(inputs[: op.map.dim_count], inputs[op.map.dim_count :])
+            return found
+        if expr.operator not in ("+", "*") and not (isinstance(expr.right, Const) and expr.right.value > 0):
+            raise _NeedsNumbers
+        left, right = evaluated(expr.left), evaluated(expr.right)
+        if expr.operator == "mod":
+            multiple = apply(m, _MULTIPLY, apply(m, Operation.on("floordivsi", INDEX), left, right), right)
+            return apply(m, Operation.on("subi", INDEX), left, multiple)
+        return apply(
+            m, {"+": _ADD, "*": _MULTIPLY}.get(expr.operator) or Operation.on(f"{expr.operator}si", INDEX), left, right
+        )
+
+    try:
+        return reduce(partial(apply, m, Operation.on(f"{op.name[-3:]}si", INDEX)), map(evaluated, op.map.results))
+    except _NeedsNumbers:
+        return _opaque(op, m)
+
+
+def _masked(op: vector.Mask, m: SymbolicMachine) -> list[Array]:
+    if isinstance(op.masked, vector.Gather) and op.passthru is None:
+        return [_gather(op.masked, m, op.mask)]
+    return _opaque(op, m)
+
+
+def _opaque(op: Op, m: SymbolicMachine) -> list[Array]:
+    """The op as an unknown function of all its operands, which only the same op on the same operands matches."""
+    if op.regions:
+        raise Unprovable("is steered by data")
+    field = m.domain.field
+    label = repr((op.name, op.props, list(op.segments), [str(value.type.element) for value in op.operands]))
+    call = field.random(label, ())
+    for value in op.operands:
+        call = field.hashed(("operand", m.shape(value)), call, m.digest(value))
+    m.add_hazard(m.hazards, call, 0)
+    results = []
+    for result in op.results:
+        if (twin := op.same_shape_as(result)) is None and not result.type.is_static:
+            raise Unprovable("gives a shape that depends on data")
+        shape = result.type.static_shape if twin is None else m.shape(twin)
+        check_shape(shape, result.type.shape, "a result")
+        m.batch.reserve(call.shape + shape, len(shape))
+        places = np.arange(math.prod(shape), dtype=CODE).reshape(shape)
+        results.append(
+            Array(field.hashed(("result", result.index, shape), call[(..., *[None] * len(shape))], places), shape)
+        )
+    return results
+
+
+_RULES: dict[type[Op], Callable[[Any, SymbolicMachine], Outcome]] = {
+    arith.Arith: _select, scf.If: _branch, misc.Assert: _assertion, tensor.Extract: _extract,
+    tensor.ExtractSlice: _extract_slice, vector.Gather: _gather, vector.Mask: _masked, affine.Affine: _affine,
+}  # fmt: skip
+_GUARDED_RULES: dict[type[Op], Callable[[Any, SymbolicMachine, Array], Outcome]] = {
+    arith.Arith: _guarded_arithmetic, misc.Assert: _assertion, tensor.Extract: _guarded_extract,
+}  # fmt: skip
