@@ -1,4 +1,4 @@
-"""Times verification beside MLIR's route: lowering, compiling and running both programs once. One thread."""
+"""Times a proof beside MLIR's route: lowering, compiling and running both programs once. One thread."""
 
 import os
 
@@ -32,7 +32,7 @@ def with_mlir(texts):
 
 
 def with_us(texts):
-    assert td.verify(*map(td.parse_module, texts)).status == "equal"
+    assert td.verify(*map(td.parse_module, texts)).basis == "proved"
 
 
 def seconds(route, texts):

@@ -80,18 +80,29 @@ def apply(
     """
     require_recipe(recipe)
     require_module(module)
-    if misplaced := options.keys() & recipe.params.keys() - {"function", "sizes", "inputs", "seed"}:
+    if misplaced := options.keys() & recipe.params.keys() - {
+        "function",
+        "sizes",
+        "inputs",
+        "seed",
+        "tolerance",
+        "require",
+    }:
         raise BadInput(f"{min(misplaced)} is a parameter of the recipe", fix=f"pass params={{'{min(misplaced)}': ...}}")
     if verify not in get_args(When):
         raise BadInput(f"verify={verify!r} is not a choice", fix=f"use one of {', '.join(get_args(When))}")
+    if verify == "none" and options.get("require") == "proved":
+        raise BadInput("a proof is required, but verification is off", fix="drop --verify none or --require proved")
     working, verdict = module.clone(), None
+    stages: list[Module] = []
 
     def after_step(step: StepRecord, _: LiveHandles) -> None:
         nonlocal verdict
         if on_step:
             on_step(step)
         if verify == "each" and step.changed:
-            verdict = _verified(module, working, step, **options)
+            verdict = _verified(module, working, step, lambda: stages, options)
+            stages.append(working.clone())
 
     progress = options.get("progress") or (lambda _: None)
     report = run_recipe(recipe, working, params, after_step, before_step=lambda step: progress(step.label))
@@ -104,7 +115,7 @@ def apply(
         verdict = (
             verify_outcome(recipe, module, params, working, **options)
             if verify == "final"
-            else _verified(module, working, None, **options)
+            else _verified(module, working, None, list, options)
         )
     return Result(working, report, verdict)
 
@@ -113,19 +124,27 @@ def verify_outcome(
     recipe: Recipe, before: Module, params: Mapping[str, Any] | None, after: Module, **options: Unpack[VerifyOptions]
 ) -> Verdict:
     """The verdict on what the recipe made. If it is wrong, a replay finds the step to blame."""
+
+    def stages() -> list[Module]:
+        working, versions = before.clone(), []
+        run_recipe(recipe, working, params, lambda step, _: versions.append(working.clone()) if step.changed else None)
+        return versions[:-1]
+
     try:
-        return _verified(before, after, None, **options)
+        return _verified(before, after, None, stages, options)
     except (MeaningChanged, Bug):
         apply(recipe, before, params, "each", **options)  # raises at the first wrong step
         raise
 
 
-def _verified(before: Module, after: Module, step: StepRecord | None, **options: Unpack[VerifyOptions]) -> Verdict:
+def _verified(
+    before: Module, after: Module, step: StepRecord | None, stages: Callable[[], list[Module]], options: VerifyOptions
+) -> Verdict:
     """The verdict, if it is "equal". `step` is the one that made `after`, if that is known."""
-    from transform_dsl.verifier import verify
+    from transform_dsl.verifier import verify_stages
 
     _check_structure(after, step)
-    verdict = verify(before, after, **options)
+    verdict = verify_stages(before, after, stages, options)
     if verdict.status == "different":
         raise MeaningChanged(verdict, step)
     if verdict.status == "undecided":

@@ -161,9 +161,24 @@ def judge_case(case, judges, optimize=False):
         _note(case, "executor", td.verify(before, after, inputs=case.inputs))
     if "verifier" in judges:  # with dynamic sizes, it may find no valid inputs
         case.verdict = td.verify(before, after)
+        if case.verdict.status != "different" and not _is_proved(case.verdict):  # apply may prove it step by step
+            case.verdict = _verdict_of_apply(case, before)
         _note(case, "verifier", case.verdict, may_be_undecided=not case.is_static)
+        if case.verdict and not _is_proved(case.verdict):
+            case.fail("verifier: not proved", str(case.verdict))
     if "native" in judges and not case.failure:
         native_judge.judge(case, after, optimize)
+
+
+def _is_proved(verdict):
+    return verdict.basis == "proved" or "at each proved" in str(verdict)
+
+
+def _verdict_of_apply(case, before):
+    try:
+        return td.apply(td.parse_recipe(json.dumps({"version": 1, "steps": case.steps})), before).verdict
+    except (td.MeaningChanged, td.Undecided) as error:
+        return error.verdict
 
 
 def _note(case, judge, verdict, may_be_undecided=False):

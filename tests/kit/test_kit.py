@@ -11,6 +11,7 @@ import transform_dsl as td
 from kit import mlir_judge
 from kit.cases import judge_case
 from kit.makers.structured import apply
+from transform_dsl.recipe import run_recipe
 from transform_dsl.recipe.registry import all_steps
 
 
@@ -54,4 +55,6 @@ def test_the_recorded_recipe_makes_the_result():
     assert cases
     for case in cases:
         recipe = td.parse_recipe(json.dumps({"version": 1, "steps": case.steps}))
-        assert str(td.apply(recipe, td.parse_module(case.payload), verify="none").module) == case.result
+        module = td.parse_module(case.payload)
+        run_recipe(recipe, module)
+        assert str(module) == case.result

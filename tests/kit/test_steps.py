@@ -1,4 +1,4 @@
-"""Random steps keep the meaning of random programs, or are refused and change nothing.
+"""Random steps provably keep the meaning of random programs, or are refused and change nothing.
 
 These are a quick share of the cases. `python tests/kit/run.py` runs any number of them.
 """
@@ -10,8 +10,7 @@ import kit
 from kit.steps import WEIGHTS
 from transform_dsl.recipe.registry import all_steps
 
-QUICK = ("executor", "mlir-opt")
-VERIFIED = (*QUICK, "verifier")
+VERIFIED = ("verifier", "mlir-opt")
 ALL = ("executor", "verifier", "native", "mlir")
 
 
@@ -23,14 +22,14 @@ def share(seeds, judges, **floors):
 SHARES = {
     "anything": share(70, ALL, fuse=12, vectorize=12, tile=11, canonicalize=8, pack=7),
     "tiling": share(
-        60, QUICK, tile=25, peel=8, insert_to_copy=6, tile_reduction=5, forall_to_for=5, split=4, split_reduction=3
+        60, VERIFIED, tile=25, peel=8, insert_to_copy=6, tile_reduction=5, forall_to_for=5, split=4, split_reduction=3
     ),
-    "rewriting": share(20, QUICK, generalize=5, interchange=4, decompose=3, to_loops=3),
-    "loop_fusion": share(50, QUICK, fuse=22, tile=18, fuse_producer=9, fuse_consumer=4, peel=3),
-    "siblings": share(12, QUICK, tile=6, fuse_sibling=3),
-    "elementwise": share(40, QUICK, fuse_elementwise=20, collapse=6),
-    "reshapes": share(80, QUICK, fuse_reshapes=13, canonicalize=7, fuse_elementwise=5),
-    "clean_ups": share(80, QUICK, canonicalize=28, cse=9, fuse_elementwise=6, licm=3, dce=3),
+    "rewriting": share(20, VERIFIED, generalize=5, interchange=4, decompose=3, to_loops=3),
+    "loop_fusion": share(50, VERIFIED, fuse=22, tile=18, fuse_producer=9, fuse_consumer=4, peel=3),
+    "siblings": share(12, VERIFIED, tile=6, fuse_sibling=3),
+    "elementwise": share(40, VERIFIED, fuse_elementwise=20, collapse=6),
+    "reshapes": share(80, VERIFIED, fuse_reshapes=13, canonicalize=7, fuse_elementwise=5),
+    "clean_ups": share(80, VERIFIED, canonicalize=28, cse=9, fuse_elementwise=6, licm=3, dce=3),
     "packing": share(30, VERIFIED, lower_pad=4, pack_transpose=3, pack=9, pad=8, canonicalize=4),
     "propagation": share(70, VERIFIED, pack_propagate=9, lower_pack=7, pack=4, fold_packs=3),
     "packed_layers": share(12, VERIFIED, pack=6, pack_propagate=5),

@@ -2,9 +2,8 @@
 
 import re
 
-from support import mlir_opt
-
 import transform_dsl as td
+from support import mlir_opt
 
 T = "tensor<8x8xf32>"
 HEAD = "!h = !transform.any_op\n!p = !transform.param<i64>\n#id = affine_map<(i, j) -> (i, j)>\n#row = affine_map<(i, j) -> (i)>\n"

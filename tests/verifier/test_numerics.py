@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
-from support import PAYLOADS
 
 import transform_dsl as td
-from transform_dsl.verifier.numerics import Numerics
 
 SMALL, LARGE = 64, 200_000
 
@@ -66,18 +64,13 @@ func.func @f(%q: tensor<6x48xf32>, %k: tensor<48x10xf32>, %init: !t) -> !t {
 @pytest.mark.parametrize(
     "steps", ["", "{match: {op: linalg.matmul, as: mm}}, {tile_reduction: {target: mm, sizes: [0, 0, 7]}},"]
 )
-def test_an_exponential_may_magnify_the_rounding_of_a_folded_constant(steps):
+def test_a_folded_constant_is_proved_and_a_wrong_one_is_found(steps):
     module = td.parse_module(SCALED_SOFTMAX)
     result = td.apply(td.parse_recipe(f"{{version: 1, steps: [{steps} canonicalize]}}"), module)
     assert "arith.divf" not in str(result.module)
+    assert result.verdict.basis == "proved"
     off = td.parse_module(SCALED_SOFTMAX.replace("6.92820323", "6.93"))
     assert td.verify(off, result.module).status == "different"
-
-
-@pytest.mark.parametrize("name", ["dense", "softmax", "layernorm"])
-def test_a_schedule_alone_costs_no_further_input_sets(name):
-    module = td.load_module(PAYLOADS / f"{name}.mlir")
-    assert not Numerics(module, td.apply(td.load_recipe(name), module, verify="none").module).is_rewritten
 
 
 def test_a_size_of_zero_can_be_given():

@@ -5,6 +5,7 @@ import pytest
 from support import TRAPS
 
 import transform_dsl as td
+from transform_dsl.dialects.scalar_ops import SCALAR_OPS
 
 
 def pointwise(body, type="f32", shape="16"):
@@ -57,9 +58,12 @@ def test_a_verdict_repeats_and_follows_the_seed():
     assert first == again != other
 
 
-def test_a_folded_constant_may_round_but_not_be_wrong():
-    assert td.verify(scaled(0.1, 0.7), scaled(float(np.float32(0.1) * np.float32(0.7)))).status == "equal"
-    assert td.verify(scaled(0.1, 0.7), scaled(0.0700001)).status == "different"
+def test_algebra_needs_a_tolerance_and_must_stay_within_it():
+    assert td.verify(scaled(0.1, 0.7), scaled(0.07)).status == "different"
+    verdict = td.verify(scaled(0.1, 0.7), scaled(0.07007), tolerance=2e-3)
+    assert (verdict.status, verdict.basis) == ("equal", "tested")
+    assert "at most 1.0e-03" in str(verdict)
+    assert td.verify(scaled(0.1, 0.7), scaled(0.07007), tolerance=5e-4).status == "different"
 
 
 def test_tiny_results_get_no_absolute_leeway():
@@ -110,7 +114,9 @@ def test_dynamic_sizes_are_consistent_and_span_several_tiles():
     assert function.status == "equal"
     assert all(a[1] == b[0] for a, b in shapes)
     assert any(min(*a, *b) > 16 and all(n % 8 for n in (*a, *b)) for a, b in shapes)
-    assert any(all(n % 8 == 0 for n in (*a, *b)) for a, b in shapes)
+    assert any(len({*a, *b}) == 3 for a, b in shapes)
+    for sizes in zip(*((*a, b[1]) for a, b in shapes)):
+        assert {0, 1, 8} <= set(sizes) and any(size > 8 and size % 8 == 0 for size in sizes)
 
 
 def test_sizes_are_solved_through_convolutions():
@@ -159,7 +165,11 @@ UNDEFINED = """func.func @f() -> f32 {
   %z = arith.OP %x, %x : f32
   return %z : f32
 }"""
-NAN = UNDEFINED.replace("ub.poison", "arith.constant 0x7FC00000")
+NAN = """func.func @f(%x: f32) -> f32 {
+  %nan = arith.constant 0x7FC00000 : f32
+  %z = arith.OP %x, %nan : f32
+  return %z : f32
+}"""
 HUGE = """func.func @f(%x: tensor<1000000x1000000xf32>) -> tensor<1000000x1000000xf32> {
   %z = arith.OP %x, %x : tensor<1000000x1000000xf32>
   return %z : tensor<1000000x1000000xf32>
@@ -171,7 +181,6 @@ HUGE = """func.func @f(%x: tensor<1000000x1000000xf32>) -> tensor<1000000x100000
     [
         (EXTERNAL, "@g"),
         (NEVER_VALID, "no valid inputs"),
-        (UNDEFINED, "undefined"),
         (NAN, "never finite"),
         (HUGE, "budget"),
     ],
@@ -181,6 +190,12 @@ def test_what_cannot_be_told_is_undecided(text, reason):
     assert failure.status == "undecided"
     assert reason in failure.reason
     assert failure.fix
+
+
+def test_poison_may_become_anything():
+    verdict = td.verify(*(td.parse_module(UNDEFINED.replace("OP", op)) for op in ("addf", "mulf")))
+    assert verdict.status == "equal"
+    assert "leaves every result undefined" in str(verdict)
 
 
 def test_untouched_functions_are_not_run_but_callers_of_changed_ones_are():
@@ -204,18 +219,41 @@ def test_a_function_is_named_as_for_run(name):
     assert td.verify(before, after, function=name).failure.function == "inner::f"
 
 
-def test_a_few_ill_conditioned_elements_raise_no_alarm():
-    def cosine_of(product):
-        return pointwise(
-            f"""%c = arith.constant 1234.567 : f64
-            %xx = arith.mulf %x, %x : f64
-            %cx = arith.mulf %c, %x : f64
-            %cxx = arith.mulf {product} : f64
-            %angle = arith.mulf %cxx, %x : f64
-            %y = math.cos %angle : f64""",
-            "f64",
-            "256",
-        )
+def test_a_private_function_may_change_with_its_callers():
+    text = """func.func private @g(%x: f32, %y: f32) -> f32 {{ %z = arith.subf {} : f32 return %z : f32 }}
+    func.func @f(%a: f32, %b: f32) -> f32 {{ %r = call @g({}) : (f32, f32) -> f32 return %r : f32 }}"""
+    before, after = td.parse_module(text.format("%x, %y", "%a, %b")), td.parse_module(text.format("%y, %x", "%b, %a"))
+    assert td.verify(before, after).basis == "proved"
 
-    assert td.verify(cosine_of("%cx, %x"), cosine_of("%c, %xx")).status == "equal"
-    assert td.verify(cosine_of("%cx, %x"), cosine_of("%c, %x")).status == "different"
+
+def test_a_required_proof_makes_a_tested_result_undecided():
+    after = tiled(MATMUL, [4, 4])
+    assert (td.verify(MATMUL, after).status, td.verify(MATMUL, after).basis) == ("equal", "tested")
+    assert "a proof is required" in td.verify(MATMUL, after, require="proved").failure.reason
+    assert td.verify(scaled(2.0), scaled(3.0), require="proved").status == "different"
+    with pytest.raises(td.Undecided):
+        td.apply(td.load_recipe("matmul"), MATMUL, require="proved")
+
+
+def test_a_branch_that_no_input_enters_leaves_it_undecided():
+    text = """func.func @f(%x: f32) -> f32 {
+      %key = arith.constant 0.123456 : f32
+      %sine = math.sin %x : f32
+      %hash = math.tan %sine : f32
+      %is_key = arith.cmpf oeq, %hash, %key : f32
+      %r = scf.if %is_key -> f32 { %y = math.FN %x : f32  scf.yield %y : f32 } else { scf.yield %x : f32 }
+      return %r : f32
+    }"""
+    failure = td.verify(*(td.parse_module(text.replace("FN", word)) for word in ("exp", "log"))).failure
+    assert failure.status == "undecided" and "enters a region of scf.if" in failure.reason
+
+
+def test_a_wrong_law_in_the_transforms_table_is_caught(monkeypatch):
+    """The judge shares no table with the judged."""
+    text = """func.func @f(%x: tensor<4x8xi32>, %init: tensor<4xi32>) -> tensor<4xi32> {
+      %r = linalg.reduce { arith.maxsi } ins(%x : tensor<4x8xi32>) outs(%init : tensor<4xi32>) dimensions = [1]
+      return %r : tensor<4xi32>
+    }"""
+    monkeypatch.setitem(SCALAR_OPS, "arith.maxsi", SCALAR_OPS["arith.maxsi"]._replace(kind="maxui"))
+    with pytest.raises(td.MeaningChanged, match="vectorize"):
+        td.apply(td.parse_recipe("{version: 1, steps: [vectorize: {}]}"), td.parse_module(text))

@@ -6,6 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Callable
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from typer import Argument, Option
@@ -16,6 +17,12 @@ from transform_dsl.errors import BadInput
 
 if TYPE_CHECKING:
     from transform_dsl.verifier.sizes import GivenSizes
+
+
+class Basis(StrEnum):
+    tested = "tested"
+    proved = "proved"
+
 
 RecipePath = Annotated[
     str,
@@ -36,6 +43,11 @@ Inputs = Annotated[
     list[str] | None, Option("--inputs", metavar="FILE", help="The arguments: an .npz file, or one .npy file for each.")
 ]
 Seed = Annotated[int, Option("--seed", min=0, help="The seed of the generated inputs.")]
+Tolerance = Annotated[
+    float | None,
+    Option("--tolerance", metavar="X", help="Allow this relative error, and test on finite inputs of ordinary size."),
+]
+Require = Annotated[Basis, Option("--require", help="With proved, a result that is only tested exits with 3.")]
 Memory = Annotated[
     float | None, Option("--memory", metavar="GIB", min=0.001, max=1e6, help="The memory budget of NumPy runs.")
 ]

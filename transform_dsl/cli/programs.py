@@ -59,6 +59,8 @@ def apply(
     functions: shared.Functions = None,
     sizes: shared.Sizes = None,
     inputs: shared.Inputs = None,
+    require: shared.Require = shared.Basis.tested,
+    tolerance: shared.Tolerance = None,
     seed: shared.Seed = 0,
     memory: shared.Memory = None,
     time_limit: shared.TimeLimit = None,
@@ -69,7 +71,9 @@ def apply(
     shared.check_one_stdin(recipe, payload, *inputs or ())
     loaded, module, params = shared.load_job(recipe, payload, definitions)
     check_output(output, "MLIR text", keep=[*shared.files_of(loaded, recipe), *(inputs or ())])
-    options = _verify_options(module, functions, inputs, seed, shared.run_options(sizes, memory, time_limit))
+    options = _verify_options(
+        module, functions, inputs, require, tolerance, seed, shared.run_options(sizes, memory, time_limit)
+    )
     result = td.apply(loaded, module, params, verify.value, on_step=None if as_json else _step_printer(), **options)
     if not as_json:
         say("not verified" if result.verdict is None else result.verdict)
@@ -81,7 +85,13 @@ def apply(
 
 
 def _verify_options(
-    module: td.Module, functions: list[str] | None, paths: list[str] | None, seed: int, common: shared.RunOptions
+    module: td.Module,
+    functions: list[str] | None,
+    paths: list[str] | None,
+    require: shared.Basis,
+    tolerance: float | None,
+    seed: int,
+    common: shared.RunOptions,
 ) -> VerifyOptions:
     inputs = None
     if paths:
@@ -89,7 +99,14 @@ def _verify_options(
         from transform_dsl.dialects.func import entry_function
 
         inputs = load_arrays(paths, entry_function(module, functions[0] if functions else None))
-    return {**common, "function": functions, "seed": seed, "inputs": inputs}
+    return {
+        **common,
+        "function": functions,
+        "seed": seed,
+        "inputs": inputs,
+        "require": require.value,
+        "tolerance": tolerance,
+    }
 
 
 def verify(
@@ -98,6 +115,8 @@ def verify(
     functions: shared.Functions = None,
     sizes: shared.Sizes = None,
     inputs: shared.Inputs = None,
+    require: shared.Require = shared.Basis.tested,
+    tolerance: shared.Tolerance = None,
     seed: shared.Seed = 0,
     memory: shared.Memory = None,
     time_limit: shared.TimeLimit = None,
@@ -106,7 +125,7 @@ def verify(
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Check that two MLIR files compute the same values."""
+    """Prove that two MLIR files compute the same values, or find inputs on which they do not."""
     from transform_dsl.cli.arrays import check_array_count, save_arrays
     from transform_dsl.dialects.func import functions as functions_of
 
@@ -115,7 +134,9 @@ def verify(
     original, transformed = shared.load_payload(before), shared.load_payload(after)
     if 1 not in (counts := [len(function.signature.inputs) for function in functions_of(original)]):
         check_array_count(save_inputs, max(counts, default=0))
-    options = _verify_options(original, functions, inputs, seed, shared.run_options(sizes, memory, time_limit))
+    options = _verify_options(
+        original, functions, inputs, require, tolerance, seed, shared.run_options(sizes, memory, time_limit)
+    )
     verdict = td.verify(original, transformed, **options)
     if as_json:
         emit_json(verdict.to_json())
@@ -167,7 +188,7 @@ def run(
             results = as_arrays(kernel(*(array.copy(order="C") for array in arguments)))
         undefined: list[int | None] = [None] * len(results)
     else:
-        tracked = run_tracked(entry, arguments, budget, time_limit, progress)
+        tracked = run_tracked(entry, arguments, budget, time_limit, progress, heeds_flags=True)
         results = [result.values for result in tracked]
         undefined = [0 if result.undefined is None else int(result.undefined.sum()) for result in tracked]
     if output:
@@ -177,7 +198,7 @@ def run(
         emit_json({"results": [{"shape": r.shape, "dtype": r.dtype.name, "undefined": n} for r, n in described]})
         return
     for index, (result, missing) in enumerate(zip(results, undefined)):
-        note = f"; {missing:,} undefined elements are given as zero" if missing else ""
+        note = f"; {missing:,} undefined elements hold no meaningful value" if missing else ""
         say(f"result {index}: {result.dtype.name}{list(result.shape)}{note}")
         if not output:
             say(result)

@@ -1,107 +1,120 @@
-"""Comparing the results of two runs, with no more tolerance than rounding needs."""
+"""Telling whether the results of two runs really differ.
+
+Results that are not the same bit for bit may still differ only by the order of their sums. An element is a witness if
+it differs with exact sums, or in its own types by far more than any order of the original's sums could move it.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
 
-from transform_dsl.execute import Tracked
+from transform_dsl.execute import Domain, Fault, Tracked
+from transform_dsl.execute.domains.arithmetic import DIGITS
+from transform_dsl.execute.domains.reordering import ExactSums, Freedom, Jittered, Signs
 from transform_dsl.verifier.inputs import Array
 from transform_dsl.verifier.verdict import Mismatch
 
-# Both programs run in f64, where reordering moves a result by some 1e-15.
-RELATIVE_TOLERANCE = 1e-10
-_NOISE_CEILING = 1e-7
-_ROUNDING_CEILING = 0.05
-_CHUNK = 1 << 15  # elements compared at a time, so that the temporaries stay in cache
+Runner: TypeAlias = Callable[[Domain], list[Tracked]]  # runs one program on the inputs in question
+Masks: TypeAlias = list[Array]  # some elements of each result
+
+_F64_NOISE = 2.0**-40
 
 
-class Tolerance(NamedTuple):
-    relative: float = RELATIVE_TOLERANCE
-    absolute: float = 0.0
+def is_float(values: Array) -> bool:
+    return values.dtype.kind not in "bi"
 
 
-def find_mismatch(
-    result: int, expected: Tracked, actual: Tracked, tolerance: Tolerance, finite_only: bool = False
-) -> Mismatch | None:
-    """How `actual` departs from the defined elements of `expected`."""
+def differing(expected: Tracked, actual: Tracked) -> Array:
+    """The defined elements of `expected` that `actual` lacks. All NaNs are the same, and so are +0 and -0."""
     want, got = expected.values, actual.values
+    if want.shape != got.shape:
+        return np.ones(want.shape, bool)
     wrong = np.asarray(want != got)
-    if expected.undefined is not None:
-        wrong &= ~expected.undefined
-    if want.dtype.kind == "f" and wrong.any():
-        if finite_only:
-            wrong &= np.isfinite(want)
-        wrong &= _apart(want, got, tolerance)
+    if is_float(want) and wrong.any():
+        wrong &= ~(np.isnan(want) & np.isnan(got))
     if actual.undefined is not None:
-        wrong |= actual.undefined if expected.undefined is None else actual.undefined & ~expected.undefined
-    if not wrong.any():
-        return None
-    first = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-    is_undefined = actual.undefined is not None and np.broadcast_to(actual.undefined, wrong.shape)[first]
-    found = None if is_undefined else got[first].item()
-    return Mismatch(result, first, want[first].item(), found, int(wrong.sum()), wrong.size)
+        wrong |= actual.undefined
+    return wrong if expected.undefined is None else wrong & ~expected.undefined
 
 
-def _typical(values: Array) -> float:
-    """The median magnitude. A result that cancels to near zero keeps the rounding of values that large."""
-    sample = np.abs(values.reshape(-1)[:: values.size // 1000 | 1])
-    sample = np.sort(sample[np.isfinite(sample) & (sample > 0)])
-    return float(sample[(len(sample) - 1) // 2]) if len(sample) else 0.0
+def distance(expected: Tracked, actual: Tracked) -> Array:
+    """0 where they are the same, and infinite where they differ other than by a finite float."""
+    wrong = differing(expected, actual)
+    if not is_float(expected.values) or expected.values.shape != actual.values.shape:
+        return np.where(wrong, np.inf, 0)
+    gap = abs(expected.values.astype(np.float64) - actual.values.astype(np.float64))
+    is_measured = ~np.isnan(gap) if actual.undefined is None else ~np.isnan(gap) & ~actual.undefined
+    return np.where(wrong, np.where(is_measured, gap, np.inf), 0)
 
 
-def _apart(want: Array, got: Array, tolerance: Tolerance) -> Array:
-    flat_want, flat_got = want.reshape(-1), got.reshape(-1)
-    floor = tolerance.relative * _typical(flat_want) + tolerance.absolute
-    apart = np.zeros(want.size, np.bool_)
-    with np.errstate(all="ignore"):
-        for start in range(0, want.size, _CHUNK):
-            a, b = flat_want[start : start + _CHUNK], flat_got[start : start + _CHUNK]
-            if not np.abs(a - b).max() <= floor:
-                apart[start : start + _CHUNK] = ~np.isclose(b, a, tolerance.relative, floor, equal_nan=True)
-    return apart.reshape(want.shape)
+def size_of(result: Tracked) -> Array:
+    """The magnitude of each finite float; otherwise 0."""
+    values = abs(result.values.astype(np.float64))
+    return np.where(np.isfinite(values) & is_float(result.values), values, 0)
 
 
-def nudged(inputs: list[Array]) -> list[Array]:
-    """The inputs, moved by about as much as f64 rounding moves a sum."""
-    rng = np.random.default_rng(0)
-    return [np.asarray(x * (1 + rng.uniform(-1, 1, x.shape) * 2**-48)) if x.dtype.kind == "f" else x for x in inputs]
+def first_mismatch(index: int, expected: Tracked, actual: Tracked, wrong: Array) -> Mismatch:
+    first = tuple(map(int, np.unravel_index(np.argmax(wrong), np.shape(wrong))))
+    found = None if actual.undefined is not None and actual.undefined[first] else actual.values[first].item()
+    return Mismatch(index, first, expected.values[first].item(), found, int(np.sum(wrong)), np.size(wrong))
 
 
-def rounding_noise(expected: Tracked, after_nudge: Tracked, has_ties: bool) -> float:
-    """An error that a result made of rounding alone, such as a sum of centred values, may have.
-
-    A nudge also makes an element jump where it sits on a threshold. That is rare unless the inputs have ties.
-    """
-    if expected.values.shape != after_nudge.values.shape:
-        return 0.0
-    ceiling = _NOISE_CEILING * max(1.0, _typical(expected.values))
-    with np.errstate(all="ignore"):
-        moves = np.asarray(np.abs(expected.values - after_nudge.values))
-    small = min(ceiling, 100 * float(moves.max(initial=0, where=moves < ceiling)))
-    usual = 0.0 if has_ties else 100 * float(np.median(np.nan_to_num(moves, posinf=0)))
-    return max(small, usual)
+def _directions() -> Iterator[Signs]:
+    """All up, all down, and two random patterns with their opposites."""
+    for sign in (1, -1):
+        yield lambda _, sign=sign: sign  # type: ignore[misc]
+    for seed, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):
+        rng = np.random.default_rng(seed)
+        yield lambda shape, rng=rng, sign=sign: sign * (2 * rng.integers(0, 2, shape, np.int8) - 1)  # type: ignore[misc]
 
 
-def stable_part(expected: Tracked, after_nudge: Tracked) -> Tracked:
-    """The result without the elements that magnify rounding past any tolerance, such as the cosine of a huge sum."""
-    if expected.values.shape != after_nudge.values.shape:
-        return expected
-    with np.errstate(all="ignore"):
-        moves = np.abs(expected.values - after_nudge.values)
-    unstable = np.asarray(100 * moves > _NOISE_CEILING * np.maximum(1.0, np.abs(expected.values)))
-    return Tracked(expected.values, unstable if expected.undefined is None else unstable | expected.undefined)
+def _beyond_jitter(
+    before: Runner, kind: type[Jittered], freedom: Freedom, expected: Sequence[Tracked], gaps: Sequence[Array]
+) -> Masks:
+    """Where the gaps are over twice as far as the original moves in any jittered run."""
+    masks = [np.asarray(gap > 0) for gap in gaps]
+    for signs in _directions():
+        if not any(mask.any() for mask in masks):
+            break
+        try:
+            moved = before(kind(freedom, signs))
+        except Fault:  # rounding decides whether the original is even valid
+            return [np.zeros_like(mask) for mask in masks]
+        masks = [mask & (gap > 2 * distance(*pair)) for mask, gap, pair in zip(masks, gaps, zip(expected, moved))]
+    return masks
 
 
-def own_rounding(expected: Tracked, rounded: Tracked) -> float:
-    """A few times the relative error that most elements of a result have, when it is computed in its own types.
+def beyond_rounding(
+    before: Runner, freedom: Freedom, expected: list[Tracked], actual: list[Tracked], allowed: Sequence[Array]
+) -> Masks:
+    """The elements that differ in their own types by more than is `allowed`, and than reordering explains."""
+    gaps = [np.where(gap > limit, gap, 0) for gap, limit in zip(map(distance, expected, actual), allowed)]
+    return _beyond_jitter(before, Jittered, freedom, expected, gaps)
 
-    The worst error is no guide: an element on a threshold jumps.
-    """
-    if expected.values.shape != rounded.values.shape:
-        return 0.0
-    with np.errstate(all="ignore"):
-        ratios = np.abs(rounded.values / expected.values - 1).reshape(-1)
-    ratios = ratios[np.isfinite(ratios)]
-    return min(_ROUNDING_CEILING, 8 * float(np.quantile(ratios, 0.9))) if len(ratios) else 0.0
+
+def witnesses(before: Runner, after: Runner, freedom: Freedom, expected: list[Tracked], actual: list[Tracked]) -> Masks:
+    """The elements that show a real difference. `expected` and `actual` are the plain results."""
+    plain = list(map(differing, expected, actual))
+    if not any(mask.any() for mask in plain):
+        return plain
+    is_reordered = bool(freedom.sums or freedom.products)
+    masks = [np.zeros_like(mask) for mask in plain]
+    with suppress(Fault):
+        exact = before(ExactSums(freedom))
+        gaps = [
+            np.where(mask & (gap > is_reordered * _F64_NOISE * size_of(each)), gap, 0)
+            for mask, each, gap in zip(plain, exact, map(distance, exact, after(ExactSums(freedom))))
+            if mask.shape == gap.shape
+        ]
+        masks = _beyond_jitter(before, ExactSums, freedom, exact, gaps) if len(gaps) == len(plain) else masks
+    if any(mask.any() for mask in masks) or not (is_reordered or freedom.fused):
+        return masks
+    # Exact sums hide a program's use of rounding, as in (x + 2^23) - 2^23. That changes half the digits or more.
+    digits = min(DIGITS[element.name] for element in freedom.fused | freedom.products)
+    allowed = [size_of(each) * math.sqrt(2.0**-digits) for each in expected]
+    return beyond_rounding(before, freedom, expected, actual, allowed)

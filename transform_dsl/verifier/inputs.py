@@ -1,150 +1,260 @@
-"""Seeded input values. Floats come as f64, and are exact in their own type."""
+"""Seeded input values, in the arguments' own types."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from transform_dsl.analysis.symbolic import Extent, Term
-from transform_dsl.dialects.func import Func
+from transform_dsl.analysis.symbolic import Term
 from transform_dsl.execute import dtype_of
-from transform_dsl.ir import I1, I64, ScalarType, Value
-from transform_dsl.verifier.sizes import Assignment
+from transform_dsl.execute.domains.arithmetic import DIGITS, largest_float
+from transform_dsl.execute.dtypes import bits_of, from_bits, wrapped
+from transform_dsl.ir import I1, INDEX, Scalar, ScalarType, Value
+from transform_dsl.verifier.sizes import Assignment, shape_of
 
 Array: TypeAlias = NDArray[Any]
-Shaper: TypeAlias = Callable[[Array], Array]
+Generator: TypeAlias = np.random.Generator
 
-# A large array repeats a pool of values, which is far quicker than drawing each. No tile size shares this prime.
-_POOL = 16381
-_OUTLIERS = 8
-_SIGNIFICANT_BITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
+_POOL = 4096  # values that are drawn for an argument; its elements are picked from those
+_MIXED_SETS = 40
+_MOST_UNIFORM_SETS = 12
 
 
-class ValueSet(NamedTuple):
-    """Turns standard normal draws into values. Thin tails keep a maximum from being the same in every tile."""
+class Draw:
+    """The ways to draw values for an argument of one element type. `constants` are those of the programs."""
+
+    def __init__(self, rng: Generator, element: ScalarType, constants: Sequence[Scalar], position: int = 0) -> None:
+        self.rng, self.element, self.constants, self.position = rng, element, constants, position
+
+    def cast(self, numbers: Any) -> Array:
+        if self.element.is_float:
+            return np.asarray(numbers, np.float64).astype(dtype_of(self.element))
+        whole = [int(number) % 2**64 for number in np.asarray(numbers, object).ravel() if math.isfinite(number)]
+        return np.asarray(wrapped(np.array(whole or [0], np.uint64), self.element))
+
+    def _either(self, floats: Array, low: int, high: int) -> Array:
+        if self.element.is_float:
+            return self.cast(floats)
+        return np.asarray(
+            wrapped(self.rng.integers(*((0, 2) if self.element == I1 else (low, high)), _POOL), self.element)
+        )
+
+    def _normal(self) -> Array:
+        return self.rng.standard_normal(_POOL)
+
+    def ordinary(self) -> Array:
+        return self._either(self._normal(), -70, 71)
+
+    def positive(self) -> Array:
+        return self._either(abs(self._normal()) / 4 + 2**-6, 1, 8)
+
+    def negative(self) -> Array:
+        return self._either(-abs(self._normal()) - 2**-4, -70, 0)
+
+    def small(self) -> Array:
+        return self._either(self._normal() / 64, 0, 4)
+
+    def large(self) -> Array:
+        return self._either(self._normal() * 2.0 ** self.rng.integers(3, 12), -5000, 5000)
+
+    def ties(self) -> Array:
+        return self._either(self.rng.integers(-2, 3, _POOL) / 2, -1, 3)
+
+    def zeros(self) -> Array:
+        return self.cast([0])
+
+    def ones(self) -> Array:
+        return self.cast([1])
+
+    def far_from_zero(self) -> Array:
+        """So far that their squares cancel to nothing."""
+        centre = 1.25 * 2 ** (DIGITS.get(self.element.name, 0) // 2 + 1)
+        return self._either(centre + self._normal(), 1700, 2300)
+
+    def any_bits(self) -> Array:
+        """Floats of every magnitude, and integers over their whole range."""
+        values = np.asarray(from_bits(self.rng.integers(0, 2**64, _POOL, np.uint64), self.element))
+        return np.asarray(values[np.isfinite(values)])
+
+    def one_magnitude(self) -> Array:
+        """All near one power of two, anywhere in the type's range."""
+        if self.element.is_float:
+            reach = math.log2(largest_float(self.element))
+            return self.cast(self.rng.uniform(-1, 1, _POOL) * 2 ** self.rng.uniform(-reach, reach - 1e-9))
+        return np.asarray(self.any_bits() >> self.rng.integers(0, self.element.width)).astype(dtype_of(self.element))
+
+    def extremes(self) -> Array:
+        if not self.element.is_float:
+            half = 1 << self.element.width - 1
+            return self.cast([-half, half - 1, -1, 0, 1, 1 - half, half // 2])
+        largest, subnormal = largest_float(self.element), float(from_bits(np.asarray(1), self.element))
+        return self.cast([sign * x for x in (math.inf, largest, 0.0, subnormal, 1) for sign in (-1, 1)] + [math.nan])
+
+    def program_constants(self) -> Array:
+        """They and their neighbours."""
+        numbers = [each.value for each in self.constants if each.type != I1] or [0]
+        exact = self.cast([number * factor for number in numbers for factor in (1, 1, -1, 2, 0.5)])
+        neighbours = (from_bits(bits_of(exact).astype(np.int64) + step, self.element) for step in (-1, 1))
+        values = np.concatenate([exact, *neighbours])
+        return np.asarray(values[~np.isnan(values)] if (~np.isnan(values)).any() else values)
+
+    def indices(self) -> Array:
+        """From 0, or from as far below, to one of the program's constants or sizes."""
+        ends = [int(each.value) for each in self.constants if not each.type.is_float and 1 < each.value < 2**40]
+        end = int(self.rng.choice(ends or [2]))
+        return self._either(self._normal(), -end * int(self.rng.random() < 0.25), end)
+
+
+Source: TypeAlias = Callable[[Draw], Array]
+Layout: TypeAlias = Callable[[Draw, Array, tuple[int, ...]], Array]
+
+
+def scattered(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
+    return np.asarray(
+        pool[draw.rng.integers(0, len(pool), shape, np.int32)] if len(pool) > 1 else np.full(shape, pool[0])
+    )
+
+
+def by_row(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
+    return np.array(np.broadcast_to(scattered(draw, pool, shape[:-1] + (1,) * bool(shape)), shape))
+
+
+def uniform(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
+    return np.full(shape, draw.rng.choice(pool), pool.dtype)
+
+
+def _among(background: Source) -> Layout:
+    def layout(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
+        """So few that most rows meet at most one."""
+        values = scattered(draw, background(draw), shape)
+        count = values.size and max(1, values.size // max(2 * (shape or (1,))[-1], 8), min(values.size // 8, 4))
+        values.flat[draw.rng.integers(0, values.size or 1, count)] = scattered(draw, pool, (count,))
+        return values
+
+    return layout
+
+
+class Values(NamedTuple):
+    source: Source
+    layout: Layout = scattered
+
+
+class InputSet(NamedTuple):
+    """`values` chooses for each argument."""
 
     name: str
-    floats: Shaper
-    integers: Shaper
-    is_edge: bool = False  # the results that it makes infinite or NaN may hang on the sign of a zero
-    is_full: bool = False  # its values use every bit of their type, so that a detour through a narrower one shows
-    slope: int = 0  # if not 0, the draws rise or fall through each array
+    values: Callable[[Draw], Values]
+    is_extreme: bool = False  # it may hold magnitudes at which algebra overflows or underflows
 
 
-def _away_from_zero(draws: Array, least: float) -> Array:
-    return np.asarray(draws + np.copysign(least, draws))
+def _always(name: str, source: Source, layout: Layout = scattered, is_extreme: bool = False) -> InputSet:
+    return InputSet(name, lambda _: Values(source, layout), is_extreme)
 
 
-def _digits(draws: Array, count: int) -> Array:
-    """Evenly spread over 0 to `count` - 1."""
-    return np.asarray(np.floor(draws * 2**20) % count)
+def _special(draw: Draw) -> Array:
+    return draw.cast([math.nan, math.inf, -math.inf, 0.0]) if draw.element.is_float else draw.ordinary()
 
 
-def _with_specials(draws: Array) -> Array:
-    # Few enough that most reductions meet at most one.
-    rarity = max(12, draws.size // 3)
-    return np.select([_digits(draws, rarity) == n for n in range(3)], [np.nan, np.inf, -np.inf], draws)
-
-
-def _mixed_integers(draws: Array) -> Array:
-    return _away_from_zero(24 * draws, 1)
-
-
-def _small_integers(draws: Array) -> Array:
-    return 1 + _digits(draws, 7)
-
-
-MAIN_SETS = (
-    ValueSet("mixed-sign", lambda z: _away_from_zero(2 * z, 2**-6), _mixed_integers),
-    ValueSet("positive", lambda z: abs(z) / 4 + 2**-6, _small_integers),
-    ValueSet("negative", lambda z: -abs(z) - 2**-4, lambda z: -24 * abs(z) - 1),
-    ValueSet("far from zero", lambda z: 16 + 2 * z, lambda z: 2000 + 300 * z),
+ORDINARY_SETS = (
+    _always("mixed signs", Draw.ordinary),
+    _always("positive", Draw.positive),
+    _always("negative", Draw.negative),
+    _always("small", Draw.small),
 )
-TIES_SET = ValueSet("zeros and ties", lambda z: _digits(z, 5) / 2 - 1, lambda z: _digits(z, 4) - 1, is_edge=True)
-WIDE_SET = ValueSet(
-    "wide range", lambda z: z * 2 ** (_digits(z, 16) - 6), lambda z: z * 2 ** _digits(z, 30), is_edge=True, is_full=True
+FIRST_SETS = (*ORDINARY_SETS, _always("ties", Draw.ties), _always("zeros", Draw.zeros), _always("ones", Draw.ones))
+_EDGE_SETS = (
+    _always("a few NaNs and infinities", _special, _among(Draw.ordinary)),
+    _always("large", Draw.large),
+    _always("far from zero", Draw.far_from_zero),
+    _always("mostly zeros", Draw.ordinary, _among(Draw.zeros)),
+    _always("the programs' constants", Draw.program_constants, is_extreme=True),
+    _always("every magnitude", Draw.any_bits, is_extreme=True),
+    _always("extremes", Draw.extremes, is_extreme=True),
+    _always("rows of extremes", Draw.extremes, by_row, is_extreme=True),
 )
-SPECIAL_SET = ValueSet("NaN and infinity", _with_specials, _mixed_integers)
-# In a maximum or an `and`, one element decides. These make it the last, which a ragged tile is likeliest to lose.
-RAMP_SETS = tuple(
-    ValueSet(name, lambda z: 2 * z, lambda z: 2 * np.round(20 * z) + 3, slope=slope)
-    for name, slope in (("rising", 1), ("falling", -1))
-)
-TINY_SET = ValueSet("tiny", lambda z: _away_from_zero(z / 64, 2**-10), _small_integers)
-
-# Integers may be indices, divisors or shifts. If the original rejects a set's own, it gets these in turn.
-SAFER_INTEGERS: tuple[Shaper, ...] = (
-    _small_integers,
-    lambda z: _digits(z, 4),
-    lambda z: _digits(z, 2),
-    np.ones_like,
-    np.zeros_like,
-)
+_SOURCES = (
+    Draw.ordinary, Draw.positive, Draw.large, Draw.ties, Draw.indices, Draw.indices, Draw.any_bits, Draw.extremes,
+    Draw.one_magnitude, Draw.one_magnitude, Draw.program_constants, Draw.program_constants,
+)  # fmt: skip
+_LAYOUTS = (scattered, scattered, scattered, by_row, uniform, _among(Draw.ordinary), _among(Draw.zeros))
 
 
-def shape_of(argument: Value, sizes: Assignment) -> tuple[int, ...]:
-    return tuple(sizes[Extent(argument, dim)] if n is None else n for dim, n in enumerate(argument.type.shape))
+def _mixed(draw: Draw) -> Values:
+    return Values(*(choices[draw.rng.integers(len(choices))] for choices in (_SOURCES, _LAYOUTS)))  # type: ignore[arg-type]
 
 
-def make_inputs(arguments: Sequence[Value], sizes: Assignment, values: ValueSet, seed: int, trial: int) -> list[Array]:
-    rng = np.random.default_rng([seed, trial])
+def _filled(number: Scalar) -> InputSet:
+    def values(draw: Draw) -> Values:
+        fits = draw.element.is_float == number.type.is_float and draw.element != I1
+        return Values(lambda draw: draw.cast([number.value])) if fits else Values(Draw.ordinary)
+
+    return InputSet(f"all {number.value:.9g}", values, is_extreme=True)
+
+
+def _extremes(first: int, second: int) -> InputSet:
+    """The arguments in turn are filled with two of `Draw.extremes`."""
+
+    def source(draw: Draw) -> Array:
+        return draw.extremes()[[(first, second)[draw.position % 2]]]
+
+    return _always(f"filled with extremes ({first}, {second})", source, is_extreme=True)
+
+
+def edge_sets(constants: Sequence[Scalar]) -> Iterator[InputSet]:
+    """The same for programs of any size. `constants` come in the order of their interest."""
+    yield from _EDGE_SETS
+    yield from (_extremes(*pair) for pair in ((0, 0), (1, 1), (0, 1), (1, 0), (2, 2), (3, 3), (4, 4)))
+    yield from map(
+        _filled, [each for each in constants if each.type != I1 and each.value not in (0, 1)][:_MOST_UNIFORM_SETS]
+    )
+    yield from (InputSet(f"mixture {number + 1}", _mixed, is_extreme=True) for number in range(_MIXED_SETS))
+
+
+def integer_fallbacks(constants: Sequence[Scalar]) -> Iterator[Source]:
+    """Ranges for an original that rejects other integers, as indices, divisors or shifts. The widest come first."""
+    ends = sorted({int(each.value) for each in constants if not each.type.is_float and 8 < each.value < 2**31})
+    for end in reversed(ends[:: len(ends) // 8 + 1] + ends[-1:]):
+        yield lambda draw, end=end: draw.cast(draw.rng.integers(0, end, 256))  # type: ignore[misc]
+    yield from (Draw.positive, Draw.small, lambda draw: draw.cast([0, 1]), Draw.ones, Draw.zeros)
+
+
+def make_inputs(
+    arguments: Sequence[Value],
+    sizes: Assignment,
+    input_set: InputSet,
+    seed: Sequence[int],
+    constants: Sequence[Scalar] = (),
+    integers: Source | None = None,
+) -> list[Array]:
+    """With `integers`, that source serves all integer arguments but flags."""
     inputs, flags = [], 0
     for argument in arguments:
+        element = argument.type.element
+        draw = Draw(np.random.default_rng([*seed, argument.index]), element, constants, argument.index)
         if Term(argument) in sizes:
-            inputs.append(np.array(sizes[Term(argument)], np.int64))
+            inputs.append(draw.cast([sizes[Term(argument)]]).reshape(()))
         elif argument.type == I1:  # counts through the branches
-            inputs.append(np.array(trial >> flags % 5 & 1, np.bool_))
+            inputs.append(np.array(seed[-1] >> flags % 6 & 1, np.bool_))
             flags += 1
         else:
-            inputs.append(_array(shape_of(argument, sizes), argument.type.element, values, rng))
+            is_replaced = integers and not element.is_float and element != I1
+            source, layout = Values(integers) if integers and is_replaced else input_set.values(draw)
+            with np.errstate(all="ignore"):
+                inputs.append(within_reach(layout(draw, source(draw), shape_of(argument, sizes)), element))
     return inputs
 
 
-def in_own_types(function: Func, inputs: Sequence[Array]) -> list[Array]:
-    return [array.astype(dtype_of(type.element)) for array, type in zip(inputs, function.signature.inputs)]
+def within_reach(values: Array, element: ScalarType) -> Array:
+    """MLIR's affine arithmetic takes an index never to overflow, so indices stay far from the ends of their range."""
+    return np.asarray(np.fmod(values, 1 << 40)) if element == INDEX else values
 
 
-def _array(shape: tuple[int, ...], element: ScalarType, values: ValueSet, rng: np.random.Generator) -> Array:
-    count = math.prod(shape)
-    if values.slope:
-        return _values(values.slope * _ramp(shape), element, values)
-    pool = _values(rng.standard_normal(min(count, _POOL)), element, values)
-    if count <= _POOL:
-        return pool.reshape(shape)
-    repeated = np.empty((-(-count // _POOL), _POOL), pool.dtype)
-    repeated[:] = pool
-    flat = repeated.reshape(-1)[:count]
-    # Repeats would put the extremes of the whole array in every part of it.
-    extremes = rng.uniform(4.5, 5.2, _OUTLIERS) * np.resize([1, -1], _OUTLIERS)
-    flat[rng.integers(0, count, _OUTLIERS)] = _values(extremes, element, values)
-    return flat.reshape(shape)
-
-
-def _ramp(shape: tuple[int, ...]) -> Array:
-    """Rises from -3 to 0, but the last of each row is above zero. A single element, such as an init, stays low."""
-    count = math.prod(shape)
-    ramp = (np.arange(count) * 3 / max(count, 1) - 3).reshape(shape)
-    if count > 1:
-        ramp[..., -1] += 3.5
-    return np.asarray(ramp)
-
-
-def _values(draws: Array, element: ScalarType, values: ValueSet) -> Array:
-    if element.is_float:
-        numbers, bits = values.floats(draws), _SIGNIFICANT_BITS[element.name]
-        if not values.is_full:  # with few bits each, products and their sums are exact in f64, in any order
-            numbers, bits = np.round(numbers * 2**10) / 2**10, min(bits, 16)
-        elif element.name == "f16":  # its subnormals have fewer bits
-            numbers = np.round(numbers * 2**24) / 2**24
-        fraction, exponent = np.frexp(numbers)
-        return np.asarray(np.ldexp(np.round(fraction * 2**bits), exponent - bits) + 0.0)
-    if element == I1:
-        return np.asarray(draws > 0)
-    whole, spare = values.integers(draws).astype(np.int64), 64 - element.width
-    if values.is_full and element == I64:
-        whole = whole * (1 + (_digits(draws, 7) < 3) * 2**29)
-    return np.asarray(whole << spare >> spare).astype(dtype_of(element))
+def telling_numbers(element: ScalarType, constants: Sequence[Scalar], count: int, seed: int) -> Array:
+    """A blend of the values on which two scalar expressions are likeliest to differ."""
+    draw = Draw(np.random.default_rng(seed), element, constants)
+    sources = (Draw.ordinary, Draw.any_bits, Draw.extremes, Draw.program_constants)
+    return draw.rng.permutation(np.concatenate([scattered(draw, source(draw), (count // 4,)) for source in sources]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import TypedDict, Unpack
 
 from numpy.typing import ArrayLike
@@ -12,10 +13,9 @@ from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.dialects.func import Call, Func, functions, functions_named
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.execute import Clock, Options
-from transform_dsl.verifier.numerics import Numerics
+from transform_dsl.verifier.pairs import Pair, Settings
 from transform_dsl.verifier.sizes import GivenSizes
-from transform_dsl.verifier.trials import Settings, Trials
-from transform_dsl.verifier.verdict import FunctionVerdict, Verdict
+from transform_dsl.verifier.verdict import Basis, FunctionVerdict, Verdict
 
 
 class VerifyOptions(TypedDict, total=False):
@@ -23,20 +23,40 @@ class VerifyOptions(TypedDict, total=False):
     sizes: GivenSizes | None  # by an argument's position: its shape, or its value if it is an index
     inputs: Sequence[ArrayLike] | None  # in place of the generated ones
     seed: int
+    tolerance: float | None  # the relative error that is allowed, on finite inputs of ordinary size
+    require: Basis | None  # with "proved", a result that is only tested is undecided
     memory_budget: int | None  # bytes
     time_limit: float | None  # seconds
     progress: Callable[[str], None] | None  # told what is running, each time that changes
 
 
 def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> Verdict:
-    """Whether `after` defines and equals every element that `before` defines, on several input sets."""
+    """Whether `after` defines and equals every element that `before` defines, and whether that is proved."""
+    return verify_stages(before, after, list, options)
+
+
+def _settings(options: VerifyOptions) -> Settings:
     if unknown := options.keys() - VerifyOptions.__optional_keys__:
         raise TypeError(f"unknown option {unknown.pop()!r}; they are {', '.join(VerifyOptions.__annotations__)}")
+    seed, tolerance, require = options.get("seed", 0), options.get("tolerance"), options.get("require")
+    if seed < 0:
+        raise BadInput("the seed is negative", fix="give 0 or more")
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise BadInput(f"the tolerance is {tolerance}", fix="give a relative error from 0 to less than 1, such as 1e-4")
+    if require not in (None, "tested", "proved"):
+        raise BadInput(f"require={require!r} is not a choice", fix="use 'proved' or 'tested'")
+    budget = options.get("memory_budget") or Options().memory_budget
+    clock = Clock(options.get("time_limit"), options.get("progress"))
+    return Settings(
+        options.get("sizes") or {}, options.get("inputs"), seed, tolerance, require == "proved", budget, clock
+    )
+
+
+def verify_stages(before: Module, after: Module, stages: Callable[[], list[Module]], options: VerifyOptions) -> Verdict:
+    """As `verify`. If a direct proof fails, `stages` is asked for the versions between the two."""
+    settings, function, stages = _settings(options), options.get("function"), cache(stages)
     require_module(before)
     require_module(after)
-    if options.get("seed", 0) < 0:
-        raise BadInput("the seed is negative", fix="give 0 or more")
-    function, sizes, inputs = options.get("function"), options.get("sizes"), options.get("inputs")
     originals = {each.qualified_name: each for each in functions(before)}
     results = {each.qualified_name: each for each in functions(after)}
     callees = _callees(originals)
@@ -52,19 +72,16 @@ def verify(before: Module, after: Module, **options: Unpack[VerifyOptions]) -> V
         reason = "no function of the original is public, or is in both programs with no caller"
         return Verdict((FunctionVerdict("", "undecided", reason, "make one public, or name one with --function"),))
 
-    budget, numerics = options.get("memory_budget") or Options().memory_budget, Numerics(before, after)
-    clock = Clock(options.get("time_limit"), options.get("progress"))
-    settings = Settings(sizes or {}, inputs, options.get("seed", 0), budget, clock, numerics)
     changed = {name for name, each in originals.items() if name not in results or not is_same_ir(each, results[name])}
     while callers := {name for name in callees.keys() - changed if callees[name] & changed}:
         changed |= callers
-    if (sizes or inputs is not None) and len(run := [name for name in names if name in changed]) > 1:
+    if (settings.sizes or settings.inputs is not None) and len(run := [name for name in names if name in changed]) > 1:
         raise BadInput("sizes and inputs are for one function", fix=f"pick one of {', '.join(run)} with --function")
     return Verdict(
         tuple(
-            _check(name, originals[name], results.get(name), settings)
+            _check(name, originals[name], results.get(name), settings, stages)
             if name in changed
-            else FunctionVerdict(name, "equal", "the IR is the same")
+            else FunctionVerdict(name, "equal", "the IR is the same", basis="proved")
             for name in names
         )
     )
@@ -88,11 +105,17 @@ def _callees(by_name: dict[str, Func]) -> dict[str, set[str]]:
     }
 
 
-def _check(name: str, before: Func, after: Func | None, settings: Settings) -> FunctionVerdict:
+def _check(
+    name: str, before: Func, after: Func | None, settings: Settings, stages: Callable[[], list[Module]]
+) -> FunctionVerdict:
     if after is None or (before.body and not after.body):
         return FunctionVerdict(name, "different", "the second program does not define it")
     if before.signature != after.signature:
         return FunctionVerdict(name, "different", f"its type changed from {before.signature} to {after.signature}")
     if before.body is None:
         return FunctionVerdict(name, "undecided", "the original only declares it", "give it a body")
-    return Trials(name, before, after, settings).verdict()
+
+    def versions() -> list[Func]:
+        return [each for stage in stages() for each in functions(stage) if each.qualified_name == name]
+
+    return Pair(name, before, after, settings, versions).verdict()

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
-from transform_dsl.execute import CannotRun, Clock, Fault, Options, Tracked, run_function
-from transform_dsl.ir import Value
-from transform_dsl.verifier.compare import Tolerance, find_mismatch
-from transform_dsl.verifier.inputs import MAIN_SETS, SAFER_INTEGERS, Array, in_own_types, make_inputs, shape_of
-from transform_dsl.verifier.sizes import Assignment, GivenSizes, SizeSolver
+from transform_dsl.execute import Clock, Fault, Options, Tracked, run_function
+from transform_dsl.verifier.compare import distance, first_mismatch, size_of
+from transform_dsl.verifier.inputs import ORDINARY_SETS, Array, integer_fallbacks, make_inputs
+from transform_dsl.verifier.sizes import Assignment, GivenSizes, afford_inputs, choices
 
-# A kernel rounds in its own types, and sums in its own order.
+# A kernel rounds in its own types, sums in its own order, and has its own exp and tanh.
 _KERNEL_TOLERANCE = {"bf16": 1e-1, "f16": 2e-2, "f32": 1e-4, "f64": 1e-10}
 
 
@@ -25,7 +24,7 @@ _KERNEL_TOLERANCE = {"bf16": 1e-1, "f16": 2e-2, "f32": 1e-4, "f64": 1e-10}
 class Sample:
     function: Func
     sizes: Assignment
-    inputs: list[Array]  # in the arguments' own dtypes
+    inputs: list[Array]
     expected: list[Tracked]  # floats in f64
 
     @staticmethod
@@ -37,28 +36,28 @@ class Sample:
     def _rounded(self) -> list[Tracked]:
         return run_function(self.function, self.inputs, Options(check_iterators=False))
 
+    @np.errstate(all="ignore")
     def departure(self, results: Sequence[Array]) -> str | None:
         """How a kernel's results differ from the executor's by more than rounding explains, if they do."""
         for index, (want, got, type) in enumerate(zip(self.expected, results, self.function.signature.results)):
             if want.values.shape != got.shape:
                 return f"result {index} has shape {list(got.shape)}, expected {list(want.values.shape)}"
-            relative = _KERNEL_TOLERANCE.get(type.element.name, 0.0)
-            actual = Tracked(got.astype(want.values.dtype), None)
-            if not find_mismatch(index, want, actual, Tolerance(relative)):
+            actual, relative = Tracked(got, None), _KERNEL_TOLERANCE.get(type.element.name, 0.0)
+            allowed = relative * _with_typical(size_of(want))
+            if (distance(want, actual) <= allowed).all():
                 continue
-            rounded = Tracked(self._rounded[index].values.astype(want.values.dtype), want.undefined)
-            with np.errstate(all="ignore"):
-                errors = np.abs(np.subtract(rounded.values, want.values, dtype=np.float64))
-            leeway = Tolerance(relative, 8 * float(np.max(errors, initial=0, where=np.isfinite(errors))))
-            if mismatch := find_mismatch(index, rounded, actual, leeway):
-                return str(mismatch)
+            rounded = Tracked(self._rounded[index].values, want.undefined)
+            errors = distance(want, rounded)
+            wrong = distance(rounded, actual) > allowed + 8 * np.max(errors, initial=0, where=np.isfinite(errors))
+            if wrong.any():
+                return str(first_mismatch(index, rounded, actual, wrong))
         return None
 
 
-def afford_inputs(arguments: Sequence[Value], sizes: Assignment, memory_budget: int) -> None:
-    if (needed := 8 * sum(math.prod(shape_of(argument, sizes)) for argument in arguments)) > memory_budget:
-        cause = f"its inputs need {needed / 2**30:,.3g} GiB, over the memory budget of {memory_budget / 2**30:.3g} GiB"
-        raise CannotRun(cause, "use smaller sizes, or raise --memory")
+def _with_typical(sizes: Array) -> Array:
+    """Each size plus the median one. A result that cancels to near zero keeps the rounding of values that large."""
+    some = sizes.reshape(-1)[:: sizes.size // 1000 | 1]
+    return sizes + (np.median(some[some > 0]) if some.any() else 0)
 
 
 def sample_for(
@@ -72,15 +71,13 @@ def sample_for(
     arguments, fault = function.body.arguments, None
     budget = memory_budget or Options().memory_budget
     options = Options(widen=True, check_iterators=False, memory_budget=budget, clock=Clock(time_limit))
-    for chosen in SizeSolver(function, function, sizes or {}, seed).proposals():
-        afford_inputs(arguments, chosen, options.memory_budget)
-        for integers in (MAIN_SETS[0].integers, *SAFER_INTEGERS):
-            wide = make_inputs(arguments, chosen, MAIN_SETS[0]._replace(integers=integers), seed, 0)
+    for chosen in choices([function], sizes or {}):
+        afford_inputs(arguments, chosen, budget)
+        for input_set, integers in product(ORDINARY_SETS[:2], (None, *integer_fallbacks(()))):
+            inputs = make_inputs(arguments, chosen, input_set, [seed, 0], integers=integers)
             try:
-                expected = run_function(function, wide, options)
+                return Sample(function, chosen, inputs, run_function(function, inputs, options))
             except Fault as error:
                 fault = fault or error
-                continue
-            return Sample(function, chosen, in_own_types(function, wide), expected)
     cause = f"found no valid inputs for @{function.symbol}" + (f": {fault.cause}" if fault else "")
     raise BadInput(cause, fault.location if fault else function.location, "give valid sizes with --size")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 Status = Literal["equal", "different", "undecided"]
+Basis = Literal["proved", "tested"]
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,14 @@ class FunctionVerdict:
     fix: str | None = None
     tried: tuple[str, ...] = ()  # a description of each input set that was run
     mismatch: Mismatch | None = None
-    inputs: tuple[NDArray[Any], ...] | None = field(default=None, repr=False, compare=False)  # those that differ
+    inputs: tuple[NDArray[Any], ...] | None = field(default=None, repr=False, compare=False)  # the witness
+    basis: Basis = "tested"
 
     def __str__(self) -> str:
         return f"@{self.function}: " * bool(self.function) + self.reason + (f"\n  fix: {self.fix}" if self.fix else "")
 
     def to_json(self) -> dict[str, Any]:
-        found = {name: getattr(self, name) for name in ("function", "status", "reason", "fix", "tried")}
+        found = {name: getattr(self, name) for name in ("function", "status", "basis", "reason", "fix", "tried")}
         # JSON has no NaN or infinity, so the two values are text.
         texts = {name: str(getattr(self.mismatch, name, None)) for name in ("expected", "actual")}
         return found | {"mismatch": self.mismatch and asdict(self.mismatch) | texts}
@@ -67,6 +69,11 @@ class Verdict:
     def status(self) -> Status:
         return self.failure.status if self.failure else "equal"
 
+    @property
+    def basis(self) -> Basis:
+        """It is "proved" if every function is proved equal."""
+        return "proved" if all(function.basis == "proved" for function in self.functions) else "tested"
+
     def __bool__(self) -> bool:
         return self.status == "equal"
 
@@ -75,4 +82,5 @@ class Verdict:
         return "\n".join(f"{f.status}: {f}" for f in shown) or "equal: the IR is the same, so nothing was run"
 
     def to_json(self) -> dict[str, Any]:
-        return {"status": self.status, "functions": [function.to_json() for function in self.functions]}
+        functions = [function.to_json() for function in self.functions]
+        return {"status": self.status, "basis": self.basis, "functions": functions}

@@ -1,0 +1,162 @@
+"""Inputs that are aimed at the place where two programs part. They are only guesses, which a run must confirm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from transform_dsl.analysis.symbolic import Term as SizeTerm
+from transform_dsl.dialects import scf, tensor, vector
+from transform_dsl.dialects.arith import Arith, uniform_constant
+from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.interfaces import carry_of
+from transform_dsl.dialects.linalg import Index, Structured
+from transform_dsl.dialects.misc import Assert
+from transform_dsl.execute import Fault, Options, Program
+from transform_dsl.execute.domains.field import CODE
+from transform_dsl.execute.domains.operations import SUMS, Operation, combiner_of
+from transform_dsl.execute.domains.paths import PathCounts
+from transform_dsl.execute.symbolic import Unprovable
+from transform_dsl.ir import I1, INDEX, Block, Op, Role, Scalar, Value
+from transform_dsl.verifier.inputs import Array
+from transform_dsl.verifier.inventory import Inventory
+from transform_dsl.verifier.scalars.terms import Node, Term, Variable
+from transform_dsl.verifier.sizes import Assignment, shape_of
+
+_MOST_STEPS = 400  # of the walk that writes one term
+
+
+def unevenly_used_element(
+    before: Inventory, after: Inventory, sizes: Assignment, options: Options
+) -> tuple[int, int] | None:
+    """An input element that one program uses more often than the other: its argument, and its flat position.
+
+    The difference of the path counts is linear in the inputs' weights, so halving the weighted elements finds one.
+    """
+    arguments, programs = before.arguments, (Program(before.function), Program(after.function))
+    shapes = [shape_of(argument, sizes) for argument in arguments]
+    starts = [0, *accumulate(map(math.prod, shapes))]
+    weights = np.random.default_rng(0).integers(1, 2**32, starts[-1], CODE)
+
+    def differs(low: int, high: int) -> bool:
+        kept = np.zeros_like(weights)
+        kept[low:high] = weights[low:high]
+        inputs = [
+            np.asarray(sizes[SizeTerm(argument)]) if SizeTerm(argument) in sizes else kept[start:end].reshape(shape)
+            for argument, shape, start, end in zip(arguments, shapes, starts, starts[1:])
+        ]
+        old, new = (program.fingerprint(inputs, replace(options, domain=PathCounts()))[0] for program in programs)
+        return not all(np.array_equal(a.values, b.values) for a, b in zip(old, new))
+
+    low, high = 0, starts[-1]
+    with suppress(Fault, Unprovable):
+        if high and differs(low, high):
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (low, middle) if differs(low, middle) else (middle, high)
+            position = int(np.searchsorted(starts, low, "right")) - 1
+            return position, low - starts[position]
+    return None
+
+
+def solved_values(before: Inventory, after: Inventory) -> Iterator[dict[int, Scalar]]:
+    """Numbers that z3 finds to tell the programs apart if they fill some arguments, by the argument's position."""
+    from transform_dsl.verifier.scalars.smt import telling_values
+
+    for old, new in zip(_outcomes(before), _outcomes(after)):
+        if old is not None and new is not None and old != new and (found := telling_values(old, new)):
+            yield {variable.number: number for variable, number in found.items()}
+
+
+def _outcomes(inventory: Inventory) -> Iterator[Term | None]:
+    """Whether the asserts pass, and then each result."""
+    assert inventory.function.body is not None
+    passes: Term | None = Scalar(I1, 1)
+    for op in inventory.ops:
+        if isinstance(op, Assert) and passes and (condition := _Sketch().term(op.condition)):
+            passes = Node(Operation.on("andi", I1), (passes, condition))
+    yield passes
+    yield from (_Sketch().term(value) for value in inventory.function.body.yielded)
+
+
+class _Unknown(Exception):
+    pass
+
+
+class _Sketch:
+    """What an element is if each argument is filled with one number, and each scf loop runs once."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+
+    def term(self, value: Value) -> Term | None:
+        try:
+            return self._term(value)
+        except _Unknown:
+            return None
+
+    def _term(self, value: Value) -> Term:
+        self.steps += 1
+        if self.steps > _MOST_STEPS:
+            raise _Unknown
+        owner, element = value.owner, value.type.element
+        if number := uniform_constant(value):
+            return number
+        if carry := carry_of(value):
+            return self._term(carry.init if isinstance(owner, Block) else carry.yielded or _written(carry.argument))
+        if isinstance(owner, Block):
+            if isinstance(owner.parent, Func):
+                return Variable(value.index, element)
+            is_element = isinstance(owner.parent, Structured)
+            return self._term(owner.parent.operands[value.index]) if owner.parent and is_element else Scalar(element, 0)
+        if isinstance(owner, Index):
+            return Scalar(INDEX, 0)
+        return self._result(owner, value)
+
+    def _repeated(self, op: Arith, value: Value) -> Term:
+        """An operand. If it is the term of a sum, it counts once for each step of the reduction."""
+        loop, operation, term = op.parent_op, Operation.of(op).unplaced, self._term(value)
+        if operation.word not in SUMS or not isinstance(loop, Structured) or not loop.is_static:
+            return term
+        if value in loop.output_arguments or set(op.inputs).isdisjoint(loop.output_arguments):
+            return term
+        sizes = [source.type.static_shape[dim] for (source, dim), *_ in loop.loop_sources()]
+        steps = math.prod(size for size, kind in zip(sizes, loop.iterators) if kind == "reduction")
+        return Node(operation.multiplication, (term, Scalar.of(steps, operation.source))) if steps > 1 else term
+
+    def _result(self, op: Op, value: Value) -> Term:
+        element = value.type.element
+        if isinstance(op, Arith):
+            return Node(Operation.of(op).unplaced, tuple(self._repeated(op, each) for each in op.inputs))
+        if isinstance(op, Structured | vector.Mask):
+            return self._term(op.body.yielded[value.index])
+        if isinstance(op, scf.If) and op.otherwise:
+            arms = (block.yielded[value.index] for block in (op.then, op.otherwise))
+            return Node(Operation("select", I1, element), tuple(map(self._term, (op.condition, *arms))))
+        if isinstance(op, vector.Reduction | vector.MultiReduction) and op.acc:
+            return Node(combiner_of(op.kind, element), (self._term(op.acc), self._term(op.source)))
+        if isinstance(op, tensor.Extract) and op.source.type.is_static:
+            indices = tuple(map(self._term, op.indices))
+            if not all(isinstance(index, Scalar) for index in indices):
+                return Node(Operation("look-up", INDEX, element, " ".join(map(str, op.source.type.shape))), indices)
+        moved = (use.value for use in op.operand_uses(Role.INPUT) if use.value.type.element == element)
+        if (source := next(moved, None)) is None:
+            raise _Unknown
+        return self._term(source)
+
+
+def _written(shared: Value) -> Value:
+    """A slice that the iterations of an scf.forall write into it."""
+    return next((user.source for user in shared.users if isinstance(user, tensor.SliceWrite)), shared)
+
+
+def spikes(values: Array) -> list[float]:
+    """Numbers that stand out in any sum, maximum or minimum of ordinary values."""
+    if values.dtype.kind in "bi":
+        return [True, False] if values.dtype == bool else [np.iinfo(values.dtype).max, np.iinfo(values.dtype).min, 0, 1]
+    return [1000.0, -1000.0, math.nan, 0.0]

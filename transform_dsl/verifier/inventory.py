@@ -1,0 +1,175 @@
+"""The arithmetic that a function uses, which decides what a proof may assume about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from transform_dsl.dialects import scf, vector
+from transform_dsl.dialects.arith import Arith, Constant
+from transform_dsl.dialects.func import Call, Func
+from transform_dsl.dialects.interfaces import carry_fed_by
+from transform_dsl.dialects.linalg import Softmax, Structured
+from transform_dsl.execute import plan
+from transform_dsl.execute.batching.carrying import Carry
+from transform_dsl.execute.domains.fingerprints import Laws
+from transform_dsl.execute.domains.operations import COMBINERS, DIFFERENCES, Operation, combiner_of
+from transform_dsl.execute.domains.reordering import Freedom
+from transform_dsl.ir import Dense, Op, Role, Scalar, ScalarType, Value
+
+_ROUNDED_COMBINERS = ("addf", "mulf")
+_POISONING = ("shli", "shrsi", "shrui", "fptosi", "fptoui")
+_FEW_ELEMENTS = 16
+
+
+class Inventory:
+    """Of a function and all that it calls."""
+
+    def __init__(self, function: Func) -> None:
+        assert function.body is not None
+        self.function, self.arguments = function, function.body.arguments
+        self.ops: list[Op] = []
+        functions = [function]
+        for each in functions:
+            self.ops += (found := each.walk())
+            callees = (op.resolve() for op in found if isinstance(op, Call))
+            functions += [callee for callee in dict.fromkeys(callees) if callee and callee not in functions]
+
+    @cached_property
+    def operations(self) -> set[Operation]:
+        return {operation.unplaced for op in self.ops for operation in _operations(op)}
+
+    @cached_property
+    def reductions(self) -> dict[Op, Operation]:
+        """The ops that combine an accumulator with a term, each with its combiner."""
+        found: dict[Op, Operation] = {op: _operations(op)[0] for op in self.ops if isinstance(op, _VECTOR_REDUCTIONS)}
+        found |= {op: Operation.on("addf", op.source.type.element) for op in self.ops if isinstance(op, Softmax)}
+        for op in self.ops:
+            for accumulator in _accumulators(op):
+                found |= _updates(accumulator, op)
+        return found
+
+    @cached_property
+    def combiners(self) -> set[Operation]:
+        maxima = (Operation.on("maxnumf", op.source.type.element) for op in self.ops if isinstance(op, Softmax))
+        return {*self.reductions.values(), *maxima}
+
+    @cached_property
+    def constants(self) -> list[Scalar]:
+        found: list[Scalar] = []
+        for held in (op.value for op in self.ops if isinstance(op, Constant)):
+            if not isinstance(held, Dense):
+                found.append(held)
+            elif len(held.data) <= _FEW_ELEMENTS * (size := held.type.element.byte_size):
+                chunks = (held.data[start : start + size] for start in range(0, len(held.data), size))
+                found += [Scalar(held.type.element, int.from_bytes(chunk, "little")) for chunk in chunks]
+        return list(dict.fromkeys(found))
+
+    def uses(self, *words: str) -> set[ScalarType]:
+        """The types on which it has any of these ops."""
+        return {op.inputs[0].type.element for op in self.ops if isinstance(op, Arith) and op.scalar.word in words}
+
+    def with_fastmath(self, *flags: str) -> frozenset[Op]:
+        arithmetic = (op for op in self.ops if isinstance(op, Arith) and op.fastmath)
+        return frozenset(op for op in arithmetic if any(flag in str(op.fastmath) for flag in ("fast", *flags)))
+
+
+_VECTOR_REDUCTIONS = (vector.Contract, vector.OuterProduct, vector.Reduction, vector.MultiReduction)
+
+
+def _operations(op: Op) -> list[Operation]:
+    """What the op computes, with a fused multiply-add and a difference as their parts. A combiner comes first."""
+    if isinstance(op, Arith):
+        own = Operation.of(op)
+        if own.word == "fma":
+            return [own.addition, own.multiplication]
+        return [own.addition, own] if own.word in DIFFERENCES else [own]
+    if isinstance(op, _VECTOR_REDUCTIONS):
+        combiner = combiner_of(op.kind, op.result.type.element)
+        return [combiner, *[combiner.multiplication] * isinstance(op, vector.Contract | vector.OuterProduct)]
+    words = ("addf", "subf", "maxnumf", "exp", "divf") if isinstance(op, Softmax) else ()
+    return [Operation.on(word, op.result.type.element) for word in words]
+
+
+def _accumulators(op: Op) -> Iterator[Value]:
+    """The block arguments through which a value passes from one iteration to the next."""
+    if isinstance(op, Structured):
+        pairs = zip(op.output_arguments, op.output_maps)
+        yield from (argument for argument, map in pairs if len({*map.positions} - {None}) < op.loop_count)
+    elif isinstance(op, scf.For):
+        yield from (value for value, carry in zip(op.carried, plan.carries(op)) if carry is Carry.ACCUMULATED)
+
+
+def _updates(accumulator: Value, loop: Op) -> dict[Op, Operation]:
+    """The ops that combine it with terms. A float sum or product counts only if nothing else computes with it.
+
+    That leaves out a compensated sum, whose point is the order of its additions.
+    """
+    found: dict[Op, Operation] = {}
+    seen, pending, is_observed = set(), [accumulator], False
+    while pending:
+        if (value := pending.pop()) in seen:
+            continue
+        seen.add(value)
+        for use in value.uses:
+            user, parent = use.user, use.user.parent_op
+            if isinstance(user, Arith):
+                word = user.scalar.word
+                if word in COMBINERS or use.operand == {"subf": 0, "subi": 0, "fma": 2}.get(word):
+                    found[user] = _operations(user)[0].unplaced
+                elif word != "select" or use.operand == 0:
+                    is_observed = True
+                    continue
+                pending += user.results
+            elif isinstance(user, Structured):
+                pending.append(user.body.arguments[use.operand])
+            elif user.is_terminator:
+                pending += parent.results[use.operand : use.operand + 1] if parent and parent is not loop else ()
+            elif carry := carry_fed_by(use):
+                pending += [carry.argument, carry.result]
+            elif use.role not in (Role.INDEX, Role.SHAPE):
+                pending += user.results
+    is_plain = not is_observed and len({each.word for each in found.values()}) == 1
+    return {op: each for op, each in found.items() if is_plain or each.word not in _ROUNDED_COMBINERS}
+
+
+def _unflagged(operation: Operation) -> Operation:
+    return operation._replace(flags=frozenset())
+
+
+def rounded_combiners(original: Inventory) -> set[Operation]:
+    """The float sums and products that may be reordered: those that the original reduces with."""
+    return {_unflagged(each) for each in original.combiners if each.word in _ROUNDED_COMBINERS}
+
+
+def new_poison(before: Inventory, after: Inventory) -> Operation | None:
+    """An op that can give poison, of a kind that only `after` has."""
+    old = {each[:3] for each in before.operations}
+    return min(
+        (each for each in after.operations if each.word in _POISONING and each[:3] not in old), key=str, default=None
+    )
+
+
+def laws_for(original: Inventory, before: Inventory, after: Inventory) -> Laws:
+    """For a proof that `after` equals `before`, which is the original or a later stage of it."""
+
+    def is_everywhere(flagged: Operation) -> bool:
+        twins = [each for each in before.operations if _unflagged(each) == _unflagged(flagged)]
+        return flagged.source.is_float and bool(twins) and all(each.flags >= flagged.flags for each in twins)
+
+    # Ignoring a flag of `before` only defines more results. So does ignoring one that all its ops of that kind have.
+    flagged = {each for each in after.operations if each.flags and not is_everywhere(each)}
+    combiners = original.combiners | before.combiners | after.combiners
+    exact = {_unflagged(each) for each in combiners if each.word not in _ROUNDED_COMBINERS}
+    reordered = exact | rounded_combiners(original) | (flagged & original.combiners)
+    sees_nan_bits = any(side.uses("bitcast", "copysign") for side in (before, after))
+    return Laws(frozenset(reordered), frozenset(flagged), merges_nans=not sees_nan_bits)
+
+
+def freedom_for(before: Inventory, after: Inventory) -> Freedom:
+    free = rounded_combiners(before)
+    sums, products = (frozenset(each.source for each in free if each.word == word) for word in _ROUNDED_COMBINERS)
+    contracted = {each.source for each in after.combiners if each.word == "addf"}
+    fused = sums | contracted | before.uses("fma") | after.uses("fma")
+    updates = frozenset(op for op, each in before.reductions.items() if each.word in _ROUNDED_COMBINERS)
+    return Freedom(sums, products, fused, updates, before.with_fastmath("reassoc", "arcp", "afn"))

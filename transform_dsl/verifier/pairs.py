@@ -1,0 +1,195 @@
+"""The verdict on one pair of functions: a proof if there is one, and otherwise a search for a witness."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from numpy.typing import ArrayLike
+
+from transform_dsl.dialects.func import Func
+from transform_dsl.errors import counted
+from transform_dsl.execute import CannotRun, Clock, Options, checked_arguments
+from transform_dsl.execute.clock import Abandoned
+from transform_dsl.ir import F32, Op
+from transform_dsl.verifier.inventory import Inventory, freedom_for
+from transform_dsl.verifier.proof import CHANCE_OF_ERROR, Invalid, Prover, Unproved
+from transform_dsl.verifier.search import Differs, Search
+from transform_dsl.verifier.sizes import Assignment, GivenSizes, afford_inputs, choices, described
+from transform_dsl.verifier.verdict import FunctionVerdict, Status
+
+# A proof runs dependent iterations one by one. Past the first count of ops, the plainest inputs are tried before it
+# goes on. Past the second it is given up, unless it is required.
+_QUICK_OPS, _OPS_PER_OP, _PATIENT_OPS = 20_000, 100, 400_000
+_THOROUGH_CHOICES = 2  # of sizes without a proof, that get the whole search
+
+
+@dataclass(frozen=True)
+class Settings:
+    sizes: GivenSizes
+    inputs: Sequence[ArrayLike] | None
+    seed: int
+    tolerance: float | None
+    must_prove: bool
+    memory_budget: int
+    clock: Clock
+
+
+class Pair:
+    """`stages` gives the versions between the two, if they are known. Proving each from the last may be easier."""
+
+    def __init__(
+        self, name: str, before: Func, after: Func, settings: Settings, stages: Callable[[], list[Func]]
+    ) -> None:
+        self.name, self.settings, self._stages = name, settings, stages
+        self.before, self.after = Inventory(before), Inventory(after)
+        self.options = Options(memory_budget=settings.memory_budget, clock=settings.clock)
+        self.prover = self._prover(self.before, self.after)
+        self.search = Search(self.before, self.after, self.options, settings.seed, settings.tolerance)
+        self.proved_sizes: list[str] = []
+        self.obstacle: str | None = None  # why the proof first failed
+        self._thorough_searches = 0
+
+    def _prover(self, before: Inventory, after: Inventory) -> Prover:
+        return Prover(self.before, before, after, self.options, self.settings.seed)
+
+    def verdict(self) -> FunctionVerdict:
+        try:
+            return self._proved() if self._check() else self._tested()
+        except Differs as found:
+            tried = (*self.proved_sizes, *self.search.tried)
+            return FunctionVerdict(
+                self.name, "different", found.reason, None, tried, found.mismatch, tuple(found.inputs)
+            )
+        except CannotRun as error:
+            return self._ending("undecided", error.described, error.fix)
+
+    def _check(self) -> bool:
+        """Whether they are proved equal for all arguments."""
+        settings, function = self.settings, self.before.function
+        is_static = all(type.is_static for type in function.signature.inputs)
+        if settings.inputs is not None:
+            self.search.try_given(checked_arguments(function, settings.inputs))
+            self.obstacle = "the inputs were given"
+            return bool(self.search.tried) and is_static and self._proves({}) is None
+        for sizes in choices([function, self.after.function], settings.sizes):
+            if sizes and is_static and self.obstacle is None and not self.proved_sizes and self._proves({}) is None:
+                return True  # its integer arguments are data
+            if self._check_at(sizes) and not sizes:
+                return True
+        # A sum that is kept in too few bits shows only when it is long.
+        for sizes in choices([function, self.after.function], settings.sizes, long=True) if self.obstacle else ():
+            self.search.try_first_sets(sizes, is_optional=True)
+        return False
+
+    def _check_at(self, sizes: Assignment) -> bool:
+        """Whether they are proved equal at these sizes."""
+        failure = self._proves(sizes)
+        if isinstance(failure, Invalid) and not self.search.try_one_set(sizes):
+            return False
+        if failure is not None:
+            self.search.try_first_sets(sizes)
+            if isinstance(failure, Abandoned):
+                failure = self._proves(sizes, float("inf") if self.settings.must_prove else _PATIENT_OPS)
+        if failure is None:
+            self.proved_sizes.append(", ".join(["all values", *described(sizes)]))
+            return True
+        reason = failure.reason if isinstance(failure, Unproved) else "too many iterations depend on each other"
+        self.obstacle = self.obstacle or reason + f" (with {', '.join(described(sizes))})" * bool(sizes)
+        if self._thorough_searches < _THOROUGH_CHOICES:
+            self._thorough_searches += 1
+            self.search.try_further_sets(sizes)
+        return False
+
+    def _proves(self, sizes: Assignment, ops: float | None = None) -> Unproved | Abandoned | None:
+        """What stands in the way of a proof at these sizes, if anything does."""
+        afford_inputs(self.before.arguments, sizes, self.settings.memory_budget)
+        clock = self.settings.clock
+        clock.announce(f"verifying @{self.name}: " + ", ".join(["proving", *described(sizes)]))
+        allowed = ops or _QUICK_OPS + _OPS_PER_OP * (len(self.before.ops) + len(self.after.ops))
+        try:
+            with clock.allowing(ops=allowed):
+                self.prover.prove(sizes, CHANCE_OF_ERROR / 2)
+        except Abandoned as abandoned:
+            return abandoned
+        except Unproved as unproved:
+            with suppress(Unproved, Abandoned):
+                for link in self._chain if unproved.may_yield else ():
+                    with clock.allowing(ops=max(allowed, _PATIENT_OPS)):
+                        link.prove(sizes, CHANCE_OF_ERROR / 2 / len(self._chain))
+                    if link is self._chain[-1]:
+                        self.prover.defines_something = self._chain[0].defines_something
+                        return None
+            return unproved
+        return None
+
+    @cached_property
+    def _chain(self) -> list[Prover]:
+        stages = list(map(Inventory, self._stages()))
+        return [self._prover(*pair) for pair in pairwise([self.before, *stages, self.after])] if stages else []
+
+    def _ending(self, status: Status, reason: str, fix: str | None = None) -> FunctionVerdict:
+        return FunctionVerdict(self.name, status, reason, fix, (*self.proved_sizes, *self.search.tried))
+
+    def _proved(self) -> FunctionVerdict:
+        claim = f"proved for all inputs{self._assumptions()}"
+        if self.before.function.signature.results and not self.prover.defines_something:
+            claim = "proved, but only because the original leaves every result undefined"
+        return FunctionVerdict(self.name, "equal", claim, tried=("all values", *self.search.tried), basis="proved")
+
+    def _assumptions(self) -> str:
+        freedom = freedom_for(self.before, self.after)
+        kinds = [kind for kind, types in (("sums", freedom.sums), ("products", freedom.products)) if types]
+        has_additions = any(each.word == "addf" for each in self.before.operations | self.after.operations)
+        parts = [f"the order of {' and '.join(kinds)}"] * bool(kinds) + ["fused multiply-adds"] * bool(freedom.fused)
+        parts += ["the sign of a zero sum"] * has_additions
+        text = f", up to {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}" if parts else ""
+        narrow = [
+            f"the {each.source} sum at {_place(op)}"
+            for op, each in self.before.reductions.items()
+            if each.word == "addf" and each.source.width < F32.width
+        ]
+        named = list(dict.fromkeys(narrow))
+        shown = ", ".join(named[:3]) + f" and {len(named) - 3} more" * (len(named) > 3)
+        return f"{text} (chance of error under 1e-9)" + f"; order matters most in {shown}" * bool(named)
+
+    def _tested(self) -> FunctionVerdict:
+        search, fault = self.search, self.search.fault
+        if not (search.tried or self.proved_sizes):
+            why = f"the original fails on each: {fault.described}" if fault else "no sizes fit its ops"
+            fix = "give valid ones with --size or --inputs, or mend the original"
+            return self._ending("undecided", f"found no valid inputs; {why}", fix)
+        if self.obstacle is None:
+            count = counted(len(self.proved_sizes), "choice")
+            reason = f"tested at {count} of its dynamic sizes, and at each proved for all values{self._assumptions()}"
+        elif blind := self._blind_spot():
+            return self._ending("undecided", f"{self.obstacle}, and {blind}", "give telling inputs with --inputs")
+        else:
+            outcome = "the same results"
+            if self.settings.tolerance is not None:
+                outcome = f"a relative error of at most {search.largest_error:.1e}, beyond rounding,"
+            sets = counted(len(search.tried), "finite input set" if self.settings.tolerance else "input set")
+            reason = f"tested, with {outcome} on {sets}; not proved, since {self.obstacle}"
+        if self.settings.must_prove:
+            fix = "give static shapes, or drop --require proved" if self.obstacle is None else "drop --require proved"
+            return self._ending("undecided", f"a proof is required, but it was only {reason}", fix)
+        return self._ending("equal", reason)
+
+    def _blind_spot(self) -> str | None:
+        """Why the search shows too little, if it does."""
+        for index, kinds in enumerate(self.search.seen):
+            if kinds == {"NaN"}:
+                return f"result {index} of the original is never finite, so comparing it shows nothing"
+        if self.settings.inputs is None:
+            for proved, searched in zip(self.prover.programs, self.search.programs):
+                missed = proved.blocks_run - searched.blocks_run if not self.proved_sizes else ()
+                for op in sorted((block.parent for block in missed if block.parent), key=_place):
+                    return f"no input that was tried enters a region of {op.name} at {_place(op)}"
+        return None
+
+
+def _place(op: Op) -> str:
+    return str(next((each.location for each in (op, *op.ancestors()) if each.location), op.name))

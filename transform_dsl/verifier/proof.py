@@ -1,0 +1,133 @@
+"""Proving two functions equal by running both on fingerprints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from transform_dsl.analysis.symbolic import Term
+from transform_dsl.execute import Fault, Options, Program, Tracked
+from transform_dsl.execute.domains.fingerprints import Fingerprints, Laws
+from transform_dsl.execute.program import Hazards
+from transform_dsl.execute.symbolic import Unprovable
+from transform_dsl.verifier.inputs import Array
+from transform_dsl.verifier.inventory import Inventory, laws_for, new_poison
+from transform_dsl.verifier.sizes import Assignment, shape_of
+
+CHANCE_OF_ERROR = 1e-9
+
+
+class Unproved(Exception):
+    """Says what stands in the way of a proof. `may_yield` if another encoding or a lemma could still give one."""
+
+    def __init__(self, reason: str, may_yield: bool = False) -> None:
+        self.reason, self.may_yield = reason, may_yield
+
+
+class Invalid(Unproved):
+    """The original fails at these sizes, whatever its data."""
+
+
+class Prover:
+    """For one pair of functions. `original` is where `before` came from, and tells which sums may be reordered."""
+
+    def __init__(self, original: Inventory, before: Inventory, after: Inventory, options: Options, seed: int) -> None:
+        self.original, self.before, self.after, self.options, self.seed = original, before, after, options, seed
+        self.programs = Program(before.function), Program(after.function)
+        self.laws = laws_for(original, before, after)
+        self.defines_something = False  # whether any result of the original has had a defined element
+
+    def prove(self, sizes: Assignment, chance: float = CHANCE_OF_ERROR) -> None:
+        """Raises `Unproved`, unless the two are equal at these sizes for all data, but for that chance of error."""
+        first = None
+        for prover, laws in self._attempts():
+            chance /= 2  # each attempt may err
+            try:
+                prover._match(sizes, laws, chance)
+            except Unproved as unproved:
+                first = first or unproved
+                if not unproved.may_yield:
+                    break
+            else:
+                self.defines_something |= prover.defines_something
+                return
+        assert first is not None
+        raise first
+
+    def _attempts(self) -> Iterator[tuple[Prover, Laws]]:
+        """The likeliest first. Each is sound by itself."""
+        yield self, self.laws
+        yield self, self.laws._replace(folds_lanes=True)
+        if rewritten := self._after_lemmas:
+            yield rewritten, rewritten.laws._replace(folds_lanes=True)
+        if self.laws.reordered:
+            yield self, self.laws._replace(folds_lanes=True, folds_reductions=False)
+
+    @cached_property
+    def _after_lemmas(self) -> Prover | None:
+        from transform_dsl.verifier.scalars.lemmas import with_lemmas
+
+        pair = with_lemmas(self.before, self.after)
+        return pair and Prover(self.original, *pair, self.options, self.seed)
+
+    def _match(self, sizes: Assignment, laws: Laws, allowed: float) -> None:
+        chance = 1.0
+        for number in count():
+            domain = Fingerprints(laws, f"{self.seed} {number}")
+            chance *= min(self._round(sizes, domain), 0.5)
+            if chance <= allowed:
+                break
+        if operation := new_poison(self.before, self.after):
+            raise Unproved(f"only the second program has {operation.word}, which can give poison", may_yield=True)
+
+    def _round(self, sizes: Assignment, domain: Fingerprints) -> float:
+        """The chance that a difference has gone unseen."""
+        inputs, options = coded_inputs(self.original, sizes, domain), replace(self.options, domain=domain)
+        failure: type[Unproved] = Invalid
+        try:
+            expected, hazards = self.programs[0].fingerprint(inputs, options)
+            chance, failure = domain.collision_chance, Unproved
+            actual, new_hazards = self.programs[1].fingerprint(inputs, options)
+        except Unprovable as error:
+            raise Unproved(error.described) from None
+        except Fault as fault:
+            raise failure(fault.described) from None
+        for index, pair in enumerate(zip(expected, actual)):
+            _compare(index, *pair)
+        _compare_hazards(hazards, new_hazards)
+        self.defines_something |= any(each.undefined is None or not each.undefined.all() for each in expected)
+        return chance
+
+
+def coded_inputs(function: Inventory, sizes: Assignment, domain: Fingerprints) -> list[Array]:
+    return [
+        np.asarray(sizes[Term(argument)], np.int64)
+        if Term(argument) in sizes
+        else domain.field.random(("argument", argument.index), shape_of(argument, sizes))
+        for argument in function.arguments
+    ]
+
+
+def _compare(index: int, expected: Tracked, actual: Tracked) -> None:
+    if expected.values.shape != actual.values.shape:
+        raise Unproved(f"result {index} has another shape")
+    differs = np.asarray(expected.values != actual.values)
+    if actual.undefined is not None:
+        differs |= actual.undefined
+    if expected.undefined is not None:
+        differs &= ~expected.undefined
+    if differs.any():
+        first = list(map(int, np.unravel_index(differs.argmax(), differs.shape)))
+        where = f" in {int(differs.sum()):,} of {differs.size:,} elements, from {first}" if first else ""
+        raise Unproved(f"result {index} is another expression of the inputs{where}", may_yield=True)
+
+
+def _compare_hazards(before: Hazards, after: Hazards) -> None:
+    if not np.array_equal(before.assertions, after.assertions):
+        raise Unproved("the two programs assert different conditions", may_yield=True)
+    if not np.isin(after.undefined, np.concatenate([before.undefined, before.implied])).all():
+        raise Unproved("the second program divides by, or looks up at, a value that the original does not", True)

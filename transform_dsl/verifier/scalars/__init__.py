@@ -1,0 +1,1 @@
+"""Scalar expressions, and what z3 can prove or refute about them."""
