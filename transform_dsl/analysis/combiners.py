@@ -6,12 +6,7 @@ from typing import NamedTuple
 
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.scalar_ops import SCALAR_OPS
-from transform_dsl.dialects.scalar_ops import combining_op as combining_op
-from transform_dsl.dialects.scalar_ops import neutral_element as neutral_element
 from transform_dsl.ir import Value
-
-KINDS = {name: op.kind for name, op in SCALAR_OPS.items() if op.kind}
 
 
 class Combiner(NamedTuple):

@@ -18,8 +18,6 @@ from transform_dsl.syntax import Draft, Printer, Reader, TextOp, attribute_text,
 from transform_dsl.syntax.parser import SUPPORTED_TYPES
 from transform_dsl.syntax.scanner import token
 
-CASTS = {name for name, op in SCALAR_OPS.items() if op.is_cast}
-
 FASTMATH = spellings.Choice(
     "fastmath", "#arith.fastmath", ("none", "reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "fast"), ","
 )
