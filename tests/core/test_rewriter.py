@@ -10,7 +10,7 @@ from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects.arith import Arith, constant
 from transform_dsl.ir import F32, Block
 from transform_dsl.ir.checker import check
-from transform_dsl.rewrite import EDITED, Declined, Listener, Patterns, Rewriter, apply_patterns, pattern
+from transform_dsl.rewrite import EDITED, Declined, Listener, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.canonicalize import canonicalize
 from transform_dsl.transforms.tiling.peel import peel_last
 from transform_dsl.transforms.tiling.tile import tile
@@ -37,8 +37,7 @@ def test_order_follows_the_block_wherever_ops_are_put():
 
 
 def test_the_driver_reaches_a_fixed_point_and_tells_the_listener():
-    @pattern(Arith)
-    def double_negation(op, rw):
+    def double_negation(op: Arith, rw: Rewriter) -> Outcome:
         inner = op.inputs[0].producer
         return inner.inputs[0] if inner else Declined("it negates an argument")
 
@@ -55,8 +54,7 @@ def test_the_driver_reaches_a_fixed_point_and_tells_the_listener():
 
 
 def test_patterns_that_never_settle_are_a_bug_and_not_a_hang():
-    @pattern(Arith)
-    def restless(op, rw):
+    def restless(op: Arith, rw: Rewriter) -> Outcome:
         rw.update(op)
         return EDITED
 

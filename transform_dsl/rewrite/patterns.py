@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from inspect import get_annotations
+from typing import Any, TypeAlias
 
 from transform_dsl.errors import Bug
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite.journal import Listener
 from transform_dsl.rewrite.rewriter import CONSTANTS, Rewriter
-
-OpT = TypeVar("OpT", bound=Op)
 
 _REWRITES_PER_OP = 200  # far above any converging set of patterns
 
@@ -35,35 +34,27 @@ EDITED = Edited.EDITED
 Outcome: TypeAlias = Op | Value | Sequence[Value] | Edited | Declined | None
 
 
-class Pattern(NamedTuple):
-    root: type[Op] | tuple[type[Op], ...]
-    rewrite: Callable[[Any, Rewriter], Outcome]
-
-
-def pattern(root: type[OpT]) -> Callable[[Callable[[OpT, Rewriter], Outcome]], Pattern]:
-    """Make a pattern of a function. It gets a rewriter set before the root op, and declines before its first edit."""
-    return lambda rewrite: Pattern(root, rewrite)
-
-
-def pattern_of_any(*roots: type[Op]) -> Callable[[Callable[[Any, Rewriter], Outcome]], Pattern]:
-    """As `pattern`, for several kinds of op."""
-    return lambda rewrite: Pattern(roots, rewrite)
+# A function `(op: SomeOp, rw: Rewriter) -> Outcome`, tried on each op of the annotated class or union of classes.
+# `rw` inserts before the op. A pattern that does not apply must say so before its first edit.
+Pattern: TypeAlias = Callable[[Any, Rewriter], Outcome]
 
 
 class Patterns:
     """An ordered set of patterns; the first that applies wins."""
 
     def __init__(self, *members: Pattern | Patterns) -> None:
-        self._all: list[Pattern] = [
-            p for member in members for p in (member if isinstance(member, Patterns) else [member])
-        ]
+        self._roots: dict[Pattern, Any] = {}
+        for member in members:
+            self._roots |= member._roots if isinstance(member, Patterns) else {member: _root_of(member)}
         self.rooted_at: Callable[[Any], list[Pattern]] = cache(self._rooted_at)
 
-    def __iter__(self) -> Iterator[Pattern]:
-        return iter(self._all)
-
     def _rooted_at(self, kind: type[Op]) -> list[Pattern]:
-        return [member for member in self._all if issubclass(kind, member.root)]
+        return [pattern for pattern, root in self._roots.items() if issubclass(kind, root)]
+
+
+def _root_of(pattern: Pattern) -> Any:
+    root, _rewriter, _outcome = get_annotations(pattern, eval_str=True).values()
+    return root
 
 
 @dataclass
@@ -136,7 +127,7 @@ def _rewrite(op: Op, candidates: list[Pattern], rw: Rewriter, applied: Applied, 
         applied.declined.pop(op, None)
     operands, rw = op.operands.copy(), rw.before(op)
     for candidate in candidates:
-        if (outcome := candidate.rewrite(op, rw)) is None:
+        if (outcome := candidate(op, rw)) is None:
             continue
         if isinstance(outcome, Declined):
             applied.declined.setdefault(op, outcome.reason)

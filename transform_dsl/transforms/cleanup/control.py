@@ -8,7 +8,7 @@ from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.interfaces import Range
 from transform_dsl.dialects.misc import Assert
 from transform_dsl.dialects.scf import For, Forall, If
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
 from transform_dsl.transforms.cleanup.static import folded
 from transform_dsl.transforms.common.loops import inline_forall
 from transform_dsl.transforms.common.sizes import emit_value
@@ -22,7 +22,6 @@ def _has_one_trip(trips: Range) -> bool:
     return bounds.at_most(trips.upper, trips.lower + trips.step) and bounds.at_most(trips.lower + 1, trips.upper)
 
 
-@pattern(For)
 def for_of_under_two_trips(loop: For, rw: Rewriter) -> Outcome:
     if (trips := bounds.range_of(loop.induction)) is None:
         return None
@@ -31,7 +30,6 @@ def for_of_under_two_trips(loop: For, rw: Rewriter) -> Outcome:
     return rw.inline(loop.body, [loop.lower, *loop.inits]) if _has_one_trip(trips) else None
 
 
-@pattern(Forall)
 def forall_with_constant_bounds(loop: Forall, rw: Rewriter) -> Outcome:
     lowers, uppers, steps = folded(loop.lowers), folded(loop.uppers), folded(loop.steps, minimum=1)
     if (lowers, uppers, steps) == (loop.lowers, loop.uppers, loop.steps):
@@ -40,7 +38,6 @@ def forall_with_constant_bounds(loop: Forall, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-@pattern(Forall)
 def forall_dims_of_under_two_trips(loop: Forall, rw: Rewriter) -> Outcome:
     """A loop that is mapped to hardware keeps all its dims."""
     ranges = loop.loop_ranges(size_of)
@@ -61,7 +58,6 @@ def forall_dims_of_under_two_trips(loop: Forall, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-@pattern(If)
 def decided_branch(branch: If, rw: Rewriter) -> Outcome:
     condition = constant_int(branch.condition)
     if condition is None:
@@ -70,7 +66,6 @@ def decided_branch(branch: If, rw: Rewriter) -> Outcome:
     return [] if taken is None else rw.inline(taken, [])
 
 
-@pattern(If)
 def branches_that_agree(branch: If, rw: Rewriter) -> Outcome:
     if branch.otherwise is not None:
         for result, first, second in zip(branch.results, branch.then.yielded, branch.otherwise.yielded):
@@ -81,7 +76,6 @@ def branches_that_agree(branch: If, rw: Rewriter) -> Outcome:
     return None
 
 
-@pattern(Assert)
 def assertion_that_holds(assertion: Assert, rw: Rewriter) -> Outcome:
     return [] if constant_int(assertion.condition) else None
 

@@ -6,7 +6,7 @@ from transform_dsl.dialects.interfaces import carry_fed_by
 from transform_dsl.dialects.scf import For, Forall, If
 from transform_dsl.dialects.tensor import ParallelInsertSlice
 from transform_dsl.ir import Op, Use, Value
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.common.loops import drop_carried
 
 
@@ -14,7 +14,6 @@ def dce(scope: Op, rw: Rewriter) -> None:
     apply_patterns(scope, UNUSED_RESULTS, rw)
 
 
-@pattern(For)
 def unchanged_carried_value(loop: For, rw: Rewriter) -> Outcome:
     """Replace a carried value that no iteration changes with its init."""
     unchanged = set()
@@ -29,7 +28,6 @@ def unchanged_carried_value(loop: For, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-@pattern(For)
 def unused_for_result(loop: For, rw: Rewriter) -> Outcome:
     """Stop updating a carried value that is used only to compute its own next version."""
     for result in loop.results:
@@ -68,7 +66,6 @@ def _reached_through(use: Use) -> list[Value] | None:
     return affected.results if affected.is_pure else None
 
 
-@pattern(Forall)
 def unused_forall_result(loop: Forall, rw: Rewriter) -> Outcome:
     """Replace an output that is unused or never written with its init: no iteration sees another's writes."""
     for result, shared, init in zip(loop.results, loop.carried, loop.inits):
@@ -83,7 +80,6 @@ def unused_forall_result(loop: Forall, rw: Rewriter) -> Outcome:
     return None
 
 
-@pattern(If)
 def unused_if_result(branch: If, rw: Rewriter) -> Outcome:
     used = [result for result in branch.results if result.uses]
     if len(used) == len(branch.results):

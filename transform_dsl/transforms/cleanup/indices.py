@@ -12,7 +12,7 @@ from transform_dsl.dialects.arith import constant, constant_int
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.ir import Binary, Const, Expr, Size
 from transform_dsl.ir.affine import DIVISIONS, Operator, calculate, operands_of
-from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
+from transform_dsl.rewrite import Outcome, Patterns, Rewriter
 from transform_dsl.transforms.common.sizes import affine_form, emit_value, is_arithmetic
 
 _MAX_DIVISIONS = 4  # composing can repeat divisions, so that a chain doubles in size at each link
@@ -46,7 +46,6 @@ def _without_needless_division(expr: Expr) -> Expr:
     return calculate(expr.operator, left, right)
 
 
-@pattern(Affine)
 def simplest_affine_form(op: Affine, rw: Rewriter) -> Outcome:
     """Compose an affine op with those that compute its inputs, and drop the results that never decide a min or max."""
     is_composed = is_recorded(op.results[0])
@@ -64,19 +63,16 @@ def simplest_affine_form(op: Affine, rw: Rewriter) -> Outcome:
     return value.owner if isinstance(value.owner, Affine) else value
 
 
-@pattern(tensor.DimOf)
 def dim_at_its_origin(op: tensor.DimOf, rw: Rewriter) -> Outcome:
     size = expression(op.result)
     is_itself = size == Term(op.result) or (isinstance(size, Extent) and size.value is op.source)
     return None if is_itself or not _is_traced_to_the_end(size) else emit_value(rw, size)
 
 
-@pattern(tensor.Rank)
 def known_rank(op: tensor.Rank, rw: Rewriter) -> Outcome:
     return rw.add(constant(op.source.type.rank))
 
 
-@pattern(Index)
 def index_of_a_unit_loop(op: Index, rw: Rewriter) -> Outcome:
     parent = op.enclosing(Structured)
     return rw.add(constant(0)) if parent is not None and parent.loop_shape[op.dim] == 1 else None
@@ -87,7 +83,6 @@ def _positive_ints(sizes: Sequence[Size]) -> list[int] | None:
     return known if len(known) == len(sizes) else None
 
 
-@pattern(Linearize)
 def linearize_constants(op: Linearize, rw: Rewriter) -> Outcome:
     basis = _positive_ints(op.basis[len(op.basis) - len(op.indices) + 1 :])
     if basis is None or any(constant_int(index) is None for index in op.indices):
@@ -98,7 +93,6 @@ def linearize_constants(op: Linearize, rw: Rewriter) -> Outcome:
     return emit_value(rw, total)
 
 
-@pattern(Delinearize)
 def delinearize_constant(op: Delinearize, rw: Rewriter) -> Outcome:
     basis, rest = _positive_ints(op.basis[len(op.basis) - op.count + 1 :]), constant_int(op.index)
     if basis is None or rest is None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.linalg import COPY, TRANSPOSE, Structured
 from transform_dsl.ir import inverse_permutation
-from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
+from transform_dsl.rewrite import Outcome, Patterns, Rewriter
 from transform_dsl.transforms.common.tensors import emit_cast
 
 
-@pattern(Structured)
 def identity_move(op: Structured, rw: Rewriter) -> Outcome:
     """Remove an op whose results equal its operands. A linalg.copy into another tensor is deliberate, and stays."""
     if op.body.first is not op.body.last or op.reduction_dims or not op.results:
@@ -25,7 +24,6 @@ def identity_move(op: Structured, rw: Rewriter) -> Outcome:
     return [emit_cast(rw, source, result.type) for source, result in zip(sources, op.results)]
 
 
-@pattern(Structured)
 def transpose_of_transpose(op: Structured, rw: Rewriter) -> Outcome:
     first = op.inputs[0].owner if op.inputs else None
     if not isinstance(first, Structured) or not op.name == first.name == TRANSPOSE:

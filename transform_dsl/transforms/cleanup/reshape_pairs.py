@@ -9,17 +9,15 @@ from transform_dsl.analysis.symbolic import extent, extents
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups
 from transform_dsl.ir import Const, Dense, Expr
-from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern_of_any
+from transform_dsl.rewrite import Outcome, Patterns, Rewriter
 from transform_dsl.transforms.common.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
 from transform_dsl.transforms.common.tensors import emit_cast
 
 
-@pattern_of_any(CollapseShape, ExpandShape)
 def trivial_reshape(op: Reshape, rw: Rewriter) -> Outcome:
     return emit_cast(rw, op.source, op.type) if op.source.type.rank == op.type.rank else None
 
 
-@pattern_of_any(CollapseShape, ExpandShape)
 def reshape_of_constant(op: Reshape, rw: Rewriter) -> Outcome:
     """Reshape the data of a constant that has no other user."""
     source = op.source.owner
@@ -29,7 +27,6 @@ def reshape_of_constant(op: Reshape, rw: Rewriter) -> Outcome:
     return rw.add(Constant(Dense(op.type, held.data))) if isinstance(held, Dense) and not held.resource else None
 
 
-@pattern_of_any(CollapseShape, ExpandShape)
 def reshape_of_reshape(op: Reshape, rw: Rewriter) -> Outcome:
     first = op.source.owner
     if not isinstance(first, CollapseShape | ExpandShape):

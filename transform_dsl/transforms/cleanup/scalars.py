@@ -7,7 +7,7 @@ from transform_dsl.analysis.folding import RELATIONS, simplify
 from transform_dsl.analysis.symbolic import expression
 from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.ir import I1, INDEX, Const, Scalar, Value
-from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern
+from transform_dsl.rewrite import Outcome, Patterns, Rewriter
 
 
 def _as_result(op: Arith, value: float | Scalar | None, rw: Rewriter) -> Outcome:
@@ -17,7 +17,6 @@ def _as_result(op: Arith, value: float | Scalar | None, rw: Rewriter) -> Outcome
     return rw.constant(value, op.type).producer
 
 
-@pattern(Arith)
 def decided_by_laws(op: Arith, rw: Rewriter) -> Outcome:
     """Constant operands, a neutral or absorbing one, or the same one twice."""
     inputs = [uniform_constant(value) or value for value in op.operands]
@@ -28,7 +27,6 @@ def decided_by_laws(op: Arith, rw: Rewriter) -> Outcome:
     return op.inputs[0] if is_condition else known
 
 
-@pattern(Arith)
 def round_trip(op: Arith, rw: Rewriter) -> Outcome:
     """An op that undoes the one before it, if that lost no bits."""
     inner = op.inputs[0].owner
@@ -38,7 +36,6 @@ def round_trip(op: Arith, rw: Rewriter) -> Outcome:
     return original if original.type == op.type and inner.type.element.width >= op.type.element.width else None
 
 
-@pattern(Arith)
 def index_arithmetic_decided_by_bounds(op: Arith, rw: Rewriter) -> Outcome:
     if len(op.inputs) != 2 or op.inputs[0].type != INDEX:
         return None

@@ -7,7 +7,7 @@ from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant, constant_int
 from transform_dsl.ir import Dense, Scalar, Value
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
 from transform_dsl.transforms.common.slices import fits
 from transform_dsl.transforms.common.tensors import emit_cast, emit_sizes
 
@@ -24,12 +24,10 @@ def _covers(op: Slice, whole: Value) -> bool:
     return Window.of(op).equals(Window.whole(whole))
 
 
-@pattern(tensor.ExtractSlice)
 def whole_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     return emit_cast(rw, op.source, op.type) if _covers(op, op.source) else None
 
 
-@pattern(tensor.ExtractSlice)
 def slice_of_insertion(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     insert = op.source.owner
     if isinstance(insert, tensor.InsertSlice) and insert.kept_dims == op.kept_dims and same_window(insert, op):
@@ -37,7 +35,6 @@ def slice_of_insertion(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     return None
 
 
-@pattern(tensor.ExtractSlice)
 def slice_of_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     """Merge two slices. The first stays if it has other users, or is in an outer loop, where fusion may need it."""
     outer = op.source.owner
@@ -54,19 +51,16 @@ def slice_of_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-@pattern(tensor.InsertSlice)
 def whole_insertion(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
     return emit_cast(rw, op.source, op.dest.type) if _covers(op, op.dest) else None
 
 
-@pattern(tensor.SliceWrite)
 def insertion_that_changes_nothing(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
     read = op.source.owner
     writes_back = isinstance(read, tensor.ExtractSlice) and read.source is op.dest and same_window(read, op)
     return [op.dest for _ in op.results] if writes_back or 0 in op.sizes else None
 
 
-@pattern(tensor.InsertSlice)
 def overwritten_insertion(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
     earlier = op.dest.owner
     if not isinstance(earlier, tensor.InsertSlice) or len(op.dest.uses) != 1 or not same_window(earlier, op):
@@ -75,7 +69,6 @@ def overwritten_insertion(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-@pattern(tensor.Extract)
 def known_element(op: tensor.Extract, rw: Rewriter) -> Outcome:
     producer = op.source.owner
     if isinstance(producer, tensor.Insert) and bounds.all_equal(producer.indices, op.indices):
@@ -96,14 +89,12 @@ def known_element(op: tensor.Extract, rw: Rewriter) -> Outcome:
     return rw.add(Constant(Scalar(element, int.from_bytes(data, "little"))))
 
 
-@pattern(tensor.Pad)
 def pad_by_nothing(op: tensor.Pad, rw: Rewriter) -> Outcome:
     if op.nofold or any(amount != 0 for amount in (*op.low, *op.high)):
         return None
     return emit_cast(rw, op.source, op.type)
 
 
-@pattern(tensor.Concat)
 def concat_of_one(op: tensor.Concat, rw: Rewriter) -> Outcome:
     return emit_cast(rw, op.inputs[0], op.type) if len(op.inputs) == 1 else None
 

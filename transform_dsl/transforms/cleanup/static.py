@@ -18,7 +18,7 @@ from transform_dsl.dialects.arith import Constant, constant_int
 from transform_dsl.dialects.interfaces import Carrying
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.ir import AffineMap, Const, Op, Shape, Size, TensorType, Type, Value
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
 from transform_dsl.transforms.common.reshapes import collapsed_shape
 from transform_dsl.transforms.common.slices import fits
 from transform_dsl.transforms.common.tensors import emit_cast
@@ -93,7 +93,6 @@ def _with_static(sizes: Sequence[Size], dims: Sequence[int], shape: Shape) -> tu
     return tuple(merged)
 
 
-@pattern(tensor.Cast)
 def cast_of_cast(cast: tensor.Cast, rw: Rewriter) -> Outcome:
     if cast.type == cast.source.type:
         return cast.source
@@ -107,7 +106,6 @@ def cast_of_cast(cast: tensor.Cast, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-@pattern(tensor.Cast)
 def cast_into_producer(cast: tensor.Cast, rw: Rewriter) -> Outcome:
     """Move a cast's static sizes into the op that makes its source, if both are in one block."""
     source, op = cast.source, cast.source.owner
@@ -136,7 +134,6 @@ def _sharpen_creation(op: tensor.Empty | tensor.Splat | tensor.Generate, shape: 
     return sharpen(op, _refined(op.type, sizes), rw, dynamic_sizes=dynamic)
 
 
-@pattern_of_any(tensor.Empty, tensor.Splat, tensor.Generate)
 def static_creation(op: tensor.Empty | tensor.Splat | tensor.Generate, rw: Rewriter) -> Outcome:
     return _sharpen_creation(op, op.type.shape, rw)
 
@@ -150,12 +147,10 @@ def _sharpen_slice(op: tensor.ExtractSlice, shape: Shape, rw: Rewriter) -> Outco
     return sharpen(op, type, rw, source=source, offsets=offsets, sizes=sizes, strides=strides)
 
 
-@pattern(tensor.ExtractSlice)
 def static_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     return _sharpen_slice(op, op.type.shape, rw) if _has_constant_or_cast(op) else None
 
 
-@pattern(tensor.SliceWrite)
 def static_insertion(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
     if not _has_constant_or_cast(op):
         return None
@@ -177,18 +172,15 @@ def static_insertion(op: tensor.SliceWrite, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-@pattern(tensor.Extract)
 def extract_through_cast(op: tensor.Extract, rw: Rewriter) -> Outcome:
     return sharpen(op, op.result.type, rw, source=strip_shape_cast(op.source))
 
 
-@pattern(tensor.Insert)
 def insert_through_cast(op: tensor.Insert, rw: Rewriter) -> Outcome:
     dest = strip_shape_cast(op.dest)
     return sharpen(op, dest.type, rw, dest=dest)
 
 
-@pattern(tensor.Pad)
 def static_pad(op: tensor.Pad, rw: Rewriter) -> Outcome:
     source, low, high = strip_shape_cast(op.source), folded(op.low), folded(op.high)
     totals = [size + expression(a) + expression(b) for size, a, b in zip(extents(source), low, high)]
@@ -197,13 +189,11 @@ def static_pad(op: tensor.Pad, rw: Rewriter) -> Outcome:
     return sharpen(op, _refined(op.type, totals), rw, source=source, low=low, high=high)
 
 
-@pattern(tensor.CollapseShape)
 def static_collapse(op: tensor.CollapseShape, rw: Rewriter) -> Outcome:
     source = strip_shape_cast(op.source)
     return sharpen(op, _refined(op.type, collapsed_shape(source.type.shape, op.groups)), rw, source=source)
 
 
-@pattern(tensor.ExpandShape)
 def static_expand(op: tensor.ExpandShape, rw: Rewriter) -> Outcome:
     """Derive the one unknown size of a group from the source's static size."""
     source, sizes = strip_shape_cast(op.source), list(_with_static(op.sizes, range(op.type.rank), op.type.shape))
@@ -230,7 +220,6 @@ def _agreed_types(maps: Sequence[AffineMap], *types: Type) -> list[Type] | None:
     return [_refined(type, map(known.get, indexing.positions)) for type, indexing in zip(types, maps)]
 
 
-@pattern(Structured)
 def static_operands(op: Structured, rw: Rewriter) -> Outcome:
     """Copy a static size to every operand that the same loop indexes."""
     if op.is_static:
@@ -249,7 +238,6 @@ def static_operands(op: Structured, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-@pattern(Softmax)
 def static_softmax(op: Softmax, rw: Rewriter) -> Outcome:
     source, dest = strip_shape_cast(op.source), strip_shape_cast(op.dest)
     type = _refined(dest.type, source.type.shape)
@@ -258,7 +246,6 @@ def static_softmax(op: Softmax, rw: Rewriter) -> Outcome:
     return sharpen(op, type, rw, source=emit_cast(rw, source, type), dest=emit_cast(rw, dest, type))
 
 
-@pattern(Carrying)
 def static_carried_value(loop: Carrying, rw: Rewriter) -> Outcome:
     """Give a loop-carried value the static sizes of its init, if the loop keeps its shape."""
     for result, init in zip(loop.results, loop.inits):

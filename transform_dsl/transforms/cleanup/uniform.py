@@ -6,7 +6,7 @@ from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.linalg import COPY, TRANSPOSE, Structured
 from transform_dsl.ir import Scalar, Value
-from transform_dsl.rewrite import Outcome, Patterns, Rewriter, pattern, pattern_of_any
+from transform_dsl.rewrite import Outcome, Patterns, Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.common.tensors import emit_empty_like
 
@@ -29,7 +29,6 @@ def emit_element(rw: Rewriter, element: Value | Scalar) -> Value:
     return element if isinstance(element, Value) else rw.constant(element, element.type)
 
 
-@pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
 def view_of_empty(op: View, rw: Rewriter) -> Outcome:
     if not isinstance(op.source.owner, tensor.Empty):
         return None
@@ -39,13 +38,11 @@ def view_of_empty(op: View, rw: Rewriter) -> Outcome:
     return rw.add(tensor.Empty(op.type, [emit_value(rw, size) for size, n in zip(sizes, op.type.shape) if n is None]))
 
 
-@pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
 def view_of_splat(op: View, rw: Rewriter) -> Outcome:
     scalar = uniform_constant(op.source)
     return rw.constant(scalar, op.type).producer if scalar is not None and op.type.is_static else None
 
 
-@pattern_of_any(tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape)
 def view_of_fill(op: View, rw: Rewriter) -> Outcome:
     """A view of a fill is a fill of the view. It does not apply across blocks, nor to a slice of a shared fill."""
     fill = fill_of(op.source)
@@ -62,19 +59,16 @@ def view_of_fill(op: View, rw: Rewriter) -> Outcome:
     return smaller.result
 
 
-@pattern(tensor.Extract)
 def element_of_uniform(op: tensor.Extract, rw: Rewriter) -> Outcome:
     element = uniform_element(op.source)
     return None if element is None else emit_element(rw, element)
 
 
-@pattern(tensor.Splat)
 def splat_of_constant(op: tensor.Splat, rw: Rewriter) -> Outcome:
     scalar = uniform_constant(op.value)
     return rw.constant(scalar, op.type).producer if scalar is not None and op.type.is_static else None
 
 
-@pattern(tensor.Pad)
 def pad_of_fill(op: tensor.Pad, rw: Rewriter) -> Outcome:
     fill, padding = fill_of(op.source), op.uniform_value
     if fill is None or padding is None:
@@ -85,7 +79,6 @@ def pad_of_fill(op: tensor.Pad, rw: Rewriter) -> Outcome:
     return rw.add(linalg.fill(value, emit_empty_like(rw, op.result)))
 
 
-@pattern(Structured)
 def move_of_uniform(op: Structured, rw: Rewriter) -> Outcome:
     """A copy or transpose of a fill is a fill."""
     if op.name not in (COPY, TRANSPOSE) or op.inputs[0].type.element != op.result.type.element:

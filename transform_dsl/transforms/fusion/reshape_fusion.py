@@ -10,7 +10,7 @@ from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Pad
 from transform_dsl.ir import ZERO, AffineMap, Expr, Op, Role, Size, Value
-from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
+from transform_dsl.rewrite import EDITED, Declined, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.shapes import STATIC_SHAPES
 from transform_dsl.transforms.cleanup.uniform import view_of_empty, view_of_fill, view_of_splat
 from transform_dsl.transforms.common.rebuild import emit_pad_like
@@ -44,8 +44,7 @@ class ReshapeFusion:
         """Rewrite those of the candidates, which are inside `scope`, that a reshape reaches."""
         self._unit_splits = {op: 0 for op in candidates if isinstance(op, Structured | Pad)}
         start = [op for op in candidates if op in self._unit_splits and any(self._reshapes_beside(op))]
-        own = Patterns(Pattern((Structured, Pad), self._at_op), Pattern(self._after, self._at_reshape))
-        self.declined |= apply_patterns(scope, Patterns(_TIDYING, own), rw, start).declined
+        self.declined |= apply_patterns(scope, Patterns(_TIDYING, self._at_op, self._at_reshape), rw, start).declined
         self.ops = [op for op in dict.fromkeys(self.ops) if op.parent is not None]
 
     def _reshapes_beside(self, op: Op) -> Iterator[tuple[Reshape, int]]:
@@ -59,7 +58,7 @@ class ReshapeFusion:
                     yield user, position
 
     def _at_reshape(self, reshape: Reshape, rw: Rewriter) -> Outcome:
-        producer = reshape.source.owner
+        producer = reshape.source.owner if isinstance(reshape, self._after) else None
         if not isinstance(producer, Structured | Pad) or producer.parent is not reshape.parent:
             return None
         position = reshape.source.index + _first_output(producer)

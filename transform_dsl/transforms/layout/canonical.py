@@ -12,7 +12,7 @@ from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Block, Op, Size, TensorType, Type, Value
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
 from transform_dsl.transforms.cleanup.static import are_compatible, sharpen, strip_shape_cast
 from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.common.slices import emit_slice
@@ -29,7 +29,6 @@ def undone_unpack(op: Pack) -> Unpack | None:
     return unpack if are_compatible(unpack.source.type.shape, op.dest.type.shape) else None
 
 
-@pattern(Pack)
 def pack_of_unpack(op: Pack, rw: Rewriter) -> Outcome:
     """The pair cancels, unless the pack gives the padding a value."""
     unpack = undone_unpack(op)
@@ -38,7 +37,6 @@ def pack_of_unpack(op: Pack, rw: Rewriter) -> Outcome:
     return emit_cast(rw, unpack.source, op.dest.type)
 
 
-@pattern(Unpack)
 def unpack_of_pack(op: Unpack, rw: Rewriter) -> Outcome:
     """The pair cancels if the unpack keeps no padding. Equal types do not show that: dynamic sizes may differ."""
     pack = op.source.owner
@@ -50,7 +48,6 @@ def unpack_of_pack(op: Unpack, rw: Rewriter) -> Outcome:
     return emit_cast(rw, emit_cropped(rw, pack.source, op.dest), op.dest.type)
 
 
-@pattern(Pack)
 def unneeded_padding(op: Pack, rw: Rewriter) -> Outcome:
     if op.padding is None or padded_dims(op):
         return None
@@ -70,7 +67,6 @@ def _would_verify(op: Pack | Unpack, types: Sequence[Type], tiles: Sequence[Size
     return True
 
 
-@pattern_of_any(Pack, Unpack)
 def static_sizes(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     """Make sizes static: those behind a cast, constant tiles, and untiled sizes that the other operand has."""
     if op.source.type.is_static and op.dest.type.is_static:
@@ -100,7 +96,6 @@ def shape_donor(dest: Value) -> Value:
     return (producer.tied_operand(dest) or dest) if isinstance(producer, linalg.Structured | Relayout) else dest
 
 
-@pattern(Unpack)
 def computed_destination(op: Unpack, rw: Rewriter) -> Outcome:
     """An unpack overwrites all of its destination, so that need not be computed."""
     if shape_donor(op.dest) is op.dest:
@@ -109,7 +104,6 @@ def computed_destination(op: Unpack, rw: Rewriter) -> Outcome:
     return EDITED
 
 
-@pattern(tensor.ExtractSlice)
 def slice_of_unpack(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     """Fold a slice that crops the last tiles into the unpack. A cut of an untiled dim moves to its source."""
     unpack = op.source.owner
@@ -141,7 +135,6 @@ def _pads_with(op: Pack | Unpack, value: Value) -> bool:
     return isinstance(op.padding.owner, Poison) or same_scalar(op.padding, value) or not padded_dims(op)
 
 
-@pattern_of_any(Pack, Unpack)
 def relayout_of_splat(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     scalar = uniform_constant(op.source)
     if scalar is None or not op.dest.type.is_static or not _pads_with(op, op.source):
@@ -157,7 +150,6 @@ def emit_packed_fill(rw: Rewriter, op: Pack, fill: linalg.Structured) -> Op:
     return packed
 
 
-@pattern(Pack)
 def pack_of_fill(op: Pack, rw: Rewriter) -> Outcome:
     fill = fill_of(op.source)
     return emit_packed_fill(rw, op, fill) if fill and _pads_with(op, fill.inputs[0]) else None

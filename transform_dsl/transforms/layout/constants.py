@@ -9,7 +9,7 @@ from transform_dsl.dialects.arith import Constant, uniform_constant
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import Dense, Op, Scalar, Value, inverse_permutation
-from transform_dsl.rewrite import Outcome, Rewriter, pattern
+from transform_dsl.rewrite import Outcome, Rewriter
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted, transposition
 
 if TYPE_CHECKING:
@@ -37,14 +37,12 @@ def _constant(op: Op, bits: NDArray[np.generic], rw: Rewriter) -> Outcome:
     return rw.emit(Constant(Dense(op.result.type, bits.tobytes())))
 
 
-@pattern(Structured)
 def transpose_of_constant(op: Structured, rw: Rewriter) -> Outcome:
     if (permutation := transposition(op)) is None or (bits := _source_bits(op, op.inputs[0])) is None:
         return None
     return _constant(op, bits.transpose(permutation), rw)
 
 
-@pattern(Pack)
 def pack_of_constant(op: Pack, rw: Rewriter) -> Outcome:
     if (bits := _source_bits(op, op.source)) is None:
         return None
@@ -62,7 +60,6 @@ def pack_of_constant(op: Pack, rw: Rewriter) -> Outcome:
     return _constant(op, padded.reshape(permuted(packed, axes)).transpose(inverse_permutation(axes)), rw)
 
 
-@pattern(Unpack)
 def unpack_of_constant(op: Unpack, rw: Rewriter) -> Outcome:
     if (bits := _source_bits(op, op.source)) is None:
         return None

@@ -10,7 +10,7 @@ from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.ir import Op, Value, inverse_permutation
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns, pattern, pattern_of_any
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like, emit_padding_value
 from transform_dsl.transforms.layout.canonical import relayout_of_splat, slice_of_unpack
 from transform_dsl.transforms.layout.constants import pack_of_constant, transpose_of_constant, unpack_of_constant
@@ -50,7 +50,6 @@ def _transpose_before(op: Pack | Unpack) -> tuple[Value, tuple[int, ...]] | None
     return (transpose.inputs[0], permutation) if _is_private(op.source, op) else None
 
 
-@pattern(Pack)
 def pack_of_pad(op: Pack, rw: Rewriter) -> Outcome:
     """Fold a pad that only fills up the last tiles into the pack's own padding."""
     pad, layout = op.source.owner, Layout.of(op)
@@ -72,7 +71,6 @@ def _transposed(layout: Layout, permutation: Sequence[int]) -> Layout | None:
     return layout.transposed(outer, inner) if all(axis >= 0 for axis in inner) else None
 
 
-@pattern(Pack)
 def pack_of_transpose(op: Pack, rw: Rewriter) -> Outcome:
     if not (found := _transpose_before(op)):
         return None
@@ -80,7 +78,6 @@ def pack_of_transpose(op: Pack, rw: Rewriter) -> Outcome:
     return _replace(op, op, emit_pack(rw, source, Layout.of(op).renamed(permutation), op.padding), rw)
 
 
-@pattern(Unpack)
 def unpack_of_transpose(op: Unpack, rw: Rewriter) -> Outcome:
     if not (found := _transpose_before(op)):
         return None
@@ -89,7 +86,6 @@ def unpack_of_transpose(op: Unpack, rw: Rewriter) -> Outcome:
     return emit_unpack(rw, source, op.dest, layout) if layout else None
 
 
-@pattern(Structured)
 def transpose_of_relayout(op: Structured, rw: Rewriter) -> Outcome:
     if (permutation := transposition(op)) is None or not _is_private(op.inputs[0], op):
         return None
@@ -102,7 +98,6 @@ def transpose_of_relayout(op: Structured, rw: Rewriter) -> Outcome:
     return None
 
 
-@pattern_of_any(Pack, Unpack)
 def relayout_of_empty(op: Pack | Unpack, rw: Rewriter) -> Outcome:
     if not isinstance(op.source.owner, tensor.Empty) or (isinstance(op, Pack) and padded_dims(op)):
         return None

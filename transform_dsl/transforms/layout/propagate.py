@@ -19,7 +19,7 @@ from transform_dsl.dialects.tensor import CollapseShape, Empty, ExpandShape, Ext
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Size, Value
 from transform_dsl.ir.core import values_made
-from transform_dsl.rewrite import EDITED, Declined, Outcome, Pattern, Patterns, Rewriter, apply_patterns
+from transform_dsl.rewrite import EDITED, Declined, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.layout import canonical, crossings, fold
@@ -50,7 +50,7 @@ def propagate(
     mover = _Mover(targets, direction)
     moves = 0
     while True:  # a move can unblock an op that is not next to it
-        applied = apply_patterns(scope, mover.patterns(), rw, start=list(mover.moving))
+        applied = apply_patterns(scope, mover.patterns, rw, start=list(mover.moving))
         moves += applied.rewrites
         if not applied.rewrites:
             return moves, applied.declined
@@ -62,10 +62,8 @@ class _Mover:
         self.up, self.down = direction != "down", direction != "up"
         self.unseen: set[Op] = set()  # packs whose padding is known not to matter
         self.first_new_serial = values_made()  # values made later have greater serials
-
-    def patterns(self) -> Patterns:
-        sinking = [Pattern(Unpack, self.sink), Pattern(ExtractSlice, self.sink_slice)] if self.down else []
-        return Patterns(Pattern(Pack, self.settle), *([Pattern(Pack, self.lift)] if self.up else []), *sinking)
+        sinking = Patterns(self.sink, self.sink_slice) if self.down else Patterns()
+        self.patterns = Patterns(self.settle, *([self.lift] if self.up else []), sinking)
 
     def moves(self, op: Op) -> bool:
         """Whether the op is a target, or was made by a move."""
@@ -94,7 +92,7 @@ class _Mover:
             return canonical.emit_packed_fill(rw, pack, fill)
         if isinstance(source, Empty) and not self.seen_padding(pack):
             return pack.dest
-        return canonical.pack_of_fill.rewrite(pack, rw) or canonical.relayout_of_splat.rewrite(pack, rw)
+        return canonical.pack_of_fill(pack, rw) or canonical.relayout_of_splat(pack, rw)
 
     def cancel(self, pack: Pack, unpack: Unpack, rw: Rewriter) -> Outcome:
         rw, dims = rw.before(pack), self.seen_padding(pack)
@@ -152,7 +150,7 @@ class _Mover:
 
     def lift_above_structured(self, pack: Pack, op: Structured, is_seen: bool, rw: Rewriter) -> Outcome:
         if _is_plain_transpose(op):
-            return fold.pack_of_transpose.rewrite(pack, rw)
+            return fold.pack_of_transpose(pack, rw)
         if is_seen and (not is_elementwise(op) or len(op.results) > 1):
             raise Refused("it would overwrite the padding, and is not elementwise")
         if not all(tile.dominates(op) for tile in pack.tiles if isinstance(tile, Value)):
@@ -219,7 +217,7 @@ class _Mover:
             rw.follow(unpack, sunk)
 
     def sink_below_structured(self, unpack: Unpack, op: Structured, index: int, rw: Rewriter) -> None:
-        if op.name == linalg.TRANSPOSE and fold.transpose_of_relayout.rewrite(op, rw.before(op)):
+        if op.name == linalg.TRANSPOSE and fold.transpose_of_relayout(op, rw.before(op)):
             return
         if linalg.is_fill(op):
             rw.set_operand(op, index, unpack.dest)

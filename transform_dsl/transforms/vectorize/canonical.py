@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import get_args
-
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import Arith, uniform_constant
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
 from transform_dsl.transforms.vectorize.transfers import TRANSFER_PATTERNS
 from transform_dsl.transforms.vectorize.values import emit_broadcast, emit_part, fills, mask_sizes, splat_source
 
 _Move = vector.Broadcast | vector.ShapeCast | vector.Transpose | vector.Extract | vector.ExtractStridedSlice
 
 
-@pattern_of_any(*get_args(_Move))
 def moved_splat(op: _Move, rw: Rewriter) -> Outcome:
     """Fold a shuffle of a splat into a splat, and one that changes nothing into its source."""
     source = op.source
@@ -23,19 +20,16 @@ def moved_splat(op: _Move, rw: Rewriter) -> Outcome:
     return None if splat is None or splat is source else emit_broadcast(rw, splat, op.result.type)
 
 
-@pattern(vector.Broadcast)
 def broadcast_of_broadcast(op: vector.Broadcast, rw: Rewriter) -> Outcome:
     inner = op.source.owner
     return rw.add(vector.Broadcast(inner.source, op.type)) if isinstance(inner, vector.Broadcast) else None
 
 
-@pattern(vector.ShapeCast)
 def cast_of_cast(op: vector.ShapeCast, rw: Rewriter) -> Outcome:
     inner = op.source.owner
     return rw.add(vector.ShapeCast(inner.source, op.type)) if isinstance(inner, vector.ShapeCast) else None
 
 
-@pattern(vector.Transpose)
 def transpose_of_transpose(op: vector.Transpose, rw: Rewriter) -> Outcome:
     if list(op.permutation) == sorted(op.permutation):
         return op.source
@@ -44,7 +38,6 @@ def transpose_of_transpose(op: vector.Transpose, rw: Rewriter) -> Outcome:
     return rw.add(vector.Transpose(inner.source, [inner.permutation[dim] for dim in op.permutation]))
 
 
-@pattern(vector.ExtractStridedSlice)
 def part_of_insertion(op: vector.ExtractStridedSlice, rw: Rewriter) -> Outcome:
     if not isinstance(op.source.owner, vector.InsertStridedSlice):
         return None
@@ -52,7 +45,6 @@ def part_of_insertion(op: vector.ExtractStridedSlice, rw: Rewriter) -> Outcome:
     return emit_part(rw, op.source, offsets, op.result.type.static_shape)
 
 
-@pattern(Arith)
 def select_by_full_mask(op: Arith, rw: Rewriter) -> Outcome:
     if op.name != "arith.select" or not isinstance(op.inputs[0].owner, vector.CreateMask | vector.ConstantMask):
         return None
@@ -60,7 +52,6 @@ def select_by_full_mask(op: Arith, rw: Rewriter) -> Outcome:
     return op.inputs[1] if sizes is not None and fills(sizes, op.type.static_shape) else None
 
 
-@pattern(vector.Mask)
 def full_mask(op: vector.Mask, rw: Rewriter) -> Outcome:
     sizes = mask_sizes(op.mask)
     if sizes is None or not fills(sizes, op.mask.type.static_shape):

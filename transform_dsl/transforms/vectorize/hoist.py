@@ -14,7 +14,7 @@ from transform_dsl.dialects.interfaces import Carry
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.scf import For
 from transform_dsl.ir import INDEX, Op, Role, TensorType, Value
-from transform_dsl.rewrite import EDITED, Outcome, Pattern, Patterns, Rewriter, apply_patterns
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.licm import hoist_invariants, licm
 from transform_dsl.transforms.common.loops import add_carried, add_yielded, drop_carried
 from transform_dsl.transforms.vectorize.access import (
@@ -209,7 +209,10 @@ def hoist_updates(scope: Op, nests: Sequence[Op], rw: Rewriter, cleanups: Patter
     loops = {op: None for nest in nests for op in nest.walk(post_order=True) if isinstance(op, For)}
     for loop in loops:
         hoist_invariants(loop, rw, _is_addressing)
-    hoisting = Pattern(For, lambda loop, rw: _hoist_windows(loop, rw) if loop in loops else None)
+
+    def hoisting(loop: For, rw: Rewriter) -> Outcome:
+        return _hoist_windows(loop, rw) if loop in loops else None
+
     apply_patterns(scope, Patterns(cleanups, hoisting), rw, start=loops)
 
 

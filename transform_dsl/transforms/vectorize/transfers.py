@@ -7,7 +7,7 @@ from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor, vector
 from transform_dsl.dialects.arith import Arith, Constant, uniform_constant
 from transform_dsl.ir import Op, Scalar, Value
-from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, pattern, pattern_of_any
+from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
 from transform_dsl.transforms.common.reshapes import View
 from transform_dsl.transforms.vectorize.access import (
     Access,
@@ -41,7 +41,6 @@ def _emit_uniform(rw: Rewriter, op: Read, access: Access, content: Value | Scala
     return value if padding is None else emit_blend(rw, access.active, value, padding)
 
 
-@pattern_of_any(vector.TransferRead, tensor.Extract)
 def read_of_write(op: Read, rw: Rewriter) -> Outcome:
     """Forward a written value, or a splat constant, to a later read of the same elements."""
     if not isinstance(op.source.owner, _MAY_KNOW_CONTENTS) or (original := access_of(op)) is None:
@@ -63,7 +62,6 @@ def read_of_write(op: Read, rw: Rewriter) -> Outcome:
     return None
 
 
-@pattern_of_any(vector.TransferRead, tensor.Extract)
 def read_of_view(op: Read, rw: Rewriter) -> Outcome:
     if not isinstance(op.source.owner, View) or (access := access_of(op)) is None:
         return None
@@ -73,7 +71,6 @@ def read_of_view(op: Read, rw: Rewriter) -> Outcome:
     return read if inner.shape == access.shape else emit_reshape(rw, read.result, access.shape)
 
 
-@pattern_of_any(vector.TransferWrite, tensor.Insert)
 def write_of_read(op: Write, rw: Rewriter) -> Outcome:
     """Remove a write of what was just read from the same place."""
     read = op.value.owner
@@ -82,7 +79,6 @@ def write_of_read(op: Write, rw: Rewriter) -> Outcome:
     return None
 
 
-@pattern_of_any(vector.TransferWrite, tensor.Insert)
 def write_over_write(op: Write, rw: Rewriter) -> Outcome:
     """Merge two writes in a row, if the window of one lies within that of the other."""
     earlier = op.dest.owner
@@ -102,7 +98,6 @@ def _is_same_window(taken: object, put: tensor.InsertSlice) -> bool:
     return isinstance(taken, tensor.ExtractSlice) and taken.source is put.dest and is_same_slice(taken, put)
 
 
-@pattern(tensor.InsertSlice)
 def insert_of_writes(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
     """Write straight to the insert's destination, if the writes fill the tile or update a slice of the same window."""
     moved: list[tuple[Value, Access]] = []
@@ -121,7 +116,6 @@ def insert_of_writes(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
     return None
 
 
-@pattern_of_any(vector.TransferRead, vector.TransferWrite)
 def needless_mask(op: vector.TransferRead | vector.TransferWrite, rw: Rewriter) -> Outcome:
     if op.mask is None or (sizes := mask_sizes(op.mask)) is None or not fills(sizes, op.mask.type.static_shape):
         return None
@@ -129,7 +123,6 @@ def needless_mask(op: vector.TransferRead | vector.TransferWrite, rw: Rewriter) 
     return EDITED
 
 
-@pattern(Arith)
 def select_of_masked_read(op: Arith, rw: Rewriter) -> Outcome:
     """Turn a select of a scalar for the masked-off lanes of a read into the read's padding."""
     if op.name != "arith.select" or not isinstance(read := op.inputs[1].owner, vector.TransferRead):
@@ -157,7 +150,6 @@ def with_mask_operand(op: vector.Mask, rw: Rewriter) -> Op | None:
     return inner
 
 
-@pattern(vector.Mask)
 def masked_transfer(op: vector.Mask, rw: Rewriter) -> Outcome:
     return EDITED if with_mask_operand(op, rw) else None
 
