@@ -1,7 +1,8 @@
 """Runs the manual's examples, page by page, in a scratch folder that holds a copy of recipes/.
 
-A fence with `title="name"` is saved under that name. Python blocks share one namespace. In a console block, each
-line after a `$` command must appear in its output, where `...` stands for any text.
+A fence with `title="name"` is saved under that name, or added to that file in a copy of the package.
+Python blocks share one namespace. In a console block, each line after a `$` command must appear in its output, where
+`...` stands for any text.
 """
 
 import os
@@ -9,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ from support import HAS_MLIR, ROOT
 
 import transform_dsl as td
 
-FENCE = re.compile(r"^```(\w+)(?: title=\"([^\"]+)\")?\n(.*?)^```$", re.M | re.S)
+FENCE = re.compile(r"^ *```(\w+)(?: title=\"([^\"]+)\")?\n(.*?)^ *```$", re.M | re.S)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -42,6 +44,15 @@ def run_session(text):
             assert re.search(pattern, output), f"{command} does not print {line!r}:\n{done.stdout}"
 
 
+def add_to_package(name, text, monkeypatch):
+    if not Path("transform_dsl").exists():
+        for folder in ("transform_dsl", "schemas", "docs"):
+            shutil.copytree(ROOT / folder, folder)
+        monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    with open(name, "a", encoding="utf-8") as file:
+        file.write(text)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if FENCE.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
@@ -50,7 +61,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     for language, title, text in FENCE.findall(page.read_text("utf-8")):
-        if title:
+        text = textwrap.dedent(text)
+        if title.startswith("transform_dsl/"):
+            add_to_package(title, text, monkeypatch)
+        elif title:
             Path(title).parent.mkdir(parents=True, exist_ok=True)
             Path(title).write_text(text, "utf-8")
         elif language == "python":
