@@ -88,3 +88,12 @@ def test_a_size_past_the_index_range_is_an_error(run, body):
     }}"""
     with pytest.raises((td.Fault, td.CannotRun), match=r"fit in an index|memory budget|out of bounds"):
         run(text, np.ones(4, np.float32), LARGEST)
+
+
+def test_a_slice_that_repeats_one_element_is_within_the_budget_too():
+    text = """func.func @f(%t: tensor<4xf32>, %n: index, %stride: index) -> tensor<?xf32> {
+      %r = tensor.extract_slice %t[0] [%n] [%stride] : tensor<4xf32> to tensor<?xf32>
+      return %r : tensor<?xf32>
+    }"""
+    with pytest.raises(td.CannotRun, match="memory budget"):
+        td.run(td.parse_module(text), np.ones(4, np.float32), LARGEST, 0)

@@ -39,6 +39,14 @@ def test_fma_rounds_once(run, element):
     assert [float(x) for x in run(fma_text(element, count), a, b, c)] == [nearest(x, element) for x in exact]
 
 
+def test_an_outer_product_with_an_accumulator_rounds_once(run):
+    text = """func.func @f(%a: vector<1xf64>, %b: vector<1xf64>, %c: vector<1x1xf64>) -> vector<1x1xf64> {
+      %r = vector.outerproduct %a, %b, %c : vector<1xf64>, vector<1xf64>
+      return %r : vector<1x1xf64>
+    }"""
+    assert run(text, [1 + 2.0**-30], [1 - 2.0**-30], [[-1.0]]) == [[-(2.0**-60)]]
+
+
 def test_fma_on_infinities_and_zeros(run):
     found = run(fma_text(F64, 4), [1e300, 1e308, 0.0, 0.0], [1e300, 2.0, -1.0, math.inf], [-math.inf, -1e308, -0.0, 1])
     assert repr(found) == "[-inf, 1e+308, -0.0, nan]"

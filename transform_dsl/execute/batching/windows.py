@@ -5,6 +5,7 @@ Offsets that step evenly give a strided view; any others gather and scatter.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -162,6 +163,8 @@ def read(batch: Batch, source: Array, window: Window, copy: bool = False) -> Arr
     window.check(source.shape)
     if 0 in window.sizes:
         return Array(np.zeros(window.sizes, source.data.dtype), window.sizes)
+    if 0 in window.strides:
+        batch.afford(math.prod(window.sizes))
     for log in source.logs:
         log.add(batch, window, writes=False)
     copy = copy and source.owner is not None and source.owner.is_valid

@@ -58,7 +58,13 @@ def outer_product(op: vector.OuterProduct, m: Machine, mask: Array | None = None
     shape, combiner = op.result.type.static_shape, combiner_of(op.kind, op.result.type.element)
     lhs, rhs = m.operand(op.lhs).spread([0], shape), m.operand(op.rhs).broadcast(shape)
     product = Product(m, combiner.multiplication, lhs, rhs)
-    return product if op.acc is None else accumulate(m, combiner, m.whole(op.acc), product, mask=mask)
+    if op.acc is None:
+        return product
+    acc = m.whole(op.acc)
+    if combiner.word != "addf" or acc.tag or not m.domain.holds_numbers:
+        return accumulate(m, combiner, acc, product, mask=mask)
+    fused = apply(m, combiner._replace(word="fma"), lhs, rhs, acc)  # MLIR promises one rounding
+    return fused if mask is None else selected(m.batch, mask, fused, acc)
 
 
 @rule(vector.MultiReduction)
