@@ -13,7 +13,6 @@ from transform_dsl.errors import BadInput, Error, Refused
 from transform_dsl.recipe import limits
 from transform_dsl.recipe.declare import Fields, NoEffect
 from transform_dsl.recipe.declare.context import Binding
-from transform_dsl.recipe.model import parameters
 from transform_dsl.recipe.model.recipe import Call, Recipe, show_source
 from transform_dsl.recipe.report import Report, StepRecord
 from transform_dsl.recipe.run.application import Application, Slots
@@ -56,7 +55,7 @@ class Interpreter(RunState):
     def run_included(self, params: Mapping[str, Any], inputs: Mapping[str, Binding]) -> Mapping[str, Binding]:
         callee = self.call.included
         assert callee is not None  # the loader has linked it
-        frame = Frame(parameters.bind(callee.params, params, None), callee.allow_noop, callee.mlir_rules)
+        frame = Frame(callee.bind(params), callee.allow_noop, callee.mlir_rules)
         frame.handles.update(inputs)
         return self._run_in(frame, callee.steps, "included from")
 

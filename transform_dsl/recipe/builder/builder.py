@@ -12,13 +12,12 @@ from transform_dsl.errors import BadInput, Location
 from transform_dsl.recipe.builder.methods import StepMethods
 from transform_dsl.recipe.builder.results import Handle, Pending, Results
 from transform_dsl.recipe.declare import Fields, fields_of, listed
-from transform_dsl.recipe.declare.values import Names
+from transform_dsl.recipe.declare.values import Names, map_leaves
 from transform_dsl.recipe.load.loader import check_step, recipe_from_data
 from transform_dsl.recipe.model import parameters
 from transform_dsl.recipe.model.document import Row
 from transform_dsl.recipe.model.parameters import Parameter
 from transform_dsl.recipe.model.recipe import Recipe
-from transform_dsl.recipe.model.schema import VERSION
 from transform_dsl.recipe.reference import step_named
 
 
@@ -35,14 +34,11 @@ class Builder(StepMethods):
 
     def __init__(self, description: str = "", *, allow_noop: bool = False) -> None:
         self._location, self._names = _caller(), Names({"_"})
-        self._head: Fields = {"description": description} if description else {}
-        self._head |= {"allow_noop": True} if allow_noop else {}
-        self._chosen: set[str] = set()
-        self._declarations: Fields = {}
+        self._head: Fields = {"description": description, "allow_noop": allow_noop}
+        self._head |= {"params": {}, "inputs": [], "outputs": []}
+        self._chosen: set[str] = set()  # the names that the caller gave
         self._params: dict[str, Parameter] = {}
         self._sequences: Fields = {}
-        self._inputs: list[str] = []
-        self._outputs: list[str] = []
         self._blocks = [Row()]
         self._rounds: list[Fields] = []  # the open `foreach` steps
 
@@ -60,34 +56,33 @@ class Builder(StepMethods):
         declaration = {"default": self._as_data(default)} | {key: value for key, value in details.items() if value}
         if name in self._params:
             raise BadInput(f"the parameter '{name}' is declared twice", _caller(), "remove one")
-        self._params |= recipe_from_data(
-            {"version": VERSION, "params": {name: declaration}, "steps": []}, _caller()
-        ).params
-        self._declarations[name] = declaration
+        self._params |= recipe_from_data({"params": {name: declaration}, "steps": []}, _caller()).params
+        self._head["params"][name] = declaration
         return self._params[name]
 
     def input(self, name: str) -> Handle:
         """Declare a handle that an including recipe passes in."""
-        self._inputs.append(name)
+        self._head["inputs"].append(name)
         self._reserve([name])
         return Handle(name, self._names)
 
     def output(self, handle: Handle) -> None:
         """Let an including recipe take this handle, by its name."""
-        self._outputs.append(self._as_data(handle))
+        self._head["outputs"].append(self._as_data(handle))
 
     def step(self, name: str, /, **fields: Any) -> Results:
         """Add any step by its name, one from another package too."""
         return Results(self._add(name, fields))
 
     def _as_data(self, value: Any) -> Any:
-        if isinstance(value, Handle):
-            if value.namespace is not self._names:
-                raise BadInput("the handle belongs to another builder", _caller(), "pass it in with 'include'")
-            return value.name
-        if isinstance(value, Mapping):
-            return {str(key): self._as_data(entry) for key, entry in value.items()}
-        return list(map(self._as_data, value)) if isinstance(value, list | tuple) else parameters.plain(value)
+        return parameters.plain(
+            map_leaves(value, lambda leaf: self._name_of(leaf) if isinstance(leaf, Handle) else leaf)
+        )
+
+    def _name_of(self, handle: Handle) -> str:
+        if handle.namespace is not self._names:
+            raise BadInput("the handle belongs to another builder", _caller(), "pass it in with 'include'")
+        return handle.name
 
     def _reserve(self, names: Sequence[str]) -> None:
         """Note names that the caller chose. One that was made up for another handle would change its meaning."""
@@ -112,9 +107,7 @@ class Builder(StepMethods):
         defaults = {key: parameters.plain(field.default) for key, field in fields_of(step).items()}
         given = {key: value for key, value in given.items() if value != defaults[key] or key in ("steps", "options")}
         self._reserve([name for _, _, name in step.named_results(given)])
-        steps = self._blocks[-1]
-        steps.at[len(steps)] = place
-        steps.append({name: given})
+        self._blocks[-1].add({name: given}, place)
         return Pending(step, given, self._names)
 
     @contextmanager
@@ -172,31 +165,19 @@ class Builder(StepMethods):
             sequence = sequence or Names([*self._sequences, *source._sequences]).fresh("sequence")
             for name, body in {**source._sequences, sequence: source._procedure()}.items():
                 if self._sequences.setdefault(name, body) != body:
-                    raise BadInput(
-                        f"two sequences are named '{name}'", _caller(), "give each a 'sequence' name of its own"
-                    )
+                    cause = f"two sequences are named '{name}'"
+                    raise BadInput(cause, _caller(), "give each a 'sequence' name of its own")
         names = {output: self._names.fresh(output) for output in outputs}
-        file = None if isinstance(source, Builder) else str(source)
-        self._add(
-            "include",
-            {
-                "file": file,
-                "sequence": sequence,
-                "params": params,
-                "inputs": inputs,
-                "outputs": names,
-                "optional": optional,
-            },
-        )
+        callee = {"file": None if isinstance(source, Builder) else str(source), "sequence": sequence}
+        self._add("include", callee | {"params": params, "inputs": inputs, "outputs": names, "optional": optional})
         return {output: Handle(name, self._names) for output, name in names.items()}
 
     def _procedure(self) -> Fields:
-        parts = {"params": self._declarations, "inputs": self._inputs, "outputs": self._outputs}
-        return self._head | {key: value for key, value in parts.items() if value} | {"steps": self._blocks[0]}
+        return {key: value for key, value in self._head.items() if value} | {"steps": self._blocks[0]}
 
     def build(self) -> Recipe:
         """The recipe so far, checked as a file would be."""
-        return recipe_from_data({"version": VERSION, "sequences": self._sequences, **self._procedure()}, self._location)
+        return recipe_from_data({"sequences": self._sequences, **self._procedure()}, self._location)
 
     def to_yaml(self) -> str:
         return self.build().to_yaml()

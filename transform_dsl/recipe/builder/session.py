@@ -15,7 +15,6 @@ from transform_dsl.recipe.declare import Fields
 from transform_dsl.recipe.interpreter import Interpreter
 from transform_dsl.recipe.load.loader import recipe_from_data
 from transform_dsl.recipe.model.document import Row
-from transform_dsl.recipe.model.schema import VERSION
 from transform_dsl.recipe.report import Report
 from transform_dsl.recipe.run.state import Frame
 from transform_dsl.transforms.preconditions import record_preconditions
@@ -61,10 +60,9 @@ class Session(Builder):
 
     def _run(self, steps: Row, index: int) -> None:
         interpreter, only = self._interpreter, Row()
-        only.append(steps[index])
-        only.at[0] = steps.at[index]
-        head = {"params": self._declarations, "sequences": self._sequences, "inputs": list(interpreter.frame.handles)}
-        recipe = recipe_from_data({"version": VERSION, **head, "steps": only}, self._location)
+        only.add(steps[index], steps.at[index])
+        head = {"params": self._head["params"], "sequences": self._sequences, "inputs": list(interpreter.handles)}
+        recipe = recipe_from_data({**head, "steps": only}, self._location)
         interpreter.frame.values = self.report.params = recipe.bind()
         interpreter.allowed_steps += recipe.step_count
         outer, interpreter.frame = interpreter.frame, interpreter.frame.child()
@@ -82,12 +80,10 @@ class Session(Builder):
 
             def bind(key: str, index: int, name: str) -> None:
                 if (key, index) not in made and not record.skipped:
-                    raise BadInput(
-                        f"{record.label} made no '{key}' at position {index}", record.location, "count from 0"
-                    )
-                self._interpreter.handles[name] = self._interpreter.binding(made.get((key, index), ()))._replace(
-                    maker=record
-                )
+                    cause = f"{record.label} made no '{key}' at position {index}"
+                    raise BadInput(cause, record.location, "count from 0")
+                binding = self._interpreter.binding(made.get((key, index), ()))
+                self._interpreter.handles[name] = binding._replace(maker=record)
 
             pending.on_naming = bind
         return pending

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, get_origin
 
 from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op, Value
-from transform_dsl.recipe.declare.values import listed
+from transform_dsl.recipe.declare.values import has_type, listed
 
 Schema = dict[str, Any]
+T = TypeVar("T")
 
 NAME_PATTERN = r"^[A-Za-z_][A-Za-z0-9_]*(?![\s\S])"  # `$` would let a trailing newline pass
 PARAMETER_PATTERN = r"^\$" + NAME_PATTERN[1:]
@@ -36,6 +37,7 @@ class Kind:
     words: str  # "an integer"
     plural: str
     python: str  # its type in builder/methods.pyi, where H is a handle or its name, and P a parameter
+    keywords: Schema  # its schema, unless it has members
     takes_parameter = True
     members: tuple[Kind, ...] = ()  # the kinds that it is made of
 
@@ -45,7 +47,7 @@ class Kind:
         return {"anyOf": [own, {"$ref": "#/$defs/parameter"}]} if parameters and self.takes_parameter else own
 
     def own_schema(self, parameters: bool) -> Schema:
-        raise NotImplementedError
+        return dict(self.keywords)
 
     def parts(self, value: Any) -> Iterator[tuple[Kind, Any]]:
         """The innermost values in a valid value, with their kinds."""
@@ -69,11 +71,9 @@ class Kind:
 class Plain(Kind):
     keywords: Schema
     words: str
-    plural: str
-    python: str
-
-    def own_schema(self, parameters: bool) -> Schema:
-        return dict(self.keywords)
+    plural: str = ""
+    python: str = ""
+    takes_parameter: bool = True
 
 
 class NewName(Kind):
@@ -112,20 +112,8 @@ class SizeHandle(HandleName):
         return resolver.size(value)
 
 
-class FixedText(Kind):
-    """A string that is needed before parameters have values."""
-
-    words, plural, python, takes_parameter = "a string", "strings", "str", False
-
-    def own_schema(self, parameters: bool) -> Schema:
-        return {"type": "string"}
-
-
-class OpName(Kind):
-    words, plural, python = "an op name", "op names", "str"
-
-    def own_schema(self, parameters: bool) -> Schema:
-        return {"type": "string"}
+class OpName(Plain):
+    """A string that must name a known op."""
 
 
 class LoopDim(Kind):
@@ -181,16 +169,6 @@ class MappingOf(Kind):
         return {key: self.item.resolve(entry, resolver) for key, entry in value.items()}
 
 
-_JSON_TYPES: dict[str, tuple[type, ...]] = {
-    "integer": (int,), "number": (int, float), "boolean": (bool,), "string": (str,), "array": (list,), "object": (dict,)
-}  # fmt: skip
-
-
-def _json_types(kind: Kind) -> list[str]:
-    names = kind.schema()["type"]
-    return [names] if isinstance(names, str) else names
-
-
 class Either(Kind):
     """One of several kinds that differ in their JSON type, so their keywords merge into one schema."""
 
@@ -198,7 +176,7 @@ class Either(Kind):
         self.members, self.takes_parameter = members, any(member.takes_parameter for member in members)
         self.words, self.plural = (" or ".join(getattr(m, part) for m in members) for part in ("words", "plural"))
         self.python = " | ".join(dict.fromkeys(member.python for member in members))
-        self._by_type = {t: m for m in reversed(members) for name in _json_types(m) for t in _JSON_TYPES[name]}
+        self._types = {member: listed(member.schema()["type"]) for member in members}
 
     def own_schema(self, parameters: bool) -> Schema:
         merged: Schema = {}
@@ -206,10 +184,10 @@ class Either(Kind):
             merged |= member.own_schema(parameters)
         if "enum" in merged:  # unlike the other keywords, it would apply to values of every type
             merged |= {"if": {"type": "string"}, "then": {"enum": merged.pop("enum")}}
-        return merged | {"type": list(dict.fromkeys(name for member in self.members for name in _json_types(member)))}
+        return merged | {"type": list(dict.fromkeys(name for names in self._types.values() for name in names))}
 
     def member_for(self, value: Any) -> Kind:
-        return self._by_type[next(base for base in type(value).__mro__ if base in self._by_type)]
+        return next(member for member, names in self._types.items() if has_type(value, names))
 
     def parts(self, value: Any) -> Iterator[tuple[Kind, Any]]:
         return self.member_for(value).parts(value)
@@ -253,6 +231,17 @@ BOOLEAN = Plain({"type": "boolean"}, "true or false", "booleans", "bool")
 NUMBER = Plain({"type": "number"}, "a number", "numbers", "float")
 TEXT = Plain({"type": "string"}, "a string", "strings", "str")
 
+# Besides these, a field may be an int, float, bool, str, Literal, tuple[X, ...], Mapping[str, X], X | None, a Size
+# (an int, or a handle to the op that computes it), or an op class. A step whose `target` is an op class is applied
+# to each op of the handle in turn, and its other op fields take one op, or one for each target.
+Scope = Annotated[Op, OneOp(defaults_to_functions=True)]  # as an op class; with no handle, each function
+Ops = Annotated[list[Op], WholeHandle()]  # all the ops of a handle at once
+Dim = Annotated[int, LoopDim()]  # a loop of the target, by position or by name
+PerDim = Annotated[tuple[T, ...], ByDim]  # a list as written, or a mapping filled out to every loop
+OneOrMore = Annotated[tuple[T, ...], OneOrList]
+OpNames = Annotated[tuple[str, ...], OneOrList(OpName({"type": "string"}, "an op name", "op names", "str"))]
+AnyValue = bool | float | str | tuple[bool | float | str, ...]
+
 
 def integer(minimum: int | None = None) -> Kind:
     bound = "" if minimum is None else f" of at least {minimum}"
@@ -281,18 +270,13 @@ def kind_of(annotation: Any, minimum: int | None = None, fill: object = 0) -> Ki
         return ListOf(kind_of(arguments[0], minimum))
     if origin in (dict, Mapping):
         return MappingOf(kind_of(arguments[1], minimum))
+    classes = tuple(arguments) if origin in (Union, UnionType) else (annotation,)
+    if all(isinstance(each, type) and issubclass(each, Op) for each in classes):
+        return OneOp(classes)
     if origin in (Union, UnionType):
-        if all(map(_is_op_class, arguments)):
-            return OneOp(tuple(arguments))
         members = [kind_of(argument, minimum, fill) for argument in arguments]
         return members[0] if len(members) == 1 else Either(*members)
-    if _is_op_class(annotation):
-        return OneOp((annotation,))
     simple = {int: integer(minimum), float: NUMBER, bool: BOOLEAN, str: TEXT, Value: SizeHandle()}
     if annotation not in simple:
         raise Bug(f"a step's field cannot have the type {annotation}")
     return simple[annotation]
-
-
-def _is_op_class(annotation: Any) -> bool:
-    return isinstance(annotation, type) and issubclass(annotation, Op)

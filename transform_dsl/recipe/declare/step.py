@@ -1,12 +1,11 @@
-"""The base class of steps, and the types of their fields."""
+"""The base class of steps, and how they declare their fields. kinds.py lists the types that a field can have."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, cast, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op
@@ -17,22 +16,6 @@ from transform_dsl.recipe.declare.values import Fields, listed
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
-
-T = TypeVar("T")
-
-# Besides these, a field may be an int, float, bool, str, Literal, tuple[X, ...], Mapping[str, X], X | None, a Size
-# (an int, or a handle to the op that computes it), or an op class. A step whose `target` is an op class is applied
-# to each op of the handle in turn, and its other op fields take one op, or one for each target.
-Scope = Annotated[Op, kinds.OneOp(defaults_to_functions=True)]  # as an op class; with no handle, each function
-Ops = Annotated[list[Op], kinds.WholeHandle()]  # all the ops of a handle at once
-Dim = Annotated[int, kinds.LoopDim()]  # a loop of the target, by position or by name
-PerDim = Annotated[tuple[T, ...], kinds.ByDim]  # a list as written, or a mapping filled out to every loop
-OneOrMore = Annotated[tuple[T, ...], kinds.OneOrList]
-OpNames = Annotated[tuple[str, ...], kinds.OneOrList(kinds.OpName())]
-Name = Annotated[str, kinds.NewName()]
-HandleName = Annotated[str, kinds.HandleName()]  # a handle that the step looks up itself
-AnyValue = bool | float | str | tuple[bool | float | str, ...]
-Steps = Annotated[list[Any], kinds.StepList()]
 
 REQUIRED: Any = object()
 COMMON_FIELDS = ("optional", "mlir")
@@ -106,11 +89,10 @@ class Step:
     example: ClassVar[Example]
     mlir: ClassVar[Sequence[Counterpart]] = ()
     mlir_names: ClassVar[Sequence[str]] = ()  # ops that functions in recipe/mlir map to it
-    erases_linalg_targets: ClassVar[bool] = False  # but not the functions and loops that it is aimed at
     takes_empty: ClassVar[bool] = False  # its `Ops` may be empty
 
     optional: bool = option("If the step is refused or does nothing, note it and go on.", default=False)
-    mlir_: Mapping[str, AnyValue] = option(
+    mlir_: Mapping[str, kinds.AnyValue] = option(
         "With `mlir_rules`: the transform op that the step stands for, and attributes that no field holds.", default={}
     )
 
@@ -138,9 +120,12 @@ class Step:
         """Raise `BadInput` if the fields, as written and each valid alone, do not go together."""
 
     @classmethod
-    def kills(cls, fields: Fields) -> Iterable[str]:
-        """The fields whose handles are sure to be dead afterwards, which `check` uses to find later uses of them."""
-        return ()
+    def erases_target(cls, fields: Fields, may_hold_containers: bool) -> bool:
+        """Whether the target is sure to be dead afterwards, so that `check` can report a later use of it.
+
+        `may_hold_containers` is false if the target is known to hold no function and no loop.
+        """
+        return False
 
     @classmethod
     def named_results(cls, fields: Fields) -> list[tuple[str, int, str]]:
@@ -154,13 +139,13 @@ class Step:
         return [name for _, _, name in cls.named_results(fields)]
 
 
+_FIELDS: dict[type[Step], dict[str, Field]] = {}
+
+
 def fields_of(step: type[Step]) -> dict[str, Field]:
     """A step's fields by key: `target`, the other inputs, the results, and those that every step has."""
-    return _read_fields(cast("type", step))
-
-
-@cache
-def _read_fields(step: type) -> dict[str, Field]:
+    if step in _FIELDS:
+        return _FIELDS[step]
     found: dict[str, Field] = {}
     for owner in reversed(step.__mro__):
         for attribute, field in vars(owner).items():
@@ -171,10 +156,8 @@ def _read_fields(step: type) -> dict[str, Field]:
                 if isinstance(field.kind, kinds.OneOp) and field.kind.defaults_to_functions:
                     field.default = None
                 found[field.key] = field
-    order = sorted(
-        found, key=lambda key: (key != "target", key in COMMON_FIELDS, bool(found[key].result), key == "dims")
-    )
-    return {key: found[key] for key in order}
+    rank = {key: (key != "target", key in COMMON_FIELDS, bool(f.result), key == "dims") for key, f in found.items()}
+    return _FIELDS.setdefault(step, {key: found[key] for key in sorted(found, key=rank.__getitem__)})
 
 
 def _annotation(owner: type, attribute: str) -> Any:

@@ -1,20 +1,48 @@
-"""Small helpers for the plain data that recipes are made of."""
+"""Helpers for the plain data that recipes are made of, and for the names in it."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from transform_dsl.ir import Op
 
 Fields: TypeAlias = dict[str, Any]  # a step's fields by key, as a recipe writes them: a handle is its name
 
+INNER_SUFFIX = "_inner"
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+
 
 def listed(value: Any) -> list[Any]:
     """The entries of a value that may be one entry, a list of them, or absent."""
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def json_type(value: Any) -> str | None:
+    return next((name for base, name in _JSON_TYPES.items() if isinstance(value, base)), None)
+
+
+def has_type(value: Any, names: str | list[str]) -> bool:
+    """As JSON Schema's `type`, where an integer is also a number."""
+    return (found := json_type(value)) in listed(names) or (found == "integer" and "number" in listed(names))
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The values within nested lists and mappings."""
+    if isinstance(value, list | dict):
+        for entry in value.values() if isinstance(value, dict) else value:
+            yield from leaves(entry)
+    else:
+        yield value
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy, made of plain lists and dicts, with each value within them changed."""
+    if isinstance(value, Mapping):
+        return {str(key): map_leaves(entry, change) for key, entry in value.items()}
+    return [map_leaves(entry, change) for entry in value] if isinstance(value, list | tuple | range) else change(value)
 
 
 def shown(value: Any) -> str:
@@ -27,6 +55,20 @@ def describe(op: Op) -> str:
     """As in "linalg.matmul at dense.mlir:8"."""
     place = op.location
     return f"{op.name} at {place.file}:{place.line}" if place and place.line else op.name
+
+
+def moved_dims(positions: Mapping[str, int], origins: Sequence[int | None]) -> dict[str, int]:
+    """The names of a successor's loops, where loop i comes from `origins[i]`: `n` splits into `n` and `n_inner`."""
+    moved: dict[str, int] = {}
+    for name, old in positions.items():
+        for depth, new in enumerate(new for new, origin in enumerate(origins) if origin == old):
+            moved.setdefault(name + INNER_SUFFIX * depth, new)
+    return moved
+
+
+def dim_position(name: str, positions: Mapping[str, int]) -> int | None:
+    """A mapping's keys are strings, so a position comes as "2"."""
+    return int(name) if name.isdecimal() and len(name) < 4 else positions.get(name)
 
 
 class Names:

@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
 from transform_dsl.recipe.declare import Fields, fields_of, kinds, listed, shown
-from transform_dsl.recipe.declare.dims import INNER_SUFFIX
-from transform_dsl.recipe.model import parameters
+from transform_dsl.recipe.declare.values import INNER_SUFFIX
 from transform_dsl.recipe.model.recipe import Call, Procedure, Recipe, unknown_handle
 
 Names = ChainMap[str, Call | None]  # each handle, with the step that is sure to have removed its ops
@@ -29,7 +28,7 @@ class Flow:
         self.procedure, self.faulty, self.report = procedure, faulty, report
         self.defaults = {name: parameter.default for name, parameter in procedure.params.items()}
         self.dims: set[str] | None = None if procedure.inputs or not isinstance(procedure, Recipe) else set()
-        self.holds_no_containers: dict[str, bool] = {}  # no function or loop, ever
+        self.may_hold_containers = set(procedure.inputs)  # the handles that hold a function or a loop at some point
         self.any_name_may_exist = False  # since a step could not be read
 
     def check(self) -> None:
@@ -49,19 +48,16 @@ class Flow:
             self.check_dims(call, fields)
             control = {"foreach": self.foreach, "alternatives": self.alternatives, "include": self.include}
             control.get(call.step.name, self.plain)(call, fields, names)
-            for name in [] if call.step.name == "alternatives" else call.step.makes(fields):
-                self.holds_no_containers[name] = self.holds_no_containers.get(name, True) and _matches_no_containers(
-                    call
-                )
+            if call.step.name != "alternatives" and not _matches_no_containers(call):
+                self.may_hold_containers.update(call.step.makes(fields))
 
     def use(self, name: str, names: Names, place: Location) -> None:
         if name not in names:
             if not self.any_name_may_exist:
                 self.report(unknown_handle(name, names, place))
         elif remover := names[name]:
-            cause = (
-                f"the handle '{name}' is dead: '{remover.step.name}' on line {remover.location.line} removes its ops"
-            )
+            step = f"'{remover.step.name}' on line {remover.location.line}"
+            cause = f"the handle '{name}' is dead: {step} removes its ops"
             self.report(BadInput(cause, place, "use it before that step, or match the new ops"))
 
     def assume_names(self, call: Call, names: Names) -> None:
@@ -71,25 +67,21 @@ class Flow:
             for word in listed(list(value.values()) if isinstance(value, dict) else value):
                 if isinstance(word, str):
                     names[word] = None
+                    self.may_hold_containers.add(word)
                 elif isinstance(word, Call | list | dict):
                     self.any_name_may_exist = True
 
     def plain(self, call: Call, fields: Fields, names: Names) -> None:
-        if not fields.get("optional") and not self.procedure.allow_noop:
-            removes_target = call.step.erases_linalg_targets and self.holds_no_containers.get(
-                fields.get("target", ""), False
-            )
-            killed = [*call.step.kills(fields), *["target"] * removes_target]
-            names.update({fields[key]: call for key in killed if key in fields})
+        target, is_sure = fields.get("target", ""), not fields.get("optional") and not self.procedure.allow_noop
+        if is_sure and target and call.step.erases_target(fields, target in self.may_hold_containers):
+            names[target] = call
         made = call.step.makes(fields)
         for name in [name for name, count in Counter(made).items() if count > 1]:
             self.report(BadInput(f"the step gives the name '{name}' twice", call.location, "rename one"))
         names.update(dict.fromkeys(made))
 
     def check_dims(self, call: Call, fields: Fields) -> None:
-        if self.dims is None:
-            return
-        if call.step.name == "include":
+        if self.dims is None or call.step.name == "include":
             self.dims = None
             return
         self.dims.update(name for _, name in call.parts(kinds.DimName, fields))
@@ -101,15 +93,13 @@ class Flow:
         for key, dim in used:
             if dim not in self.dims and re.sub(f"({INNER_SUFFIX})+$", "", dim) not in self.dims:
                 known = f"the names so far are {', '.join(sorted(self.dims))}; " if self.dims else ""
-                fix = (
-                    did_you_mean(dim.lower(), self.dims)
-                    or f"{known}name the op's loops where it is matched, as in 'dims: [m, n, k]'"
-                )
-                self.report(BadInput(f"no dim is named {shown(dim)}", call.place(key, dim), fix))
+                fix = f"{known}name the op's loops where it is matched, as in 'dims: [m, n, k]'"
+                close = did_you_mean(dim.lower(), self.dims)
+                self.report(BadInput(f"no dim is named {shown(dim)}", call.place(key, dim), close or fix))
 
     def foreach(self, call: Call, fields: Fields, names: Names) -> None:
         inner = names.new_child({fields.get("as") or fields["target"]: None})
-        self.holds_no_containers |= {fields["as"]: False} if "as" in fields else {}
+        self.may_hold_containers.update(listed(fields.get("as")))
         self.steps(fields["steps"], inner)
         for name in fields.get("outputs", ()):
             self.use(name, inner, call.place("outputs"))
@@ -137,7 +127,7 @@ class Flow:
                 cause = f"'{callee.name}' needs the input '{name}'"
                 self.report(BadInput(cause, call.location, f"pass a handle: 'inputs: {{{name}: ...}}'"))
         try:
-            parameters.check_values(callee.params, fields.get("params", {}), None)
+            callee.check_values(fields.get("params", {}))
         except BadInput as fault:
             fault.location = call.place("params")
             self.report(fault)

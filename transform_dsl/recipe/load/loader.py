@@ -5,8 +5,8 @@ from __future__ import annotations
 import linecache
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from transform_dsl.recipe.registry import all_steps, find_step
 from transform_dsl.syntax.source import read_source
 
 _SCRIPT = re.compile(r"^[ \t]*(%[^=\n]*= *)?\"?transform\.(named_)?sequence\b", re.MULTILINE)
+_Params = Mapping[str, Parameter | None]  # None for one whose declaration has a fault
 
 
 class _TooManyFaults(Exception):
@@ -39,13 +40,15 @@ class Loader:
         self._owners: dict[int, tuple[Recipe, Path]] = {}  # each procedure's file, and the folder of that
         self._faulty: set[Call] = set()
         self._extents: dict[int, tuple[int, int]] = {}  # each linked procedure's steps and depth, includes expanded
-        self._active: list[Procedure] = []
-        self._chain: list[Call] = []
+        self._active: list[Procedure] = []  # those that are being linked
+        self._chain: list[Call] = []  # the includes that led here
 
     def report(self, fault: BadInput) -> None:
         if fault.location:
             show_source(fault, self._line(fault.location))
-        fault.notes += [f"included from {call.location}" for call in reversed(self._chain)]
+        fault.notes += [
+            f"included from {call.location}" for call in self._chain[::-1] if call.location != fault.location
+        ]
         self.faults.append(fault)
         if len(self.faults) >= limits.FAULTS:
             raise _TooManyFaults
@@ -60,27 +63,28 @@ class Loader:
             self.report(fault)
         return not faults
 
-    @contextmanager
-    def gathering(self) -> Iterator[None]:
+    def gather(self, read: Callable[[Loader], Recipe | None]) -> Recipe | None:
+        """Read a recipe and link its includes. Afterwards `faults` is in the order of the files and lines."""
+        recipe = None
         with suppress(_TooManyFaults):
             try:
-                yield
+                recipe = read(self)
             except BadInput as fault:
                 self.report(fault)
+            for procedure in (recipe, *recipe.sequences.values()) if recipe else ():
+                self._link(procedure)
+        files = {file: position for position, file in enumerate(self._lines)}
+        self.faults.sort(key=lambda f: (files.get(f.location.file, 0), f.location.line) if f.location else (0, 0))
+        return recipe
 
-    def result(self, recipe: Recipe | None) -> Recipe:
-        if recipe is None or self.faults:
-            first, *others = self.ordered_faults()
+    def load(self, read: Callable[[Loader], Recipe | None]) -> Recipe:
+        """As `gather`, but it raises the first fault."""
+        if (recipe := self.gather(read)) is None or self.faults:
+            first, *others = self.faults
             first.notes += [f"({len(others)} more in this recipe; 'transform-dsl check' lists them)"] if others else []
             raise first
         recipe.files = [path for path in self._files if path != Path()]
         return recipe
-
-    def ordered_faults(self) -> list[BadInput]:
-        files = {file: position for position, file in enumerate(self._lines)}
-        return sorted(
-            self.faults, key=lambda f: (files.get(f.location.file, 0), f.location.line) if f.location else (0, 0)
-        )
 
     # Files
 
@@ -111,64 +115,52 @@ class Loader:
             raise BadInput(cause, place, "start it with 'version: 1', and list its steps under 'steps:'")
         self._passes(Form("a recipe", schema.RECIPE_FIELDS).faults(data, place))
         recipe = Recipe(Path(place.file).stem, place)
-        self._fill(recipe, data)
+        self._fill(recipe, data, recipe)
         for name, body in _entries(data, "sequences"):
             at = locate(data, ["sequences", name], place)
-            sequence = recipe.sequences[name] = Procedure(
-                name, at, allow_noop=recipe.allow_noop, mlir_rules=recipe.mlir_rules
-            )
+            sequence = recipe.sequences[name] = Procedure(name, at)
             self._passes(Form(f"the sequence '{name}'", schema.SEQUENCE_FIELDS).faults(body, at))
-            self._fill(sequence, body if isinstance(body, dict) else {})
+            self._fill(sequence, body if isinstance(body, dict) else {}, recipe)
         self._owners.update({id(procedure): (recipe, folder) for procedure in (recipe, *recipe.sequences.values())})
         return recipe
 
     # Parts of a file. Each is read as far as it goes, whatever faults are near it.
 
-    def _fill(self, procedure: Procedure, data: dict[str, Any]) -> None:
+    def _fill(self, procedure: Procedure, data: dict[str, Any], recipe: Recipe) -> None:
         procedure.description = data.get("description", "")
-        procedure.allow_noop = data.get("allow_noop", procedure.allow_noop)
-        procedure.mlir_rules = data.get("mlir_rules", procedure.mlir_rules)
+        procedure.allow_noop = data.get("allow_noop", recipe.allow_noop)
+        procedure.mlir_rules = data.get("mlir_rules", recipe.mlir_rules)
         procedure.inputs, procedure.outputs = (
             [name for name in listed(data.get(key)) if isinstance(name, str)] for key in ("inputs", "outputs")
         )
-        broken = set()
-        for name, declaration in _entries(data, "params"):
-            if parameter := self._parameter(name, declaration, locate(data, ["params", name], procedure.location)):
-                procedure.params[name] = parameter
-            else:
-                broken.add(name)
-        scope = {**procedure.params, **dict.fromkeys(broken)}
+        scope = {
+            name: self._parameter(name, declaration, locate(data, ["params", name], procedure.location))
+            for name, declaration in _entries(data, "params")
+        }
+        procedure.params = {name: parameter for name, parameter in scope.items() if parameter}
         procedure.steps = self.calls(data.get("steps"), scope, locate(data, ["steps"], procedure.location))
 
     def _parameter(self, name: str, declaration: Any, place: Location) -> Parameter | None:
         fields = declaration if isinstance(declaration, dict) else {"default": declaration}
         if not self._passes(Form(f"the parameter '{name}'", schema.PARAMETER_FIELDS).faults(fields, place)):
             return None
-        default, choices = parameters.plain(fields["default"]), tuple(parameters.plain(fields.get("choices", ())))
-        type = fields.get("type") or str(parameters.type_of(default))
-        parameter = Parameter(
-            name,
-            type,
-            default,
-            choices,
-            fields.get("description", ""),
-            place,
-            parameters.plain(fields.get("by_cpu", {})),
-        )
+        given = parameters.plain(fields)  # its keys are those of a Parameter
+        implied = {"type": parameters.type_of(given["default"]), "choices": tuple(given.pop("choices", ()))}
+        parameter = Parameter(name, location=place, **implied | given)
         try:
             for value in parameter.declared_values:
-                if any(parameters.references(parameter.checked(value))):
+                if parameters.references(parameter.checked(value)):
                     raise BadInput(f"the parameter '{name}' cannot use another", place, "give it a plain value")
         except BadInput as fault:
             self.report(fault)
             return None
         return parameter
 
-    def calls(self, entries: Any, params: Mapping[str, Parameter | None], place: Location) -> list[Call]:
+    def calls(self, entries: Any, params: _Params, place: Location) -> list[Call]:
         entries = entries if isinstance(entries, list) else []
         return [self._call(entry, params, locate(entries, [index], place)) for index, entry in enumerate(entries)]
 
-    def _call(self, entry: Any, params: Mapping[str, Parameter | None], place: Location) -> Call:
+    def _call(self, entry: Any, params: _Params, place: Location) -> Call:
         entry = {entry: None} if isinstance(entry, str) else entry
         name, written = next(iter(entry.items()), ("", None)) if isinstance(entry, dict) else ("", None)
         step = find_step(name)
@@ -180,12 +172,12 @@ class Loader:
         elif isinstance(written, dict | None):
             faults = self._read_fields(call, params)
         else:
-            faults = form_of(step).faults(written, place)
+            faults = form_of(name).faults(written, place)
         if faults is None or not self._passes(faults):
             self._faulty.add(call)
         return call
 
-    def _read_fields(self, call: Call, params: Mapping[str, Parameter | None]) -> list[BadInput] | None:
+    def _read_fields(self, call: Call, params: _Params) -> list[BadInput] | None:
         """The faults of its fields; None if it uses a parameter whose own fault is reported."""
         declared, written = fields_of(call.step), call.fields
         call.fields, uses = Table(), {}
@@ -193,7 +185,7 @@ class Loader:
         for key, value in written.items():
             kind = declared[key].kind if key in declared else kinds.NewName()
             call.fields[key] = self._nested(kind, value, params, call.place(key))
-            if kind.takes_parameter and (names := list(parameters.references(value))):
+            if kind.takes_parameter and (names := parameters.references(value)):
                 uses[key] = names
         known = {name: parameter for name, parameter in params.items() if parameter} if uses else {}
         unknown = {name: key for key, names in uses.items() for name in names if name not in params}
@@ -206,7 +198,7 @@ class Loader:
         others = [defaults | {name: c} for name in defaults for c in known[name].declared_values if c != defaults[name]]
         return next(filter(None, map(call.faults, [defaults, *others[: limits.CHECKED_CHOICES]])), [])
 
-    def _nested(self, kind: kinds.Kind, value: Any, params: Mapping[str, Parameter | None], place: Location) -> Any:
+    def _nested(self, kind: kinds.Kind, value: Any, params: _Params, place: Location) -> Any:
         if isinstance(value, list) and isinstance(kind, kinds.StepList):
             return self.calls(value, params, place)
         if isinstance(value, list) and isinstance(kind, kinds.ListOf) and isinstance(kind.item, kinds.StepList):
@@ -214,11 +206,6 @@ class Loader:
         return value
 
     # Includes
-
-    def link_all(self, recipe: Recipe | None) -> Recipe | None:
-        for procedure in (recipe, *recipe.sequences.values()) if recipe else ():
-            self._link(procedure)
-        return recipe
 
     def _link(self, procedure: Procedure) -> tuple[int, int]:
         """Resolve its includes and check its names. Gives its count of steps and their depth, includes expanded."""
@@ -248,19 +235,13 @@ class Loader:
         return total, deepest
 
     def _link_include(self, call: Call, procedure: Procedure) -> tuple[int, int]:
+        self._chain.append(call)
         try:
-            callee = self._callee(call, *self._owners[id(procedure)])
+            call.included = self._callee(call, *self._owners[id(procedure)])
         except BadInput as fault:
-            is_inside = fault.location is not None
-            fault.notes += [f"included from {call.location}"] if is_inside else []
             fault.location = fault.location or call.location
             self.report(fault)
-            callee = None
-        if callee is None:
-            return 0, 0
-        call.included = callee
-        self._chain.append(call)
-        extent = self._link(callee)
+        extent = self._link(call.included) if call.included else (0, 0)
         self._chain.pop()
         return extent
 
@@ -271,20 +252,14 @@ class Loader:
             path = sources.find_recipe(call.fields["file"], folder)
             if not path.is_file():
                 raise BadInput(f"'{path}' is not a regular file", fix="include a recipe file")
-            self._chain.append(call)
-            try:
-                recipe = self.file(path)
-            finally:
-                self._chain.pop()
+            recipe = self.file(path)
         callee: Procedure | None = recipe
         if recipe and (name := call.fields.get("sequence")) and not (callee := recipe.sequences.get(name)):
             fix = did_you_mean(name, recipe.sequences) or "define it under 'sequences', or give its 'file'"
             raise BadInput(f"{recipe.location.file} has no sequence '{name}'", fix=fix)
         if cycle := next((self._active[i:] for i, active in enumerate(self._active) if active is callee), None):
-            path_taken = " -> ".join(active.name for active in [*cycle, cycle[0]])
-            raise BadInput(
-                f"the includes form a cycle: {path_taken}", fix="move the shared steps into a sequence of their own"
-            )
+            cause = f"the includes form a cycle: {' -> '.join(active.name for active in [*cycle, cycle[0]])}"
+            raise BadInput(cause, fix="move the shared steps into a sequence of their own")
         return callee
 
 
@@ -294,39 +269,30 @@ def _entries(data: dict[str, Any], key: str) -> list[tuple[str, Any]]:
 
 def _misshapen_step(entry: Any, place: Location) -> BadInput:
     if not isinstance(entry, dict) or not entry:
-        return BadInput(
-            f"a step is a mapping with one key, not {shown(entry)}", place, "write '- name: {field: value}'"
-        )
+        cause = f"a step is a mapping with one key, not {shown(entry)}"
+        return BadInput(cause, place, "write '- name: {field: value}'")
     name, *others = entry
     names = [step.name for step in all_steps()]
     if name not in names and not set(others) & set(names):
         spaced = "put a colon and a space after the step's name" if re.split("[ :]", name)[0] in names else None
-        fix = spaced or step_fix(name)
-        return BadInput(f"there is no step {shown(name)}", place, fix)
-    is_two_steps = name in names and others[0] in names
-    fix = (
-        "start each step with '- '"
-        if is_two_steps
-        else "indent the fields under the step's name, or put them in its braces"
-    )
+        return BadInput(f"there is no step {shown(name)}", place, spaced or step_fix(name))
     cause = f"a step has one key, its name, but this one has {shown(name)} and {shown(others[0])}"
-    return BadInput(cause, locate(entry, others[:1], place), fix)
+    place = locate(entry, others[:1], place)
+    if name in names and others[0] in names:
+        return BadInput(cause, place, "start each step with '- '")
+    return BadInput(cause, place, "indent the fields under the step's name, or put them in its braces")
 
 
-def _loaded(path: str | os.PathLike[str], as_script: bool = False) -> tuple[Loader, Recipe | None]:
+def _reader_of(path: str | os.PathLike[str], as_script: bool = False) -> Callable[[Loader], Recipe | None]:
     require_type(path, str | os.PathLike, "a path", "give the name of a recipe file, or of a shipped recipe")
     if "\n" in os.fspath(path):
         raise BadInput("expected a path, not text of several lines", fix="read a recipe's text with parse_recipe")
-    loader, recipe = Loader(), None
-    with loader.gathering():
-        recipe = loader.link_all(loader.file(None if path == "-" else sources.find_recipe(os.fspath(path)), as_script))
-    return loader, recipe
+    return lambda loader: loader.file(None if path == "-" else sources.find_recipe(os.fspath(path)), as_script)
 
 
 def load_recipe(path: str | os.PathLike[str], *, as_script: bool = False) -> Recipe:
     """Read a YAML or JSON recipe or a transform-dialect script: a file, a shipped recipe's name, or "-" for stdin."""
-    loader, recipe = _loaded(path, as_script)
-    return loader.result(recipe)
+    return Loader().load(_reader_of(path, as_script))
 
 
 def import_script(path: str | os.PathLike[str]) -> Recipe:
@@ -336,32 +302,25 @@ def import_script(path: str | os.PathLike[str]) -> Recipe:
 
 def check_recipe(path: str | os.PathLike[str]) -> list[BadInput]:
     """Every fault that shows without a payload, in the recipe and in what it includes."""
-    return _loaded(path)[0].ordered_faults()
+    (loader := Loader()).gather(_reader_of(path))
+    return loader.faults
 
 
 def parse_recipe(text: str, filename: str = "<string>") -> Recipe:
     """As `load_recipe`, from text. Included files are relative to the folder of `filename`."""
-    require_type(
-        text, str, "a recipe's text", "read a file with load_recipe(path); give plain data as json.dumps(data)"
-    )
-    loader, recipe = Loader(), None
-    with loader.gathering():
-        recipe = loader.link_all(loader.text(text, filename, Path(filename).parent, filename.endswith(".mlir")))
-    return loader.result(recipe)
+    fix = "read a file with load_recipe(path); give plain data as json.dumps(data)"
+    require_type(text, str, "a recipe's text", fix)
+    return Loader().load(lambda loader: loader.text(text, filename, Path(filename).parent, filename.endswith(".mlir")))
 
 
 def recipe_from_data(data: dict[str, Any], place: Location) -> Recipe:
-    """As `load_recipe`, from plain data. Included files are relative to the working directory."""
-    loader, recipe = Loader(), None
-    with loader.gathering():
-        recipe = loader.link_all(loader.data(data, place, Path()))
-    return loader.result(recipe)
+    """As `load_recipe`, from plain data without its `version`. Included files are relative to the working directory."""
+    return Loader().load(lambda loader: loader.data({"version": schema.VERSION, **data}, place, Path()))
 
 
 def check_step(entry: dict[str, Any], params: Mapping[str, Parameter], place: Location) -> None:
     """Raise the first fault that one step has by itself."""
-    loader = Loader()
-    with loader.gathering():
-        loader.calls([entry], params, place)
+    with suppress(_TooManyFaults):
+        (loader := Loader()).calls([entry], params, place)
     for fault in loader.faults:
         raise fault

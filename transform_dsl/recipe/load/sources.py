@@ -34,9 +34,8 @@ def find_recipe(name: str, folder: Path = Path()) -> Path:
         neighbours = [str(Path(name).with_name(file.name)) for file in path.parent.glob("*.*")] if path.name else []
         cause = f"'{path}' is a folder, not a recipe" if path.is_dir() else f"there is no recipe file '{path}'"
     except (OSError, ValueError) as error:
-        raise BadInput(
-            f"cannot open {name[:200]!r}: {getattr(error, 'strerror', error)}", fix="check the path"
-        ) from None
+        cause = f"cannot open {name[:200]!r}: {getattr(error, 'strerror', error)}"
+        raise BadInput(cause, fix="check the path") from None
     fix = did_you_mean(name, [*neighbours, *shipped]) or f"give a file, or a shipped recipe: {', '.join(shipped)}"
     raise BadInput(cause, fix=fix)
 

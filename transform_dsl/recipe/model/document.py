@@ -6,7 +6,6 @@ and every key is a string.
 
 from __future__ import annotations
 
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -30,6 +29,10 @@ class Row(list[Any]):
 
     def __init__(self) -> None:
         self.at: dict[int, Location] = {}
+
+    def add(self, entry: Any, place: Location) -> None:
+        self.at[len(self)] = place
+        self.append(entry)
 
 
 def locate(data: Any, path: Any, start: Location) -> Location:
@@ -110,8 +113,7 @@ class _Reader:
     def row(self, depth: int) -> Row:
         row = Row()
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
-            row.at[len(row)] = self.place(event)
-            row.append(self.value(event, depth))
+            row.add(self.value(event, depth), self.place(event))
         return row
 
     def table(self, depth: int) -> Table:
@@ -122,11 +124,8 @@ class _Reader:
                 raise BadInput("a key must be a plain word", place, "check the braces; a parameter is written $name")
             key = event.value
             if key in seen:
-                raise BadInput(
-                    f"the key '{key}' appears twice; the first is on line {seen[key].line}",
-                    place,
-                    "remove one of them; if they are two steps, start each with '- '",
-                )
+                cause = f"the key '{key}' appears twice; the first is on line {seen[key].line}"
+                raise BadInput(cause, place, "remove one of them; if they are two steps, start each with '- '")
             seen[key], value = place, self.value(next(self.events), depth)
             if key == "<<" and not event.style:
                 _merge(table, value, place)
@@ -165,11 +164,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadInput
     place = Location(file, mark.line + 1, mark.column + 1) if mark else Location(file, 1)
     lines = [line[:1000] for line in source_lines(text)[: place.line]]
     suspects = [*reversed(lines[-2:]), *lines[:1]]  # YAML notices late; and a stray header upsets all that follows
-    fix = next((fix for line in suspects for sign, fix in _SYNTAX_FIXES if re.search(sign, line)), None)
+    fixes = (fix for line in suspects for sign, fix in _SYNTAX_FIXES if re.search(sign, line))
     context = f" ({error.context} that starts on line {opened.line + 1})" if error.context and opened else ""
-    return BadInput(
-        f"invalid YAML: {error.problem}{context}", place, fix or "check the indentation, commas and brackets"
-    )
+    fix = next(fixes, "check the indentation, commas and brackets")
+    return BadInput(f"invalid YAML: {error.problem}{context}", place, fix)
 
 
 _ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
@@ -216,28 +214,23 @@ def read_document(text: str, file: str) -> Any:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes each step on one line, unless it holds steps."""
+    """Indents a list under its key."""
 
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, False)
 
 
-def _node(data: Any, dumper: _Dumper, flow: bool, is_step: bool = False) -> yaml.Node:
+def _node(data: Any, flow: bool = True, is_step: bool = False) -> yaml.Node:
     if isinstance(data, dict):
         flow = flow and not is_step and not _holds_steps(data)
-        pairs = [
-            (_node(k, dumper, True), _node(v, dumper, k not in _BLOCK_KEYS or flow or is_step)) for k, v in data.items()
-        ]
+        pairs = [(_node(k), _node(v, k not in ("params", "sequences") or flow or is_step)) for k, v in data.items()]
         return yaml.MappingNode("tag:yaml.org,2002:map", pairs, flow_style=flow)
     if isinstance(data, list):
-        entries = [_node(entry, dumper, True, is_step=True) for entry in data]
+        entries = [_node(entry, is_step=True) for entry in data]
         return yaml.SequenceNode("tag:yaml.org,2002:seq", entries, flow_style=not _holds_steps(data))
     if isinstance(data, str):  # quoted if our reader would not take it for a string
         return yaml.ScalarNode("tag:yaml.org,2002:str", str(data), style=None if plain_scalar(data) is data else "'")
-    return dumper.represent_data(data)
-
-
-_BLOCK_KEYS = ("params", "sequences")
+    return yaml.representer.SafeRepresenter().represent_data(data)
 
 
 def _holds_steps(data: Any) -> bool:
@@ -247,5 +240,5 @@ def _holds_steps(data: Any) -> bool:
 
 
 def write_document(data: dict[str, Any]) -> str:
-    root = _node(data, _Dumper(io.StringIO()), flow=False)
-    return str(yaml.serialize(root, Dumper=_Dumper, width=10_000, allow_unicode=True))
+    """YAML with each step on one line, unless it holds steps."""
+    return str(yaml.serialize(_node(data, flow=False), Dumper=_Dumper, width=10_000, allow_unicode=True))

@@ -11,7 +11,7 @@ from transform_dsl import dialects
 from transform_dsl.errors import BadInput, Error, Location, did_you_mean, require_type
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Fields, Step, fields_of, kinds, shown
-from transform_dsl.recipe.declare.values import Names
+from transform_dsl.recipe.declare.values import Names, map_leaves
 from transform_dsl.recipe.model import parameters
 from transform_dsl.recipe.model.document import locate, write_document
 from transform_dsl.recipe.model.parameters import Parameter
@@ -39,7 +39,7 @@ class Call:
     def faults(self, values: Mapping[str, Any]) -> list[BadInput]:
         """What is wrong with its fields, given the values of the parameters."""
         fields = self.with_values(values)
-        found = form_of(self.step).faults(fields, self.location, self.fields) or list(self._misfits(fields))
+        found = form_of(self.step.name).faults(fields, self.location, self.fields) or list(self._misfits(fields))
         for fault in found:
             involved = [name for key, names in self.uses.items() if f"'{key}'" in fault.cause for name in names]
             fault.notes += [f"${name} is {shown(values[name])}" for name in dict.fromkeys(involved)]
@@ -104,6 +104,20 @@ class Procedure:
     steps: list[Call] = field(default_factory=list)
     step_count: int = 0  # with nested steps, and includes expanded
 
+    def parameter(self, name: str) -> Parameter:
+        if name not in self.params:
+            raise parameters.unknown_parameter(name, self.params, self.location)
+        return self.params[name]
+
+    def check_values(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self.parameter(name).checked(parameters.plain(value)) for name, value in values.items()}
+
+    def bind(self, values: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The value of every parameter, with `values` checked and put in place of the defaults."""
+        require_type(values, Mapping | None, "the parameters by name", "pass a dict, as in params={'rows': 6}")
+        given = self.check_values(values or {})
+        return {name: given.get(name, each.default_here) for name, each in self.params.items()}
+
 
 @dataclass(eq=False)
 class Recipe(Procedure):
@@ -120,12 +134,12 @@ class Recipe(Procedure):
 
     def parse_definitions(self, texts: Iterable[str]) -> dict[str, Any]:
         """The values of `name=value` texts, each read by its parameter's type."""
-        return parameters.parse_definitions(self.params, texts, self.location)
-
-    def bind(self, values: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The value of every parameter, with `values` checked and put in place of the defaults."""
-        require_type(values, Mapping | None, "the parameters by name", "pass a dict, as in params={'rows': 6}")
-        return parameters.bind(self.params, values or {}, self.location)
+        values = {}
+        for name, equals, value in (text.partition("=") for text in texts):
+            if not equals:
+                raise BadInput(f"'-D {name}' gives no value", fix="write -D name=value")
+            values[name.strip()] = self.parameter(name.strip()).parse(value)
+        return values
 
     def with_defaults(self, values: Mapping[str, Any]) -> Recipe:
         bound = self.bind(values)
@@ -133,7 +147,21 @@ class Recipe(Procedure):
         return replace(self, params=self.params | changed)
 
     def to_data(self, standalone: bool = False) -> dict[str, Any]:
-        return _Writer(self, standalone).document()
+        sequences = list(self.sequences.items())  # with `standalone`, it grows as includes are met
+
+        def step_data(call: Any) -> Any:
+            if not isinstance(call, Call):
+                return call
+            fields = call.fields
+            if call.included and standalone:
+                rest = {key: entry for key, entry in fields.items() if key not in ("file", "sequence")}
+                fields = {"sequence": _name_among(sequences, call.included), **rest}
+            return {call.step.name: map_leaves(fields, step_data)}
+
+        steps = map_leaves(self.steps, step_data)
+        bodies = {name: _head(body, self) | {"steps": map_leaves(body.steps, step_data)} for name, body in sequences}
+        head = _head(self, Procedure("", self.location)) | ({"sequences": bodies} if bodies else {})
+        return {"version": VERSION, **head, "steps": steps}
 
     def to_yaml(self, standalone: bool = False) -> str:
         """With `standalone`, included files are copied in as sequences, so the text runs from any folder."""
@@ -145,46 +173,23 @@ def require_recipe(given: object) -> None:
     require_type(given, Recipe, "a Recipe", fix)
 
 
-class _Writer:
-    def __init__(self, recipe: Recipe, standalone: bool) -> None:
-        self.recipe, self.standalone = recipe, standalone
-        self.sequences = list(recipe.sequences.values())
-        self.names = {id(sequence): name for name, sequence in recipe.sequences.items()}
+def _head(procedure: Procedure, outer: Procedure) -> dict[str, Any]:
+    """What comes before its steps. It inherits `allow_noop` and `mlir_rules` from `outer`."""
+    head = {
+        "description": procedure.description,
+        "params": {name: _declaration(parameter) for name, parameter in procedure.params.items()},
+        "inputs": list(procedure.inputs),
+        "outputs": list(procedure.outputs),
+    }
+    rules = [key for key in ("allow_noop", "mlir_rules") if getattr(procedure, key) != getattr(outer, key)]
+    return {key: value for key, value in head.items() if value} | {key: getattr(procedure, key) for key in rules}
 
-    def document(self) -> dict[str, Any]:
-        main = self.procedure(self.recipe, Procedure("", self.recipe.location))
-        # The list grows as includes are met.
-        sequences = {self.names[id(s)]: self.procedure(s, self.recipe) for s in self.sequences}
-        steps = main.pop("steps")
-        return {"version": VERSION, **main, **({"sequences": sequences} if sequences else {}), "steps": steps}
 
-    def procedure(self, procedure: Procedure, outer: Procedure) -> dict[str, Any]:
-        head = {
-            "description": procedure.description,
-            "params": {name: _declaration(parameter) for name, parameter in procedure.params.items()},
-            "inputs": list(procedure.inputs),
-            "outputs": list(procedure.outputs),
-        }
-        rules = {key: getattr(procedure, key) for key in ("allow_noop", "mlir_rules")}
-        rules = {key: value for key, value in rules.items() if value != getattr(outer, key)}  # it inherits the others
-        return {key: value for key, value in head.items() if value} | rules | {"steps": self.data(procedure.steps)}
-
-    def data(self, value: Any) -> Any:
-        if isinstance(value, Call):
-            fields = value.fields
-            if value.included and self.standalone:
-                rest = {key: entry for key, entry in fields.items() if key not in ("file", "sequence")}
-                fields = {"sequence": self.name_for(value.included), **rest}
-            return {value.step.name: self.data(fields)}
-        if isinstance(value, dict):
-            return {key: self.data(entry) for key, entry in value.items()}
-        return [self.data(entry) for entry in value] if isinstance(value, list) else value
-
-    def name_for(self, procedure: Procedure) -> str:
-        if id(procedure) not in self.names:
-            self.names[id(procedure)] = Names(self.names.values()).fresh(procedure.name)
-            self.sequences.append(procedure)
-        return self.names[id(procedure)]
+def _name_among(sequences: list[tuple[str, Procedure]], procedure: Procedure) -> str:
+    """Its name among the sequences, to which it is added if it is new."""
+    if all(known is not procedure for _, known in sequences):
+        sequences.append((Names(name for name, _ in sequences).fresh(procedure.name), procedure))
+    return next(name for name, known in sequences if known is procedure)
 
 
 def _declaration(parameter: Parameter) -> Any:

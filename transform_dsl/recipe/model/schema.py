@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
 from transform_dsl.recipe.declare import Field, Step, fields_of, kinds
-from transform_dsl.recipe.declare.kinds import Schema
+from transform_dsl.recipe.declare.kinds import Plain, Schema
 from transform_dsl.recipe.declare.step import REQUIRED, description_of
 from transform_dsl.recipe.model import parameters
 from transform_dsl.recipe.registry import all_steps
@@ -16,15 +17,12 @@ CPUS = ["avx512", "avx2", "sse", "neon"]
 
 _NAMES = kinds.ListOf(kinds.NewName())
 _SCALAR = ["boolean", "number", "string"]
-_VALUE = kinds.Plain(
-    {"type": [*_SCALAR, "array"], "items": {"type": _SCALAR}}, "a number, a boolean, a string or a list of them", "", ""
-)
+_VALUE = {"type": [*_SCALAR, "array"], "items": {"type": _SCALAR}}
+_BY_CPU = {"type": "object", "propertyNames": {"enum": CPUS}, "additionalProperties": _VALUE}
 
 
 class _Declarations(kinds.Kind):
     """A mapping from new names to things that are validated on their own."""
-
-    takes_parameter = False
 
     def __init__(self, words: str, definition: str) -> None:
         self.words, self.definition = words, definition
@@ -35,28 +33,24 @@ class _Declarations(kinds.Kind):
 
 
 def _field(doc: str, kind: kinds.Kind, default: Any = None) -> Field:
-    kind.takes_parameter = False
+    """A field outside the steps, where `$name` cannot stand."""
+    (kind := copy(kind)).takes_parameter = False
     return Field(doc, default, kind=kind)
 
 
-def _plain(keywords: Schema, words: str) -> kinds.Kind:
-    return kinds.Plain(keywords, words, "", "")
-
-
-_DESCRIPTION = _field("What it is for.", _plain({"type": "string"}, "a string"))
+_DESCRIPTION = _field("What it is for.", kinds.TEXT)
 
 PARAMETER_FIELDS = {
-    "default": _field("The value when none is given.", _VALUE, REQUIRED),
+    "default": _field(
+        "The value when none is given.", Plain(_VALUE, "a number, a boolean, a string or a list of them"), REQUIRED
+    ),
     "choices": _field(
         "The values that it may take, and that `tune` tries.",
-        _plain({"type": "array", "minItems": 1, "items": _VALUE.schema()}, "a list of values"),
+        Plain({"type": "array", "minItems": 1, "items": _VALUE}, "a list of values"),
     ),
     "by_cpu": _field(
         "Defaults for the processors whose widest vectors are these; `default` serves the others.",
-        _plain(
-            {"type": "object", "propertyNames": {"enum": CPUS}, "additionalProperties": _VALUE.schema()},
-            f"a mapping from {', '.join(CPUS)} to values",
-        ),
+        Plain(_BY_CPU, f"a mapping from {', '.join(CPUS)} to values"),
     ),
     "type": _field("Its type; by default that of `default`.", kinds.choice(*parameters.TYPES)),
     "description": _DESCRIPTION,
@@ -70,17 +64,17 @@ SEQUENCE_FIELDS = {
     "outputs": _field("Handles that the including recipe may take out.", _NAMES),
     "allow_noop": _field(
         "Go on when a step matches nothing or changes nothing, as MLIR does. A refused step still stops the recipe.",
-        _plain({"type": "boolean"}, "true or false"),
+        kinds.BOOLEAN,
     ),
     "mlir_rules": _field(
         "Run each step as MLIR runs its transform op: handles are consumed, and what MLIR rejects is refused.",
-        _plain({"type": "boolean"}, "true or false"),
+        kinds.BOOLEAN,
     ),
     "steps": _field("The steps, in order.", kinds.StepList(), REQUIRED),
 }
 RECIPE_FIELDS = {
-    "$schema": _field("For editors; it has no effect.", _plain({"type": "string"}, "a string")),
-    "version": _field("The recipe format.", _plain({"type": "integer", "const": VERSION}, str(VERSION)), REQUIRED),
+    "$schema": _field("For editors; it has no effect.", kinds.TEXT),
+    "version": _field("The recipe format.", Plain({"type": "integer", "const": VERSION}, str(VERSION)), REQUIRED),
     **SEQUENCE_FIELDS,
     "sequences": _field("Named lists of steps, for `include`.", _Declarations("a mapping of sequences", "sequence")),
 }
@@ -104,18 +98,11 @@ def _step_schema(step: type[Step]) -> Schema:
 def recipe_schema(steps: Iterable[type[Step]] | None = None) -> Schema:
     """The schema for editors, of the given steps or of all that are installed."""
     by_name = {step.name: _step_schema(step) for step in (all_steps() if steps is None else steps)}
+    one_key = {"type": "object", "minProperties": 1, "maxProperties": 1}
+    bare_names = [name for name, schema in by_name.items() if not schema["required"]]
     step = {
         "description": "A mapping with one key, the step's name. A step that needs no fields may be its name alone.",
-        "anyOf": [
-            {
-                "type": "object",
-                "minProperties": 1,
-                "maxProperties": 1,
-                "properties": by_name,
-                "additionalProperties": False,
-            },
-            {"enum": [name for name, schema in by_name.items() if not schema["required"]]},
-        ],
+        "anyOf": [one_key | {"properties": by_name, "additionalProperties": False}, {"enum": bare_names}],
     }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -123,7 +110,7 @@ def recipe_schema(steps: Iterable[type[Step]] | None = None) -> Schema:
         **object_schema(RECIPE_FIELDS),
         "$defs": {
             "parameter": {"description": "A parameter: `$name`.", "type": "string", "pattern": kinds.PARAMETER_PATTERN},
-            "declaration": {"anyOf": [_VALUE.schema(), object_schema(PARAMETER_FIELDS)]},
+            "declaration": {"anyOf": [_VALUE, object_schema(PARAMETER_FIELDS)]},
             "mlir": object_schema(fields_of(Step))["properties"]["mlir"],
             "sequence": object_schema(SEQUENCE_FIELDS),
             "steps": {"type": "array", "items": step},

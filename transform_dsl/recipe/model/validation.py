@@ -8,14 +8,13 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
-from transform_dsl.recipe.declare import Field, Step, fields_of, listed, shown
+from transform_dsl.recipe.declare import Field, Step, fields_of, shown
 from transform_dsl.recipe.declare.kinds import Schema
+from transform_dsl.recipe.declare.values import has_type, json_type
 from transform_dsl.recipe.model.document import locate
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
-
-_JSON_TYPES = {int: "integer", float: "number", bool: "boolean", str: "string", list: "array", dict: "object"}
 
 
 def is_plainly_valid(schema: Schema, value: Any) -> bool:
@@ -23,11 +22,11 @@ def is_plainly_valid(schema: Schema, value: Any) -> bool:
 
     Importing jsonschema would take a third of the time of `check`, so only a recipe with a fault pays for it.
     """
-    found = next((_JSON_TYPES[base] for base in type(value).__mro__ if base in _JSON_TYPES), None)
+    found = json_type(value)
     is_number = found in ("integer", "number")
     entries = value.values() if found == "object" else value if found == "array" else ()
     tests: dict[str, Callable[[Any], object]] = {
-        "type": lambda names: found in listed(names) or (is_number and "number" in listed(names)),
+        "type": lambda names: has_type(value, names),
         "enum": lambda words: found == "string" and value in words,
         "const": lambda number: found == "integer" and value == number,
         "minimum": lambda least: not is_number or value >= least,
@@ -98,13 +97,10 @@ class Form:
         return BadInput(cause, place, _value_fix(error) or f"'{key}' means: {field.doc}")
 
 
-_FORMS: dict[type[Step], Form] = {}
-
-
-def form_of(step: type[Step]) -> Form:
-    if step not in _FORMS:
-        _FORMS[step] = Form(f"'{step.name}'", fields_of(step))
-    return _FORMS[step]
+@cache
+def form_of(name: str) -> Form:
+    """The form of the step of that name."""
+    return Form(f"'{name}'", fields_of(Step.declared[name]))
 
 
 def _key_fix(key: str, value: Any, unused: list[str]) -> str | None:

@@ -8,9 +8,9 @@ from typing import Any
 
 from transform_dsl.dialects.func import functions
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.errors import Refused
+from transform_dsl.errors import Refused, counted
 from transform_dsl.ir import INDEX, Op, Value
-from transform_dsl.recipe.declare import Done, Fields, NoEffect, counted, fields_of, kinds, listed
+from transform_dsl.recipe.declare import Done, Fields, NoEffect, fields_of, kinds, listed
 from transform_dsl.recipe.declare.context import TrackedOp
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.model.recipe import Call

@@ -11,8 +11,7 @@ from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused, did_you_mean
 from transform_dsl.ir import Block, Op
 from transform_dsl.recipe.declare.context import Binding, TrackedOp
-from transform_dsl.recipe.declare.dims import dim_position, moved_dims
-from transform_dsl.recipe.declare.values import describe
+from transform_dsl.recipe.declare.values import describe, dim_position, moved_dims
 from transform_dsl.recipe.report import StepRecord
 from transform_dsl.rewrite import Journal, Listener
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import Done, Example, Scope, Step, option
+from transform_dsl.recipe.declare import Done, Example, Step, option
+from transform_dsl.recipe.declare.kinds import Scope
 from transform_dsl.recipe.declare.upstream import PatternSets, RegisteredPass, Upstream
 
 if TYPE_CHECKING:

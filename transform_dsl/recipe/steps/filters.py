@@ -14,7 +14,8 @@ from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Attribute, Op, Scalar, Type
-from transform_dsl.recipe.declare import Fields, OneOrMore, OpNames, Ops, Step, option, shown
+from transform_dsl.recipe.declare import Fields, Step, option, shown
+from transform_dsl.recipe.declare.kinds import OneOrMore, OpNames, Ops
 from transform_dsl.recipe.declare.upstream import Verbatim
 from transform_dsl.syntax import Parser, attribute_text
 

@@ -5,22 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from transform_dsl.dialects.scf import For, Forall
-from transform_dsl.errors import BadInput, Refused
+from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import (
-    Done,
-    Example,
-    Fields,
-    OneOrMore,
-    OpNames,
-    Ops,
-    Step,
-    counted,
-    listed,
-    option,
-    result,
-    results,
-)
+from transform_dsl.recipe.declare import Done, Example, Fields, Step, listed, option, result, results
+from transform_dsl.recipe.declare.kinds import OneOrMore, OpNames, Ops
 from transform_dsl.recipe.declare.upstream import REBUILT_BY_TILING, Upstream
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Tiling, count_loops, imported_sizes
 

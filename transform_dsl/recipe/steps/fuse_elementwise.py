@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Literal
 
 from transform_dsl.dialects.func import Func, functions
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.errors import Refused
+from transform_dsl.errors import Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.ir.order import in_program_order
-from transform_dsl.recipe.declare import Dim, Done, Example, Ops, Step, StepContext, counted, option, result
+from transform_dsl.recipe.declare import Done, Example, Step, StepContext, option, result
+from transform_dsl.recipe.declare.kinds import Dim, Ops
 from transform_dsl.recipe.declare.upstream import ANY_LINALG, ISOLATED_OPS, RegisteredPass, Upstream
 
 if TYPE_CHECKING:

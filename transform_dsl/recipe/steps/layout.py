@@ -8,24 +8,10 @@ from typing import TYPE_CHECKING, Literal
 
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.errors import BadInput, Refused
+from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Size
-from transform_dsl.recipe.declare import (
-    Dim,
-    Done,
-    Example,
-    Fields,
-    NoEffect,
-    OneOrMore,
-    Ops,
-    PerDim,
-    Scope,
-    Step,
-    StepContext,
-    counted,
-    option,
-    result,
-)
+from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, option, result
+from transform_dsl.recipe.declare.kinds import Dim, OneOrMore, Ops, PerDim, Scope
 from transform_dsl.recipe.declare.upstream import (
     ANY_LINALG,
     ISOLATED_OPS,

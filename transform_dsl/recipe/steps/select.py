@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from transform_dsl.errors import BadInput, Refused
+from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.ir.order import in_program_order
 from transform_dsl.recipe.declare import (
@@ -12,10 +12,8 @@ from transform_dsl.recipe.declare import (
     Example,
     Fields,
     NoEffect,
-    Ops,
     Step,
     StepContext,
-    counted,
     kinds,
     listed,
     option,
@@ -23,6 +21,7 @@ from transform_dsl.recipe.declare import (
     results,
 )
 from transform_dsl.recipe.declare.context import check_handle_size
+from transform_dsl.recipe.declare.kinds import Ops
 from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, Upstream, no_counterpart
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.steps.filters import Filtered, Searching, census

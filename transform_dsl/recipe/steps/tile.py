@@ -9,22 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.scf import For, Forall, Loop
-from transform_dsl.errors import BadInput, Refused
+from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op, Opaque, Size
-from transform_dsl.recipe.declare import (
-    Dim,
-    Done,
-    Example,
-    Fields,
-    NoEffect,
-    PerDim,
-    Step,
-    counted,
-    listed,
-    option,
-    result,
-    results,
-)
+from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, listed, option, result, results
+from transform_dsl.recipe.declare.kinds import Dim, PerDim
 from transform_dsl.recipe.declare.upstream import (
     ANY_LINALG,
     KEPT,
@@ -355,7 +343,15 @@ class Decompose(Step, name="decompose", group="Tile"):
         return Done(f"{self.target.name} to {outcome}", as_=parts[-1], parts=parts)
 
 
-class ToLoops(Step, name="to_loops", group="Tile"):
+class Lowering(Step):
+    """A step that replaces its target by loops."""
+
+    @classmethod
+    def erases_target(cls, fields: Fields, may_hold_containers: bool) -> bool:
+        return True
+
+
+class ToLoops(Lowering, name="to_loops", group="Tile"):
     """Write each structured op as scalar loops that extract and insert single elements."""
 
     target: Structured = option("The ops.")
@@ -363,17 +359,13 @@ class ToLoops(Step, name="to_loops", group="Tile"):
 
     example = Example("torch/mlp", "- match: {op: linalg.matmul, as: mm}\n- to_loops: {target: mm}")
 
-    @classmethod
-    def kills(cls, fields: Fields) -> list[str]:
-        return ["target"]
-
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.to_loops import to_loops
 
         return Done(self.target.name, loops=to_loops(self.target, rw))
 
 
-class ForallToFor(Step, name="forall_to_for", group="Tile"):
+class ForallToFor(Lowering, name="forall_to_for", group="Tile"):
     """Run the iterations of each `scf.forall` in turn, in a nest of `scf.for`."""
 
     target: Forall = option("The parallel loops.")
@@ -384,10 +376,6 @@ class ForallToFor(Step, name="forall_to_for", group="Tile"):
         MATCH_MATMUL + "- tile: {target: mm, threads: [4, 2], loops: [grid]}\n"
         "- forall_to_for: {target: grid, loops: [rows, columns]}",
     )
-
-    @classmethod
-    def kills(cls, fields: Fields) -> list[str]:
-        return ["target"]
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.forall_to_for import forall_to_for

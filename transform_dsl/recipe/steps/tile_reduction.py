@@ -7,22 +7,9 @@ from typing import TYPE_CHECKING
 
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.errors import BadInput
-from transform_dsl.recipe.declare import (
-    Dim,
-    Done,
-    Example,
-    Fields,
-    Step,
-    listed,
-    option,
-    result,
-    results,
-)
-from transform_dsl.recipe.declare.upstream import (
-    ANY_LINALG,
-    Upstream,
-    no_counterpart,
-)
+from transform_dsl.recipe.declare import Done, Example, Fields, Step, listed, option, result, results
+from transform_dsl.recipe.declare.kinds import Dim
+from transform_dsl.recipe.declare.upstream import ANY_LINALG, Upstream, no_counterpart
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Scheduled, exported_mapping, unknown_origins
 
 if TYPE_CHECKING:

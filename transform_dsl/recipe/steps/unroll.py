@@ -7,22 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from transform_dsl.dialects.scf import For, Forall
-from transform_dsl.errors import BadInput, Refused
+from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import (
-    Done,
-    Example,
-    Fields,
-    NoEffect,
-    Ops,
-    PerDim,
-    Scope,
-    Step,
-    StepContext,
-    counted,
-    option,
-    result,
-)
+from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, option, result
+from transform_dsl.recipe.declare.kinds import Ops, PerDim, Scope
 from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
@@ -59,7 +47,6 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
         minimum=0,
     )
 
-    erases_linalg_targets = True
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}")
     mlir = (
         Upstream(
@@ -80,6 +67,10 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
         ),
     )
 
+    @classmethod
+    def erases_target(cls, fields: Fields, may_hold_containers: bool) -> bool:
+        return not may_hold_containers
+
     def run(self, context: StepContext) -> Done:
         from transform_dsl.transforms.vectorize.vectorize import vectorize
 
@@ -97,8 +88,8 @@ class Unrolling(Step):
     remainder = result("The loops that run the iterations left over.")
 
     @classmethod
-    def kills(cls, fields: Fields) -> list[str]:
-        return ["target"] if fields.get("factor") is None else []
+    def erases_target(cls, fields: Fields, may_hold_containers: bool) -> bool:
+        return fields.get("factor") is None
 
     def loops(self) -> list[For]:
         from transform_dsl.transforms.unroll.unroll import innermost_first

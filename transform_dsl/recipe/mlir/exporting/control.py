@@ -9,7 +9,6 @@ from transform_dsl.recipe.declare.upstream import unexportable
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import Held, Scope
 from transform_dsl.recipe.mlir.exporting.writer import ANY_OP
-from transform_dsl.recipe.model import parameters
 
 
 @exporter("include", also_imported=True)
@@ -18,7 +17,7 @@ def include(ex: Exporter, fields: Fields) -> None:
     assert callee is not None  # the loader has linked it
     if callee.mlir_rules and not ex.is_imported:
         raise unexportable("including a recipe with 'mlir_rules' in one without", "export each by itself")
-    inner = Scope(parameters.bind(callee.params, fields.get("params", {}), None), callee)
+    inner = Scope(callee.bind(fields.get("params")), callee)
     inner.handles.update({name: ex.held(handle) for name, handle in fields.get("inputs", {}).items()})
     ex.steps(callee.steps, inner, kept=list(fields.get("outputs", ())))
     for output, name in fields.get("outputs", {}).items():

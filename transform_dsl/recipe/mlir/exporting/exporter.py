@@ -8,7 +8,6 @@ from typing import Any
 
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.recipe.declare import Fields, Step, fields_of, kinds, listed
-from transform_dsl.recipe.declare.dims import dim_position, moved_dims
 from transform_dsl.recipe.declare.step import takes_functions
 from transform_dsl.recipe.declare.upstream import (
     ISOLATED_OPS,
@@ -19,6 +18,7 @@ from transform_dsl.recipe.declare.upstream import (
     Upstream,
     unexportable,
 )
+from transform_dsl.recipe.declare.values import dim_position, moved_dims
 from transform_dsl.recipe.mlir.clauses import clause_fields, value_text, write_clauses
 from transform_dsl.recipe.mlir.counterparts import imported_from, unmet_conditions
 from transform_dsl.recipe.mlir.exporting.handles import HandleKeeper

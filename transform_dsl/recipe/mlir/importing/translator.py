@@ -141,9 +141,7 @@ class Translator:
     # Steps and regions
 
     def emit(self, op: ScriptOp, name: str, fields: Fields) -> None:
-        steps = self.block.steps
-        steps.at[len(steps)] = op.location
-        steps.append({name: fields | {"optional": True} if self.block.suppresses else fields})
+        self.block.steps.add({name: fields | {"optional": True} if self.block.suppresses else fields}, op.location)
 
     def expect_type(self, op: ScriptOp, handle: Handle, type: str) -> None:
         """A handle of the type `!transform.op<"name">` may hold only such ops."""
