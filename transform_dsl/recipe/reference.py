@@ -7,7 +7,7 @@ from textwrap import dedent, indent
 from typing import NamedTuple
 
 from transform_dsl.errors import BadInput, did_you_mean
-from transform_dsl.recipe.declare import Field, Step, fields_of, shown
+from transform_dsl.recipe.declare import Field, Step, fields_of, listed, shown
 from transform_dsl.recipe.declare.step import COMMON_FIELDS, description_of
 from transform_dsl.recipe.declare.upstream import PatternSets, RegisteredPass, Upstream
 from transform_dsl.recipe.model.parameters import plain
@@ -78,7 +78,7 @@ def _row(field: Field) -> str:
 
 def _counterparts(step: type[Step]) -> str:
     names = [f"`{op}`" for op in step.mlir_names]
-    for form in step.mlir:
+    for form in listed(step.mlir):
         if isinstance(form, PatternSets):
             names += [f"the pattern set `{name}`" for name in form.names]
             names += [f"on import also {', '.join(f'`{name}`' for name in form.also)}"] if form.also else []

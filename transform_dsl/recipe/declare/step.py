@@ -87,7 +87,7 @@ class Step:
     group: ClassVar[str]
     effect: ClassVar[Effect]  # a step that "edits" fails if it changed nothing
     example: ClassVar[Example]
-    mlir: ClassVar[Sequence[Counterpart]] = ()
+    mlir: ClassVar[Counterpart | Sequence[Counterpart]] = ()
     mlir_names: ClassVar[Sequence[str]] = ()  # ops that functions in recipe/mlir map to it
     takes_empty: ClassVar[bool] = False  # its `Ops` may be empty
 

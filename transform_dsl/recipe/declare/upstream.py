@@ -32,45 +32,63 @@ def unexportable(what: str, fix: str = "leave it out of this recipe") -> BadInpu
     return BadInput(f"{what} has no counterpart in MLIR's transform dialect", fix=fix)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Counterpart:
     """Export takes a step's first counterpart whose `when` and `holds` fit, and which has a place for each field."""
 
     when: Mapping[str, Any] = field(default_factory=dict)  # the field values that it stands for
     holds: Sequence[str] = ()  # export it only for a target that is known to hold just such ops
-    ignores: Sequence[str] = ()  # our fields that export may drop
+    implies: Mapping[str, Any] = field(default_factory=dict)  # field values that import sets and export may drop
     drops_attributes: Sequence[str] = ()  # the ops that MLIR replaces by ones without their attributes; * is any text
     direction: Literal["both", "import", "export"] = "both"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Upstream(Counterpart):
     """One transform op. Import refuses whatever `syntax` and `attributes` do not name.
 
     `syntax` lists its clauses as MLIR prints them: "{target}", "interchange = {order}". `{*into}` is several handles,
     and in "deduplicate {unique?}" the word alone sets the field. A clause whose field is not set is left out.
-    `attributes` maps "name: kind" to a field, or to KEPT; the kinds are unit, bool, int, ints, str and array.
+    `attributes` maps "name: kind" to a field, or to KEPT; the kinds are unit, bool, int, ints, str and array,
+    and "negated" for a bool whose field says the opposite.
     """
 
     op: str
     syntax: Sequence[str] = ("{target}",)
     attributes: Mapping[str, str] = field(default_factory=dict)
-    results: Sequence[str] = ()  # fields; "*loops" is a row, and "target" hands that handle back
-    consumes: Sequence[str] = ("target",)
+    results: Sequence[str] = ("as",)  # fields; "*loops" is a row, and "target" hands that handle back
+    # The fields whose handles it consumes, each with the result that then holds its ops, or "".
+    consumes: Mapping[str, str] = field(default_factory=lambda: {"target": "as"})
     single: Sequence[str] = ()  # the fields whose handles must hold exactly one op
-    follows: Mapping[str, str] | None = None  # consumed field to the result it lives on as; default: target to "as"
-    becomes: str = ""  # the name of the op that takes the target's place, if it changes
+    requires: Mapping[str, str] = field(default_factory=dict)  # optional fields that MLIR needs, each with a fix
+    becomes: str = ""  # the name of the op that takes the target's place; it lacks a linalg op's attributes
     moves_others: bool = False  # other handles follow their ops in our step, but not in MLIR's op
     count: Callable[[Fields], int] | None = None  # the length of the row, if the fields decide it
     bare_type: bool = False  # the op ends in `: !transform.any_op`, not in a function type
     any_order: bool = False  # of its clauses
     typed: Sequence[str] = ()  # if MLIR insists on `!transform.op<"name">`: the target's name, then each result's
-    imported: Callable[[Fields], Fields] | None = None  # adjusts the fields after import; may raise BadInput
-    exported: Callable[[Fields], Fields] | None = None  # adjusts the fields before export; may raise BadInput
+    imported: Callable[[Fields], Fields] = dict  # adjusts the fields after import; may raise BadInput
+    exported: Callable[[Fields], Fields] = dict  # adjusts the fields before export; may raise BadInput
     origins: Callable[[Fields, int], Sequence[int | None]] | None = None  # as `map_loops`, given the count of loops
 
+    def __post_init__(self) -> None:
+        self.drops_attributes = self.drops_attributes or (ANY_LINALG if self.becomes else ())
 
-@dataclass(frozen=True)
+    def checked(self, fields: Fields) -> Fields:
+        """A copy of the fields, if they have what MLIR needs."""
+        for key, fix in self.requires.items():
+            if fields.get(key) in (None, []):
+                raise BadInput(f"MLIR's {self.op} needs '{key}'", fix=fix)
+        return dict(fields)
+
+
+def without_results(op: str, *syntax: str, **details: Any) -> Upstream:
+    """An op that gives no handle and, by default, consumes none."""
+    details.setdefault("consumes", {})
+    return Upstream(op, syntax or Upstream.syntax, results=(), bare_type=True, **details)
+
+
+@dataclass
 class PatternSets(Counterpart):
     """`transform.apply_patterns` on the step's `target`. Names lack the `transform.apply_patterns.` prefix."""
 
@@ -78,7 +96,7 @@ class PatternSets(Counterpart):
     also: Sequence[str] = ()  # further sets whose work the step does
 
 
-@dataclass(frozen=True)
+@dataclass
 class RegisteredPass(Counterpart):
     """`transform.apply_registered_pass` on the step's `target`."""
 

@@ -36,6 +36,7 @@ def _is_int(attribute: Attribute) -> bool:
 _KINDS: dict[str, tuple[str, Callable[[Any], bool], Callable[[Any], Any]]] = {
     "unit": ("no value", lambda a: a == UNIT, lambda a: True),
     "bool": ("true or false", lambda a: isinstance(a, bool), bool),
+    "negated": ("true or false", lambda a: isinstance(a, bool), lambda a: not a),
     "int": ("an i64", _is_int, lambda a: a.value),
     "ints": ("a list of i64", lambda a: type(a) is tuple and all(map(_is_int, a)), lambda a: [x.value for x in a]),
     "str": ("a string", lambda a: isinstance(a, str), str),
@@ -128,6 +129,7 @@ def write_clauses(form: Upstream, fields: Fields, operand: Callable[[str], str])
     for name, (kind, field) in _attributes_of(form).items():
         value = fields.get(KEPT, {}).get(name) if field == KEPT else fields.get(field)
         if value is not None and (kind != "unit" or value):
+            value = not value if kind == "negated" else value
             entries.append(name if kind == "unit" else f"{name} = {value_text(value)}")
     return " ".join(parts + [f"{{{', '.join(entries)}}}"] * bool(entries))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from transform_dsl.recipe.declare import Fields, Step, fields_of
+from transform_dsl.recipe.declare import Fields, Step, fields_of, listed
 from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, Counterpart, Upstream
 from transform_dsl.recipe.model.parameters import plain
 from transform_dsl.recipe.registry import all_steps
@@ -14,9 +14,12 @@ from transform_dsl.recipe.registry import all_steps
 C = TypeVar("C", bound=Counterpart)
 
 
+def forms_of(step: type[Step], direction: str) -> list[Counterpart]:
+    return [form for form in listed(step.mlir) if form.direction in (direction, "both")]
+
+
 def importable(kind: type[C]) -> Iterator[tuple[type[Step], C]]:
-    for step in all_steps():
-        yield from ((step, form) for form in step.mlir if isinstance(form, kind) and form.direction != "export")
+    return ((step, form) for step in all_steps() for form in forms_of(step, "import") if isinstance(form, kind))
 
 
 def unmet_conditions(form: Counterpart, step: type[Step], fields: Fields) -> Fields:
@@ -27,7 +30,7 @@ def unmet_conditions(form: Counterpart, step: type[Step], fields: Fields) -> Fie
 
 def imported_from(step: type[Step], fields: Fields) -> Counterpart | None:
     """What an imported step stands for: the op that its `mlir` field names, or else the first that fits."""
-    forms = [form for form in step.mlir if form.direction != "export" and not unmet_conditions(form, step, fields)]
+    forms = [form for form in forms_of(step, "import") if not unmet_conditions(form, step, fields)]
     if name := fields.get(KEPT, {}).get("op"):
         forms = [form for form in forms if isinstance(form, Upstream) and form.op == f"{PREFIX}{name}"]
     return next(iter(forms), None)

@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Step, option
 from transform_dsl.recipe.declare.kinds import Scope
-from transform_dsl.recipe.declare.upstream import PatternSets, RegisteredPass, Upstream
+from transform_dsl.recipe.declare.upstream import PatternSets, RegisteredPass, without_results
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
 
 _TILED = "- match: {op: linalg.matmul, as: mm}\n- tile: {target: mm, sizes: [4, 16]}\n"
-
-
-def _in_place(op: str, *syntax: str) -> Upstream:
-    return Upstream(op, syntax, consumes=(), bare_type=True)
 
 
 class CleanUp(Step):
@@ -73,7 +69,7 @@ class Cse(CleanUp, name="cse", group="Clean up", effect="may edit"):
     """Replace each op by an equal earlier one. Handles move to the op that stays."""
 
     example = Example("dense", "- cse: {}")
-    mlir = (_in_place("transform.apply_cse", "to {target}"), RegisteredPass("cse", direction="import"))
+    mlir = (without_results("transform.apply_cse", "to {target}"), RegisteredPass("cse", direction="import"))
 
     def clean(self, scope: Op, rw: Rewriter) -> None:
         from transform_dsl.transforms.cleanup.cse import cse
@@ -85,7 +81,7 @@ class Dce(CleanUp, name="dce", group="Clean up", effect="may edit"):
     """Remove ops, and results of loops and branches, that nothing uses. Calls and assertions stay."""
 
     example = Example("dense", "- dce: {}")
-    mlir = (_in_place("transform.apply_dce", "to {target}"),)
+    mlir = without_results("transform.apply_dce", "to {target}")
 
     def clean(self, scope: Op, rw: Rewriter) -> None:
         from transform_dsl.transforms.cleanup.dce import dce
@@ -104,7 +100,7 @@ class Licm(Step, name="licm", group="Clean up", effect="may edit"):
     example = Example("matmul", _TILED + "- licm: {}")
     mlir = (
         RegisteredPass("loop-invariant-code-motion", direction="import"),
-        _in_place("transform.apply_licm", "to {target}"),
+        without_results("transform.apply_licm", "to {target}"),
     )
 
     def apply(self, rw: Rewriter) -> Done:

@@ -11,7 +11,7 @@ from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, kinds, option
 from transform_dsl.recipe.declare.context import TrackedOp, check_handle_size
 from transform_dsl.recipe.declare.kinds import AnyValue, Ops
-from transform_dsl.recipe.declare.upstream import KEPT, Upstream
+from transform_dsl.recipe.declare.upstream import KEPT, Upstream, without_results
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.steps.filters import Searching, as_attribute_text, census, inherent_attributes
 from transform_dsl.syntax import Parser, print_op
@@ -26,8 +26,8 @@ FixedText = Annotated[str, replace(kinds.TEXT, takes_parameter=False)]  # needed
 _PRINT_FLAGS = {f"{flag}: unit": KEPT for flag in ("assume_verified", "use_local_scope", "skip_regions")}
 
 
-def _test(name: str, **details: Any) -> Upstream:
-    return Upstream(f"transform.{name}", consumes=[], bare_type=True, direction="import", **details)
+def _test(name: str, *syntax: str, **details: Any) -> Upstream:
+    return without_results(f"transform.{name}", *syntax, direction="import", **details)
 
 
 class Foreach(Step, name="foreach", group="Control", effect="may edit"):
@@ -99,12 +99,10 @@ class Alternatives(Step, name="alternatives", group="Control", effect="may edit"
 
     def run(self, context: StepContext) -> Done:
         failures = []
-        for position in range(len(self.options)) if self.choose is None else [self.choose]:
+        for position, steps in [pair for pair in enumerate(self.options) if self.choose in (None, pair[0])]:
             try:
                 with context.atomic():
-                    made = context.run_steps(
-                        self.options[position], f"in option {position} of the 'alternatives' at", {}
-                    )
+                    made = context.run_steps(steps, f"in option {position} of the 'alternatives' at", {})
             except Refused as refusal:
                 if self.choose is not None or not context.can_recover(refusal):
                     raise
@@ -119,11 +117,10 @@ class Alternatives(Step, name="alternatives", group="Control", effect="may edit"
 
     @classmethod
     def check(cls, fields: Fields) -> None:
-        if fields.get("choose", 0) >= (count := len(fields["options"])):
-            cause = (
-                f"'choose' is {fields['choose']}, but there are {count} options" if count else "there are no options"
-            )
-            raise BadInput(cause, fix="options count from 0" if count else "give a list of lists of steps")
+        if not (count := len(fields["options"])):
+            raise BadInput("there are no options", fix="give a list of lists of steps")
+        if fields.get("choose", 0) >= count:
+            raise BadInput(f"'choose' is {fields['choose']}, but there are {count} options", fix="options count from 0")
 
     @classmethod
     def makes(cls, fields: Fields) -> list[str]:
@@ -176,15 +173,13 @@ class Expect(Searching, name="expect", group="Control", effect="reads"):
     example = Example("dense", "- expect: {kind: contraction, count: 1}\n- expect: {op: linalg.pack, count: 0}")
     mlir = (
         _test("match.param.cmpi"),
-        _test("match.operation_name", syntax=["{target} {op}"], single=["target"]),
+        _test("match.operation_name", "{target} {op}", single=["target"]),
         _test("match.operation_empty", when={"count": 0}),
         _test("match.structured"),
         _test("cast"),
         # These check their scope and consume it. The steps that do their work come next.
-        *(
-            Upstream(f"transform.{op}", results=["target"], direction="import")
-            for op in ("alternatives", "apply_registered_pass")
-        ),
+        Upstream("transform.alternatives", results=["target"], direction="import"),
+        Upstream("transform.apply_registered_pass", results=["target"], direction="import"),
     )
 
     def run(self, context: StepContext) -> Done:
@@ -222,8 +217,8 @@ class Print(Step, name="print", group="Control", effect="reads"):
     takes_empty = True
     example = Example("matmul", "- match: {op: linalg.matmul, as: mm}\n- print: {target: mm, message: before tiling}")
     mlir = (
-        Upstream("transform.print", attributes={"name: str": "message"} | _PRINT_FLAGS, consumes=[], bare_type=True),
-        _test("debug.emit_remark_at", syntax=["{target}, {message}"]),
+        without_results("transform.print", attributes={"name: str": "message"} | _PRINT_FLAGS),
+        _test("debug.emit_remark_at", "{target}, {message}"),
     )
 
     def run(self, context: StepContext) -> Done:
@@ -246,14 +241,12 @@ class Annotate(Step, name="annotate", group="Control", effect="may edit"):
     @classmethod
     def check(cls, fields: Fields) -> None:
         if not fields["name"] or not as_attribute_text(fields.get("value", "unit")):
-            raise BadInput(
-                "'annotate' needs a name, and one attribute as its value", fix="write a value like '1 : i32'"
-            )
+            cause = "'annotate' needs a name, and one attribute as its value"
+            raise BadInput(cause, fix="write a value like '1 : i32'")
 
     def apply(self, rw: Rewriter) -> Done:
         if self.name_ in inherent_attributes(self.target):
-            raise Refused(
-                f"'{self.name_}' is part of the meaning of {self.target.name}", self.target, "use another name"
-            )
+            cause = f"'{self.name_}' is an inherent attribute of {self.target.name}"
+            raise Refused(cause, self.target, "use another name")
         rw.set_attrs(self.target, {**self.target.attrs, self.name_: Parser(self.value).attribute()})
         return Done(self.name_)

@@ -25,7 +25,7 @@ def _imported_fuse(fields: Fields) -> Fields:
     loop = {"loop": "forall"} if fields.pop("forall", False) else {}
     if len(order := fields.get("order", ())) > len(fields.get("sizes", ())):
         raise BadInput(f"the interchange {order} is longer than the tile sizes", fix="give a size for each dim in it")
-    return {"sizes": []} | imported_sizes(fields) | stops | loop | {"shared": "recompute", "innermost": True}
+    return {"sizes": []} | imported_sizes(fields) | stops | loop
 
 
 def _exported_fuse(fields: Fields) -> Fields:
@@ -33,21 +33,6 @@ def _exported_fuse(fields: Fields) -> Fields:
     if stops and stops != set(_VIEWS):
         raise BadInput("MLIR's fuse has no stop list", fix="use 'tile', and 'fuse_producer' for each op to pull in")
     return fields | {"cleanup": not stops, "forall": fields.pop("loop", "for") == "forall"}
-
-
-FUSE = Upstream(
-    "transform.structured.fuse",
-    ["{target}", "tile_sizes {sizes}", "interchange {order}"],
-    attributes={"apply_cleanup: unit": "cleanup", "use_forall: unit": "forall"},
-    results=["as", "*loops"],
-    any_order=True,
-    ignores=["shared", "innermost"],
-    count=lambda fields: 1 if fields.get("forall") else count_loops(fields),
-    moves_others=True,
-    drops_attributes=REBUILT_BY_TILING,
-    imported=_imported_fuse,
-    exported=_exported_fuse,
-)
 
 
 class Fuse(Tiling, name="fuse", group="Fuse"):
@@ -72,7 +57,19 @@ class Fuse(Tiling, name="fuse", group="Fuse"):
     producers = result("The tiles of the fused producers, last first.")
 
     example = Example("dense", _MATCH_RELU + "- fuse: {target: relu, sizes: [32, 64]}")
-    mlir = (FUSE,)
+    mlir = Upstream(
+        "transform.structured.fuse",
+        ["{target}", "tile_sizes {sizes}", "interchange {order}"],
+        attributes={"apply_cleanup: unit": "cleanup", "use_forall: unit": "forall"},
+        results=["as", "*loops"],
+        any_order=True,
+        implies={"shared": "recompute", "innermost": True},
+        count=lambda fields: 1 if fields.get("forall") else count_loops(fields),
+        moves_others=True,
+        drops_attributes=REBUILT_BY_TILING,
+        imported=_imported_fuse,
+        exported=_exported_fuse,
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.fusion.tile_and_fuse import Policy, tile_and_fuse
@@ -106,16 +103,13 @@ class FuseProducer(Step, name="fuse_producer", group="Fuse"):
         "- tile: {target: mm, sizes: {m: 32, n: 64}, loops: [rows, columns]}\n"
         "- fuse_producer: {target: zero, into: columns}",
     )
-    mlir = (
-        Upstream(
-            "transform.structured.fuse_into_containing_op",
-            ["{target}", "into {into}"],
-            results=["as", "into"],
-            single=["into"],
-            drops_attributes=REBUILT_BY_TILING,
-            ignores=["shared", "innermost"],
-            imported=lambda fields: fields | {"shared": "mlir", "innermost": True},
-        ),
+    mlir = Upstream(
+        "transform.structured.fuse_into_containing_op",
+        ["{target}", "into {into}"],
+        results=["as", "into"],
+        single=["into"],
+        drops_attributes=REBUILT_BY_TILING,
+        implies={"shared": "mlir", "innermost": True},
     )
 
     def apply(self, rw: Rewriter) -> Done:
@@ -123,19 +117,10 @@ class FuseProducer(Step, name="fuse_producer", group="Fuse"):
 
         loops = {op for op in self.into if isinstance(op, For | Forall)}
         if other := next((op for op in self.into if op not in loops), None):
-            raise Refused(
-                f"'into' needs a loop, but holds {other.name}", other, "tile that op, and name one of its 'loops'"
-            )
+            fix = "tile that op, and name one of its 'loops'"
+            raise Refused(f"'into' needs a loop, but holds {other.name}", other, fix)
         names = ", ".join(dict.fromkeys(op.name for op in self.target))
         return Done(names, as_=fuse_producers(self.target, loops, rw, self.shared, self.innermost))
-
-
-def _exported_consumer(fields: Fields) -> Fields:
-    if not fields.get("into"):
-        raise BadInput(
-            "MLIR must be told which loops to fuse a consumer into", fix="name all loops of the nest in 'into'"
-        )
-    return fields | {"into": listed(fields["into"])}
 
 
 class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
@@ -158,19 +143,15 @@ class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
         "- tile: {target: mm, sizes: {m: 32, n: 64}, loops: [rows, columns]}\n"
         "- fuse_consumer: {target: bias, into: [rows, columns]}",
     )
-    mlir = (
-        Upstream(
-            "transform.test.fuse_consumer",
-            ["{target}", "into ({*into})"],
-            results=["as", "*loops"],
-            ignores=["keep_results"],
-            consumes=["target", "into"],
-            single=["target", "into"],
-            follows={"target": "as", "into": "loops"},
-            count=lambda fields: len(listed(fields.get("into"))),
-            imported=lambda fields: fields | {"keep_results": True},
-            exported=_exported_consumer,
-        ),
+    mlir = Upstream(
+        "transform.test.fuse_consumer",
+        ["{target}", "into ({*into})"],
+        results=["as", "*loops"],
+        implies={"keep_results": True},
+        consumes={"target": "as", "into": "loops"},
+        single=["target", "into"],
+        requires={"into": "name all loops of the nest in 'into'"},
+        count=lambda fields: len(listed(fields.get("into"))),
     )
 
     def apply(self, rw: Rewriter) -> Done:
@@ -196,15 +177,11 @@ class FuseSibling(Step, name="fuse_sibling", group="Fuse"):
         "- tile: {target: second, threads: [0, 2], loops: [b]}\n"
         "- fuse_sibling: {target: a, into: b}",
     )
-    mlir = (
-        Upstream(
-            "transform.loop.fuse_sibling",
-            ["{target}", "into {into}"],
-            results=["as"],
-            consumes=["target", "into"],
-            single=["target", "into"],
-            follows={"target": "as", "into": "as"},
-        ),
+    mlir = Upstream(
+        "transform.loop.fuse_sibling",
+        ["{target}", "into {into}"],
+        consumes={"target": "as", "into": "as"},
+        single=["target", "into"],
     )
 
     def apply(self, rw: Rewriter) -> Done:

@@ -12,7 +12,7 @@ from transform_dsl.ir import Op
 from transform_dsl.ir.order import in_program_order
 from transform_dsl.recipe.declare import Done, Example, Step, StepContext, option, result
 from transform_dsl.recipe.declare.kinds import Dim, Ops
-from transform_dsl.recipe.declare.upstream import ANY_LINALG, ISOLATED_OPS, RegisteredPass, Upstream
+from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -24,10 +24,10 @@ def _pass(name: str, options: Mapping[str, bool], **when: object) -> RegisteredP
     return RegisteredPass(name, options, when=when, holds=ISOLATED_OPS, drops_attributes=["linalg.*", "tensor.*"])
 
 
-def _targets(target: list[Op] | None, context: StepContext, *kinds: type[Op]) -> list[Op]:
+def _targets(target: list[Op] | None, context: StepContext) -> list[Op]:
     """The ops to work on or inside."""
     for op in target or ():
-        if not isinstance(op, kinds) and not op.regions:
+        if not isinstance(op, Structured) and not op.regions:
             fix = "aim it at a structured linalg op, a loop or a function"
             raise Refused(f"{op.name} is not an op that this step fuses, and holds none", op, fix)
     return in_program_order(target) if target else list(functions(context.module))
@@ -78,7 +78,7 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
         from transform_dsl.transforms.fusion.elementwise import fuse_elementwise
 
         rw, policy = context.rw, Policy(self.multi_use, self.avoid_recompute, self.generic_only)
-        targets = _targets(self.target, context, Structured)
+        targets = _targets(self.target, context)
         if self.through_reshapes:
             tracked = [context.track(op) for op in targets]
             _fuse_reshapes(targets, "expansion", rw)
@@ -108,7 +108,7 @@ class FuseReshapes(Step, name="fuse_reshapes", group="Fuse"):
     )
 
     def run(self, context: StepContext) -> Done:
-        ops = _fuse_reshapes(_targets(self.target, context, Structured), self.by, context.rw)
+        ops = _fuse_reshapes(_targets(self.target, context), self.by, context.rw)
         return Done(f"{counted(len(ops), 'op')} by {self.by}", as_=in_program_order(ops))
 
 
@@ -124,15 +124,7 @@ class Collapse(Step, name="collapse", group="Fuse"):
     as_ = result("The collapsed ops.")
 
     example = Example("dense", "- match: {op: linalg.generic, index: -1, as: relu}\n- collapse: {target: relu}")
-    mlir = (
-        Upstream(
-            "transform.structured.flatten_elementwise",
-            results=["as"],
-            becomes="linalg.*",
-            drops_attributes=ANY_LINALG,
-            origins=lambda fields, count: [0],
-        ),
-    )
+    mlir = Upstream("transform.structured.flatten_elementwise", becomes="linalg.*", origins=lambda fields, count: [0])
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.fusion.reshape_loops import collapse

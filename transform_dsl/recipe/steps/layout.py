@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
@@ -44,10 +43,6 @@ class Padding(Step):
         return [None if isinstance(value, str) else value for value in self.padding]
 
 
-def _packed_origins(fields: Fields, count: int) -> Sequence[int]:
-    return [*range(count), *(loop for loop, size in enumerate(fields["sizes"]) if size != 0)]
-
-
 def _imported_pack(fields: Fields) -> Fields:
     if not any(fields.get("sizes", ())):
         raise no_counterpart("a pack whose sizes are all 0", "use transform.structured.generalize, which does the same")
@@ -74,32 +69,24 @@ class Pack(Padding, name="pack", group="Layout"):
     unpacks = result("The new unpacks.")
 
     example = Example("matmul", MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 16}, operand: 1, outer_order: [n, k]}")
-    mlir = (
-        Upstream(
-            "transform.structured.pack",
-            ["{target}", "packed_sizes = {sizes}"],
-            results=["as"],
-            becomes=linalg.GENERIC,
-            drops_attributes=ANY_LINALG,
-            origins=_packed_origins,
-            imported=_imported_pack,
-        ),
+    mlir = Upstream(
+        "transform.structured.pack",
+        ["{target}", "packed_sizes = {sizes}"],
+        becomes=linalg.GENERIC,
+        origins=lambda fields, count: [*range(count), *(i for i, size in enumerate(fields["sizes"]) if size != 0)],
+        imported=_imported_pack,
     )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.layout.pack import pack
 
+        op = self.target
         if not any(self.sizes) and not self.outer_order:
-            raise NoEffect(
-                f"every size is 0, so {self.target.name} is not packed", self.target, "give at least one dim a size"
-            )
-        name = self.target.name
-        packed = pack(
-            self.target, self.sizes, rw, self.operand, self.outer_order, self.inner_order, self.padding_values
-        )
+            raise NoEffect(f"every size is 0, so {op.name} is not packed", op, "give at least one dim a size")
+        packed = pack(op, self.sizes, rw, self.operand, self.outer_order, self.inner_order, self.padding_values)
         packs = list(packed.packs.values())
         shapes = ", ".join(str(each.dest.type).removeprefix("tensor<").rpartition("x")[0] for each in packs)
-        return Done(f"{name} on {shapes}" if packs else name, as_=packed.op, packs=packs, unpacks=packed.unpacks)
+        return Done(f"{op.name} on {shapes}" if packs else op.name, as_=packed.op, packs=packs, unpacks=packed.unpacks)
 
 
 def _checked_transpose(fields: Fields) -> Fields:
@@ -127,18 +114,15 @@ class PackTranspose(Step, name="pack_transpose", group="Layout"):
         MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 16}}\n- producer: {target: mm, operand: 1, as: b}\n"
         "- pack_transpose: {target: b, outer_order: [1, 0]}",
     )
-    mlir = (
-        Upstream(
-            "transform.structured.pack_transpose",
-            ["{target}", "with_compute_op({packed_op})", "outer_perm = {outer_order}", "inner_perm = {inner_order}"],
-            results=["as", "packs", "unpacks"],
-            consumes=["target", "packed_op"],
-            follows={"packed_op": "as"},
-            single=["target", "packed_op"],
-            drops_attributes=ANY_LINALG,
-            imported=_checked_transpose,
-            exported=_checked_transpose,
-        ),
+    mlir = Upstream(
+        "transform.structured.pack_transpose",
+        ["{target}", "with_compute_op({packed_op})", "outer_perm = {outer_order}", "inner_perm = {inner_order}"],
+        results=["as", "packs", "unpacks"],
+        consumes={"target": "", "packed_op": "as"},
+        single=["target", "packed_op"],
+        drops_attributes=ANY_LINALG,
+        imported=_checked_transpose,
+        exported=_checked_transpose,
     )
 
     def apply(self, rw: Rewriter) -> Done:
@@ -163,10 +147,8 @@ class PackPropagate(Step, name="pack_propagate", group="Layout"):
     direction: Literal["both", "up", "down"] = option("`up` moves only packs, `down` the others.", default="both")
 
     example = Example("dense", MATCH_MATMUL + "- pack: {target: mm, sizes: {m: 6, n: 16}}\n- pack_propagate: {}")
-    mlir = (
-        RegisteredPass(
-            "test-linalg-data-layout-propagation", holds=ISOLATED_OPS, drops_attributes=["*pack", "tensor.*"]
-        ),
+    mlir = RegisteredPass(
+        "test-linalg-data-layout-propagation", holds=ISOLATED_OPS, drops_attributes=["*pack", "tensor.*"]
     )
 
     def run(self, context: StepContext) -> Done:
@@ -188,7 +170,7 @@ class FoldPacks(Step, name="fold_packs", group="Layout"):
     target: Scope = option("The functions or loops to fold in. By default, every function.")
 
     example = Example("torch/mlp", MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 4}}\n- fold_packs: {}")
-    mlir = (PatternSets(["tensor.fold_into_pack_and_unpack"], also=["linalg.fold_pack_unpack_into_empty"]),)
+    mlir = PatternSets(["tensor.fold_into_pack_and_unpack"], also=["linalg.fold_pack_unpack_into_empty"])
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.layout.fold import fold_packs
@@ -196,25 +178,24 @@ class FoldPacks(Step, name="fold_packs", group="Layout"):
         return Done(counted(fold_packs(self.target, rw), "fold"))
 
 
-def _lowering_imported(fields: Fields) -> Fields:
-    return fields if fields.pop("shortcut", True) else fields | {"always_transpose": True}
+# The results of MLIR's ops, in order, each with the name of its op.
+_PACK_PARTS = {"pads": "tensor.pad", "reshapes": "tensor.expand_shape", "as": "linalg.transpose"}
+_UNPACK_PARTS = {
+    "empties": "tensor.empty",
+    "as": "linalg.transpose",
+    "reshapes": "tensor.collapse_shape",
+    "slices": "tensor.extract_slice",
+}
 
 
-def _lowering_exported(fields: Fields) -> Fields:
-    return fields | {"shortcut": False} if fields.pop("always_transpose", False) else fields
-
-
-def _lowerings(kind: str, shortcut: str, **results: str) -> tuple[Upstream, Upstream]:
+def _lowerings(kind: str, shortcut: str, results: dict[str, str]) -> tuple[Upstream, Upstream]:
     """MLIR has an op for each kind. Export picks it by `only`, or else by what the target was matched as."""
     form = Upstream(
         f"transform.structured.lower_{kind}",
-        attributes={f"{shortcut}: bool": "shortcut"},
+        attributes={f"{shortcut}: negated": "always_transpose"},
         becomes="linalg.transpose",
-        drops_attributes=ANY_LINALG,
-        results=[name.rstrip("_") for name in results],
+        results=list(results),
         typed=[f"linalg.{kind}", *results.values()],
-        imported=_lowering_imported,
-        exported=_lowering_exported,
     )
     return replace(form, when={"only": kind}), replace(form, holds=[f"linalg.{kind}"], direction="export")
 
@@ -240,21 +221,8 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
         MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 16}, packs: moves}\n- lower_pack: {target: moves, only: pack}",
     )
     mlir = (
-        *_lowerings(
-            "pack",
-            "lowerPadLikeWithInsertSlice",
-            pads="tensor.pad",
-            reshapes="tensor.expand_shape",
-            as_="linalg.transpose",
-        ),
-        *_lowerings(
-            "unpack",
-            "lowerUnpadLikeWithExtractSlice",
-            empties="tensor.empty",
-            as_="linalg.transpose",
-            reshapes="tensor.collapse_shape",
-            slices="tensor.extract_slice",
-        ),
+        *_lowerings("pack", "lowerPadLikeWithInsertSlice", _PACK_PARTS),
+        *_lowerings("unpack", "lowerUnpadLikeWithExtractSlice", _UNPACK_PARTS),
     )
 
     def apply(self, rw: Rewriter) -> Done:

@@ -78,19 +78,15 @@ def _pad_imported(fields: Fields) -> Fields:
 
 
 def _pad_exported(fields: Fields) -> Fields:
-    multiples, nofold = fields.pop("multiple_of", None), listed(fields.pop("nofold", None))
-    if multiples is None:
+    if (multiples := fields.pop("multiple_of", None)) is None:
         raise BadInput("MLIR's pad has to be told which dims to pad", fix="add `multiple_of`")
-    copy_op = _COPY_BACK_OPS[fields.pop("copy_back", "none")]
-    return (
-        _padding_exported(fields)
-        | ({"multiples": list(filter(None, multiples))} if any(multiples) else {})
-        | {
-            "dims": [dim for dim, multiple in enumerate(multiples) if multiple],
-            "flags": [int(index in nofold) for index in range(min(max(nofold, default=-1) + 1, 1000))],
-            "copy_op": copy_op,
-        }
-    )
+    nofold, copy_op = listed(fields.pop("nofold", None)), _COPY_BACK_OPS[fields.pop("copy_back", "none")]
+    fields |= {"multiples": list(filter(None, multiples))} if any(multiples) else {}
+    return _padding_exported(fields) | {
+        "dims": [dim for dim, multiple in enumerate(multiples) if multiple],
+        "flags": [int(index in nofold) for index in range(min(max(nofold, default=-1) + 1, 1000))],
+        "copy_op": copy_op,
+    }
 
 
 def _pad_loops_imported(fields: Fields) -> Fields:
@@ -99,11 +95,8 @@ def _pad_loops_imported(fields: Fields) -> Fields:
 
 
 def _pad_loops_exported(fields: Fields) -> Fields:
-    sizes = (
-        {"rounds": True, "counts": fields.pop("multiple_of")}
-        if "multiple_of" in fields
-        else {"counts": fields.pop("sizes")}
-    )
+    key = "multiple_of" if "multiple_of" in fields else "sizes"
+    sizes = {"counts": fields.pop(key)} | ({"rounds": True} if key == "multiple_of" else {})
     return _padding_exported(fields) | sizes
 
 
@@ -172,14 +165,7 @@ class LowerPad(Step, name="lower_pad", group="Layout"):
     fills = result("The fills; a generic, if the padding varies with the position.")
 
     example = Example("conv", "- match: {op: tensor.pad, as: border}\n- lower_pad: {target: border, fills: zeros}")
-    mlir = (
-        Upstream(
-            "transform.structured.rewrite_in_destination_passing_style",
-            results=["as"],
-            becomes="*",
-            drops_attributes=["*"],
-        ),
-    )
+    mlir = Upstream("transform.structured.rewrite_in_destination_passing_style", becomes="*", drops_attributes=["*"])
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.layout.lower import lower_pad
@@ -200,7 +186,7 @@ class InsertToCopy(Step, name="insert_to_copy", group="Layout"):
         "- match: {op: tensor.pad, as: border}\n- lower_pad: {target: border, as: inner}\n"
         "- insert_to_copy: {target: inner, as: copy}\n- tile: {target: copy, sizes: [0, 1]}",
     )
-    mlir = (Upstream("transform.structured.insert_slice_to_copy", results=["as"], follows={}),)
+    mlir = Upstream("transform.structured.insert_slice_to_copy", consumes={"target": ""})
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.layout.lower import insert_to_copy

@@ -72,9 +72,8 @@ def _imported_match(fields: Fields) -> Fields:
         fields["kind"] = INTERFACES[interface]
     if skipped := fields.get("attributes", {}).keys() & {"ops", "interface"}:
         raise no_counterpart(f"matching by the attribute '{min(skipped)}', which MLIR skips,")
-    return fields | {
-        "attributes": {name: attribute_text(value) for name, value in fields.get("attributes", {}).items()} or ()
-    }
+    attributes = {name: attribute_text(value) for name, value in fields.get("attributes", {}).items()}
+    return fields | {"attributes": attributes or ()}
 
 
 INTERFACES = {"LinalgOp": "structured", "TilingInterface": "tileable", "LoopLikeInterface": "loop"}
@@ -88,8 +87,7 @@ MATCH = Upstream(
         "filter_operand_types = {operand_types}",
         "in {within}",
     ],
-    results=["as"],
-    consumes=[],
+    consumes={},
     single=["within"],
     imported=_imported_match,
 )
@@ -105,7 +103,7 @@ class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
     index: int | None = option("Keep just this one: 0 is the first, -1 the last.", default=None)
 
     example = Example("softmax", "- match: {kind: reduction, contains: arith.addf, count: 1, as: sum, dims: [i, j]}")
-    mlir = (MATCH, Upstream("transform.select", ["{op}", "in {target}"], results=["as"], consumes=[]))
+    mlir = (MATCH, Upstream("transform.select", ["{op}", "in {target}"], consumes={}))
 
     def select(self, context: StepContext) -> list[Op]:
         found, reason = self.search(context.module)
@@ -122,6 +120,23 @@ class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
         return [found[self.index]]
 
 
+def _by_position(op: str, key: str) -> Upstream:
+    """An op that takes the position of an operand or a result, in brackets after its target."""
+
+    def checked(index: int) -> int:
+        if index < 0:
+            raise BadInput("MLIR cannot count operands or results from the end", fix="give the position from the start")
+        return index
+
+    return Upstream(
+        op,
+        ["{target}", "{position}"],
+        consumes={},
+        imported=lambda fields: {key: checked(*fields.pop("position")), **fields},
+        exported=lambda fields: {"position": [checked(fields.pop(key, 0))], **fields},
+    )
+
+
 class Producer(Selecting, name="producer", group="Select", effect="reads"):
     """Find the op that computes an operand of each target."""
 
@@ -129,16 +144,7 @@ class Producer(Selecting, name="producer", group="Select", effect="reads"):
     operand: int = option("The operand's position: inputs first, then outputs; -1 is the last.", default=0)
 
     example = Example("dense", "- match: {op: linalg.matmul, as: mm}\n- producer: {target: mm, operand: 2, as: fill}")
-    mlir = (
-        Upstream(
-            "transform.get_producer_of_operand",
-            ["{target}", "{position}"],
-            results=["as"],
-            consumes=[],
-            imported=lambda fields: {"operand": _position(*fields.pop("position")), **fields},
-            exported=lambda fields: {"position": [_position(fields.pop("operand", 0))], **fields},
-        ),
-    )
+    mlir = _by_position("transform.get_producer_of_operand", "operand")
 
     def select(self, context: StepContext) -> list[Op]:
         operands = self.target.operands
@@ -149,15 +155,8 @@ class Producer(Selecting, name="producer", group="Select", effect="reads"):
             return [producer]
         computed = [f"{i} ({value.producer.name})" for i, value in enumerate(operands) if value.producer]
         fix = f"the operands with a producer are: {', '.join(computed)}" if computed else "remove the step"
-        raise Refused(
-            f"operand {self.operand} is an argument of a function or loop: no op computes it", self.target, fix
-        )
-
-
-def _position(index: int) -> int:
-    if index < 0:
-        raise BadInput("MLIR cannot count operands or results from the end", fix="give the position from the start")
-    return index
+        cause = f"operand {self.operand} is an argument of a function or loop: no op computes it"
+        raise Refused(cause, self.target, fix)
 
 
 class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
@@ -167,16 +166,7 @@ class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
     result: int = option("The result's position.", default=0, minimum=0)
 
     example = Example("dense", "- match: {op: linalg.matmul, as: mm}\n- consumers: {target: mm, as: bias}")
-    mlir = (
-        Upstream(
-            "transform.get_consumers_of_result",
-            ["{target}", "{position}"],
-            results=["as"],
-            consumes=[],
-            imported=lambda fields: {"result": _position(*fields.pop("position")), **fields},
-            exported=lambda fields: {"position": [fields.pop("result", 0)], **fields},
-        ),
-    )
+    mlir = _by_position("transform.get_consumers_of_result", "result")
 
     def select(self, context: StepContext) -> list[Op]:
         if self.result >= len(self.target.results):
@@ -188,10 +178,7 @@ class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
 
 
 def _imported_parent(fields: Fields) -> Fields:
-    if fields.pop("isolated", False) and fields.setdefault("op", list(ISOLATED_OPS)) not in (
-        *ISOLATED_OPS,
-        list(ISOLATED_OPS),
-    ):
+    if fields.pop("isolated", False) and not set(listed(fields.setdefault("op", ISOLATED_OPS))) <= set(ISOLATED_OPS):
         raise BadInput(f"no {fields['op']} is isolated from above", fix="remove op_name or isolated_from_above")
     return fields
 
@@ -218,21 +205,18 @@ class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads")
         "- tile: {target: mm, sizes: [32, 32]}\n"
         "- parent: {target: mm, kind: loop, level: 2, as: rows}",
     )
-    mlir = (
-        Upstream(
-            "transform.get_parent_op",
-            attributes={
-                "op_name: str": "op",
-                "isolated_from_above: unit": "isolated",
-                "nth_parent: int": "level",
-                "deduplicate: unit": "unique",
-                "allow_empty_results: unit": KEPT,
-            },
-            results=["as"],
-            consumes=[],
-            imported=_imported_parent,
-            exported=_exported_parent,
-        ),
+    mlir = Upstream(
+        "transform.get_parent_op",
+        attributes={
+            "op_name: str": "op",
+            "isolated_from_above: unit": "isolated",
+            "nth_parent: int": "level",
+            "deduplicate: unit": "unique",
+            "allow_empty_results: unit": KEPT,
+        },
+        consumes={},
+        imported=_imported_parent,
+        exported=_exported_parent,
     )
 
     def select(self, context: StepContext) -> list[Op]:
@@ -246,18 +230,6 @@ class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads")
         return list(dict.fromkeys(found)) if self.unique else found
 
 
-SPLIT_HANDLE = Upstream(
-    "transform.split_handle",
-    attributes={
-        "overflow_result: int": KEPT,
-        "fail_on_payload_too_small: bool": KEPT,
-        "pass_through_empty_handle: bool": KEPT,
-    },
-    results=["*as"],
-    consumes=[],
-)
-
-
 class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
     """Give each op of a handle a name of its own. There must be as many names as ops."""
 
@@ -267,7 +239,16 @@ class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
     example = Example(
         "dense", "- match: {op: linalg.generic, as: ops}\n- split_handle: {target: ops, as: [bias, relu]}"
     )
-    mlir = (SPLIT_HANDLE,)
+    mlir = Upstream(
+        "transform.split_handle",
+        attributes={
+            "overflow_result: int": KEPT,
+            "fail_on_payload_too_small: bool": KEPT,
+            "pass_through_empty_handle: bool": KEPT,
+        },
+        results=["*as"],
+        consumes={},
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         if len(self.target) != len(self.as_):

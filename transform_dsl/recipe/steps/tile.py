@@ -60,16 +60,10 @@ class Scheduled(Step):
 
         is_parallel = bool(self.threads) or self.loop == "forall"
         if self.mapping and not is_parallel:
-            raise Refused(
-                f"the loops over {op.name} are scf.for, and only an scf.forall has a 'mapping'",
-                op,
-                "add 'loop: forall'",
-            )
-        for entry in self.mapping:
-            if not re.fullmatch(_MAPPING, entry):
-                raise Refused(
-                    f"{entry!r} is no known mapping", op, "write one like '#gpu.thread<x>' or '#gpu.block<y>'"
-                )
+            cause = f"the loops over {op.name} are scf.for, and only an scf.forall has a 'mapping'"
+            raise Refused(cause, op, "add 'loop: forall'")
+        for entry in [entry for entry in self.mapping if not re.fullmatch(_MAPPING, entry)]:
+            raise Refused(f"{entry!r} is not a known mapping", op, "write one like '#gpu.thread<x>' or '#gpu.block<y>'")
         mapping = tuple(map(Opaque, self.mapping)) or None
         return Schedule(self.threads or self.sizes, bool(self.threads), self.order, is_parallel, mapping)
 
@@ -115,12 +109,10 @@ class Tiling(Scheduled):
 
 def exported_mapping(fields: Fields) -> Fields:
     if not all(re.fullmatch(_MAPPING, entry) for entry in fields.get("mapping", ())):
-        raise BadInput("'mapping' holds something that is no known mapping", fix="write entries like '#gpu.thread<x>'")
+        raise BadInput(
+            "an entry of 'mapping' is not a known mapping", fix="write entries like '#gpu.thread<x>'"
+        )
     return fields | ({"mapping": list(map(Verbatim, fields["mapping"]))} if fields.get("mapping") else {})
-
-
-def unknown_origins(fields: Fields, count: int) -> list[int]:
-    return []
 
 
 def imported_sizes(fields: Fields) -> Fields:
@@ -155,17 +147,16 @@ TILE_USING_FOR = Upstream(
     drops_attributes=REBUILT_BY_TILING,
     imported=imported_sizes,
 )
-_TILE_USING_FORALL = Upstream(
-    "transform.structured.tile_using_forall",
-    [
+_TILE_USING_FORALL = replace(
+    TILE_USING_FOR,
+    op="transform.structured.tile_using_forall",
+    syntax=[
         "{target}",
         *("num_threads {threads}", "num_threads *({threads})", "tile_sizes {sizes}", "tile_sizes *({sizes})"),
         "(mapping = {mapping})",
     ],
-    results=["as", "*loops"],
     when={"loop": "forall"},
     count=lambda fields: 1,
-    drops_attributes=REBUILT_BY_TILING,
     imported=_imported_forall,
     exported=exported_mapping,
 )
@@ -194,17 +185,6 @@ def _imported_split(fields: Fields) -> Fields:
     return fields | {KEPT: {"sizes_from_parameters": True}} if isinstance(fields["at"], FromParameter) else fields
 
 
-SPLIT = Upstream(
-    "transform.structured.split",
-    ["{target}", "after {at}"],
-    attributes={"dimension: int": "dim"},
-    results=["as"],
-    holds=ANY_LINALG,
-    imported=_imported_split,
-    bare_type=True,
-)
-
-
 class Split(Step, name="split", group="Tile"):
     """Cut each target in two along one dim. Handles to it then hold both parts."""
 
@@ -216,7 +196,14 @@ class Split(Step, name="split", group="Tile"):
     second = result("The rest.")
 
     example = Example("matmul_odd", MATCH_MATMUL + "- split: {target: mm, dim: n, at: 496, first: main, second: rest}")
-    mlir = (SPLIT,)
+    mlir = Upstream(
+        "transform.structured.split",
+        ["{target}", "after {at}"],
+        attributes={"dimension: int": "dim"},
+        holds=ANY_LINALG,
+        imported=_imported_split,
+        bare_type=True,
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.split import split
@@ -225,14 +212,6 @@ class Split(Step, name="split", group="Tile"):
         if len(parts) == 1:
             rw.note(f"'at' does not lie inside dim {self.dim}", self.target)
         return Done(f"{self.target.name} along dim {self.dim}", as_=parts, first=parts[0], second=parts[1:])
-
-
-PEEL = Upstream(
-    "transform.loop.peel",
-    attributes={"peel_front: bool": "front", "fail_if_already_divisible: bool": KEPT},  # it fails either way
-    results=["as", "peeled"],
-    typed=["scf.for"],
-)
 
 
 class Peel(Step, name="peel", group="Tile"):
@@ -249,7 +228,12 @@ class Peel(Step, name="peel", group="Tile"):
     example = Example(
         "matmul_odd", MATCH_MATMUL + "- tile: {target: mm, sizes: {n: 16}, loops: [columns]}\n- peel: {target: columns}"
     )
-    mlir = (PEEL,)
+    mlir = Upstream(
+        "transform.loop.peel",
+        attributes={"peel_front: bool": "front", "fail_if_already_divisible: bool": KEPT},  # it fails either way
+        results=["as", "peeled"],
+        typed=["scf.for"],
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.peel import peel_first, peel_last
@@ -270,14 +254,11 @@ class Interchange(Step, name="interchange", group="Tile"):
     as_ = result("The reordered ops.")
 
     example = Example("matmul", MATCH_MATMUL + "- interchange: {target: mm, order: [m, k, n]}")
-    mlir = (
-        Upstream(
-            "transform.structured.interchange",
-            ["{target}", "iterator_interchange = {order}"],
-            results=["as"],
-            origins=lambda fields, count: fields.get("order", range(count)),
-            imported=imported_sizes,
-        ),
+    mlir = Upstream(
+        "transform.structured.interchange",
+        ["{target}", "iterator_interchange = {order}"],
+        origins=lambda fields, count: fields.get("order", range(count)),
+        imported=imported_sizes,
     )
 
     def apply(self, rw: Rewriter) -> Done:
@@ -294,7 +275,7 @@ class Generalize(Step, name="generalize", group="Tile"):
 
     example = Example("matmul", MATCH_MATMUL + "- generalize: {target: mm}")
     mlir = (
-        Upstream("transform.structured.generalize", results=["as"], becomes=GENERIC, drops_attributes=ANY_LINALG),
+        Upstream("transform.structured.generalize", becomes=GENERIC),
         RegisteredPass("linalg-generalize-named-ops", matching={"kind": "structured"}, direction="import"),
     )
 
@@ -324,15 +305,11 @@ class Decompose(Step, name="decompose", group="Tile"):
     mlir = (
         Upstream(
             "transform.structured.decompose",
-            results=["as"],
             holds=["linalg.*conv_2d*", "linalg.pooling_n???_*"],
             becomes="linalg.*",
-            drops_attributes=ANY_LINALG,
-            origins=unknown_origins,
+            origins=lambda fields, count: [],
         ),
-        Upstream(
-            "transform.structured.decompose_interface", results=["as"], drops_attributes=ANY_LINALG, direction="import"
-        ),
+        Upstream("transform.structured.decompose_interface", drops_attributes=ANY_LINALG, direction="import"),
     )
 
     def apply(self, rw: Rewriter) -> Done:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare import Done, Example, Fields, Step, listed, option, result, results
 from transform_dsl.recipe.declare.kinds import Dim
-from transform_dsl.recipe.declare.upstream import ANY_LINALG, Upstream, no_counterpart
-from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Scheduled, exported_mapping, unknown_origins
+from transform_dsl.recipe.declare.upstream import Upstream, no_counterpart
+from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Scheduled, exported_mapping
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -34,21 +34,22 @@ def _exported_partials(fields: Fields) -> Fields:
     return fields | {"made": [*fills[:count], fields.pop("as", "_"), *merges[:count], loops[0]]}
 
 
-def _as_partials(op: str, clauses: Sequence[str], when: str, is_imported: bool = True) -> Upstream:
-    return Upstream(
-        f"transform.structured.tile_reduction_using_{op}",
-        ["{target}", "reduction_dims = {dims}", "by", *clauses],
-        results=["*made"],
-        when={"loop": when},
-        becomes=GENERIC if op == "for" else "",
-        drops_attributes=ANY_LINALG if op == "for" else (),
-        imported=_imported_partials,
-        exported=_exported_partials,
-        direction="both" if is_imported else "export",
-    )
-
-
-_FORALL_CLAUSES = ("num_threads = {threads}", "tile_sizes = {sizes}", "mapping = {mapping}")
+_TARGET_AND_DIMS = ("{target}", "reduction_dims = {dims}", "by")
+_USING_FORALL = Upstream(
+    "transform.structured.tile_reduction_using_forall",
+    [*_TARGET_AND_DIMS, "num_threads = {threads}", "tile_sizes = {sizes}", "mapping = {mapping}"],
+    results=["*made"],
+    when={"loop": "forall"},
+    imported=_imported_partials,
+    exported=_exported_partials,
+)
+_USING_FOR = replace(
+    _USING_FORALL,
+    op="transform.structured.tile_reduction_using_for",
+    syntax=[*_TARGET_AND_DIMS, "tile_sizes = {sizes}"],
+    when={"loop": "for"},
+    becomes=GENERIC,
+)
 
 
 class TileReduction(Scheduled, name="tile_reduction", group="Tile"):
@@ -70,11 +71,7 @@ class TileReduction(Scheduled, name="tile_reduction", group="Tile"):
         "softmax",
         "- match: {kind: reduction, contains: arith.addf, as: sum}\n- tile_reduction: {target: sum, sizes: [0, 32]}",
     )
-    mlir = (
-        _as_partials("for", ["tile_sizes = {sizes}"], "for"),
-        _as_partials("forall", _FORALL_CLAUSES, "forall"),
-        _as_partials("forall", _FORALL_CLAUSES, "for", is_imported=False),
-    )
+    mlir = (_USING_FOR, _USING_FORALL, replace(_USING_FORALL, when={"loop": "for"}, direction="export"))
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.reduction import tile_reduction
@@ -101,19 +98,16 @@ class SplitReduction(Step, name="split_reduction", group="Tile"):
     merges = result("The ops that merge them.")
 
     example = Example("matmul", MATCH_MATMUL + "- split_reduction: {target: mm, factor: 4}")
-    mlir = (
-        Upstream(
-            "transform.structured.split_reduction",
-            attributes={
-                "split_factor: int": "factor",
-                "insert_split_dimension: int": "position",
-                "inner_parallel: unit": "inner_parallel",
-            },
-            results=["empties", "fills", "as", "merges"],
-            becomes=GENERIC,
-            drops_attributes=ANY_LINALG,
-            origins=unknown_origins,
-        ),
+    mlir = Upstream(
+        "transform.structured.split_reduction",
+        attributes={
+            "split_factor: int": "factor",
+            "insert_split_dimension: int": "position",
+            "inner_parallel: unit": "inner_parallel",
+        },
+        results=["empties", "fills", "as", "merges"],
+        becomes=GENERIC,
+        origins=lambda fields, count: [],
     )
 
     def apply(self, rw: Rewriter) -> Done:

@@ -11,7 +11,7 @@ from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, option, result
 from transform_dsl.recipe.declare.kinds import Ops, PerDim, Scope
-from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, RegisteredPass, Upstream
+from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, RegisteredPass, Upstream, without_results
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -55,14 +55,12 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
             attributes={"vectorize_nd_extract: unit": KEPT, "vectorize_padding: unit": KEPT},
             holds=ISOLATED_OPS,
         ),
-        Upstream(
+        without_results(
             "transform.structured.vectorize",
-            ["{target}", "vector_sizes {sizes}"],
-            attributes={
-                "vectorize_nd_extract: unit": KEPT,
-                "create_named_contraction: unit": KEPT,
-            },  # we form contractions anyway
-            bare_type=True,
+            "{target}",
+            "vector_sizes {sizes}",
+            attributes={"vectorize_nd_extract: unit": KEPT, "create_named_contraction: unit": KEPT},
+            consumes={"target": ""},
             imported=_imported_vectorize,
         ),
     )
@@ -109,21 +107,6 @@ class Unrolling(Step):
         return Done(f"{counted(len(outcomes), 'loop')} {extent}{rest}", remainder=remainders)
 
 
-def _needs_factor(fields: Fields) -> Fields:
-    if fields.get("factor") is None:
-        raise BadInput("MLIR's unrolling ops need a factor", fix="give the loop's trip count as 'factor'")
-    return fields
-
-
-_UNROLL = Upstream(
-    "transform.loop.unroll",
-    attributes={"factor: int": "factor"},
-    bare_type=True,
-    imported=_needs_factor,
-    exported=_needs_factor,
-)
-
-
 class Unroll(Unrolling, name="unroll", group="Unroll"):
     """Repeat a loop's body, so that the loop runs fewer times or not at all.
 
@@ -132,7 +115,12 @@ class Unroll(Unrolling, name="unroll", group="Unroll"):
     """
 
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}\n- unroll: {target: depth, factor: 4}")
-    mlir = (_UNROLL,)
+    mlir = without_results(
+        "transform.loop.unroll",
+        attributes={"factor: int": "factor"},
+        consumes={"target": ""},
+        requires={"factor": "give the loop's trip count as 'factor'"},
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.unroll.unroll import unroll
@@ -149,7 +137,7 @@ class UnrollAndJam(Unrolling, name="unroll_and_jam", group="Unroll"):
 
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}\n- unroll_and_jam: {target: cols, factor: 2}")
     # MLIR jams no loop that has results, which those on tensors do.
-    mlir = (replace(_UNROLL, op="transform.loop.unroll_and_jam", direction="import"),)
+    mlir = replace(Unroll.mlir, op="transform.loop.unroll_and_jam", direction="import")
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.unroll.jam import check_jam, unroll_and_jam
@@ -210,7 +198,7 @@ class Hoist(Step, name="hoist", group="Unroll"):
     example = Example("matmul", _TILED_MATMUL + "- hoist: {}")
     mlir = (
         RegisteredPass("loop-invariant-subset-hoisting", direction="import"),
-        Upstream("transform.loop.hoist_loop_invariant_subsets", consumes=(), bare_type=True),
+        without_results("transform.loop.hoist_loop_invariant_subsets"),
     )
 
     def apply(self, rw: Rewriter) -> None:

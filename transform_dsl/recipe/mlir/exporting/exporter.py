@@ -20,7 +20,7 @@ from transform_dsl.recipe.declare.upstream import (
 )
 from transform_dsl.recipe.declare.values import dim_position, moved_dims
 from transform_dsl.recipe.mlir.clauses import clause_fields, value_text, write_clauses
-from transform_dsl.recipe.mlir.counterparts import imported_from, unmet_conditions
+from transform_dsl.recipe.mlir.counterparts import forms_of, imported_from, unmet_conditions
 from transform_dsl.recipe.mlir.exporting.handles import HandleKeeper
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, Held, Scope
 from transform_dsl.recipe.model.parameters import plain
@@ -139,7 +139,7 @@ class Exporter(HandleKeeper):
         """Write the first counterpart of the step that fits the fields."""
         step, misfits = step_named(name), []
         origin = imported_from(step, fields) if self.is_imported else None
-        forms = [origin] if isinstance(origin, Upstream) else [form for form in step.mlir if form.direction != "import"]
+        forms = [origin] if isinstance(origin, Upstream) else forms_of(step, "export")
         for form in forms:
             target = self.held(fields["target"]) if "target" in fields else Held("", ["func.func"])
             if unmet := unmet_conditions(form, step, fields):
@@ -166,7 +166,7 @@ class Exporter(HandleKeeper):
             with self.keeping(form, [target], ISOLATED_OPS):
                 target.value = self.out.one(f"transform.apply_registered_pass {text} to {target.value}", target.value)
         elif isinstance(form, Upstream):
-            fields = form.exported(dict(fields)) if form.exported else fields
+            fields = form.exported(form.checked(fields))
             consumed = [self.held(name) for key in form.consumes for name in listed(fields.get(key))]
             takes_loops = form.op.startswith("transform.loop.") or "into" in form.consumes
             is_whole = "target" in form.results
@@ -210,19 +210,18 @@ class Exporter(HandleKeeper):
 
     def _successors(self, form: Upstream, fields: Fields) -> dict[_Slot, list[Held]]:
         """For each result of the op, the handles that take it as their new value."""
-        follows = form.follows if form.follows is not None else {"target": "as"} if "target" in form.consumes else {}
         results = {key.lstrip("*") for key in form.results}
         successors: dict[_Slot, list[Held]] = {}
-        for key, result in {**follows, **{key: key for key in results.intersection(clause_fields(form))}}.items():
+        for key, result in {**form.consumes, **{key: key for key in results.intersection(clause_fields(form))}}.items():
             for index, name in enumerate(listed(fields.get(key)) if result in results else ()):
                 successors.setdefault((result, index), []).append(self.held(name))
         return successors
 
 
 def _without_place(form: Counterpart, fields: Fields) -> list[str]:
-    places = {"target", KEPT, *form.when, *form.ignores}
+    places = {"target", KEPT, *form.when, *form.implies}
     if isinstance(form, Upstream):
-        fields = form.exported(dict(fields)) if form.exported else fields
+        fields = form.exported(form.checked(fields))
         places |= {*form.attributes.values(), *clause_fields(form), *(key.lstrip("*") for key in form.results)}
     return [key for key in fields if key not in places]
 

@@ -12,8 +12,8 @@ from transform_dsl.recipe.declare.upstream import KEPT, REBUILT_BY_TILING, Upstr
 from transform_dsl.recipe.mlir.clauses import value_text
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held
-from transform_dsl.recipe.steps.fuse import FUSE
-from transform_dsl.recipe.steps.tile import PEEL, SPLIT, TILE_USING_FOR
+from transform_dsl.recipe.steps.fuse import Fuse
+from transform_dsl.recipe.steps.tile import TILE_USING_FOR, Peel, Split
 
 _MATMUL_LOOPS = [0, 2], [2, 1], [0, 1]  # that index A, B and C
 _ONE_TRIP_LOOP = Upstream(
@@ -69,7 +69,7 @@ def peel(ex: Exporter, fields: Fields) -> None:
     """MLIR fails on a loop that has nothing to peel, which the step leaves as it is."""
     loops, main, rest = ex.held(fields["target"]), fields.pop("as", None), fields.setdefault("peeled", "_peeled")
     ex.scope.bind(main, loops)
-    with ex.keeping(PEEL, [loops], LOOPS):
+    with ex.keeping(Peel.mlir, [loops], LOOPS):
         tags = _mark_if_live(ex, loops)
         with ex.each_op(fields["target"], [rest], keeps_target=False), ex.suppressing():
             ex.declared("peel", fields)
@@ -96,7 +96,7 @@ def split(ex: Exporter, fields: Fields) -> None:
         raise unexportable("a 'split' at 0")
     name, both = fields["target"], fields.pop("as", None)
     ex.scope.bind(both, target := ex.held(name))
-    with ex.keeping(SPLIT, [target], ()), nullcontext() if target.is_single else ex.each_op(name, []):
+    with ex.keeping(Split.mlir, [target], ()), nullcontext() if target.is_single else ex.each_op(name, []):
         ex.declared("split", fields)
     target.is_single = False
 
@@ -137,7 +137,7 @@ def _require_parallel(ex: Exporter, target: Held, dims: list[int]) -> None:
     for op in einsums:
         for dim in [dim for dim in dims if op.loops[dim : dim + 1] not in op.einsum.partition("->")[2]]:
             fix = "fuse along the parallel dims, and then 'tile' this one"
-            raise BadInput(f"{FUSE.op} gives a wrong result when it tiles dim {dim}, which is reduced", fix=fix)
+            raise BadInput(f"{Fuse.mlir.op} gives a wrong result when it tiles dim {dim}, which is reduced", fix=fix)
     if not einsums or len(einsums) < len(target.op_names):
         ex.out.comment("Fusing along a reduced dim would reset the sum in each iteration.")
         ex.out.require_parallel(ex.out.match(_LINALG_OPS, "structured", target.value), dims)

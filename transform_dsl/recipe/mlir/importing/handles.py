@@ -12,7 +12,7 @@ from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, Upstream, no_cou
 from transform_dsl.recipe.mlir.clauses import Use, read_clauses
 from transform_dsl.recipe.mlir.importing.script import ScriptOp
 from transform_dsl.recipe.mlir.importing.translator import Constant, Count, Meaning, Translator, importer
-from transform_dsl.recipe.steps.select import SPLIT_HANDLE
+from transform_dsl.recipe.steps.select import SplitHandle
 from transform_dsl.syntax import attribute_text
 
 # For each predicate, the field of `expect`, and what to add to the bound.
@@ -69,7 +69,7 @@ def merge(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     return [merged]
 
 
-@importer("split_handle", *SPLIT_HANDLE.syntax, attributes=SPLIT_HANDLE.attributes)
+@importer("split_handle", *SplitHandle.mlir.syntax, attributes=SplitHandle.mlir.attributes)
 def split(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     if not isinstance(whole := t.meaning(fields["target"]), Constant):
         return t.declared_op(op, fields)

@@ -225,7 +225,7 @@ class Translator:
             handle.consumed_by = op
         results = self._name_results(op, form, fields, _result_hint(step, fields))
         try:
-            fields = {**form.when, **(form.imported(fields) if form.imported else fields)}
+            fields = {**form.when, **form.imported(form.checked(fields)), **form.implies}
         except (LookupError, TypeError, ValueError, AttributeError) as error:  # the hooks assume valid MLIR
             fix = f"the syntax is: {' '.join(form.syntax)}"
             raise BadInput(f"{op.name} is malformed: {error}", fix=fix) from None

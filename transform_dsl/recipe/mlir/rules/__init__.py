@@ -1,6 +1,7 @@
 """Running the steps of a recipe with `mlir_rules` as MLIR runs the ops that they came from.
 
-`handles` has what holds for every op. An op that asks more of the payload than its step does has a `@rule` function.
+`handles` has what holds for every op. What an op asks of the payload beyond its step is a `@check` or
+`@requires` function. An op that runs otherwise than its step has a `@rule` function.
 """
 
 from transform_dsl.recipe.mlir.rules import selecting, transforms, vectorizing  # noqa: F401  (they register rules)

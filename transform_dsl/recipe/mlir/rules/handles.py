@@ -14,20 +14,29 @@ from transform_dsl.recipe.report import StepRecord
 from transform_dsl.recipe.run.application import Application
 from transform_dsl.recipe.run.state import RunState, Silenceable
 
-_RULES: dict[str, Callable[[AppliedOp], None]] = {}
+Rule = Callable[["AppliedOp"], None]
+Requirement = Callable[["AppliedOp", Op], str | None]
+
+_RULES: dict[str, Rule] = {}
+_CHECKS: dict[str, list[Rule]] = {}
 _FUSIONS = ("fuse", "fuse_producer")
 _REMOVE_DEAD_OPS = ("canonicalize", "cse", "dce")
 WITHOUT_RULES = "or remove 'mlir_rules' from the imported recipe"
 
 
-def rule(*names: str) -> Callable[[Callable[[AppliedOp], None]], Callable[[AppliedOp], None]]:
+def rule(*names: str) -> Callable[[Rule], None]:
     """Register the function that applies a step as these transform ops would. It calls `run`, or refuses."""
+    return lambda function: _RULES.update({PREFIX + name: function for name in names})
 
-    def register(function: Callable[[AppliedOp], None]) -> Callable[[AppliedOp], None]:
-        _RULES.update({PREFIX + name: function for name in names})
-        return function
 
-    return register
+def check(*names: str) -> Callable[[Rule], None]:
+    """Register a function that may refuse before the step runs. An op's checks run in the order of the source."""
+    return lambda function: _CHECKS.update({PREFIX + n: [*_CHECKS.get(PREFIX + n, ()), function] for n in names})
+
+
+def requires(*names: str, silenceable: bool = False) -> Callable[[Requirement], None]:
+    """As `check`, for a function that says why MLIR's op fails on one target, if it does."""
+    return lambda function: check(*names)(lambda op: op.require(function, silenceable))
 
 
 class MlirRules:
@@ -65,6 +74,8 @@ class MlirRules:
             self._consume(op.ops(key), allows_repeats=op.application.step.name == "fuse_producer")
         if "target" in op.form.results and "target" in op.fields:
             state.handles[op.fields["target"]] = state.binding(state.tracked(op.fields["target"]))
+        for function in _CHECKS.get(op.form.op, ()):
+            function(op)
         _RULES.get(op.form.op, AppliedOp.run)(op)
 
     def remaining_ops(self, name: str) -> list[Op]:
@@ -128,9 +139,9 @@ class AppliedOp:
         """`problem` continues a sentence that starts with the name of MLIR's op."""
         return kind(f"{self.form.op} {problem}", op, f"change the script, {WITHOUT_RULES}")
 
-    def require(self, problem_of: Callable[[Op], str | None], *, silenceable: bool) -> None:
+    def require(self, problem_of: Requirement, silenceable: bool) -> None:
         """Refuse if MLIR's op fails on a target. If it fails on only some, it leaves edits that we do not copy."""
-        problems = [(op, problem_of(op)) for op in self.ops()]
+        problems = [(op, problem_of(self, op)) for op in self.ops()]
         for op, problem in problems:
             if problem:
                 is_clean = silenceable and all(problem for _, problem in problems)

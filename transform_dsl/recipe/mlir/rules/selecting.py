@@ -11,7 +11,7 @@ from transform_dsl.dialects.linalg import GENERIC, Softmax, Structured
 from transform_dsl.errors import Refused, counted
 from transform_dsl.ir import I64, Attribute, Op, Opaque, Scalar
 from transform_dsl.recipe.declare import Done, listed
-from transform_dsl.recipe.mlir.rules.handles import AppliedOp, rule
+from transform_dsl.recipe.mlir.rules.handles import AppliedOp, requires, rule
 from transform_dsl.recipe.run.state import Silenceable
 from transform_dsl.recipe.steps.filters import as_attribute_text, census, inherent_attributes
 from transform_dsl.syntax import attribute_text, quoted
@@ -31,10 +31,7 @@ def match(op: AppliedOp) -> None:
     if "target" in op.fields or not wanted:
         return op.run()
     wanted = wanted if isinstance(wanted, Mapping) else dict.fromkeys(listed(wanted), "unit")
-    texts = {
-        name: as_attribute_text(str(value).lower() if isinstance(value, bool) else str(value))
-        for name, value in wanted.items()
-    }
+    texts = {name: as_attribute_text(str(v).lower() if isinstance(v, bool) else str(v)) for name, v in wanted.items()}
     candidates = [found for found in root.walk(post_order=True) if found.name in names or not names]
     fitting = [found for found in candidates if all(_attribute_text(op, found, k) == v and v for k, v in texts.items())]
     op.application.apply(target=fitting, attributes=())
@@ -60,9 +57,7 @@ def _attribute_text(op: AppliedOp, owner: Op, name: str) -> str | None:
     return None
 
 
-@rule("get_producer_of_operand", "match.operation_name")
-def silenceable(op: AppliedOp) -> None:
-    op.run_silenceable()
+rule("get_producer_of_operand", "match.operation_name")(AppliedOp.run_silenceable)
 
 
 @rule("cast")
@@ -104,18 +99,15 @@ def consumers(op: AppliedOp) -> None:
 def split_handle(op: AppliedOp) -> None:
     op.require_same_ops()
     ops, count, overflow = op.ops(), len(listed(op.fields["as"])), op.kept.get("overflow_result")
+    results = counted(count, "result")
     if overflow is not None and not (isinstance(overflow, int) and 0 <= overflow < count):
-        raise op.refusal(f"has {counted(count, 'result')}, so overflow_result cannot be {overflow}")
+        raise op.refusal(f"has {results}, so overflow_result cannot be {overflow}")
     allows_fewer = not op.kept.get("fail_on_payload_too_small", True)
     passes_through = not ops and op.kept.get("pass_through_empty_handle", True)
     if (len(ops) > count and overflow is None) or (len(ops) < count and not allows_fewer and not passes_through):
-        raise op.refusal(
-            f"has {counted(count, 'result')} for {counted(len(ops), 'op')} ({census(ops)})", None, Silenceable
-        )
+        raise op.refusal(f"has {results} for {counted(len(ops), 'op')} ({census(ops)})", None, Silenceable)
     if overflow is not None and len(ops) < count:
-        raise op.refusal(
-            f"crashes in MLIR with an overflow_result, {counted(count, 'result')} and {counted(len(ops), 'op')}"
-        )
+        raise op.refusal(f"crashes in MLIR with an overflow_result, {results} and {counted(len(ops), 'op')}")
     parts = [ops[index : index + 1] + ops[count:] * (index == overflow) for index in range(count)]
     op.application.record(Done(census(ops), as_=parts))
 
@@ -128,12 +120,8 @@ def count(op: AppliedOp) -> None:
     op.run_silenceable()
 
 
-@rule("match.structured")
-def parallel_dims(op: AppliedOp) -> None:
-    def problem(target: Op) -> str | None:
-        kinds = dict(enumerate(target.iterators)) if isinstance(target, Structured) else {}
-        unfit = [dim for dim in listed(op.kept.get("parallel")) if kinds.get(dim) != "parallel"]
-        return f"asks that dim {unfit[0]} of {target.name} be parallel" if unfit else None
-
-    op.require(problem, silenceable=False)
-    op.run()
+@requires("match.structured")
+def parallel_dims(op: AppliedOp, target: Op) -> str | None:
+    kinds = dict(enumerate(target.iterators)) if isinstance(target, Structured) else {}
+    unfit = [dim for dim in listed(op.kept.get("parallel")) if kinds.get(dim) != "parallel"]
+    return f"asks that dim {unfit[0]} of {target.name} be parallel" if unfit else None

@@ -12,20 +12,19 @@ from transform_dsl.dialects.linalg import GENERIC, Pack, Relayout, Softmax, Stru
 from transform_dsl.ir import Const, Dim, Op
 from transform_dsl.recipe.declare import NoEffect, listed
 from transform_dsl.recipe.declare.upstream import ISOLATED_OPS
-from transform_dsl.recipe.mlir.rules.handles import AppliedOp, rule
+from transform_dsl.recipe.mlir.rules.handles import AppliedOp, requires, rule
 
 _ONE_DIM_WINDOWS = re.compile(r"linalg\.(conv_1d\w*|depthwise_conv_1d_nwc_wc|pooling_n(wc|cw)_\w+)")
 
 
-@rule("structured.vectorize")
-def vectorize(op: AppliedOp) -> None:
-    op.require(lambda target: _problem(op, target, listed(op.fields.get("sizes"))), silenceable=True)
-    op.run()
+@requires("structured.vectorize", silenceable=True)
+def vectorize(op: AppliedOp, target: Op) -> str | None:
+    return _problem(op, target, listed(op.fields.get("sizes")))
 
 
 @rule("structured.vectorize_children_and_apply_patterns")
 def vectorize_children(op: AppliedOp) -> None:
-    op.require(lambda t: None if t.name in ISOLATED_OPS else f"needs a function, not {t.name}", silenceable=False)
+    op.require(lambda _, t: None if t.name in ISOLATED_OPS else f"needs a function, not {t.name}", silenceable=False)
     kinds = Structured | Softmax | Relayout | tensor.Pad | tensor.Generate
     candidates = [inner for scope in op.ops() for inner in scope.walk() if isinstance(inner, kinds)]
     takes_pads = op.kept.get("vectorize_padding", False)
@@ -69,13 +68,8 @@ def _indexing_problem(op: AppliedOp, target: Structured) -> str | None:
                 raise op.refusal("takes only some generic convolutions, and it is not known which", target)
             return f"cannot be applied to {target.name}, which indexes an operand by {indexing}"
     for output, indexing in enumerate(target.output_maps):
-        is_reduced = len(indexing.dims) < target.loop_count
-        combiner = target.body.yielded[output].producer
-        combines = (
-            isinstance(combiner, Arith)
-            and combiner.scalar.kind
-            and target.output_arguments[output] in combiner.operands
-        )
-        if is_reduced and not (target.reduction_dims and combines):
+        combiner, init = target.body.yielded[output].producer, target.output_arguments[output]
+        combines = isinstance(combiner, Arith) and combiner.scalar.kind and init in combiner.operands
+        if len(indexing.dims) < target.loop_count and not (target.reduction_dims and combines):
             return f"needs result {output} of {target.name} to be reduced by one associative op"
     return None
