@@ -269,12 +269,11 @@ def _affine(op: affine.Affine, m: SymbolicMachine) -> Outcome:
         if expr.operator not in ("+", "*") and not (isinstance(expr.right, Const) and expr.right.value > 0):
             raise _NeedsNumbers
         left, right = evaluated(expr.left), evaluated(expr.right)
+        operator = "floordiv" if expr.operator == "mod" else expr.operator
+        value = apply(m, {"+": _ADD, "*": _MULTIPLY}.get(operator) or Operation.on(f"{operator}si", INDEX), left, right)
         if expr.operator == "mod":
-            multiple = apply(m, _MULTIPLY, apply(m, Operation.on("floordivsi", INDEX), left, right), right)
-            return apply(m, Operation.on("subi", INDEX), left, multiple)
-        return apply(
-            m, {"+": _ADD, "*": _MULTIPLY}.get(expr.operator) or Operation.on(f"{expr.operator}si", INDEX), left, right
-        )
+            return apply(m, Operation.on("subi", INDEX), left, apply(m, _MULTIPLY, value, right))
+        return value
 
     try:
         return reduce(partial(apply, m, Operation.on(f"{op.name[-3:]}si", INDEX)), map(evaluated, op.map.results))

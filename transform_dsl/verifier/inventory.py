@@ -8,7 +8,7 @@ from functools import cached_property
 from transform_dsl.dialects import scf, vector
 from transform_dsl.dialects.arith import Arith, Constant
 from transform_dsl.dialects.func import Call, Func
-from transform_dsl.dialects.interfaces import carry_fed_by
+from transform_dsl.dialects.interfaces import Counted, carry_fed_by
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.execute import plan
 from transform_dsl.execute.batching.carrying import Carry
@@ -64,6 +64,14 @@ class Inventory:
                 chunks = (held.data[start : start + size] for start in range(0, len(held.data), size))
                 found += [Scalar(held.type.element, int.from_bytes(chunk, "little")) for chunk in chunks]
         return list(dict.fromkeys(found))
+
+    @property
+    def may_contract(self) -> bool:
+        """Whether a sum in it may have far more terms than its operands have elements, as a matmul's does."""
+        structured = (op for op in self.ops if isinstance(op, Structured))
+        return any(isinstance(op, (Counted, *_VECTOR_REDUCTIONS)) for op in self.ops) or not all(
+            any(len({*map.positions} - {None}) == op.loop_count for map in op.maps) for op in structured
+        )
 
     def uses(self, *words: str) -> set[ScalarType]:
         """The types on which it has any of these ops."""
@@ -163,7 +171,7 @@ def laws_for(original: Inventory, before: Inventory, after: Inventory) -> Laws:
     exact = {_unflagged(each) for each in combiners if each.word not in _ROUNDED_COMBINERS}
     reordered = exact | rounded_combiners(original) | (flagged & original.combiners)
     sees_nan_bits = any(side.uses("bitcast", "copysign") for side in (before, after))
-    return Laws(frozenset(reordered), frozenset(flagged), merges_nans=not sees_nan_bits)
+    return Laws(frozenset(reordered), frozenset(flagged), not sees_nan_bits, original.may_contract)
 
 
 def freedom_for(before: Inventory, after: Inventory) -> Freedom:

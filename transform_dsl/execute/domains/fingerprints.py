@@ -44,6 +44,7 @@ class Laws(NamedTuple):
     reordered: frozenset[Operation]  # the combiners whose terms may come in any order
     flagged: frozenset[Operation]  # the ops whose poison flags count; those of all others are ignored
     merges_nans: bool  # whether all NaN constants are one
+    contracts: bool = True  # whether float products take the slower hash whose sums BLAS can compute
     folds_lanes: bool = False  # whether constants also fold among codes, as padding does
     folds_reductions: bool = True  # whether constant terms are combined as numbers, so that their order shows
 
@@ -199,7 +200,10 @@ class Fingerprints(Domain):
             for factor, codes in ((planes[0], b), (planes[1], a)):
                 if not is_code(factor) and abs(factor.astype(np.float64)).max(initial=0) < LARGEST_FACTOR:
                     return self.field.scaled(codes, factor)
-        product = self.field.product(op, a, b, keeps_zero=not op.source.is_float)
+        if op.source.is_float and not self.laws.contracts:
+            product = self.field.hashed_in_any_order(op, a, b, is_summed=True)
+        else:
+            product = self.field.product(op, a, b, keeps_zero=not op.source.is_float)
         if op.source.is_float and self._both_hold_zeros(a, b):  # 0 * 0 vanishes, but 0 * x may be NaN
             prime = np.asarray(self.field.prime, CODE)
             return np.where((a % prime == 0) & (b % prime == 0), prime * (a == b), product)
@@ -302,6 +306,7 @@ class Fingerprints(Domain):
             or times.flags
             or times in self.laws.reordered
             or op.source == INDEX
+            or (op.source.is_float and not self.laws.contracts)
         ):
             return None
         if self.laws.folds_lanes and self._may_fold(a, b, op.source):
