@@ -169,3 +169,28 @@ def test_ops_whose_lines_differ_only_in_names_keep_their_own_operands_names_and_
     assert [(op.result.hint, op.location.line) for op in ops] == [("same", 2), ("first", 3), (None, 4), (None, 5)]
     with pytest.raises(td.BadInput, match="%h has the type f16"):
         td.parse_module(text.replace("%b, %b", "%h, %b"))
+
+
+def test_ops_with_bodies_that_differ_only_in_names_keep_their_own_uses_names_and_places():
+    def layer(result, source, a, b, body):
+        return f"""
+      %{result} = linalg.generic {{indexing_maps = [#id, #id], iterator_types = ["parallel"]}} ins(%{source} : !t) outs(%e : !t) {{
+      ^bb0(%{a}: f32, %{b}: f32):
+        %{a}{b} = arith.subf {body} : f32
+        linalg.yield %{a}{b} : f32
+      }} -> !t"""
+
+    layers = [("x", "e", "a", "b", "%a, %s"), ("y", "x", "c", "d", "%c, %s"), ("z", "y", "f", "g", "%f, %t")]
+    layers.append(("w", "z", "h", "i", "%i, %t"))
+    head = "#id = affine_map<(i) -> (i)> !t = tensor<4xf32> func.func @f(%e: !t, %s: f32, %t: f32) -> !t {"
+    text = head + "".join(layer(*parts) for parts in layers) + "\n func.return %w : !t }"
+    ops = [op for op in td.parse_module(text).walk() if op.name == "arith.subf"]
+    assert ["".join(value.hint for value in (*op.operands, op.result)) for op in ops] == [
+        "asab",
+        "cscd",
+        "ftfg",
+        "ithi",
+    ]
+    assert [tuple(op.location)[1:] for op in ops] == [(4, 9), (9, 9), (14, 9), (19, 9)]
+    with pytest.raises(td.BadInput, match="%q is not defined"):
+        td.parse_module(text.replace("%f, %t", "%q, %t"))

@@ -29,7 +29,7 @@ def forget_traced(op: Op, operand: int | None = None) -> None:
 
 
 def set_operand(op: Op, index: int, value: Value) -> None:
-    if op.regions or len(op.results) != 1 or op.results[0].traced is not None:
+    if len(op.results) != 1 or op.results[0].traced is not None or (op.regions and op.dest_group is None):
         forget_traced(op, index)
     use = Use(op, index)
     del op.operands[index].uses[use]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from transform_dsl.errors import BadInput, Location, did_you_mean
@@ -23,8 +23,13 @@ _SIMPLE_START = re.compile(rf"(?:({VALUE_NAME}) = )?({BARE_NAME}){TRIVIA}", re.A
 _SMALL_INTEGERS = re.compile(r"(?:\d{1,9}, )*\d{1,9}(?=\])", re.ASCII)
 _PLAIN_GROUP = re.compile(rf"(\w+)\(([^:()]+) : ([^()]+)\){TRIVIA}", re.ASCII)
 _OP_LINE = re.compile(r'\n[ \t]*(?:%[\w$.:-]+ =|"?[a-z]+\.[a-z])')
-# The rest of a line that has no string or comment, if the next line starts another op or ends the block.
-_WHOLE_LINE = re.compile(rf'([^\n"/]{{1,400}})\n\s*(?={VALUE_NAME} = |}}|[a-z]+\.[a-z])', re.ASCII)
+# The rest of an op's text: one line, or several around one region with no braces in it. The next line must start
+# another op or end the block. It holds no comment, and its strings are single words.
+_LINE = r'(?:[^\n"/]++|"\w*")++'
+_WHOLE_OP = re.compile(
+    rf'({_LINE}(?:(?<=\{{)\n[^{{}}"/]{{1,2000}}+\}}[^\n"/{{]*+)?)\n\s*(?={VALUE_NAME} = |\}}|[a-z]+\.[a-z])', re.ASCII
+)
+_LONGEST_COPIED = 4000  # characters
 _USED_NAME = re.compile(rf"({VALUE_NAME}(?:#\d+)?)", re.ASCII)
 _LABEL = token(r"\^[\w$.-]+")
 _LABEL_TEXT = token(r"\^\w+\([^()]{0,400}\):")
@@ -70,7 +75,7 @@ class Reader(Parser):
         self.op_location = self.location()
         self.scripts: dict[Block, Location] = {}  # the blocks in which a transform script was skipped
         self._visible: dict[str, Value] = {}  # the values in scope, by name
-        self._lines: dict[tuple[object, ...], tuple[Op, list[Any]]] = {}  # the cache of `_custom_form`
+        self._read: dict[tuple[object, ...], tuple[Op, list[Any]]] = {}  # the cache of `_custom_form`
 
     # Values
 
@@ -280,28 +285,38 @@ class Reader(Parser):
         self.skip_location()
 
     def _custom_form(self, syntax: OpSyntax, name: str) -> Op | None:
-        """An op whose line differs from an earlier one only in the names of its operands is a copy of that op."""
-        line = _WHOLE_LINE.match(self.text, self.pos)
-        if line is None:
+        """Read an op, or copy an earlier one whose text differs only in the names of values."""
+        text = _WHOLE_OP.match(self.text, self.pos, self.pos + _LONGEST_COPIED)
+        if text is None:
             return syntax.custom(self, name)
-        parts = _USED_NAME.split(line[1])
-        used: list[Any] = list(map(self._visible.get, parts[1::2]))
-        if not all(used):
-            return syntax.custom(self, name)
-        key = name, *parts[::2], *[value.type for value in used]
-        if known := self._lines.get(key):
-            self.pos, copy = line.end(), known[0].clone(dict(zip(known[1], used)))
-            for inner in copy.walk():
-                inner.location = self.op_location
-            for result in copy.results:
-                result.hint = None
-            self.copies.add(copy)
-            return copy
+        parts = _USED_NAME.split(text[1])
+        names = parts[1::2]
+        used: list[Any] = list(map(self._visible.get, names))  # None where the op itself defines the name
+        key = name, *parts[::2], *map(names.index, names), *[value and value.type for value in used]
+        inner = [*{own: None for own in names if own not in self._visible}] if None in used else []
+        if (known := self._read.get(key)) and "#" not in "".join(inner):
+            self.pos = text.end()
+            return self._copy(known[0], dict(zip(known[1], used)), inner)
         count, op = len(self.ops), syntax.custom(self, name)
-        is_line = self.pos == line.end() and len(self.ops) == count  # and it holds no other op
-        if op and is_line and not op.is_isolated and len(set(used)) == len(used) and set(op.operands) == set(used):
-            self._lines[key] = op, used
+        if op and self.pos == text.end() and not op.is_isolated and {*op.needs(), None} == {*used, None}:
+            written = self.ops[count:]  # unlike the implicit body of a named linalg op
+            if len(inner) == (len(_defined_in(op)) if written else 0) and written in ([], op.walk()[1:]):
+                self._read[key] = op, used
         return op
+
+    def _copy(self, original: Op, mapping: dict[Value, Value], inner_names: list[str]) -> Op:
+        copy, here, start = original.clone(mapping), self.op_location, original.location
+        for op in copy.walk()[1:] if copy.regions else ():
+            place, op.location = op.location, here
+            if place is not start and place and start:
+                op.location = Location(here.file, here.line + place.line - start.line, place.column)
+                self.ops.append(op)
+        for value, name in zip(_defined_in(copy), inner_names) if inner_names else ():
+            value.hint = None if name[1].isdigit() else name[1:]
+        for result in copy.results:
+            result.hint = None
+        self.copies.add(copy)
+        return copy
 
     def _skip_script(self, name: str, start: int) -> None:
         self.pos = start
@@ -358,3 +373,8 @@ class Reader(Parser):
         block = self.region(isolated=isolated)
         self.depth += 1
         return block
+
+
+def _defined_in(op: Op) -> list[Value]:
+    """The values defined in an op whose regions hold no regions, in the order of its text."""
+    return [value for block in op.regions for value in chain(block.arguments, *[inner.results for inner in block])]

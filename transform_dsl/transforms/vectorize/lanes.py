@@ -14,7 +14,7 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import ONE, ZERO, Const, Dim, Expr, Op, ScalarType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.slices import emit_slice
-from transform_dsl.transforms.vectorize.access import Access, emit_write
+from transform_dsl.transforms.vectorize.access import Access
 from transform_dsl.transforms.vectorize.values import (
     emit_broadcast,
     emit_mask,
@@ -142,7 +142,7 @@ class Grid:
             access, _ = self._access(view, [Run(Const(0), run.loop) for run in runs])
         return Lanes(emit_direct_read(rw, access), loops)
 
-    def write(self, rw: Rewriter, lanes: Lanes, tensor: Value, runs: Sequence[Run]) -> Value:
-        """The runs have stride 1."""
+    def to_write(self, rw: Rewriter, lanes: Lanes, tensor: Value, runs: Sequence[Run]) -> tuple[Value, Access]:
+        """The vector to write and its place. The runs have stride 1."""
         access, loops = self._access(tensor, runs)
-        return emit_write(rw, self.spread(rw, lanes, loops), access).result
+        return self.spread(rw, lanes, loops), access

@@ -98,7 +98,7 @@ class PaddingPlan:
         body.loop_values.update(zip(op.body.arguments, loops))
         body.run(op.body.inner_ops)
         runs = [Run(Const(0), loop if loop in grid.lanes else None) for loop in loops]
-        result = grid.write(rw, body[op.body.yielded[0]], result, runs)
+        result = emit_write(rw, *grid.to_write(rw, body[op.body.yielded[0]], result, runs)).result
         if isinstance(op, tensor.Generate) or 0 in op.source.type.shape:
             return [result]
         source = _whole_access(op.source, self.source_lanes)

@@ -23,6 +23,7 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import ONE, ZERO, AffineMap, Const, Dim, Expr, Scalar, ScalarType, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import emit_for, emit_yield
+from transform_dsl.transforms.vectorize.access import emit_write
 from transform_dsl.transforms.vectorize.body import Body, check_body
 from transform_dsl.transforms.vectorize.lanes import (
     MAX_LANES,
@@ -35,6 +36,7 @@ from transform_dsl.transforms.vectorize.lanes import (
     runs_of,
 )
 from transform_dsl.transforms.vectorize.values import emit_blend
+from transform_dsl.transforms.vectorize.views import write_through_insert
 
 _MAX_WORK = 8 * MAX_LANES  # iterations in straight-line code
 _MAX_COPIES = 64  # of the body, for serial loops; beyond that they stay loops
@@ -57,7 +59,7 @@ class StructuredPlan:
     ) -> Sequence[Value]:
         """Run the serial loops. Clean-ups then keep the accumulators in registers between their iterations."""
         if not loops:
-            return _emit_step(self.op, Body(rw, self.grid, position), outputs)
+            return _emit_step(self.op, Body(rw, self.grid, position), outputs, not self.serial)
         counts = [bounds.known_value(self.grid.extents[loop]) or _MAX_WORK for loop in loops]
         if math.prod(counts) <= min(_MAX_COPIES, _MAX_WORK // math.prod(self.grid.lanes.values())):
             for at in range(counts[0]):
@@ -158,7 +160,7 @@ def _can_contract(combiner: Combiner) -> bool:
     return combiner.kind == "add" and is_product and element.kind != "index" and element.width > 1
 
 
-def _emit_step(op: Structured, body: Body, outputs: Sequence[Value]) -> list[Value]:
+def _emit_step(op: Structured, body: Body, outputs: Sequence[Value], is_only: bool) -> list[Value]:
     """One iteration of the serial loops: read, compute, reduce and write."""
     grid = body.grid
     indices = [[body.placed(index) for index in indexing.results] for indexing in op.maps]
@@ -179,7 +181,9 @@ def _emit_step(op: Structured, body: Body, outputs: Sequence[Value]) -> list[Val
     for output, (dest, place, combiner) in enumerate(zip(outputs, indices[len(op.inputs) :], combiners)):
         if combiner is not None:
             _emit_update(op, body, combiner, body[op.output_arguments[output]])
-        results.append(grid.write(body.rw, body[op.body.yielded[output]], dest, runs_of(place) or ()))
+        value, access = grid.to_write(body.rw, body[op.body.yielded[output]], dest, runs_of(place) or ())
+        is_done = is_only and write_through_insert(body.rw, value, access, op.results[output])
+        results.append(dest if is_done else emit_write(body.rw, value, access).result)
     return results
 
 

@@ -10,7 +10,7 @@ from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects import tensor
 from transform_dsl.ir import ONE, ZERO, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.vectorize.access import Access, emit_read
+from transform_dsl.transforms.vectorize.access import Access, emit_read, emit_write
 from transform_dsl.transforms.vectorize.values import emit_reshape
 
 
@@ -78,3 +78,16 @@ def emit_direct_read(rw: Rewriter, access: Access, padding: Value | None = None)
     """Read from the tensor beneath any views, so that the views become dead."""
     inner = access if access.shape and stores_bits(access.tensor) else beneath_views(access)
     return emit_reshape(rw, emit_read(rw, inner, padding).result, access.shape)
+
+
+def write_through_insert(rw: Rewriter, value: Value, access: Access, result: Value) -> bool:
+    """Where `result` updates a slice and is only put back, replace that insert with a write. Gives whether it did."""
+    taken, put = access.tensor.owner, result.users[0] if len(result.uses) == 1 else None
+    if not isinstance(taken, tensor.ExtractSlice) or not isinstance(put, tensor.InsertSlice):
+        return False
+    if put.parent is not rw.block or put.operands[1:] != taken.operands or put.props != taken.props:
+        return False
+    if (access.shape and stores_bits(result)) or (target := inside_slice(access, put)) is None:
+        return False
+    rw.replace(put, emit_write(rw.before(put), value, target).results)
+    return True
