@@ -127,6 +127,21 @@ def test_calls_from_several_threads():
         np.testing.assert_allclose(list(pool.map(kernel, inputs)), list(map(workload.reference, inputs)), rtol=1e-5)
 
 
+def test_the_first_kernels_of_a_process_can_be_compiled_on_several_threads():
+    program = """import gc, sys, threading, transform_dsl as td
+from concurrent.futures import ThreadPoolExecutor
+from transform_dsl.native.runtime import library
+compiled, together = library._compiled, threading.Barrier(4, timeout=60)
+library._compiled = lambda *args, **numbers: (together.wait(), compiled(*args, **numbers))[1]  # all four load it
+module = td.parse_module(sys.argv[1])
+with ThreadPoolExecutor(4) as pool:
+    kernels = list(pool.map(td.compile, [module] * 4))
+gc.collect()
+print([kernel([2, 3]).tolist() for kernel in kernels])"""
+    printed = subprocess.run([sys.executable, "-c", program, SQUARES_BELOW_100], capture_output=True, text=True)
+    assert printed.stdout == f"{[[4, 9]] * 4}\n", printed.stderr
+
+
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
 def test_a_forked_child_can_call_a_threaded_kernel(squares):
     squares(np.ones(99, "i4"))

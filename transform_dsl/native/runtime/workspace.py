@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.execute import dtype_of
 from transform_dsl.native.abi import Field
 from transform_dsl.native.arrays import Array, data_address
-from transform_dsl.native.runtime.library import SERVICES, loaded_runtime, loaded_shim
+from transform_dsl.native.runtime.library import SERVICES, loaded_runtime, loaded_shim, permanent
 from transform_dsl.native.runtime.results import ResultAllocator, memory_limit
 
 UNFIT = -1  # the shim's status if an array has the wrong type, dtype, rank or layout
@@ -31,7 +30,7 @@ def words(values: Sequence[Any]) -> Array:
     return np.array(values, np.int64)
 
 
-@cache
+@permanent
 def _shim_method() -> Array:
     """A PyMethodDef. A built-in function costs half as much to call as one from ctypes."""
     return words([ctypes.addressof(_BUILTIN_NAME), loaded_shim().addresses["shim"], _METH_FASTCALL, 0])
