@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+_ASSUMED_MEMORY = 16 << 30  # on a system that does not report it
 _PROC = Path("/proc/self")
 _CPUS = Path("/sys/devices/system/cpu")
 
@@ -50,7 +51,7 @@ def _machine_memory() -> int:
         status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size first, then the physical memory
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
         return status[1]
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else _ASSUMED_MEMORY
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

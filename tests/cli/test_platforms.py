@@ -11,7 +11,7 @@ for name in "fcntl resource pwd grp termios yaml._yaml".split():
     sys.modules[name] = None
 for name in "SIGPIPE SIGALRM SIGKILL SIGHUP setitimer alarm".split():
     delattr(signal, name)
-for name in "fork register_at_fork getuid geteuid getgid chown fchown sched_getaffinity sched_setaffinity".split():
+for name in "fork register_at_fork getuid geteuid getgid chown fchown sysconf sched_getaffinity sched_setaffinity".split():
     vars(os).pop(name, None)
 """
 

@@ -109,9 +109,7 @@ class Tiling(Scheduled):
 
 def exported_mapping(fields: Fields) -> Fields:
     if not all(re.fullmatch(_MAPPING, entry) for entry in fields.get("mapping", ())):
-        raise BadInput(
-            "an entry of 'mapping' is not a known mapping", fix="write entries like '#gpu.thread<x>'"
-        )
+        raise BadInput("an entry of 'mapping' is not a known mapping", fix="write entries like '#gpu.thread<x>'")
     return fields | ({"mapping": list(map(Verbatim, fields["mapping"]))} if fields.get("mapping") else {})
 
 
