@@ -70,6 +70,12 @@ def test_a_min_is_emitted_once_for_all_the_places_that_it_dominates():
     assert emit_value(loop(rw, 0, 2, 1)[0], size * 2).owner.operands == [value]
 
 
+def test_an_existing_size_is_reused_whether_or_not_it_was_traced_before():
+    rw, i = loop(Rewriter().at_end(Block()), 0, 9, 4)
+    written = rw.emit(Affine("affine.min", AffineMap(1, (9 - Dim(0), Const(4))), [i.value]))
+    assert emit_value(rw, bounds.minimum(4, 9 - i)) is written
+
+
 def test_tiles_of_a_peeled_loop_are_full_and_those_of_its_remainder_are_short():
     block = Block([TensorType((None,), F32)])
     rw, (n,) = Rewriter().at_end(block), extents(block.arguments[0])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
-from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.interfaces import Carrying, carry_of
@@ -124,18 +123,12 @@ def expanded(leaf: Expr) -> Expr:
     return size_of(leaf.value, leaf.dim) if isinstance(leaf, Extent) else leaf
 
 
-def value_of(expr: Expr) -> Value | None:
-    """An existing value that holds the expression, if one is known. It may not dominate the place that needs it."""
-    value: Value | None = expr.computed_by
-    return value if value is not None and value.traced and value.traced.get(None) is expr else None
-
-
 def record(value: Value, expr: Expr) -> None:
     """Note that a new op computes the expression in its simplest form, which spares tracing it."""
     if expr.node_count <= _LARGEST_EXPRESSION and isinstance(op := value.owner, Op):
         for operand in op.operands:  # so that an edit upstream reaches the value
             size_of(operand, expr.dim if isinstance(expr, Extent) and operand is expr.value else None)
-        value.traced, expr.computed_by = {None: expr, record: True}, value
+        value.traced = {None: expr, record: True}
 
 
 def is_recorded(value: Value) -> bool:
@@ -189,8 +182,6 @@ def _trace(value: Value, dim: int | None) -> Expr:
             found = _derived(current, at, _shallow)
         if found is None or found.node_count > _LARGEST_EXPRESSION:
             found = _leaf(current, at)
-        elif at is None and _is_plain_form(current, found):
-            found.computed_by = current
         watch(current)[at] = found
         pending.pop()
     return _traced(value, dim)
@@ -214,11 +205,3 @@ def _leaf(value: Value, dim: int | None) -> Expr:
 def _shallow(size: Size, dim: int | None = None) -> Expr:
     expr = _traced(size, dim)
     return _leaf(size, dim) if isinstance(expr, Binary) and isinstance(size, Value) else expr
-
-
-def _is_plain_form(value: Value, expr: Expr) -> bool:
-    """Whether the value comes from the kind of op that emitting the expression would make."""
-    op = value.owner
-    if isinstance(expr, Extent):
-        return isinstance(op, tensor.DimOf) and op.source is expr.value
-    return isinstance(op, Affine) and isinstance(expr, Binary)

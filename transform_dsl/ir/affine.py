@@ -67,7 +67,6 @@ class Expr(Interned):
     node_count = 1
     dims: frozenset[int] = frozenset()  # the positions of the dims that it mentions
     is_lasting = False  # whether it lives as long as the process, which it may if it holds no IR
-    computed_by: Any = None  # the SSA value last seen to hold it, which the size analysis keeps
     _linear: Linear | None = None
     _simplified: Expr | None = None
     _parents: dict[Hashable, Binary] | None = None  # interns the expressions over it, so that they die with it

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from functools import cache
+from itertools import islice
 from typing import TypeGuard
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expression, record, value_of
+from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expression, record
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.errors import Bug
 from transform_dsl.ir import AffineMap, Binary, Const, Dim, Expr, Size, Symbol, Value
 from transform_dsl.ir.affine import EXTREMES, operands_of
 from transform_dsl.rewrite import Rewriter
+
+_SIZE_OPS = Affine | tensor.DimOf
+_USES_SEARCHED = 32  # so that emitting a size costs the same however many users its inputs have
 
 
 def emit_size(rw: Rewriter, size: SizeLike) -> Size:
@@ -32,10 +36,30 @@ def emit_value(rw: Rewriter, size: SizeLike) -> Value:
     return rw.constant(size.value) if isinstance(size, Const) else _emit(rw, size)
 
 
-def _emit(rw: Rewriter, expr: Expr) -> Value:
+def _existing(rw: Rewriter, expr: Expr) -> Value | None:
+    """A value that holds the expression and dominates `rw`. It is sought among the latest users of its inputs."""
     if isinstance(expr, Term):
         return expr.value
-    if (value := value_of(expr)) is not None and rw.can_use(value):
+    if isinstance(expr, Extent):
+        sources: list[Value | None] = [expr.value]
+    else:
+        inputs: dict[Expr, Expr] = {}
+        for result in _results(expr):
+            _gather_inputs(result, inputs)
+        sources = [_existing(rw, operand) for operand in inputs if operand is not expr]
+    for source in sources:
+        for user, _ in islice(reversed(source.uses), _USES_SEARCHED) if source else ():
+            if isinstance(user, _SIZE_OPS) and expression(user.result) is expr and rw.can_use(user.result):
+                return user.result
+    return None
+
+
+def _results(expr: Expr) -> list[Expr]:
+    return operands_of(expr.operator, expr) if isinstance(expr, Binary) and expr.operator in EXTREMES else [expr]
+
+
+def _emit(rw: Rewriter, expr: Expr) -> Value:
+    if value := _existing(rw, expr):
         return value
     if isinstance(expr, Extent):
         value = rw.emit(tensor.DimOf(expr.value, emit_value(rw, expr.dim)))
@@ -50,7 +74,7 @@ def _emit(rw: Rewriter, expr: Expr) -> Value:
 
 def affine_form(expr: Binary) -> tuple[str, AffineMap, list[Expr]]:
     """The name, the map and the inputs of the affine op that computes the expression."""
-    results = operands_of(expr.operator, expr) if expr.operator in EXTREMES else [expr]
+    results = _results(expr)
     inputs: dict[Expr, Expr] = {}
     # MLIR wants symbols on the right of a product or division; dims keep its own analyses working.
     is_pure = all([_gather_inputs(result, inputs) for result in results])  # noqa: C419

@@ -186,7 +186,7 @@ class Nest:
             self._tile[cut.dim] = Span(offset, size if is_even else calculate("min", size, extent - offset))
         else:
             self._tile[cut.dim] = Span(offset, bounds.minimum(size, extent - offset))
-        emit_size(self.slicer.rw, self._tile[cut.dim].size)  # here, outside the inner loops
+        self.slicer.sizes(Window([self._tile[cut.dim]]))  # emits the size here, outside the inner loops
 
     def write(self, index: int, value: Value, window: Window | None, kept: Sequence[int] | None = None) -> None:
         """Put a tile into a carried tensor. With no window it is the whole of it, which only `for` loops allow."""
