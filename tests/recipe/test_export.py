@@ -14,6 +14,8 @@ MNK = "match: {op: linalg.matmul, as: mm, dims: [m, n, k]}; "
 G = "match: {op: linalg.generic, as: g}; "
 ALL = "match: {kind: structured, as: all}; "
 ROWS = MM + "tile: {target: mm, sizes: [3], loops: [rows]}; "
+CONV = "match: {op: linalg.conv_2d, as: c}; "
+SIBLINGS = "match: {op: linalg.abs, as: x}; match: {op: linalg.ceil, as: y}; tile: {target: x, sizes: [4], loops: [i]}; tile: {target: y, sizes: [4], loops: [j]}; "  # fmt: skip
 
 EXPORTED = {
     "named dims": ("dense", MNK + "tile: {target: mm, sizes: {n: 4}}; interchange: {target: mm, order: [k]}; tile: {target: mm, sizes: {m: 2}}"),
@@ -36,6 +38,9 @@ EXPORTED = {
     "inner loop of a peeled one": ("dense", MM + "tile: {target: mm, sizes: [3, 2], loops: [i, j]}; peel: {target: i}; unroll: {target: j, factor: 2}"),
     "both parts of a split": ("chain", MM + ALL + "split: {target: mm, dim: 0, at: 2}; tile: {target: all, sizes: [0, 4]}"),
     "loop of a fused producer": ("dense", MM + "tile: {target: mm, sizes: [2], loop: forall, loops: [rows]}; match: {op: linalg.fill, as: fill}; fuse_producer: {target: fill, into: rows}; tile: {target: mm, sizes: [0, 4]}; tile: {target: fill, sizes: [1]}"),
+    "a producer that is computed twice": ("fork", "match: {op: linalg.negf, as: n}; match: {op: linalg.abs, as: x}; tile: {target: x, sizes: [4], loops: [i]}; fuse_producer: {target: n, into: i, shared: recompute}; tile: {target: n, sizes: [2]}"),
+    "a softmax stays outside": ("softmax", "match: {op: linalg.abs, as: x}; fuse: {target: x, sizes: [4], stop_at: linalg.softmax}"),
+    "siblings": ("fork", SIBLINGS + "cse: {}; fuse_sibling: {target: i, into: j}"),
     "consumer": ("dense", MM + "consumers: {target: mm, as: r}; tile: {target: mm, sizes: [4], loops: [i]}; fuse_consumer: {target: r, into: [i], keep_results: true}; tile: {target: mm, sizes: [0, 2]}"),
     "loop through vectorize": ("dense", MM + "tile: {target: mm, sizes: [2, 0, 2], loops: [_, k]}; vectorize: {}; unroll: {target: k, factor: 4}"),
     "consumers of several ops": ("chain", MM + "consumers: {target: mm, as: users}; tile: {target: users, sizes: [4]}"),
@@ -63,6 +68,15 @@ EXPORTED = {
 REFUSED = {
     "no op": ("to_loops: {target: mm}", "the step 'to_loops'"),
     "one loop twice": (MNK + "tile: {target: mm, sizes: {m: 2, 0: 4}}", "are the same loop"),
+    "parallel dim in a partial reduction": ("tile_reduction: {target: mm, sizes: {k: 4, m: 2}}", "only reduced dims"),
+    "unknown dims in a partial reduction": (G + "tile_reduction: {target: g, threads: [2, 2]}", "only reduced dims"),
+    "padding of output rows": (CONV + "pad: {target: c, multiple_of: [4]}", "sliding window"),
+    "padding of a window": (CONV + "pad: {target: c, multiple_of: [0, 0, 4]}", "sliding window"),
+    "vectorize a 2-D convolution": (CONV + "vectorize: {target: c}", "linalg.conv_2d"),
+    "vectorize a pad": ("match: {op: tensor.pad, as: p}; vectorize: {target: p}", "no 'sizes'"),
+    "softmax producer": ("match: {op: linalg.softmax, as: s}; tile: {target: mm, sizes: [2], loops: [i]}; fuse_producer: {target: s, into: i}", "copies whole"),
+    "consumer in an outer loop": (G + "tile: {target: mm, sizes: [2, 2], loops: [i]}; fuse_consumer: {target: g, into: i}", "nest of loops"),
+    "siblings with bounds of their own": (SIBLINGS + "fuse_sibling: {target: i, into: j}", "same SSA values"),
     "no place": ("tile: {target: mm, sizes: [3], remainder: peel}", "the field 'remainder'"),
     "kind": ("match: {kind: contraction}", "the kind 'contraction'"),
     "condition": ("match: {dtype: f32}", "matching by 'dtype'"),
@@ -150,8 +164,9 @@ def test_the_script_says_where_fuse_places_producers_differently():
         if "note:" in line
     ]
     assert notes[0].startswith("// note: r.yaml:4: MLIR puts each fused producer in the innermost loop")
+    assert "softmax" in notes[-1]
     assert "note:" not in td.export_script(
-        recipe(G + "fuse: {target: g, sizes: [2], innermost: true, shared: recompute}")
+        recipe(G + "fuse: {target: g, sizes: [2], innermost: true, shared: recompute, stop_at: linalg.softmax}")
     )
 
 

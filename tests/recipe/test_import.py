@@ -12,6 +12,8 @@ FOR = '!transform.op<"scf.for">'
 TILE_FOUND = "%t = tile %found [4]"
 FAIL = 'match.operation_name %mm ["linalg.abs"];'
 CHILDREN = FN + "%v = structured.vectorize_children_and_apply_patterns %fn"
+SIBLINGS = "%x = linalg.abs; %y = linalg.ceil; %s = tile %x [4]; %t = tile %y [4];"
+ONE_TRIP = FN + MM + "%t = tile %mm [8]; apply_patterns to %fn {{ transform.apply_patterns.{} }} : !h"
 
 
 def peeled(size, attrs=""):
@@ -64,6 +66,9 @@ APPLIED = {
     "children with padding": ("pad", CHILDREN + " {vectorize_padding}"),
     "children skip a ragged tile": ("dense", MM + "%t = tile %mm [3];" + CHILDREN),
     "typed handle": ("dense", '%found = structured.match attributes {hot} in %root : (!h) -> !transform.op<"linalg.matmul">; %t:2 = structured.tile_using_for %found tile_sizes [4] : (!transform.op<"linalg.matmul">) -> (!h, !h)'),
+    "a softmax is not fused": ("softmax", "%x = linalg.abs; %t:2 = structured.fuse %x tile_sizes [4] {apply_cleanup}"),
+    "a loop of one trip goes": ("dense", ONE_TRIP.format("canonicalization")),
+    **{f"sibling {pair}": ("fork", f"{FN} {SIBLINGS} apply_cse to %fn; %l = loop.fuse_sibling {pair}; %both = structured.match interface{{LinalgOp}} in %l; %found, %z = split_handle %both; %u = tile %found [0, 4]") for pair in ["%s#1 into %t#1", "%t#1 into %s#1"]},
     "licm of one loop": ("dense", G + "%t:3 = structured.fuse %g tile_sizes [4, 4]; apply_licm to %t#1"),
     "pass": ("two functions", FN + '%f = apply_registered_pass "linalg-generalize-named-ops" to %fn; apply_cse to %f'),
 }  # fmt: skip
@@ -112,6 +117,8 @@ REJECTED = {
     "forall_to_for on tensors": ("dense", G + "%t:2 = structured.tile_using_forall %g tile_sizes [4]; %l = loop.forall_to_for %t#1", "no counterpart"),
     "init of an scf.for": ("dense", MM + "%t = tile %mm [4]; %z = linalg.fill; %x, %y = structured.fuse_into_containing_op %z into %t#1", "inside the loop"),
     "sibling past an operand": ("twins", "%x = linalg.abs; %p, %q = split_handle %x; %s = tile %p [4]; %t = tile %q [2]; %u = loop.fuse_sibling %t#1 into %s#1", "fuse_sibling|bounds"),
+    "siblings with bounds of their own": ("fork", SIBLINGS + "%u = loop.fuse_sibling %s#1 into %t#1", "same SSA values"),
+    "padding of a window": ("conv", "%x = linalg.conv_2d; %p:3 = structured.pad %x pad_to_multiple_of [4] {padding_dimensions = [0]}", "sliding window"),
     "licm of a function": ("dense", FN + "apply_licm to %fn", "cannot be applied"),
     "a missing equals sign": ("dense", MM + "%p = structured.pack %mm packed_sizes [4, 4, 4]", "packed_sizes"),
     "dead producer counts": ("dense", G + "%t:2 = structured.fuse %g tile_sizes [4];" + MM + "%x = split_handle %mm", "leaves behind"),
@@ -124,6 +131,8 @@ DECLINED = {
     "handle to a fused producer": ("dense", G + MM + "%t:2 = structured.fuse %g tile_sizes [4]; %u = tile %mm [2]", "invalid in MLIR"),
     "factor above the trip count": ("dense", G + "%t = tile %g [4]; loop.unroll %t#1 {factor = 3}", "rolled"),
     "another start for a split": ("dense", MM + "%s:4 = structured.split_reduction %mm {split_factor = 2, use_alloc}", "use_alloc"),
+    "a loop of one trip stays": ("dense", ONE_TRIP.format("scf.for_loop_canonicalization"), "may keep"),
+    "a softmax is copied": ("softmax", "%s = linalg.softmax; %x = linalg.abs; %t = tile %x [4]; %y, %z = structured.fuse_into_containing_op %s into %t#1", "whole"),
     "a vectorize flag": ("dense", CHILDREN + " {disable_multi_reduction_to_contract_patterns}", "disable_multi"),
 }  # fmt: skip
 

@@ -35,6 +35,9 @@ ROW_MAX = f"""%e = tensor.extract_slice %c[0, 0] [8, 1] [1, 1] : {T} to tensor<8
 MARKS = ["{s = 1}", "{s = 1 : i32}", '{s = "1"}', "{s = true}", "{s}", "{s = 1.0}", '{s = "true"}', "{s = [1]}"]
 UNARY = ["abs", "ceil", "floor", "negf", "exp", "tanh", "square", "round"]
 PAD = f"%p = tensor.pad %a low[0, 0] high[2, 0] {{\n^bb0(%i: index, %j: index):\ntensor.yield %zero : f32\n}} : {T} to tensor<10x8xf32>\n"
+CONV = f"""%k = tensor.extract_slice %b[0, 0] [3, 3] [1, 1] : {T} to tensor<3x3xf32>
+%e = tensor.extract_slice %c[0, 0] [6, 6] [1, 1] : {T} to tensor<6x6xf32>
+%r = linalg.conv_2d ins(%a, %k : {T}, tensor<3x3xf32>) outs(%e : tensor<6x6xf32>) -> tensor<6x6xf32>\n"""
 PAYLOADS = {
     "dense": function(DENSE, "%r"),
     "two functions": function(DENSE, "%r") + function(DENSE, "%r", name="g"),
@@ -46,6 +49,7 @@ PAYLOADS = {
     "gather": function(generic("g", "%a", f"tensor.extract %b[%i, %i] : {T}") + named("r", "abs", "%g"), "%r"),
     "pad": function(PAD + named("r", "abs", "%a"), "%p", "%r", types=f"tensor<10x8xf32>, {T}"),
     "row max": function(ROW_MAX, "%r", types="tensor<8xf32>"),
+    "conv": function(CONV, "%r", types="tensor<6x6xf32>"),
     "integers": function(named("r", "matmul", "%a", "%b"), "%r").replace("f32", "i32").replace("0.0", "0"),
 }  # fmt: skip
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
+from transform_dsl.dialects.linalg import Softmax
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
@@ -20,8 +21,8 @@ _MATCH_RELU = "- match: {contains: arith.maximumf, op: linalg.generic, as: relu}
 
 
 def _imported_fuse(fields: Fields) -> Fields:
-    """MLIR computes every producer again in the innermost loop, and fuses across views only with apply_cleanup."""
-    stops = {} if fields.pop("cleanup", False) else {"stop_at": _VIEWS}
+    """MLIR fuses no softmax, and fuses across views only with apply_cleanup."""
+    stops = {"stop_at": [Softmax.name] + ([] if fields.pop("cleanup", False) else _VIEWS)}
     loop = {"loop": "forall"} if fields.pop("forall", False) else {}
     if len(order := fields.get("order", ())) > len(fields.get("sizes", ())):
         raise BadInput(f"the interchange {order} is longer than the tile sizes", fix="give a size for each dim in it")
@@ -29,7 +30,7 @@ def _imported_fuse(fields: Fields) -> Fields:
 
 
 def _exported_fuse(fields: Fields) -> Fields:
-    stops = set(listed(fields.pop("stop_at", None)))
+    stops = set(listed(fields.pop("stop_at", None))) - {Softmax.name}
     if stops and stops != set(_VIEWS):
         raise BadInput("MLIR's fuse has no stop list", fix="use 'tile', and 'fuse_producer' for each op to pull in")
     return fields | {"cleanup": not stops, "forall": fields.pop("loop", "for") == "forall"}

@@ -11,7 +11,7 @@ from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above,
 
 
 def fuse_sibling(loop: Loop, into: Loop, rw: Rewriter) -> None:
-    """Run the body of `loop` in `into`, after the body of `into`."""
+    """Run the body of `loop` in `into`, before the body of `into`, as MLIR does."""
     _check_alike(loop, into)
     needs = loop.needs()
     users = [user for result in loop.results for user in result.users]
@@ -26,7 +26,7 @@ def fuse_sibling(loop: Loop, into: Loop, rw: Rewriter) -> None:
     move_all(sinking, rw.after(into))
     first = len(into.results)
     arguments = add_carried(rw, into, loop.inits)
-    yielded = rw.at_end(into.body).inline(loop.body, [*into.inductions, *arguments])
+    yielded = rw.at_start(into.body).inline(loop.body, [*into.inductions, *arguments])
     if isinstance(into, For):
         add_yielded(rw, into, yielded)
     elif isinstance(loop, Forall):

@@ -196,6 +196,7 @@ class Exporter(HandleKeeper):
             if slot not in successors:
                 successors[slot] = [made := self.new(value, *_new_op_names(form, fields, slot[0]))]
                 made.is_ordered, made.is_single = target.is_ordered, target.is_single and slot[0] == "loops"
+                made.has_new_bounds, made.is_outer_loop = slot[0] == "loops", (slot[0], slot[1] + 1) in slots
                 if form.consumes:
                     made.distinct, made.around, older = older, target.around, older | {made}
                     target.around |= {made} if slot[0] == "loops" else set()

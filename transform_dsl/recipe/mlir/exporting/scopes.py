@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from transform_dsl.dialects.linalg.named import DEFINITIONS
+from transform_dsl.dialects.linalg.named import DEFINITIONS, Definition
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare import kinds
 from transform_dsl.recipe.mlir.counterparts import is_among
@@ -31,6 +31,8 @@ class Held:
     may_repeat: bool = False  # it may list an op twice, and MLIR cannot consume such a handle
     is_merged: bool = False  # from handles that may share ops
     is_product: bool = False  # each op is a sum of products, so that zeros can pad it
+    has_new_bounds: bool = False  # loops whose bounds are constants of their own in MLIR, until a clean-up
+    is_outer_loop: bool = False  # of a nest that one step made
     distinct: frozenset[Held] = frozenset()  # handles that share no op with it
     around: frozenset[Held] = frozenset()  # handles to loops that hold its ops
     depth: int = 0  # how many loops of the script were open when it was made
@@ -39,6 +41,11 @@ class Held:
         self.op_names, self.is_product = names, self.is_product or (bool(names) and set(names) <= set(SUMS_OF_PRODUCTS))
         counts = {len(DEFINITIONS[name].loops) if name in DEFINITIONS else 0 for name in names}
         self.loop_count = self.loop_count or (counts.pop() if len(counts) == 1 else None) or None
+
+    @property
+    def einsums(self) -> list[Definition]:
+        """The definitions of those of its op names that have known loops."""
+        return [DEFINITIONS[name] for name in self.op_names if name in DEFINITIONS and DEFINITIONS[name].einsum]
 
     def holds(self, patterns: Sequence[str]) -> bool:
         return bool(self.op_names) and all(is_among(name, patterns) for name in self.op_names)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import re
 from contextlib import nullcontext
+from dataclasses import replace
 
-from transform_dsl.dialects.linalg.named import DEFINITIONS
+from transform_dsl.dialects.linalg.named import Definition
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare import Fields, listed
 from transform_dsl.recipe.declare.upstream import KEPT, REBUILT_BY_TILING, Upstream, unexportable
 from transform_dsl.recipe.mlir.clauses import value_text
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held
+from transform_dsl.recipe.mlir.rules.vectorizing import ONE_DIM_WINDOWS
 from transform_dsl.recipe.steps.fuse import Fuse
 from transform_dsl.recipe.steps.tile import TILE_USING_FOR, Peel, Split
 
@@ -35,6 +38,15 @@ def _loop_count(ex: Exporter, fields: Fields, key: str) -> int:
 
 def _completed(order: list[int], count: int) -> list[int]:
     return [*order, *(dim for dim in range(count) if dim not in order)]
+
+
+def _is_reduced(op: Definition, dim: int) -> bool:
+    return op.loops[dim : dim + 1] not in op.einsum.partition("->")[2]
+
+
+def _window_dims(op: Definition) -> list[int]:
+    """The loops that index the image of a convolution or a pooling together."""
+    return [dim for dim, letter in enumerate(op.loops) if letter.swapcase() in op.loops]
 
 
 def _made(ex: Exporter, fields: Fields) -> list[str]:
@@ -103,6 +115,12 @@ def split(ex: Exporter, fields: Fields) -> None:
 
 @exporter("split_reduction", "tile_reduction")
 def reduction(ex: Exporter, fields: Fields) -> None:
+    target, sizes = ex.held(fields["target"]), fields.get("sizes") or fields.get("threads", [])
+    tiled = [dim for dim, size in enumerate(sizes) if size != 0]  # if there is just one, the step needs it reduced
+    is_known = target.op_names and len(target.einsums) == len(target.op_names)
+    if len(tiled) > 1 and not (is_known and all(_is_reduced(op, dim) for op in target.einsums for dim in tiled)):
+        cause = f"MLIR tiles only reduced dims here, and the dims {tiled} of '{fields['target']}' may not all be"
+        raise BadInput(cause, fix="'tile' the other dims in an earlier step")
     ex.note(_ZERO_SIGN)
     ex.declared(ex.call.step.name, fields)
 
@@ -119,6 +137,9 @@ def fuse(ex: Exporter, fields: Fields) -> None:
         _require_parallel(ex, ex.held(target), tiled)
     _note_placement(ex, fields, has_inner_loops="loop" not in fields)
     names, hidden = listed(fields.pop("stop_at", None)), listed(fields.pop("keep_out", None))
+    if "linalg.softmax" not in names:
+        ex.note("MLIR leaves a softmax producer, and its producers, outside the loops; 'apply' fuses them")
+    names = [name for name in names if name != "linalg.softmax"]
     stops = [name for name in names if name.startswith("linalg.") or name == "tensor.pad"]
     with ex.needing([target, *hidden, *(size for size in sizes if isinstance(size, str))]):
         if stops:
@@ -133,12 +154,11 @@ def fuse(ex: Exporter, fields: Fields) -> None:
 
 def _require_parallel(ex: Exporter, target: Held, dims: list[int]) -> None:
     """MLIR's fuse would move the producer of an init into a loop that reduces, and so change the result."""
-    einsums = [DEFINITIONS[name] for name in target.op_names if name in DEFINITIONS and DEFINITIONS[name].einsum]
-    for op in einsums:
-        for dim in [dim for dim in dims if op.loops[dim : dim + 1] not in op.einsum.partition("->")[2]]:
+    for op in target.einsums:
+        for dim in [dim for dim in dims if _is_reduced(op, dim)]:
             fix = "fuse along the parallel dims, and then 'tile' this one"
             raise BadInput(f"{Fuse.mlir.op} gives a wrong result when it tiles dim {dim}, which is reduced", fix=fix)
-    if not einsums or len(einsums) < len(target.op_names):
+    if not target.einsums or len(target.einsums) < len(target.op_names):
         ex.out.comment("Fusing along a reduced dim would reset the sum in each iteration.")
         ex.out.require_parallel(ex.out.match(_LINALG_OPS, "structured", target.value), dims)
 
@@ -152,16 +172,36 @@ def _note_placement(ex: Exporter, fields: Fields, has_inner_loops: bool) -> None
 
 @exporter("fuse_producer")
 def fuse_producer(ex: Exporter, fields: Fields) -> None:
+    """A producer that is computed twice stays in its handle, beside its tiles. MLIR gives only the tiles."""
+    target, tags = ex.held(fields["target"]), {}
+    if "linalg.softmax" in target.op_names:
+        raise unexportable("'fuse_producer' of a softmax, which MLIR copies whole,", "'decompose' it first")
     _note_placement(ex, fields, has_inner_loops=True)
+    if "shared" in fields and target in ex.live():
+        if target.may_hold(REBUILT_BY_TILING):
+            raise unexportable(f"a later use of '{fields['target']}', which may be a pack or a pad,", "use its 'as'")
+        ex.scope.bind("_producers", replace(target))
+        fields["target"], tags = "_producers", ex.tag([target])
     ex.declared("fuse_producer", fields)
     ex.out.remove_dead_ops()
+    ex.rematch(tags)
 
 
 @exporter("fuse_consumer")
 def fuse_consumer(ex: Exporter, fields: Fields) -> None:
-    if len(listed(fields.get("into"))) > 1:  # it takes the inner loop's handle for invalidated by the outer one's
+    loops = [ex.held(name) for name in listed(fields.get("into"))]
+    if len(loops) > 1 or any(loop.is_outer_loop for loop in loops):  # MLIR needs all, but one invalidates the next
         raise unexportable("'fuse_consumer' into a nest of loops", "tile by one loop, or by one scf.forall")
     ex.declared("fuse_consumer", fields)
+
+
+@exporter("fuse_sibling")
+def fuse_sibling(ex: Exporter, fields: Fields) -> None:
+    loops = ex.held(fields["target"]), ex.held(fields["into"])
+    if any(loop.has_new_bounds and loop.holds(["scf.for"]) for loop in loops):
+        cause = "MLIR fuses two scf.for only if their bounds are the same SSA values, and each tiling makes its own"
+        raise BadInput(cause, fix="put a 'cse' step before this one")
+    ex.declared("fuse_sibling", fields)
 
 
 @exporter("canonicalize", "cse")
@@ -172,7 +212,7 @@ def merge_equal_ops(ex: Exporter, fields: Fields) -> None:
             return  # no step is left that could tell merged ops from equal ones
     ex.declared("cse", fields)
     for held in [held for held in ex.live() if held.depth == ex.loop_depth]:
-        held.distinct = held.distinct if held.holds(LOOPS) else frozenset()
+        held.distinct, held.has_new_bounds = held.distinct if held.holds(LOOPS) else frozenset(), False
         if not held.is_single and not held.may_repeat:  # MLIR lists a merged op once for each that it replaced
             held.value = ex.out.merge([held.value], held.value, unique=True)
 
@@ -219,11 +259,14 @@ def pack(ex: Exporter, fields: Fields) -> None:
 @exporter("pad")
 def pad(ex: Exporter, fields: Fields) -> None:
     """MLIR reads a padding value in a string as a number of the operand's type, which is not known here."""
-    values = fields.get("padding", 0)
+    values, target = fields.get("padding", 0), ex.held(fields["target"])
+    windows = [dim for op in target.einsums for dim in _window_dims(op)]
+    for dim in [dim for dim, multiple in enumerate(fields.get("multiple_of", ())) if multiple > 1 and dim in windows]:
+        raise unexportable(f"rounding up dim {dim}, which is part of a sliding window,", "pad only the other dims")
     if not isinstance(values, list):
         _require_product(ex, fields)
         values = [values] * 3
-    if "auto" in values or (ex.held(fields["target"]).is_product and len(values) < 3):
+    if "auto" in values or (target.is_product and len(values) < 3):
         raise unexportable("a padding value that is worked out", "list one for each operand in 'padding'")
     for value in values:
         if not math.isfinite(value) or (value and value % 1 == 0 and abs(value) < 2**64):
@@ -249,6 +292,11 @@ def vectorize(ex: Exporter, fields: Fields) -> None:
     if 0 in sizes:
         raise unexportable("a vector size that is 0 or left out", "give a size for each dim")
     if target and not target.holds(["func.func", "builtin.module"]):
+        for name in target.op_names:
+            if re.search("conv_|pooling_", name) and not ONE_DIM_WINDOWS.fullmatch(name):
+                raise unexportable(f"'vectorize' on {name}", "tile it to one row, and 'decompose' it first")
+        if "tensor.pad" in target.op_names and not sizes:
+            raise unexportable("'vectorize' on tensor.pad with no 'sizes'", "give a size for each dim")
         if target.op_names and not target.holds(TILEABLE):
             raise unexportable(f"'vectorize' on {target.op_names[0]}", "match the ops in it, and vectorize those")
         return ex.declared("vectorize", fields | {KEPT: {"vectorize_nd_extract": True}})

@@ -10,6 +10,8 @@ from transform_dsl.recipe.mlir.counterparts import importable
 from transform_dsl.recipe.mlir.importing.script import ScriptOp, located_at
 from transform_dsl.recipe.mlir.importing.translator import Handle, Meaning, Translator, importer
 
+_REMOVE_LOOPS = ("transform.apply_patterns.canonicalization", "transform.apply_patterns.linalg.tiling_canonicalization")
+
 
 @importer("apply_patterns", "to {target}", attributes={"apply_cse: unit": "cse"}, bare_type=True)
 def apply_patterns(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
@@ -23,6 +25,8 @@ def apply_patterns(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Mean
             with located_at(inner):
                 raise no_counterpart(f"the pattern set {inner.name}" + " with options" * (name in known))
         steps += [] if known[name] in steps else [known[name]]
+    if {inner.name for region in op.regions for inner in region.ops}.isdisjoint(_REMOVE_LOOPS):
+        steps = [(name, {KEPT: {"keeps_loops": True}} if name == "canonicalize" else when) for name, when in steps]
     steps.sort(key=lambda step: step[0] == "canonicalize")  # MLIR applies the sets together
     for name, when in (steps or [("dce", {})]) + [("cse", {})] * ("cse" in fields):
         t.emit(op, name, {"target": t.scope(fields["target"]), **when})

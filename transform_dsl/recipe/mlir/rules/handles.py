@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Fields, kinds, listed
@@ -46,6 +47,7 @@ class MlirRules:
         self.state = state
         self._invalidated: dict[Op, tuple[StepRecord, int]] = {}  # by which step, and how many had started by then
         self.dead_producers: set[tuple[str, Op | None]] = set()  # that MLIR's fusion leaves behind: name and parent
+        self.new_loops: set[Op] = set()  # in MLIR each has constants of its own, until a clean-up merges them
         self.unsure: dict[StepRecord, str] = {}  # steps whose handles may hold other ops in MLIR, or in another order
 
     def run(self, application: Application) -> None:
@@ -56,6 +58,11 @@ class MlirRules:
                 self.unsure[state.record] = reason
         if application.step.name in _REMOVE_DEAD_OPS:
             self.dead_producers.clear()
+        if application.step.name in ("canonicalize", "cse"):
+            self.new_loops.clear()
+        keeps_loops = fields.get(KEPT, {}).get("keeps_loops")
+        loops = [op for op in state.module.walk() if isinstance(op, For | Forall)] if keeps_loops else []
+        kept_loops = list(map(state.track, loops))
         form = imported_from(application.step, fields)
         outer, state.tracker.on_move = state.tracker.on_move, partial(self._moved, form) if form else None
         try:
@@ -65,6 +72,10 @@ class MlirRules:
                 application.run()
         finally:
             state.tracker.on_move = outer
+        self.new_loops.update(each.op for (key, _), made in application.made.items() if key == "loops" for each in made)
+        for loop in [tracked.op for tracked in kept_loops if not state.current_ops(tracked)]:
+            cause = f"the step removes this {loop.name}, which the script's pattern sets may keep"
+            raise Refused(cause, loop, f"add transform.apply_patterns.canonicalization to them, {WITHOUT_RULES}")
 
     def _run_op(self, op: AppliedOp) -> None:
         state = self.state

@@ -6,7 +6,7 @@ from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import GENERIC, Softmax, Structured
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import counted
-from transform_dsl.ir import Op
+from transform_dsl.ir import Dim, Op
 from transform_dsl.recipe.declare import Done, listed
 from transform_dsl.recipe.mlir.rules.handles import AppliedOp, check, requires, rule
 from transform_dsl.recipe.run.state import Silenceable
@@ -118,6 +118,11 @@ def fuse_producer(op: AppliedOp, producer: Op) -> str | None:
     return _unless(is_used or not set(users).isdisjoint(op.ops()), problem)
 
 
+@requires("structured.fuse_into_containing_op")
+def no_softmax(op: AppliedOp, producer: Op) -> str | None:
+    return _unless(not isinstance(producer, Softmax), f"copies a {producer.name} whole, and the step would tile it")
+
+
 @rule("loop.fuse_sibling")
 def fuse_sibling(op: AppliedOp) -> None:
     """MLIR moves no other op out of the way."""
@@ -125,7 +130,10 @@ def fuse_sibling(op: AppliedOp) -> None:
     users = [user for result in target.results for user in result.users]
     is_movable = all(value.dominates(source) for value in target.needs())
     is_movable &= all(result.dominates(user) for result in source.results[:1] for user in users)
+    shares_bounds = target.operands[:3] == source.operands[:3] and op.rules.new_loops.isdisjoint([target, source])
     op.run()  # first, since its own refusals say more
+    if isinstance(source, For) and not shares_bounds:
+        raise op.refusal("needs the same SSA values as the bounds of both loops, as after transform.apply_cse", source)
     if not is_movable:
         raise op.refusal("cannot move the target to the other loop, past the ops between them", source)
 
@@ -170,6 +178,15 @@ def padding_types(op: AppliedOp, target: Op) -> str | None:
         if types and is_padded and given not in (element.name, "any", "float" if element.is_float else "integer"):
             return f"needs a padding value of type {element} for operand {index}, and has {given or 'none'}"
     return None
+
+
+@requires("structured.pad")
+def no_window(op: AppliedOp, target: Op) -> str | None:
+    """MLIR rounds up the size of the operand, and not the extent of the loop."""
+    rounded = {dim for dim, multiple in enumerate(op.fields.get("multiple_of", ())) if multiple > 1}
+    indices = [index for indexing in getattr(target, "maps", ()) for index in indexing.results]
+    dims = rounded & {dim for index in indices if not isinstance(index, Dim) for dim in index.dims}
+    return f"cannot round up dim {min(dims)} of {target.name}, which is part of a sliding window" if dims else None
 
 
 @rule("structured.pad")

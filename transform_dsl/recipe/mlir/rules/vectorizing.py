@@ -14,7 +14,7 @@ from transform_dsl.recipe.declare import NoEffect, listed
 from transform_dsl.recipe.declare.upstream import ISOLATED_OPS
 from transform_dsl.recipe.mlir.rules.handles import AppliedOp, requires, rule
 
-_ONE_DIM_WINDOWS = re.compile(r"linalg\.(conv_1d\w*|depthwise_conv_1d_nwc_wc|pooling_n(wc|cw)_\w+)")
+ONE_DIM_WINDOWS = re.compile(r"linalg\.(conv_1d\w*|depthwise_conv_1d_nwc_wc|pooling_n(wc|cw)_\w+)")
 
 
 @requires("structured.vectorize", silenceable=True)
@@ -57,7 +57,7 @@ def _problem(op: AppliedOp, target: Op, sizes: Sequence[int]) -> str | None:
             return f"needs vectorize_nd_extract for a tensor.extract with {len(inner.indices)} indices"
         if inner.regions:
             return f"cannot be applied to a body that holds {inner.name}"
-    return None if _ONE_DIM_WINDOWS.fullmatch(target.name) else _indexing_problem(op, target)
+    return None if ONE_DIM_WINDOWS.fullmatch(target.name) else _indexing_problem(op, target)
 
 
 def _indexing_problem(op: AppliedOp, target: Structured) -> str | None:
