@@ -212,7 +212,7 @@ def conv2d(image: Tensor, filter: Tensor, *, stride: int = 1, dilation: int = 1,
     rw, source = image.rw, image.value
     if padding:
         margins = [0, padding, padding, 0]
-        source = emit_pad(rw, source, margins, margins, rw.emit(constant(0, source.type.element)))
+        source = emit_pad(rw, source, margins, margins, rw.emit(constant(0, source.type.element))).result
     reach = [(extent(filter.value, dim) - 1) * dilation + 1 for dim in (0, 1)]
     spatial = [(extent(source, dim + 1) - reach[dim]) // stride + 1 for dim in (0, 1)]
     if any(isinstance(size, Const) and size.value < 1 for size in spatial):

@@ -66,11 +66,12 @@ def has_plain_maps(op: Structured) -> bool:
     return all(indexing.projected_dims is not None for indexing in op.maps)
 
 
-def _slides_a_window(op: Structured) -> bool:
-    """Whether an input index adds a reduced loop to a parallel one."""
+def _window_term(op: Structured) -> Value | None:
+    """The value that the op accumulates, if an input index adds a reduced loop to a parallel one."""
     reduced = set(op.reduction_dims)
     indices = (index.dims for indexing in op.input_maps for index in indexing.results)
-    return any(dims & reduced and dims - reduced for dims in indices)
+    slides = len(op.outputs) == 1 and any(dims & reduced and dims - reduced for dims in indices)
+    return combiner.term if slides and (combiner := match_combiner(op, 0)) else None
 
 
 def is_contraction(op: Op) -> bool:
@@ -80,18 +81,16 @@ def is_contraction(op: Op) -> bool:
 
 def is_convolution(op: Op) -> bool:
     """A reduction that slides a window and combines the image with a filter. Quantized ones count."""
-    if not isinstance(op, Structured) or len(op.inputs) < 2 or len(op.outputs) != 1 or not _slides_a_window(op):
+    if not isinstance(op, Structured) or len(op.inputs) < 2 or not (term := _window_term(op)):
         return False
-    combiner = match_combiner(op, 0)
-    return combiner is not None and _input_position(op, combiner.term) is None and bool(op.body.arguments[1].uses)
+    return _input_position(op, term) is None and bool(op.body.arguments[1].uses)
 
 
 def is_pooling(op: Op) -> bool:
     """A reduction that slides a window and combines the image's own elements."""
-    if not isinstance(op, Structured) or len(op.outputs) != 1 or not _slides_a_window(op):
+    if not isinstance(op, Structured) or not (term := _window_term(op)):
         return False
-    combiner = match_combiner(op, 0)
-    return combiner is not None and _input_position(op, combiner.term) is not None
+    return _input_position(op, term) is not None
 
 
 def is_reduction(op: Op) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.interfaces import Carrying, carry_of
-from transform_dsl.ir import INDEX, Binary, Expr, Op, Size, SizeOf, Value
+from transform_dsl.ir import INDEX, ONE, ZERO, Binary, Expr, Op, Size, SizeOf, Value
 from transform_dsl.ir.affine import number
 
 # In nodes. An input that is used twice doubles the expression at each link of a chain.
@@ -106,14 +107,15 @@ def loop_extents(op: Op) -> list[Expr]:
     return op.loop_extents(size_of)
 
 
+def linearized(point: Sequence[Expr], sizes: Sequence[Expr | int]) -> Expr:
+    """The row-major position of a point in a box. The box's first size does not matter, and may be left out."""
+    inner = sizes[len(sizes) + 1 - len(point) :]
+    return sum((index * math.prod(inner[dim:], start=ONE) for dim, index in enumerate(point)), ZERO)
+
+
 def values_in(*sizes: Expr) -> list[Value]:
     """The SSA values that it takes to compute the sizes."""
     return [leaf.value for size in sizes for leaf in size.leaves() if isinstance(leaf, _Leaf)]
-
-
-def results_of(op: Affine) -> Sequence[Expr]:
-    """The results of the op's map, as expressions."""
-    return op.map_results(size_of)
 
 
 def expanded(leaf: Expr) -> Expr:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from transform_dsl.cli.outputs import emit
 from transform_dsl.cli.terminal import progress
 from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.shapes import are_compatible
 from transform_dsl.errors import BadInput, Location, counted
 from transform_dsl.execute import dtype_of
 from transform_dsl.ir import BF16, ScalarType, Type
@@ -90,9 +91,7 @@ def _listed(keys: list[str]) -> str:
 
 
 def _fits(array: Array, type: Type) -> bool:
-    if not type.rank:
-        return array.shape in ((), (1,))
-    return array.ndim == type.rank and all(size in (None, actual) for size, actual in zip(type.shape, array.shape))
+    return are_compatible(array.shape, type.shape) if type.rank else array.shape in ((), (1,))
 
 
 def _dtype_name(type: Type) -> str:

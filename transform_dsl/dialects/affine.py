@@ -7,9 +7,8 @@ from functools import partial, reduce
 from typing import Self
 
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, Binary, Op, Size, Type, Value
+from transform_dsl.ir import INDEX, Binary, Op, Size, SizeOf, Type, Value
 from transform_dsl.ir.affine import DIVISIONS, AffineMap, Const, Expr, Operator, calculate
-from transform_dsl.ir.core import SizeOf
 from transform_dsl.ir.effects import CHECKED, MAY_TRAP
 from transform_dsl.ir.fields import mixed, op_name, operand, operands, prop
 from transform_dsl.ir.requirements import Requirements, at_most

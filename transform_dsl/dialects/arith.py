@@ -323,6 +323,11 @@ def uniform_constant(value: Value) -> Scalar | None:
     return held if isinstance(held, Scalar) else held.splat
 
 
+def same_scalar(left: Value, right: Value) -> bool:
+    """Whether two values are the same value, or constants of the same number."""
+    return (uniform_constant(left) or left) == (uniform_constant(right) or right)
+
+
 def constant_int(size: Size) -> int | None:
     """The value of an int, or of a scalar integer constant."""
     if isinstance(size, int):

@@ -12,11 +12,12 @@ from transform_dsl.ir import I1, INDEX, Op, Role, SizeOf, TensorType, Type, Valu
 from transform_dsl.ir.effects import CHECKED, OPAQUE, SAFE, Effects
 from transform_dsl.ir.fields import operand, operands, optional_operand, prop, result_type
 from transform_dsl.ir.requirements import Requirements, at_most, equal, same_sizes
-from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
+from transform_dsl.syntax import Draft, Reader, TextOp, spellings
 
 
 class Poison(TextOp, name="ub.poison"):
     effects = SAFE
+    syntax = "{attrs} : {result.type}"
 
     type: Type = result_type()
 
@@ -27,9 +28,6 @@ class Poison(TextOp, name="ub.poison"):
             reader.skip_group()
         reader.expect(":")
         return cls.build(name, Draft({}, attrs, [reader.type()]))
-
-    def print(self, printer: Printer) -> str:
-        return f"{printer.dictionary(self)} : {self.type}"
 
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.interfaces import Carrying, Counted, Range
 from transform_dsl.dialects.tensor import ParallelInsertSlice
-from transform_dsl.ir import I1, INDEX, Attribute, Block, Op, Opaque, ScalarType, Size, TensorType, Type, Value
+from transform_dsl.ir import I1, INDEX, Attribute, Block, Op, Opaque, ScalarType, Size, SizeOf, TensorType, Type, Value
 from transform_dsl.ir.checker import check_block, listed
-from transform_dsl.ir.core import SizeOf
 from transform_dsl.ir.effects import MAY_TRAP, SAFE
 from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, region, result_types
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
@@ -38,7 +37,7 @@ class For(TextOp, Counted, Carrying, name="scf.for"):
         return self.body.arguments[:1]
 
     @property
-    def ranges(self) -> list[tuple[Size, Size, Size]]:
+    def ranges(self) -> list[tuple[Value, Value, Value]]:
         """Lower bound, upper bound and step of each induction variable."""
         return [(self.lower, self.upper, self.step)]
 

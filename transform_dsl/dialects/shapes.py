@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence, Sized
 
-from transform_dsl.ir import Op, Size, SizeOf, Type, Value
+from transform_dsl.ir import Op, Shape, Size, SizeOf, Type, Value
 from transform_dsl.ir.requirements import Requirements, in_bounds
 
 Sizes = Sequence[int | None]
@@ -13,6 +13,17 @@ Sizes = Sequence[int | None]
 
 def shape_text(shape: Sizes) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def are_compatible(first: Sizes, second: Sizes) -> bool:
+    """Whether one tensor can have both shapes."""
+    return len(first) == len(second) and all(a is None or b is None or a == b for a, b in zip(first, second))
+
+
+def collapsed_shape(shape: Sizes, groups: Sequence[Sequence[int]]) -> Shape:
+    """The product of the sizes in each group of dims. It is dynamic if one of them is."""
+    factors = ([shape[dim] for dim in group] for group in groups)
+    return tuple(None if None in sizes else math.prod(size or 0 for size in sizes) for sizes in factors)
 
 
 def indices_in_bounds(indices: Sequence[Size], whole: Value, size_of: SizeOf) -> Requirements:
@@ -32,13 +43,7 @@ def verify_same_element(op: Op, first: Type, second: Type) -> None:
 
 def verify_shape(op: Op, type: Type, shape: Sizes, exact: bool = True) -> None:
     """Unless `exact`, a dynamic size on either side fits any size."""
-    if type.shape == tuple(shape):
-        return
-    if (
-        exact
-        or type.rank != len(shape)
-        or any(None not in sizes and sizes[0] != sizes[1] for sizes in zip(type.shape, shape))
-    ):
+    if type.shape != tuple(shape) and (exact or not are_compatible(type.shape, shape)):
         raise op.invalid(f"needs the shape {shape_text(shape)} where it has a {type}", "correct the type or the sizes")
 
 
@@ -121,7 +126,4 @@ def verify_groups(op: Op, groups: Sequence[Sequence[int]], expanded: Type, colla
     if not all(groups) or [dim for group in groups for dim in group] != list(range(expanded.rank)):
         fix = "list each dim once, in order, as in [[0, 1], [2]]"
         raise op.invalid(f"has groups that do not cover the {expanded.rank} dims of {expanded}", fix)
-    factors = [[expanded.shape[dim] for dim in group] for group in groups]
-    verify_shape(
-        op, collapsed, [None if None in sizes else math.prod(size or 0 for size in sizes) for sizes in factors]
-    )
+    verify_shape(op, collapsed, collapsed_shape(expanded.shape, groups))

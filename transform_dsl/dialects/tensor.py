@@ -20,10 +20,8 @@ from transform_dsl.dialects.shapes import (
     verify_shape,
     verify_window,
 )
-from transform_dsl.ir import INDEX, Block, ScalarType, Size, TensorType, Type, Value
-from transform_dsl.ir.affine import Const, Expr
+from transform_dsl.ir import INDEX, Block, Const, Expr, ScalarType, Size, SizeOf, TensorType, Type, Value, shape_of
 from transform_dsl.ir.checker import check_block
-from transform_dsl.ir.core import SizeOf, shape_of
 from transform_dsl.ir.effects import CHECKED, MAY_TRAP, SAFE
 from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, region, result_type
 from transform_dsl.ir.requirements import Requirements, at_most, equal, in_bounds, not_negative, same_sizes

@@ -1,10 +1,8 @@
-"""Facts about this processor, for reports and recipes. They need no llvmlite."""
+"""Facts about this processor, for reports and recipes. Only `cpu_name` needs llvmlite."""
 
 from __future__ import annotations
 
-import platform
 from functools import cache
-from importlib.util import find_spec
 from typing import Literal
 
 Isa = Literal["avx512", "avx2", "neon", "sse"]
@@ -32,9 +30,7 @@ def vector_register_bytes() -> int:
 
 
 def cpu_name() -> str:
-    """LLVM's name for the processor; without llvmlite, its architecture."""
-    if find_spec("llvmlite") is None:
-        return f"{platform.machine()} with {vector_isa()}"
+    """LLVM's name for the processor."""
     from transform_dsl.native.link.objects import host_target
 
     return host_target().cpu

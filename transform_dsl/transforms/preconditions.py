@@ -6,18 +6,14 @@ import math
 from collections.abc import Iterator
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression, extent
+from transform_dsl.analysis.symbolic import size_of
 from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.misc import Assert
 from transform_dsl.dialects.preconditions import KINDS, REQUIRES, preconditions, size_places
-from transform_dsl.ir import AffineMap, Binary, Block, Const, Dictionary, Expr, Op, Size, Symbol
+from transform_dsl.ir import AffineMap, Binary, Block, Const, Dictionary, Expr, Op, Symbol
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
-
-
-def size_of(size: Size, dim: int | None = None) -> Expr:
-    return expression(size) if dim is None or isinstance(size, int) else extent(size, dim)
 
 
 def _sizes(function: Func, body: Block) -> list[Expr]:

@@ -17,10 +17,8 @@ from transform_dsl.dialects.linalg.named import (
 from transform_dsl.dialects.linalg.reading import ITERATORS, named_fields, read_custom, read_generic
 from transform_dsl.dialects.linalg.rules import layout_of, verify_structured
 from transform_dsl.dialects.shapes import verify_dims, verify_shape
-from transform_dsl.ir import INDEX, Attribute, Block, Op, TensorType, Type, Value
+from transform_dsl.ir import INDEX, Attribute, Block, DenseArray, Op, SizeOf, TensorType, Type, Value, shape_of
 from transform_dsl.ir.affine import AffineMap, Const, Expr, inverse_permutation
-from transform_dsl.ir.attributes import DenseArray
-from transform_dsl.ir.core import SizeOf, shape_of
 from transform_dsl.ir.effects import CHECKED, SAFE, Traps
 from transform_dsl.ir.fields import Role, op_name, operand, operands, prop, region
 from transform_dsl.ir.requirements import Requirements, equal, in_bounds, same_sizes
@@ -230,15 +228,11 @@ def transpose(source: Value, dest: Value, permutation: Sequence[int]) -> Structu
 
 
 def named_op(
-    name: str,
-    inputs: Sequence[Value],
-    outputs: Sequence[Value],
-    options: Iterable[tuple[str, Attribute]] = (),
-    body: Block | None = None,
+    name: str, inputs: Sequence[Value], outputs: Sequence[Value], options: Iterable[tuple[str, Attribute]] = ()
 ) -> Structured:
-    """The op with the maps and body that its name stands for; linalg.map and linalg.reduce need a `body`.
+    """The op with the maps and body that its name stands for. That rules out linalg.map and linalg.reduce.
 
     `options` are its MLIR attributes: `strides` and `dilations` (`Dense`), `cast` and `kind` (`Opaque`),
     `indexing_maps` (a tuple), `permutation` and `dimensions` (`DenseArray`). Raises `BadInput` if MLIR has no such op.
     """
-    return Structured(name, **named_fields(name, inputs, outputs, dict(options), body))
+    return Structured(name, **named_fields(name, inputs, outputs, dict(options)))

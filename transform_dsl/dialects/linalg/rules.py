@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from transform_dsl.dialects.linalg.formulas import has_named_body
 from transform_dsl.dialects.linalg.named import DEFINITIONS, HAVE_BODIES, SHAPE_KEEPING, loop_nest, verify_counts
 from transform_dsl.dialects.shapes import shape_text
-from transform_dsl.ir import I64, Attribute, DenseArray, Shape, TensorType, VectorType
-from transform_dsl.ir.affine import AffineMap, inverse_permutation
+from transform_dsl.ir import I64, AffineMap, Attribute, DenseArray, Shape, TensorType, VectorType, inverse_permutation
 from transform_dsl.ir.checker import check_block
 
 if TYPE_CHECKING:

@@ -16,8 +16,7 @@ from transform_dsl.dialects.shapes import (
 )
 from transform_dsl.dialects.vector.rules import verify_part, verify_ranked
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, Op, Size, TensorType, Type, Value, VectorType
-from transform_dsl.ir.core import SizeOf
+from transform_dsl.ir import INDEX, Op, Size, SizeOf, TensorType, Type, Value, VectorType
 from transform_dsl.ir.effects import CHECKED, SAFE
 from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, result_type
 from transform_dsl.ir.requirements import Requirements
@@ -119,9 +118,16 @@ def _verify_position(op: Op, position: Sequence[Size], vector: Type) -> None:
         raise op.invalid(f"has a position outside {vector}", "give at most one index for each dim, below its size")
 
 
-def _take_unit_strides(draft: Draft) -> None:
-    if any(stride != 1 for stride in _STRIDES.take(draft.attrs)):
-        raise BadInput("a strided slice of a vector must have strides of 1", fix="use vector.shuffle")
+class _StridedSlice(TextOp):
+    """Its strides are always 1, so it does not store them."""
+
+    effects = SAFE
+
+    @classmethod
+    def build(cls, name: str, draft: Draft) -> Self:
+        if any(stride != 1 for stride in _STRIDES.take(draft.attrs)):
+            raise BadInput("a strided slice of a vector must have strides of 1", fix="use vector.shuffle")
+        return super().build(name, draft)
 
 
 def _verify_inside(op: Op, offsets: Sequence[int], sizes: Sequence[int], vector: Type) -> None:
@@ -130,10 +136,9 @@ def _verify_inside(op: Op, offsets: Sequence[int], sizes: Sequence[int], vector:
         raise op.invalid(f"has a window of {list(sizes)} at {list(offsets)}, which is not inside {vector}")
 
 
-class ExtractStridedSlice(TextOp, name="vector.extract_strided_slice"):
-    """Offsets and sizes address the leading dims. Strides are always 1."""
+class ExtractStridedSlice(_StridedSlice, name="vector.extract_strided_slice"):
+    """Offsets and sizes address the leading dims."""
 
-    effects = SAFE
     syntax = "{source}{attrs} : {source.type} to {result.type}"
 
     source: Value = operand(VectorType)
@@ -143,11 +148,6 @@ class ExtractStridedSlice(TextOp, name="vector.extract_strided_slice"):
     def infer_types(self) -> Sequence[Type]:
         return [VectorType((*self.sizes, *self.source.type.static_shape[len(self.sizes) :]), self.source.type.element)]
 
-    @classmethod
-    def build(cls, name: str, draft: Draft) -> Self:
-        _take_unit_strides(draft)
-        return super().build(name, draft)
-
     def derived_entries(self, printer: Printer) -> list[str]:
         return [_STRIDES.entry(printer, [1] * len(self.sizes))]
 
@@ -156,20 +156,14 @@ class ExtractStridedSlice(TextOp, name="vector.extract_strided_slice"):
         _verify_inside(self, self.offsets, self.sizes, self.source.type)
 
 
-class InsertStridedSlice(TextOp, name="vector.insert_strided_slice"):
-    """There is an offset for each dim of the destination. Strides are always 1."""
+class InsertStridedSlice(_StridedSlice, name="vector.insert_strided_slice"):
+    """There is an offset for each dim of the destination."""
 
-    effects = SAFE
     syntax = "{value}, {dest}{attrs} : {value.type} into {dest.type}"
 
     value: Value = operand(VectorType)
     dest: Value = operand(VectorType, role=Role.DEST)
     offsets: Sequence[int] = prop(_OFFSETS)
-
-    @classmethod
-    def build(cls, name: str, draft: Draft) -> Self:
-        _take_unit_strides(draft)
-        return super().build(name, draft)
 
     def derived_entries(self, printer: Printer) -> list[str]:
         return [_STRIDES.entry(printer, [1] * self.value.type.rank)]

@@ -9,8 +9,7 @@ from transform_dsl.dialects.linalg import IteratorKind
 from transform_dsl.dialects.scalar_ops import COMBINERS, combining_kinds
 from transform_dsl.dialects.shapes import verify_dims, verify_same_element
 from transform_dsl.dialects.vector.rules import verify_part, verify_ranked
-from transform_dsl.ir import Op, ScalarType, Type, Value, VectorType
-from transform_dsl.ir.affine import AffineMap
+from transform_dsl.ir import AffineMap, Op, ScalarType, Type, Value, VectorType
 from transform_dsl.ir.effects import SAFE
 from transform_dsl.ir.fields import operand, optional_operand, prop
 from transform_dsl.syntax import Printer, Reader, TextOp, spellings

@@ -7,9 +7,7 @@ from typing import Self
 
 from transform_dsl.dialects.shapes import verify_count, verify_same_element, verify_shape
 from transform_dsl.dialects.vector.rules import verify_mask, verify_ranked
-from transform_dsl.ir import INDEX, ScalarType, TensorType, Type, Value, VectorType
-from transform_dsl.ir.affine import AffineMap, Const
-from transform_dsl.ir.core import SizeOf
+from transform_dsl.ir import INDEX, AffineMap, Const, ScalarType, SizeOf, TensorType, Type, Value, VectorType
 from transform_dsl.ir.effects import MAY_TRAP
 from transform_dsl.ir.fields import Role, operand, operands, optional_operand, prop, result_type
 from transform_dsl.ir.requirements import Requirements, in_bounds

@@ -16,12 +16,8 @@ def dce(scope: Op, rw: Rewriter) -> None:
 
 def unchanged_carried_value(loop: For, rw: Rewriter) -> Outcome:
     """Replace a carried value that no iteration changes with its init."""
-    unchanged = set()
-    for position, (init, yielded) in enumerate(zip(loop.inits, loop.body.terminator.operands)):
-        if yielded is (carried := loop.body.arguments[position + 1]) or yielded is init:
-            rw.replace_uses(carried, init)
-            rw.replace_uses(loop.results[position], init)
-            unchanged.add(position)
+    carries = enumerate(zip(loop.inits, loop.carried, loop.body.terminator.operands))
+    unchanged = {position for position, (init, argument, yielded) in carries if yielded in (init, argument)}
     if not unchanged:
         return None
     drop_carried(rw, loop, unchanged)
@@ -68,13 +64,11 @@ def _reached_through(use: Use) -> list[Value] | None:
 
 def unused_forall_result(loop: Forall, rw: Rewriter) -> Outcome:
     """Replace an output that is unused or never written with its init: no iteration sees another's writes."""
-    for result, shared, init in zip(loop.results, loop.carried, loop.inits):
+    for result, shared in zip(loop.results, loop.carried):
         writes = [write for write in loop.writes if isinstance(write, ParallelInsertSlice) and write.dest is shared]
         if not (result.uses and writes):
             for write in writes:
                 rw.erase(write)
-            rw.replace_uses(shared, init)
-            rw.replace_uses(result, init)
             drop_carried(rw, loop, {result.index})
             return EDITED
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import Extent, Term, expanded, expression, is_recorded, size_of
+from transform_dsl.analysis.symbolic import Extent, Term, expanded, expression, is_recorded, linearized, size_of
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
 from transform_dsl.dialects.arith import constant, constant_int
@@ -87,10 +87,7 @@ def linearize_constants(op: Linearize, rw: Rewriter) -> Outcome:
     basis = _positive_ints(op.basis[len(op.basis) - len(op.indices) + 1 :])
     if basis is None or any(constant_int(index) is None for index in op.indices):
         return None
-    total: Expr = Const(0)
-    for index, size in zip(op.indices, [1, *basis]):
-        total = total * size + expression(index)
-    return emit_value(rw, total)
+    return emit_value(rw, linearized(list(map(expression, op.indices)), basis))
 
 
 def delinearize_constant(op: Delinearize, rw: Rewriter) -> Outcome:

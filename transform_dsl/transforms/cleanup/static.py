@@ -17,9 +17,9 @@ from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant, constant_int
 from transform_dsl.dialects.interfaces import Carrying
 from transform_dsl.dialects.linalg import Softmax, Structured
+from transform_dsl.dialects.shapes import are_compatible, collapsed_shape
 from transform_dsl.ir import AffineMap, Const, Op, Shape, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
-from transform_dsl.transforms.common.reshapes import collapsed_shape
 from transform_dsl.transforms.common.slices import fits
 from transform_dsl.transforms.common.tensors import emit_cast
 
@@ -47,10 +47,6 @@ def _has_constant_or_cast(op: Op) -> bool:
         if isinstance(value.owner, _STATIC_SOURCES):
             return True
     return False
-
-
-def are_compatible(first: Shape, second: Shape) -> bool:
-    return all(a is None or b is None or a == b for a, b in zip(first, second))
 
 
 def strip_shape_cast(value: Value) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from transform_dsl.dialects import linalg, tensor
-from transform_dsl.dialects.arith import uniform_constant
+from transform_dsl.dialects.arith import same_scalar, uniform_constant
 from transform_dsl.dialects.linalg import COPY, TRANSPOSE, Structured
 from transform_dsl.ir import Scalar, Value
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter
@@ -38,8 +38,9 @@ def view_of_empty(op: View, rw: Rewriter) -> Outcome:
     return rw.add(tensor.Empty(op.type, [emit_value(rw, size) for size, n in zip(sizes, op.type.shape) if n is None]))
 
 
-def view_of_splat(op: View, rw: Rewriter) -> Outcome:
-    scalar = uniform_constant(op.source)
+def view_of_splat(op: View | tensor.Splat, rw: Rewriter) -> Outcome:
+    """Fold a view of a splat constant, or a splat of a scalar one."""
+    scalar = uniform_constant(op.value if isinstance(op, tensor.Splat) else op.source)
     return rw.constant(scalar, op.type).producer if scalar is not None and op.type.is_static else None
 
 
@@ -64,19 +65,11 @@ def element_of_uniform(op: tensor.Extract, rw: Rewriter) -> Outcome:
     return None if element is None else emit_element(rw, element)
 
 
-def splat_of_constant(op: tensor.Splat, rw: Rewriter) -> Outcome:
-    scalar = uniform_constant(op.value)
-    return rw.constant(scalar, op.type).producer if scalar is not None and op.type.is_static else None
-
-
 def pad_of_fill(op: tensor.Pad, rw: Rewriter) -> Outcome:
     fill, padding = fill_of(op.source), op.uniform_value
-    if fill is None or padding is None:
+    if fill is None or padding is None or not same_scalar(fill.inputs[0], padding):
         return None
-    value = fill.inputs[0]
-    if (uniform_constant(value) or value) != (uniform_constant(padding) or padding):
-        return None
-    return rw.add(linalg.fill(value, emit_empty_like(rw, op.result)))
+    return rw.add(linalg.fill(fill.inputs[0], emit_empty_like(rw, op.result)))
 
 
 def move_of_uniform(op: Structured, rw: Rewriter) -> Outcome:
@@ -92,6 +85,4 @@ def move_of_uniform(op: Structured, rw: Rewriter) -> Outcome:
     return None
 
 
-UNIFORM = Patterns(
-    view_of_empty, view_of_splat, view_of_fill, element_of_uniform, splat_of_constant, pad_of_fill, move_of_uniform
-)
+UNIFORM = Patterns(view_of_empty, view_of_splat, view_of_fill, element_of_uniform, pad_of_fill, move_of_uniform)

@@ -92,11 +92,14 @@ def add_yielded(rw: Rewriter, loop: For, values: Sequence[Value]) -> None:
 
 
 def drop_carried(rw: Rewriter, loop: Loop, positions: Collection[int]) -> None:
-    """Stop carrying some values, in place. Nothing but their own yield may use their results or body arguments."""
+    """Stop carrying some values, in place. The users of their body arguments and results get their inits instead."""
 
     def kept(values: Sequence[Value]) -> list[Value]:
         return [value for position, value in enumerate(values) if position not in positions]
 
+    for carry in map(loop.carry, positions):
+        rw.replace_uses(carry.argument, carry.init)
+        rw.replace_uses(carry.result, carry.init)
     if not loop.is_parallel:
         rw.update(loop.body.terminator, values=kept(loop.body.yielded))
     rw.update(loop, inits=kept(loop.inits))

@@ -44,8 +44,7 @@ def emit_pad_like(rw: Rewriter, pad: Pad, source: Value, low: Sequence[SizeLike]
     """A pad with the value, flags and handles of a uniform pad."""
     value = emit_padding_value(rw, pad)
     assert value is not None
-    new = emit_pad(rw, source, low, high, value).owner
-    assert isinstance(new, Pad)
+    new = emit_pad(rw, source, low, high, value)
     rw.update(new, nofold=pad.nofold)
     rw.follow(pad, new)
     return new

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from itertools import count, islice
 
 from transform_dsl.analysis.symbolic import SizeLike
+from transform_dsl.dialects.shapes import collapsed_shape
 from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape, ExtractSlice, Groups
-from transform_dsl.ir import Shape, TensorType, Value, tensor_type
+from transform_dsl.ir import TensorType, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.tensors import emit_cast, emit_sizes
 
@@ -26,14 +26,6 @@ def groups_keeping(kept: Sequence[int], rank: int) -> Groups:
     """The groups that drop all of `rank` dims but the `kept` ones. The dropped dims must have size 1."""
     ends = [*kept[1:], rank]
     return tuple(tuple(range(start, end)) for start, end in zip([0, *ends], ends)) if kept else ()
-
-
-def collapsed_shape(shape: Shape, groups: Groups) -> Shape:
-    def product(group: Sequence[int]) -> int | None:
-        static = [size for dim in group if (size := shape[dim]) is not None]
-        return math.prod(static) if len(static) == len(group) else None
-
-    return tuple(map(product, groups))
 
 
 def emit_collapse(rw: Rewriter, source: Value, groups: Groups) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import extents
+from transform_dsl.analysis.symbolic import extents, linearized
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape, ExtractSlice
 from transform_dsl.ir import ONE, ZERO, Const, Expr, Value, tensor_type
@@ -87,9 +87,7 @@ def _merged(spans: Sequence[Span], sizes: Sequence[Expr], total: Expr) -> list[S
     is_contiguous = all(bounds.folded(span.size) == ONE for span in spans[: cut[-1]])
     if not is_contiguous or not all(isinstance(size, Const) for size in sizes[1:]):
         return None
-    offset: Expr = ZERO
-    for span, size in zip(spans, sizes):
-        offset = offset * size + span.offset
+    offset = linearized([span.offset for span in spans], sizes)
     return [Span(offset, math.prod(sizes[cut[-1] + 1 :], start=spans[cut[-1]].size))]
 
 

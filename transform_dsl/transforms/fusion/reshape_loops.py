@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 
-from transform_dsl.analysis.symbolic import extent, extents, loop_extents
+from transform_dsl.analysis.symbolic import extent, extents, linearized, loop_extents
 from transform_dsl.dialects.linalg import COPY, FILL, TRANSPOSE, Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ONE, ZERO, AffineMap, Dim, Expr
@@ -108,7 +107,7 @@ def split_loops(op: Structured, splits: Mapping[int, Sequence[Expr]], rw: Rewrit
         dim_groups.append(consecutive_groups(map(len, sizes)))
         flat = [size for part in sizes for size in part]
         operands.append(value if len(flat) == len(sizes) else emit_expand(rw, value, dim_groups[-1], flat))
-    indices = [_linearized(nest, splits.get(loop, ())) for loop, nest in enumerate(nests)]
+    indices = [linearized(list(map(Dim, nest)), splits.get(loop, ())) for loop, nest in enumerate(nests)]
     split = emit_rebuilt(rw, op, operands, maps, origins, indices, keeps_name=op.name in (FILL, COPY, TRANSPOSE))
     collapsed = [
         emit_cast(rw, emit_collapse(rw, result, dims), init.type)
@@ -116,8 +115,3 @@ def split_loops(op: Structured, splits: Mapping[int, Sequence[Expr]], rw: Rewrit
     ]
     rw.replace(op, collapsed, successor=split)
     return split
-
-
-def _linearized(nest: LoopGroup, sizes: Sequence[Expr]) -> Expr:
-    terms = (Dim(loop) * math.prod(sizes[depth + 1 :], start=ONE) for depth, loop in enumerate(nest))
-    return sum(terms, start=ZERO)

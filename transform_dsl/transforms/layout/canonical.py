@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import linalg, tensor
-from transform_dsl.dialects.arith import constant_int, uniform_constant
+from transform_dsl.dialects.arith import constant_int, same_scalar, uniform_constant
 from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.dialects.misc import Poison
+from transform_dsl.dialects.shapes import are_compatible
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Block, Op, Size, TensorType, Type, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
-from transform_dsl.transforms.cleanup.static import are_compatible, sharpen, strip_shape_cast
+from transform_dsl.transforms.cleanup.static import sharpen, strip_shape_cast
 from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.common.slices import emit_slice
 from transform_dsl.transforms.common.tensors import emit_cast
-from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims, same_scalar
+from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, padded_dims
 from transform_dsl.transforms.layout.lower import emit_cropped
 
 

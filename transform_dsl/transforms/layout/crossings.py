@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.analysis.symbolic import expression, extents
-from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.arith import constant_int, same_scalar
 from transform_dsl.dialects.linalg import Pack, Unpack
 from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups, Pad
 from transform_dsl.errors import Refused
@@ -22,7 +22,6 @@ from transform_dsl.transforms.layout.layouts import (
     is_only_reader,
     padded_dims,
     permuted,
-    same_scalar,
 )
 
 

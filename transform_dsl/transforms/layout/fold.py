@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import tensor
-from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.arith import constant_int, same_scalar
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.ir import Op, Value, inverse_permutation
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns
@@ -20,7 +20,6 @@ from transform_dsl.transforms.layout.layouts import (
     emit_unpack,
     is_only_reader,
     padded_dims,
-    same_scalar,
     transposition,
 )
 

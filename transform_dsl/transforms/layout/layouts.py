@@ -8,9 +8,8 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression, extents
+from transform_dsl.analysis.symbolic import expression, extent, extents
 from transform_dsl.dialects import tensor
-from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.linalg import Pack, Relayout, Structured, Unpack
 from transform_dsl.ir import Const, Expr, Op, Role, Size, Type, Use, Value, tensor_type
 from transform_dsl.rewrite import Rewriter
@@ -77,10 +76,6 @@ class Layout(NamedTuple):
         tiles = self.tile_of
         return [size.ceildiv(expression(tiles[dim])) if dim in tiles else size for dim, size in enumerate(plain)]
 
-    def ragged_dims(self, plain: Sequence[Expr]) -> list[int]:
-        """The dims that their tiles may not divide."""
-        return [dim for dim, tile in self.tile_of.items() if not divides(tile, plain[dim])]
-
     def transposed(self, outer: Sequence[int], inner: Sequence[int]) -> Layout:
         """The layout after a transpose of the packed tensor's outer dims and of its tile dims."""
         return Layout(permuted(self.order, outer), permuted(self.dims, inner), permuted(self.tiles, inner))
@@ -105,12 +100,8 @@ def divides(tile: Size, size: Expr) -> bool:
 
 def padded_dims(pack: Pack) -> list[int]:
     """The dims along which the pack may add padding. A pack without a padding value adds none."""
-    return [] if pack.padding is None else Layout.of(pack).ragged_dims(extents(pack.source))
-
-
-def same_scalar(left: Value, right: Value) -> bool:
-    known = uniform_constant(left)
-    return left is right or (known is not None and known == uniform_constant(right))
+    tiles = zip(pack.tiled_dims, pack.tiles) if pack.padding else ()
+    return [dim for dim, tile in tiles if not divides(tile, extent(pack.source, dim))]
 
 
 def readers(value: Value) -> Iterator[Use]:

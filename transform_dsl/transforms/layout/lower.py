@@ -43,7 +43,7 @@ def _split_groups(layout: Layout) -> tensor.Groups:
 def emit_padded(rw: Rewriter, source: Value, sizes: Sequence[Expr], padding: Value) -> tensor.Pad:
     """The source, grown at the high end of each dim to `sizes`."""
     high = [size - old for size, old in zip(sizes, extents(source))]
-    return cast(tensor.Pad, emit_pad(rw, source, [0] * len(high), high, padding).owner)
+    return emit_pad(rw, source, [0] * len(high), high, padding)
 
 
 def emit_cropped(rw: Rewriter, source: Value, like: Value) -> Value:

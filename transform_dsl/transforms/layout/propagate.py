@@ -12,7 +12,7 @@ from typing import Literal
 from transform_dsl.analysis.contraction import is_elementwise
 from transform_dsl.analysis.padding import tolerates_any_padding
 from transform_dsl.dialects import linalg
-from transform_dsl.dialects.arith import Constant
+from transform_dsl.dialects.arith import Constant, same_scalar
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.dialects.tensor import CollapseShape, Empty, ExpandShape, ExtractSlice, Pad
@@ -24,7 +24,7 @@ from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.layout import canonical, crossings, fold
 from transform_dsl.transforms.layout.lanes import emit_repadded, seen_padding
-from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, readers, same_scalar, transposition
+from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, readers, transposition
 from transform_dsl.transforms.layout.pack import Packed, Plan, apply_packing, plan_packing
 from transform_dsl.transforms.layout.refine import refine_reader
 from transform_dsl.transforms.layout.slices import sink_slice

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from transform_dsl.dialects.arith import uniform_constant
+from transform_dsl.dialects.arith import same_scalar, uniform_constant
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
 from transform_dsl.errors import Refused
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.layout.lanes import seen_padding
-from transform_dsl.transforms.layout.layouts import Layout, emit_pack, permuted, readers, same_scalar
+from transform_dsl.transforms.layout.layouts import Layout, emit_pack, permuted, readers
 from transform_dsl.transforms.layout.pack import apply_packing, plan_packing
 from transform_dsl.transforms.layout.transpose import pack_transpose
 

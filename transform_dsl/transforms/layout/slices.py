@@ -75,4 +75,4 @@ def _emit_widened(rw: Rewriter, value: Value, indexing: AffineMap, margins: Marg
     low, high = zip(*(margins.get(loop, (ZERO, ZERO)) for loop in indexing.positions))
     if isinstance(value.owner, Empty):
         return emit_empty(rw, [a + size + b for a, size, b in zip(low, extents(value), high)], value.type.element)
-    return emit_pad(rw, value, low, high, rw.constant(0, value.type.element))
+    return emit_pad(rw, value, low, high, rw.constant(0, value.type.element)).result

@@ -76,6 +76,10 @@ class Plan:
         amount = expression(cut.amount)
         return self.tiling.extents[cut.dim].ceildiv(amount) if self.schedule.by_threads else amount
 
+    def tile_count(self, cut: Cut) -> Expr:
+        amount = expression(cut.amount)
+        return amount if self.schedule.by_threads else self.tiling.extents[cut.dim].ceildiv(amount)
+
     def _is_single_tile(self, cut: Cut) -> bool:
         extent = self.tiling.extents[cut.dim]
         if self.schedule.by_threads:
@@ -164,7 +168,7 @@ class Nest:
 
     def _open_forall(self, cuts: Sequence[Cut], inits: Sequence[Value]) -> None:
         plan = self._plan
-        counts = [count_of_tiles(plan, cut) for cut in cuts]
+        counts = [plan.tile_count(cut) for cut in cuts]
         loop = emit_forall(self.slicer.rw, counts, inits, plan.schedule.mapping)
         self._enter(loop)
         for cut, thread in zip(cuts, loop.inductions):
@@ -201,8 +205,3 @@ class Nest:
     def close(self) -> list[Value]:
         close_nest(self.slicer.rw, [loop for loop in self.loops if isinstance(loop, For)], self._updated)
         return self.loops[0].results
-
-
-def count_of_tiles(plan: Plan, cut: Cut) -> Expr:
-    amount = expression(cut.amount)
-    return amount if plan.schedule.by_threads else plan.tiling.extents[cut.dim].ceildiv(amount)

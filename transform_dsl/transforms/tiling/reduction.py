@@ -21,7 +21,7 @@ from transform_dsl.transforms.common.rebuild import emit_rebuilt
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_expand
 from transform_dsl.transforms.common.sizes import emit_size
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
-from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule, check_no_race, count_of_tiles
+from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule, check_no_race
 from transform_dsl.transforms.tiling.split import split
 from transform_dsl.transforms.tiling.structured import StructuredTiling, shift_indices
 
@@ -51,7 +51,7 @@ def tile_reduction(op: Structured, schedule: Schedule, rw: Rewriter, dims: Seque
     plan.make_sizes_positive(rw)
     cuts = dict(zip(tiled, plan.cuts))
     if schedule.parallel:
-        lengths = [count_of_tiles(plan, cuts[dim]) for dim in spread]
+        lengths = [plan.tile_count(cuts[dim]) for dim in spread]
     else:
         lengths = [plan.tile_size(cuts[dim]) if dim in plan.split_dims else tiling.extents[dim] for dim in spread]
     fills = [_emit_neutral(rw, [*extents(out), *lengths], combiner) for out, combiner in zip(op.outputs, combiners)]

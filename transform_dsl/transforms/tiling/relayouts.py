@@ -18,9 +18,6 @@ from transform_dsl.transforms.tiling.interface import Piece, Tiling
 class PackTiling(Tiling[Pack]):
     """Its loops are the outer dims of the result."""
 
-    def __init__(self, op: Pack) -> None:
-        super().__init__(op, extents(op.dest)[: op.source.type.rank])
-
     def result_window(self, index: int, tile: Window) -> Window:
         return Window(tile + Window.whole(self.op.dest)[len(tile) :])
 
@@ -54,9 +51,6 @@ class PackTiling(Tiling[Pack]):
 
 class UnpackTiling(Tiling[Unpack]):
     """Its loops are the dims of the result. A tile that starts inside an inner tile is a slice of a larger unpack."""
-
-    def __init__(self, op: Unpack) -> None:
-        super().__init__(op, extents(op.dest))
 
     def tile_for_operand(self, index: int, window: Window) -> Window:
         if index != 0:

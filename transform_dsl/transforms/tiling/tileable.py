@@ -28,9 +28,9 @@ def tiling_of(op: Op) -> Tiling[Op]:
         case Structured():
             return StructuredTiling(op)
         case Pack():
-            return PackTiling(op)
+            return PackTiling(op, extents(op.dest)[: op.loop_count])
         case Unpack():
-            return UnpackTiling(op)
+            return UnpackTiling(op, extents(op.dest))
         case Pad():
             return PadTiling(op, extents(op.result))
         case Softmax():

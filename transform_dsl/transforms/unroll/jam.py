@@ -29,10 +29,6 @@ def _inner_loops(block: Block) -> list[For]:
     return [nested for op in block if isinstance(op, For) for nested in (op, *_inner_loops(op.body))]
 
 
-def _limits(loop: For) -> tuple[Value, Value, Value]:
-    return loop.lower, loop.upper, loop.step
-
-
 def _is_invariant_value(value: Value, loop: For, depth: int = _INVARIANCE_DEPTH) -> bool:
     op = value.producer
     if not value.is_defined_in(loop):
@@ -97,7 +93,7 @@ def shared_states(loop: For) -> dict[Value, int]:
     """For each state of a carried value, the value's position. Refuses a loop that cannot be jammed."""
     if effect := next((op for op in loop.walk() if op.has_effects), None):
         raise Refused(f"jamming {loop.name} would reorder its {effect.name} ops", loop, _FIX)
-    if not all(_is_invariant_value(limit, loop) for inner in _inner_loops(loop.body) for limit in _limits(inner)):
+    if not all(_is_invariant_value(limit, loop) for inner in _inner_loops(loop.body) for limit in inner.ranges[0]):
         raise Refused(f"the bounds of an inner loop change from one iteration of {loop.name} to the next", loop, _FIX)
     shared: dict[Value, int] = {}
     for position, carried in enumerate(loop.carried):
@@ -155,7 +151,7 @@ class _Jammer:
                     mapping[original] = next(values)
 
     def _merge(self, rw: Rewriter, loop: For) -> None:
-        lower, upper, step = (self._current(limit, self.copies[0]) for limit in _limits(loop))
+        lower, upper, step = (self._current(limit, self.copies[0]) for limit in loop.ranges[0])
         merged = emit_for(rw, lower, upper, step, self._gathered(loop, loop.inits))
         rw.update(merged, unsigned=loop.unsigned)
         for mapping in self.copies:

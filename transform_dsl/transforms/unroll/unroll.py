@@ -24,7 +24,7 @@ EmitCopies = Callable[[Rewriter, Sequence[Value], Sequence[Value]], Sequence[Val
 
 def _limits(loop: For) -> list[Expr]:
     """Lower bound, upper bound and step, with constants read as unsigned if the loop is."""
-    values = (loop.lower, loop.upper, loop.step)
+    (values,) = loop.ranges
     known = [uniform_constant(value) if loop.unsigned else None for value in values]
     return [expression(value) if scalar is None else Const(scalar.bits) for value, scalar in zip(values, known)]
 

@@ -148,9 +148,6 @@ class Splitter:
         self.rw.replace(root, results)
         return pieces
 
-    def finish(self) -> None:
-        self.rw.erase_dead(self.assembled)
-
     def _part(self, rw: Rewriter, value: Value, box: Box) -> Value:
         if not isinstance(value.type, VectorType) or not value.type.rank:
             return value
@@ -218,5 +215,5 @@ def unroll_vectors(ops: Sequence[Op], shape: Sequence[int], order: Sequence[int]
     plans = {plan.op: plan for op in ops if (plan := plan_split(op, shape, order)) is not None}
     splitter = Splitter(rw)
     pieces = [piece for op in in_program_order(plans) for piece in splitter.split(plans[op])]
-    splitter.finish()
+    rw.erase_dead(splitter.assembled)
     return [piece for piece in pieces if piece.parent is not None]

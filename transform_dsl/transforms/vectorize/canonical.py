@@ -20,14 +20,10 @@ def moved_splat(op: _Move, rw: Rewriter) -> Outcome:
     return None if splat is None or splat is source else emit_broadcast(rw, splat, op.result.type)
 
 
-def broadcast_of_broadcast(op: vector.Broadcast, rw: Rewriter) -> Outcome:
-    inner = op.source.owner
-    return rw.add(vector.Broadcast(inner.source, op.type)) if isinstance(inner, vector.Broadcast) else None
-
-
-def cast_of_cast(op: vector.ShapeCast, rw: Rewriter) -> Outcome:
-    inner = op.source.owner
-    return rw.add(vector.ShapeCast(inner.source, op.type)) if isinstance(inner, vector.ShapeCast) else None
+def two_in_a_row(op: vector.Broadcast | vector.ShapeCast, rw: Rewriter) -> Outcome:
+    """Merge two broadcasts, or two shape casts."""
+    inner, kind = op.source.owner, type(op)
+    return rw.add(kind(inner.source, op.type)) if isinstance(inner, kind) else None
 
 
 def transpose_of_transpose(op: vector.Transpose, rw: Rewriter) -> Outcome:
@@ -62,8 +58,7 @@ def full_mask(op: vector.Mask, rw: Rewriter) -> Outcome:
 
 VECTOR_CANONICAL = Patterns(
     moved_splat,
-    broadcast_of_broadcast,
-    cast_of_cast,
+    two_in_a_row,
     transpose_of_transpose,
     part_of_insertion,
     select_by_full_mask,

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
 import numpy as np
 
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import linearized
 from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.misc import Assert, Poison
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, ONE, ZERO, Const, Dense, Scalar, ScalarType, TensorType, VectorType
+from transform_dsl.ir import INDEX, ONE, Const, Dense, Scalar, ScalarType, TensorType, VectorType
 from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import arithmetic, indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
@@ -83,9 +83,7 @@ def affine(op: Affine, e: Emitter) -> Lowered:
 
 @rule(Linearize)
 def linearize(op: Linearize, e: Emitter) -> Lowered:
-    point, basis = e.indices(op.indices), e.indices(op.basis)
-    radices = basis[len(basis) + 1 - len(point) :]
-    return sum((math.prod(radices[dim:], start=index) for dim, index in enumerate(point)), ZERO)
+    return linearized(e.indices(op.indices), e.indices(op.basis))
 
 
 @rule(Delinearize)
