@@ -78,7 +78,7 @@ def test_a_peeled_dynamic_dim_has_static_full_tiles():
         ("sizes: {k: 2}, loop: forall", "tile_reduction"),
         ("sizes: [2], threads: [2]", "either 'sizes' or 'threads'"),
         ("sizes: [2], mapping: ['#gpu.thread<x>']", "only an scf.forall"),
-        ("threads: [2], mapping: ['x] } evil']", "no known mapping"),
+        ("threads: [2], mapping: ['x] } evil']", "not a known mapping"),
         ("threads: [2, 2], mapping: ['#gpu.thread<x>']", "1 entries for the 2 tiled dims of linalg.matmul"),
         ("threads: [100000, 100000]", "over the limit of 1,048,576"),
         ("threads: [3], remainder: peel", "cannot be peeled"),
