@@ -18,7 +18,7 @@ _DIVISOR_DEPTH = 8
 
 
 class Bounded(Expr):
-    """A leaf that brings its own bounds. Every group holds; within a group, at least one member does."""
+    """A leaf with its own bounds. Each inner list has at least one true bound: `above = [[a, b]]` is <= max(a, b)."""
 
     below: list[list[Expr]]
     above: list[list[Expr]]
@@ -193,7 +193,7 @@ def _atom_divisor(atom: Expr, depth: int) -> int:
 
 
 class _Limits(NamedTuple):
-    """Bounds on `atom * scale`. Every group holds; within a group, at least one member does."""
+    """Bounds on `atom * scale`, in the form that `Bounded` describes."""
 
     below: list[list[Expr]]
     above: list[list[Expr]]

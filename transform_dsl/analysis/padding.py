@@ -117,7 +117,7 @@ def _is_never_negative_zero(op: Structured, output: int) -> bool:
 
 
 def _judged(op: Structured, loops: Sequence[int], values: tuple[Scalar, ...], signless: Collection[Value]) -> Padding:
-    """What these values leave to mask. Trying each loop with all else unknown also covers several loops at once."""
+    """The masks that these padding values still need. Each loop is tried alone, which covers their combinations."""
     masked: dict[int, None] = {}
     guarded: dict[Op, None] = {}
     for loop in loops:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias, TypeVar
 
-from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.interfaces import Carrying, carry_of
 from transform_dsl.ir import INDEX, ONE, ZERO, Binary, Expr, Op, Size, SizeOf, Value
@@ -96,7 +95,7 @@ def remembered(value: Value, compute: Callable[[Value], T]) -> T:
 
 
 def watch(value: Value) -> dict[Any, Any]:
-    """Let an edit of the value's op make stale what is known of its users. Gives the value's memo."""
+    """The value's cache, created if need be. Invalidation passes on to a value's users only if the value has one."""
     if value.traced is None:
         value.traced = {}
     return value.traced

@@ -88,7 +88,7 @@ def verify_permutation(op: Op, what: str, permutation: Sequence[int], rank: int)
 
 
 def verify_window(op: Op, whole: Type, part: Type) -> None:
-    """The op's offsets, sizes and strides pick a window of `whole` that, but for unit dims, has the type `part`."""
+    """Check that the op's window lies in `whole` and has the shape of `part`, which may leave out unit dims."""
     offsets, sizes, strides = op.props["offsets"], op.props["sizes"], op.props["strides"]
     if not len(whole.shape) == len(offsets) == len(sizes) == len(strides):
         for what in ("offsets", "sizes", "strides"):

@@ -109,7 +109,7 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
 
     @property
     def traps(self) -> Traps:
-        # The requirements test only the first and last iteration, which bound the others only in plain maps.
+        # `requirements` tests the first and last iteration. That covers the others only if each index is a bare loop.
         is_plain = self.is_static or all(None not in indexing.positions for indexing in self.maps)
         return Traps.IF_UNMET if is_plain else Traps.MAYBE
 

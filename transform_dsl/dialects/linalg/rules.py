@@ -54,7 +54,7 @@ def _indexing_fault(
             if loop is not None and extents.setdefault(loop, size) != size and exact:
                 return (
                     f"has operands whose shapes disagree: {', '.join(map(shape_text, shapes))}",
-                    "make them agree, ? for ?",
+                    "make the shapes agree; here a dynamic size matches only a dynamic size",
                 )
     if len(extents) != loops:
         missing = min(set(range(loops)) - set(extents))

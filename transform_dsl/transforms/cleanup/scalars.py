@@ -18,7 +18,7 @@ def _as_result(op: Arith, value: float | Scalar | None, rw: Rewriter) -> Outcome
 
 
 def decided_by_laws(op: Arith, rw: Rewriter) -> Outcome:
-    """Constant operands, a neutral or absorbing one, or the same one twice."""
+    """Fold an op that has constant operands, a neutral or absorbing operand, or the same operand twice."""
     inputs = [uniform_constant(value) or value for value in op.operands]
     known = simplify(op, inputs)
     if isinstance(known, Scalar):
@@ -28,7 +28,7 @@ def decided_by_laws(op: Arith, rw: Rewriter) -> Outcome:
 
 
 def round_trip(op: Arith, rw: Rewriter) -> Outcome:
-    """An op that undoes the one before it, if that lost no bits."""
+    """Remove an op that undoes the op before it, such as truncf of extf, if the first lost no bits."""
     inner = op.inputs[0].owner
     if not isinstance(inner, Arith) or inner.name not in op.scalar.undoes:
         return None

@@ -40,7 +40,7 @@ class Member(NamedTuple):
     accesses: list[Read]  # one for each operand
     reads: dict[int, Read]  # by operand position; only those that its live ops use
     live_ops: list[Op]
-    kept: list[Value]  # its results that the fused op gives
+    kept: list[Value]  # its results that become results of the fused op
 
 
 def is_inlined(value: Value) -> bool:
@@ -124,9 +124,9 @@ class Cluster:
     def _wanted_results(consumer: Structured) -> list[Value]:
         """The used results; or all of them, if some loop would otherwise have no operand to give its extent."""
         used = [result for result in consumer.results if result.uses]
-        told = {loop for indexing in consumer.input_maps for loop in indexing.positions}
-        told.update(loop for result in used for loop in consumer.output_maps[result.index].positions)
-        return used if used and told.issuperset(range(consumer.loop_count)) else consumer.results
+        sized_loops = {loop for indexing in consumer.input_maps for loop in indexing.positions}
+        sized_loops.update(loop for result in used for loop in consumer.output_maps[result.index].positions)
+        return used if used and sized_loops.issuperset(range(consumer.loop_count)) else consumer.results
 
     def _add(self, member: Member, positions: Iterable[int]) -> None:
         for position in positions:
@@ -225,7 +225,7 @@ def _producer_loops(producer: Structured, read: Read) -> AffineMap:
 
 
 def _keeps_extents_apart(member: Member) -> bool:
-    """Whether no index has simplified to a plain loop, which would claim that the dim has that loop's extent."""
+    """False if composing the maps turned an expression into a bare loop, whose extent the dim need not have."""
     return all(
         not isinstance(composed, Dim) or (isinstance(own, Dim) and isinstance(member.loops.results[own.position], Dim))
         for indexing, access in zip(member.op.maps, member.accesses)

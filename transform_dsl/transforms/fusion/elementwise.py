@@ -88,13 +88,13 @@ def _inputs(cluster: Cluster) -> list[Read]:
             inputs |= {} if is_inlined(read.value) else {read: None}
         elif producer in unexpanded:
             pending += reversed(unexpanded.pop(producer).reads.values())
-    told = set(bare_loops([*inputs, *_outputs(cluster)]))
-    if len(told) < consumer.op.loop_count:
+    sized_loops = set(bare_loops([*inputs, *_outputs(cluster)]))
+    if len(sized_loops) < consumer.op.loop_count:
         spares = [access for member in reversed(_members(cluster)) for access in member.accesses]
         for spare in sorted(spares, key=lambda read: read.value.owner in cluster.producers):
-            if not told.issuperset(bare_loops([spare])):
+            if not sized_loops.issuperset(bare_loops([spare])):
                 inputs[spare] = None
-                told.update(bare_loops([spare]))
+                sized_loops.update(bare_loops([spare]))
     return list(inputs)
 
 

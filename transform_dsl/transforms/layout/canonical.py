@@ -23,7 +23,7 @@ from transform_dsl.transforms.layout.lower import emit_cropped
 
 
 def undone_unpack(op: Pack) -> Unpack | None:
-    """The unpack whose source the pack rebuilds, but for the padding."""
+    """The unpack that feeds the pack, if both have one layout. They then cancel, apart from the padding."""
     unpack = op.source.owner
     if not isinstance(unpack, Unpack) or not Layout.of(op).same_as(Layout.of(unpack)):
         return None

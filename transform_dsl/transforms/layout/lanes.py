@@ -28,7 +28,7 @@ def seen_padding(pack: Pack) -> list[int]:
 
 
 def _is_cropped(packed: Value, axes: tuple[int, int], size: Expr) -> bool:
-    """Whether the elements past `size`, in the dim that is split into `axes`, affect only what unpacks drop."""
+    """Whether the padding of one dim reaches only elements that an unpack drops. `axes` are its two packed dims."""
     pending, budget = [(packed, axes)], _MOST_USES
     while pending:
         value, axes = pending.pop()
