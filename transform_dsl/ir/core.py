@@ -120,6 +120,7 @@ class Op:
     effects: ClassVar[Effects]  # has no default
     has_effects: ClassVar[bool]  # derived: it touches memory, or is opaque
     dest_group: ClassVar[int | None] = None  # which operand field has Role.DEST
+    has_implicit_body: ClassVar[bool] = False  # its name fixes its region, so clean-ups stay out
     verify_reads_context: ClassVar[bool] = False  # `verify` reads more than the op's own types and properties
     ends_with: ClassVar[str | None] = None  # the terminator of its regions
 
@@ -279,8 +280,6 @@ class Op:
         """The trip count of each of those loops."""
         return [size_of(self.results[0], dim) for dim in range(self.loop_count)]
 
-    # Reading
-
     @property
     def result(self) -> Value:
         if len(self.results) != 1:
@@ -369,8 +368,6 @@ class Op:
             if result.uses:
                 return False
         return not (self.is_terminator or self.is_pinned) and self.is_pure
-
-    # Copying
 
     def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
         """A detached copy whose operands go through `mapping`, which gains the values that it defines."""

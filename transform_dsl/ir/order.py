@@ -31,6 +31,9 @@ def assign_order(op: Ordered) -> None:
         op.order = op.previous.order + _GAP if op.previous else 0
         return
     base = op.previous.order if op.previous else end.order - 2 * _GAP
+    if end.order - base > 1:
+        op.order = (base + end.order) // 2
+        return
     run = [op]
     while end is not None and end.order - base <= len(run) ** 2:
         run.append(end)

@@ -31,7 +31,7 @@ def forget_traced(op: Op, operand: int | None = None) -> None:
 def set_operand(op: Op, index: int, value: Value) -> None:
     if len(op.results) != 1 or op.results[0].traced is not None or (op.regions and op.dest_group is None):
         forget_traced(op, index)
-    use = Use(op, index)
+    use = tuple.__new__(Use, (op, index))  # three times as fast as the constructor
     del op.operands[index].uses[use]
     op.operands[index] = value
     value.uses[use] = None

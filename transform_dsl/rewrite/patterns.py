@@ -106,10 +106,10 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
         while pending:
             op, _ = pending.popitem()
             if op.parent not in inside:
-                if op.parent is None:
+                if (owner := op.parent_op) is None or owner.has_implicit_body:
                     continue
-                if op is not scope and scope.contains(op):
-                    inside.add(op.parent)
+                if scope.contains(owner):
+                    inside.update(owner.regions)
                 elif not isinstance(op, CONSTANTS):  # those that the patterns use are at the function's start
                     continue
             if op.is_dead:

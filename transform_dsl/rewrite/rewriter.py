@@ -261,7 +261,8 @@ class Rewriter:
         for nested in op.walk(post_order=True):
             for listener in self._listeners:
                 listener.erasing(nested)
-        self.journal.record(edits.put_back, op, op.parent, op.next)
+        if self.journal.is_recording:
+            self.journal.record(edits.put_back, op, op.parent, op.next)
         edits.erase(op)
 
     def erase_dead(self, roots: Iterable[Op | Value | int | None]) -> None:

@@ -95,13 +95,13 @@ class Printer(AttributeWriter):
 
     def op(self, op: Op) -> str:
         results = op.results
-        if len(results) == 1:
-            return f"{self.value(results[0])} = {self.unnamed_op(op)}"
-        if len(results) > 1 and not all(result.hint for result in results):
+        if len(results) <= 1:
+            return f"{self.value(results[0])} = {self.unnamed_op(op)}" if results else self.unnamed_op(op)
+        if not all(result.hint for result in results):
             group = self.value(results[0])
             self._names.update({result: f"{group}#{result.index}" for result in results})
             return f"{group}:{len(results)} = {self.unnamed_op(op)}"
-        return f"{', '.join(map(self.value, results))} = {self.unnamed_op(op)}" if results else self.unnamed_op(op)
+        return f"{', '.join(map(self.value, results))} = {self.unnamed_op(op)}"
 
     def unnamed_op(self, op: Op) -> str:
         """The op's text without the names of its results. Most differ from an earlier one only in their operands."""

@@ -49,6 +49,10 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
         return self.name == GENERIC
 
     @property
+    def has_implicit_body(self) -> bool:  # type: ignore[override]
+        return self.name != GENERIC and self.name not in HAVE_BODIES
+
+    @property
     def input_count(self) -> int:
         return self.segments[0]
 

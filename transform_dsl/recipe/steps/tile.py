@@ -95,11 +95,13 @@ class Tiling(Scheduled):
 
     def finish(self, summary: str, op: Op, loops: Sequence[Loop], rw: Rewriter, **others: Sequence[Op]) -> Done:
         """Peel if asked to, and name the results."""
-        from transform_dsl.transforms.tiling.peel import peel_nest
-
         if not loops:
             raise NoEffect(f"every size is 0, so {op.name} is not tiled", op, "give a size to at least one dim")
-        nest = [loop for loop in loops if isinstance(loop, For) and self.remainder == "peel"]
+        if self.remainder != "peel":
+            return Done(summary, as_=op, full=op, edges=[], loops=loops, **others)
+        from transform_dsl.transforms.tiling.peel import peel_nest
+
+        nest = [loop for loop in loops if isinstance(loop, For)]
         copies = peel_nest(nest, [op, *loops, *(member for ops in others.values() for member in ops)], rw)
         made: dict[str, Any] = {key: [x for old in ops for x in (old, *copies[old])] for key, ops in others.items()}
         row = [[loop, *copies[loop]] for loop in loops]

@@ -21,7 +21,8 @@ def cse(scope: Op, rw: Rewriter) -> list[Op]:
     def visit(block: Block, available: dict[Hashable, Op]) -> None:
         outer_count = len(available)
         for op in block:
-            if op.regions and not isinstance(op, Mask):  # a masked op differs from an unmasked twin
+            # A masked op differs from an unmasked twin.
+            if op.regions and not (op.has_implicit_body or isinstance(op, Mask)):
                 for region in op.regions:
                     visit(region, {} if op.is_isolated else available)
             if not op.results or op.effects.allocates:
@@ -53,7 +54,7 @@ def _key(op: Op) -> Hashable:
         return op.enclosing(Structured), op.dim
     numbers: dict[Value, int] = {}
     key: list[Hashable] = []
-    for inner in op.walk():
+    for inner in [op] if op.has_implicit_body else op.walk():
         operands = map(numbers.get, inner.operands, inner.operands)
         key += inner.name, inner.segments, len(inner.regions), *inner.props, *inner.props.values()
         key += inner.attrs.items()

@@ -156,16 +156,16 @@ def _hoist_pair(carry: Carry, chain: Sequence[Version], rw: Rewriter) -> bool:
     rw.set_operand(*carry.init_use, rw.before(loop).emit(read))
     rw.set_operand(loop.body.terminator, carry.position, write.value)
     rw.replace_uses(carry.result, rw.after(loop).emit(write))
-    rw.update(write, value=carry.result)
+    rw.set_operand(write, 0, carry.result)
     return True
 
 
-def _hoist_from(carry: Carry, loop: For, rw: Rewriter) -> bool:
-    chain = versions(loop, carry.position) or ()
+def _hoist_from(loop: For, position: int, rw: Rewriter) -> bool:
+    chain = versions(loop, position) or ()
     writes = [update for _, _, update in chain if isinstance(update, _WRITES) and _stays_in_place(update, loop)]
     if not writes:
         return False
-    if _hoist_pair(carry, chain, rw):
+    if _hoist_pair(carry := loop.carry(position), chain, rw):
         return True
     touches = _touches(chain) or {}
     count = len(touches)
@@ -187,7 +187,7 @@ def _stays_in_place(write: Write | tensor.InsertSlice, loop: For) -> bool:
 
 def _hoist_windows(loop: For, rw: Rewriter) -> Outcome:
     tensors = [result.index for result in loop.results if isinstance(result.type, TensorType)]
-    changed = [loop.carry(position) for position in tensors if _hoist_from(loop.carry(position), loop, rw)]
+    changed = [loop.carry(position) for position in tensors if _hoist_from(loop, position, rw)]
     unchanging = [carry for carry in changed if carry.yielded is carry.argument]
     for carry in unchanging:
         rw.replace_uses(carry.argument, carry.init)

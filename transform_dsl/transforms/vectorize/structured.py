@@ -35,7 +35,7 @@ from transform_dsl.transforms.vectorize.lanes import (
     run_of,
     runs_of,
 )
-from transform_dsl.transforms.vectorize.values import emit_blend
+from transform_dsl.transforms.vectorize.values import emit_blend, fills
 from transform_dsl.transforms.vectorize.views import write_through_insert
 
 _MAX_WORK = 8 * MAX_LANES  # iterations in straight-line code
@@ -131,7 +131,7 @@ def _preferred_order(op: Structured, loops: frozenset[int]) -> list[int]:
 
 def _unit_depth(op: Structured, loops: set[int], extents: Sequence[Expr]) -> list[int]:
     """A reduced loop of one iteration to keep, so that an outer product is still a contraction."""
-    if not loops or match_product(op) is None or loops - op.output_maps[0].dims:
+    if not loops or loops - op.output_maps[0].dims or match_product(op) is None:
         return []
     first, second = op.input_maps
     if first.dims & second.dims & loops:
@@ -214,10 +214,11 @@ def _emit_contraction(body: Body, factors: Sequence[Lanes], acc: Lanes, reduced:
     lhs, rhs = factors
     if absent := [loop for loop in acc.loops if loop not in lhs.loops + rhs.loops]:
         lhs = Lanes(body.grid.spread(body.rw, lhs, [*absent, *lhs.loops]), (*absent, *lhs.loops))
-    element = acc.value.type.element
-    # The masked lanes must multiply to the neutral element of the sum, which for floats is -0.0.
-    first = _neutralised(body, lhs.value, lhs.loops, reduced, neutral_element("add", element))
-    second = _neutralised(body, rhs.value, rhs.loops, reduced, Scalar.of(0, element))
+    first, second, element = lhs.value, rhs.value, acc.value.type.element
+    if not fills([body.grid.extents[loop] for loop in reduced], body.grid.shape(reduced)):
+        # The masked lanes must multiply to the neutral element of the sum, which for floats is -0.0.
+        first = _neutralised(body, first, lhs.loops, reduced, neutral_element("add", element))
+        second = _neutralised(body, second, rhs.loops, reduced, Scalar.of(0, element))
     loops = [*acc.loops, *reduced]
     maps = [AffineMap.projection(len(loops), map(loops.index, operand.loops)) for operand in (lhs, rhs, acc)]
     kinds: list[IteratorKind] = ["reduction" if loop in reduced else "parallel" for loop in loops]
