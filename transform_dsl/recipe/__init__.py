@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from transform_dsl.recipe.load.sources import read_text as read_text
     from transform_dsl.recipe.load.sources import shipped_recipes as shipped_recipes
     from transform_dsl.recipe.mlir.exporting import export_script as export_script
-    from transform_dsl.recipe.model.parameters import Parameter as Parameter
     from transform_dsl.recipe.model.recipe import Recipe as Recipe
     from transform_dsl.recipe.model.recipe import require_recipe as require_recipe
     from transform_dsl.recipe.model.schema import recipe_schema as recipe_schema
@@ -36,7 +35,6 @@ else:
         "load.loader": "check_recipe import_script load_recipe parse_recipe",
         "load.sources": "read_text shipped_recipes",
         "mlir.exporting": "export_script",
-        "model.parameters": "Parameter",
         "model.recipe": "Recipe require_recipe",
         "model.schema": "recipe_schema",
         "reference": "step_list step_reference",

@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import fill
 
 from transform_dsl.recipe.builder.results import arguments_of, results_of
-from transform_dsl.recipe.declare import Step
+from transform_dsl.recipe.declare import Field, Step
 from transform_dsl.recipe.model.schema import recipe_schema
 from transform_dsl.recipe.reference import reference_page, summary_of
 from transform_dsl.recipe.registry import built_in_steps
@@ -19,41 +19,50 @@ _STUB_HEAD = """\
 # fmt: off
 # ruff: noqa: E501
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from transform_dsl.recipe.builder.results import Adder, Handle, HandleRow, Results
 from transform_dsl.recipe.model.parameters import Parameter as P
 
+T = TypeVar("T")
 H: TypeAlias = Handle | str
+Opt: TypeAlias = T | P | None
+List: TypeAlias = Sequence[T | P]
+OneOrMore: TypeAlias = T | List[T]
+PerDim: TypeAlias = List[T] | Mapping[str, T | P]
 """
 
 
-def _results_class(step: type[Step]) -> list[str]:
-    extras = [field for key, field in results_of(step).items() if key != "as"]
-    lines = [f"    {field.attribute}: {'HandleRow' if field.result == 'many' else 'Handle'}" for field in extras]
-    return [f"class {step.__name__}Results(Results):", *lines] if lines else []
+def _result_type(step: type[Step]) -> tuple[str, list[str]]:
+    """The type that the step's method returns, and its attributes if it is a class of the stub."""
+    types = {key: "HandleRow" if field.result == "many" else "Handle" for key, field in results_of(step).items()}
+    main = types.pop("as", "None")
+    name = f"With{''.join(key.title() + type.removeprefix('Handle') for key, type in types.items())}" if types else main
+    return name, [f"    {key}: {type}" for key, type in types.items()]
+
+
+def _argument(field: Field) -> str:
+    name, type = field.attribute, field.kind.python
+    if field.is_required:
+        return f"{name}: {type}{' | P' * field.kind.takes_parameter}"
+    return f"{name}: Opt[{type}] = ..." if field.kind.takes_parameter else f"{name}: {type} | None = ..."
 
 
 def _method(step: type[Step]) -> str:
-    first, *rest = (
-        f"{f.attribute}: {f.kind.builder_type}" + " | None = ..." * (not f.is_required) for f in arguments_of(step)
-    )
-    main = results_of(step).get("as")
-    type = "None" if main is None else "HandleRow" if main.result == "many" else "Handle"
-    type = f"{step.__name__}Results" if _results_class(step) else type
+    first, *rest = map(_argument, arguments_of(step))
     parts = [f"def {step.name}(self,", f"{first},", "*,", *(f"{argument}," for argument in rest)]
-    parts[-1] = f"{parts[-1][:-1]}) -> {type}:"
+    parts[-1] = f"{parts[-1][:-1]}) -> {_result_type(step)[0]}:"
     lines = ["   "]
     for part in parts:
         lines[-1:] = [f"{lines[-1]} {part}"] if len(lines[-1]) + len(part) < 120 else [lines[-1], " " * 12 + part]
-    return "\n".join(
-        [*lines, fill(f'"""{summary_of(step)}"""', 120, initial_indent=" " * 8, subsequent_indent=" " * 8)]
-    )
+    doc = fill(f'"""{summary_of(step)}"""', 120, initial_indent=" " * 8, subsequent_indent=" " * 8)
+    return "\n".join([*lines, doc])
 
 
 def _stub() -> str:
     steps = [step for step in built_in_steps() if step.name not in _WRITTEN_BY_HAND]
-    classes = [line for step in steps for line in _results_class(step)]
+    types = dict(map(_result_type, steps))
+    classes = ["\n".join([f"class {name}(Results):", *body]) for name, body in types.items() if body]
     return "\n".join([_STUB_HEAD, *classes, "", "class StepMethods(Adder):", *map(_method, steps), ""])
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from itertools import groupby
 from textwrap import dedent, indent
-from typing import NamedTuple
 
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.recipe.declare import Field, Step, fields_of, listed, shown
@@ -24,18 +23,13 @@ The field `mlir` is for [imported scripts](transform-dialect.md#mlirs-rules).
 """
 
 
-class StepSummary(NamedTuple):
-    group: str
-    name: str
-    summary: str
-
-
 def summary_of(step: type[Step]) -> str:
     return " ".join(description_of(step).partition("\n\n")[0].split())
 
 
-def step_list() -> list[StepSummary]:
-    return [StepSummary(step.group, step.name, summary_of(step)) for step in all_steps()]
+def step_list() -> list[tuple[str, str, str]]:
+    """The group, name and summary of every step."""
+    return [(step.group, step.name, summary_of(step)) for step in all_steps()]
 
 
 def step_named(name: str) -> type[Step]:

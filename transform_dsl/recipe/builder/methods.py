@@ -16,12 +16,11 @@ class StepMethods(Adder):
 
 
 def _method(step: type[Step]) -> Any:
-    leading, *rest = fields = arguments_of(step)
-    places = [(leading, Parameter.POSITIONAL_OR_KEYWORD), *((field, Parameter.KEYWORD_ONLY) for field in rest)]
-    parameters = [
-        Parameter(f.attribute, kind, default=Parameter.empty if f.is_required else None) for f, kind in places
-    ]
-    signature = Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *parameters])
+    fields, parameters = arguments_of(step), [Parameter("self", Parameter.POSITIONAL_ONLY)]
+    for field in fields:
+        place = Parameter.POSITIONAL_OR_KEYWORD if field is fields[0] else Parameter.KEYWORD_ONLY
+        parameters.append(Parameter(field.attribute, place, default=Parameter.empty if field.is_required else None))
+    signature = Signature(parameters)
     results = results_of(step)
 
     def method(self: Adder, /, *positional: Any, **named: Any) -> Results | HandleRow | None:

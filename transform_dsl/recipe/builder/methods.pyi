@@ -2,236 +2,214 @@
 # fmt: off
 # ruff: noqa: E501
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from transform_dsl.recipe.builder.results import Adder, Handle, HandleRow, Results
 from transform_dsl.recipe.model.parameters import Parameter as P
 
+T = TypeVar("T")
 H: TypeAlias = Handle | str
+Opt: TypeAlias = T | P | None
+List: TypeAlias = Sequence[T | P]
+OneOrMore: TypeAlias = T | List[T]
+PerDim: TypeAlias = List[T] | Mapping[str, T | P]
 
-class TileResults(Results):
+class WithFullEdgesLoopsRow(Results):
     full: Handle
     edges: Handle
     loops: HandleRow
-class SplitResults(Results):
+class WithFirstSecond(Results):
     first: Handle
     second: Handle
-class PeelResults(Results):
+class WithPeeled(Results):
     peeled: Handle
-class DecomposeResults(Results):
+class WithParts(Results):
     parts: Handle
-class ToLoopsResults(Results):
+class WithLoopsRow(Results):
     loops: HandleRow
-class ForallToForResults(Results):
-    loops: HandleRow
-class TileReductionResults(Results):
+class WithFillsRowMergesRowLoopsRow(Results):
     fills: HandleRow
     merges: HandleRow
     loops: HandleRow
-class SplitReductionResults(Results):
+class WithEmptiesFillsMerges(Results):
     empties: Handle
     fills: Handle
     merges: Handle
-class FuseResults(Results):
+class WithFullEdgesLoopsRowProducers(Results):
     full: Handle
     edges: Handle
     loops: HandleRow
     producers: Handle
-class FuseConsumerResults(Results):
-    loops: HandleRow
-class PackResults(Results):
+class WithPacksUnpacks(Results):
     packs: Handle
     unpacks: Handle
-class PackTransposeResults(Results):
-    packs: Handle
-    unpacks: Handle
-class LowerPackResults(Results):
+class WithPadsReshapesSlicesEmpties(Results):
     pads: Handle
     reshapes: Handle
     slices: Handle
     empties: Handle
-class PadResults(Results):
+class WithPadsCopies(Results):
     pads: Handle
     copies: Handle
-class LowerPadResults(Results):
+class WithFills(Results):
     fills: Handle
-class UnrollResults(Results):
-    remainder: Handle
-class UnrollAndJamResults(Results):
+class WithRemainder(Results):
     remainder: Handle
 
 class StepMethods(Adder):
-    def match(self, op: str | Sequence[str | P] | P | None = ..., *, target: H | None = ...,
-            kind: Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop'] | Sequence[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop'] | P] | P | None = ...,
-            contains: str | Sequence[str | P] | P | None = ...,
-            iterators: Sequence[Literal['parallel', 'reduction'] | P] | P | None = ...,
-            shape: Sequence[int | Literal['?', 'any'] | P] | P | None = ..., dtype: str | P | None = ...,
-            type: str | P | None = ..., operand_types: str | Sequence[str | P] | P | None = ...,
-            attributes: str | Sequence[str | P] | Mapping[str, bool | float | str | P] | P | None = ...,
-            function: str | Sequence[str | P] | P | None = ..., within: H | None = ..., count: int | P | None = ...,
-            index: int | P | None = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
-            optional: bool | P | None = ...) -> Handle:
+    def match(self, op: Opt[OneOrMore[str]] = ..., *, target: H | None = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop']]] = ...,
+            contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
+            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., type: Opt[str] = ...,
+            operand_types: Opt[OneOrMore[str]] = ...,
+            attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
+            function: Opt[OneOrMore[str]] = ..., within: H | None = ..., count: Opt[int] = ..., index: Opt[int] = ...,
+            dims: Sequence[str] | None = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Find the ops that meet every condition given."""
-    def producer(self, target: H, *, operand: int | P | None = ..., dims: Sequence[str] | None = ...,
-            as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def producer(self, target: H, *, operand: Opt[int] = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
+            optional: Opt[bool] = ...) -> Handle:
         """Find the op that computes an operand of each target."""
-    def consumers(self, target: H, *, result: int | P | None = ..., dims: Sequence[str] | None = ...,
-            as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def consumers(self, target: H, *, result: Opt[int] = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
+            optional: Opt[bool] = ...) -> Handle:
         """Find the ops that use a result of each target, in the order of the text."""
-    def parent(self, target: H, *, op: str | Sequence[str | P] | P | None = ...,
-            kind: Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop'] | Sequence[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop'] | P] | P | None = ...,
-            contains: str | Sequence[str | P] | P | None = ...,
-            iterators: Sequence[Literal['parallel', 'reduction'] | P] | P | None = ...,
-            shape: Sequence[int | Literal['?', 'any'] | P] | P | None = ..., dtype: str | P | None = ...,
-            type: str | P | None = ..., operand_types: str | Sequence[str | P] | P | None = ...,
-            attributes: str | Sequence[str | P] | Mapping[str, bool | float | str | P] | P | None = ...,
-            function: str | Sequence[str | P] | P | None = ..., level: int | P | None = ...,
-            unique: bool | P | None = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
-            optional: bool | P | None = ...) -> Handle:
+    def parent(self, target: H, *, op: Opt[OneOrMore[str]] = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop']]] = ...,
+            contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
+            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., type: Opt[str] = ...,
+            operand_types: Opt[OneOrMore[str]] = ...,
+            attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
+            function: Opt[OneOrMore[str]] = ..., level: Opt[int] = ..., unique: Opt[bool] = ...,
+            dims: Sequence[str] | None = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Find, for each target, the closest op around it that meets every condition given."""
-    def split_handle(self, target: H, *, as_: str | Sequence[str] | None = ...,
-            optional: bool | P | None = ...) -> HandleRow:
+    def split_handle(self, target: H, *, as_: str | Sequence[str] | None = ..., optional: Opt[bool] = ...) -> HandleRow:
         """Give each op of a handle a name of its own. There must be as many names as ops."""
-    def merge_handles(self, handles: Sequence[H], *, unique: bool | P | None = ..., dims: Sequence[str] | None = ...,
-            as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def merge_handles(self, handles: Sequence[H], *, unique: Opt[bool] = ..., dims: Sequence[str] | None = ...,
+            as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Join handles into one, in order."""
-    def expect(self, op: str | Sequence[str | P] | P | None = ..., *, target: H | None = ...,
-            kind: Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop'] | Sequence[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop'] | P] | P | None = ...,
-            contains: str | Sequence[str | P] | P | None = ...,
-            iterators: Sequence[Literal['parallel', 'reduction'] | P] | P | None = ...,
-            shape: Sequence[int | Literal['?', 'any'] | P] | P | None = ..., dtype: str | P | None = ...,
-            type: str | P | None = ..., operand_types: str | Sequence[str | P] | P | None = ...,
-            attributes: str | Sequence[str | P] | Mapping[str, bool | float | str | P] | P | None = ...,
-            function: str | Sequence[str | P] | P | None = ..., within: H | None = ..., count: int | P | None = ...,
-            at_least: int | P | None = ..., at_most: int | P | None = ..., message: str | P | None = ...,
-            optional: bool | P | None = ...) -> None:
+    def expect(self, op: Opt[OneOrMore[str]] = ..., *, target: H | None = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop']]] = ...,
+            contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
+            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., type: Opt[str] = ...,
+            operand_types: Opt[OneOrMore[str]] = ...,
+            attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
+            function: Opt[OneOrMore[str]] = ..., within: H | None = ..., count: Opt[int] = ...,
+            at_least: Opt[int] = ..., at_most: Opt[int] = ..., message: Opt[str] = ...,
+            optional: Opt[bool] = ...) -> None:
         """Assert how many ops meet the conditions: by default, at least one."""
-    def print(self, target: H | None = ..., *, message: str | P | None = ..., optional: bool | P | None = ...) -> None:
+    def print(self, target: H | None = ..., *, message: Opt[str] = ..., optional: Opt[bool] = ...) -> None:
         """Put the IR, as it is now, in the report."""
-    def annotate(self, target: H, *, name_: str | P, value: str | P | None = ...,
-            optional: bool | P | None = ...) -> None:
+    def annotate(self, target: H, *, name_: str | P, value: Opt[str] = ..., optional: Opt[bool] = ...) -> None:
         """Set an attribute on each target, by which a later `match`, or another tool, can find it."""
-    def tile(self, target: H, *, sizes: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
-            threads: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
-            order: Sequence[int | str | P] | P | None = ..., loop: Literal['for', 'forall'] | P | None = ...,
-            mapping: Sequence[str | P] | P | None = ..., remainder: Literal['ragged', 'peel'] | P | None = ...,
-            as_: str | None = ..., full: str | None = ..., edges: str | None = ...,
-            loops: str | Sequence[str] | None = ..., optional: bool | P | None = ...) -> TileResults:
+    def tile(self, target: H, *, sizes: Opt[PerDim[int | H]] = ..., threads: Opt[PerDim[int | H]] = ...,
+            order: Opt[List[int | str]] = ..., loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
+            remainder: Opt[Literal['ragged', 'peel']] = ..., as_: str | None = ..., full: str | None = ...,
+            edges: str | None = ..., loops: str | Sequence[str] | None = ...,
+            optional: Opt[bool] = ...) -> WithFullEdgesLoopsRow:
         """Replace each target with loops over its tiles."""
     def split(self, target: H, *, dim: int | str | P, at: int | H | P, as_: str | None = ..., first: str | None = ...,
-            second: str | None = ..., optional: bool | P | None = ...) -> SplitResults:
+            second: str | None = ..., optional: Opt[bool] = ...) -> WithFirstSecond:
         """Cut each target in two along one dim. Handles to it then hold both parts."""
-    def peel(self, target: H, *, front: bool | P | None = ..., as_: str | None = ..., peeled: str | None = ...,
-            optional: bool | P | None = ...) -> PeelResults:
+    def peel(self, target: H, *, front: Opt[bool] = ..., as_: str | None = ..., peeled: str | None = ...,
+            optional: Opt[bool] = ...) -> WithPeeled:
         """Move the partial last iteration of each loop, or its first one, into a loop of its own."""
-    def interchange(self, target: H, *, order: Sequence[int | str | P] | P | None = ..., as_: str | None = ...,
-            optional: bool | P | None = ...) -> Handle:
+    def interchange(self, target: H, *, order: Opt[List[int | str]] = ..., as_: str | None = ...,
+            optional: Opt[bool] = ...) -> Handle:
         """Reorder the loops of each target. A named op becomes a `linalg.generic`; dim names follow."""
-    def generalize(self, target: H, *, as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def generalize(self, target: H, *, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Write each named op as a `linalg.generic`."""
     def decompose(self, target: H, *, as_: str | None = ..., parts: str | None = ...,
-            optional: bool | P | None = ...) -> DecomposeResults:
+            optional: Opt[bool] = ...) -> WithParts:
         """Write a softmax as structured ops, or lower the rank of a convolution or pooling."""
     def to_loops(self, target: H, *, loops: str | Sequence[str] | None = ...,
-            optional: bool | P | None = ...) -> ToLoopsResults:
+            optional: Opt[bool] = ...) -> WithLoopsRow:
         """Write each structured op as scalar loops that extract and insert single elements."""
     def forall_to_for(self, target: H, *, loops: str | Sequence[str] | None = ...,
-            optional: bool | P | None = ...) -> ForallToForResults:
+            optional: Opt[bool] = ...) -> WithLoopsRow:
         """Run the iterations of each `scf.forall` in turn, in a nest of `scf.for`."""
-    def tile_reduction(self, target: H, *, sizes: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
-            threads: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
-            order: Sequence[int | str | P] | P | None = ..., loop: Literal['for', 'forall'] | P | None = ...,
-            mapping: Sequence[str | P] | P | None = ..., dims: Sequence[int | str | P] | P | None = ...,
-            as_: str | None = ..., fills: str | Sequence[str] | None = ..., merges: str | Sequence[str] | None = ...,
-            loops: str | Sequence[str] | None = ..., optional: bool | P | None = ...) -> TileReductionResults:
+    def tile_reduction(self, target: H, *, sizes: Opt[PerDim[int | H]] = ..., threads: Opt[PerDim[int | H]] = ...,
+            order: Opt[List[int | str]] = ..., loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
+            dims: Opt[List[int | str]] = ..., as_: str | None = ..., fills: str | Sequence[str] | None = ...,
+            merges: str | Sequence[str] | None = ..., loops: str | Sequence[str] | None = ...,
+            optional: Opt[bool] = ...) -> WithFillsRowMergesRowLoopsRow:
         """Tile a reduction into independent partial results, and merge them afterwards."""
-    def split_reduction(self, target: H, *, factor: int | P, dim: int | str | P | None = ...,
-            position: int | P | None = ..., inner_parallel: bool | P | None = ..., as_: str | None = ...,
-            empties: str | None = ..., fills: str | None = ..., merges: str | None = ...,
-            optional: bool | P | None = ...) -> SplitReductionResults:
+    def split_reduction(self, target: H, *, factor: int | P, dim: Opt[int | str] = ..., position: Opt[int] = ...,
+            inner_parallel: Opt[bool] = ..., as_: str | None = ..., empties: str | None = ..., fills: str | None = ...,
+            merges: str | None = ..., optional: Opt[bool] = ...) -> WithEmptiesFillsMerges:
         """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results
         afterwards."""
-    def fuse(self, target: H, *, sizes: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
-            threads: Sequence[int | H | P] | Mapping[str, int | H | P] | P | None = ...,
-            order: Sequence[int | str | P] | P | None = ..., loop: Literal['for', 'forall'] | P | None = ...,
-            mapping: Sequence[str | P] | P | None = ..., remainder: Literal['ragged', 'peel'] | P | None = ...,
-            stop_at: str | Sequence[str | P] | P | None = ..., keep_out: H | None = ...,
-            shared: Literal['yield', 'recompute'] | P | None = ..., innermost: bool | P | None = ...,
+    def fuse(self, target: H, *, sizes: Opt[PerDim[int | H]] = ..., threads: Opt[PerDim[int | H]] = ...,
+            order: Opt[List[int | str]] = ..., loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
+            remainder: Opt[Literal['ragged', 'peel']] = ..., stop_at: Opt[OneOrMore[str]] = ...,
+            keep_out: H | None = ..., shared: Opt[Literal['yield', 'recompute']] = ..., innermost: Opt[bool] = ...,
             as_: str | None = ..., full: str | None = ..., edges: str | None = ...,
             loops: str | Sequence[str] | None = ..., producers: str | None = ...,
-            optional: bool | P | None = ...) -> FuseResults:
+            optional: Opt[bool] = ...) -> WithFullEdgesLoopsRowProducers:
         """Tile each target, and compute its producers, and theirs, tile by tile in the same loops."""
-    def fuse_producer(self, target: H, *, into: H, shared: Literal['yield', 'recompute', 'mlir'] | P | None = ...,
-            innermost: bool | P | None = ..., as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def fuse_producer(self, target: H, *, into: H, shared: Opt[Literal['yield', 'recompute', 'mlir']] = ...,
+            innermost: Opt[bool] = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Compute each target inside a loop, on just the part that one iteration of that loop reads."""
-    def fuse_consumer(self, target: H, *, into: H | Sequence[H] | None = ..., keep_results: bool | P | None = ...,
-            as_: str | None = ..., loops: str | Sequence[str] | None = ...,
-            optional: bool | P | None = ...) -> FuseConsumerResults:
+    def fuse_consumer(self, target: H, *, into: H | Sequence[H] | None = ..., keep_results: Opt[bool] = ...,
+            as_: str | None = ..., loops: str | Sequence[str] | None = ..., optional: Opt[bool] = ...) -> WithLoopsRow:
         """Apply each target, which uses a loop's result, to each finished tile inside that loop."""
-    def fuse_sibling(self, target: H, *, into: H, as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def fuse_sibling(self, target: H, *, into: H, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Merge a loop into another of the same kind and range, if neither uses the other's results."""
-    def fuse_elementwise(self, target: H | None = ..., *, multi_use: bool | P | None = ...,
-            avoid_recompute: bool | P | None = ..., generic_only: bool | P | None = ...,
-            through_reshapes: bool | P | None = ..., as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def fuse_elementwise(self, target: H | None = ..., *, multi_use: Opt[bool] = ..., avoid_recompute: Opt[bool] = ...,
+            generic_only: Opt[bool] = ..., through_reshapes: Opt[bool] = ..., as_: str | None = ...,
+            optional: Opt[bool] = ...) -> Handle:
         """Compute elementwise producers inside the body of their consumer, so that their results are never stored."""
-    def fuse_reshapes(self, target: H | None = ..., *, by: Literal['expansion', 'collapsing'] | P | None = ...,
-            as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def fuse_reshapes(self, target: H | None = ..., *, by: Opt[Literal['expansion', 'collapsing']] = ...,
+            as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Move `expand_shape` and `collapse_shape` through structured ops and pads, so that more of those can be
         fused."""
-    def collapse(self, target: H, *, dims: Sequence[int | str | P] | P | None = ..., as_: str | None = ...,
-            optional: bool | P | None = ...) -> Handle:
+    def collapse(self, target: H, *, dims: Opt[List[int | str]] = ..., as_: str | None = ...,
+            optional: Opt[bool] = ...) -> Handle:
         """Merge loops of a structured op into one, reshaping its operands to match."""
-    def pack(self, target: H, *, padding: float | Sequence[float | Literal['auto'] | P] | P | None = ...,
-            sizes: Sequence[int | H | P] | Mapping[str, int | H | P] | P,
-            operand: int | Sequence[int | P] | P | None = ..., outer_order: Sequence[int | str | P] | P | None = ...,
-            inner_order: Sequence[int | str | P] | P | None = ..., as_: str | None = ..., packs: str | None = ...,
-            unpacks: str | None = ..., optional: bool | P | None = ...) -> PackResults:
+    def pack(self, target: H, *, padding: Opt[float | List[float | Literal['auto']]] = ..., sizes: PerDim[int | H] | P,
+            operand: Opt[OneOrMore[int]] = ..., outer_order: Opt[List[int | str]] = ...,
+            inner_order: Opt[List[int | str]] = ..., as_: str | None = ..., packs: str | None = ...,
+            unpacks: str | None = ..., optional: Opt[bool] = ...) -> WithPacksUnpacks:
         """Split loops into tiles, and lay the operands out tile by tile."""
-    def pack_transpose(self, target: H, *, packed_op: H | None = ..., outer_order: Sequence[int | P] | P | None = ...,
-            inner_order: Sequence[int | P] | P | None = ..., as_: str | None = ..., packs: str | None = ...,
-            unpacks: str | None = ..., optional: bool | P | None = ...) -> PackTransposeResults:
+    def pack_transpose(self, target: H, *, packed_op: H | None = ..., outer_order: Opt[List[int]] = ...,
+            inner_order: Opt[List[int]] = ..., as_: str | None = ..., packs: str | None = ...,
+            unpacks: str | None = ..., optional: Opt[bool] = ...) -> WithPacksUnpacks:
         """Reorder the dims of one packed operand."""
-    def pack_propagate(self, target: H | None = ..., *, direction: Literal['both', 'up', 'down'] | P | None = ...,
-            optional: bool | P | None = ...) -> None:
+    def pack_propagate(self, target: H | None = ..., *, direction: Opt[Literal['both', 'up', 'down']] = ...,
+            optional: Opt[bool] = ...) -> None:
         """Move packs toward producers and unpacks toward consumers, until they cancel or are blocked."""
-    def fold_packs(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
+    def fold_packs(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Fold pads, slices and transposes into packs and unpacks, and pack constants ahead of time."""
-    def lower_pack(self, target: H, *, only: Literal['pack', 'unpack'] | P | None = ...,
-            always_transpose: bool | P | None = ..., as_: str | None = ..., pads: str | None = ...,
-            reshapes: str | None = ..., slices: str | None = ..., empties: str | None = ...,
-            optional: bool | P | None = ...) -> LowerPackResults:
+    def lower_pack(self, target: H, *, only: Opt[Literal['pack', 'unpack']] = ..., always_transpose: Opt[bool] = ...,
+            as_: str | None = ..., pads: str | None = ..., reshapes: str | None = ..., slices: str | None = ...,
+            empties: str | None = ..., optional: Opt[bool] = ...) -> WithPadsReshapesSlicesEmpties:
         """Turn packs and unpacks into pads, reshapes, transposes and slices."""
-    def pad(self, target: H, *, padding: float | Sequence[float | Literal['auto'] | P] | P | None = ...,
-            multiple_of: Sequence[int | P] | Mapping[str, int | P] | P | None = ...,
-            sizes: Sequence[int | P] | Mapping[str, int | P] | P | None = ...,
-            nofold: int | Sequence[int | P] | P | None = ...,
-            copy_back: Literal['none', 'copy', 'materialize'] | P | None = ..., as_: str | None = ...,
-            pads: str | None = ..., copies: str | None = ..., optional: bool | P | None = ...) -> PadResults:
+    def pad(self, target: H, *, padding: Opt[float | List[float | Literal['auto']]] = ...,
+            multiple_of: Opt[PerDim[int]] = ..., sizes: Opt[PerDim[int]] = ..., nofold: Opt[OneOrMore[int]] = ...,
+            copy_back: Opt[Literal['none', 'copy', 'materialize']] = ..., as_: str | None = ..., pads: str | None = ...,
+            copies: str | None = ..., optional: Opt[bool] = ...) -> WithPadsCopies:
         """Extend an op's loops by padding its operands, and slice the results back to their sizes."""
     def lower_pad(self, target: H, *, as_: str | None = ..., fills: str | None = ...,
-            optional: bool | P | None = ...) -> LowerPadResults:
+            optional: Opt[bool] = ...) -> WithFills:
         """Turn pads into a fill and an insertion of the source."""
-    def insert_to_copy(self, target: H, *, as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def insert_to_copy(self, target: H, *, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Make the data movement of an insert_slice a linalg.copy, which can be tiled and vectorized."""
-    def vectorize(self, target: H | None = ..., *, sizes: Sequence[int | P] | Mapping[str, int | P] | P | None = ...,
-            optional: bool | P | None = ...) -> None:
+    def vectorize(self, target: H | None = ..., *, sizes: Opt[PerDim[int]] = ..., optional: Opt[bool] = ...) -> None:
         """Turn small ops into vector ops, and keep their values in registers."""
-    def unroll(self, target: H, *, factor: int | P | None = ..., remainder: str | None = ...,
-            optional: bool | P | None = ...) -> UnrollResults:
+    def unroll(self, target: H, *, factor: Opt[int] = ..., remainder: str | None = ...,
+            optional: Opt[bool] = ...) -> WithRemainder:
         """Repeat a loop's body, so that the loop runs fewer times or not at all."""
-    def unroll_and_jam(self, target: H, *, factor: int | P | None = ..., remainder: str | None = ...,
-            optional: bool | P | None = ...) -> UnrollAndJamResults:
+    def unroll_and_jam(self, target: H, *, factor: Opt[int] = ..., remainder: str | None = ...,
+            optional: Opt[bool] = ...) -> WithRemainder:
         """Unroll a loop, and merge the copies of the loops inside it."""
-    def unroll_vector(self, target: H, *, shape: Sequence[int | P] | P, order: Sequence[int | P] | P | None = ...,
-            as_: str | None = ..., optional: bool | P | None = ...) -> Handle:
+    def unroll_vector(self, target: H, *, shape: List[int] | P, order: Opt[List[int]] = ..., as_: str | None = ...,
+            optional: Opt[bool] = ...) -> Handle:
         """Split vector ops into pieces of a native shape."""
-    def hoist(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
+    def hoist(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Move loop-invariant slices and vector transfers out of their loops."""
-    def canonicalize(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
+    def canonicalize(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Fold constants, simplify index arithmetic, make sizes static, and remove what does nothing."""
-    def cse(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
+    def cse(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Replace each op by an equal earlier one. Handles move to the op that stays."""
-    def dce(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
+    def dce(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Remove ops, and results of loops and branches, that nothing uses. Calls and assertions stay."""
-    def licm(self, target: H | None = ..., *, optional: bool | P | None = ...) -> None:
+    def licm(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Move loop-invariant ops out of their loops."""

@@ -53,14 +53,12 @@ class Pending:
         row = listed(self.fields.get(key))
         row += ["_"] * (index + 1 - len(row))
         if row[index] == "_":
-            row[index] = self.names.fresh(self._hint() if key == "as" else key.removesuffix("s"))
+            hint = next(iter(listed(self.fields.get("op"))), self.step.name).rpartition(".")[2]
+            row[index] = self.names.fresh(hint if key == "as" else key.removesuffix("s"))
             self.fields[key] = row if declared[key].result == "many" else row[0]
             if self.on_naming:
                 self.on_naming(key, index, row[index])
         return str(row[index])
-
-    def _hint(self) -> str:
-        return str(next(iter(listed(self.fields.get("op"))), self.step.name)).rpartition(".")[2]
 
 
 class HandleRow:
@@ -77,9 +75,8 @@ class HandleRow:
     def __iter__(self) -> Iterator[Handle]:
         """The length depends on the payload, so this covers the names that the step was given."""
         if self._key not in self._pending.fields:
-            raise BadInput(
-                f"how many '{self._key}' there are is not known yet", fix="index them, or name them in the step"
-            )
+            cause = f"the number of '{self._key}' is not known yet"
+            raise BadInput(cause, fix="index them, or name them in the step")
         return (self[index] for index in range(len(listed(self._pending.fields[self._key]))))
 
 

@@ -36,7 +36,7 @@ class Resolver(Protocol):
 class Kind:
     words: str  # "an integer"
     plural: str
-    python: str  # its type in builder/methods.pyi, where H is a handle or its name, and P a parameter
+    python: str  # its type in builder/methods.pyi, which defines the aliases
     keywords: Schema  # its schema, unless it has members
     takes_parameter = True
     members: tuple[Kind, ...] = ()  # the kinds that it is made of
@@ -61,10 +61,6 @@ class Kind:
     def resolve(self, value: Any, resolver: Resolver) -> Any:
         """What the step's `apply` sees for a valid value."""
         return value
-
-    @property
-    def builder_type(self) -> str:
-        return f"{self.python} | P" if self.takes_parameter else self.python
 
 
 @dataclass(eq=False)
@@ -139,7 +135,7 @@ class ListOf(Kind):
     def __init__(self, item: Kind) -> None:
         self.item, self.members, self.takes_parameter = item, (item,), item.takes_parameter
         self.words, self.plural = f"a list of {item.plural}", f"lists of {item.plural}"
-        self.python = f"Sequence[{item.builder_type}]"
+        self.python = f"{'List' if item.takes_parameter else 'Sequence'}[{item.python}]"
 
     def own_schema(self, parameters: bool) -> Schema:
         return {"type": "array", "items": self.item.schema(parameters)}
@@ -156,7 +152,7 @@ class MappingOf(Kind):
     def __init__(self, item: Kind) -> None:
         self.item, self.members, self.takes_parameter = item, (item,), item.takes_parameter
         self.words, self.plural = f"a mapping of names to {item.plural}", f"mappings of names to {item.plural}"
-        self.python = f"Mapping[str, {item.builder_type}]"
+        self.python = f"Mapping[str, {item.python}{' | P' * item.takes_parameter}]"
 
     def own_schema(self, parameters: bool) -> Schema:
         return {"type": "object", "additionalProperties": self.item.schema(parameters)}
@@ -202,6 +198,7 @@ class OneOrList(Either):
     def __init__(self, item: Kind) -> None:
         super().__init__(item, ListOf(item))
         self.words = f"{item.words} or a list of them"
+        self.python = f"OneOrMore[{item.python}]" if item.takes_parameter else self.python
 
     def resolve(self, value: Any, resolver: Resolver) -> Any:
         return self.members[1].resolve(listed(value), resolver)
@@ -213,6 +210,7 @@ class ByDim(Either):
     def __init__(self, item: Kind, fill: object) -> None:
         super().__init__(ListOf(item), MappingOf(item))
         self.fill, self.words = fill, f"a list of {item.plural}, or a mapping of dims to them"
+        self.python = f"PerDim[{item.python}]"
 
     def resolve(self, value: Any, resolver: Resolver) -> Any:
         if isinstance(value, dict):

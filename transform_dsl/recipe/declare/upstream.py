@@ -63,7 +63,7 @@ class Upstream(Counterpart):
     requires: Mapping[str, str] = field(default_factory=dict)  # optional fields that MLIR needs, each with a fix
     becomes: str = ""  # the name of the op that takes the target's place; it lacks a linalg op's attributes
     moves_others: bool = False  # other handles follow their ops in our step, but not in MLIR's op
-    count: Callable[[Fields], int] | None = None  # the length of the row, if the fields decide it
+    count: Callable[[Fields], int] | None = None  # the length of each row, if the fields decide it
     bare_type: bool = False  # the op ends in `: !transform.any_op`, not in a function type
     any_order: bool = False  # of its clauses
     typed: Sequence[str] = ()  # if MLIR insists on `!transform.op<"name">`: the target's name, then each result's

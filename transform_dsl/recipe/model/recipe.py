@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,18 @@ def show_source(error: Error, line: str) -> None:
     if error.location and (text := line.strip()):
         text = "".join(c if c.isprintable() else " " for c in text[:160]) + ("..." if len(text) > 160 else "")
         error.notes.insert(0, f"{error.location.line} | {text}")
+
+
+@contextmanager
+def located_at(place: Location, source: str = "") -> Iterator[None]:
+    """Give this place, whose line is `source`, to a fault that has none."""
+    try:
+        yield
+    except BadInput as fault:
+        if fault.location is None:
+            fault.location = place
+            show_source(fault, source)
+        raise
 
 
 @dataclass(eq=False)

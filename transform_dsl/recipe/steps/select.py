@@ -7,21 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.ir.order import in_program_order
-from transform_dsl.recipe.declare import (
-    Done,
-    Example,
-    Fields,
-    NoEffect,
-    Step,
-    StepContext,
-    kinds,
-    listed,
-    option,
-    result,
-    results,
-)
-from transform_dsl.recipe.declare.context import check_handle_size
-from transform_dsl.recipe.declare.kinds import Ops
+from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, listed, option, result, results
+from transform_dsl.recipe.declare.context import StepContext, check_handle_size
+from transform_dsl.recipe.declare.kinds import DimName, ListOf, Ops
 from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, Upstream, no_counterpart
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.steps.filters import Filtered, Searching, census
@@ -30,7 +18,7 @@ from transform_dsl.syntax import attribute_text
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
 
-DimNames = Annotated[tuple[str, ...], kinds.ListOf(kinds.DimName())]
+DimNames = Annotated[tuple[str, ...], ListOf(DimName())]
 
 
 class Selecting(Step):

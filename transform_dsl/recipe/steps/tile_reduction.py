@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from transform_dsl.dialects.linalg import GENERIC, Structured
-from transform_dsl.errors import BadInput
-from transform_dsl.recipe.declare import Done, Example, Fields, Step, listed, option, result, results
+from transform_dsl.recipe.declare import Done, Example, Fields, Step, option, result, results
 from transform_dsl.recipe.declare.kinds import Dim
 from transform_dsl.recipe.declare.upstream import Upstream, no_counterpart
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Scheduled, exported_mapping
@@ -17,31 +16,20 @@ if TYPE_CHECKING:
 
 
 def _imported_partials(fields: Fields) -> Fields:
-    """MLIR gives a fill for each result, the partial op, a merge for each result, and the outermost loop."""
-    made = fields.pop("made", [])
-    count = len(made) // 2 - 1
-    if count < 1 or len(made) % 2:
-        raise BadInput(f"a partial reduction cannot have {len(made)} results", fix="name a fill, op, merge and loop")
     if fields.get("threads") and any(fields.pop("sizes", ())):
         raise no_counterpart("a partial reduction with both num_threads and tile_sizes")
-    row = {"fills": made[:count], "merges": made[count + 1 : -1], "loops": made[-1:]}
-    return fields | row | {"as": made[count]}
-
-
-def _exported_partials(fields: Fields) -> Fields:
-    fields, count = exported_mapping(fields), max(1, *(len(listed(fields.get(key))) for key in ("fills", "merges")))
-    fills, merges, loops = ([*listed(fields.pop(key, None)), *["_"] * count] for key in ("fills", "merges", "loops"))
-    return fields | {"made": [*fills[:count], fields.pop("as", "_"), *merges[:count], loops[0]]}
+    return fields
 
 
 _TARGET_AND_DIMS = ("{target}", "reduction_dims = {dims}", "by")
 _USING_FORALL = Upstream(
     "transform.structured.tile_reduction_using_forall",
     [*_TARGET_AND_DIMS, "num_threads = {threads}", "tile_sizes = {sizes}", "mapping = {mapping}"],
-    results=["*made"],
+    results=["*fills", "as", "*merges", "loops"],  # of the loops, just the outermost
+    consumes={"target": ""},
     when={"loop": "forall"},
     imported=_imported_partials,
-    exported=_exported_partials,
+    exported=exported_mapping,
 )
 _USING_FOR = replace(
     _USING_FORALL,

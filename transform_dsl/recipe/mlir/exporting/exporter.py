@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from transform_dsl.errors import BadInput, Location
@@ -24,7 +24,7 @@ from transform_dsl.recipe.mlir.counterparts import forms_of, imported_from, unme
 from transform_dsl.recipe.mlir.exporting.handles import HandleKeeper
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, Held, Scope
 from transform_dsl.recipe.model.parameters import plain
-from transform_dsl.recipe.model.recipe import Call, show_source
+from transform_dsl.recipe.model.recipe import Call, located_at
 from transform_dsl.recipe.reference import step_named
 
 StepExporter = Callable[["Exporter", Fields], None]
@@ -59,11 +59,11 @@ class Exporter(HandleKeeper):
     def steps(self, calls: Sequence[Call], scope: Scope, kept: Iterable[str] = ()) -> None:
         self.scopes.append(scope)
         for call in calls:
-            with _at(call):
+            with located_at(call.location, call.source):
                 for fault in call.faults(scope.values) if call.uses else ():
                     raise fault
         for self.call in scope.each(calls, kept):
-            with _at(self.call):
+            with located_at(self.call.location, self.call.source):
                 self._call(self.call.step, self.call.with_values(scope.values))
         self.scopes.pop()
 
@@ -229,26 +229,14 @@ def _without_place(form: Counterpart, fields: Fields) -> list[str]:
 
 def _result_slots(form: Upstream, fields: Fields) -> dict[_Slot, str | None]:
     """For each result of the op, its field and the name that the recipe gives it."""
-    slots: dict[_Slot, str | None] = {}
-    for key in form.results:
-        names = listed(fields.get(key.lstrip("*")))
-        length = 1 if not key.startswith("*") else form.count(fields) if form.count else len(names)
-        slots |= {(key.lstrip("*"), i): names[i] if i < len(names) else None for i in range(length)}
-    return slots
+    names = {key: listed(fields.get(key.lstrip("*"))) for key in form.results}
+    rows = [len(row) for key, row in names.items() if key.startswith("*")]
+    length = form.count(fields) if form.count else max([1, *rows])
+    places = [(key, index) for key in names for index in range(length if key.startswith("*") else 1)]
+    return {(key.lstrip("*"), index): next(iter(names[key][index:]), None) for key, index in places}
 
 
 def _new_op_names(form: Upstream, fields: Fields, result: str) -> list[str]:
     if result in ("loops", "peeled"):
         return ["scf.forall" if form.op.endswith("forall") or fields.get("forall") else "scf.for"]
     return listed(_RESULT_OPS.get(result))
-
-
-@contextmanager
-def _at(call: Call) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as fault:
-        if fault.location is None:
-            fault.location = call.location
-            show_source(fault, call.source)
-        raise

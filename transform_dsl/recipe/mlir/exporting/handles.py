@@ -23,9 +23,7 @@ class HandleKeeper:
         self.out = ScriptWriter()
         self.scopes: list[Scope] = []  # the open ones, innermost last
         self.loop_depth = 0
-        self.stripped: list[
-            str
-        ] = []  # the kinds of op that may have lost their attributes in MLIR, but not in the recipe
+        self.stripped: list[str] = []  # op names whose attributes MLIR may have dropped, while the recipe keeps them
 
     @property
     def scope(self) -> Scope:
@@ -69,11 +67,8 @@ class HandleKeeper:
         stripped = form.drops_attributes if can_strip else ()
         self.stripped += stripped
         others = {} if self.is_imported or not consumed else self.live()
-        at_risk = [
-            held
-            for held in others
-            if held not in (*consumed, *untouched) and _is_at_risk(held, consumed, containers, is_fusion)
-        ]
+        spared = {*consumed, *untouched}
+        at_risk = [held for held in others if held not in spared and _is_at_risk(held, consumed, containers, is_fusion)]
         for held in at_risk:
             may_be_taken = any(map(held.may_share_ops, consumed))
             if held.may_hold(stripped) or (containers == LOOPS and held.may_hold(LOOPS) and may_be_taken):
@@ -124,10 +119,8 @@ class HandleKeeper:
         self.loop_depth += 1
         with self.out.region(f"transform.foreach {source} : {ANY_OP}") as region:
             own = body.handles[name] = replace(whole, value=region.argument, is_single=True, depth=self.loop_depth)
-            own.distinct, own.may_repeat = (
-                own.distinct | {held for held in self.live() if whole in held.distinct},
-                False,
-            )
+            own.distinct |= {held for held in self.live() if whole in held.distinct}
+            own.may_repeat = False
             body.needed, whole.value = frozenset([*outputs, *[name] * is_kept]), ""
             self.scopes.append(body)
             yield body

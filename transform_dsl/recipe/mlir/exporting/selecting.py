@@ -32,10 +32,9 @@ def _name_result(ex: Exporter, fields: Fields, found: Held) -> None:
     of_kind = [name for kind in listed(fields.get("kind")) for name in _KIND_OPS[kind]]
     found.set_op_names(listed(fields.get("op")) or of_kind or found.op_names)
     if dims := {name: position for position, name in enumerate(fields.get("dims", ())) if name != "_"}:
+        # Names belong to the op, so another handle to it loses those that have moved.
         for other in [held for held in ex.live() if held is not found and held.may_share_ops(found)]:
-            other.dims = {
-                name: at for name, at in other.dims.items() if dims.get(name, at) == at
-            }  # they belong to the op
+            other.dims = {name: at for name, at in other.dims.items() if dims.get(name, at) == at}
         found.dims, found.loop_count = {**found.dims, **dims}, len(fields["dims"])
     ex.scope.bind(fields.get("as"), found)
 

@@ -86,9 +86,7 @@ def peel(ex: Exporter, fields: Fields) -> None:
         with ex.each_op(fields["target"], [rest], keeps_target=False), ex.suppressing():
             ex.declared("peel", fields)
         for tag in tags.values():
-            ex.out.annotate(
-                ex.held(rest).value, tag, "false"
-            )  # the copy has the mark too; with a value it does not match
+            ex.out.annotate(ex.held(rest).value, tag, "false")  # the copy has the mark too; a value hides it
         ex.rematch(tags)
 
 

@@ -54,12 +54,8 @@ class ScriptWriter:
         """Write an op whose operands and results are all handles, and give its results."""
         results = [self._fresh(hint) for hint in hints]
         result_types = _types(1) if len(results) == 1 else f"({_types(len(results))})"
-        types = (
-            (f" : {_types(operands)}" if operands else "")
-            if bare_type
-            else f" : ({_types(operands)}) -> {result_types}"
-        )
-        self._line(_assigned(results) + text + types)
+        types = _types(operands) if bare_type else f"({_types(operands)}) -> {result_types}"
+        self._line(_assigned(results) + text + (f" : {types}" if types else ""))
         return results
 
     def typed_op(

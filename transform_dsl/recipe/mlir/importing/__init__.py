@@ -11,10 +11,12 @@ from typing import Any
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.recipe.declare.upstream import PREFIX, no_counterpart
 from transform_dsl.recipe.mlir.importing import control, handles, passes  # noqa: F401  (they register their ops)
-from transform_dsl.recipe.mlir.importing.script import located_at, read_script
+from transform_dsl.recipe.mlir.importing.script import ScriptReader
 from transform_dsl.recipe.mlir.importing.tidy import tidy
 from transform_dsl.recipe.mlir.importing.translator import Translator
+from transform_dsl.recipe.model.recipe import located_at
 from transform_dsl.recipe.model.schema import VERSION
+from transform_dsl.syntax import script_ops
 
 ENTRY = "__transform_main"
 
@@ -22,7 +24,8 @@ ENTRY = "__transform_main"
 def script_as_data(text: str, file: str) -> dict[str, Any]:
     translator = Translator(is_in_payload=re.search(r'(?m)^\s*(func\.func |"func\.func"\()', text) is not None)
     unnamed = []
-    for op in read_script(text, file, translator.check_name):
+    reader = ScriptReader(translator.check_name)
+    for op in [reader.op(parser) for parser in script_ops(text, file)]:
         if op.name != PREFIX + "named_sequence":
             unnamed.append(op)
         elif translator.named.setdefault(op.items[0].name, op) is not op:
@@ -31,11 +34,10 @@ def script_as_data(text: str, file: str) -> dict[str, Any]:
     if len(entries) != 1 or not entries[0].regions:
         fix = f"give it one 'transform.named_sequence @{ENTRY}'"
         raise BadInput("the file has no transform script to start from", Location(file, 1), fix)
-    with located_at(entry := entries[0]):
+    with located_at((entry := entries[0]).location):
         if entry.name not in (PREFIX + "sequence", PREFIX + "named_sequence"):
             raise no_counterpart(entry.name, f"start from @{ENTRY}")
         control.start(translator, entry)
     sequences = {"sequences": translator.sequences} if translator.sequences else {}
-    return tidy(
-        {"version": VERSION, "allow_noop": True, "mlir_rules": True, **sequences, "steps": translator.block.steps}
-    )
+    head = {"version": VERSION, "allow_noop": True, "mlir_rules": True}
+    return tidy({**head, **sequences, "steps": translator.block.steps})

@@ -120,9 +120,8 @@ def foreach(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     current = t.fresh("".join(argument.name for argument in region.arguments[:1]), "op")
     with t.entering(Block(t.block.values)) as block:
         outputs = _named_outputs(t, op, t.inline(op, region, [current]))
-    t.emit(
-        op, "foreach", {"target": target, "as": current, "outputs": list(dict.fromkeys(outputs)), "steps": block.steps}
-    )
+    head = {"target": target, "as": current, "outputs": list(dict.fromkeys(outputs))}
+    t.emit(op, "foreach", head | {"steps": block.steps})
     target.consumed_by = target.consumed_by or (op if current.consumed_by else None)
     return outputs
 

@@ -96,8 +96,7 @@ def match_structured(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Me
         test, own = read_clauses(_PARALLEL_DIMS, ops[0][1].items), [Use(a.name) for a in ops[0][0].arguments]
         dims = test.get("dims")
         if test.get("parallel") and [test.get("target")] == own and dims and all(type(dim) is int for dim in dims):
-            t.emit(
-                op, "expect", {"target": t.handle(fields["target"]), KEPT: {"op": "match.structured", "parallel": dims}}
-            )
+            kept = {"op": "match.structured", "parallel": dims}
+            t.emit(op, "expect", {"target": t.handle(fields["target"]), KEPT: kept})
             return []
     raise no_counterpart(f"{op.name}, other than one test for parallel dims,")

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from transform_dsl.recipe.declare import Fields, shown
 from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, PatternSets, RegisteredPass, no_counterpart
 from transform_dsl.recipe.mlir.counterparts import importable
-from transform_dsl.recipe.mlir.importing.script import ScriptOp, located_at
+from transform_dsl.recipe.mlir.importing.script import ScriptOp
 from transform_dsl.recipe.mlir.importing.translator import Handle, Meaning, Translator, importer
+from transform_dsl.recipe.model.recipe import located_at
 
 _REMOVE_LOOPS = ("transform.apply_patterns.canonicalization", "transform.apply_patterns.linalg.tiling_canonicalization")
 
@@ -22,7 +23,7 @@ def apply_patterns(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Mean
     for inner in (inner for region in op.regions for inner in region.ops):
         name = inner.name.removeprefix(f"{op.name}.")
         if name not in known or any(inner.items) or inner.regions:
-            with located_at(inner):
+            with located_at(inner.location):
                 raise no_counterpart(f"the pattern set {inner.name}" + " with options" * (name in known))
         steps += [] if known[name] in steps else [known[name]]
     if {inner.name for region in op.regions for inner in region.ops}.isdisjoint(_REMOVE_LOOPS):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,7 +12,8 @@ from transform_dsl.ir import I64, Attribute, Scalar, SymbolRef
 from transform_dsl.recipe import limits
 from transform_dsl.recipe.declare.upstream import PREFIX, Verbatim
 from transform_dsl.recipe.mlir.clauses import Use, Word
-from transform_dsl.syntax import Parser, attribute_text, script_ops
+from transform_dsl.recipe.model.recipe import located_at
+from transform_dsl.syntax import Parser, attribute_text
 from transform_dsl.syntax.scanner import BARE_NAME, VALUE_NAME, token
 
 _NAME = token(VALUE_NAME)
@@ -24,6 +24,7 @@ _KEYWORD = re.compile(rf"(?!(true|false|unit|array|dense|affine_map|tensor|vecto
 _DICTIONARY = re.compile(r'\{\s*(\}|("[^"\n]*"|(?!transform\.)[\w$.]+)\s*[=,}])')
 _LIST_IN_BRACES = re.compile(r"\{\s*\[")
 _HOLDS_REGIONS = {PREFIX + name for name in ("sequence", "foreach", "alternatives", "apply_patterns")}
+_YIELDS = (PREFIX + "yield", PREFIX + "match.structured.yield")
 _MOST_RESULTS = 10_000
 
 
@@ -61,25 +62,9 @@ class ScriptOp:
         return [entry for entry in entries if isinstance(entry, Use)]
 
 
-@contextmanager
-def located_at(op: ScriptOp) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as fault:
-        fault.location = fault.location or op.location
-        raise
+class ScriptReader:
+    """An op that the grammar fails on goes to `check_name` first, since "unknown op" is the more useful message."""
 
-
-def read_script(text: str, file: str, check_name: Callable[[str], None]) -> list[ScriptOp]:
-    """The transform ops that sit directly in the file's modules.
-
-    An op that the grammar fails on goes to `check_name` first: that it is unknown is the better thing to say.
-    """
-    reader = _Reader(check_name)
-    return [reader.op(parser) for parser in script_ops(text, file)]
-
-
-class _Reader:
     def __init__(self, check_name: Callable[[str], None]) -> None:
         self.check_name, self.count = check_name, 0
 
@@ -99,7 +84,7 @@ class _Reader:
             try:
                 self._parts(parser, op, line)
             except BadInput:
-                with located_at(op):
+                with located_at(op.location):
                     self.check_name(op.name)
                 raise
         parser.skip_location()
@@ -118,10 +103,7 @@ class _Reader:
 
     def _parts(self, parser: Parser, op: ScriptOp, line: int) -> None:
         """`line` is the last that the op is known to reach; an op with no types ends there."""
-        is_open = (
-            op.name not in (PREFIX + "yield", PREFIX + "match.structured.yield", PREFIX + "print")
-            and ".apply_patterns." not in op.name
-        )
+        is_open = op.name not in (*_YIELDS, PREFIX + "print") and ".apply_patterns." not in op.name
         brackets = 0
         while not (parser.at_end or parser.peek(("}", "^", PREFIX, f'"{PREFIX}', "loc("))):
             is_complete = bool(op.operand_types or op.result_types or op.regions) or not is_open
@@ -153,7 +135,7 @@ class _Reader:
             parser.expect(":")
         while not parser.accept("}"):
             op = self.op(parser)
-            if op.name in (PREFIX + "yield", PREFIX + "match.structured.yield"):
+            if op.name in _YIELDS:
                 region.yielded = op.uses
                 if len(op.uses) != len(op.operand_types):
                     raise BadInput(f"{op.name} needs a type for each value", op.location, "add them after a colon")
@@ -167,9 +149,8 @@ class _Reader:
 def _is_region(parser: Parser, op: ScriptOp) -> bool:
     if op.name in _HOLDS_REGIONS and not op.regions:
         return op.items[-1:] != ["attributes"]
-    return not (_DICTIONARY.match(parser.text, parser.pos) or _LIST_IN_BRACES.match(parser.text, parser.pos)) or (
-        op.name == PREFIX + "alternatives"
-    )
+    is_value = _DICTIONARY.match(parser.text, parser.pos) or _LIST_IN_BRACES.match(parser.text, parser.pos)
+    return not is_value or op.name == PREFIX + "alternatives"
 
 
 def _results(parser: Parser) -> list[str]:
@@ -217,9 +198,8 @@ def _read_types(parser: Parser, op: ScriptOp) -> None:
         op.result_types = op.operand_types[:1]
     op.results = op.results or [f"%0#{index}" for index in range(1, len(op.result_types) + 1)]  # left unnamed
     if len(op.results) != len(op.result_types):
-        raise parser.error(
-            f"{op.name} has {len(op.results)} results, but {len(op.result_types)} result types", "make them agree"
-        )
+        cause = f"{op.name} has {len(op.results)} results, but {len(op.result_types)} result types"
+        raise parser.error(cause, "make them agree")
 
 
 def _item(parser: Parser, in_list: bool = False) -> Any:

@@ -18,9 +18,10 @@ from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, FromParameter, U
 from transform_dsl.recipe.declare.values import Names
 from transform_dsl.recipe.mlir.clauses import Use, read_clauses
 from transform_dsl.recipe.mlir.counterparts import importable, imported_from
-from transform_dsl.recipe.mlir.importing.script import Region, ScriptOp, located_at
+from transform_dsl.recipe.mlir.importing.script import Region, ScriptOp
 from transform_dsl.recipe.mlir.importing.tidy import ROOT
 from transform_dsl.recipe.model.document import Row
+from transform_dsl.recipe.model.recipe import located_at
 
 
 class Handle(str):
@@ -177,7 +178,7 @@ class Translator:
 
     def _translate(self, op: ScriptOp) -> None:
         self._op_count += 1
-        with located_at(op):
+        with located_at(op.location):
             if self._op_count > limits.STEPS:
                 raise BadInput(f"with includes expanded, the script has over {limits.STEPS:,} ops", fix="include less")
             self.check_name(op.name)
@@ -236,9 +237,10 @@ class Translator:
 
     def _name_results(self, op: ScriptOp, form: Upstream, fields: Fields, hint: str) -> list[Meaning]:
         """Give a handle for each result that MLIR's op has with these fields, and name it in them."""
-        spare = len(op.results) - sum(not key.startswith("*") for key in form.results)
-        is_counted = form.count and isinstance(fields.get("sizes", []), list)
-        row_length = form.count(fields) if form.count and is_counted else max(spare, 0)
+        rows = sum(key.startswith("*") for key in form.results)
+        row_length = max((len(op.results) - len(form.results)) // (rows or 1) + 1, 1)
+        if form.count and isinstance(fields.get("sizes", []), list):
+            row_length = form.count(fields)
         slots = [slot for slot in form.results for _ in range(row_length if slot.startswith("*") else 1)]
         handles: list[Meaning] = []
         for key, value in zip(slots, [*op.results, *[""] * len(slots)]):
