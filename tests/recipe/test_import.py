@@ -89,7 +89,7 @@ REJECTED = {
     "loop handles of fuse": ("dense", G + "%t:3 = structured.fuse %g tile_sizes [4, 0]", "has 2 results"),
     "one forall": ("dense", G + "%t:3 = structured.tile_using_forall %g tile_sizes [4, 4]", "has 2 results"),
     "partial interchange": ("dense", G + "%t = structured.interchange %g iterator_interchange = [0]", "each of the 2 loops"),
-    "partial loop order": ("dense", MM + "%t:3 = structured.tile_using_for %mm tile_sizes [2, 2] interchange = [1]", "no permutation"),
+    "partial loop order": ("dense", MM + "%t:3 = structured.tile_using_for %mm tile_sizes [2, 2] interchange = [1]", "not a permutation"),
     "interchange of a named op": ("dense", MM + "%t = structured.interchange %mm iterator_interchange = [1, 0, 2]", "needs a linalg.generic"),
     "one parameter for two ops": ("chain", MM + "%n = param.constant 2 : i64 -> !p; %t:2 = structured.tile_using_for %mm tile_sizes [%n] : (!h, !p) -> (!h, !h)", "2 targets"),
     "used after consumed": ("dense", MM + "%t = tile %mm [4]; %u = tile %mm [2]", "has consumed it"),

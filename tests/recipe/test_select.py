@@ -73,8 +73,8 @@ def test_walking_the_graph(run):
     [
         ("match: {op: linalg.pack}", "nothing matches: op 'linalg.pack' fits none of: 2 linalg.fill, 2 linalg.generic"),
         ("match: {op: linalg.fill, dtype: f16}", "dtype 'f16' fits none of: 2 linalg.fill\n"),
-        ("match: {op: linalg.fill, count: 1}", "the matches number 2, not 1"),
-        ("match: {op: linalg.fill, index: 2}", "'index' is 2, but the matches number 2"),
+        ("match: {op: linalg.fill, count: 1}", "'count' is 1, but the step finds 2 ops"),
+        ("match: {op: linalg.fill, index: 2}", "'index' is 2, but the step finds 2 ops"),
         ("match: {op: linalg.matmul, dims: [m, n]}", "has 3 loops (parallel, parallel, reduction)"),
         ("producer: {target: mm}", "the operands with a producer are: 2 (linalg.fill)"),
         ("producer: {target: mm, operand: 3}", "there is no operand 3"),

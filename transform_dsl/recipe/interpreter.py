@@ -88,7 +88,7 @@ class Interpreter(RunState):
             try:
                 self._after_step(record, LiveHandles(self.handles, self.tracker))
             except Error as error:
-                self._located = error  # it is the caller's own, and no fault of the steps around this one
+                self._located = error  # the callback raised it, so no step around this one may put its name on it
                 raise
 
     def _checked_fields(self, call: Call) -> Fields:

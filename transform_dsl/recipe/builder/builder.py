@@ -85,14 +85,14 @@ class Builder(StepMethods):
         return handle.name
 
     def _reserve(self, names: Sequence[str]) -> None:
-        """Note names that the caller chose. One that was made up for another handle would change its meaning."""
+        """Reserve names that the caller chose. Refuse one that the builder has generated for another handle."""
         for name in [name for name in names if name in self._names.taken and name not in self._chosen]:
             raise BadInput(f"another handle was given the name '{name}'", _caller(), "choose another name")
         self._chosen.update(names)
         self._names.taken.update(names)
 
     def _step(self) -> AbstractContextManager[None]:
-        """Surrounds the adding of one step, with the steps inside it."""
+        """Entered while one step and the steps inside it are added. A session runs the step on leaving."""
         return nullcontext()
 
     def _add(self, name: str, fields: Fields) -> Pending:

@@ -43,7 +43,7 @@ class Pending:
     step: type[Step]
     fields: Fields
     names: Names
-    on_naming: Callable[[str, int, str], None] | None = None  # hears the field, the position in it and the new name
+    on_naming: Callable[[str, int, str], None] | None = None  # gets the field, the position in it and the new name
 
     def name(self, key: str, index: int = 0) -> str:
         declared = results_of(self.step)

@@ -1,6 +1,6 @@
 """The kinds of value that a step's field can hold, read from the field's annotation.
 
-A kind gives the field's schema, its words in the reference, its type in the builder and its value at run time.
+A kind gives the field's schema, its description in the reference, its type in the builder and its value at run time.
 """
 
 from __future__ import annotations

@@ -29,7 +29,7 @@ class Flow:
         self.defaults = {name: parameter.default for name, parameter in procedure.params.items()}
         self.dims: set[str] | None = None if procedure.inputs or not isinstance(procedure, Recipe) else set()
         self.may_hold_containers = set(procedure.inputs)  # the handles that hold a function or a loop at some point
-        self.any_name_may_exist = False  # since a step could not be read
+        self.any_name_may_exist = False  # after a faulty step whose names cannot be told
 
     def check(self) -> None:
         names: Names = ChainMap(dict.fromkeys(self.procedure.inputs))
@@ -61,7 +61,7 @@ class Flow:
             self.report(BadInput(cause, place, "use it before that step, or match the new ops"))
 
     def assume_names(self, call: Call, names: Names) -> None:
-        """Take every word of a faulty step for a name that it makes, so that one fault gives one message."""
+        """Assume that a faulty step defines every name in it, so that one fault gives one message."""
         self.dims = None
         for value in call.fields.values():
             for word in listed(list(value.values()) if isinstance(value, dict) else value):

@@ -163,7 +163,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> BadInput
     mark, opened = error.problem_mark, error.context_mark
     place = Location(file, mark.line + 1, mark.column + 1) if mark else Location(file, 1)
     lines = [line[:1000] for line in source_lines(text)[: place.line]]
-    suspects = [*reversed(lines[-2:]), *lines[:1]]  # YAML notices late; and a stray header upsets all that follows
+    suspects = [*reversed(lines[-2:]), *lines[:1]]  # the cause may be a line earlier, or a stray first line
     fixes = (fix for line in suspects for sign, fix in _SYNTAX_FIXES if re.search(sign, line))
     context = f" ({error.context} that starts on line {opened.line + 1})" if error.context and opened else ""
     fix = next(fixes, "check the indentation, commas and brackets")

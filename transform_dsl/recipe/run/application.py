@@ -71,7 +71,7 @@ class Application:
         for self._position, tracked in enumerate(targets):
             for now in state.tracker.current(tracked):
                 if now.erased_by or (now.op in seen and self.step.effect != "reads" and not others):
-                    continue  # the work on an earlier target dealt with it
+                    continue  # the step has already removed or transformed it, with an earlier target
                 seen.add(now.op)
                 refusals += self._apply_to(now.op, kind)
         if refusals and not self._summaries:

@@ -24,12 +24,12 @@ class Dims(NamedTuple):
 
 
 class Tracker(Listener):
-    """Hears every edit: moves handles and dim names, and gathers what the running step did."""
+    """Listens to the rewriter: moves handles and dim names, and records what the running step did."""
 
     def __init__(self, step: StepRecord, journal: Journal) -> None:
         self.step = step
         self.edits = 0
-        self.on_move: Callable[[Op, Op], None] | None = None  # hears of each op that gets a successor
+        self.on_move: Callable[[Op, Op], None] | None = None  # called with an op and its successor
         self._journal = journal
         self._tracked: dict[Op, TrackedOp] = {}
         self._dims: dict[Op, Dims] = {}
@@ -43,10 +43,10 @@ class Tracker(Listener):
         else:
             table[op] = value
 
-    def _set_fate(
+    def _set_successors(
         self, tracked: TrackedOp, successors: tuple[TrackedOp, ...], erased_by: StepRecord | None = None
     ) -> None:
-        self._journal.record(self._set_fate, tracked, tracked.successors, tracked.erased_by)
+        self._journal.record(self._set_successors, tracked, tracked.successors, tracked.erased_by)
         tracked.successors, tracked.erased_by = successors, erased_by
 
     # Handles
@@ -55,7 +55,7 @@ class Tracker(Listener):
         if op not in self._tracked:
             self._put(self._tracked, op, TrackedOp(op))
             if op.parent is None and not isinstance(op, Module):
-                self._set_fate(self._tracked[op], (), self.step)
+                self._set_successors(self._tracked[op], (), self.step)
         return self._tracked[op]
 
     def _skip_sole_successors(self, tracked: TrackedOp) -> TrackedOp:
@@ -65,7 +65,7 @@ class Tracker(Listener):
             passed.append(tracked)
             tracked = tracked.successors[0]
         for ancestor in passed[:-1]:
-            self._set_fate(ancestor, (tracked,))
+            self._set_successors(ancestor, (tracked,))
         return tracked
 
     def current(self, tracked: TrackedOp) -> list[TrackedOp]:
@@ -129,22 +129,22 @@ class Tracker(Listener):
     def erasing(self, op: Op) -> None:
         self.inserted(op)
         if tracked := self._tracked.get(op):
-            self._set_fate(tracked, (), self.step)
+            self._set_successors(tracked, (), self.step)
 
     def succeeded(self, op: Op, successor: Op) -> None:
         if op in self._tracked or op in self._dims or self.on_move:
-            self._pass_on(op, [successor])
+            self._move_handles(op, [successor])
 
     def copied(self, op: Op, copy: Op) -> None:
-        self._pass_on(op, [op, copy])
+        self._move_handles(op, [op, copy])
 
-    def _pass_on(self, op: Op, successors: list[Op]) -> None:
+    def _move_handles(self, op: Op, successors: list[Op]) -> None:
         if tracked := self._tracked.get(op):
             self._put(self._tracked, op, None)
             for successor in successors:  # it may not be inserted yet, so `track` would take it for erased
                 if successor not in self._tracked:
                     self._put(self._tracked, successor, TrackedOp(successor))
-            self._set_fate(tracked, tuple(self._tracked[successor] for successor in successors))
+            self._set_successors(tracked, tuple(self._tracked[successor] for successor in successors))
         successor = successors[-1]
         if self.on_move:
             self.on_move(op, successor)

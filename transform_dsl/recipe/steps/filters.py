@@ -75,7 +75,7 @@ class Filtered(Step):
         """The ops that meet every condition. If none does, also which condition the last candidates failed."""
         for words, test in self.conditions():
             if not (kept := [op for op in ops if test(op)]):
-                return [], f"{words} fits none of: {census(_most_telling(ops))}"
+                return [], f"{words} fits none of: {census(_main_ops(ops))}"
             ops = kept
         return ops, ""
 
@@ -96,7 +96,8 @@ class Searching(Filtered):
             raise BadInput(f"'{cls.name}' takes 'target' or 'within', not both", fix="remove one")
 
 
-def _most_telling(ops: list[Op]) -> list[Op]:
+def _main_ops(ops: list[Op]) -> list[Op]:
+    """The ops worth listing in a message: the tileable ones and the loops, if there are any."""
     return [op for op in ops if _is_of_kind(op, "tileable") or _is_of_kind(op, "loop")] or ops
 
 

@@ -97,13 +97,14 @@ class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
         found, reason = self.search(context.module)
         if not found and self.count is None and self.index is None:
             raise NoEffect(f"nothing matches: {reason}", fix="loosen the conditions, or add 'optional: true'")
+        outcome = f"the step finds {counted(len(found), 'op')}: {reason or census(found)}"
         if self.count not in (None, len(found)):
-            cause = f"the matches number {len(found)}, not {self.count}: {reason or census(found)}"
+            cause = f"'count' is {self.count}, but {outcome}"
             raise Refused(cause, found[0] if found else None, "change the conditions or 'count'")
         if self.index is None:
             return found
         if not -len(found) <= self.index < len(found):
-            cause = f"'index' is {self.index}, but the matches number {len(found)}: {reason or census(found)}"
+            cause = f"'index' is {self.index}, but {outcome}"
             raise Refused(cause, found[-1] if found else None, "indices count from 0, and -1 is the last")
         return [found[self.index]]
 

@@ -116,12 +116,12 @@ def exported_mapping(fields: Fields) -> Fields:
 
 
 def imported_sizes(fields: Fields) -> Fields:
-    """What MLIR's tiling ops ask of their sizes and their order, whatever the payload."""
+    """Check the sizes and the interchange as MLIR's tiling ops do, and note if a size is a parameter."""
     sizes, order = listed(fields.get("threads") or fields.get("sizes")), fields.get("order", [])
     if isinstance(fields.get("sizes"), str) or isinstance(fields.get("threads"), str):
-        raise no_counterpart("a list of sizes that is one handle to ops")
+        raise no_counterpart("one handle in place of the list of sizes")
     if sorted(order) != list(range(len(order))):
-        raise BadInput(f"the interchange {order} is no permutation", fix=f"list each of 0 to {len(order) - 1} once")
+        raise BadInput(f"the interchange {order} is not a permutation", fix=f"list each of 0 to {len(order) - 1} once")
     if any(isinstance(size, FromParameter) for size in sizes):
         fields[KEPT] = {"sizes_from_parameters": True}
     return fields

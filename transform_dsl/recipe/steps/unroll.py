@@ -136,7 +136,7 @@ class UnrollAndJam(Unrolling, name="unroll_and_jam", group="Unroll"):
     """
 
     example = Example("matmul", _TILED_MATMUL + "- vectorize: {}\n- unroll_and_jam: {target: cols, factor: 2}")
-    # MLIR jams no loop that has results, which those on tensors do.
+    # Import only: MLIR cannot jam a loop with results, and every loop on tensors has some.
     mlir = replace(Unroll.mlir, op="transform.loop.unroll_and_jam", direction="import")
 
     def apply(self, rw: Rewriter) -> Done:

@@ -49,8 +49,8 @@ def exporter(*steps: str, also_imported: bool = False) -> Callable[[StepExporter
 
 
 class Exporter(HandleKeeper):
-    call: Call  # the step at hand
-    is_optional = False  # the step at hand
+    call: Call  # the step being written
+    is_optional = False  # whether that step is
     is_tentative = False  # in an option of `alternatives` that another follows
 
     def note(self, text: str) -> None:
@@ -81,12 +81,12 @@ class Exporter(HandleKeeper):
             fix = "MLIR does not refuse the same ops as the step; match just those that fit, by name, and require it"
             raise unexportable(what, fix)
         if target and step.effect == "edits" and not self.is_imported:
-            self._settle_repeats(step, target)
+            self._deduplicate(step, target)
         with self.suppressing() if optional and self.is_imported else nullcontext():
             self.step(step.name, fields)
 
-    def _settle_repeats(self, step: type[Step], name: str) -> None:
-        """MLIR fails on a handle that lists an op twice. A step works on that op once, or else on its successor too."""
+    def _deduplicate(self, step: type[Step], name: str) -> None:
+        """MLIR fails on a handle that lists an op twice. Drop the repeats if the step does, and otherwise refuse."""
         held = self.held(name)
         if held.may_repeat and (step.name == "peel" or not isinstance(fields_of(step)["target"].kind, kinds.OneOp)):
             held.value = self.out.merge([held.value], name, unique=True)

@@ -63,7 +63,7 @@ class Scope:
     values: Mapping[str, Any]  # of the parameters
     procedure: Procedure
     handles: ChainMap[str, Held] = field(default_factory=ChainMap)
-    needed: frozenset[str] = frozenset()  # after the step at hand
+    needed: frozenset[str] = frozenset()  # the handles that are used after the step being written
 
     def child(self) -> Scope:
         return replace(self, handles=self.handles.new_child())
@@ -98,5 +98,5 @@ class Scope:
 
 
 def _remade(call: Call) -> list[str]:
-    """The names that surely lose their old meaning."""
+    """The handles that the step is sure to define anew."""
     return [] if call.step.name == "alternatives" else call.step.makes(call.fields)

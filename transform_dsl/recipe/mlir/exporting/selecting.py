@@ -40,7 +40,7 @@ def _name_result(ex: Exporter, fields: Fields, found: Held) -> None:
 
 
 def _guard_empty(ex: Exporter, found: Held) -> None:
-    """A step that finds nothing fails, and MLIR's ops do not."""
+    """Make the script fail on an empty handle, as the step does. MLIR's ops would go on."""
     if not ex.is_optional and not ex.scope.procedure.allow_noop:
         ex.out.require(found.value, "ge", 1)
 
@@ -119,7 +119,7 @@ def _conditions(fields: Fields, is_imported: bool) -> Fields:
 
 
 def _attribute(name: str, value: object, is_imported: bool) -> str:
-    """MLIR compares a whole attribute, type included. A recipe's name alone, or its number, stands for many."""
+    """The attribute to match. MLIR compares types too, so a name alone or an untyped number is refused."""
     if isinstance(value, str) and name not in ("ops", "interface"):  # MLIR's match skips these two names
         text = as_attribute_text(value)
         if text is None or (not is_imported and text.replace(" ", "") != value.replace(" ", "")):
@@ -196,7 +196,7 @@ def split_handle(ex: Exporter, fields: Fields) -> None:
 def navigate(ex: Exporter, fields: Fields) -> None:
     name, target, result = ex.call.step.name, ex.held(fields["target"]), fields.get("as", "_found")
     own = {key: value for key, value in fields.items() if key != "dims"} | {"as": result}
-    takes_one = name == "consumers" or (name == "producer" and ex.is_optional)  # it passes over the ops that fail
+    takes_one = name == "consumers" or (name == "producer" and ex.is_optional)  # the step skips those that fail
     with (
         ex.needing([result]),
         ex.each_op(fields["target"], [result]) if takes_one and not target.is_single else nullcontext(),

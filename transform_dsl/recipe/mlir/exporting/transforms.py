@@ -125,7 +125,7 @@ def reduction(ex: Exporter, fields: Fields) -> None:
 
 @exporter("fuse")
 def fuse(ex: Exporter, fields: Fields) -> None:
-    """MLIR has no stop list, but it fuses no loop: so each op that must stay outside is wrapped in one of one trip."""
+    """MLIR has no stop list, but it never fuses a loop. So an op that must stay outside gets a one-trip loop."""
     target, sizes = fields["target"], fields.get("sizes", [])
     if not (tiled := [dim for dim, size in enumerate(sizes) if size != 0]) and "threads" not in fields:
         raise unexportable("a tiling whose sizes are all 0")

@@ -30,9 +30,9 @@ def start(t: Translator, entry: ScriptOp) -> None:
 
 
 def _suppresses(fields: Fields) -> bool:
-    if fields.get("mode") not in ("suppress", "propagate"):
-        raise BadInput(f"{shown(fields.get('mode'))} is no failure mode", fix="write failures(propagate) or (suppress)")
-    return bool(fields["mode"] == "suppress")
+    if (mode := fields.get("mode")) not in ("suppress", "propagate"):
+        raise BadInput(f"{shown(mode)} is not a failure mode", fix="write failures(propagate) or (suppress)")
+    return bool(mode == "suppress")
 
 
 def _check_read_only(region: Region, arguments: Sequence[Meaning]) -> None:

@@ -36,7 +36,7 @@ def constant(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     value = fields["value"]
     fitting = ["!transform.any_param", f"!transform.param<{value.type if isinstance(value, Scalar) else ''}>"]
     for type in [type for type in op.result_types if type not in fitting]:
-        raise BadInput(f"{attribute_text(value)} is no value of the type {type}", fix="make them agree")
+        raise BadInput(f"{attribute_text(value)} is not a value of the type {type}", fix="make them agree")
     return [Constant([value])]
 
 

@@ -102,7 +102,7 @@ class ScriptReader:
             op.regions.append(self.region(parser, arguments))
 
     def _parts(self, parser: Parser, op: ScriptOp, line: int) -> None:
-        """`line` is the last that the op is known to reach; an op with no types ends there."""
+        """Read the op's items, regions and types. Once it is complete, a token on a line after `line` ends it."""
         is_open = op.name not in (*_YIELDS, PREFIX + "print") and ".apply_patterns." not in op.name
         brackets = 0
         while not (parser.at_end or parser.peek(("}", "^", PREFIX, f'"{PREFIX}', "loc("))):

@@ -25,7 +25,7 @@ from transform_dsl.recipe.model.recipe import located_at
 
 
 class Handle(str):
-    """The name of a recipe's handle, as one SSA value has it."""
+    """The name of the recipe's handle that one SSA value stands for."""
 
     consumed_by: ScriptOp | None = None
 
@@ -86,7 +86,7 @@ class Translator:
 
     def check_name(self, name: str) -> None:
         if name not in self.declared and name not in _IMPORTERS:
-            close = get_close_matches(name, [*self.declared, *_IMPORTERS], 1, cutoff=0.94)  # they all look much alike
+            close = get_close_matches(name, [*self.declared, *_IMPORTERS], 1, cutoff=0.94)  # they share long prefixes
             raise no_counterpart(name, *[f"did you mean '{known}'?" for known in close])
 
     # Values
@@ -131,7 +131,7 @@ class Translator:
             raise no_counterpart("a parameter that differs from op to op")
         numbers = [FromParameter(v.value) for v in found.values if isinstance(v, Scalar) and not v.type.is_float]
         if len(numbers) != len(found.values):
-            raise BadInput(f"{item.name.removesuffix('#0')} is used as a size, but is no integer", fix="give it one")
+            raise BadInput(f"{item.name.removesuffix('#0')} is a size, but not an integer", fix="give it one")
         return numbers[0] if len(numbers) == 1 else numbers
 
     def fresh(self, value: str, hint: str) -> Handle:

@@ -97,7 +97,7 @@ class MlirRules:
         for op in self.remaining_ops(name):
             if op in self._invalidated and self._invalidated[op][1] > self.state.handles[name].made_at:
                 step = self._invalidated[op][0]
-                cause = f"the handle '{name}' is invalid in MLIR: {step.label} at {step.location} took its {op.name}"
+                cause = f"'{name}' is invalid in MLIR: {step.label} at {step.location} consumed its {op.name}"
                 raise Refused(cause, op, f"use a result of that step, or match again; {WITHOUT_RULES}")
 
     def _consume(self, ops: list[Op], allows_repeats: bool) -> None:
@@ -147,11 +147,11 @@ class AppliedOp:
             raise Silenceable(refusal.cause, refusal.op, refusal.fix) from None
 
     def refusal(self, problem: str, op: Op | None = None, kind: type[Refused] = Refused) -> Refused:
-        """`problem` continues a sentence that starts with the name of MLIR's op."""
+        """A refusal whose cause is the name of MLIR's op, and then `problem`."""
         return kind(f"{self.form.op} {problem}", op, f"change the script, {WITHOUT_RULES}")
 
     def require(self, problem_of: Requirement, silenceable: bool) -> None:
-        """Refuse if MLIR's op fails on a target. If it fails on only some, it leaves edits that we do not copy."""
+        """Refuse if MLIR's op fails on a target. That is silenceable only if all fail: MLIR would edit the others."""
         problems = [(op, problem_of(self, op)) for op in self.ops()]
         for op, problem in problems:
             if problem:
