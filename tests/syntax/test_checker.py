@@ -84,3 +84,9 @@ def test_damage_is_seen(damage, message):
     damage(module)
     with pytest.raises(BadInput, match=message):
         check(module)
+
+
+def test_a_rule_about_an_ops_place_is_checked_even_if_an_equal_op_passed():
+    declaration = "func.func private @g(f32)\n"
+    with pytest.raises(BadInput, match="directly inside a module"):
+        parse_module(f"{declaration}func.func @f() {{\n{declaration}func.return\n}}")

@@ -20,6 +20,7 @@ _VISIBILITIES = ("private", "public", "nested")
 class Func(TextOp, name="func.func"):
     """A function; an external one has no body."""
 
+    verify_reads_context = True
     effects = MAY_TRAP
     is_pinned = is_isolated = True
     ends_with = "func.return"
