@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -25,11 +25,10 @@ from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun, Fault
 from transform_dsl.execute.machine import Machine, Options
 from transform_dsl.execute.rules.control import body_of
-from transform_dsl.execute.symbolic import SymbolicMachine
+from transform_dsl.execute.symbolic import Passed, SymbolicMachine
 from transform_dsl.ir import Block, Type
 
 SMALLEST_CHUNK = 1 << 21  # elements; smaller chunks would save little memory and starve BLAS
-_NO_CODES = np.zeros(0, CODE)
 
 MachineT = TypeVar("MachineT", bound=Machine)
 
@@ -45,8 +44,20 @@ class Hazards(NamedTuple):
     """The codes of the conditions on data that decide whether a function fails."""
 
     assertions: Plane  # those that must hold, sorted
-    undefined: Plane  # those under which it is undefined behaviour
-    implied: Plane  # conditions that can hold only if one of `undefined` does
+    undefined: Mapping[Passed, list[Plane]]  # those under which it is undefined behaviour, by the asserts before them
+    implied: Mapping[Passed, list[Plane]]  # conditions that can hold only if one of `undefined` does
+
+    def covers(self, other: Hazards) -> bool:
+        """Whether this function is undefined wherever the other is, given that they assert the same."""
+        own = [*self.undefined.items(), *self.implied.items()]
+        return all(
+            np.isin(_joined(codes), _joined([x for passed, each in own if passed <= guards for x in each])).all()
+            for guards, codes in other.undefined.items()
+        )
+
+
+def _joined(codes: list[Plane]) -> Plane:
+    return np.concatenate([np.zeros(0, CODE), *codes])
 
 
 class Program:
@@ -64,10 +75,8 @@ class Program:
     def fingerprint(self, inputs: Sequence[Plane], options: Options) -> tuple[list[Tracked], Hazards]:
         """As `run`, in a domain of fingerprints. It also gives the conditions under which the function fails."""
         results, machine = self._run(SymbolicMachine, inputs, options)
-        asserted, *others = (
-            np.concatenate([_NO_CODES, *x]) for x in (machine.asserted, machine.hazards, machine.implied)
-        )
-        return results, Hazards(np.setdiff1d(machine.domain.conjuncts(asserted), np.ones(1, CODE)), *others)
+        asserted = np.setdiff1d(machine.domain.conjuncts(_joined(machine.asserted)), np.ones(1, CODE))
+        return results, Hazards(asserted, machine.hazards, machine.implied)
 
     @property
     def blocks_run(self) -> set[Block]:

@@ -9,8 +9,17 @@ from itertools import product
 
 import numpy as np
 
-from transform_dsl.execute.batching.arrays import Array, Sizes, deepened, either, joint_shape, selected, tidied
-from transform_dsl.execute.batching.windows import Window, read
+from transform_dsl.execute.batching.arrays import (
+    Array,
+    Sizes,
+    deepened,
+    either,
+    expanded,
+    joint_shape,
+    selected,
+    tidied,
+)
+from transform_dsl.execute.batching.windows import Window, joined, read
 from transform_dsl.execute.domains.numbers import Computed, Order
 from transform_dsl.execute.domains.operations import SUMS, Operation, neutral_value
 from transform_dsl.execute.dtypes import Plane, dtype_of
@@ -18,6 +27,8 @@ from transform_dsl.execute.lanewise import Product, apply
 from transform_dsl.execute.machine import Machine
 
 Term = Array | Product
+
+_FEW_LANES = 1024  # of an accumulator; with more, one NumPy call for each term costs little
 
 
 def neutral(op: Operation, shape: Sizes) -> Array:
@@ -135,9 +146,24 @@ def _any(lanes: Plane, axes: tuple[int, ...]) -> Plane:
     return np.asarray(lanes.any(axes, keepdims=True))
 
 
+def _running_sum(m: Machine, acc: Array, terms: Array, dims: Sequence[int]) -> Array:
+    """NumPy's `accumulate` rounds after each term."""
+    kept = [dim for dim in range(len(terms.shape)) if dim not in dims]
+    rows = terms.transposed([*kept, *dims]).reshaped([*acc.shape, math.prod(terms.shape[dim] for dim in dims)])
+    rows = joined(m.batch, [acc.reshaped([*acc.shape, 1]), rows], len(acc.shape))
+    totals = np.add.accumulate(expanded(deepened(rows.data, len(rows.shape)), rows.shape), -1)[..., -1]
+    return Array(totals, acc.shape, None if rows.undefined is None else np.asarray(rows.undefined.any(-1)))
+
+
 def _in_order(m: Machine, op: Operation, acc: Array, term: Term, dims: Sequence[int], mask: Array | None) -> Array:
     sizes = [1 if dim in dims else size for dim, size in enumerate(term.shape)]
     shape = acc.shape
+    if m.domain.holds_numbers and op.word == "addf" and not op.flags and math.prod(shape) <= _FEW_LANES:
+        terms = term.compute() if isinstance(term, Product) else term
+        if terms.data.dtype == acc.data.dtype == dtype_of(op.source):
+            return _running_sum(
+                m, acc, terms if mask is None else selected(m.batch, mask, terms, neutral(op, term.shape)), dims
+            )
 
     def layer(point: Sequence[int], array: Array) -> Array:
         return read(m.batch, array, Window(point, sizes)).reshaped(shape)

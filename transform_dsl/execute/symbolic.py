@@ -7,7 +7,8 @@ way to fail is kept as a hazard, so that two programs can be shown to fail on th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 
 from transform_dsl.dialects import affine, arith, misc, scf, tensor, vector
 from transform_dsl.dialects.arith import uniform_constant
+from transform_dsl.dialects.func import Func
 from transform_dsl.execute.batching.arrays import Array, Sizes, either, reserve_joint
 from transform_dsl.execute.domains.arithmetic import DIVISIONS
 from transform_dsl.execute.domains.field import CODE
@@ -26,7 +28,9 @@ from transform_dsl.execute.faults import CannotRun, Fault, FaultKind
 from transform_dsl.execute.lanewise import apply
 from transform_dsl.execute.machine import Machine, Outcome, check_shape
 from transform_dsl.execute.rules.transfers import gathered
-from transform_dsl.ir import I1, INDEX, Binary, Const, Expr, Op, Scalar, Size, Value
+from transform_dsl.ir import I1, INDEX, Binary, Block, Const, Expr, Op, Scalar, Size, Value
+
+Passed = frozenset[str]  # the messages of the asserts on data that a run has come past
 
 _ADD, _MULTIPLY = Operation.on("addi", INDEX), Operation.on("muli", INDEX)
 _TRUE, _FALSE = Array(np.asarray(True)), Array(np.asarray(False))
@@ -46,10 +50,20 @@ class SymbolicMachine(Machine):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.asserted: list[Plane] = []  # the codes of conditions that must hold
-        self.hazards: list[Plane] = []  # those of conditions under which the run is undefined behaviour
-        self.implied: list[Plane] = []  # those of conditions that can hold only if a hazard does
+        # Those of conditions under which the run is undefined behaviour, and those that hold only if such a one does.
+        self.hazards: defaultdict[Passed, list[Plane]] = defaultdict(list)
+        self.implied: defaultdict[Passed, list[Plane]] = defaultdict(list)
+        self.passed: Passed = frozenset()
+        self._passed_at_entry: dict[Block, Passed] = {}
         self.guard: Array | None = None  # in a branch on data: the condition under which it is reached
         self._digests: dict[Value, tuple[Plane, Plane]] = {}
+
+    def run(self, block: Block, arguments: Iterable[Array] = (), inherited: tuple[Value, ...] = ()) -> list[Array]:
+        """The asserts of earlier iterations do not count as passed, since a schedule may reorder iterations."""
+        if isinstance(block.parent, Func):
+            self._passed_at_entry.clear()
+        self.passed = self._passed_at_entry.setdefault(block, self.passed)
+        return super().run(block, arguments, inherited)
 
     def execute(self, op: Op) -> Outcome:
         if self.guard is not None and type(op) in _GUARDED_RULES:
@@ -72,14 +86,14 @@ class SymbolicMachine(Machine):
             return super().forbid(lanes, rank, kind, cause)
         self.add_hazard(self.hazards, lanes.astype(CODE), rank)
 
-    def add_hazard(self, hazards: list[Plane], conditions: Plane, rank: int) -> None:
+    def add_hazard(self, hazards: Mapping[Passed, list[Plane]], conditions: Plane, rank: int) -> None:
         """The code 0 stands for a condition that never holds."""
         if self.guard is not None:
             guard = self.guard.data[(..., *[None] * (rank - len(self.guard.shape)))]
             conditions = np.where(
                 conditions, self.domain.selected(self.domain.encoded(guard), conditions, _FALSE.data), 0
             )
-        self.note(hazards, conditions, rank, 0)
+        self.note(hazards[self.passed], conditions, rank, 0)
 
     def note(self, conditions: list[Plane], codes: Plane, rank: int, harmless: int) -> None:
         if self.active is not None:
@@ -157,6 +171,7 @@ def _branch(op: scf.If, m: SymbolicMachine) -> list[Array]:
 def _assertion(op: misc.Assert, m: SymbolicMachine, guard: Array | None = None) -> list[Array]:
     condition = _defined(m, m.operand(op.condition))
     m.note(m.asserted, m.codes(condition if guard is None else _either_of(m, guard, condition, _TRUE)), 0, 1)
+    m.passed |= {op.message}
     return []
 
 

@@ -23,7 +23,6 @@ from transform_dsl.execute.domains.operations import SUMS, Operation, combiner_o
 from transform_dsl.execute.domains.paths import PathCounts
 from transform_dsl.execute.symbolic import Unprovable
 from transform_dsl.ir import I1, INDEX, Block, Op, Role, Scalar, Value
-from transform_dsl.verifier.inputs import Array
 from transform_dsl.verifier.inventory import Inventory
 from transform_dsl.verifier.scalars.terms import Node, Term, Variable
 from transform_dsl.verifier.sizes import Assignment, shape_of
@@ -50,8 +49,9 @@ def unevenly_used_element(
             np.asarray(sizes[SizeTerm(argument)]) if SizeTerm(argument) in sizes else kept[start:end].reshape(shape)
             for argument, shape, start, end in zip(arguments, shapes, starts, starts[1:])
         ]
-        old, new = (program.fingerprint(inputs, replace(options, domain=PathCounts()))[0] for program in programs)
-        return not all(np.array_equal(a.values, b.values) for a, b in zip(old, new))
+        runs = (program.fingerprint(inputs, replace(options, domain=PathCounts())) for program in programs)
+        old, new = ([hazards.assertions.sum(), *(each.values for each in results)] for results, hazards in runs)
+        return not all(map(np.array_equal, old, new))
 
     low, high = 0, starts[-1]
     with suppress(Fault, Unprovable):
@@ -153,10 +153,3 @@ class _Sketch:
 def _written(shared: Value) -> Value:
     """A slice that the iterations of an scf.forall write into it."""
     return next((user.source for user in shared.users if isinstance(user, tensor.SliceWrite)), shared)
-
-
-def spikes(values: Array) -> list[float]:
-    """Numbers that stand out in any sum, maximum or minimum of ordinary values."""
-    if values.dtype.kind in "bi":
-        return [True, False] if values.dtype == bool else [np.iinfo(values.dtype).max, np.iinfo(values.dtype).min, 0, 1]
-    return [1000.0, -1000.0, math.nan, 0.0]

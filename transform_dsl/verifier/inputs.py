@@ -22,6 +22,7 @@ Generator: TypeAlias = np.random.Generator
 _POOL = 4096  # values that are drawn for an argument; its elements are picked from those
 _MIXED_SETS = 40
 _MOST_UNIFORM_SETS = 12
+_MOST_SPIKE_CONSTANTS = 4
 
 
 class Draw:
@@ -102,6 +103,12 @@ class Draw:
         values = np.concatenate([exact, *neighbours])
         return np.asarray(values[~np.isnan(values)] if (~np.isnan(values)).any() else values)
 
+    def spikes(self, constants: Sequence[Scalar]) -> Array:
+        """Numbers that stand out in any sum, extreme or search among ordinary values."""
+        own = [each.value for each in constants if each.type == self.element and each.value not in (0, 1)]
+        striking = [1000, -1000, math.nan, math.inf, -math.inf, 0] if self.element.is_float else self.extremes()[:5]
+        return within_reach(self.cast([*striking, *own[:_MOST_SPIKE_CONSTANTS]]), self.element)
+
     def indices(self) -> Array:
         """From 0, or from as far below, to one of the program's constants or sizes."""
         ends = [int(each.value) for each in self.constants if not each.type.is_float and 1 < each.value < 2**40]
@@ -127,6 +134,26 @@ def uniform(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
     return np.full(shape, draw.rng.choice(pool), pool.dtype)
 
 
+def rising(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
+    """Sorted, so that each row and each column has its greatest value last."""
+    places = np.linspace(0, len(pool) - 1, math.prod(shape)).astype(np.int32)
+    return np.asarray(np.sort(pool)[places]).reshape(shape)
+
+
+def falling(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
+    return np.array(np.flip(rising(draw, pool, shape)))
+
+
+def _at_the_end(count: int) -> Layout:
+    def layout(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
+        """Zeros, but for one value that fills the last elements of each row, where a ragged tile lies."""
+        values = np.zeros(shape or (1,), pool.dtype)
+        values[..., -count:] = draw.rng.choice(pool)
+        return values.reshape(shape)
+
+    return layout
+
+
 def _among(background: Source) -> Layout:
     def layout(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
         """So few that most rows meet at most one."""
@@ -148,11 +175,10 @@ class InputSet(NamedTuple):
 
     name: str
     values: Callable[[Draw], Values]
-    is_extreme: bool = False  # it may hold magnitudes at which algebra overflows or underflows
 
 
-def _always(name: str, source: Source, layout: Layout = scattered, is_extreme: bool = False) -> InputSet:
-    return InputSet(name, lambda _: Values(source, layout), is_extreme)
+def _always(name: str, source: Source, layout: Layout = scattered) -> InputSet:
+    return InputSet(name, lambda _: Values(source, layout))
 
 
 def _special(draw: Draw) -> Array:
@@ -171,10 +197,15 @@ _EDGE_SETS = (
     _always("large", Draw.large),
     _always("far from zero", Draw.far_from_zero),
     _always("mostly zeros", Draw.ordinary, _among(Draw.zeros)),
-    _always("the programs' constants", Draw.program_constants, is_extreme=True),
-    _always("every magnitude", Draw.any_bits, is_extreme=True),
-    _always("extremes", Draw.extremes, is_extreme=True),
-    _always("rows of extremes", Draw.extremes, by_row, is_extreme=True),
+    _always("rising", Draw.large, rising),
+    _always("falling", Draw.large, falling),
+    _always("a peak at the end", Draw.positive, _at_the_end(1)),
+    _always("a tie at the end", Draw.positive, _at_the_end(2)),
+    _always("a trough at the end", Draw.negative, _at_the_end(2)),
+    _always("the programs' constants", Draw.program_constants),
+    _always("every magnitude", Draw.any_bits),
+    _always("extremes", Draw.extremes),
+    _always("rows of extremes", Draw.extremes, by_row),
 )
 _SOURCES = (
     Draw.ordinary, Draw.positive, Draw.large, Draw.ties, Draw.indices, Draw.indices, Draw.any_bits, Draw.extremes,
@@ -187,12 +218,15 @@ def _mixed(draw: Draw) -> Values:
     return Values(*(choices[draw.rng.integers(len(choices))] for choices in (_SOURCES, _LAYOUTS)))  # type: ignore[arg-type]
 
 
+MIXTURES = tuple(InputSet(f"mixture {number + 1}", _mixed) for number in range(_MIXED_SETS))
+
+
 def _filled(number: Scalar) -> InputSet:
     def values(draw: Draw) -> Values:
         fits = draw.element.is_float == number.type.is_float and draw.element != I1
         return Values(lambda draw: draw.cast([number.value])) if fits else Values(Draw.ordinary)
 
-    return InputSet(f"all {number.value:.9g}", values, is_extreme=True)
+    return InputSet(f"all {number.value:.9g}", values)
 
 
 def _extremes(first: int, second: int) -> InputSet:
@@ -201,7 +235,7 @@ def _extremes(first: int, second: int) -> InputSet:
     def source(draw: Draw) -> Array:
         return draw.extremes()[[(first, second)[draw.position % 2]]]
 
-    return _always(f"filled with extremes ({first}, {second})", source, is_extreme=True)
+    return _always(f"filled with extremes ({first}, {second})", source)
 
 
 def edge_sets(constants: Sequence[Scalar]) -> Iterator[InputSet]:
@@ -211,7 +245,6 @@ def edge_sets(constants: Sequence[Scalar]) -> Iterator[InputSet]:
     yield from map(
         _filled, [each for each in constants if each.type != I1 and each.value not in (0, 1)][:_MOST_UNIFORM_SETS]
     )
-    yield from (InputSet(f"mixture {number + 1}", _mixed, is_extreme=True) for number in range(_MIXED_SETS))
 
 
 def integer_fallbacks(constants: Sequence[Scalar]) -> Iterator[Source]:

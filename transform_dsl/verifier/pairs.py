@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import counted
 from transform_dsl.execute import CannotRun, Clock, Options, checked_arguments
-from transform_dsl.execute.clock import Abandoned
+from transform_dsl.execute.clock import Abandoned, OutOfTime
 from transform_dsl.ir import F32, Op
 from transform_dsl.verifier.inventory import Inventory, freedom_for
 from transform_dsl.verifier.proof import CHANCE_OF_ERROR, Invalid, Prover, Unproved
@@ -80,9 +80,8 @@ class Pair:
                 return True  # its integer arguments are data
             if self._check_at(sizes) and not sizes:
                 return True
-        # A sum that is kept in too few bits shows only when it is long.
-        for sizes in choices([function, self.after.function], settings.sizes, long=True) if self.obstacle else ():
-            self.search.try_first_sets(sizes, is_optional=True)
+        for sizes in choices([function, self.after.function], settings.sizes, long=True):
+            self._check_at_length(sizes)
         return False
 
     def _check_at(self, sizes: Assignment) -> bool:
@@ -97,12 +96,25 @@ class Pair:
         if failure is None:
             self.proved_sizes.append(", ".join(["all values", *described(sizes)]))
             return True
-        reason = failure.reason if isinstance(failure, Unproved) else "too many iterations depend on each other"
-        self.obstacle = self.obstacle or reason + f" (with {', '.join(described(sizes))})" * bool(sizes)
+        self.obstacle = self.obstacle or _obstacle(failure, sizes)
         if self._thorough_searches < _THOROUGH_CHOICES:
             self._thorough_searches += 1
             self.search.try_further_sets(sizes)
         return False
+
+    def _check_at_length(self, sizes: Assignment) -> None:
+        """A fixed capacity, or a count or sum in too few bits, shows only there. What is slow there is left out."""
+        try:
+            failure = self._proves(sizes)
+            if failure is None:
+                self.proved_sizes.append(", ".join(["all values", *described(sizes)]))
+            elif not isinstance(failure, Invalid) and (self.obstacle or not isinstance(failure, Abandoned)):
+                self.obstacle = self.obstacle or _obstacle(failure, sizes)
+                self.search.try_long_sets(sizes)
+        except OutOfTime:
+            raise
+        except CannotRun:
+            pass
 
     def _proves(self, sizes: Assignment, ops: float | None = None) -> Unproved | Abandoned | None:
         """What stands in the way of a proof at these sizes, if anything does."""
@@ -189,6 +201,11 @@ class Pair:
                 for op in sorted((block.parent for block in missed if block.parent), key=_place):
                     return f"no input that was tried enters a region of {op.name} at {_place(op)}"
         return None
+
+
+def _obstacle(failure: Unproved | Abandoned, sizes: Assignment) -> str:
+    reason = failure.reason if isinstance(failure, Unproved) else "too many iterations depend on each other"
+    return reason + f" (with {', '.join(described(sizes))})" * bool(sizes)
 
 
 def _place(op: Op) -> str:

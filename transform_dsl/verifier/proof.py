@@ -129,5 +129,5 @@ def _compare(index: int, expected: Tracked, actual: Tracked) -> None:
 def _compare_hazards(before: Hazards, after: Hazards) -> None:
     if not np.array_equal(before.assertions, after.assertions):
         raise Unproved("the two programs assert different conditions", may_yield=True)
-    if not np.isin(after.undefined, np.concatenate([before.undefined, before.implied])).all():
+    if not before.covers(after):
         raise Unproved("the second program divides by, or looks up at, a value that the original does not", True)

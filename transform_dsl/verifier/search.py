@@ -12,7 +12,6 @@ from time import monotonic
 import numpy as np
 
 from transform_dsl.analysis.symbolic import Term
-from transform_dsl.dialects.misc import Assert
 from transform_dsl.execute import CannotRun, Clock, Domain, Fault, Options, Program, Tracked
 from transform_dsl.execute.clock import Abandoned, OutOfTime
 from transform_dsl.execute.dtypes import from_bits
@@ -20,8 +19,10 @@ from transform_dsl.ir import I1, INDEX, Scalar
 from transform_dsl.verifier import compare, guesses
 from transform_dsl.verifier.inputs import (
     FIRST_SETS,
+    MIXTURES,
     ORDINARY_SETS,
     Array,
+    Draw,
     InputSet,
     Source,
     edge_sets,
@@ -71,19 +72,24 @@ class Search:
         self._seconds = math.inf
         return self._try_sets(sizes, FIRST_SETS[1:2])
 
-    def try_first_sets(self, sizes: Assignment, is_optional: bool = False) -> None:
-        """Optional ones are skipped if they are slow."""
-        self._seconds = _LEAST_PATIENCE if is_optional else math.inf
+    def try_first_sets(self, sizes: Assignment) -> None:
+        self._seconds = math.inf
         self._try_sets(sizes, FIRST_SETS if self.tolerance is None else ORDINARY_SETS)
 
     def try_further_sets(self, sizes: Assignment) -> None:
         if self.tolerance is None:
-            # Fast-math flags allow algebra, which may overflow where the original does not.
-            allows_algebra = bool(self.freedom.approximate)
-            sets = edge_sets(self._constants(sizes))
-            self._try_sets(sizes, (each for each in sets if not (each.is_extreme and allows_algebra)))
-            for label, inputs in self._guesses(sizes, is_solved=not allows_algebra):
+            self._try_sets(sizes, [*edge_sets(self._constants(sizes)), *MIXTURES])
+            for label, inputs in self._guesses(sizes):
                 self._try_patiently(inputs, ", ".join([label, *described(sizes)]))
+
+    def try_long_sets(self, sizes: Assignment) -> None:
+        """Fewer sets, which end at the first that is slow."""
+        self._seconds = _LEAST_PATIENCE
+        for input_set in ORDINARY_SETS if self.tolerance else (*FIRST_SETS, *edge_sets(self._constants(sizes))):
+            started = monotonic()
+            self._try_sets(sizes, [input_set])
+            if monotonic() - started > _LEAST_PATIENCE:
+                break
 
     def _constants(self, sizes: Assignment) -> list[Scalar]:
         """Those that one program lacks come first. The sizes of the arguments count too."""
@@ -112,18 +118,13 @@ class Search:
                     break
         return len(self.tried) > count
 
-    def _guesses(self, sizes: Assignment, is_solved: bool) -> Iterator[tuple[str, list[Array]]]:
+    def _guesses(self, sizes: Assignment) -> Iterator[tuple[str, list[Array]]]:
         place = None
         with suppress(Abandoned), self.clock.allowing(ops=_LOCATING_OPS):
             place = guesses.unevenly_used_element(self.before, self.after, sizes, self.options)
-        for input_set in FIRST_SETS if place else ():
-            assert place is not None
-            inputs, (position, element) = self._inputs(sizes, input_set), place
-            for spike in guesses.spikes(inputs[position]):
-                inputs = [*inputs[:position], inputs[position].copy(), *inputs[position + 1 :]]
-                inputs[position].flat[element] = spike
-                yield f"{input_set.name}, with {spike} at element {element} of argument {position}", inputs
-        for numbers in guesses.solved_values(self.before, self.after) if is_solved else ():
+        if place:
+            yield from self._spiked(sizes, *place)
+        for numbers in guesses.solved_values(self.before, self.after):
             inputs = self._inputs(sizes, FIRST_SETS[1])
             numbers = {at: number for at, number in numbers.items() if Term(self.before.arguments[at]) not in sizes}
             for position, number in numbers.items():
@@ -132,6 +133,15 @@ class Search:
                     within_reach(from_bits(np.asarray(number.bits, np.uint64), number.type), number.type),
                 )
             yield ", ".join(f"argument {at} all {number.value:.9g}" for at, number in numbers.items()), inputs
+
+    def _spiked(self, sizes: Assignment, position: int, element: int) -> Iterator[tuple[str, list[Array]]]:
+        draw = Draw(np.random.default_rng(self.seed), self.before.arguments[position].type.element, ())
+        for input_set in FIRST_SETS:
+            inputs = self._inputs(sizes, input_set)
+            for spike in draw.spikes(self.before.constants):
+                inputs = [*inputs[:position], inputs[position].copy(), *inputs[position + 1 :]]
+                inputs[position].flat[element] = spike
+                yield f"{input_set.name}, with {spike} at element {element} of argument {position}", inputs
 
     def _try_patiently(self, inputs: list[Array], label: str, sizes: Assignment | None = None) -> bool:
         """As `_try`, but inputs that take far more time or memory than the first count as invalid."""
@@ -158,7 +168,7 @@ class Search:
             expected = before(plain)
         except Fault as fault:
             self.fault = self.fault or fault
-            if fault.kind == "assertion" and not self._stops_too(after):
+            if fault.kind == "assertion" and not _stops_too(after):
                 raise Differs(f"only the original stops: {fault.described} (inputs: {label})", inputs) from None
             return False
         try:
@@ -182,14 +192,6 @@ class Search:
         self.tried.append(label)
         return True
 
-    def _stops_too(self, after: compare.Runner) -> bool:
-        """Or could have: in another order of iterations, a fault of another kind may come before the assert."""
-        try:
-            after(Domain(is_strict=True))
-        except Fault as fault:
-            return fault.kind == "assertion" or any(isinstance(op, Assert) for op in self.after.ops)
-        return False
-
     def _beyond_tolerance(
         self, before: compare.Runner, expected: list[Tracked], actual: list[Tracked], sizes: Assignment | None
     ) -> compare.Masks:
@@ -206,6 +208,14 @@ class Search:
             self.largest_error = max(self.largest_error, np.max(errors, initial=0, where=errors <= self.tolerance))
         allowed = [self.tolerance * scale for scale in scales]
         return compare.beyond_rounding(before, self.freedom, finite, actual, allowed)
+
+
+def _stops_too(after: compare.Runner) -> bool:
+    try:
+        after(Domain(is_strict=True))
+    except Fault as fault:
+        return fault.kind == "assertion"
+    return False
 
 
 def _not_finite(result: Tracked) -> Array:

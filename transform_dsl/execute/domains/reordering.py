@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -36,10 +37,22 @@ def _magnitude(x: Plane) -> Plane:
     return mapped(x, lambda x: np.where(np.isfinite(x), abs(x.astype(np.float64)), 0))
 
 
+def _is_extreme(x: Plane, element: ScalarType) -> Plane:
+    """Where algebra may overflow or underflow, though the op as written does not."""
+    bound = largest_float(element) ** 0.25
+    return mapped(x, lambda x: np.asarray((x != 0) & ~((abs(x) <= bound) & (abs(x) >= 1 / bound))))
+
+
+def _poisoned(computed: Computed, lanes: list[Plane]) -> Computed:
+    poison = reduce(np.logical_or, lanes, np.asarray(False) if computed.poison is None else computed.poison)
+    return Computed(computed.values, np.broadcast_to(poison, computed.values.shape))
+
+
 class Jittered(Domain):
     """Numbers in their own types, but each result that may round differently is moved as far as that could move it.
 
-    A sum that overflows in some order is undefined. With no `signs`, nothing is moved.
+    A sum that overflows in some order is undefined, and so is an approximate op on extreme numbers. With no `signs`,
+    nothing is moved.
     """
 
     def __init__(self, freedom: Freedom, signs: Signs | None = None) -> None:
@@ -70,7 +83,8 @@ class Jittered(Domain):
         sizes = list(map(_magnitude, planes if op.word in (*_ADDITIONS, "mulf", "fma") else [computed.values]))
         magnitude = np.asarray(sum(sizes) if op.word in _ADDITIONS else math.prod(sizes[:2]) + sum(sizes[2:]))
         if is_approximate:
-            return self._moved(computed, magnitude, 4, Jittered._precision(self, op.result))
+            moved = self._moved(computed, magnitude, 4, Jittered._precision(self, op.result))
+            return _poisoned(moved, [_is_extreme(x, op.result) for x in (*planes, computed.values)])
         return self._moved(computed, magnitude, 1, self._precision(op.source))
 
     def order(self, op: Operation, start: Plane, factors: Sequence[Plane], count: int) -> Order:
@@ -81,6 +95,7 @@ class Jittered(Domain):
         if self.signs is None or op.word not in ("addf", "mulf"):
             return computed
         sizes, precision = _magnitude(terms), self._precision(op.source)
+        computed = self._without_extremes(computed, op, [terms], axes)
         if op.word == "addf":
             return self._moved(computed, sizes.sum(axes, keepdims=True), count, precision)
         spread = np.exp(abs(np.log(np.where(sizes > 0, sizes, 1))).sum(axes, keepdims=True))
@@ -91,7 +106,13 @@ class Jittered(Domain):
         computed, count = super().contract(op, a, b, axes), math.prod(a.shape[axis] for axis in axes)
         if computed is None or self.signs is None or not op.source.is_float:
             return computed
+        computed = self._without_extremes(computed, op, [a, b], axes)
         return self._moved(computed, contracted(_magnitude(a), _magnitude(b), axes), count, self._precision(op.source))
+
+    def _without_extremes(self, total: Computed, op: Operation, factors: list[Plane], axes: Axes) -> Computed:
+        if not self.freedom.approximate:
+            return total
+        return _poisoned(total, [np.asarray(_is_extreme(x, op.source).any(axes, keepdims=True)) for x in factors])
 
 
 class ExactSums(Jittered):

@@ -22,7 +22,8 @@ _SHARED_VOLUME = 1 << 18  # elements of one op, up to which goals share a choice
 _LARGEST_VOLUME = 1 << 23
 _GROWTH = 8  # a choice may always cost this many times the plainest
 _MOST_REPAIRS = 4
-_LONG = 70_001  # more than 16 bits can count
+_LONG = (140_003, 4_099, 301)  # the first that is cheap enough; each passes what some narrow type can count or sum
+_LONG_VOLUME = 1 << 21
 
 Values = list[int]  # one for each unknown
 
@@ -94,6 +95,7 @@ class _Chooser:
 
     def _goals(self, plainest: Values) -> list[Goal]:
         goals = [goal for model in self.models for goal in model.goals]
+        goals += [Goal(Aim.OTHER, z3.Not(needed)) for model in self.models[1:] for needed in model.requirements]
         pairs = ((a, b) for a, b in combinations(self.free, 2) if plainest[a] == plainest[b])
         goals += [Goal(Aim.OTHER, self.variables[a] != self.variables[b]) for a, b in pairs]
         for number in self.free:
@@ -135,9 +137,11 @@ class _Chooser:
 
     def long_choices(self) -> Iterator[Values]:
         for number in self.free if self._plainest() else ():
-            if all(values[number] < _LONG for values in self.chosen):
-                values = self._solve(self.variables[number] >= _LONG, self.asserts)
-                if values and self._volume(values) <= _LARGEST_VOLUME:
+            for length in _LONG:
+                if any(values[number] >= length for values in self.chosen):
+                    break
+                values = self._solve(self.variables[number] >= length, self.asserts)
+                if values and self._volume(values) <= _LONG_VOLUME:
                     yield self._keep(values)
 
     def _keep(self, values: Values) -> Values:

@@ -189,6 +189,7 @@ class SizeModel:
 
     def _branch(self, op: scf.If, calls_left: int) -> None:
         test = self._term(self.size_of(op.condition))
+        self._want(*[] if test is None else [test == 1, test == 0])
         arms = [block for block in (op.then, op.otherwise) if block]
         for block, side in zip(arms, (1, 0)):
             self._block(block, calls_left, *([] if test is None else [test == side]))
@@ -252,6 +253,7 @@ class SizeModel:
             self._want(a == b, a > b + 1, a < b - 1, a == b + 1, a == b - 1)
             return z3.If(getattr(operator, str(op.predicate)[-2:])(a, b), self._number(1), 0)
         if word == "select":
+            self._want(inputs[0] == 1, inputs[0] == 0)
             return z3.If(inputs[0] == 1, *inputs[1:])
         if result.type.element.width == 1:
             return _LOGIC[word](*inputs) if word in _LOGIC else None
@@ -261,5 +263,12 @@ class SizeModel:
             )
         if word == "andi" and z3.is_int_value(inputs[1]) and (inputs[1].as_long() + 1).bit_count() == 1:
             return self._binary("mod", inputs[0], inputs[1] + 1)
+        if (
+            word == "andi"
+            and z3.is_int_value(inputs[1])
+            and (mask := inputs[1].as_long()) < 0
+            and mask.bit_count() == 1
+        ):
+            return inputs[0] - self._binary("mod", inputs[0], -inputs[1])
         name = word.removesuffix("i").removesuffix("s").removesuffix("u")
         return self._binary(name, *inputs) if name in _OPERATORS else None
