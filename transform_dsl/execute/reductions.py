@@ -21,7 +21,7 @@ from transform_dsl.execute.batching.arrays import (
 )
 from transform_dsl.execute.batching.windows import Window, joined, read
 from transform_dsl.execute.domains.numbers import Computed, Order
-from transform_dsl.execute.domains.operations import SUMS, Operation, neutral_value
+from transform_dsl.execute.domains.operations import IDEMPOTENT, SUMS, Operation, neutral_value
 from transform_dsl.execute.dtypes import Plane, dtype_of
 from transform_dsl.execute.lanewise import Product, apply
 from transform_dsl.execute.machine import Machine
@@ -104,7 +104,9 @@ class _Reduction:
             term = selected(self.m.batch, mask, term, neutral(self.op, term.shape))
         if not self.axes:
             return term
-        return self._array(self.m.domain.reduce(self.op, self._stretched(term.data), self.axes), term)
+        # The flags may forbid the neutral value that stands in the inactive lanes.
+        op = self.op.unflagged if mask is not None and self.op.word in IDEMPOTENT else self.op
+        return self._array(self.m.domain.reduce(op, self._stretched(term.data), self.axes), term)
 
     def _stretched(self, plane: Plane) -> Plane:
         """A view at full length along the reduced axes: a term that repeats counts each time."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial, reduce
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 from transform_dsl.dialects import affine, arith, misc, scf, tensor, vector
 from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.func import Func
-from transform_dsl.execute.batching.arrays import Array, Sizes, either, reserve_joint
+from transform_dsl.execute.batching.arrays import Array, Sizes, deepened, either, reserve_joint, selected
 from transform_dsl.execute.domains.arithmetic import DIVISIONS
 from transform_dsl.execute.domains.field import CODE
 from transform_dsl.execute.domains.fingerprints import Fingerprints, is_code
@@ -27,7 +27,7 @@ from transform_dsl.execute.dtypes import Plane, dtype_of
 from transform_dsl.execute.faults import CannotRun, Fault, FaultKind
 from transform_dsl.execute.lanewise import apply
 from transform_dsl.execute.machine import Machine, Outcome, check_shape
-from transform_dsl.execute.rules.transfers import gathered
+from transform_dsl.execute.rules.transfers import as_vector, gathered, lanes_of, mask_of
 from transform_dsl.ir import I1, INDEX, Binary, Block, Const, Expr, Op, Scalar, Size, Value
 
 Passed = frozenset[str]  # the messages of the asserts on data that a run has come past
@@ -71,10 +71,11 @@ class SymbolicMachine(Machine):
         return self.unguarded(op)
 
     def unguarded(self, op: Op) -> Outcome:
-        try:
+        with suppress(_NeedsNumbers):
             return super().execute(op)
-        except _NeedsNumbers:
+        with suppress(_NeedsNumbers):
             return _RULES.get(type(op), _opaque)(op, self)
+        return _opaque(op, self)
 
     def integers(self, value: Value) -> Array:
         if is_code((array := self.operand(value)).data):
@@ -236,18 +237,36 @@ def _extract(op: tensor.Extract, m: SymbolicMachine) -> Array:
 
 
 def _extract_slice(op: tensor.ExtractSlice, m: SymbolicMachine) -> Array:
-    try:
-        shape, strides = tuple(m.sizes(op.sizes)), m.sizes(op.strides)
-    except _NeedsNumbers:
-        return _opaque(op, m)[0]
+    shape, strides = tuple(m.sizes(op.sizes)), m.sizes(op.strides)
     if min(shape) <= 0:
         raise Unprovable("takes an empty slice at an offset that depends on data")
+    indices = _box(m, op.offsets, shape, strides)
+    return _elements(m, op.source, indices, shape).reshaped([shape[dim] for dim in op.kept_dims])
+
+
+def _box(m: SymbolicMachine, offsets: Sequence[Size], shape: Sizes, strides: Sequence[int]) -> list[Array]:
+    """The indices of each element of a window."""
     steps = [
         Array(np.arange(size) * stride, (size,)).spread([dim], shape)
         for dim, (size, stride) in enumerate(zip(shape, strides))
     ]
-    indices = [apply(m, _ADD, _index(offset, m).broadcast(shape), step) for offset, step in zip(op.offsets, steps)]
-    return _elements(m, op.source, indices, shape).reshaped([shape[dim] for dim in op.kept_dims])
+    return [apply(m, _ADD, _index(offset, m).broadcast(shape), step) for offset, step in zip(offsets, steps)]
+
+
+def _transfer_read(op: vector.TransferRead, m: SymbolicMachine, outer_mask: Value | None = None) -> Array:
+    """As a look-up of each active lane, if data does not decide which those are."""
+    shape, _, clipped = lanes_of(op)
+    indices, mask = _box(m, op.indices, shape, [1] * len(shape)), mask_of(outer_mask or op.mask, m)
+    active = np.asarray(True) if mask is None else mask.reshaped(shape).data
+    for dim in clipped:
+        if is_code(indices[dim].data):
+            raise _NeedsNumbers
+        active = active & (indices[dim].data < m.shape(op.source)[dim])
+    if m.guard is not None:
+        raise _NeedsNumbers
+    with m.guarded_by(Array(deepened(active, max(active.ndim, len(shape))), shape)):
+        found = _elements(m, op.source, indices, shape)
+    return as_vector(op, selected(m.batch, Array(active, shape), found, m.operand(op.padding).broadcast(shape)), m)
 
 
 def _gather(op: vector.Gather, m: SymbolicMachine, outer_mask: Value | None = None) -> Array:
@@ -290,16 +309,15 @@ def _affine(op: affine.Affine, m: SymbolicMachine) -> Outcome:
             return apply(m, Operation.on("subi", INDEX), left, apply(m, _MULTIPLY, value, right))
         return value
 
-    try:
-        return reduce(partial(apply, m, Operation.on(f"{op.name[-3:]}si", INDEX)), map(evaluated, op.map.results))
-    except _NeedsNumbers:
-        return _opaque(op, m)
+    return reduce(partial(apply, m, Operation.on(f"{op.name[-3:]}si", INDEX)), map(evaluated, op.map.results))
 
 
 def _masked(op: vector.Mask, m: SymbolicMachine) -> list[Array]:
     if isinstance(op.masked, vector.Gather) and op.passthru is None:
         return [_gather(op.masked, m, op.mask)]
-    return _opaque(op, m)
+    if isinstance(op.masked, vector.TransferRead) and op.passthru is None:
+        return [_transfer_read(op.masked, m, op.mask)]
+    raise _NeedsNumbers
 
 
 def _opaque(op: Op, m: SymbolicMachine) -> list[Array]:
@@ -329,6 +347,7 @@ def _opaque(op: Op, m: SymbolicMachine) -> list[Array]:
 _RULES: dict[type[Op], Callable[[Any, SymbolicMachine], Outcome]] = {
     arith.Arith: _select, scf.If: _branch, misc.Assert: _assertion, tensor.Extract: _extract,
     tensor.ExtractSlice: _extract_slice, vector.Gather: _gather, vector.Mask: _masked, affine.Affine: _affine,
+    vector.TransferRead: _transfer_read,
 }  # fmt: skip
 _GUARDED_RULES: dict[type[Op], Callable[[Any, SymbolicMachine, Array], Outcome]] = {
     arith.Arith: _guarded_arithmetic, misc.Assert: _assertion, tensor.Extract: _guarded_extract,

@@ -97,6 +97,27 @@ def beyond_rounding(
     return _beyond_jitter(before, Jittered, freedom, expected, gaps)
 
 
+def gaps_but_for_order(
+    before: Runner,
+    after: Runner,
+    freedom: Freedom,
+    expected: list[Tracked],
+    actual: list[Tracked],
+    allowed: Sequence[Array],
+) -> list[Array]:
+    """How far each element is off. Where the order of sums explains more than is `allowed`, they are made exact."""
+    gaps = list(map(distance, expected, actual))
+    if not any((gap > limit).any() for gap, limit in zip(gaps, allowed)):
+        return gaps
+    unexplained, exact = beyond_rounding(before, freedom, expected, actual, allowed), list(map(np.zeros_like, gaps))
+    with suppress(Fault):
+        exact = list(map(distance, before(ExactSums(freedom)), after(ExactSums(freedom))))
+    return [
+        np.where(mask, gap, np.minimum(gap, np.where(np.isfinite(rest), rest, 0)) if rest.shape == gap.shape else 0)
+        for mask, gap, rest in zip(unexplained, gaps, exact)
+    ]
+
+
 def witnesses(before: Runner, after: Runner, freedom: Freedom, expected: list[Tracked], actual: list[Tracked]) -> Masks:
     """The elements that show a real difference. `expected` and `actual` are the plain results."""
     plain = list(map(differing, expected, actual))

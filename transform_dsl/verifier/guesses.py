@@ -64,6 +64,14 @@ def unevenly_used_element(
     return None
 
 
+def changed_entries(before: Inventory, after: Inventory) -> Iterator[Scalar]:
+    """For each constant table that changed, the position of the first entry that did."""
+    old, new = before.tables, after.tables
+    for a, b in zip((each for each in old if each not in new), (each for each in new if each not in old)):
+        if len(a.data) == len(b.data) and (changed := np.frombuffer(a.data, "u1") != np.frombuffer(b.data, "u1")).any():
+            yield Scalar(INDEX, int(changed.argmax()) // a.type.element.byte_size)
+
+
 def solved_values(before: Inventory, after: Inventory) -> Iterator[dict[int, Scalar]]:
     """Numbers that z3 finds to tell the programs apart if they fill some arguments, by the argument's position."""
     from transform_dsl.verifier.scalars.smt import telling_values

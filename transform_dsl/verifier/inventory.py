@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property
 
-from transform_dsl.dialects import scf, vector
+from transform_dsl.dialects import scf, tensor, vector
 from transform_dsl.dialects.arith import Arith, Constant
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.interfaces import Counted, carry_fed_by
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.execute import plan
 from transform_dsl.execute.batching.carrying import Carry
+from transform_dsl.execute.domains.arithmetic import INEXACT
 from transform_dsl.execute.domains.fingerprints import Laws
 from transform_dsl.execute.domains.operations import COMBINERS, DIFFERENCES, Operation, combiner_of
 from transform_dsl.execute.domains.reordering import Freedom
-from transform_dsl.ir import Dense, Op, Role, Scalar, ScalarType, Value
+from transform_dsl.ir import Block, Dense, Op, Role, Scalar, ScalarType, Value
 
 _ROUNDED_COMBINERS = ("addf", "mulf")
 _POISONING = ("shli", "shrsi", "shrui", "fptosi", "fptoui")
+_MERGING = ("rem", "div", "floordiv", "and", "shr", "min", "max")
 _FEW_ELEMENTS = 16
 
 
@@ -73,13 +75,23 @@ class Inventory:
             any(len({*map.positions} - {None}) == op.loop_count for map in op.maps) for op in structured
         )
 
+    @cached_property
+    def tables(self) -> list[Dense]:
+        return [op.value for op in self.ops if isinstance(op, Constant) and isinstance(op.value, Dense)]
+
     def uses(self, *words: str) -> set[ScalarType]:
         """The types on which it has any of these ops."""
         return {op.inputs[0].type.element for op in self.ops if isinstance(op, Arith) and op.scalar.word in words}
 
-    def with_fastmath(self, *flags: str) -> frozenset[Op]:
-        arithmetic = (op for op in self.ops if isinstance(op, Arith) and op.fastmath)
-        return frozenset(op for op in arithmetic if any(flag in str(op.fastmath) for flag in ("fast", *flags)))
+
+def _is_approximate(op: Arith) -> bool:
+    """Whether its flags allow another rounding, or a compiler may fold it with a math library of its own."""
+    flags = ("fast", "reassoc", "arcp", "afn", *["contract"] * (op.scalar.word == "truncf"))
+    return any(flag in (op.fastmath or "") for flag in flags) or (op.scalar.word in INEXACT and _is_constant(op))
+
+
+def _is_constant(op: Op | Block) -> bool:
+    return isinstance(op, Constant) or (isinstance(op, Arith) and all(_is_constant(each.owner) for each in op.inputs))
 
 
 _VECTOR_REDUCTIONS = (vector.Contract, vector.OuterProduct, vector.Reduction, vector.MultiReduction)
@@ -93,7 +105,9 @@ def _operations(op: Op) -> list[Operation]:
             return [own.addition, own.multiplication]
         return [own.addition, own] if own.word in DIFFERENCES else [own]
     if isinstance(op, _VECTOR_REDUCTIONS):
-        combiner = combiner_of(op.kind, op.result.type.element)
+        combiner = combiner_of(
+            op.kind, op.result.type.element, op.fastmath if isinstance(op, vector.Reduction) else None
+        )
         return [combiner, *[combiner.multiplication] * isinstance(op, vector.Contract | vector.OuterProduct)]
     words = ("addf", "subf", "maxnumf", "exp", "divf") if isinstance(op, Softmax) else ()
     return [Operation.on(word, op.result.type.element) for word in words]
@@ -105,7 +119,18 @@ def _accumulators(op: Op) -> Iterator[Value]:
         pairs = zip(op.output_arguments, op.output_maps)
         yield from (argument for argument, map in pairs if len({*map.positions} - {None}) < op.loop_count)
     elif isinstance(op, scf.For):
-        yield from (value for value, carry in zip(op.carried, plan.carries(op)) if carry is Carry.ACCUMULATED)
+        for value, carry in zip(op.carried, plan.carries(op)):
+            indices = (index for user in value.users if isinstance(user, tensor.Extract) for index in user.indices)
+            if carry is Carry.ACCUMULATED or any(map(_may_repeat, indices)):
+                yield value
+
+
+def _may_repeat(index: Value) -> bool:
+    """Whether iterations may share it though it depends on them, as the bins of a histogram do."""
+    op = index.owner
+    if isinstance(op, Arith):
+        return op.scalar.word.startswith(_MERGING) or any(map(_may_repeat, op.inputs))
+    return isinstance(op, tensor.Extract)
 
 
 def _updates(accumulator: Value, loop: Op) -> dict[Op, Operation]:
@@ -131,6 +156,10 @@ def _updates(accumulator: Value, loop: Op) -> dict[Op, Operation]:
                 pending += user.results
             elif isinstance(user, Structured):
                 pending.append(user.body.arguments[use.operand])
+            elif isinstance(user, Call):
+                callee = user.resolve()
+                pending += [callee.body.arguments[use.operand]] if callee and callee.body else ()
+                pending += user.results
             elif user.is_terminator:
                 pending += parent.results[use.operand : use.operand + 1] if parent and parent is not loop else ()
             elif carry := carry_fed_by(use):
@@ -141,13 +170,9 @@ def _updates(accumulator: Value, loop: Op) -> dict[Op, Operation]:
     return {op: each for op, each in found.items() if is_plain or each.word not in _ROUNDED_COMBINERS}
 
 
-def _unflagged(operation: Operation) -> Operation:
-    return operation._replace(flags=frozenset())
-
-
 def rounded_combiners(original: Inventory) -> set[Operation]:
     """The float sums and products that may be reordered: those that the original reduces with."""
-    return {_unflagged(each) for each in original.combiners if each.word in _ROUNDED_COMBINERS}
+    return {each.unflagged for each in original.combiners if each.word in _ROUNDED_COMBINERS}
 
 
 def new_poison(before: Inventory, after: Inventory) -> Operation | None:
@@ -162,13 +187,13 @@ def laws_for(original: Inventory, before: Inventory, after: Inventory) -> Laws:
     """For a proof that `after` equals `before`, which is the original or a later stage of it."""
 
     def is_everywhere(flagged: Operation) -> bool:
-        twins = [each for each in before.operations if _unflagged(each) == _unflagged(flagged)]
+        twins = [each for each in before.operations if each.unflagged == flagged.unflagged]
         return flagged.source.is_float and bool(twins) and all(each.flags >= flagged.flags for each in twins)
 
     # Ignoring a flag of `before` only defines more results. So does ignoring one that all its ops of that kind have.
     flagged = {each for each in after.operations if each.flags and not is_everywhere(each)}
     combiners = original.combiners | before.combiners | after.combiners
-    exact = {_unflagged(each) for each in combiners if each.word not in _ROUNDED_COMBINERS}
+    exact = {each.unflagged for each in combiners if each.word not in _ROUNDED_COMBINERS}
     reordered = exact | rounded_combiners(original) | (flagged & original.combiners)
     sees_nan_bits = any(side.uses("bitcast", "copysign") for side in (before, after))
     return Laws(frozenset(reordered), frozenset(flagged), not sees_nan_bits, original.may_contract)
@@ -180,4 +205,5 @@ def freedom_for(before: Inventory, after: Inventory) -> Freedom:
     contracted = {each.source for each in after.combiners if each.word == "addf"}
     fused = sums | contracted | before.uses("fma") | after.uses("fma")
     updates = frozenset(op for op, each in before.reductions.items() if each.word in _ROUNDED_COMBINERS)
-    return Freedom(sums, products, fused, updates, before.with_fastmath("reassoc", "arcp", "afn"))
+    approximate = frozenset(op for op in before.ops if isinstance(op, Arith) and _is_approximate(op))
+    return Freedom(sums, products, fused, updates, approximate)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 
 from numpy.typing import ArrayLike
 
+from transform_dsl.analysis.symbolic import Term
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import counted
 from transform_dsl.execute import CannotRun, Clock, Options, checked_arguments
 from transform_dsl.execute.clock import Abandoned, OutOfTime
-from transform_dsl.ir import F32, Op
+from transform_dsl.ir import F32, I1, Op
 from transform_dsl.verifier.inventory import Inventory, freedom_for
 from transform_dsl.verifier.proof import CHANCE_OF_ERROR, Invalid, Prover, Unproved
 from transform_dsl.verifier.search import Differs, Search
@@ -24,6 +25,7 @@ from transform_dsl.verifier.verdict import FunctionVerdict, Status
 # A proof runs dependent iterations one by one. Past the first count of ops, the plainest inputs are tried before it
 # goes on. Past the second it is given up, unless it is required.
 _QUICK_OPS, _OPS_PER_OP, _PATIENT_OPS = 20_000, 100, 400_000
+_MOST_FLAGS = 4
 _THOROUGH_CHOICES = 2  # of sizes without a proof, that get the whole search
 
 
@@ -75,13 +77,19 @@ class Pair:
             self.search.try_given(checked_arguments(function, settings.inputs))
             self.obstacle = "the inputs were given"
             return bool(self.search.tried) and is_static and self._proves({}) is None
-        for sizes in choices([function, self.after.function], settings.sizes):
-            if sizes and is_static and self.obstacle is None and not self.proved_sizes and self._proves({}) is None:
+        functions, as_data = [function, self.after.function], None
+        for number, sizes in enumerate(choices(functions, settings.sizes)):
+            if sizes and is_static and not number and (as_data := self._proves({})) is None:
                 return True  # its integer arguments are data
-            if self._check_at(sizes) and not sizes:
-                return True
-        for sizes in choices([function, self.after.function], settings.sizes, long=True):
-            self._check_at_length(sizes)
+            with _if_it_fits() if self.proved_sizes else nullcontext():
+                if self._check_at(sizes) and not sizes:
+                    return True
+        for sizes in choices(functions, settings.sizes, long=True):
+            with _if_it_fits():
+                self._check_at_length(sizes)
+        if isinstance(as_data, Unproved) and as_data.may_yield and not settings.sizes:
+            self.search.try_first_sets({})
+            self.search.try_further_sets({})
         return False
 
     def _check_at(self, sizes: Assignment) -> bool:
@@ -103,18 +111,22 @@ class Pair:
         return False
 
     def _check_at_length(self, sizes: Assignment) -> None:
-        """A fixed capacity, or a count or sum in too few bits, shows only there. What is slow there is left out."""
-        try:
-            failure = self._proves(sizes)
-            if failure is None:
-                self.proved_sizes.append(", ".join(["all values", *described(sizes)]))
-            elif not isinstance(failure, Invalid) and (self.obstacle or not isinstance(failure, Abandoned)):
+        """A fixed capacity, or a count or sum in too few bits, shows only there."""
+        failure = self._proves(sizes)
+        if failure is None:
+            self.proved_sizes.append(", ".join(["all values", *described(sizes)]))
+        elif not isinstance(failure, Invalid):
+            if isinstance(failure, Unproved):
                 self.obstacle = self.obstacle or _obstacle(failure, sizes)
-                self.search.try_long_sets(sizes)
-        except OutOfTime:
-            raise
-        except CannotRun:
-            pass
+            self.search.try_long_sets(sizes)
+
+    def _proves_each_case(self, sizes: Assignment) -> bool:
+        """Whether they are proved equal for each value of their i1 arguments, if those are few."""
+        flags = [Term(each) for each in self.before.arguments if each.type == I1 and Term(each) not in sizes]
+        cases = product((0, 1), repeat=len(flags))
+        return 0 < len(flags) <= _MOST_FLAGS and all(
+            self._proves(sizes | dict(zip(flags, case))) is None for case in cases
+        )
 
     def _proves(self, sizes: Assignment, ops: float | None = None) -> Unproved | Abandoned | None:
         """What stands in the way of a proof at these sizes, if anything does."""
@@ -124,18 +136,18 @@ class Pair:
         allowed = ops or _QUICK_OPS + _OPS_PER_OP * (len(self.before.ops) + len(self.after.ops))
         try:
             with clock.allowing(ops=allowed):
-                self.prover.prove(sizes, CHANCE_OF_ERROR / 2)
+                self.prover.prove(sizes, CHANCE_OF_ERROR / 4)
         except Abandoned as abandoned:
             return abandoned
         except Unproved as unproved:
             with suppress(Unproved, Abandoned):
                 for link in self._chain if unproved.may_yield else ():
                     with clock.allowing(ops=max(allowed, _PATIENT_OPS)):
-                        link.prove(sizes, CHANCE_OF_ERROR / 2 / len(self._chain))
+                        link.prove(sizes, CHANCE_OF_ERROR / 4 / len(self._chain))
                     if link is self._chain[-1]:
                         self.prover.defines_something = self._chain[0].defines_something
                         return None
-            return unproved
+            return None if unproved.may_yield and self._proves_each_case(sizes) else unproved
         return None
 
     @cached_property
@@ -183,7 +195,7 @@ class Pair:
             outcome = "the same results"
             if self.settings.tolerance is not None:
                 outcome = f"a relative error of at most {search.largest_error:.1e}, beyond rounding,"
-            sets = counted(len(search.tried), "finite input set" if self.settings.tolerance else "input set")
+            sets = counted(len(search.tried), "input set" if self.settings.tolerance is None else "finite input set")
             reason = f"tested, with {outcome} on {sets}; not proved, since {self.obstacle}"
         if self.settings.must_prove:
             fix = "give static shapes, or drop --require proved" if self.obstacle is None else "drop --require proved"
@@ -201,6 +213,17 @@ class Pair:
                 for op in sorted((block.parent for block in missed if block.parent), key=_place):
                     return f"no input that was tried enters a region of {op.name} at {_place(op)}"
         return None
+
+
+@contextmanager
+def _if_it_fits() -> Iterator[None]:
+    """A choice of sizes that is past the memory budget is left out."""
+    try:
+        yield
+    except OutOfTime:
+        raise
+    except CannotRun:
+        pass
 
 
 def _obstacle(failure: Unproved | Abandoned, sizes: Assignment) -> str:

@@ -90,7 +90,7 @@ class Prover:
         failure: type[Unproved] = Invalid
         try:
             expected, hazards = self.programs[0].fingerprint(inputs, options)
-            chance, failure = domain.collision_chance, Unproved
+            chance, failure, broken_flags = domain.collision_chance, Unproved, domain.broken_flags.copy()
             actual, new_hazards = self.programs[1].fingerprint(inputs, options)
         except Unprovable as error:
             raise Unproved(error.described) from None
@@ -99,6 +99,8 @@ class Prover:
         for index, pair in enumerate(zip(expected, actual)):
             _compare(index, *pair)
         _compare_hazards(hazards, new_hazards)
+        for word, flag in sorted(domain.broken_flags - broken_flags):
+            raise Unproved(f"only in the second program, {word} meets a constant that its flag {flag} forbids")
         self.defines_something |= any(each.undefined is None or not each.undefined.all() for each in expected)
         return chance
 

@@ -32,6 +32,7 @@ from transform_dsl.verifier.inputs import (
 )
 from transform_dsl.verifier.inventory import Inventory, freedom_for
 from transform_dsl.verifier.sizes import Assignment, described, shape_of
+from transform_dsl.verifier.sizes.assignment import given_sizes
 from transform_dsl.verifier.verdict import Mismatch
 
 _PATIENCE = 50  # an input set may take this many times as long as the first, since data may set a trip count
@@ -65,7 +66,7 @@ class Search:
         self._seconds = math.inf  # that a further input set may take
 
     def try_given(self, inputs: list[Array]) -> None:
-        self._try(inputs, "given")
+        self._try(inputs, "given", _sizes_of(self.before, inputs))
 
     def try_one_set(self, sizes: Assignment) -> bool:
         """Whether the original was valid on it."""
@@ -77,15 +78,15 @@ class Search:
         self._try_sets(sizes, FIRST_SETS if self.tolerance is None else ORDINARY_SETS)
 
     def try_further_sets(self, sizes: Assignment) -> None:
+        for label, inputs in self._guesses(sizes):
+            self._try_patiently(inputs, ", ".join([label, *described(sizes)]), sizes)
         if self.tolerance is None:
             self._try_sets(sizes, [*edge_sets(self._constants(sizes)), *MIXTURES])
-            for label, inputs in self._guesses(sizes):
-                self._try_patiently(inputs, ", ".join([label, *described(sizes)]))
 
     def try_long_sets(self, sizes: Assignment) -> None:
         """Fewer sets, which end at the first that is slow."""
         self._seconds = _LEAST_PATIENCE
-        for input_set in ORDINARY_SETS if self.tolerance else (*FIRST_SETS, *edge_sets(self._constants(sizes))):
+        for input_set in (*FIRST_SETS, *edge_sets(self._constants(sizes))) if self.tolerance is None else ORDINARY_SETS:
             started = monotonic()
             self._try_sets(sizes, [input_set])
             if monotonic() - started > _LEAST_PATIENCE:
@@ -95,10 +96,10 @@ class Search:
         """Those that one program lacks come first. The sizes of the arguments count too."""
         old, new = self.before.constants, self.after.constants
         shared = set(old) & set(new)
-        extents = (Scalar(INDEX, size) for each in self.before.arguments for size in shape_of(each, sizes))
-        return list(
-            dict.fromkeys([*sorted(old + new, key=lambda each: (each.type == INDEX, each in shared)), *extents])
-        )
+        shapes = (shape_of(each, sizes) for each in self.before.arguments)
+        extents = (Scalar(INDEX, size - last) for shape in shapes for size in shape if size for last in (0, 1))
+        own = sorted(old + new, key=lambda each: (each.type == INDEX, each in shared))
+        return list(dict.fromkeys([*guesses.changed_entries(self.before, self.after), *own, *extents]))
 
     def _inputs(self, sizes: Assignment, input_set: InputSet, integers: Source | None = None) -> list[Array]:
         self._attempts += 1
@@ -124,7 +125,7 @@ class Search:
             place = guesses.unevenly_used_element(self.before, self.after, sizes, self.options)
         if place:
             yield from self._spiked(sizes, *place)
-        for numbers in guesses.solved_values(self.before, self.after):
+        for numbers in guesses.solved_values(self.before, self.after) if self.tolerance is None else ():
             inputs = self._inputs(sizes, FIRST_SETS[1])
             numbers = {at: number for at, number in numbers.items() if Term(self.before.arguments[at]) not in sizes}
             for position, number in numbers.items():
@@ -136,14 +137,15 @@ class Search:
 
     def _spiked(self, sizes: Assignment, position: int, element: int) -> Iterator[tuple[str, list[Array]]]:
         draw = Draw(np.random.default_rng(self.seed), self.before.arguments[position].type.element, ())
-        for input_set in FIRST_SETS:
+        is_exact = self.tolerance is None
+        for input_set in FIRST_SETS if is_exact else ORDINARY_SETS:
             inputs = self._inputs(sizes, input_set)
-            for spike in draw.spikes(self.before.constants):
+            for spike in draw.spikes(self.before.constants) if is_exact else draw.cast([-6, 6]):
                 inputs = [*inputs[:position], inputs[position].copy(), *inputs[position + 1 :]]
                 inputs[position].flat[element] = spike
                 yield f"{input_set.name}, with {spike} at element {element} of argument {position}", inputs
 
-    def _try_patiently(self, inputs: list[Array], label: str, sizes: Assignment | None = None) -> bool:
+    def _try_patiently(self, inputs: list[Array], label: str, sizes: Assignment) -> bool:
         """As `_try`, but inputs that take far more time or memory than the first count as invalid."""
         started = monotonic()
         try:
@@ -160,7 +162,7 @@ class Search:
     def _run(self, side: int, inputs: Sequence[Array], domain: Domain) -> list[Tracked]:
         return self.programs[side].run(inputs, replace(self.options, domain=domain))
 
-    def _try(self, inputs: list[Array], label: str, sizes: Assignment | None = None) -> bool:
+    def _try(self, inputs: list[Array], label: str, sizes: Assignment) -> bool:
         """Whether the original is valid on them."""
         self.clock.announce(f"verifying @{self.before.function.symbol}: input set {len(self.tried) + 1}")
         before, after, plain = partial(self._run, 0, inputs), partial(self._run, 1, inputs), Domain(is_strict=True)
@@ -184,7 +186,7 @@ class Search:
             if self.tolerance is None:
                 masks = compare.witnesses(before, after, self.freedom, expected, actual)
             else:
-                masks = self._beyond_tolerance(before, expected, actual, sizes)
+                masks = self._beyond_tolerance(before, after, expected, actual, sizes)
         for index, (want, got, wrong) in enumerate(zip(expected, actual, masks)):
             if wrong.any():
                 mismatch = compare.first_mismatch(index, want, got, wrong)
@@ -193,21 +195,36 @@ class Search:
         return True
 
     def _beyond_tolerance(
-        self, before: compare.Runner, expected: list[Tracked], actual: list[Tracked], sizes: Assignment | None
+        self,
+        before: compare.Runner,
+        after: compare.Runner,
+        expected: list[Tracked],
+        actual: list[Tracked],
+        sizes: Assignment,
     ) -> compare.Masks:
         """An element's size is the most that it reaches on these and a few like inputs, since any one may cancel."""
         assert self.tolerance is not None
         scales = list(map(compare.size_of, expected))
-        for input_set in ORDINARY_SETS[:1] * 2 if sizes is not None else ():
+        for input_set in ORDINARY_SETS[:1] * 2:
             with suppress(Fault):
-                others = map(compare.size_of, self._run(0, self._inputs(sizes or {}, input_set), Domain()))
+                others = map(compare.size_of, self._run(0, self._inputs(sizes, input_set), Domain()))
                 scales = [np.maximum(old, new) if old.shape == new.shape else old for old, new in zip(scales, others)]
         finite = [Tracked(each.values, _not_finite(each)) for each in expected]
-        for want, got, scale in zip(finite, actual, scales):
-            errors = compare.distance(want, got) / scale
-            self.largest_error = max(self.largest_error, np.max(errors, initial=0, where=errors <= self.tolerance))
         allowed = [self.tolerance * scale for scale in scales]
-        return compare.beyond_rounding(before, self.freedom, finite, actual, allowed)
+        gaps = compare.gaps_but_for_order(before, after, self.freedom, finite, actual, allowed)
+        for gap, scale in zip(gaps, scales):
+            errors = gap / scale
+            self.largest_error = max(self.largest_error, np.max(errors, initial=0, where=errors <= self.tolerance))
+        return [np.asarray(gap > limit) for gap, limit in zip(gaps, allowed)]
+
+
+def _sizes_of(function: Inventory, inputs: list[Array]) -> Assignment:
+    given = {
+        each.index: values.shape if values.ndim else int(values)
+        for each, values in zip(function.arguments, inputs)
+        if values.ndim or each.type == INDEX
+    }
+    return given_sizes(function.arguments, given)
 
 
 def _stops_too(after: compare.Runner) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 Status = Literal["equal", "different", "undecided"]
@@ -31,7 +32,11 @@ class Mismatch:
 
 
 def _number(value: float) -> str:
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
+    """With enough digits to tell it from its neighbours."""
+    if not isinstance(value, float):
+        return str(value)
+    with np.errstate(over="ignore"):
+        return f"{value:.9g}" if float(np.float32(value)) == value else repr(value)
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ FLOAT: dict[str, Function] = {
 }  # fmt: skip
 _LIBRARY_PREFIXES = ("acos", "asin", "atan", "cos", "sin", "tan", "exp", "log", "pow", "cbrt")
 _LIBRARY = {word for word in FLOAT if word.startswith(_LIBRARY_PREFIXES)}
+INEXACT = _LIBRARY | {"erf", "erfc", "rsqrt"}  # math libraries differ in their last digits
 
 
 def _truncating_division(a: Plane, b: Plane) -> Any:

@@ -34,6 +34,8 @@ from transform_dsl.ir import I1, INDEX, ScalarType
 _PRODUCT_COLLISION = 2.0**-40
 _OTHER_COLLISION = 2.0**-45
 
+_FORBIDDEN = {"nnan": [math.nan], "ninf": [-math.inf, math.inf]}
+
 _SMALL_INTEGER = 1 << 18  # a code this near 0 is taken for that integer
 _MOST_REMEMBERED = 4096  # elements of a constant whose codes can be read back
 
@@ -62,6 +64,7 @@ class Fingerprints(Domain):
         super().__init__(is_strict=True)
         self.laws, self.field = laws, Field(seed)
         self.collision_chance = 0.0  # a bound for any path through the ops so far
+        self.broken_flags: set[tuple[str, str]] = set()  # the float ops that met a constant which their flag forbids
         self._constants: dict[DType, dict[int, int]] = {}  # the bits of each constant, by its code
         self._conjunctions: list[tuple[Plane, Plane]] = []
         self._scalar_codes: dict[tuple[DType, bytes], Plane] = {}
@@ -130,7 +133,7 @@ class Fingerprints(Domain):
     def _canonical(self, op: Operation) -> Operation:
         op = op.unplaced
         if op.flags and (op.addition if op.word == "subf" else op) not in self.laws.flagged:
-            return op._replace(flags=frozenset())
+            return op.unflagged
         return op
 
     def _folds(self, op: Operation, *planes: Plane) -> bool:
@@ -142,11 +145,21 @@ class Fingerprints(Domain):
             return False
         return self._canonical(op.addition if op.word in ("subf", "fma") else op) in self.laws.reordered
 
+    def _note_broken_flags(self, op: Operation, planes: Sequence[Plane]) -> None:
+        """Such a constant may be neutral, and so leave no trace in a code."""
+        for flag in op.flags & _FORBIDDEN.keys() if op.source.is_float else ():
+            forbidden = self.encoded(np.array(_FORBIDDEN[flag], dtype_of(op.source)))
+            if any(np.isin(self.encoded(underlying(plane)[0]), forbidden).any() for plane in planes):
+                self.broken_flags.add((op.word, flag))
+
     def compute(self, op: Operation, planes: Sequence[Plane]) -> Computed:
+        self._note_broken_flags(op, planes)
         if self._folds(op, *planes):
             return self._folded(op, planes)
         if op.word == "fma":
             return self.compute(op.addition, [self.compute(op.multiplication, planes[:2]).values, planes[2]])
+        if op.word == "subf" and self.laws.folds_lanes and self.laws.merges_nans:
+            return self.compute(op.addition, [planes[0], self.compute(op._replace(word="negf"), planes[1:]).values])
         op = self._canonical(op)
         is_weak = op.word in PRODUCTS or op.word in ("subf", "negf")
         self.collision_chance += _PRODUCT_COLLISION if is_weak else _OTHER_COLLISION
@@ -278,6 +291,7 @@ class Fingerprints(Domain):
         return Order.ANY if self._is_linear(op) or op in self.laws.reordered else Order.AS_WRITTEN
 
     def reduce(self, op: Operation, terms: Plane, axes: Axes) -> Computed:
+        self._note_broken_flags(op, [terms])
         if self._folds(op, terms):
             return super().reduce(self._canonical(op), terms, axes)
         op, terms = self._canonical(op), self.encoded(terms)

@@ -16,6 +16,11 @@ from transform_dsl.execute.dtypes import Plane, dtype_of, wrapped
 from transform_dsl.ir import ScalarType
 
 
+def _poison_flags(given: str) -> frozenset[str]:
+    given = given.replace("fast", "nnan,ninf")
+    return frozenset(flag for flag in ("nnan", "ninf", "nsw", "nuw", "exact") if flag in given)
+
+
 class Operation(NamedTuple):
     """A lanewise op with its element types."""
 
@@ -28,8 +33,7 @@ class Operation(NamedTuple):
 
     @staticmethod
     def of(op: arith.Arith) -> Operation:
-        given = f"{op.fastmath},{op.overflow},{'exact' * op.exact}".replace("fast", "nnan,ninf")
-        flags = frozenset(flag for flag in ("nnan", "ninf", "nsw", "nuw", "exact") if flag in given)
+        flags = _poison_flags(f"{op.fastmath},{op.overflow},{'exact' * op.exact}")
         mode = op.predicate or (op.rounding or "").removeprefix("to_nearest_even")
         return Operation(op.scalar.word, op.inputs[0].type.element, op.type.element, mode, flags, op)
 
@@ -41,6 +45,10 @@ class Operation(NamedTuple):
     def unplaced(self) -> Operation:
         """What it has in common with every op that computes the same."""
         return self._replace(site=None)
+
+    @property
+    def unflagged(self) -> Operation:
+        return self._replace(flags=frozenset())
 
     @property
     def addition(self) -> Operation:
@@ -73,9 +81,10 @@ _DECIDING = {
 }  # fmt: skip
 
 
-def combiner_of(kind: str, element: ScalarType) -> Operation:
+def combiner_of(kind: str, element: ScalarType, fastmath: str | None = None) -> Operation:
     """The op that the vector dialect means by a combining kind, such as `add` or `maxsi`."""
-    return Operation.on(kind if kind in COMBINERS else kind + ("f" if element.is_float else "i"), element)
+    word = kind if kind in COMBINERS else kind + ("f" if element.is_float else "i")
+    return Operation(word, element, element, flags=_poison_flags(fastmath if fastmath and element.is_float else ""))
 
 
 @cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Freedom(NamedTuple):
     products: frozenset[ScalarType]  # the types whose products may be
     fused: frozenset[ScalarType]  # the types whose multiplications may be fused with additions
     updates: frozenset[Op]  # the original's ops that add to a sum, or multiply a product
-    approximate: frozenset[Op]  # the original's ops whose fast-math flags allow another rounding
+    approximate: frozenset[Op]  # the original's ops that may round otherwise, as fast-math flags allow
 
 
 def _magnitude(x: Plane) -> Plane:
@@ -58,6 +59,7 @@ class Jittered(Domain):
     def __init__(self, freedom: Freedom, signs: Signs | None = None) -> None:
         super().__init__(is_strict=True)
         self.freedom, self.signs = freedom, signs
+        self._reaches = cycle((4, 8, 16, 32))  # in units of the last place; equal ones could cancel
 
     def _precision(self, element: ScalarType) -> tuple[float, float]:
         """The most that one rounding moves a number, relative to it, and the largest finite number."""
@@ -83,7 +85,7 @@ class Jittered(Domain):
         sizes = list(map(_magnitude, planes if op.word in (*_ADDITIONS, "mulf", "fma") else [computed.values]))
         magnitude = np.asarray(sum(sizes) if op.word in _ADDITIONS else math.prod(sizes[:2]) + sum(sizes[2:]))
         if is_approximate:
-            moved = self._moved(computed, magnitude, 4, Jittered._precision(self, op.result))
+            moved = self._moved(computed, magnitude, next(self._reaches), Jittered._precision(self, op.result))
             return _poisoned(moved, [_is_extreme(x, op.result) for x in (*planes, computed.values)])
         return self._moved(computed, magnitude, 1, self._precision(op.source))
 

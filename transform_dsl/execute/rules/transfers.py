@@ -19,7 +19,7 @@ from transform_dsl.ir import Value
 Transfer = vector.TransferRead | vector.TransferWrite
 
 
-class _Lanes(NamedTuple):
+class Lanes(NamedTuple):
     """A transfer's vector, as the tensor sees it."""
 
     sizes: Sizes  # for each tensor dim
@@ -27,11 +27,11 @@ class _Lanes(NamedTuple):
     clipped: list[int]  # the tensor dims whose end it may run past
 
 
-def _lanes(op: Transfer) -> _Lanes:
+def lanes_of(op: Transfer) -> Lanes:
     shape = (op.type if isinstance(op, vector.TransferRead) else op.value.type).static_shape
     spanned = {dim: vector_dim for vector_dim, dim in enumerate(op.map.positions) if dim is not None}
     sizes = tuple(shape[spanned[dim]] if dim in spanned else 1 for dim in range(op.map.dim_count))
-    return _Lanes(sizes, [spanned[d] for d in sorted(spanned)], [d for d in spanned if not op.in_bounds[spanned[d]]])
+    return Lanes(sizes, [spanned[d] for d in sorted(spanned)], [d for d in spanned if not op.in_bounds[spanned[d]]])
 
 
 def mask_of(value: Value | None, m: Machine) -> Array | None:
@@ -43,7 +43,7 @@ def mask_of(value: Value | None, m: Machine) -> Array | None:
 
 def _active_window(op: Transfer, shape: Sizes, mask: Array | None, m: Machine) -> tuple[Window, Array | None]:
     """The box that holds the active lanes, and their mask in it unless they fill it."""
-    lanes, offsets = m.fact(_lanes, op), m.offsets(op.indices)
+    lanes, offsets = m.fact(lanes_of, op), m.offsets(op.indices)
     sizes = list(lanes.sizes)
     for dim in lanes.clipped:
         if offsets[dim].high + sizes[dim] > shape[dim]:
@@ -72,19 +72,19 @@ def transfer_read(op: vector.TransferRead, m: Machine, outer_mask: Array | None 
     piece = m.read(op.source, window)
     if mask is not None:
         piece = selected(m.batch, mask, piece, m.operand(op.padding).broadcast(piece.shape))
-    return as_vector(op, padded(m.batch, piece, m.fact(_lanes, op).sizes, m.operand(op.padding)), m)
+    return as_vector(op, padded(m.batch, piece, m.fact(lanes_of, op).sizes, m.operand(op.padding)), m)
 
 
 def as_vector(op: vector.TransferRead, piece: Array, m: Machine) -> Array:
     """Lanes in the order of the tensor's dims, transposed and broadcast as the read's map says."""
-    dims, shape = m.fact(_lanes, op).vector_dims, op.type.static_shape
+    dims, shape = m.fact(lanes_of, op).vector_dims, op.type.static_shape
     return piece.reshaped([shape[dim] for dim in dims]).spread(dims, shape)
 
 
 @rule(vector.TransferWrite)
 def transfer_write(op: vector.TransferWrite, m: Machine, outer_mask: Array | None = None) -> Array:
     window, mask = _active_window(op, m.shape(op.dest), outer_mask or mask_of(op.mask, m), m)
-    lanes, dest = m.fact(_lanes, op), m.take(op.dest)
+    lanes, dest = m.fact(lanes_of, op), m.take(op.dest)
     piece = m.whole(op.value).transposed(lanes.vector_dims).reshaped(lanes.sizes)
     if window.sizes != lanes.sizes:
         piece = read(m.batch, piece, Window.whole(window.sizes))

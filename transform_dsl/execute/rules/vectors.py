@@ -13,7 +13,7 @@ from transform_dsl.dialects import vector
 from transform_dsl.execute.batching.arrays import Array, Sizes, expanded, reserve_joint, selected
 from transform_dsl.execute.batching.batch import uniform_if_cheap
 from transform_dsl.execute.batching.windows import Window, joined, write
-from transform_dsl.execute.domains.operations import Operation, combiner_of
+from transform_dsl.execute.domains.operations import IDEMPOTENT, Operation, combiner_of
 from transform_dsl.execute.dtypes import Plane, dtype_of
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.lanewise import Product, apply
@@ -77,8 +77,13 @@ def multi_reduction(op: vector.MultiReduction, m: Machine, mask: Array | None = 
 
 @rule(vector.Reduction)
 def reduction(op: vector.Reduction, m: Machine, mask: Array | None = None) -> Array:
-    combiner = combiner_of(op.kind, op.source.type.element)
+    combiner = combiner_of(op.kind, op.source.type.element, op.fastmath)
     acc = m.whole(op.acc) if op.acc else neutral(combiner, ())
+    if combiner.flags and combiner.word in IDEMPOTENT and not op.acc:  # the flags may forbid the neutral value
+        if mask is None:
+            acc = m.read(op.source, Window.whole((1,) * op.source.type.rank)).reshaped(())
+        else:
+            combiner = combiner.unflagged
     return accumulate(m, combiner, acc, term_of(op.source, m), range(op.source.type.rank), mask)
 
 

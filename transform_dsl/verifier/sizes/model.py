@@ -227,6 +227,7 @@ class SizeModel:
             ]
             if all(term is not None for term in terms):
                 holds = left == right if needed.exact else left <= right
+                self._want(*[] if needed.exact else [left == right])
                 # A window must fit even in an empty op, since no tile of that op would be valid otherwise.
                 waivers = [] if isinstance(op, Structured) else waivers
                 self.requirements.append(
@@ -246,7 +247,7 @@ class SizeModel:
             return None
         if op.scalar.is_cast:
             if result.type.element.width < op.inputs[0].type.element.width:
-                self._want(inputs[0] >= 1 << result.type.element.width - 1)
+                self._want(*(inputs[0] > 1 << result.type.element.width - bits for bits in (1, 0)))
             return inputs[0]
         if word == "cmpi":
             a, b = inputs
