@@ -100,6 +100,7 @@ class Delinearize(TextOp, name="affine.delinearize_index"):
     """The basis has an entry for each result, or for all but the first."""
 
     effects = MAY_TRAP
+    syntax = "{index} into ({basis}){attrs} : {result.type}"
 
     index: Value = operand(INDEX)
     basis: Sequence[Size] = mixed("static_basis")
@@ -107,15 +108,6 @@ class Delinearize(TextOp, name="affine.delinearize_index"):
 
     def infer_types(self) -> Sequence[Type]:
         return [INDEX] * self.count
-
-    @classmethod
-    def parse(cls, reader: Reader, name: str) -> Op:
-        draft = cls.read_format(reader, name, "{index} into ({basis}){attrs} :")
-        draft.types = reader.types()
-        return cls.build(name, draft)
-
-    def print(self, printer: Printer) -> str:
-        return self.write_format(printer, "{index} into ({basis}){attrs} : {result.type}")
 
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:

@@ -50,10 +50,6 @@ class Module(TextOp, name="builtin.module"):
         symbol = f" @{name_text(self.symbol)}" if self.symbol else ""
         return f"{symbol}{printer.dictionary(self, keyword='attributes ')} {printer.region(self.body)}"
 
-    @classmethod
-    def empty_region(cls, name: str) -> Block:
-        return Block()
-
     def verify(self) -> None:
         check_block(self, self.body, [], None)
         for op in self.body:

@@ -27,7 +27,7 @@ class Func(TextOp, name="func.func"):
 
     symbol: str = prop(spellings.string("sym_name"))
     signature: FunctionType = prop(spellings.Spelling("function_type", FunctionType, "(f32) -> f32"))
-    body: Block | None = region()
+    body: Block | None = region(default=None)
     visibility: str | None = prop(spellings.string("sym_visibility"), default=None)
     argument_attrs: Attribute | None = prop(spellings.ListOf("arg_attrs", Dictionary, "[{}]"), default=None)
     result_attrs: Attribute | None = prop(spellings.ListOf("res_attrs", Dictionary, "[{}]"), default=None)
@@ -72,10 +72,6 @@ class Func(TextOp, name="func.func"):
             results = _annotated(printer, self.signature.results, self.result_attrs)
             text += f" -> ({results})" if len(self.signature.results) > 1 or self.result_attrs else f" -> {results}"
         return text + printer.dictionary(self, keyword="attributes ") + body
-
-    @classmethod
-    def empty_region(cls, name: str) -> None:
-        return None
 
     def verify(self) -> None:
         if self.parent_op is not None and not isinstance(self.parent_op, Module):

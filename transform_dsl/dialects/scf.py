@@ -188,10 +188,6 @@ class InParallel(TextOp, name="scf.forall.in_parallel"):
 
     body: Block = region()
 
-    @classmethod
-    def empty_region(cls, name: str) -> Block:
-        return Block()
-
     def verify(self) -> None:
         check_block(self, self.body, [], None)
 

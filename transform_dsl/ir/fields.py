@@ -38,7 +38,6 @@ class Role(Enum):
 
 class Field:
     name: str
-    role: str  # "property", "name", "region", "result", "results", or an operand field's arity
 
     def __init__(self, default: Any = REQUIRED, accepts: Accepts = None, spelling: Any = None) -> None:
         self.default = default
@@ -72,7 +71,7 @@ class OperandField(Field):
         role: Role | None = None,
     ) -> None:
         super().__init__(default, accepts, spelling)
-        self.role = self.arity = arity
+        self.arity = arity
         self.operand_role = role or (Role.INDEX if accepts is INDEX else Role.INPUT)
 
     def getter(self) -> Getter:
@@ -110,8 +109,6 @@ class OperandField(Field):
 
 
 class PropertyField(Field):
-    role = "property"
-
     def getter(self) -> Getter:
         name = self.name
         return lambda op: op.props[name]
@@ -126,7 +123,6 @@ class ResultField(Field):
     def __init__(self, many: bool, accepts: Accepts = None) -> None:
         super().__init__(accepts=accepts)
         self.many = many
-        self.role = "results" if many else "result"
 
     def getter(self) -> Getter:
         return (lambda op: tuple(result.type for result in op.results)) if self.many else lambda op: op.results[0].type
@@ -138,7 +134,6 @@ class ResultField(Field):
 class RegionField(Field):
     """A region of one block. Only the last regions of an op may be absent."""
 
-    role = "region"
     index: int
 
     def getter(self) -> Getter:
@@ -151,8 +146,6 @@ class RegionField(Field):
 
 class NameField(Field):
     """The op's name, in a class that serves a family of ops."""
-
-    role = "name"
 
     def store(self) -> str:
         return f"_op.name = {self.name}"

@@ -64,9 +64,8 @@ def usage(name: str, syntax: str) -> str:
 class _Compiler:
     def __init__(self, declared: tuple[fields.Field, ...], syntax: str) -> None:
         self.fields = {it.name: it for it in declared}
-        self.unplaced = [
-            it for it in declared if it.role == "property" and it.spelling and f"{{{it.name}}}" not in syntax
-        ]
+        spelled = (it for it in declared if isinstance(it, fields.PropertyField) and it.spelling)
+        self.unplaced = [it for it in spelled if f"{{{it.name}}}" not in syntax]
 
     def sequence(self, syntax: str) -> Format:
         reads, template, writes = [], "", []
@@ -101,7 +100,7 @@ class _Compiler:
         if name == "signature":
             return self.read_signature, _write_signature
         if name == "result.type":
-            return _read_result_type, lambda printer, op: printer.types_of(op.results)
+            return _read_result_types, lambda printer, op: printer.types_of(op.results)
         if name.endswith(".type"):
             return _operand_types(name.removesuffix(".type"))
         read, write = _field_syntax(self.fields[name])
@@ -147,8 +146,8 @@ def _read_attrs(reader: Reader, draft: Draft) -> None:
     draft.attrs = reader.optional_dictionary()
 
 
-def _read_result_type(reader: Reader, draft: Draft) -> None:
-    draft.types = [reader.type()]
+def _read_result_types(reader: Reader, draft: Draft) -> None:
+    draft.types = reader.types()
 
 
 def _write_signature(printer: Printer, op: Op) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import Op, Value, fields
+from transform_dsl.ir import Block, Op, Value, fields
 from transform_dsl.ir.checker import check_operand_types
 from transform_dsl.syntax.formats import Draft, compiled, usage
 from transform_dsl.syntax.printer import Printer
@@ -30,8 +30,8 @@ class TextOp(Op):
 
     def __init_subclass__(cls, name: str | None = None, names: Iterable[str] = ()) -> None:
         super().__init_subclass__(name, names)
-        cls.spelled = tuple(field for field in cls.declared if field.role == "property" and field.spelling)
-        cls.is_family = any(field.role == "name" for field in cls.declared)
+        cls.spelled = tuple(it for it in cls.declared if isinstance(it, fields.PropertyField) and it.spelling)
+        cls.is_family = any(isinstance(field, fields.NameField) for field in cls.declared)
 
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
@@ -66,16 +66,10 @@ class TextOp(Op):
         if len(form.regions) != len(regions):
             raise BadInput(f"{form.name} has {len(regions)} regions, not {len(form.regions)}")
         for field, block in zip(regions, form.regions):
-            if block is not None:
-                draft.values[field.name] = block
-            elif field.default is fields.REQUIRED and field.name not in draft.values:
-                draft.values[field.name] = cls.empty_region(form.name)
+            if block is None and field.default is fields.REQUIRED and cls.ends_with:
+                raise BadInput(f"{form.name} has an empty region", fix="give it a body")
+            draft.values[field.name] = block or (Block() if field.default is fields.REQUIRED else None)
         return cls.build(form.name, draft)
-
-    @classmethod
-    def empty_region(cls, name: str) -> Any:
-        """The field value for a region that has no block, `{}` in generic form."""
-        raise BadInput(f"{name} has an empty region", fix="give it a body")
 
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:

@@ -16,7 +16,8 @@ def dce(scope: Op, rw: Rewriter) -> None:
 
 def unchanged_carried_value(loop: For, rw: Rewriter) -> Outcome:
     """Replace a carried value that no iteration changes with its init."""
-    carries = enumerate(zip(loop.inits, loop.carried, loop.body.terminator.operands))
+    body = loop.body
+    carries = enumerate(zip(loop.inits, body.arguments[1:], body.terminator.operands))
     unchanged = {position for position, (init, argument, yielded) in carries if yielded in (init, argument)}
     if not unchanged:
         return None

@@ -49,8 +49,7 @@ class Box(NamedTuple):
 def _space_of(op: Op) -> Space | None:
     if isinstance(op, vector.Contract):
         lhs, rhs, acc = (indexing.positions for indexing in op.maps)
-        sizes = dict(zip([*lhs, *rhs], op.lhs.type.static_shape + op.rhs.type.static_shape))
-        return Space(tuple(sizes[dim] for dim in range(len(op.iterators))), {"lhs": lhs, "rhs": rhs, "acc": acc}, acc)
+        return Space(tuple(size or 1 for size in op.mask_shape), {"lhs": lhs, "rhs": rhs, "acc": acc}, acc)
     if isinstance(op, vector.MultiReduction | vector.Reduction):
         every = range(op.source.type.rank)
         kept = [dim for dim in every if dim not in op.dims] if isinstance(op, vector.MultiReduction) else []

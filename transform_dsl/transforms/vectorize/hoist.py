@@ -188,12 +188,8 @@ def _stays_in_place(write: Write | tensor.InsertSlice, loop: For) -> bool:
 def _hoist_windows(loop: For, rw: Rewriter) -> Outcome:
     tensors = [result.index for result in loop.results if isinstance(result.type, TensorType)]
     changed = [loop.carry(position) for position in tensors if _hoist_from(loop, position, rw)]
-    unchanging = [carry for carry in changed if carry.yielded is carry.argument]
-    for carry in unchanging:
-        rw.replace_uses(carry.argument, carry.init)
-        rw.replace_uses(carry.result, carry.init)
-    if unchanging:
-        drop_carried(rw, loop, [carry.position for carry in unchanging])
+    if unchanging := [carry.position for carry in changed if carry.yielded is carry.argument]:
+        drop_carried(rw, loop, unchanging)
     return EDITED if changed else None
 
 
