@@ -47,6 +47,25 @@ def test_a_contraction_is_the_sum_of_its_products(length, repeats):
     ).all()
 
 
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (FIELD.random("a", (700, 1, 2)), FIELD.random("b", (1, 300, 2))),
+        (FIELD.random("a", (1, 1, 9001)), FIELD.random("b", (9001, 31, 1)).T),
+        (FIELD.random("a", (3, 200, 301)), FIELD.random("b", (3, 1, 301))),
+        (FIELD.random("a", (3, 200, 301)),) * 2,
+        (np.lib.stride_tricks.sliding_window_view(FIELD.random("a", (2, 70_003)), 3, 1), FIELD.random("b", (1, 1, 3))),
+    ],
+    ids=["wide", "deep", "batched", "squares", "windows"],
+)
+def test_sums_in_pieces_give_what_one_call_gives(a, b):
+    products = FIELD.product("m", a, b, keeps_zero=False)
+    expected = exact(products).sum(2, keepdims=True) % PRIME
+    assert (exact(FIELD.sum_of_products("m", a, b, (2,), keeps_zero=False)) == expected).all()
+    assert (exact(FIELD.sum(products, (2,))) == expected).all()
+    assert (FIELD.sum(a, (2,), of=lambda x: x >> 1) == FIELD.sum(a >> 1, (2,))).all()
+
+
 def test_no_hash_keeps_a_relation_among_sums():
     x, y, z, w = FIELD.random("a", (4, 1 << 18))
     pairings = [(FIELD.add(x, y), FIELD.add(z, w)), (FIELD.add(x, w), FIELD.add(z, y))]

@@ -41,7 +41,7 @@ def _sign(x: Plane) -> Plane:
 
 def underlying(x: Plane) -> tuple[Plane, Callable[[Plane], Plane]]:
     """The elements of a view that repeats or overlaps, each once, and how to make that view of an array like them."""
-    if x.size < 2 or not _overlaps(x) or min(x.strides) < 0:
+    if x.size < 2 or not overlaps(x) or min(x.strides) < 0:
         return x, np.asarray
     steps = [stride // x.itemsize for stride in x.strides]
     flat = as_strided(x, [1 + sum(step * (size - 1) for step, size in zip(steps, x.shape))], [x.itemsize])
@@ -60,7 +60,7 @@ def largest_magnitude(x: Plane) -> float:
 
 def contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
     """`sum_of_products` as BLAS gives it."""
-    if _overlaps(b) and b.size > a.size:
+    if overlaps(b) and b.size > a.size:
         a, b = b, a
     kept = [axis for axis in range(a.ndim) if axis not in axes]
     shape = [1 if axis in axes else max(a.shape[axis], b.shape[axis]) for axis in range(a.ndim)]
@@ -81,7 +81,7 @@ def contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
     return product.transpose(inverse_permutation(order)).reshape(shape)
 
 
-def _overlaps(x: Plane) -> bool:
+def overlaps(x: Plane) -> bool:
     """Whether a copy would be far larger than the memory that it views, as with a convolution's windows."""
     return x.size * x.itemsize > 2 * sum(abs(stride) * (size - 1) for stride, size in zip(x.strides, x.shape))
 
@@ -101,7 +101,7 @@ def _matrix_product(a: Plane, b: Plane, shared: int, depth: int) -> Plane:
     right = _matrices(b, shared, depth).swapaxes(1, 2)
     rows, columns = a.shape[shared:-depth], b.shape[shared:-depth]
     product = np.empty((len(right), rows[0], math.prod(rows[1:]), right.shape[2]), a.dtype)
-    step = max(1, rows[0] * max(_BLOCK, b.size) // a.size) if _overlaps(a) else rows[0]
+    step = max(1, rows[0] * max(_BLOCK, b.size) // a.size) if overlaps(a) else rows[0]
     for start in range(0, rows[0], step):
         left = _matrices(a[(*[slice(None)] * shared, slice(start, start + step))], shared, depth)
         np.matmul(left, right, out=product[:, start : start + step].reshape(len(right), -1, right.shape[2]))

@@ -8,13 +8,13 @@ from __future__ import annotations
 import hashlib
 import math
 import random
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial, reduce
 from itertools import product
 
 import numpy as np
 
-from transform_dsl.execute.domains.contraction import contracted, mapped, underlying
+from transform_dsl.execute.domains.contraction import contracted, mapped, overlaps, underlying
 from transform_dsl.execute.dtypes import Plane
 
 CODE = np.dtype(np.uint64)
@@ -23,10 +23,13 @@ LARGEST_FACTOR = 1 << 47  # that `scaled` takes
 _BITS = 62
 _MASK = (1 << _BITS) - 1
 _BLOCK = 1 << 15  # elements hashed at a time, so that they stay in cache
+_PIECE = 1 << 17  # elements of a factor, or of its sums of products, that may always go to BLAS at a time
 _MIXERS = ((32, 0xBF58476D1CE4E5B9), (29, 0x94D049BB133111EB))  # the multipliers of SplitMix64
 _LIMB_BITS = 21  # signed, so that 2^13 products sum exactly in f64
 _LONGEST_EXACT_SUM = 1 << 13
 _HIGH_LIMB_SHIFT = 19
+
+_Factor = list[Plane]  # its codes, or else its two limbs
 
 
 def _is_prime(number: int) -> bool:
@@ -40,6 +43,36 @@ def _is_prime(number: int) -> bool:
     return all(map(passes, (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)))
 
 
+def _empty(shape: Sequence[int], order: Sequence[int]) -> Plane:
+    return np.empty([shape[axis] for axis in order], CODE).transpose(np.argsort(order))
+
+
+def _memory_order(plane: Plane) -> list[int]:
+    """Its axes, outermost first."""
+    return sorted(range(plane.ndim), key=lambda axis: -abs(plane.strides[axis]) if plane.shape[axis] > 1 else -math.inf)
+
+
+def _blocks(shape: Sequence[int], order: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    cuts, inner = [[slice(None)]] * len(shape), math.prod(shape)
+    for axis in order:
+        if inner > _BLOCK:
+            inner //= shape[axis]
+            step = max(1, _BLOCK // inner)
+            cuts[axis] = [slice(start, start + step) for start in range(0, shape[axis], step)]
+    return product(*cuts)
+
+
+def _part(plane: Plane, block: Sequence[slice]) -> Plane:
+    return plane[(*[cut if length > 1 else slice(None) for cut, length in zip(block, plane.shape)], ...)]
+
+
+def _summed_shape(axes: Sequence[int], *planes: Plane) -> list[int]:
+    shape = [max(lengths) for lengths in zip(*(plane.shape for plane in planes))]
+    for axis in axes:
+        shape[axis] = 1
+    return shape
+
+
 def in_blocks(function: Callable[..., Plane], *planes: Plane) -> Plane:
     """A lanewise function that gives codes, computed in pieces that stay in cache."""
     largest = max(planes, key=np.size)
@@ -47,19 +80,11 @@ def in_blocks(function: Callable[..., Plane], *planes: Plane) -> Plane:
         return np.asarray(function(*planes))
     ndim = max(plane.ndim for plane in planes)
     views = {id(plane): plane.reshape((1,) * (ndim - plane.ndim) + plane.shape) for plane in planes}
-    largest, aligned = views[id(largest)], [views[id(plane)] for plane in planes]
-    shape = tuple(max(lengths) for lengths in zip(*(plane.shape for plane in aligned)))
-    order = sorted(range(ndim), key=lambda axis: -abs(largest.strides[axis]) if largest.shape[axis] > 1 else -math.inf)
-    result = np.empty([shape[axis] for axis in order], CODE).transpose(np.argsort(order))
-    cuts, inner = [[slice(None)]] * ndim, result.size
-    for axis in order:
-        if inner > _BLOCK:
-            inner //= shape[axis]
-            step = max(1, _BLOCK // inner)
-            cuts[axis] = [slice(start, start + step) for start in range(0, shape[axis], step)]
-    for block in product(*cuts):
-        pieces = {id(x): x[tuple([cut if n > 1 else slice(None) for cut, n in zip(block, x.shape)])] for x in aligned}
-        result[block] = function(*[pieces[id(x)] for x in aligned])
+    order, aligned = _memory_order(views[id(largest)]), [views[id(plane)] for plane in planes]
+    result = _empty([max(lengths) for lengths in zip(*(plane.shape for plane in aligned))], order)
+    for block in _blocks(result.shape, order):
+        pieces = {id(plane): _part(plane, block) for plane in aligned}
+        result[block] = function(*[pieces[id(plane)] for plane in aligned])
     return result
 
 
@@ -126,9 +151,18 @@ class Field:
         numbers = codes.view(np.int64)
         return self._reduced(numbers * factor, numbers * np.asarray(factor, np.float64))
 
-    def sum(self, codes: Plane, axes: tuple[int, ...]) -> Plane:
-        tops = mapped(codes, lambda x: x >> 31).sum(axes, keepdims=True)
-        return self._reduced(codes.sum(axes, keepdims=True), tops * 2.0**31)
+    def sum(self, codes: Plane, axes: tuple[int, ...], of: Callable[[Plane], Plane] = np.asarray) -> Plane:
+        """The sum of a lanewise function of the codes. The axes stay, with length 1."""
+        if of is not np.asarray and overlaps(codes):
+            return self.sum(mapped(codes, partial(in_blocks, of)), axes)
+        order = _memory_order(codes)
+        low_bits = _empty(_summed_shape(axes, codes), order)
+        low_bits[...], tops = 0, np.zeros_like(low_bits)
+        for block in _blocks(codes.shape, order):
+            terms = of(codes[block])
+            _part(low_bits, block)[...] += terms.sum(axes, keepdims=True)
+            _part(tops, block)[...] += (terms >> 31).sum(axes, keepdims=True)
+        return in_blocks(lambda low_bits, tops: self._reduced(low_bits, tops * 2.0**31), low_bits, tops)
 
     # Hashes
 
@@ -185,22 +219,56 @@ class Field:
     ) -> Plane:
         """The sum of `product` along the axes. With `among`, of the products of multiples of that number alone."""
 
-        def limbs(codes: Plane) -> list[Plane]:
-            elements, view = underlying(codes)
-            found = _limbs(in_blocks(partial(self._mixed, label, keeps_zero=keeps_zero), elements))
-            counted = found if among is None else [limb * (elements % among == 0) for limb in found]
-            return [view(limb.astype(np.float64)) for limb in counted]
+        def limbs(factor: _Factor) -> _Factor:
+            if len(factor) == 2:
+                return factor
+            codes, view = underlying(factor[0])
+            low, high = np.empty_like(codes, np.float64), np.empty_like(codes, np.float64)
+            for block in _blocks(codes.shape, _memory_order(codes)):
+                found = _limbs(self._mixed(label, codes[block], keeps_zero))
+                low[block], high[block] = found if among is None else found * (codes[block] % among == 0)
+            return [view(low), view(high)]
 
-        left = limbs(a)
-        return self._summed_limbs(left, left if b is a else limbs(b), axes)
+        # The elements that a view repeats are hashed once, before it is cut.
+        distinct = [a] if b is a else sorted([a, b], key=np.size, reverse=True)
+        factors = [limbs([x]) if overlaps(x) else [x] for x in distinct]
+        return self._summed_products(factors[0], factors[-1], axes, limbs)
 
-    def _summed_limbs(self, left: list[Plane], right: list[Plane], axes: tuple[int, ...]) -> Plane:
-        if math.prod(left[0].shape[axis] for axis in axes) > _LONGEST_EXACT_SUM:
-            longest = max(axes, key=left[0].shape.__getitem__)
-            a, b, c, d = (np.array_split(limb, 2, longest) for limb in (*left, *right))
-            return self.add(*(self._summed_limbs([a[half], b[half]], [c[half], d[half]], axes) for half in (0, 1)))
-        low, high = (contracted(x, y, axes) for x, y in zip(left, right))
+    def _summed_products(
+        self, left: _Factor, right: _Factor, axes: tuple[int, ...], limbs: Callable[[_Factor], _Factor]
+    ) -> Plane:
+        """Large factors are cut, so that only the smaller one's limbs are ever held whole."""
+        a, b = left[0], right[0]
+        shape = _summed_shape(axes, a, b)
+        kept = [axis for x in (a, b) for axis in _memory_order(x) if x.shape[axis] > 1 and axis not in axes]
+        held = max(math.prod(shape), a.size if len(left) == 1 else 0)
+        if kept and (count := math.ceil(held / max(_PIECE, b.size // 4))) > 1:
+            total = _empty(shape, list(dict.fromkeys([*kept, *range(a.ndim)])))
+            for block, x, y in _cut(left, right, kept[0], count, limbs):
+                total[block] = self._summed_products(x, y, axes, limbs)
+            return total
+        if (count := math.ceil(math.prod(a.shape[axis] for axis in axes) / _LONGEST_EXACT_SUM)) > 1:
+            pieces = _cut(left, right, max(axes, key=a.shape.__getitem__), count, limbs)
+            return reduce(self.add, (self._summed_products(x, y, axes, limbs) for _, x, y in pieces))
+        first = limbs(left)
+        sums = [contracted(x, y, axes) for x, y in zip(first, first if right is left else limbs(right))]
+        return in_blocks(self._joined_limbs, *sums)
+
+    def _joined_limbs(self, low: Plane, high: Plane) -> Plane:
         low_bits = high.astype(np.int64)
         low_bits <<= _HIGH_LIMB_SHIFT
         low_bits += low.astype(np.int64)
         return self._reduced(low_bits, high * 2.0**_HIGH_LIMB_SHIFT)
+
+
+def _cut(
+    left: _Factor, right: _Factor, axis: int, count: int, limbs: Callable[[_Factor], _Factor]
+) -> Iterator[tuple[tuple[slice, ...], _Factor, _Factor]]:
+    """Both factors in about `count` pieces along an axis. One that all pieces share is hashed once."""
+    length, is_square = max(left[0].shape[axis], right[0].shape[axis]), right is left
+    left, right = (factor if factor[0].shape[axis] > 1 else limbs(factor) for factor in (left, right))
+    step = max(1, length // count)
+    for start in range(0, length, step):
+        block = (*[slice(None)] * axis, slice(start, start + step))
+        piece = [_part(x, block) for x in left]
+        yield block, piece, piece if is_square else [_part(x, block) for x in right]

@@ -298,7 +298,7 @@ class Fingerprints(Domain):
         self.collision_chance += _OTHER_COLLISION
         if self._is_linear(op):
             return Computed(self.field.sum(terms, axes))
-        total = self.field.sum(mapped(terms, partial(in_blocks, partial(self.field.permuted, op))), axes)
+        total = self.field.sum(terms, axes, of=partial(self.field.permuted, op))
         total = self._combined(op, total, math.prod(terms.shape[axis] for axis in axes))
         if op == Operation.on("andi", I1) and self.laws.folds_lanes:
             self._conjunctions.append((total, terms))
