@@ -84,8 +84,9 @@ class Program:
 
     def _run(self, kind: type[MachineT], inputs: Sequence[Plane], options: Options) -> tuple[list[Tracked], MachineT]:
         largest = max((np.size(array) for array in inputs), default=0)
-        chunk = min(max(SMALLEST_CHUNK, 2 * largest), max(1, options.memory_budget // 64))
         domain = options.domain or (Widened() if options.widen else Domain())
+        chunk = max(SMALLEST_CHUNK, 2 * largest if domain.holds_numbers else largest // 8)  # codes are wide
+        chunk = min(chunk, max(1, options.memory_budget // 64))
         history = self._histories.setdefault((type(domain), domain.is_strict, chunk), {})
         batch = Batch(domain, options.clock or Clock(), options.batching, chunk, options.memory_budget)
         machine = kind(options, batch, self._facts, history)
