@@ -69,7 +69,7 @@ def contracted(a: Plane, b: Plane, axes: Sequence[int]) -> Plane:
     columns = _outermost_first(b, [axis for axis in kept if a.shape[axis] < b.shape[axis]])
     depth = _outermost_first(max(a, b, key=np.size), [axis for axis in axes if a.shape[axis] > 1])
     a, b, order = _only(a, shared + rows + depth), _only(b, shared + columns + depth), shared + rows + columns
-    if rows and columns:
+    if rows and columns and depth:
         product = _matrix_product(a, b, len(shared), len(depth))
     else:  # nothing is used twice, so there is no gain to pay for a copy
         label = {axis: position for position, axis in enumerate(order + depth)}

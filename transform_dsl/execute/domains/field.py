@@ -267,7 +267,7 @@ def _cut(
     """Both factors in about `count` pieces along an axis. One that all pieces share is hashed once."""
     length, is_square = max(left[0].shape[axis], right[0].shape[axis]), right is left
     left, right = (factor if factor[0].shape[axis] > 1 else limbs(factor) for factor in (left, right))
-    step = max(1, length // count)
+    step = math.ceil(length / count)
     for start in range(0, length, step):
         block = (*[slice(None)] * axis, slice(start, start + step))
         piece = [_part(x, block) for x in left]
