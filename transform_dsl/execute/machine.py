@@ -86,7 +86,10 @@ class Machine:
 
     def run(self, block: Block, arguments: Iterable[Array] = (), inherited: tuple[Value, ...] = ()) -> list[Array]:
         """What the block yields. It may update its arguments, and the outer values `inherited`, in place."""
-        steps, outputs, movable = self.fact(plan.schedule, block, inherited)
+        return self.follow(self.fact(plan.schedule, block, inherited), block, arguments)
+
+    def follow(self, schedule: plan.Schedule, block: Block, arguments: Iterable[Array]) -> list[Array]:
+        steps, outputs, movable = schedule
         values = self.values
         values.update(zip(block.arguments, arguments))
         for op, dying, self.movable in steps:

@@ -27,8 +27,8 @@ class Schedule(NamedTuple):
     movable: Collection[Value]
 
 
-def schedule(block: Block, inherited: Collection[Value] = ()) -> Schedule:
-    """`inherited` are outer values that die with a block that runs at most once."""
+def schedule(block: Block, inherited: Collection[Value] = (), wanted: Sequence[Value] | None = None) -> Schedule:
+    """`inherited` are outer values that die with a block that runs at most once. `wanted` replaces what it yields."""
 
     def last_uses(used: Sequence[Value]) -> tuple[list[Value], Collection[Value]]:
         dying = [v for v in dict.fromkeys(used) if v not in live and (v.block is block or v in inherited)]
@@ -44,6 +44,7 @@ def schedule(block: Block, inherited: Collection[Value] = ()) -> Schedule:
         outputs, ops = block.parent.carried, ops[:-1] + list(block.parent.writes)
     else:
         outputs = ops.pop().operands
+    outputs = outputs if wanted is None else list(wanted)
     _, movable = last_uses(outputs)
     steps = []
     for op in reversed(ops):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -16,12 +17,14 @@ from transform_dsl.execute.domains.arithmetic import INEXACT
 from transform_dsl.execute.domains.fingerprints import Laws
 from transform_dsl.execute.domains.operations import COMBINERS, DIFFERENCES, Operation, combiner_of
 from transform_dsl.execute.domains.reordering import Freedom
+from transform_dsl.execute.recurrences import recurrence_of
 from transform_dsl.ir import Block, Dense, Op, Role, Scalar, ScalarType, Value
 
 _ROUNDED_COMBINERS = ("addf", "mulf")
 _POISONING = ("shli", "shrsi", "shrui", "fptosi", "fptoui")
 _MERGING = ("rem", "div", "floordiv", "and", "shr", "min", "max")
 _FEW_ELEMENTS = 16
+_MANY_STEPS = 64
 
 
 class Inventory:
@@ -55,6 +58,12 @@ class Inventory:
     def combiners(self) -> set[Operation]:
         maxima = (Operation.on("maxnumf", op.source.type.element) for op in self.ops if isinstance(op, Softmax))
         return {*self.reductions.values(), *maxima}
+
+    @cached_property
+    def long_recurrences(self) -> frozenset[object]:
+        """The keys of those that would be slow to prove one step at a time."""
+        found = (recurrence_of(op) for op in self.ops if isinstance(op, Structured) and _steps(op) >= _MANY_STEPS)
+        return frozenset(each.key for each in found if each and not each.is_plain)
 
     @cached_property
     def constants(self) -> list[Scalar]:
@@ -111,6 +120,12 @@ def _operations(op: Op) -> list[Operation]:
         return [combiner, *[combiner.multiplication] * isinstance(op, vector.Contract | vector.OuterProduct)]
     words = ("addf", "subf", "maxnumf", "exp", "divf") if isinstance(op, Softmax) else ()
     return [Operation.on(word, op.result.type.element) for word in words]
+
+
+def _steps(op: Structured) -> int:
+    """How many iterations update one element. A dynamic size counts as many."""
+    sizes = {loop: size for map, x in zip(op.maps, op.operands) for loop, size in zip(map.positions, x.type.shape)}
+    return math.prod(sizes.get(loop) or _MANY_STEPS for loop, kind in enumerate(op.iterators) if kind != "parallel")
 
 
 def _accumulators(op: Op) -> Iterator[Value]:

@@ -49,6 +49,8 @@ class Prover:
             try:
                 prover._match(sizes, laws, chance)
             except Unproved as unproved:
+                if laws.chained:  # it hides what the steps compute, so its failure says little
+                    continue
                 first = first or unproved
                 if not unproved.may_yield:
                     break
@@ -60,6 +62,9 @@ class Prover:
 
     def _attempts(self) -> Iterator[tuple[Prover, Laws]]:
         """The likeliest first. Each is sound by itself."""
+        if chained := self.original.long_recurrences:
+            yield self, self.laws._replace(chained=chained)
+            yield self, self.laws._replace(chained=chained, folds_lanes=True)
         yield self, self.laws
         yield self, self.laws._replace(folds_lanes=True)
         if rewritten := self._after_lemmas:

@@ -49,6 +49,7 @@ class Laws(NamedTuple):
     contracts: bool = True  # whether float products take the slower hash whose sums BLAS can compute
     folds_lanes: bool = False  # whether constants also fold among codes, as padding does
     folds_reductions: bool = True  # whether constant terms are combined as numbers, so that their order shows
+    chained: frozenset[object] = frozenset()  # the keys of the recurrences whose steps are hashed all at once
 
 
 def is_code(plane: Plane) -> bool:

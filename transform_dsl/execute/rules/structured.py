@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transform_dsl.dialects import linalg
-from transform_dsl.execute import plan
+from transform_dsl.execute import plan, recurrences
 from transform_dsl.execute.batching.arrays import AccumulatorTag, Array, Sizes, deepened, reserve_joint, scalar
 from transform_dsl.execute.batching.batch import Split, along
 from transform_dsl.execute.batching.carrying import Carry, accumulated, as_accumulator
@@ -25,7 +25,7 @@ from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.lanewise import apply
 from transform_dsl.execute.machine import Machine, check_shape, rule
 from transform_dsl.execute.reductions import accumulate, neutral
-from transform_dsl.ir import AffineMap, Const, inverse_permutation
+from transform_dsl.ir import AffineMap, Const, Value, inverse_permutation
 
 
 class _Operand(NamedTuple):
@@ -65,7 +65,8 @@ def structured(op: linalg.Structured, m: Machine) -> list[Array]:
         for value, operand, shape in zip(op.operands, operands, shapes)
     ]
     nest, depth = _Nest(op, operands, arrays, extents, m), len(m.batch.counts)
-    if m.batch.can_open(len(extents)) and all(map(_is_filled, operands[first_output:], shapes[first_output:])):
+    is_filled = all(map(_is_filled, operands[first_output:], shapes[first_output:]))
+    if m.batch.can_open(len(extents)) and is_filled and not nest.recurrence:
         try:
             return nest.at_once()
         except Split as split:
@@ -123,11 +124,16 @@ class _Nest:
         self.op, self.operands, self.arrays, self.extents, self.m = op, operands, arrays, extents, m
         self.first_output = op.input_count
         self.depth = len(m.batch.counts)
+        self.recurrence = recurrences.chained(op, m)
 
-    def _body(self, arguments: list[Array], index: Callable[[int], Plane]) -> list[Array]:
+    def _body(
+        self, arguments: list[Array], index: Callable[[int], Plane], wanted: tuple[Value, ...] | None = None
+    ) -> list[Array]:
         outer, self.m.loop_index = self.m.loop_index, index
         try:
-            return self.m.run(self.op.body, arguments)
+            if wanted is None:
+                return self.m.run(self.op.body, arguments)
+            return self.m.follow(self.m.fact(plan.schedule, self.op.body, (), wanted), self.op.body, arguments)
         finally:
             self.m.loop_index = outer
 
@@ -209,17 +215,35 @@ class _Nest:
             return [by_loop.get(loop, np.asarray(0)) for loop in loops]
 
         def update_elements(outer_numbers: list[Plane], tensors: list[Array]) -> list[Array]:
-            def step(inner_numbers: list[Plane], elements: list[Array]) -> list[Array]:
+            def step(
+                inner_numbers: list[Plane], elements: list[Array], wanted: tuple[Value, ...] | None = None
+            ) -> list[Array]:
                 indices = in_order(outer_numbers + inner_numbers)
                 inputs = [self._element(*pair, indices) for pair in zip(self.operands[:split], self.arrays)]
-                return self._body(inputs + elements, indices.__getitem__)
+                return self._body(inputs + elements, indices.__getitem__, wanted)
 
             windows = [self._window(output, in_order(outer_numbers)) for output in outputs]
             elements = [read(m.batch, *pair, copy=True).reshaped(()) for pair in zip(tensors, windows)]
-            elements = m.run_nest(nest(inner), elements, step)
+            elements = self._chained(inner, elements, step) or m.run_nest(nest(inner), elements, step)
             return [write(m.batch, *triple) for triple in zip(tensors, windows, map(m.expose, elements))]
 
         return m.run_nest(nest(outer), self.arrays[split:], update_elements)
+
+    def _chained(self, loops: list[int], starts: list[Array], step: Callable[..., list[Array]]) -> list[Array] | None:
+        """The fingerprints of the accumulators after these loops, if the steps can be hashed all at once."""
+        batch, counts = self.m.batch, [self.extents[loop] for loop in loops]
+        if not self.recurrence or not batch.can_open(len(loops)):
+            return None
+        depth = len(batch.counts)
+        try:
+            with batch.attempt(counts):
+                numbers = [along(level, np.arange(count)) for level, count in enumerate(counts, depth)]
+                terms = step(numbers, starts, self.recurrence.terms)
+                return recurrences.after_steps(self.m, self.recurrence.key, starts, terms, depth)
+        except Split as split:
+            if split.level < depth:
+                raise
+        return None
 
 
 @rule(linalg.Index)
