@@ -14,7 +14,7 @@ from transform_dsl.execute import (
     plan,
     rules,  # noqa: F401 (importing them registers them)
 )
-from transform_dsl.execute.batching.arrays import Array, deepened, expanded, read_only, tidied
+from transform_dsl.execute.batching.arrays import Array, Owner, deepened, expanded, read_only, tidied
 from transform_dsl.execute.batching.batch import Batch
 from transform_dsl.execute.batching.loops import SplitHistory
 from transform_dsl.execute.clock import Clock
@@ -72,9 +72,14 @@ class Program:
         """The results for inputs that fit the signature. They are not written to."""
         return self._run(Machine, inputs, options or Options())[0]
 
-    def fingerprint(self, inputs: Sequence[Plane], options: Options) -> tuple[list[Tracked], Hazards]:
-        """As `run`, in a domain of fingerprints. It also gives the conditions under which the function fails."""
-        results, machine = self._run(SymbolicMachine, inputs, options)
+    def fingerprint(
+        self, inputs: Sequence[Plane], options: Options, overwrites: bool = False
+    ) -> tuple[list[Tracked], Hazards]:
+        """As `run`, in a domain of fingerprints. It also gives the conditions under which the function fails.
+
+        With `overwrites`, it may update the inputs in place.
+        """
+        results, machine = self._run(SymbolicMachine, inputs, options, overwrites)
         asserted = np.setdiff1d(machine.domain.conjuncts(_joined(machine.asserted)), np.ones(1, CODE))
         return results, Hazards(asserted, machine.hazards, machine.implied)
 
@@ -82,7 +87,9 @@ class Program:
     def blocks_run(self) -> set[Block]:
         return {key[1] for key in self._facts if key[0] is plan.schedule}
 
-    def _run(self, kind: type[MachineT], inputs: Sequence[Plane], options: Options) -> tuple[list[Tracked], MachineT]:
+    def _run(
+        self, kind: type[MachineT], inputs: Sequence[Plane], options: Options, overwrites: bool = False
+    ) -> tuple[list[Tracked], MachineT]:
         largest = max((np.size(array) for array in inputs), default=0)
         domain = options.domain or (Widened() if options.widen else Domain())
         chunk = max(SMALLEST_CHUNK, 2 * largest if domain.holds_numbers else largest // 8)  # codes are wide
@@ -93,7 +100,7 @@ class Program:
         try:
             with np.errstate(all="ignore"):
                 types = self.func.signature.inputs
-                arguments = [_argument(machine, *pair) for pair in zip(inputs, types, strict=True)]
+                arguments = [_argument(machine, overwrites, *pair) for pair in zip(inputs, types, strict=True)]
                 _check_preconditions(self.func, inputs)
                 results = machine.run(body_of(self.func), arguments)
                 machine.batch.afford(sum(math.prod(result.shape) for result in results), "it has results")
@@ -123,9 +130,9 @@ def _check_preconditions(func: Func, inputs: Sequence[Plane]) -> None:
             raise fault
 
 
-def _argument(machine: Machine, given: Plane, type: Type) -> Array:
+def _argument(machine: Machine, is_owned: bool, given: Plane, type: Type) -> Array:
     data = machine.domain.argument(given, type.element)
-    return Array(read_only(data), data.shape)
+    return Array(data, data.shape, owner=Owner(0)) if is_owned and data.ndim else Array(read_only(data), data.shape)
 
 
 def _unshared(results: list[Tracked]) -> list[Tracked]:

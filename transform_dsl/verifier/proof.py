@@ -96,7 +96,7 @@ class Prover:
         try:
             expected, hazards = self.programs[0].fingerprint(inputs, options)
             chance, failure, broken_flags = domain.collision_chance, Unproved, domain.broken_flags.copy()
-            actual, new_hazards = self.programs[1].fingerprint(inputs, options)
+            actual, new_hazards = self.programs[1].fingerprint(inputs, options, overwrites=True)
         except Unprovable as error:
             raise Unproved(error.described) from None
         except Fault as fault:
