@@ -47,15 +47,18 @@ def distance(expected: Tracked, actual: Tracked) -> Array:
     wrong = differing(expected, actual)
     if not is_float(expected.values) or expected.values.shape != actual.values.shape:
         return np.where(wrong, np.inf, 0)
-    gap = abs(expected.values.astype(np.float64) - actual.values.astype(np.float64))
-    is_measured = ~np.isnan(gap) if actual.undefined is None else ~np.isnan(gap) & ~actual.undefined
-    return np.where(wrong, np.where(is_measured, gap, np.inf), 0)
+    gap = np.asarray(np.subtract(expected.values, actual.values, dtype=np.float64))
+    np.abs(gap, out=gap)
+    gap[np.isnan(gap) if actual.undefined is None else np.isnan(gap) | actual.undefined] = np.inf
+    gap[~wrong] = 0
+    return gap
 
 
 def size_of(result: Tracked) -> Array:
     """The magnitude of each finite float; otherwise 0."""
-    values = abs(result.values.astype(np.float64))
-    return np.where(np.isfinite(values) & is_float(result.values), values, 0)
+    values = np.array(result.values, np.float64)
+    values[~(np.isfinite(values) & is_float(result.values))] = 0
+    return np.asarray(np.abs(values, out=values))
 
 
 def first_mismatch(index: int, expected: Tracked, actual: Tracked, wrong: Array) -> Mismatch:

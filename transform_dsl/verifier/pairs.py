@@ -138,7 +138,7 @@ class Pair:
             with clock.allowing(ops=allowed):
                 self.prover.prove(sizes, CHANCE_OF_ERROR / 4)
         except Abandoned as abandoned:
-            return abandoned
+            return abandoned.with_traceback(None)  # its frames hold the codes
         except Unproved as unproved:
             with suppress(Unproved, Abandoned):
                 for link in self._chain if unproved.may_yield else ():

@@ -51,7 +51,7 @@ class Prover:
             except Unproved as unproved:
                 if laws.chained:  # it hides what the steps compute, so its failure says little
                     continue
-                first = first or unproved
+                first = first or type(unproved)(unproved.reason, unproved.may_yield)  # its frames hold the codes
                 if not unproved.may_yield:
                     break
             else:

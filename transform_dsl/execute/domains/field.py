@@ -63,7 +63,7 @@ def _blocks(shape: Sequence[int], order: Sequence[int]) -> Iterator[tuple[slice,
 
 
 def _part(plane: Plane, block: Sequence[slice]) -> Plane:
-    return plane[(*[cut if length > 1 else slice(None) for cut, length in zip(block, plane.shape)], ...)]
+    return plane[tuple([cut if length > 1 else slice(None) for cut, length in zip(block, plane.shape)])]
 
 
 def _summed_shape(axes: Sequence[int], *planes: Plane) -> list[int]:
