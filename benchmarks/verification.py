@@ -7,6 +7,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import statistics
 import sys
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -48,15 +49,23 @@ def speedup(before, after):
     return theirs / ours
 
 
+def peak_mib(before, after):
+    tracemalloc.start()
+    td.verify(before, after)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak >> 20
+
+
 def main():
-    print(f"{'payload':<12}{'MLIR schedule':>15}{'shipped recipe':>16}")
+    print(f"{'payload':<12}{'MLIR schedule':>15}{'shipped recipe':>16}{'its peak MiB':>14}")
     rows = []
     for name, recipe in RECIPES.items():
         payload = td.load_module(ROOT / "recipes" / "payloads" / f"{name}.mlir")
         script = (ROOT / "tests" / "vectorize" / "schedules" / f"{name}.sched.mlir").read_text()
         scheduled = mlir.payload_of(script, "--transform-interpreter"), td.apply(td.load_recipe(recipe), payload).module
         rows.append([speedup(str(payload), str(after)) for after in scheduled])
-        print(f"{name:<12}{rows[-1][0]:>14.1f}x{rows[-1][1]:>15.1f}x", flush=True)
+        print(f"{name:<12}{rows[-1][0]:>14.1f}x{rows[-1][1]:>15.1f}x{peak_mib(payload, scheduled[1]):>14}", flush=True)
     theirs, ours = map(statistics.geometric_mean, zip(*rows))
     print(f"{'geomean':<12}{theirs:>14.1f}x{ours:>15.1f}x")
 

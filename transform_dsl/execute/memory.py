@@ -12,7 +12,7 @@ from transform_dsl.resources import usable_memory
 
 _ALWAYS_AFFORDED = 16 << 20  # bytes; a tiny budget means tiny chunks, not that nothing may run
 
-# Verifying holds several runs' inputs and results at once, and peaks at about seven times the budget.
+# Verifying holds several runs' inputs and results at once, and peaks at about eight times the budget.
 DEFAULT_BUDGET = min(4 << 30, usable_memory() // 8)
 
 
