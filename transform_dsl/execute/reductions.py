@@ -14,12 +14,11 @@ from transform_dsl.execute.batching.arrays import (
     Sizes,
     deepened,
     either,
-    expanded,
     joint_shape,
     selected,
     tidied,
 )
-from transform_dsl.execute.batching.windows import Window, joined, read
+from transform_dsl.execute.batching.windows import Window, read
 from transform_dsl.execute.domains.numbers import Computed, Order
 from transform_dsl.execute.domains.operations import IDEMPOTENT, SUMS, Operation, neutral_value
 from transform_dsl.execute.dtypes import Plane, dtype_of
@@ -58,6 +57,9 @@ def accumulate(
         factors = [term.left.data, term.right.data] if isinstance(term, Product) else [term.data]
         order = m.domain.order(op, acc.data, factors, math.prod(reduction.lengths.values()))
         is_alone = not acc.tag or acc.tag.chain()[-1].updates == 1
+        if order is Order.AS_WRITTEN and is_alone and not subtracts and (result := reduction.running_sum(acc, mask)):
+            result.origin, result.tag = acc.origin, acc.tag
+            return result
         if order is Order.AS_WRITTEN or (order is Order.ANY_IF_ALONE and not is_alone):
             if acc.tag:
                 raise acc.tag.broken()
@@ -108,6 +110,29 @@ class _Reduction:
         op = self.op.unflagged if mask is not None and self.op.word in IDEMPOTENT else self.op
         return self._array(self.m.domain.reduce(op, self._stretched(term.data), self.axes), term)
 
+    def running_sum(self, acc: Array, mask: Array | None) -> Array | None:
+        """The accumulator after each term is added in turn, if NumPy's `accumulate` is the quick way to that."""
+        op, batch = self.op, self.m.batch
+        is_plain = self.m.domain.holds_numbers and op.word == "addf" and not op.flags and acc.undefined is None
+        if not is_plain or math.prod(batch.counts) * math.prod(self.term.shape) > _FEW_LANES * math.prod(
+            self.lengths.values()
+        ):
+            return None
+        term = self.term.compute() if isinstance(self.term, Product) else self.term
+        term = term if mask is None else selected(batch, mask, term, neutral(op, term.shape))
+        if not term.data.dtype == acc.data.dtype == dtype_of(op.source):
+            return None
+        start, terms = deepened(acc.reshaped(self.shape).data, self.ndim), self._stretched(term.data)
+        shape = np.broadcast_shapes(start.shape, terms.shape)
+        batch.reserve(shape, len(self.shape))
+        depth = len(batch.counts)  # the axis of the outermost loop is the last of the batch
+        ordered = sorted(self.axes, key=lambda axis: depth - 1 - axis if axis < depth else axis)
+        rows = np.moveaxis(np.broadcast_to(terms, shape), ordered, range(-len(ordered), 0))
+        kept = [1 if axis in self.axes else length for axis, length in enumerate(shape)]
+        columns = [np.broadcast_to(start, kept).reshape(-1, 1), rows.reshape(math.prod(kept), -1)]
+        totals = np.add.accumulate(np.concatenate(columns, 1), 1)[:, -1].reshape(kept)
+        return self._array(Computed(totals), term).reshaped(acc.shape)
+
     def _stretched(self, plane: Plane) -> Plane:
         """A view at full length along the reduced axes: a term that repeats counts each time."""
         plane = deepened(plane, self.ndim)
@@ -148,24 +173,9 @@ def _any(lanes: Plane, axes: tuple[int, ...]) -> Plane:
     return np.asarray(lanes.any(axes, keepdims=True))
 
 
-def _running_sum(m: Machine, acc: Array, terms: Array, dims: Sequence[int]) -> Array:
-    """NumPy's `accumulate` rounds after each term."""
-    kept = [dim for dim in range(len(terms.shape)) if dim not in dims]
-    rows = terms.transposed([*kept, *dims]).reshaped([*acc.shape, math.prod(terms.shape[dim] for dim in dims)])
-    rows = joined(m.batch, [acc.reshaped([*acc.shape, 1]), rows], len(acc.shape))
-    totals = np.add.accumulate(expanded(deepened(rows.data, len(rows.shape)), rows.shape), -1)[..., -1]
-    return Array(totals, acc.shape, None if rows.undefined is None else np.asarray(rows.undefined.any(-1)))
-
-
 def _in_order(m: Machine, op: Operation, acc: Array, term: Term, dims: Sequence[int], mask: Array | None) -> Array:
     sizes = [1 if dim in dims else size for dim, size in enumerate(term.shape)]
     shape = acc.shape
-    if m.domain.holds_numbers and op.word == "addf" and not op.flags and math.prod(shape) <= _FEW_LANES:
-        terms = term.compute() if isinstance(term, Product) else term
-        if terms.data.dtype == acc.data.dtype == dtype_of(op.source):
-            return _running_sum(
-                m, acc, terms if mask is None else selected(m.batch, mask, terms, neutral(op, term.shape)), dims
-            )
 
     def layer(point: Sequence[int], array: Array) -> Array:
         return read(m.batch, array, Window(point, sizes)).reshaped(shape)

@@ -42,6 +42,13 @@ def differing(expected: Tracked, actual: Tracked) -> Array:
     return wrong if expected.undefined is None else wrong & ~expected.undefined
 
 
+def other_zero(expected: Tracked, actual: Tracked) -> Array:
+    """The defined zeros of `expected` that have the other sign in `actual`."""
+    want, got = expected.values, actual.values
+    flipped = np.asarray((want == 0) & (np.signbit(want) != np.signbit(got)))
+    return flipped if expected.undefined is None else flipped & ~expected.undefined
+
+
 def distance(expected: Tracked, actual: Tracked) -> Array:
     """0 where they are the same, and infinite where they differ other than by a finite float."""
     wrong = differing(expected, actual)

@@ -15,7 +15,7 @@ from transform_dsl.execute import plan
 from transform_dsl.execute.batching.carrying import Carry
 from transform_dsl.execute.domains.arithmetic import INEXACT
 from transform_dsl.execute.domains.fingerprints import Laws
-from transform_dsl.execute.domains.operations import COMBINERS, DIFFERENCES, Operation, combiner_of
+from transform_dsl.execute.domains.operations import COMBINERS, DIFFERENCES, IDEMPOTENT, Operation, combiner_of
 from transform_dsl.execute.domains.reordering import Freedom
 from transform_dsl.execute.recurrences import recurrence_of
 from transform_dsl.ir import Block, Dense, Op, Role, Scalar, ScalarType, Value
@@ -88,6 +88,13 @@ class Inventory:
     def tables(self) -> list[Dense]:
         return [op.value for op in self.ops if isinstance(op, Constant) and isinstance(op.value, Dense)]
 
+    @property
+    def may_change_zeros(self) -> bool:
+        """Whether it has an op that leaves the sign of a zero open: a float addition, a flag, maxnumf or minnumf."""
+        flags = (op.fastmath or "" for op in self.ops if isinstance(op, Arith))
+        has_flag = any("nsz" in each or "fast" in each for each in flags)
+        return has_flag or any(each.word in ("addf", "maxnumf", "minnumf") for each in self.operations)
+
     def uses(self, *words: str) -> set[ScalarType]:
         """The types on which it has any of these ops."""
         return {op.inputs[0].type.element for op in self.ops if isinstance(op, Arith) and op.scalar.word in words}
@@ -96,7 +103,8 @@ class Inventory:
 def _is_approximate(op: Arith) -> bool:
     """Whether its flags allow another rounding, or a compiler may fold it with a math library of its own."""
     flags = ("fast", "reassoc", "arcp", "afn", *["contract"] * (op.scalar.word == "truncf"))
-    return any(flag in (op.fastmath or "") for flag in flags) or (op.scalar.word in INEXACT and _is_constant(op))
+    has_flag = any(flag in (op.fastmath or "") for flag in flags)
+    return (has_flag and op.scalar.word not in IDEMPOTENT) or (op.scalar.word in INEXACT and _is_constant(op))
 
 
 def _is_constant(op: Op | Block) -> bool:

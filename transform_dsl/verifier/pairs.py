@@ -166,7 +166,8 @@ class Pair:
 
     def _assumptions(self) -> str:
         freedom = freedom_for(self.before, self.after)
-        kinds = [kind for kind, types in (("sums", freedom.sums), ("products", freedom.products)) if types]
+        words = {each.word[:3] for each in self.before.combiners if each.source.is_float or each.flags}
+        kinds = [kind for kind, word in (("sums", "add"), ("products", "mul")) if word in words]
         has_additions = any(each.word == "addf" for each in self.before.operations | self.after.operations)
         parts = [f"the order of {' and '.join(kinds)}"] * bool(kinds) + ["fused multiply-adds"] * bool(freedom.fused)
         parts += ["the sign of a zero sum"] * has_additions

@@ -62,6 +62,7 @@ class Search:
         self.largest_error = 0.0  # relative to each element's size, if there is a tolerance
         # For each result, which of "finite" and "NaN" elements were compared.
         self.seen: list[set[str]] = [set() for _ in before.function.signature.results]
+        self._tells_zeros_apart = tolerance is None and not (before.may_change_zeros or after.may_change_zeros)
         self._attempts = 0
         self._seconds = math.inf  # that a further input set may take
 
@@ -187,6 +188,8 @@ class Search:
                 masks = compare.witnesses(before, after, self.freedom, expected, actual)
             else:
                 masks = self._beyond_tolerance(before, after, expected, actual, sizes)
+        if self._tells_zeros_apart and not any(map(_holds_negative_zero, inputs)):
+            masks = [mask | compare.other_zero(*pair) for mask, pair in zip(masks, zip(expected, actual))]
         for index, (want, got, wrong) in enumerate(zip(expected, actual, masks)):
             if wrong.any():
                 mismatch = compare.first_mismatch(index, want, got, wrong)
@@ -225,6 +228,10 @@ def _sizes_of(function: Inventory, inputs: list[Array]) -> Assignment:
         if values.ndim or each.type == INDEX
     }
     return given_sizes(function.arguments, given)
+
+
+def _holds_negative_zero(values: Array) -> bool:
+    return compare.is_float(values) and bool(np.signbit(values[values == 0]).any())
 
 
 def _stops_too(after: compare.Runner) -> bool:
