@@ -10,10 +10,9 @@ from transform_dsl.analysis.identity import is_same_ir
 from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.dialects.func import functions
 from transform_dsl.dialects.preconditions import size_places
-from transform_dsl.errors import BadInput, Bug, Error
+from transform_dsl.errors import BadInput, Bug, Error, counted
 from transform_dsl.ir.checker import check
 from transform_dsl.recipe import LiveHandles, Recipe, Report, StepRecord, require_recipe, run_recipe
-from transform_dsl.recipe.declare import counted
 from transform_dsl.transforms.preconditions import record_preconditions
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from textwrap import dedent, indent
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.recipe.declare import Field, Step, fields_of, listed, shown
 from transform_dsl.recipe.declare.step import COMMON_FIELDS, description_of
-from transform_dsl.recipe.declare.upstream import PatternSets, RegisteredPass, Upstream
 from transform_dsl.recipe.model.parameters import plain
 from transform_dsl.recipe.registry import all_steps, built_in_steps, find_step
+from transform_dsl.recipe.upstream import PatternSets, RegisteredPass, Upstream
 
 _PREFACE = """\
 # Steps

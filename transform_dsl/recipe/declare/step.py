@@ -11,8 +11,8 @@ from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import kinds
 from transform_dsl.recipe.declare.context import StepContext
-from transform_dsl.recipe.declare.upstream import Counterpart
-from transform_dsl.recipe.declare.values import Fields, listed
+from transform_dsl.recipe.declare.values import listed
+from transform_dsl.recipe.upstream import Counterpart, Fields
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

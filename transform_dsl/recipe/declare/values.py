@@ -5,11 +5,9 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from transform_dsl.ir import Op
-
-Fields: TypeAlias = dict[str, Any]  # a step's fields by key, as a recipe writes them: a handle is its name
 
 INNER_SUFFIX = "_inner"
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}

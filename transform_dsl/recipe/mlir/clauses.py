@@ -10,7 +10,7 @@ from typing import Any
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import I64, UNIT, Attribute, Scalar
 from transform_dsl.recipe.declare import Fields, listed
-from transform_dsl.recipe.declare.upstream import KEPT, Upstream, Verbatim, no_counterpart
+from transform_dsl.recipe.upstream import KEPT, Upstream, Verbatim, no_counterpart
 from transform_dsl.syntax import quoted
 
 _FIELD = re.compile(r"\{([*]?)(\w+)([?]?)\}")

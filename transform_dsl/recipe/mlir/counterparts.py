@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from typing import TypeVar
 
 from transform_dsl.recipe.declare import Fields, Step, fields_of, listed
-from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, Counterpart, Upstream
 from transform_dsl.recipe.model.parameters import plain
 from transform_dsl.recipe.registry import all_steps
+from transform_dsl.recipe.upstream import KEPT, PREFIX, Counterpart, Upstream
 
 C = TypeVar("C", bound=Counterpart)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Step, option
 from transform_dsl.recipe.declare.kinds import Scope
-from transform_dsl.recipe.declare.upstream import PatternSets, RegisteredPass, without_results
+from transform_dsl.recipe.upstream import PatternSets, RegisteredPass, without_results
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

@@ -8,20 +8,29 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, kinds, option
+from transform_dsl.recipe.declare import (
+    Done,
+    Example,
+    Fields,
+    HandleName,
+    Name,
+    NoEffect,
+    Step,
+    StepContext,
+    Steps,
+    kinds,
+    option,
+)
 from transform_dsl.recipe.declare.context import TrackedOp, check_handle_size
 from transform_dsl.recipe.declare.kinds import AnyValue, Ops
-from transform_dsl.recipe.declare.upstream import KEPT, Upstream, without_results
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.steps.filters import Searching, as_attribute_text, census, inherent_attributes
+from transform_dsl.recipe.upstream import KEPT, Upstream, without_results
 from transform_dsl.syntax import Parser, print_op
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
 
-Name = Annotated[str, kinds.NewName()]
-HandleName = Annotated[str, kinds.HandleName()]  # a handle that the step looks up itself
-Steps = Annotated[list[Any], kinds.StepList()]
 FixedText = Annotated[str, replace(kinds.TEXT, takes_parameter=False)]  # needed before parameters have values
 _PRINT_FLAGS = {f"{flag}: unit": KEPT for flag in ("assume_verified", "use_local_scope", "skip_regions")}
 

@@ -16,7 +16,7 @@ from transform_dsl.errors import BadInput
 from transform_dsl.ir import Attribute, Op, Scalar, Type
 from transform_dsl.recipe.declare import Fields, Step, option, shown
 from transform_dsl.recipe.declare.kinds import OneOrMore, OpNames, Ops
-from transform_dsl.recipe.declare.upstream import Verbatim
+from transform_dsl.recipe.upstream import Verbatim
 from transform_dsl.syntax import Parser, attribute_text
 
 OpKind = Literal["structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "tileable", "loop"]

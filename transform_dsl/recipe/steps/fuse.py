@@ -10,8 +10,8 @@ from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Fields, Step, listed, option, result, results
 from transform_dsl.recipe.declare.kinds import OneOrMore, OpNames, Ops
-from transform_dsl.recipe.declare.upstream import REBUILT_BY_TILING, Upstream
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Tiling, count_loops, imported_sizes
+from transform_dsl.recipe.upstream import REBUILT_BY_TILING, Upstream
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

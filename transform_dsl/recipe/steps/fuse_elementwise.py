@@ -12,7 +12,7 @@ from transform_dsl.ir import Op
 from transform_dsl.ir.order import in_program_order
 from transform_dsl.recipe.declare import Done, Example, Step, StepContext, option, result
 from transform_dsl.recipe.declare.kinds import Dim, Ops
-from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, RegisteredPass, Upstream
+from transform_dsl.recipe.upstream import ISOLATED_OPS, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

@@ -11,7 +11,8 @@ from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Size
 from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, option, result
 from transform_dsl.recipe.declare.kinds import Dim, OneOrMore, Ops, PerDim, Scope
-from transform_dsl.recipe.declare.upstream import (
+from transform_dsl.recipe.steps.tile import MATCH_MATMUL
+from transform_dsl.recipe.upstream import (
     ANY_LINALG,
     ISOLATED_OPS,
     PatternSets,
@@ -19,7 +20,6 @@ from transform_dsl.recipe.declare.upstream import (
     Upstream,
     no_counterpart,
 )
-from transform_dsl.recipe.steps.tile import MATCH_MATMUL
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

@@ -10,9 +10,9 @@ from transform_dsl.errors import BadInput
 from transform_dsl.ir import Attribute, Opaque, Scalar
 from transform_dsl.recipe.declare import Done, Example, Fields, Step, listed, option, result
 from transform_dsl.recipe.declare.kinds import OneOrMore, PerDim
-from transform_dsl.recipe.declare.upstream import KEPT, Upstream, Verbatim, no_counterpart
 from transform_dsl.recipe.steps.layout import Padding
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL
+from transform_dsl.recipe.upstream import KEPT, Upstream, Verbatim, no_counterpart
 from transform_dsl.syntax import Parser, attribute_text
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from transform_dsl.ir.order import in_program_order
 from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, listed, option, result, results
 from transform_dsl.recipe.declare.context import StepContext, check_handle_size
 from transform_dsl.recipe.declare.kinds import DimName, ListOf, Ops
-from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, Upstream, no_counterpart
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.steps.filters import Filtered, Searching, census
+from transform_dsl.recipe.upstream import ISOLATED_OPS, KEPT, Upstream, no_counterpart
 from transform_dsl.syntax import attribute_text
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op, Opaque, Size
 from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, listed, option, result, results
 from transform_dsl.recipe.declare.kinds import Dim, PerDim
-from transform_dsl.recipe.declare.upstream import (
+from transform_dsl.recipe.upstream import (
     ANY_LINALG,
     KEPT,
     REBUILT_BY_TILING,

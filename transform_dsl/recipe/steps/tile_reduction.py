@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.recipe.declare import Done, Example, Fields, Step, option, result, results
 from transform_dsl.recipe.declare.kinds import Dim
-from transform_dsl.recipe.declare.upstream import Upstream, no_counterpart
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL, Scheduled, exported_mapping
+from transform_dsl.recipe.upstream import Upstream, no_counterpart
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

@@ -11,7 +11,7 @@ from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, option, result
 from transform_dsl.recipe.declare.kinds import Ops, PerDim, Scope
-from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, RegisteredPass, Upstream, without_results
+from transform_dsl.recipe.upstream import ISOLATED_OPS, KEPT, RegisteredPass, Upstream, without_results
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter

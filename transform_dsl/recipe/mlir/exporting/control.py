@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from transform_dsl.recipe.declare import Fields
-from transform_dsl.recipe.declare.upstream import unexportable
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import Held, Scope
 from transform_dsl.recipe.mlir.exporting.writer import ANY_OP
+from transform_dsl.recipe.upstream import unexportable
 
 
 @exporter("include", also_imported=True)

@@ -9,15 +9,6 @@ from typing import Any
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.recipe.declare import Fields, Step, fields_of, kinds, listed
 from transform_dsl.recipe.declare.step import takes_functions
-from transform_dsl.recipe.declare.upstream import (
-    ISOLATED_OPS,
-    KEPT,
-    Counterpart,
-    PatternSets,
-    RegisteredPass,
-    Upstream,
-    unexportable,
-)
 from transform_dsl.recipe.declare.values import dim_position, moved_dims
 from transform_dsl.recipe.mlir.clauses import clause_fields, value_text, write_clauses
 from transform_dsl.recipe.mlir.counterparts import forms_of, imported_from, unmet_conditions
@@ -26,6 +17,15 @@ from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, Held, Scope
 from transform_dsl.recipe.model.parameters import plain
 from transform_dsl.recipe.model.recipe import Call, located_at
 from transform_dsl.recipe.reference import step_named
+from transform_dsl.recipe.upstream import (
+    ISOLATED_OPS,
+    KEPT,
+    Counterpart,
+    PatternSets,
+    RegisteredPass,
+    Upstream,
+    unexportable,
+)
 
 StepExporter = Callable[["Exporter", Fields], None]
 _Slot = tuple[str, int]  # a result field, and a position in it

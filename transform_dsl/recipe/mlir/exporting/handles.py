@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from transform_dsl.errors import BadInput
-from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, Counterpart, Upstream, unexportable
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held, Scope
 from transform_dsl.recipe.mlir.exporting.writer import ANY_OP, ScriptWriter
+from transform_dsl.recipe.upstream import ISOLATED_OPS, Counterpart, Upstream, unexportable
 
 
 class HandleKeeper:

@@ -10,13 +10,13 @@ from dataclasses import replace
 from transform_dsl.dialects.linalg.named import DEFINITIONS
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare import Fields, listed, shown
-from transform_dsl.recipe.declare.upstream import KEPT, Verbatim, unexportable
 from transform_dsl.recipe.mlir.clauses import clause_fields, value_text, write_clauses
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held
 from transform_dsl.recipe.mlir.exporting.writer import ANY_OP
 from transform_dsl.recipe.steps.filters import as_attribute_text
 from transform_dsl.recipe.steps.select import INTERFACES, MATCH
+from transform_dsl.recipe.upstream import KEPT, Verbatim, unexportable
 
 _KIND_OPS = {"structured": ["linalg.*"], "tileable": TILEABLE, "loop": LOOPS}
 _BOUNDS = {"count": "eq", "at_least": "ge", "at_most": "le"}

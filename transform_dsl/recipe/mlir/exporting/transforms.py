@@ -10,13 +10,13 @@ from dataclasses import replace
 from transform_dsl.dialects.linalg.named import Definition
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare import Fields, listed
-from transform_dsl.recipe.declare.upstream import KEPT, REBUILT_BY_TILING, Upstream, unexportable
 from transform_dsl.recipe.mlir.clauses import value_text
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held
 from transform_dsl.recipe.mlir.rules.vectorizing import ONE_DIM_WINDOWS
 from transform_dsl.recipe.steps.fuse import Fuse
 from transform_dsl.recipe.steps.tile import TILE_USING_FOR, Peel, Split
+from transform_dsl.recipe.upstream import KEPT, REBUILT_BY_TILING, Upstream, unexportable
 
 _MATMUL_LOOPS = [0, 2], [2, 1], [0, 1]  # that index A, B and C
 _ONE_TRIP_LOOP = Upstream(

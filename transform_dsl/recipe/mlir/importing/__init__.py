@@ -9,13 +9,13 @@ import re
 from typing import Any
 
 from transform_dsl.errors import BadInput, Location
-from transform_dsl.recipe.declare.upstream import PREFIX, no_counterpart
 from transform_dsl.recipe.mlir.importing import control, handles, passes  # noqa: F401  (they register their ops)
 from transform_dsl.recipe.mlir.importing.script import ScriptReader
 from transform_dsl.recipe.mlir.importing.tidy import tidy
 from transform_dsl.recipe.mlir.importing.translator import Translator
 from transform_dsl.recipe.model.recipe import located_at
 from transform_dsl.recipe.model.schema import VERSION
+from transform_dsl.recipe.upstream import PREFIX, no_counterpart
 from transform_dsl.syntax import script_ops
 
 ENTRY = "__transform_main"

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.recipe.declare import Fields, listed, shown
-from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, Upstream, no_counterpart
 from transform_dsl.recipe.declare.values import Names
 from transform_dsl.recipe.mlir.clauses import read_clauses
 from transform_dsl.recipe.mlir.importing.script import Region, ScriptOp
 from transform_dsl.recipe.mlir.importing.tidy import ROOT
 from transform_dsl.recipe.mlir.importing.translator import Block, Handle, Meaning, Translator, importer, require_types
+from transform_dsl.recipe.upstream import KEPT, PREFIX, Upstream, no_counterpart
 
 _CONSUMED, _READONLY = PREFIX + "consumed", PREFIX + "readonly"
 _SEQUENCE = ("{*operands}", "failures({mode})")

@@ -8,11 +8,11 @@ from transform_dsl.errors import BadInput
 from transform_dsl.ir import I64, Scalar
 from transform_dsl.recipe import limits
 from transform_dsl.recipe.declare import Fields
-from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, Upstream, no_counterpart
 from transform_dsl.recipe.mlir.clauses import Use, read_clauses
 from transform_dsl.recipe.mlir.importing.script import ScriptOp
 from transform_dsl.recipe.mlir.importing.translator import Constant, Count, Meaning, Translator, importer
 from transform_dsl.recipe.steps.select import SplitHandle
+from transform_dsl.recipe.upstream import KEPT, PREFIX, Upstream, no_counterpart
 from transform_dsl.syntax import attribute_text
 
 # For each predicate, the field of `expect`, and what to add to the bound.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.recipe.declare import Fields, shown
-from transform_dsl.recipe.declare.upstream import ISOLATED_OPS, KEPT, PatternSets, RegisteredPass, no_counterpart
 from transform_dsl.recipe.mlir.counterparts import importable
 from transform_dsl.recipe.mlir.importing.script import ScriptOp
 from transform_dsl.recipe.mlir.importing.translator import Handle, Meaning, Translator, importer
 from transform_dsl.recipe.model.recipe import located_at
+from transform_dsl.recipe.upstream import ISOLATED_OPS, KEPT, PatternSets, RegisteredPass, no_counterpart
 
 _REMOVE_LOOPS = ("transform.apply_patterns.canonicalization", "transform.apply_patterns.linalg.tiling_canonicalization")
 

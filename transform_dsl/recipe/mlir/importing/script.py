@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from transform_dsl.errors import BadInput, Location
 from transform_dsl.ir import I64, Attribute, Scalar, SymbolRef
 from transform_dsl.recipe import limits
-from transform_dsl.recipe.declare.upstream import PREFIX, Verbatim
 from transform_dsl.recipe.mlir.clauses import Use, Word
 from transform_dsl.recipe.model.recipe import located_at
+from transform_dsl.recipe.upstream import PREFIX, Verbatim
 from transform_dsl.syntax import Parser, attribute_text
 from transform_dsl.syntax.scanner import BARE_NAME, VALUE_NAME, token
 

@@ -14,7 +14,6 @@ from transform_dsl.errors import BadInput, counted, did_you_mean
 from transform_dsl.ir import Attribute, Scalar
 from transform_dsl.recipe import limits
 from transform_dsl.recipe.declare import Fields, Step, listed
-from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, FromParameter, Upstream, no_counterpart
 from transform_dsl.recipe.declare.values import Names
 from transform_dsl.recipe.mlir.clauses import Use, read_clauses
 from transform_dsl.recipe.mlir.counterparts import importable, imported_from
@@ -22,6 +21,7 @@ from transform_dsl.recipe.mlir.importing.script import Region, ScriptOp
 from transform_dsl.recipe.mlir.importing.tidy import ROOT
 from transform_dsl.recipe.model.document import Row
 from transform_dsl.recipe.model.recipe import located_at
+from transform_dsl.recipe.upstream import KEPT, PREFIX, FromParameter, Upstream, no_counterpart
 
 
 class Handle(str):

@@ -9,11 +9,11 @@ from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Fields, kinds, listed
-from transform_dsl.recipe.declare.upstream import KEPT, PREFIX, Counterpart, Upstream
 from transform_dsl.recipe.mlir.counterparts import imported_from, is_among
 from transform_dsl.recipe.report import StepRecord
 from transform_dsl.recipe.run.application import Application
 from transform_dsl.recipe.run.state import RunState, Silenceable
+from transform_dsl.recipe.upstream import KEPT, PREFIX, Counterpart, Upstream
 
 Rule = Callable[["AppliedOp"], None]
 Requirement = Callable[["AppliedOp", Op], str | None]

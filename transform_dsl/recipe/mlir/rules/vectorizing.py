@@ -11,8 +11,8 @@ from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import GENERIC, Pack, Relayout, Softmax, Structured
 from transform_dsl.ir import Const, Dim, Op
 from transform_dsl.recipe.declare import NoEffect, listed
-from transform_dsl.recipe.declare.upstream import ISOLATED_OPS
 from transform_dsl.recipe.mlir.rules.handles import AppliedOp, requires, rule
+from transform_dsl.recipe.upstream import ISOLATED_OPS
 
 ONE_DIM_WINDOWS = re.compile(r"linalg\.(conv_1d\w*|depthwise_conv_1d_nwc_wc|pooling_n(wc|cw)_\w+)")
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from transform_dsl.errors import BadInput
-from transform_dsl.recipe.declare.values import Fields
+
+Fields: TypeAlias = dict[str, Any]  # a step's fields by key, as a recipe writes them: a handle is its name
 
 PREFIX = "transform."
 KEPT = "mlir"  # the field that keeps what a script says and no other field holds
