@@ -69,3 +69,12 @@ def test_a_contraction_of_negative_zeros_is_a_negative_zero(run):
     }"""
     found = run(text, [[-0.0, -0.0], [1, -1]], [[1, 1], [1, -1]], [[-0.0, -0.0], [-0.0, -0.0]])
     assert repr(found) == "[[-0.0, 0.0], [0.0, 2.0]]"
+
+
+def test_a_half_sum_rounds_after_each_term_in_order(run):
+    text = """func.func @f(%a: tensor<2x3x900xf16>, %init: tensor<3xf16>) -> tensor<3xf16> {
+      %r = linalg.reduce { arith.addf } ins(%a : tensor<2x3x900xf16>) outs(%init : tensor<3xf16>) dimensions = [0, 2]
+      return %r : tensor<3xf16>
+    }"""
+    terms, start = np.random.default_rng(0).uniform(0, 4, (2, 3, 900)).astype(np.float16), np.float16([1, 2, 3])
+    assert run(text, terms, start) == sum(terms.transpose(0, 2, 1).reshape(-1, 3), start).tolist()

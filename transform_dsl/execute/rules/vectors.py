@@ -80,10 +80,10 @@ def reduction(op: vector.Reduction, m: Machine, mask: Array | None = None) -> Ar
     combiner = combiner_of(op.kind, op.source.type.element, op.fastmath)
     acc = m.whole(op.acc) if op.acc else neutral(combiner, ())
     if combiner.flags and combiner.word in IDEMPOTENT and not op.acc:  # the flags may forbid the neutral value
-        if mask is None:
-            acc = m.read(op.source, Window.whole((1,) * op.source.type.rank)).reshaped(())
-        else:
-            combiner = combiner.unflagged
+        if mask is None and (lanes := math.prod(m.shape(op.source))) > 1:
+            first, rest = m.read(op.source, Window([0], [1])), m.read(op.source, Window([1], [lanes - 1]))
+            return accumulate(m, combiner, first.reshaped(()), rest, [0])
+        combiner = combiner.unflagged
     return accumulate(m, combiner, acc, term_of(op.source, m), range(op.source.type.rank), mask)
 
 
