@@ -118,7 +118,7 @@ def test_argmax(order):
     x = np.sort(x) if order == "ascending" else x
     (result,), blocks = counted(module, [x, np.full(3, -1, np.float32), np.zeros(3, np.int64)])
     np.testing.assert_array_equal(result, x.argmax(1))
-    assert order == "ascending" or blocks < 30
+    assert blocks < 30
 
 
 def test_reading_ahead_of_a_write_is_no_fault(run):

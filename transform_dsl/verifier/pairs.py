@@ -97,18 +97,26 @@ class Pair:
         failure = self._proves(sizes)
         if isinstance(failure, Invalid) and not self.search.try_one_set(sizes):
             return False
+        # Recurrences that do not match as wholes seldom match step by step, which is slower than the search.
+        searches_first = isinstance(failure, Abandoned) and bool(self.before.long_recurrences)
         if failure is not None:
             self.search.try_first_sets(sizes)
+            if searches_first:
+                self._search_further(sizes)
             if isinstance(failure, Abandoned):
                 failure = self._proves(sizes, float("inf") if self.settings.must_prove else _PATIENT_OPS)
         if failure is None:
             self.proved_sizes.append(", ".join(["all values", *described(sizes)]))
             return True
         self.obstacle = self.obstacle or _obstacle(failure, sizes)
+        if not searches_first:
+            self._search_further(sizes)
+        return False
+
+    def _search_further(self, sizes: Assignment) -> None:
         if self._thorough_searches < _THOROUGH_CHOICES:
             self._thorough_searches += 1
             self.search.try_further_sets(sizes)
-        return False
 
     def _check_at_length(self, sizes: Assignment) -> None:
         """A fixed capacity, or a count or sum in too few bits, shows only there."""
