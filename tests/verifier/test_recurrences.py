@@ -8,6 +8,7 @@ from transform_dsl.execute import Clock, Options
 from transform_dsl.execute.clock import Abandoned
 from transform_dsl.execute.domains.field import Field
 from transform_dsl.execute.recurrences import _powers
+from transform_dsl.verifier import proof
 from transform_dsl.verifier.inventory import Inventory
 from transform_dsl.verifier.proof import Prover, Unproved
 
@@ -43,15 +44,20 @@ def function(*runs):
     }}""")
 
 
-def is_proved(before, after):
+def is_proved(before, after, **options):
     """Within too few ops to run the steps one at a time."""
     clock, sides = Clock(), [Inventory(only_function(module)) for module in (before, after)]
     try:
         with clock.allowing(ops=2000):
-            Prover(sides[0], *sides, Options(clock=clock), seed=0).prove({})
+            Prover(sides[0], *sides, Options(clock=clock, **options), seed=0).prove({})
     except (Unproved, Abandoned):
         return False
     return True
+
+
+@pytest.fixture(autouse=True)
+def _no_further_ops(monkeypatch):
+    monkeypatch.setattr(proof, "_CHAINED_OPS", 0)
 
 
 HEAD, AFTER_HEAD = run("h", 0, 4000), "%h#0, %h#1"
@@ -69,6 +75,21 @@ def test_tiles_are_proved(body, sizes):
 
 def test_a_peeled_tail_is_proved():
     assert is_proved(function(run("r", 0, 5000)), function(HEAD, run("r", 4000, 1000, starts=AFTER_HEAD)))
+
+
+def test_small_tiles_get_further_ops(monkeypatch):
+    before = function(run("r", 0, 5000))
+    steps = recipe("match: {op: linalg.generic, as: m}", "tile: {target: m, sizes: [0, 8]}")
+    after = td.apply(td.parse_recipe(steps), before, verify="none").module
+    assert not is_proved(before, after)
+    monkeypatch.undo()
+    assert is_proved(before, after)
+
+
+def test_a_row_longer_than_a_chunk_is_hashed_in_pieces():
+    before, budget = function(run("r", 0, 5000)), 64 * 4500
+    assert is_proved(before, function(HEAD, run("r", 4000, 1000, starts=AFTER_HEAD)), memory_budget=budget)
+    assert not is_proved(before, function(run("r", 0, 4999)), memory_budget=budget)
 
 
 WRONG = {

@@ -43,6 +43,16 @@ class Clock:
         finally:
             self._ops_left = self._abandon_at = math.inf
 
+    @contextmanager
+    def granting(self, ops: float) -> Iterator[None]:
+        """Within this, so many more ops may run. What was allowed before is kept for afterwards."""
+        left = self._ops_left
+        self._ops_left += ops
+        try:
+            yield
+        finally:
+            self._ops_left = left
+
     def announce(self, activity: str) -> None:
         if self._progress:
             self._progress(f"{activity} (time limit {self.limit:g} s)")

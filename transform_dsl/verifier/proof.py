@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -10,7 +11,7 @@ from itertools import count
 import numpy as np
 
 from transform_dsl.analysis.symbolic import Term
-from transform_dsl.execute import Fault, Options, Program, Tracked
+from transform_dsl.execute import Clock, Fault, Options, Program, Tracked
 from transform_dsl.execute.domains.fingerprints import Fingerprints, Laws
 from transform_dsl.execute.program import Hazards
 from transform_dsl.execute.symbolic import Unprovable
@@ -19,6 +20,7 @@ from transform_dsl.verifier.inventory import Inventory, laws_for, new_poison
 from transform_dsl.verifier.sizes import Assignment, shape_of
 
 CHANCE_OF_ERROR = 1e-9
+_CHAINED_OPS = 400_000  # a recurrence in many small tiles is quicker to prove than to run on numbers
 
 
 class Unproved(Exception):
@@ -43,11 +45,12 @@ class Prover:
 
     def prove(self, sizes: Assignment, chance: float = CHANCE_OF_ERROR) -> None:
         """Raises `Unproved`, unless the two are equal at these sizes for all data, but for that chance of error."""
-        first = None
+        first, clock = None, self.options.clock or Clock()
         for prover, laws in self._attempts():
             chance /= 2  # each attempt may err
             try:
-                prover._match(sizes, laws, chance)
+                with clock.granting(_CHAINED_OPS) if laws.chained and not sizes else nullcontext():
+                    prover._match(sizes, laws, chance)
             except Unproved as unproved:
                 if laws.chained:  # it hides what the steps compute, so its failure says little
                     continue

@@ -224,26 +224,31 @@ class _Nest:
 
             windows = [self._window(output, in_order(outer_numbers)) for output in outputs]
             elements = [read(m.batch, *pair, copy=True).reshaped(()) for pair in zip(tensors, windows)]
-            elements = self._chained(inner, elements, step) or m.run_nest(nest(inner), elements, step)
+            hashed = self._chained([range(self.extents[d]) for d in inner], elements, step)
+            elements = hashed or m.run_nest(nest(inner), elements, step)
             return [write(m.batch, *triple) for triple in zip(tensors, windows, map(m.expose, elements))]
 
         return m.run_nest(nest(outer), self.arrays[split:], update_elements)
 
-    def _chained(self, loops: list[int], starts: list[Array], step: Callable[..., list[Array]]) -> list[Array] | None:
-        """The fingerprints of the accumulators after these loops, if the steps can be hashed all at once."""
-        batch, counts = self.m.batch, [self.extents[loop] for loop in loops]
-        if not self.recurrence or not batch.can_open(len(loops)):
-            return None
-        depth = len(batch.counts)
+    def _chained(self, loops: list[range], starts: list[Array], step: Callable[..., list[Array]]) -> list[Array]:
+        """The fingerprints of the accumulators after these loops, or none if the steps must run in turn."""
+        batch, depth = self.m.batch, len(self.m.batch.counts)
+        if not self.recurrence or not starts or not batch.can_open(len(loops)):
+            return []
         try:
-            with batch.attempt(counts):
-                numbers = [along(level, np.arange(count)) for level, count in enumerate(counts, depth)]
+            with batch.attempt(list(map(len, loops))):
+                numbers = [along(level, np.arange(run.start, run.stop)) for level, run in enumerate(loops, depth)]
                 terms = step(numbers, starts, self.recurrence.terms)
                 return recurrences.after_steps(self.m, self.recurrence.key, starts, terms, depth)
         except Split as split:
             if split.level < depth:
                 raise
-        return None
+            longest = split.longest if split.level == depth else 1
+        if longest == 1 or longest >= len(loops[0]):
+            return []
+        for first in range(0, len(loops[0]), longest):
+            starts = self._chained([loops[0][first : first + longest], *loops[1:]], starts, step)
+        return starts
 
 
 @rule(linalg.Index)
