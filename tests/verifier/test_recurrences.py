@@ -8,7 +8,7 @@ from transform_dsl.execute import Clock, Options
 from transform_dsl.execute.clock import Abandoned
 from transform_dsl.execute.domains.field import Field
 from transform_dsl.execute.recurrences import _powers
-from transform_dsl.verifier import proof
+from transform_dsl.verifier import proof, search
 from transform_dsl.verifier.inventory import Inventory
 from transform_dsl.verifier.proof import Prover, Unproved
 
@@ -124,3 +124,24 @@ def test_powers_are_exact_modulo_the_prime():
     field = Field("0")
     powers = _powers(field, 1000)
     assert powers.tolist() == [pow(int(powers[1]), n, field.prime) for n in range(1001)]
+
+
+def test_the_dropped_first_step_of_a_decaying_loop_is_found(monkeypatch):
+    def average(first):
+        return td.parse_module(f"""func.func @f(%x: tensor<100xf32>) -> f32 {{
+          %decay = arith.constant 0.25 : f32
+          %first = arith.constant {first} : index
+          %end = arith.constant 100 : index
+          %step = arith.constant 1 : index
+          %r = scf.for %i = %first to %end step %step iter_args(%mean = %decay) -> f32 {{
+            %old = arith.mulf %mean, %decay : f32
+            %term = tensor.extract %x[%i] : tensor<100xf32>
+            %next = arith.addf %old, %term : f32
+            scf.yield %next : f32
+          }}
+          return %r : f32
+        }}""")
+
+    monkeypatch.setattr(search, "_LOCATING_OPS", 1500)  # enough to see that there is such an element, not to find it
+    verdict = td.verify(average(0), average(1))
+    assert verdict.status == "different" and "at element 0 of argument 0" in str(verdict)

@@ -17,7 +17,7 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.interfaces import carry_of
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.dialects.misc import Assert
-from transform_dsl.execute import Fault, Options, Program
+from transform_dsl.execute import Clock, Fault, Options, Program
 from transform_dsl.execute.domains.field import CODE
 from transform_dsl.execute.domains.operations import SUMS, Operation, combiner_of
 from transform_dsl.execute.domains.paths import PathCounts
@@ -28,6 +28,7 @@ from transform_dsl.verifier.scalars.terms import Node, Term, Variable
 from transform_dsl.verifier.sizes import Assignment, shape_of
 
 _MOST_STEPS = 400  # of the walk that writes one term
+_HALVING_OPS = 400_000  # to find an unevenly used element, once there is known to be one
 
 
 def unevenly_used_element(
@@ -56,9 +57,10 @@ def unevenly_used_element(
     low, high = 0, starts[-1]
     with suppress(Fault, Unprovable):
         if high and differs(low, high):
-            while high - low > 1:
-                middle = (low + high) // 2
-                low, high = (low, middle) if differs(low, middle) else (middle, high)
+            with (options.clock or Clock()).granting(_HALVING_OPS):
+                while high - low > 1:
+                    middle = (low + high) // 2
+                    low, high = (low, middle) if differs(low, middle) else (middle, high)
             position = int(np.searchsorted(starts, low, "right")) - 1
             return position, low - starts[position]
     return None
