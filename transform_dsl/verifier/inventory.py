@@ -211,7 +211,8 @@ def laws_for(original: Inventory, before: Inventory, after: Inventory) -> Laws:
 
     def is_everywhere(flagged: Operation) -> bool:
         twins = [each for each in before.operations if each.unflagged == flagged.unflagged]
-        return flagged.source.is_float and bool(twins) and all(each.flags >= flagged.flags for each in twins)
+        is_free = flagged.source.is_float or flagged in original.combiners  # its order is no promise
+        return is_free and bool(twins) and all(each.flags >= flagged.flags for each in twins)
 
     # Ignoring a flag of `before` only defines more results. So does ignoring one that all its ops of that kind have.
     flagged = {each for each in after.operations if each.flags and not is_everywhere(each)}
