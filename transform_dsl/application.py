@@ -79,14 +79,8 @@ def apply(
     """
     require_recipe(recipe)
     require_module(module)
-    if misplaced := options.keys() & recipe.params.keys() - {
-        "function",
-        "sizes",
-        "inputs",
-        "seed",
-        "tolerance",
-        "require",
-    }:
+    own = {"function", "sizes", "inputs", "seed", "tolerance", "require"}
+    if misplaced := options.keys() & recipe.params.keys() - own:
         raise BadInput(f"{min(misplaced)} is a parameter of the recipe", fix=f"pass params={{'{min(misplaced)}': ...}}")
     if verify not in get_args(When):
         raise BadInput(f"verify={verify!r} is not a choice", fix=f"use one of {', '.join(get_args(When))}")

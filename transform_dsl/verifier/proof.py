@@ -11,10 +11,10 @@ from itertools import count
 import numpy as np
 
 from transform_dsl.analysis.symbolic import Term
-from transform_dsl.execute import Clock, Fault, Options, Program, Tracked
+from transform_dsl.execute import CannotRun, Clock, Fault, Options, Program, Tracked
+from transform_dsl.execute.clock import OutOfTime
 from transform_dsl.execute.domains.fingerprints import Fingerprints, Laws
 from transform_dsl.execute.program import Hazards
-from transform_dsl.execute.symbolic import Unprovable
 from transform_dsl.verifier.inputs import Array
 from transform_dsl.verifier.inventory import Inventory, laws_for, new_poison
 from transform_dsl.verifier.sizes import Assignment, shape_of
@@ -100,7 +100,9 @@ class Prover:
             expected, hazards = self.programs[0].fingerprint(inputs, options)
             chance, failure, broken_flags = domain.collision_chance, Unproved, domain.broken_flags.copy()
             actual, new_hazards = self.programs[1].fingerprint(inputs, options, overwrites=True)
-        except Unprovable as error:
+        except OutOfTime:
+            raise
+        except CannotRun as error:  # numbers may still serve, and they take less memory
             raise Unproved(error.described) from None
         except Fault as fault:
             raise failure(fault.described) from None
