@@ -91,7 +91,7 @@ def measure(name: str) -> None:
     scheduled = timed("apply", td.apply, td.parse_recipe(recipe), module, verify="none").module
     timed("print", str, scheduled)
     verdict = timed("verify", td.verify, module, scheduled)
-    assert verdict.status == "equal", verdict
+    assert verdict.basis == "proved", verdict
     plain, kernel = td.compile(module), timed("compile", td.compile, scheduled)
     runners = {
         "PyTorch": torch.no_grad()(lambda x: model(torch.from_numpy(x)).numpy()),

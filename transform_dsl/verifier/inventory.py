@@ -62,7 +62,10 @@ class Inventory:
     @cached_property
     def long_recurrences(self) -> frozenset[object]:
         """The keys of those that would be slow to prove one step at a time."""
-        found = (recurrence_of(op) for op in self.ops if isinstance(op, Structured) and _steps(op) >= _MANY_STEPS)
+        return self.recurrences(_MANY_STEPS)
+
+    def recurrences(self, least_steps: int = 0) -> frozenset[object]:
+        found = (recurrence_of(op) for op in self.ops if isinstance(op, Structured) and _steps(op) >= least_steps)
         return frozenset(each.key for each in found if each and not each.is_plain)
 
     @cached_property

@@ -133,10 +133,12 @@ class Pair:
         flags = [Term(each) for each in self.before.arguments if each.type == I1 and Term(each) not in sizes]
         cases = product((0, 1), repeat=len(flags))
         return 0 < len(flags) <= _MOST_FLAGS and all(
-            self._proves(sizes | dict(zip(flags, case))) is None for case in cases
+            self._proves(sizes | dict(zip(flags, case)), chance=CHANCE_OF_ERROR / 10) is None for case in cases
         )
 
-    def _proves(self, sizes: Assignment, ops: float | None = None) -> Unproved | Abandoned | None:
+    def _proves(
+        self, sizes: Assignment, ops: float | None = None, chance: float = CHANCE_OF_ERROR
+    ) -> Unproved | Abandoned | None:
         """What stands in the way of a proof at these sizes, if anything does."""
         afford_inputs(self.before.arguments, sizes, self.settings.memory_budget)
         clock = self.settings.clock
@@ -144,14 +146,14 @@ class Pair:
         allowed = ops or _QUICK_OPS + _OPS_PER_OP * (len(self.before.ops) + len(self.after.ops))
         try:
             with clock.allowing(ops=allowed):
-                self.prover.prove(sizes, CHANCE_OF_ERROR / 4)
+                self.prover.prove(sizes, 0.8 * chance)  # the rest is for the stages, and for the cases
         except Abandoned as abandoned:
             return abandoned.with_traceback(None)  # its frames hold the codes
         except Unproved as unproved:
             with suppress(Unproved, Abandoned):
                 for link in self._chain if unproved.may_yield else ():
                     with clock.allowing(ops=max(allowed, _PATIENT_OPS)):
-                        link.prove(sizes, CHANCE_OF_ERROR / 4 / len(self._chain))
+                        link.prove(sizes, chance / 10)
                     if link is self._chain[-1]:
                         self.prover.defines_something = self._chain[0].defines_something
                         return None

@@ -47,10 +47,10 @@ class Prover:
         """Raises `Unproved`, unless the two are equal at these sizes for all data, but for that chance of error."""
         first, clock = None, self.options.clock or Clock()
         for prover, laws in self._attempts():
-            chance /= 2  # each attempt may err
+            allowed, chance = 0.75 * chance, 0.25 * chance  # each attempt may err
             try:
                 with clock.granting(_CHAINED_OPS) if laws.chained and not sizes else nullcontext():
-                    prover._match(sizes, laws, chance)
+                    prover._match(sizes, laws, allowed)
             except Unproved as unproved:
                 if laws.chained:  # it hides what the steps compute, so its failure says little
                     continue
@@ -65,7 +65,7 @@ class Prover:
 
     def _attempts(self) -> Iterator[tuple[Prover, Laws]]:
         """The likeliest first. Each is sound by itself."""
-        if chained := self.original.long_recurrences:
+        if (long := self.original.long_recurrences) and (chained := long & self.after.recurrences()):
             yield self, self.laws._replace(chained=chained)
             yield self, self.laws._replace(chained=chained, folds_lanes=True)
         yield self, self.laws
