@@ -126,7 +126,7 @@ class Pair:
         elif not isinstance(failure, Invalid):
             if isinstance(failure, Unproved):
                 self.obstacle = self.obstacle or _obstacle(failure, sizes)
-            self.search.try_long_sets(sizes)
+            self.search.try_long_sets(sizes, is_suspected=self.obstacle is not None)
 
     def _proves_each_case(self, sizes: Assignment) -> bool:
         """Whether they are proved equal for each value of their i1 arguments, if those are few."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from time import monotonic
 
 import numpy as np
@@ -84,14 +85,11 @@ class Search:
         if self.tolerance is None:
             self._try_sets(sizes, [*edge_sets(self._constants(sizes)), *MIXTURES])
 
-    def try_long_sets(self, sizes: Assignment) -> None:
-        """Fewer sets, which end at the first that is slow."""
-        self._seconds = _LEAST_PATIENCE
-        for input_set in (*FIRST_SETS, *edge_sets(self._constants(sizes))) if self.tolerance is None else ORDINARY_SETS:
-            started = monotonic()
-            self._try_sets(sizes, [input_set])
-            if monotonic() - started > _LEAST_PATIENCE:
-                break
+    def try_long_sets(self, sizes: Assignment, is_suspected: bool) -> None:
+        """As many sets as a few seconds allow, or just one if nothing has suggested a difference."""
+        self._seconds, end = _LEAST_PATIENCE / (1 if is_suspected else 4), monotonic() + 2 * _LEAST_PATIENCE
+        sets = [*FIRST_SETS, *edge_sets(self._constants(sizes))] if self.tolerance is None else ORDINARY_SETS
+        self._try_sets(sizes, takewhile(lambda _: monotonic() < end, sets if is_suspected else FIRST_SETS[1:2]))
 
     def _constants(self, sizes: Assignment) -> list[Scalar]:
         """Those that one program lacks come first. The sizes of the arguments count too."""
@@ -109,7 +107,7 @@ class Search:
 
     def _try_sets(self, sizes: Assignment, sets: Iterable[InputSet]) -> bool:
         count = len(self.tried)
-        elements = (each.type.element for each in self.before.arguments)
+        elements = (each.type.element for each in self.before.arguments if Term(each) not in sizes)
         has_integers = any(not element.is_float and element != I1 for element in elements)
         fallbacks = list(integer_fallbacks(self._constants(sizes))) if has_integers else []
         for input_set in sets:
