@@ -5,7 +5,7 @@ Usage: python benchmarks/kernels.py [SECTION]...
   peers     the example payloads against NumPy and, if MLIR 22 is installed, against MLIR's own schedules
   sizes     other sizes against NumPy: primes and skinny shapes too
   threads   two threads against one
-  overhead  the cost of a call, and compile time by the number of layers
+  overhead  the cost of a call
   models    a BERT-base MLP and attention block against PyTorch eager, if it is installed
 
 Each time is the best of many calls, which take turns so that a noisy spell hits all of them.
@@ -137,15 +137,9 @@ def threads():
 
 
 def overhead():
-    from fusion_chain import chain
-
     call = checked_call(workloads.matmul(1, 1, 1))[0]
     for name, variant in (("a call", call), ("a call with out=", partial(call, out=call()))):
         print(f"{name:28}{min(timeit.repeat(variant, number=1000, repeat=20)) * 1e3:8.2f} µs")
-    for layers in (200, 2000, 20_000):
-        module, start = td.parse_module(chain(layers)), time.process_time()
-        td.compile(module)
-        print(f"{f'compiling {layers:,} layers':28}{time.process_time() - start:8.2f} s")
 
 
 def bert_blocks(width=768, length=128, heads=12):
