@@ -12,6 +12,7 @@ import numpy as np
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
 from transform_dsl.execute import Clock, Fault, Options, Tracked, run_function
+from transform_dsl.execute.domains.widened import Widened
 from transform_dsl.verifier.compare import distance, first_mismatch, size_of
 from transform_dsl.verifier.inputs import ORDINARY_SETS, Array, integer_fallbacks, make_inputs
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, afford_inputs, choices
@@ -30,7 +31,7 @@ class Sample:
     @staticmethod
     def on(function: Func, inputs: list[Array]) -> Sample:
         """Raises `Fault` if the function is invalid on these inputs."""
-        return Sample(function, {}, inputs, run_function(function, inputs, Options(widen=True)))
+        return Sample(function, {}, inputs, run_function(function, inputs, Options(domain=Widened())))
 
     @cached_property
     def _rounded(self) -> list[Tracked]:
@@ -70,7 +71,7 @@ def sample_for(
     assert function.body is not None
     arguments, fault = function.body.arguments, None
     budget = memory_budget or Options().memory_budget
-    options = Options(widen=True, check_iterators=False, memory_budget=budget, clock=Clock(time_limit))
+    options = Options(domain=Widened(), check_iterators=False, memory_budget=budget, clock=Clock(time_limit))
     for chosen in choices([function], sizes or {}):
         afford_inputs(arguments, chosen, budget)
         for input_set, integers in product(ORDINARY_SETS[:2], (None, *integer_fallbacks(()))):
