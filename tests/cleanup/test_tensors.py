@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from cleanup.programs import cleaned, function, names, returned
 from support import applied, ops_named
@@ -59,6 +60,14 @@ def test_an_overrun_in_code_that_never_runs_stays_dynamic():
         scf.yield %any : {ANY}
       }}"""
     assert not ops_named(cleaned(f"%x: {ROW}, %n: index", body, ANY), "tensor.extract_slice")[0].type.is_static
+
+
+def test_a_slice_whose_stride_may_be_zero_does_not_give_back_what_was_inserted():
+    half = "tensor<4xf32>"
+    body = f"""%w = tensor.insert_slice %y into %x[0] [4] [%n] : {half} into {ROW}
+      %r = tensor.extract_slice %w[0] [4] [%n] : {ROW} to {half}"""
+    function = cleaned(f"%x: {ROW}, %y: {half}, %n: index", body, half)
+    assert td.run(function.parent_op, np.zeros(8), np.arange(4), 0).tolist() == [3, 3, 3, 3]
 
 
 HALF = "tensor<4xf32>"

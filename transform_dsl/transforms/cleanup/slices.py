@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import ONE
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant, constant_int
@@ -31,7 +32,9 @@ def whole_slice(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
 def slice_of_insertion(op: tensor.ExtractSlice, rw: Rewriter) -> Outcome:
     insert = op.source.owner
     if isinstance(insert, tensor.InsertSlice) and insert.kept_dims == op.kept_dims and same_window(insert, op):
-        return emit_cast(rw, insert.source, op.type)
+        # A stride of 0 writes several elements to one place.
+        is_kept = all(span.ascends or span.size == ONE for span in Window.of(insert))
+        return emit_cast(rw, insert.source, op.type) if is_kept else None
     return None
 
 
