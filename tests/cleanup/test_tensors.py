@@ -67,7 +67,7 @@ def test_a_slice_whose_stride_may_be_zero_does_not_give_back_what_was_inserted()
     body = f"""%w = tensor.insert_slice %y into %x[0] [4] [%n] : {half} into {ROW}
       %r = tensor.extract_slice %w[0] [4] [%n] : {ROW} to {half}"""
     function = cleaned(f"%x: {ROW}, %y: {half}, %n: index", body, half)
-    assert td.run(function.parent_op, np.zeros(8), np.arange(4), 0).tolist() == [3, 3, 3, 3]
+    assert td.run(function.parent_op, np.zeros(8, "f4"), np.arange(4, dtype="f4"), 0).tolist() == [3, 3, 3, 3]
 
 
 HALF = "tensor<4xf32>"

@@ -77,3 +77,7 @@ def test_no_hash_keeps_a_relation_among_sums():
 def test_blocks_give_what_one_call_gives():
     a, b = FIELD.random("a", (7, 300, 50)).transpose(2, 0, 1), FIELD.random("b", (7, 1))
     assert (in_blocks(FIELD.add, a, b) == FIELD.add(a, b)).all()
+
+
+def test_the_sum_of_a_lone_code_is_that_code():
+    assert Field("seed").sum(np.asarray(5, np.uint64), ()) == 5

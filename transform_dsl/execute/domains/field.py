@@ -153,6 +153,8 @@ class Field:
 
     def sum(self, codes: Plane, axes: tuple[int, ...], of: Callable[[Plane], Plane] = np.asarray) -> Plane:
         """The sum of a lanewise function of the codes. The axes stay, with length 1."""
+        if not codes.ndim:
+            return np.asarray(of(codes))
         if of is not np.asarray and overlaps(codes):
             return self.sum(mapped(codes, partial(in_blocks, of)), axes)
         order = _memory_order(codes)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import ONE
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant, constant_int
-from transform_dsl.ir import Dense, Scalar, Value
+from transform_dsl.ir import ONE, Dense, Scalar, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
 from transform_dsl.transforms.common.slices import fits
 from transform_dsl.transforms.common.tensors import emit_cast, emit_sizes
