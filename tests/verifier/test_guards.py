@@ -188,3 +188,14 @@ DYNAMIC = """func.func @f(%a: tensor<?x?xf32>) -> index {
 )
 def test_sizes_meet_a_conjunction_and_pass_what_a_narrow_type_counts(after):
     assert verdict(DYNAMIC, "%r = arith.addi %m, %c0 : index", after).status == "different"
+
+
+def test_a_product_with_a_factor_of_zero_is_proved_to_be_zero():
+    text = """func.func @f(%x: vector<4xi32>) -> i32 {
+      %zero = arith.constant 0 : i32
+      %factors = vector.insert %zero, %x[2] : i32 into vector<4xi32>
+      %product = vector.reduction <mul>, %factors : vector<4xi32> into i32
+      return HOLE : i32
+    }"""
+    assert verdict(text, "%product", "%zero").basis == "proved"
+    assert verdict(text.replace("constant 0", "constant 2"), "%product", "%zero").status == "different"

@@ -301,6 +301,11 @@ class Fingerprints(Domain):
             return Computed(self.field.sum(terms, axes))
         total = self.field.sum(terms, axes, of=partial(self.field.permuted, op))
         total = self._combined(op, total, math.prod(terms.shape[axis] for axis in axes))
+        for constant, result in identities(op) if self.laws.folds_lanes and not op.flags else ():
+            if result is not None:  # such a term decides the total
+                total = np.where(
+                    (terms == self.encoded(constant)).any(axes, keepdims=True), self.encoded(result), total
+                )
         if op == Operation.on("andi", I1) and self.laws.folds_lanes:
             self._conjunctions.append((total, terms))
         return Computed(total)
