@@ -199,3 +199,14 @@ def test_a_product_with_a_factor_of_zero_is_proved_to_be_zero():
     }"""
     assert verdict(text, "%product", "%zero").basis == "proved"
     assert verdict(text.replace("constant 0", "constant 2"), "%product", "%zero").status == "different"
+
+
+def test_poison_that_cancels_in_a_sum_is_still_poison():
+    text = """func.func @f(%a: i32, %s: i32, %t: i32) -> i32 {
+      %old = arith.shli %a, %t : i32
+      %new = arith.shli %a, %s : i32
+      %more = arith.addi %old, %new : i32
+      %back = arith.subi %more, %new : i32
+      return HOLE : i32
+    }"""
+    assert "got undefined" in str(verdict(text, "%old", "%back"))

@@ -15,13 +15,19 @@ from transform_dsl.execute import plan
 from transform_dsl.execute.batching.carrying import Carry
 from transform_dsl.execute.domains.arithmetic import INEXACT
 from transform_dsl.execute.domains.fingerprints import Laws
-from transform_dsl.execute.domains.operations import COMBINERS, DIFFERENCES, IDEMPOTENT, Operation, combiner_of
+from transform_dsl.execute.domains.operations import (
+    COMBINERS,
+    DIFFERENCES,
+    IDEMPOTENT,
+    POISONING,
+    Operation,
+    combiner_of,
+)
 from transform_dsl.execute.domains.reordering import Freedom
 from transform_dsl.execute.recurrences import recurrence_of
 from transform_dsl.ir import Block, Dense, Op, Role, Scalar, ScalarType, Value
 
 _ROUNDED_COMBINERS = ("addf", "mulf")
-_POISONING = ("shli", "shrsi", "shrui", "fptosi", "fptoui")
 _MERGING = ("rem", "div", "floordiv", "and", "shr", "min", "max")
 _FEW_ELEMENTS = 16
 _MANY_STEPS = 64
@@ -205,7 +211,7 @@ def new_poison(before: Inventory, after: Inventory) -> Operation | None:
     """An op that can give poison, of a kind that only `after` has."""
     old = {each[:3] for each in before.operations}
     return min(
-        (each for each in after.operations if each.word in _POISONING and each[:3] not in old), key=str, default=None
+        (each for each in after.operations if each.word in POISONING and each[:3] not in old), key=str, default=None
     )
 
 
@@ -223,7 +229,13 @@ def laws_for(original: Inventory, before: Inventory, after: Inventory) -> Laws:
     exact = {each.unflagged for each in combiners if each.word not in _ROUNDED_COMBINERS}
     reordered = exact | rounded_combiners(original) | (flagged & original.combiners)
     sees_nan_bits = any(side.uses("bitcast", "copysign") for side in (before, after))
-    return Laws(frozenset(reordered), frozenset(flagged), not sees_nan_bits, original.may_contract)
+    return Laws(
+        frozenset(reordered),
+        frozenset(flagged),
+        not sees_nan_bits,
+        original.may_contract,
+        cancels=bool(after.uses("subi", "xori", "muli", "andi", "ori")),
+    )
 
 
 def freedom_for(before: Inventory, after: Inventory) -> Freedom:

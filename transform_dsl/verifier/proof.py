@@ -13,6 +13,7 @@ import numpy as np
 from transform_dsl.analysis.symbolic import Term
 from transform_dsl.execute import CannotRun, Clock, Fault, Options, Program, Tracked
 from transform_dsl.execute.clock import OutOfTime
+from transform_dsl.execute.domains.field import CODE
 from transform_dsl.execute.domains.fingerprints import Fingerprints, Laws
 from transform_dsl.execute.program import Hazards
 from transform_dsl.verifier.inputs import Array
@@ -99,6 +100,7 @@ class Prover:
         try:
             expected, hazards = self.programs[0].fingerprint(inputs, options)
             chance, failure, broken_flags = domain.collision_chance, Unproved, domain.broken_flags.copy()
+            sources = len(domain.poison_sources)
             actual, new_hazards = self.programs[1].fingerprint(inputs, options, overwrites=True)
         except OutOfTime:
             raise
@@ -109,6 +111,12 @@ class Prover:
         for index, pair in enumerate(zip(expected, actual)):
             _compare(index, *pair)
         _compare_hazards(hazards, new_hazards)
+        old, new = (
+            np.concatenate([np.zeros(0, CODE), *part])
+            for part in (domain.poison_sources[:sources], domain.poison_sources[sources:])
+        )
+        if not np.isin(new, old).all():
+            raise Unproved("the second program shifts by, or casts, a value that the original does not", True)
         for word, flag in sorted(domain.broken_flags - broken_flags):
             raise Unproved(f"only in the second program, {word} meets a constant that its flag {flag} forbids")
         self.defines_something |= any(each.undefined is None or not each.undefined.all() for each in expected)

@@ -21,6 +21,7 @@ from transform_dsl.execute.domains.operations import (
     COMBINERS,
     DIFFERENCES,
     IDEMPOTENT,
+    POISONING,
     PRODUCTS,
     SUMS,
     Operation,
@@ -50,6 +51,7 @@ class Laws(NamedTuple):
     folds_lanes: bool = False  # whether constants also fold among codes, as padding does
     folds_reductions: bool = True  # whether constant terms are combined as numbers, so that their order shows
     chained: frozenset[object] = frozenset()  # the keys of the recurrences whose steps are hashed all at once
+    cancels: bool = False  # whether an integer may leave no trace in a code, as p does in (a + p) - p
 
 
 def is_code(plane: Plane) -> bool:
@@ -66,6 +68,7 @@ class Fingerprints(Domain):
         self.laws, self.field = laws, Field(seed)
         self.collision_chance = 0.0  # a bound for any path through the ops so far
         self.broken_flags: set[tuple[str, str]] = set()  # the float ops that met a constant which their flag forbids
+        self.poison_sources: list[Plane] = []  # codes for the data that could make a shift or a cast poison
         self._constants: dict[DType, dict[int, int]] = {}  # the bits of each constant, by its code
         self._conjunctions: list[tuple[Plane, Plane]] = []
         self._scalar_codes: dict[tuple[DType, bytes], Plane] = {}
@@ -162,6 +165,9 @@ class Fingerprints(Domain):
         if op.word == "subf" and self.laws.folds_lanes and self.laws.merges_nans:
             return self.compute(op.addition, [planes[0], self.compute(op._replace(word="negf"), planes[1:]).values])
         op = self._canonical(op)
+        if op.word in POISONING and self.laws.cancels and is_code(planes[-1]):
+            data = planes[-1][~self.decoded(planes[-1], op.source)[0]]
+            self.poison_sources.append(self.field.hashed(("poison", op.source, op.result), data))
         is_weak = op.word in PRODUCTS or op.word in ("subf", "negf")
         self.collision_chance += _PRODUCT_COLLISION if is_weak else _OTHER_COLLISION
         codes = in_blocks(partial(self._lanewise, op), *planes)

@@ -61,6 +61,7 @@ class Operation(NamedTuple):
 
 SUMS = frozenset({"addf", "addi"})
 DIFFERENCES = frozenset({"subf", "subi"})
+POISONING = frozenset({"shli", "shrsi", "shrui", "fptosi", "fptoui"})  # by a last operand that is out of range
 PRODUCTS = frozenset({"mulf", "muli"})
 
 # The associative and commutative ops, with the value that leaves the other operand as it is.
