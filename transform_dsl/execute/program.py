@@ -18,7 +18,7 @@ from transform_dsl.execute.batching.arrays import Array, Owner, deepened, expand
 from transform_dsl.execute.batching.batch import Batch
 from transform_dsl.execute.batching.loops import SplitHistory
 from transform_dsl.execute.clock import Clock
-from transform_dsl.execute.domains.field import CODE
+from transform_dsl.execute.domains.field import CODE, all_codes
 from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.domains.widened import Widened
 from transform_dsl.execute.dtypes import Plane
@@ -51,13 +51,9 @@ class Hazards(NamedTuple):
         """Whether this function is undefined wherever the other is, given that they assert the same."""
         own = [*self.undefined.items(), *self.implied.items()]
         return all(
-            np.isin(_joined(codes), _joined([x for passed, each in own if passed <= guards for x in each])).all()
+            np.isin(all_codes(codes), all_codes([x for passed, each in own if passed <= guards for x in each])).all()
             for guards, codes in other.undefined.items()
         )
-
-
-def _joined(codes: list[Plane]) -> Plane:
-    return np.concatenate([np.zeros(0, CODE), *codes])
 
 
 class Program:
@@ -80,7 +76,7 @@ class Program:
         With `overwrites`, it may update the inputs in place.
         """
         results, machine = self._run(SymbolicMachine, inputs, options, overwrites)
-        asserted = np.setdiff1d(machine.domain.conjuncts(_joined(machine.asserted)), np.ones(1, CODE))
+        asserted = np.setdiff1d(machine.domain.conjuncts(all_codes(machine.asserted)), np.ones(1, CODE))
         return results, Hazards(asserted, machine.hazards, machine.implied)
 
     @property

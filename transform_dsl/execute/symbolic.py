@@ -21,7 +21,7 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.execute.batching.arrays import Array, Sizes, deepened, either, reserve_joint, selected
 from transform_dsl.execute.domains.arithmetic import DIVISIONS
 from transform_dsl.execute.domains.field import CODE
-from transform_dsl.execute.domains.fingerprints import Fingerprints, is_code
+from transform_dsl.execute.domains.fingerprints import SMALL_INTEGER, Fingerprints, is_code
 from transform_dsl.execute.domains.operations import Operation
 from transform_dsl.execute.dtypes import Plane, dtype_of
 from transform_dsl.execute.faults import CannotRun, Fault, FaultKind
@@ -202,7 +202,9 @@ def _index(size: Size, m: SymbolicMachine) -> Array:
 
 def _require_below(m: SymbolicMachine, index: Array, size: int, is_implied: bool = False) -> None:
     if is_code(index.data):
-        hazard = np.where(index.data < min(size, 1 << 18), 0, m.domain.field.hashed(("not below", size), index.data))
+        hazard = np.where(
+            index.data < min(size, SMALL_INTEGER), 0, m.domain.field.hashed(("not below", size), index.data)
+        )
         m.add_hazard(m.implied if is_implied else m.hazards, hazard, len(index.shape))
     elif not is_implied:
         m.forbid(np.asarray((index.data < 0) | (index.data >= size)), len(index.shape), "bounds", "is out of bounds")

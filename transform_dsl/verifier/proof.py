@@ -13,7 +13,7 @@ import numpy as np
 from transform_dsl.analysis.symbolic import Term
 from transform_dsl.execute import CannotRun, Clock, Fault, Options, Program, Tracked
 from transform_dsl.execute.clock import OutOfTime
-from transform_dsl.execute.domains.field import CODE
+from transform_dsl.execute.domains.field import all_codes
 from transform_dsl.execute.domains.fingerprints import Fingerprints, Laws
 from transform_dsl.execute.program import Hazards
 from transform_dsl.verifier.inputs import Array
@@ -111,10 +111,7 @@ class Prover:
         for index, pair in enumerate(zip(expected, actual)):
             _compare(index, *pair)
         _compare_hazards(hazards, new_hazards)
-        old, new = (
-            np.concatenate([np.zeros(0, CODE), *part])
-            for part in (domain.poison_sources[:sources], domain.poison_sources[sources:])
-        )
+        old, new = all_codes(domain.poison_sources[:sources]), all_codes(domain.poison_sources[sources:])
         if not np.isin(new, old).all():
             raise Unproved("the second program shifts by, or casts, a value that the original does not", True)
         for word, flag in sorted(domain.broken_flags - broken_flags):

@@ -73,6 +73,11 @@ def _summed_shape(axes: Sequence[int], *planes: Plane) -> list[int]:
     return shape
 
 
+def all_codes(rows: Sequence[Plane]) -> Plane:
+    """Rows of codes as one, though there may be none."""
+    return np.concatenate([np.zeros(0, CODE), *rows])
+
+
 def in_blocks(function: Callable[..., Plane], *planes: Plane) -> Plane:
     """A lanewise function that gives codes, computed in pieces that stay in cache."""
     largest = max(planes, key=np.size)

@@ -37,7 +37,7 @@ _OTHER_COLLISION = 2.0**-45
 
 _FORBIDDEN = {"nnan": [math.nan], "ninf": [-math.inf, math.inf]}
 
-_SMALL_INTEGER = 1 << 18  # a code this near 0 is taken for that integer
+SMALL_INTEGER = 1 << 18  # a code this near 0 is taken for that integer
 _MOST_REMEMBERED = 4096  # elements of a constant whose codes can be read back
 
 
@@ -124,8 +124,8 @@ class Fingerprints(Domain):
         is_known, numbers = np.asarray(codes[places] == plane), np.asarray(bits[places]).astype(f"u{dtype.itemsize}")
         if element.is_float:
             return is_known, numbers.view(dtype)
-        small = np.where(plane < _SMALL_INTEGER, plane, plane - self.field.prime).view(np.int64)
-        is_small = abs(small) < _SMALL_INTEGER
+        small = np.where(plane < SMALL_INTEGER, plane, plane - self.field.prime).view(np.int64)
+        is_small = abs(small) < SMALL_INTEGER
         return is_known | is_small, np.where(is_small, wrapped(small, element), numbers.view(dtype))
 
     def _may_be_zero(self, codes: Plane) -> bool:
