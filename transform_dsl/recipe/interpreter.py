@@ -75,6 +75,7 @@ class Interpreter(RunState):
     def run_call(self, call: Call, number: str) -> None:
         self.call, self.steps_started, started = call, self.steps_started + 1, perf_counter()
         record = self.tracker.step = StepRecord(number, call.step.name, call.location)
+        record.uses_algebra = call.step.uses_algebra
         if self._before_step:
             self._before_step(record)
         try:

@@ -21,10 +21,11 @@ _PREFACE = """\
 Every step also takes `optional: true`: if it is refused or does nothing, the report says so and the recipe goes on.
 The field `mlir` is for [imported scripts](transform-dialect.md#mlirs-rules).
 """
+_ALGEBRA = "**Uses algebra:** the step changes the expression, so its result is tested and not proved."
 
 
 def summary_of(step: type[Step]) -> str:
-    return " ".join(description_of(step).partition("\n\n")[0].split())
+    return " ".join(description_of(step).partition("\n\n")[0].split()) + " (Uses algebra.)" * step.uses_algebra
 
 
 def step_list() -> list[tuple[str, str, str]]:
@@ -53,7 +54,7 @@ def example_recipe(step: type[Step]) -> str:
 def step_reference(name: str) -> str:
     """One step's entry, in Markdown."""
     step = step_named(name)
-    parts = [f"### `{name}`", description_of(step)]
+    parts = [f"### `{name}`", description_of(step), *[_ALGEBRA] * step.uses_algebra]
     if rows := [_row(field) for key, field in fields_of(step).items() if key not in COMMON_FIELDS]:
         parts.append("\n".join(["| Field | Takes | Default | Meaning |", "|---|---|---|---|", *rows]))
     if hasattr(step, "example"):

@@ -12,7 +12,7 @@ from transform_dsl.recipe.declare import Step
 
 ENTRY_POINT_GROUP = "transform_dsl.steps"
 
-_GROUPS = ("Select", "Control", "Tile", "Fuse", "Layout", "Unroll", "Clean up")
+_GROUPS = ("Select", "Control", "Tile", "Fuse", "Layout", "Algebra", "Unroll", "Clean up", "Buffers")
 
 
 @cache

@@ -17,6 +17,7 @@ class StepRecord:
     location: Location
     summary: str = ""
     notes: list[str] = field(default_factory=list)
+    uses_algebra: bool = False  # what it changes is tested, not proved
     skipped: bool = False  # optional, or allowed to do nothing; `summary` has the reason
     changed: bool = False  # it edited the IR itself, or it undid the edits of the steps inside it
     rolled_back: bool = False  # by a step around it, later
@@ -32,7 +33,8 @@ class StepRecord:
         return self.number.count(".")
 
     def __str__(self) -> str:
-        return f"{self.number:<5} {self.name:<16} {'skipped: ' * self.skipped}{self.summary}".rstrip()
+        mark = "skipped: " if self.skipped else "by algebra: " * self.uses_algebra
+        return f"{self.number:<5} {self.name:<16} {mark}{self.summary}".rstrip()
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"location": self.location._asdict()}

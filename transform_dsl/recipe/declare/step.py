@@ -86,6 +86,7 @@ class Step:
     name: ClassVar[str]
     group: ClassVar[str]
     effect: ClassVar[Effect]  # a step that "edits" fails if it changed nothing
+    uses_algebra: ClassVar[bool]  # it changes the expression, so its result is tested and not proved
     example: ClassVar[Example]
     mlir: ClassVar[Counterpart | Sequence[Counterpart]] = ()
     mlir_names: ClassVar[Sequence[str]] = ()  # ops that functions in recipe/mlir map to it
@@ -96,12 +97,14 @@ class Step:
         "With `mlir_rules`: the transform op that the step stands for, and attributes that no field holds.", default={}
     )
 
-    def __init_subclass__(cls, name: str | None = None, group: str = "Other", effect: Effect = "edits") -> None:
+    def __init_subclass__(
+        cls, name: str | None = None, group: str = "Other", effect: Effect = "edits", uses_algebra: bool = False
+    ) -> None:
         """A class without a name only shares fields."""
         if name in Step.declared:
             raise Bug(f"two steps are named '{name}'")
         if name:
-            cls.name, cls.group, cls.effect = name, group, effect
+            cls.name, cls.group, cls.effect, cls.uses_algebra = name, group, effect, uses_algebra
             Step.declared[name] = cls
 
     def __init__(self, **values: Any) -> None:
