@@ -16,6 +16,19 @@ ISOLATED_OPS = ("func.func", "builtin.module")
 ANY_LINALG = ("linalg.*",)
 REBUILT_BY_TILING = ("linalg.pack", "linalg.unpack", "tensor.pad")  # MLIR clones the other ops, attributes included
 
+# The options of pattern sets, with MLIR's defaults. A word that stands alone is None until it is given, and then True.
+PATTERN_OPTIONS: Mapping[str, Mapping[str, Any]] = {
+    "linalg.fold_pack_unpack_into_empty": {"fold_single_use_only": False},
+    "tensor.fold_tensor_empty": {"fold_single_use_only": False},
+    "tensor.rewrite_as_constant": {"aggressive": None},
+    "vector.lower_contraction": {"lowering_strategy": "outerproduct"},
+    "vector.lower_multi_reduction": {"lowering_strategy": "innerparallel"},
+    "vector.lower_transfer": {"max_transfer_rank": 1},
+    "vector.lower_transpose": {"lowering_strategy": "eltwise", "avx2_lowering_strategy": False},
+    "vector.split_transfer_full_partial": {"split_transfer_strategy": "linalg-copy"},
+    "vector.transfer_to_scf": {"max_transfer_rank": 1, "full_unroll": False},
+}
+
 
 class Verbatim(str):
     """MLIR text that is neither number, string nor list, such as `#gpu.thread<x>`. It is exported without quotes."""
@@ -91,10 +104,14 @@ def without_results(op: str, *syntax: str, **details: Any) -> Upstream:
 
 @dataclass
 class PatternSets(Counterpart):
-    """`transform.apply_patterns` on the step's `target`. Names lack the `transform.apply_patterns.` prefix."""
+    """`transform.apply_patterns` on the step's `target`. Names lack the `transform.apply_patterns.` prefix.
+
+    Sets that one `apply_patterns` lists become one step if their `when` agree; lists in `when` are then joined.
+    """
 
     names: Sequence[str]  # what export writes
     also: Sequence[str] = ()  # further sets whose work the step does
+    options: Mapping[str, Any] = field(default_factory=dict)  # the sets' options; the others have MLIR's defaults
 
 
 @dataclass

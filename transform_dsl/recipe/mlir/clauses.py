@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import I64, UNIT, Attribute, Scalar
 from transform_dsl.recipe.declare import Fields, listed
-from transform_dsl.recipe.upstream import KEPT, Upstream, Verbatim, no_counterpart
+from transform_dsl.recipe.upstream import KEPT, PATTERN_OPTIONS, PREFIX, Upstream, Verbatim, no_counterpart
 from transform_dsl.syntax import quoted
 
 _FIELD = re.compile(r"\{([*]?)(\w+)([?]?)\}")
 _TOKEN = re.compile(r"\{[*]?\w+[?]?\}|\w+|[=(),*]")
+_ATTRIBUTE_OPTION = "fold_single_use_only"  # the one option of a pattern set that has no clause
 
 
 class Word(str):
@@ -111,6 +112,25 @@ def _read_attributes(form: Upstream, attributes: dict[str, Attribute]) -> Fields
         else:
             fields[field] = value_of(attribute)
     return fields
+
+
+def read_pattern_options(name: str, items: list[Any]) -> Fields:
+    """The options that a pattern set's op gives. An enum's value may stand without quotes."""
+    options = PATTERN_OPTIONS.get(name, {})
+    syntax = [f"{key} {{{key}?}}" if default is None else f"{key} = {{{key}}}" for key, default in options.items()]
+    attributes = {f"{key}: bool": key for key in options if key == _ATTRIBUTE_OPTION}
+    given = read_clauses(Upstream(f"{PREFIX}apply_patterns.{name}", syntax, attributes, any_order=True), items)
+    return {key: {"true": True, "false": False}.get(str(value), value) for key, value in given.items()}
+
+
+def write_pattern_set(name: str, options: Mapping[str, Any]) -> str:
+    """The op of a pattern set, with those of the options that it has."""
+    parts = [f"{PREFIX}apply_patterns.{name}"]
+    for key, default in PATTERN_OPTIONS.get(name, {}).items():
+        if options.get(key, default) != default:
+            text = key if default is None else f"{key} = {value_text(options[key])}"
+            parts.append(f"{{{text}}}" if key == _ATTRIBUTE_OPTION else text)
+    return " ".join(parts)
 
 
 def write_clauses(form: Upstream, fields: Fields, operand: Callable[[str], str]) -> str:

@@ -11,7 +11,7 @@ from transform_dsl.recipe.declare import Fields, Step, fields_of, kinds, listed
 from transform_dsl.recipe.declare.step import takes_functions
 from transform_dsl.recipe.declare.values import dim_position, moved_dims
 from transform_dsl.recipe.mlir.clauses import clause_fields, value_text, write_clauses
-from transform_dsl.recipe.mlir.counterparts import forms_of, imported_from, unmet_conditions
+from transform_dsl.recipe.mlir.counterparts import forms_of, imported_from, joined_pattern_sets, unmet_conditions
 from transform_dsl.recipe.mlir.exporting.handles import HandleKeeper
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, Held, Scope
 from transform_dsl.recipe.model.parameters import plain
@@ -140,6 +140,10 @@ class Exporter(HandleKeeper):
         step, misfits = step_named(name), []
         origin = imported_from(step, fields) if self.is_imported else None
         forms = [origin] if isinstance(origin, Upstream) else forms_of(step, "export")
+        if len(parts := joined_pattern_sets(step, fields)) > 1:
+            return self.out.apply_patterns(
+                self.held(fields["target"]).value if "target" in fields else self.out.functions(), parts
+            )
         for form in forms:
             target = self.held(fields["target"]) if "target" in fields else Held("", ["func.func"])
             if unmet := unmet_conditions(form, step, fields):
@@ -159,7 +163,7 @@ class Exporter(HandleKeeper):
     def write(self, form: Counterpart, fields: Fields, untouched: Sequence[Held] = ()) -> None:
         """`untouched` are handles whose ops the transform op is known to leave alone."""
         if isinstance(form, PatternSets):
-            self.out.apply_patterns(self.held(fields["target"]).value, form.names)
+            self.out.apply_patterns(self.held(fields["target"]).value, [form])
         elif isinstance(form, RegisteredPass):
             target = self.held(fields["target"])
             text = value_text(form.name) + (f" with options = {value_text(dict(form.options))}" if form.options else "")

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare.values import Names
-from transform_dsl.recipe.mlir.clauses import value_text
+from transform_dsl.recipe.mlir.clauses import value_text, write_pattern_set
 from transform_dsl.recipe.mlir.exporting.scopes import Held
+from transform_dsl.recipe.upstream import PatternSets
 
 ANY_OP = "!transform.any_op"
 _ANY_PARAMETER = "!transform.any_param"
@@ -146,10 +147,10 @@ class ScriptWriter:
         self._line(f"{(size := self._fresh('size'))} = transform.num_associations {handle} : ({ANY_OP}) -> {_NUMBER}")
         self._line(f"transform.match.param.cmpi {comparison} {size}, {self._constant(f'{bound} : i64')} : {_NUMBER}")
 
-    def apply_patterns(self, target: str, names: Sequence[str]) -> None:
+    def apply_patterns(self, target: str, forms: Sequence[PatternSets]) -> None:
         self._line(f"transform.apply_patterns to {target} {{")
-        for name in names:
-            self._line(f"  transform.apply_patterns.{name}")
+        for text in dict.fromkeys(write_pattern_set(name, form.options) for form in forms for name in form.names):
+            self._line(f"  {text}")
         self._line(f"}} : {ANY_OP}")
 
     def require_parallel(self, handle: str, dims: Sequence[int]) -> None:
