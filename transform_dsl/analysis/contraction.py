@@ -7,7 +7,10 @@ from typing import NamedTuple
 from transform_dsl.analysis.combiners import Combiner, match_combiner
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.ir import Op, Value
+from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape
+from transform_dsl.ir import AffineMap, Op, Value
+
+_MOST_OPS_AFTER_REDUCTION = 16  # how far back `normalized_loops` looks, so that its cost is bounded
 
 
 class Product(NamedTuple):
@@ -54,8 +57,8 @@ def match_product(op: Op) -> Product | None:
 
 
 def loop_roles(op: Structured) -> Roles:
-    """The roles of the loops of an op that has two inputs. A loop that fits none is left out."""
-    first, second = (indexing.dims for indexing in op.input_maps)
+    """The roles of the loops of an op, by its first two inputs. A loop that fits none is left out."""
+    first, second = (indexing.dims for indexing in op.input_maps[:2])
     reduced = set(op.reduction_dims)
     groups = (first & second) - reduced, first - second - reduced, second - first - reduced, first & second & reduced
     return Roles(*(tuple(sorted(group)) for group in groups))
@@ -77,6 +80,17 @@ def _window_term(op: Structured) -> Value | None:
 def is_contraction(op: Op) -> bool:
     """A sum of products over plainly indexed operands: matmul, matvec, dot and their batched and packed forms."""
     return isinstance(op, Structured) and bool(op.reduction_dims) and has_plain_maps(op) and bool(match_product(op))
+
+
+def is_any_contraction(op: Op) -> bool:
+    """A contraction, or a quantized one, whose further inputs are the zero points of the first two."""
+    if not isinstance(op, Structured) or len(op.inputs) != 4 or len(op.outputs) != 1:
+        return is_contraction(op)
+    combiner = match_combiner(op, 0)
+    if not combiner or combiner.kind != "add" or not isinstance(multiply := combiner.term.owner, Arith):
+        return False
+    has_zero_points = has_plain_maps(op) and not any(indexing.results for indexing in op.input_maps[2:])
+    return multiply.scalar.kind == "mul" and has_zero_points and bool(loop_roles(op).k)
 
 
 def is_convolution(op: Op) -> bool:
@@ -105,3 +119,38 @@ def is_elementwise(op: Op) -> bool:
         index is not None or not expr.dims for m in op.input_maps for index, expr in zip(m.positions, m.results)
     )
     return picks_loops and all(indexing.is_permutation for indexing in op.output_maps)
+
+
+def _is_matrix_product(op: Structured) -> bool:
+    return is_any_contraction(op) and bool(loop_roles(op).m or loop_roles(op).n)
+
+
+def _is_statistic(value: Value) -> bool:
+    """Whether it is a plain reduction's result, or is computed from one element by element, as a mean is from a sum."""
+    pending = [value]
+    for _, current in zip(range(_MOST_OPS_AFTER_REDUCTION), pending):
+        op = current.producer
+        if isinstance(op, Cast | CollapseShape | ExpandShape):
+            pending.append(op.source)
+        elif isinstance(op, Structured) and not op.reduction_dims:
+            pending += [source for source, indexing in zip(op.inputs, op.input_maps) if not _missed(op, indexing)]
+        elif isinstance(op, Structured) and not _window_term(op) and not _is_matrix_product(op):
+            return True
+    return False
+
+
+def _missed(op: Structured, indexing: AffineMap) -> set[int]:
+    """The loops of several iterations along which an operand stays the same."""
+    written = zip(op.output_maps[0].positions, op.outputs[0].type.shape)
+    return {loop for loop, size in written if loop is not None and size != 1} - indexing.dims
+
+
+def normalized_loops(op: Structured) -> set[int]:
+    """The loops along which an elementwise op repeats the result of a reduction."""
+    missed = ((source, _missed(op, indexing)) for source, indexing in zip(op.inputs, op.input_maps))
+    return {loop for source, loops in missed if loops and _is_statistic(source) for loop in loops}
+
+
+def is_normalization(op: Op) -> bool:
+    """An elementwise op that spreads a reduction's result over a tensor, as the last op of a softmax does."""
+    return isinstance(op, Structured) and bool(op.outputs) and is_elementwise(op) and bool(normalized_loops(op))

@@ -1,6 +1,8 @@
-"""Cutting an op in two along one loop."""
+"""Cutting an op in two along one loop, and the sizes of tiles that cover a loop exactly."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import expression
@@ -11,6 +13,33 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.tiling.nest import check_size
 from transform_dsl.transforms.tiling.tileable import tiling_of
+
+
+class Tiles(NamedTuple):
+    """A stretch of a loop, in tiles of one size."""
+
+    size: int
+    number: int
+
+
+def two_sizes(extent: int, target: int, divisor: int = 1) -> tuple[Tiles, Tiles]:
+    """The fewest tiles of about `target` or less, of two neighbouring multiples of `divisor`: the smaller come first.
+
+    They cover all but `extent % divisor` iterations.
+    """
+    units, most = extent // divisor, -(-target // divisor)
+    number = -(-units // most)
+    small, larger = divmod(units, number or 1)
+    return Tiles(small * divisor, number - larger), Tiles((small + 1) * divisor, larger)
+
+
+def halving_sizes(extent: int, target: int) -> list[Tiles]:
+    """Tiles of `target`, of which there may be none, and then the powers of two that make up the rest."""
+    number, rest = divmod(extent, target)
+    return [
+        Tiles(target, number),
+        *(Tiles(1 << bit, 1) for bit in reversed(range(rest.bit_length())) if rest >> bit & 1),
+    ]
 
 
 def split(op: Op, dim: int, point: Size, rw: Rewriter) -> list[Op]:
