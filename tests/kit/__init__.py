@@ -12,13 +12,14 @@ from support import HAS_MLIR
 
 from kit import mlir_judge
 from kit.cases import Case, Theme, program, run_case, some
+from kit.families import all_themes
 from kit.isolation import Died, isolated_map
-from kit.themes import THEMES
 
 __all__ = ["JUDGES", "THEMES", "Case", "Cases", "Theme", "judged", "program", "run_case", "some"]
 
 # The executor runs the case's own inputs; the verifier picks its own. "mlir-opt" reads the result; "mlir" also runs it.
 JUDGES = ("executor", "verifier", "native", "mlir-opt", "mlir")
+THEMES = all_themes()
 
 
 class Cases(list):

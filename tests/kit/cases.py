@@ -25,6 +25,8 @@ from transform_dsl.verifier.samples import Sample
 
 MOST_OPS = 120  # no further step is drawn for a larger module
 MOST_ELEMENTS = 400  # no further op is written on a larger tensor
+VERIFIED = ("verifier", "mlir-opt")
+ALL = ("executor", "verifier", "native", "mlir")
 
 
 class Draw(NamedTuple):
@@ -38,14 +40,27 @@ def some(choices, least=1, most=None):
     return Draw(choices.split() if isinstance(choices, str) else choices, least, most or least)
 
 
+class Share(NamedTuple):
+    seeds: int
+    judges: Sequence[str]
+    floors: dict
+
+
+def share(seeds, judges, **floors):
+    """The cases that the tests run. A floor is how many programs the step must change: about half of those that it does."""
+    return Share(seeds, judges, floors)
+
+
 class Theme(NamedTuple):
-    """A family of cases. In place of a Draw of steps, a function of a `Random` may give several steps as data."""
+    """A kind of case. In place of a Draw of steps, a function of a `Random` may give several steps as data."""
 
     makers: Sequence[Draw]
     steps: Sequence = ()
     elements: Sequence[str] = ELEMENTS
     sizes: Sequence[int] = SIZES
     optimized_every: int = 16  # one case in so many goes through LLVM's passes
+    share: Share | None = None
+    proved: bool = True  # False if its steps use algebra, whose results are only tested
     name: str = ""
 
 
@@ -112,7 +127,7 @@ def run_case(theme, seed, judges=(), only=()):
         if only and not set(only) & set(case.changed_by):
             case.result = ""
         if case.result and judges:
-            judge_case(case, judges, optimize=seed % theme.optimized_every == 0)
+            judge_case(case, judges, optimize=seed % theme.optimized_every == 0, proved=theme.proved)
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         case.fail(f"{type(error).__name__} in {place.name}", traceback.format_exc())
@@ -154,7 +169,7 @@ def name_of(step):
     return next(iter(step))
 
 
-def judge_case(case, judges, optimize=False):
+def judge_case(case, judges, optimize=False, proved=True):
     """Hear those of the judges that take one case at a time."""
     before, after = td.parse_module(case.payload), td.parse_module(case.result)
     if "executor" in judges:
@@ -164,7 +179,7 @@ def judge_case(case, judges, optimize=False):
         if case.verdict.status != "different" and not _is_proved(case.verdict):  # apply may prove it step by step
             case.verdict = _verdict_of_apply(case, before)
         _note(case, "verifier", case.verdict, may_be_undecided=not case.is_static)
-        if case.verdict and not _is_proved(case.verdict):
+        if proved and case.verdict and not _is_proved(case.verdict):
             case.fail("verifier: not proved", str(case.verdict))
     if "native" in judges and not case.failure:
         native_judge.judge(case, after, optimize)

@@ -11,7 +11,7 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 import kit
-from kit.steps import WEIGHTS
+from kit.steps import DRAWN
 
 BATCH = 250
 
@@ -39,7 +39,7 @@ def main():
     parser.add_argument(
         "--steps",
         nargs="+",
-        choices=WEIGHTS,
+        choices=DRAWN,
         default=(),
         metavar="STEP",
         help="judge only the cases that one of these changed",

@@ -51,7 +51,7 @@ def test_mlir_catches_a_wrong_result_and_invalid_ir():
 
 
 def test_the_recorded_recipe_makes_the_result():
-    cases = kit.judged(kit.THEMES["anything"], range(4), judges=()).scheduled
+    cases = kit.judged(kit.THEMES["loop_fusion"], range(6), judges=()).scheduled
     assert cases
     for case in cases:
         recipe = td.parse_recipe(json.dumps({"version": 1, "steps": case.steps}))
