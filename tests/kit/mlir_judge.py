@@ -99,7 +99,9 @@ def _object_file(module):
 
 @lru_cache(maxsize=1)
 def _compiled(code):
+    """Only for a child process: MLIR's runtime brings in the system's z3, whose symbols break the verifier's."""
     is_text = isinstance(code, str)
+    llvm.load_library_permanently(str(RUNTIME))
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
@@ -141,7 +143,6 @@ def _array(descriptor, element):
 
 def departures(texts, cases, lowering=LOWERING, group_size=1):
     """For each program: None if it computes its case's values, else NOT_LOWERED or what went wrong."""
-    llvm.load_library_permanently(str(RUNTIME))
     modules = _lowered([texts[first : first + group_size] for first in range(0, len(texts), group_size)], lowering)
     jobs = [(modules[i // group_size], i % group_size, case) for i, case in enumerate(cases)]
     found = isolated_map(lambda job: _departure(job) if job[0] else NOT_LOWERED, jobs)
