@@ -126,6 +126,8 @@ class StepMethods(Adder):
     def forall_to_for(self, target: H, *, loops: str | Sequence[str] | None = ...,
             optional: Opt[bool] = ...) -> WithLoopsRow:
         """Run the iterations of each `scf.forall` in turn, in a nest of `scf.for`."""
+    def specialize(self, target: H, *, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
+        """Turn generics into the named linalg ops that they amount to. It is the inverse of `generalize`."""
     def tile_reduction(self, target: H, *, sizes: Opt[PerDim[int | H]] = ..., threads: Opt[PerDim[int | H]] = ...,
             order: Opt[List[int | str]] = ..., loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
             dims: Opt[List[int | str]] = ..., as_: str | None = ..., fills: str | Sequence[str] | None = ...,
@@ -213,3 +215,9 @@ class StepMethods(Adder):
         """Remove ops, and results of loops and branches, that nothing uses. Calls and assertions stay."""
     def licm(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Move loop-invariant ops out of their loops."""
+    def fold_unit_dims(self, target: H | None = ..., *, only: Opt[OneOrMore[str]] = ...,
+            via: Opt[Literal['reshapes', 'slices']] = ..., optional: Opt[bool] = ...) -> None:
+        """Drop the dims of size 1 from structured ops, softmaxes, pads and concats."""
+    def fold_constants(self, target: H | None = ..., *, only: Opt[OneOrMore[str]] = ..., growth: Opt[int] = ...,
+            shared: Opt[bool] = ..., optional: Opt[bool] = ...) -> None:
+        """Compute ahead of time each op whose operands are all constant, `dense_resource` weights included."""

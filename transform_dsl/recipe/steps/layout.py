@@ -173,9 +173,11 @@ class FoldPacks(Step, name="fold_packs", group="Layout"):
     mlir = PatternSets(["tensor.fold_into_pack_and_unpack"], also=["linalg.fold_pack_unpack_into_empty"])
 
     def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.constants.fold import fold_constants
         from transform_dsl.transforms.layout.fold import fold_packs
+        from transform_dsl.transforms.layout.layouts import is_relayout
 
-        return Done(counted(fold_packs(self.target, rw), "fold"))
+        return Done(counted(fold_packs(self.target, rw) + fold_constants(self.target, rw, is_relayout), "fold"))
 
 
 # The results of MLIR's ops, in order, each with the name of its op.

@@ -1,4 +1,4 @@
-"""Folding pads, slices and transposes into packs and unpacks, and all three into constants."""
+"""Folding pads, slices and transposes into packs and unpacks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from transform_dsl.ir import Op, Value, inverse_permutation
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like, emit_padding_value
 from transform_dsl.transforms.layout.canonical import relayout_of_splat, slice_of_unpack
-from transform_dsl.transforms.layout.constants import pack_of_constant, transpose_of_constant, unpack_of_constant
 from transform_dsl.transforms.layout.layouts import (
     Layout,
     emit_pack,
@@ -105,9 +104,6 @@ def relayout_of_empty(op: Pack | Unpack, rw: Rewriter) -> Outcome:
 
 FOLD_PACKS = Patterns(
     relayout_of_splat,
-    pack_of_constant,
-    unpack_of_constant,
-    transpose_of_constant,
     pack_of_pad,
     slice_of_unpack,
     pack_of_transpose,

@@ -150,3 +150,8 @@ def transposition(op: Structured) -> tuple[int, ...] | None:
         return None
     source, result = (indexing.positions for indexing in op.maps)
     return tuple(map(source.index, result)) if op.inputs[0].type != op.inputs[0].type.element else None
+
+
+def is_relayout(op: Op) -> bool:
+    """Whether it is a pack, an unpack or a transpose."""
+    return isinstance(op, Relayout) or (isinstance(op, Structured) and transposition(op) is not None)

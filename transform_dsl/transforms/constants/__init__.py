@@ -1,0 +1,1 @@
+"""Computing constant tensors ahead of time. It has arithmetic of its own, since the executor judges it."""

@@ -1,0 +1,1 @@
+"""Rewrites that give ops a simpler or more usual form. `canonicalize` leaves them out: each is a choice."""
