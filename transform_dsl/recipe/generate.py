@@ -29,7 +29,8 @@ H: TypeAlias = Handle | str
 Opt: TypeAlias = T | P | None
 List: TypeAlias = Sequence[T | P]
 OneOrMore: TypeAlias = T | List[T]
-PerDim: TypeAlias = List[T] | Mapping[str, T | P]
+PerDim: TypeAlias = List[T] | Mapping[str, T | P] | Mapping[int, T | P] | Mapping[int | str, T | P]
+SizeRule: TypeAlias = Mapping[str, int | P | Mapping[str, int | P]]
 """
 
 

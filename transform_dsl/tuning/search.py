@@ -21,7 +21,7 @@ from transform_dsl.recipe import Recipe, require_recipe
 from transform_dsl.resources import usable_cores, usable_memory
 from transform_dsl.tuning.jobs import Answer, Job, Problem
 from transform_dsl.tuning.pools import Pool, dask_pool, local_pool
-from transform_dsl.tuning.study import Study, Trial, open_study
+from transform_dsl.tuning.study import Study, Trial, magnitudes, open_study
 from transform_dsl.tuning.timing import duration_text, timing_sample
 from transform_dsl.verifier import Verdict
 from transform_dsl.verifier.samples import Sample
@@ -86,7 +86,8 @@ def tune(
     tell = progress or (lambda _: None)
     fixed, entry = dict(params or {}), entry_function(module, function)
     start = recipe.with_defaults(recipe.bind(fixed))  # this machine's defaults, wherever the trials run
-    space = {name: _ordered(p.choices) for name, p in recipe.params.items() if len(p.choices) > 1 and name not in fixed}
+    free = [p for name, p in start.params.items() if len(p.choices) > 1 and name not in fixed]
+    space = {p.name: _ordered([*p.choices, p.default]) for p in free}  # a size's default need not be a choice
     if not space:
         fix = "give a parameter choices, as in 'rows: {default: 4, choices: [2, 4, 6, 8]}'"
         raise BadInput("there is nothing to tune: no free parameter has choices", recipe.location, fix)
@@ -123,9 +124,10 @@ def _affordable_workers(sample: Sample, threads: int) -> int:
 
 
 def _ordered(choices: Sequence[Any]) -> list[Any]:
-    """The distinct choices as JSON would store them, sorted if they are numbers."""
+    """The distinct choices as JSON would store them, sorted if they have an order."""
     distinct = list({json.dumps(choice): json.loads(json.dumps(choice)) for choice in choices}.values())
-    return sorted(distinct) if all(type(choice) in (int, float) for choice in distinct) else distinct
+    ranks = magnitudes(distinct)
+    return distinct if ranks is None else [distinct[at] for at in sorted(range(len(ranks)), key=ranks.__getitem__)]
 
 
 class _Search:

@@ -99,9 +99,18 @@ class Study:
         self.trials.append(trial)
 
 
+def magnitudes(choices: Sequence[Any]) -> Sequence[float] | None:
+    """A number for each choice, if all are numbers, or all are sizes by one rule such as `{vectors: 2}`."""
+    while all(
+        isinstance(choice, dict) and len(choice) == 1 and choice.keys() == choices[0].keys() for choice in choices
+    ):
+        choices = [amount for choice in choices for amount in choice.values()]
+    return choices if all(type(choice) in (int, float) for choice in choices) else None
+
+
 def _distribution(choices: Sequence[Any]) -> BaseDistribution:
     """Numeric choices are ordered, so that the sampler can expect similar times from neighbouring values."""
-    if all(type(choice) in (int, float) for choice in choices):
+    if magnitudes(choices) is not None:
         return IntDistribution(0, len(choices) - 1)
     return CategoricalDistribution(range(len(choices)))
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from transform_dsl.recipe.declare import kinds
 from transform_dsl.recipe.declare.context import StepContext
 from transform_dsl.recipe.declare.kinds import Dim, OneOrMore, OpNames, Ops, PerDim, Scope
+from transform_dsl.recipe.declare.sizes import SizeRule, size_for
 from transform_dsl.recipe.declare.step import Done, Example, Field, NoEffect, Step, fields_of, option, result, results
 from transform_dsl.recipe.declare.values import listed, shown
 from transform_dsl.recipe.upstream import Fields
@@ -15,5 +16,6 @@ Steps = Annotated[list[Any], kinds.StepList()]
 
 __all__ = [
     "Dim", "Done", "Example", "Field", "Fields", "HandleName", "Name", "NoEffect", "OneOrMore", "OpNames", "Ops",
-    "PerDim", "Scope", "Step", "StepContext", "Steps", "fields_of", "listed", "option", "result", "results", "shown",
+    "PerDim", "Scope", "SizeRule", "Step", "StepContext", "Steps", "fields_of", "listed", "option", "result", "results",
+    "shown", "size_for",
 ]  # fmt: skip

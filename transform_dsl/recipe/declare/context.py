@@ -62,6 +62,9 @@ class StepContext(Protocol):
 
     def name_dims(self, op: Op, positions: Mapping[str, int]) -> None: ...
 
+    def name_roles(self, op: Op, kinds: Sequence[str]) -> None:
+        """Name the op's loops by their roles, as the first of these kinds that it is. Names that it has stay."""
+
     def run_steps(self, steps: Sequence[Any], where: str, handles: Mapping[str, Binding]) -> Mapping[str, Binding]:
         """Run nested steps in a scope of their own, which starts with `handles`. Gives that scope's own handles.
 

@@ -13,6 +13,8 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, 
 
 from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op, Value
+from transform_dsl.recipe.declare.dims import breadth
+from transform_dsl.recipe.declare.sizes import LARGEST_AMOUNT, MULTI_RULES, SizeRule
 from transform_dsl.recipe.declare.values import has_type, listed
 
 Schema = dict[str, Any]
@@ -29,8 +31,11 @@ class Resolver(Protocol):
     def ops(self, handle: str) -> list[Op]: ...
     def op(self, handle: str, classes: tuple[type[Op], ...]) -> Op: ...
     def size(self, handle: str) -> Value: ...
-    def dim(self, name: str) -> int: ...
+    def dim(self, name: int | str) -> int: ...
+    def loops(self, key: str) -> list[int]: ...
     def loop_count(self) -> int: ...
+    def size_by(self, rule: SizeRule, loop: int) -> int: ...
+    def dim_names(self, op: Op) -> Mapping[str, int]: ...
 
 
 class Kind:
@@ -48,6 +53,9 @@ class Kind:
 
     def own_schema(self, parameters: bool) -> Schema:
         return dict(self.keywords)
+
+    def check(self, value: Any) -> None:
+        """Raise `BadInput` for a fault of an innermost value that its schema does not show."""
 
     def parts(self, value: Any) -> Iterator[tuple[Kind, Any]]:
         """The innermost values in a valid value, with their kinds."""
@@ -116,10 +124,50 @@ class LoopDim(Kind):
     words, plural, python = "a dim (number or name)", "dims (numbers or names)", "int | str"
 
     def own_schema(self, parameters: bool) -> Schema:
-        return {"type": ["integer", "string"], "minimum": 0, "maximum": 1000, "pattern": NAME_PATTERN}
+        return {"type": ["integer", "string"], "minimum": -999, "maximum": 999, "pattern": NAME_PATTERN}
 
     def resolve(self, value: int | str, resolver: Resolver) -> int:
-        return resolver.dim(value) if isinstance(value, str) else value
+        return resolver.dim(value)
+
+
+class Rule(Kind):
+    """A size that depends on the payload. With `several`, it may stand for tiles of several sizes."""
+
+    words, plural, python = "a size rule", "size rules", "SizeRule"
+
+    def __init__(self, several: bool = False) -> None:
+        self.several = several
+
+    def own_schema(self, parameters: bool) -> Schema:
+        count = Plain({"type": "integer", "minimum": 1, "maximum": LARGEST_AMOUNT}, "", python="int")
+        vectors = Record({"vectors": count})
+        amounts = dict.fromkeys(["at_most", "multiple_of", *MULTI_RULES * self.several], Either(count, vectors))
+        return Record({**amounts, "vectors": count}).own_schema(parameters)
+
+    def check(self, value: dict[str, Any]) -> None:
+        SizeRule(value).check()
+
+    def resolve(self, value: dict[str, Any], resolver: Resolver) -> Any:
+        return SizeRule(value)
+
+
+class PassedRule(Rule):
+    """A rule that is handed on as it is written."""
+
+    def resolve(self, value: dict[str, Any], resolver: Resolver) -> Any:
+        return value
+
+
+class Record(Kind):
+    """A mapping with some of a few fixed keys."""
+
+    def __init__(self, entries: Mapping[str, Kind]) -> None:
+        self.entries, self.python = entries, "Mapping[str, int | P]"
+        self.words, self.plural = (f"{noun} of {', '.join(entries)}" for noun in ("a mapping", "mappings"))
+
+    def own_schema(self, parameters: bool) -> Schema:
+        properties = {key: kind.schema(parameters) for key, kind in self.entries.items()}
+        return {"type": "object", "properties": properties, "additionalProperties": False, "minProperties": 1}
 
 
 class StepList(Kind):
@@ -146,6 +194,28 @@ class ListOf(Kind):
 
     def resolve(self, value: list[Any], resolver: Resolver) -> tuple[Any, ...]:
         return tuple(self.item.resolve(entry, resolver) for entry in value)
+
+
+def _loops_by_key(keys: Sequence[str], resolver: Resolver) -> dict[int, str]:
+    """Each loop that the keys stand for, in their order, with its narrowest key."""
+    found = {key: resolver.loops(key) for key in keys}
+    owners: dict[int, str] = {}
+    for key in sorted(keys, key=breadth):
+        for loop in found[key]:
+            if owners.setdefault(loop, key) != key and not breadth(key):
+                raise Refused(f"two of the dims {', '.join(keys)} are the same loop", fix="give each loop once")
+    return {loop: key for key in keys for loop in found[key] if owners[loop] == key}
+
+
+class DimList(ListOf):
+    """Loops of the target. A group stands for those of its loops that the list does not name, and a lacking role for none."""
+
+    def resolve(self, value: list[Any], resolver: Resolver) -> tuple[Any, ...]:
+        named = {key: resolver.loops(str(key)) for key in value if not breadth(str(key))}
+        groups = _loops_by_key([str(key) for key in value if key not in named], resolver)
+        taken = {loop for loops in named.values() for loop in loops}
+        rest = {key: [loop for loop in groups if groups[loop] == key and loop not in taken] for key in value}
+        return tuple(loop for key in value for loop in named.get(key, rest[key]))
 
 
 class MappingOf(Kind):
@@ -207,22 +277,29 @@ class OneOrList(Either):
 class ByDim(Either):
     """A value for each loop of the target: a list, or a mapping whose keys are dims."""
 
-    def __init__(self, item: Kind, fill: object) -> None:
-        super().__init__(ListOf(item), MappingOf(item))
-        self.fill, self.words = fill, f"a list of {item.plural}, or a mapping of dims to them"
-        self.python = f"PerDim[{item.python}]"
+    def __init__(self, item: Kind, fill: object, rule: Rule | None = None) -> None:
+        self.fill, entry = fill, Either(item, rule) if rule else item
+        super().__init__(ListOf(entry), MappingOf(entry))
+        self.words = f"a list of {entry.plural}, or a mapping of dims to them"
+        self.python = f"PerDim[{entry.python}]"
 
     def resolve(self, value: Any, resolver: Resolver) -> Any:
         if isinstance(value, dict):
-            by_position = {resolver.dim(key): entry for key, entry in value.items()}
-            if len(by_position) < len(value):
-                raise Refused(f"two of the dims {', '.join(value)} are the same loop", fix="give each loop once")
+            by_position = {loop: value[key] for loop, key in _loops_by_key(list(value), resolver).items()}
             value = self.as_list(by_position, resolver.loop_count())
-        return self.members[0].resolve(value, resolver)
+        entries = enumerate(self.members[0].resolve(value, resolver))
+        return tuple(resolver.size_by(entry, loop) if isinstance(entry, SizeRule) else entry for loop, entry in entries)
 
     def as_list(self, by_position: Mapping[int, Any], count: int) -> list[Any]:
         count = max([count, *(position + 1 for position in by_position)])
         return [by_position.get(position, self.fill) for position in range(count)]
+
+
+def integer(minimum: int | None = None) -> Kind:
+    bound = "" if minimum is None else f" of at least {minimum}"
+    least = -LARGEST_INTEGER if minimum is None else minimum
+    keywords = {"type": "integer", "minimum": least, "maximum": LARGEST_INTEGER}
+    return Plain(keywords, f"an integer{bound}", f"integers{bound}", "int")
 
 
 BOOLEAN = Plain({"type": "boolean"}, "true or false", "booleans", "bool")
@@ -231,21 +308,17 @@ TEXT = Plain({"type": "string"}, "a string", "strings", "str")
 
 # Besides these, a field may be an int, float, bool, str, Literal, tuple[X, ...], Mapping[str, X], X | None, a Size
 # (an int, or a handle to the op that computes it), or an op class. A step whose `target` is an op class is applied
-# to each op of the handle in turn, and its other op fields take one op, or one for each target.
+# to each op of the handle in turn, and its other op fields take one op, or one for each target. The integers of a
+# `PerDim` may be written as size rules; a lone `int | SizeRule` is worked out by the step, with `size_for`.
 Scope = Annotated[Op, OneOp(defaults_to_functions=True)]  # as an op class; with no handle, each function
 Ops = Annotated[list[Op], WholeHandle()]  # all the ops of a handle at once
 Dim = Annotated[int, LoopDim()]  # a loop of the target, by position or by name
 PerDim = Annotated[tuple[T, ...], ByDim]  # a list as written, or a mapping filled out to every loop
+TileSizes = Annotated[tuple[int | Value, ...], ByDim(Either(integer(0), SizeHandle()), 0, Rule(several=True))]
 OneOrMore = Annotated[tuple[T, ...], OneOrList]
 OpNames = Annotated[tuple[str, ...], OneOrList(OpName({"type": "string"}, "an op name", "op names", "str"))]
-AnyValue = bool | float | str | tuple[bool | float | str, ...]
-
-
-def integer(minimum: int | None = None) -> Kind:
-    bound = "" if minimum is None else f" of at least {minimum}"
-    least = -LARGEST_INTEGER if minimum is None else minimum
-    keywords = {"type": "integer", "minimum": least, "maximum": LARGEST_INTEGER}
-    return Plain(keywords, f"an integer{bound}", f"integers{bound}", "int")
+AnyRule = Annotated[SizeRule, PassedRule(several=True)]
+AnyValue = bool | float | str | tuple[bool | float | str, ...] | AnyRule
 
 
 def choice(*words: str) -> Kind:
@@ -261,11 +334,13 @@ def kind_of(annotation: Any, minimum: int | None = None, fill: object = 0) -> Ki
         if isinstance(marker, Kind):
             return marker
         item = kind_of(get_args(inner)[0], minimum)
-        return ByDim(item, fill) if marker is ByDim else OneOrList(item)
+        is_size = "integer" in listed(item.schema()["type"])
+        return ByDim(item, fill, Rule() if is_size else None) if marker is ByDim else OneOrList(item)
     if origin is Literal:
         return choice(*arguments)
     if origin in (tuple, list, Sequence):
-        return ListOf(kind_of(arguments[0], minimum))
+        item = kind_of(arguments[0], minimum)
+        return DimList(item) if isinstance(item, LoopDim) else ListOf(item)
     if origin in (dict, Mapping):
         return MappingOf(kind_of(arguments[1], minimum))
     classes = tuple(arguments) if origin in (Union, UnionType) else (annotation,)
@@ -274,7 +349,7 @@ def kind_of(annotation: Any, minimum: int | None = None, fill: object = 0) -> Ki
     if origin in (Union, UnionType):
         members = [kind_of(argument, minimum, fill) for argument in arguments]
         return members[0] if len(members) == 1 else Either(*members)
-    simple = {int: integer(minimum), float: NUMBER, bool: BOOLEAN, str: TEXT, Value: SizeHandle()}
+    simple = {int: integer(minimum), float: NUMBER, bool: BOOLEAN, str: TEXT, Value: SizeHandle(), SizeRule: Rule()}
     if annotation not in simple:
         raise Bug(f"a step's field cannot have the type {annotation}")
     return simple[annotation]

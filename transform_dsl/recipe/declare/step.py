@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 from transform_dsl.errors import Bug, Refused
@@ -77,6 +78,17 @@ class Done:
         self.summary = summary
         self.made: dict[str, Any] = made
 
+    @staticmethod
+    def joined(parts: Sequence[Done], step: type[Step]) -> Done:
+        """What the step did to all the parts of one op."""
+        made: dict[str, Any] = {}
+        for field in [field for field in fields_of(step).values() if field.result]:
+            rows = [listed(part.made.get(field.attribute)) for part in parts]
+            columns = zip_longest(*rows) if field.result == "many" else [rows]
+            merged = [[op for ops in column for op in listed(ops)] for column in columns]
+            made[field.attribute] = merged if field.result == "many" else merged[0]
+        return Done("; ".join(dict.fromkeys(part.summary for part in parts)), **made)
+
 
 class Step:
     """A subclass declares a step: its docstring and fields describe it, and `apply` sees the fields resolved."""
@@ -129,6 +141,11 @@ class Step:
         `may_hold_containers` is false if the target is known to hold no function and no loop.
         """
         return False
+
+    @classmethod
+    def role_kinds(cls, fields: Fields) -> Sequence[str]:
+        """The kinds of op by whose roles it names dims, so that `check` knows those names."""
+        return ()
 
     @classmethod
     def named_results(cls, fields: Fields) -> list[tuple[str, int, str]]:

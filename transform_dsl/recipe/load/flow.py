@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap, Counter
 from collections.abc import Callable
 
+from transform_dsl.analysis.roles import FAMILIES
 from transform_dsl.errors import BadInput, Location, did_you_mean
 from transform_dsl.recipe.declare import Fields, fields_of, kinds, listed, shown
-from transform_dsl.recipe.declare.values import INNER_SUFFIX
+from transform_dsl.recipe.declare.dims import POSITION, WIDE_GROUPS, stem
 from transform_dsl.recipe.model.recipe import Call, Procedure, Recipe, unknown_handle
 
 Names = ChainMap[str, Call | None]  # each handle, with the step that is sure to have removed its ops
@@ -85,15 +85,17 @@ class Flow:
             self.dims = None
             return
         self.dims.update(name for _, name in call.parts(kinds.DimName, fields))
+        for kind in call.step.role_kinds(fields):
+            self.dims.update(FAMILIES[kind].names if kind in FAMILIES else ())
         declared = fields_of(call.step)
         used = [(key, dim) for key, dim in call.parts(kinds.LoopDim, fields) if isinstance(dim, str)]
         for key, value in fields.items():
             if isinstance(declared[key].kind, kinds.ByDim) and isinstance(value, dict):
-                used += [(key, dim) for dim in value if not dim.isdecimal()]
+                used += [(key, dim) for dim in value if not POSITION.fullmatch(dim)]
         for key, dim in used:
-            if dim not in self.dims and re.sub(f"({INNER_SUFFIX})+$", "", dim) not in self.dims:
+            if dim not in self.dims and stem(dim) not in self.dims and dim not in WIDE_GROUPS:
                 known = f"the names so far are {', '.join(sorted(self.dims))}; " if self.dims else ""
-                fix = f"{known}name the op's loops where it is matched, as in 'dims: [m, n, k]'"
+                fix = f"{known}name the op's loops where it is matched, by 'kind' or as in 'dims: [m, n, k]'"
                 close = did_you_mean(dim.lower(), self.dims)
                 self.report(BadInput(f"no dim is named {shown(dim)}", call.place(key, dim), close or fix))
 

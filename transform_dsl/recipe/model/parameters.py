@@ -16,6 +16,7 @@ from transform_dsl.recipe.model.document import plain_scalar, read_document
 
 TYPES = {
     "boolean": "true or false", "integer": "an integer", "number": "a number", "string": "a string", "list": "a list",
+    "size": "an integer or a size rule",
 }  # fmt: skip
 _REFERENCE = re.compile(PARAMETER_PATTERN)
 
@@ -32,7 +33,7 @@ def _plain_scalar(value: Any) -> Any:
 
 
 def type_of(value: Any) -> str | None:
-    return "list" if isinstance(value, list) else json_type(value)
+    return "list" if isinstance(value, list) else "size" if isinstance(value, dict) else json_type(value)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Parameter:
     name: str
     type: str  # a key of TYPES
     default: Any
-    choices: tuple[Any, ...] = ()  # none means any value of its type
+    choices: tuple[Any, ...] = ()  # none means any value of its type; a size may always be any
     description: str = ""
     location: Location | None = None
     by_cpu: Mapping[str, Any] = field(default_factory=dict)  # defaults that replace `default` on some processors
@@ -59,18 +60,20 @@ class Parameter:
 
     def checked(self, value: Any) -> Any:
         found = type_of(value)
-        if found != self.type and (found, self.type) != ("integer", "number"):
+        if found != self.type and (found, self.type) not in (("integer", "number"), ("integer", "size")):
             cause = f"the parameter '{self.name}' takes {TYPES[self.type]}, not {shown(value)}"
             is_widened = (found, self.type) == ("number", "integer")
             fix = "give an integer, or declare it with 'type: number'" if is_widened else f"give {TYPES[self.type]}"
             raise BadInput(cause, self.location, fix)
-        if self.choices and value not in self.choices:
+        if self.choices and value not in self.choices and self.type != "size":
             cause = f"{shown(value)} is not among the choices of the parameter '{self.name}'"
             raise BadInput(cause, self.location, f"use one of {shown(self.choices)}, or add it to 'choices'")
         return value
 
     def parse(self, text: str) -> Any:
         """The value that `-D name=text` stands for. A list may go without its brackets."""
+        if self.type == "size" and text.lstrip().startswith("{"):
+            return self.checked(plain(read_document(text, f"-D {self.name}")))
         if self.type != "list":
             return self.checked(text if self.type == "string" else plain_scalar(text.strip()))
         listing = text if text.lstrip().startswith("[") else f"[{text}]"

@@ -50,7 +50,11 @@ class Call:
         for key, name in self.parts(kinds.OpName, fields):
             if name not in Op.registry:
                 yield BadInput(f"there is no op named {shown(name)}", self.place(key), _op_name_fix(name))
+        declared = fields_of(self.step)
         try:
+            for key in [key for key in fields if kinds.Rule in declared[key].kind.within]:
+                for kind, part in declared[key].kind.parts(fields[key]):
+                    kind.check(part)
             self.step.check(fields)
         except BadInput as fault:
             fault.location = self.location

@@ -17,7 +17,8 @@ CPUS = ["avx512", "avx2", "sse", "neon"]
 
 _NAMES = kinds.ListOf(kinds.NewName())
 _SCALAR = ["boolean", "number", "string"]
-_VALUE = {"type": [*_SCALAR, "array"], "items": {"type": _SCALAR}}
+_BARE_VALUE = {"type": [*_SCALAR, "array"], "items": {"type": _SCALAR}}
+_VALUE = kinds.Rule(several=True).schema() | _BARE_VALUE | {"type": [*_SCALAR, "array", "object"]}
 _BY_CPU = {"type": "object", "propertyNames": {"enum": CPUS}, "additionalProperties": _VALUE}
 
 
@@ -42,7 +43,9 @@ _DESCRIPTION = _field("What it is for.", kinds.TEXT)
 
 PARAMETER_FIELDS = {
     "default": _field(
-        "The value when none is given.", Plain(_VALUE, "a number, a boolean, a string or a list of them"), REQUIRED
+        "The value when none is given.",
+        Plain(_VALUE, "a number, a boolean, a string, a list of them or a size rule"),
+        REQUIRED,
     ),
     "choices": _field(
         "The values that it may take, and that `tune` tries.",
@@ -110,7 +113,7 @@ def recipe_schema(steps: Iterable[type[Step]] | None = None) -> Schema:
         **object_schema(RECIPE_FIELDS),
         "$defs": {
             "parameter": {"description": "A parameter: `$name`.", "type": "string", "pattern": kinds.PARAMETER_PATTERN},
-            "declaration": {"anyOf": [_VALUE, object_schema(PARAMETER_FIELDS)]},
+            "declaration": {"anyOf": [_BARE_VALUE, object_schema(PARAMETER_FIELDS)]},
             "mlir": object_schema(fields_of(Step))["properties"]["mlir"],
             "sequence": object_schema(SEQUENCE_FIELDS),
             "steps": {"type": "array", "items": step},

@@ -24,7 +24,8 @@ def is_plainly_valid(schema: Schema, value: Any) -> bool:
     """
     found = json_type(value)
     is_number = found in ("integer", "number")
-    entries = value.values() if found == "object" else value if found == "array" else ()
+    entries, keyed = value if found == "array" else (), value if found == "object" else {}
+    others = [entry for key, entry in keyed.items() if key not in schema.get("properties", ())]
     tests: dict[str, Callable[[Any], object]] = {
         "type": lambda names: has_type(value, names),
         "enum": lambda words: found == "string" and value in words,
@@ -34,7 +35,9 @@ def is_plainly_valid(schema: Schema, value: Any) -> bool:
         "pattern": lambda pattern: found != "string" or re.search(pattern, value),
         "minItems": lambda count: found != "array" or len(value) >= count,
         "items": lambda item: found != "array" or all(is_plainly_valid(item, entry) for entry in entries),
-        "additionalProperties": lambda item: found != "object" or all(is_plainly_valid(item, e) for e in entries),
+        "minProperties": lambda count: found != "object" or len(value) >= count,
+        "properties": lambda known: all(is_plainly_valid(known[key], keyed[key]) for key in keyed if key in known),
+        "additionalProperties": lambda item: all(item and is_plainly_valid(item, entry) for entry in others),
         "propertyNames": lambda key: found != "object" or all(is_plainly_valid(key, name) for name in value),
         "if": lambda condition: condition == {"type": "string"},
         "then": lambda rest: found != "string" or is_plainly_valid(rest, value),
@@ -132,6 +135,10 @@ def _value_fix(error: ValidationError) -> str | None:
         fix = next((fix for pattern, fix in _STRING_FIXES if re.fullmatch(pattern, value[:200])), None)
         if fix or error.validator == "pattern":
             return fix or "a name has letters, digits and underscores, and does not start with a digit"
+    if isinstance(value, dict) and error.validator in ("additionalProperties", "minProperties"):
+        known = list(schema.get("properties", ()))
+        close = next((did_you_mean(key, known) for key in value if key not in known), None)
+        return close or f"the keys that can stand here are: {', '.join(known)}"
     if value is None:
         return "give it a value, or remove it"
     if error.validator == "const":

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
+from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.dialects.func import functions
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused, counted
 from transform_dsl.ir import INDEX, Op, Value
-from transform_dsl.recipe.declare import Done, Fields, NoEffect, fields_of, kinds, listed
+from transform_dsl.recipe.declare import Done, Fields, NoEffect, SizeRule, fields_of, kinds, listed, shown
 from transform_dsl.recipe.declare.context import TrackedOp
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.model.recipe import Call
@@ -100,6 +102,9 @@ class Application:
             if declared.attribute not in values:
                 value = declared.kind.resolve(self.fields[key], self) if key in self.fields else declared.default
                 values[declared.attribute] = value
+                if key == "dims" and self.fields.get(key) and not value:  # an empty list would mean the default
+                    cause = f"{self._subject().name} has none of the dims {shown(self.fields[key])}"
+                    raise NoEffect(cause, self._subject(), "add 'optional: true' if that is expected")
         self.record(self.step(**values).run(self.state) or Done())
 
     def record(self, done: Done) -> None:
@@ -146,8 +151,26 @@ class Application:
     def _subject(self) -> Op:
         return self.target or self.ops(self.fields["target"])[0]
 
-    def dim(self, name: str) -> int:
-        return self.state.tracker.dim(self._subject(), name)
+    def loops(self, key: str) -> list[int]:
+        return self.state.tracker.loops(self._subject(), key)
+
+    def dim(self, name: int | str) -> int:
+        if isinstance(name, int) and name >= 0:
+            return name
+        op, found = self._subject(), self.loops(str(name))
+        if not found:
+            raise NoEffect(f"{op.name} has no dim {shown(name)}", op, "add 'optional: true' if that is expected")
+        if len(found) > 1:
+            raise Refused(f"'{name}' stands for {len(found)} dims of {op.name}, but the step takes one", op, "name one")
+        return found[0]
+
+    def size_by(self, rule: SizeRule, loop: int) -> int:
+        op = self._subject()
+        extents = loop_extents(op)
+        return rule.size_for(op, extents[loop]) if loop < len(extents) else 1  # the step refuses a size too many
+
+    def dim_names(self, op: Op) -> Mapping[str, int]:
+        return self.state.tracker.dims(op)
 
     def loop_count(self) -> int:
         return self._subject().loop_count

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused, did_you_mean
 from transform_dsl.ir import Block, Op
 from transform_dsl.recipe.declare.context import Binding, TrackedOp
-from transform_dsl.recipe.declare.values import describe, dim_position, moved_dims
+from transform_dsl.recipe.declare.dims import iterators_of, loops_named, role_positions, stem
+from transform_dsl.recipe.declare.values import describe, moved_dims
 from transform_dsl.recipe.report import StepRecord
 from transform_dsl.rewrite import Journal, Listener
 
@@ -21,6 +21,10 @@ T = TypeVar("T")
 class Dims(NamedTuple):
     positions: Mapping[str, int]
     lost_by: StepRecord | None = None  # the last step that could not carry some names over
+    roles: frozenset[str] = frozenset()  # those of the kinds that it was matched as, whether it has them or not
+
+
+_NO_DIMS = Dims({})
 
 
 class Tracker(Listener):
@@ -102,21 +106,33 @@ class Tracker(Listener):
 
     # Dims
 
+    def _known(self, op: Op) -> Dims:
+        return self._dims.get(op, _NO_DIMS)
+
     def dims(self, op: Op) -> Mapping[str, int]:
-        return self._dims[op].positions if op in self._dims else {}
+        return self._known(op).positions
 
-    def name_dims(self, op: Op, positions: Mapping[str, int], lost_by: StepRecord | None = None) -> None:
-        self._put(self._dims, op, Dims({**self.dims(op), **positions}, lost_by))
+    def name_dims(self, op: Op, positions: Mapping[str, int]) -> None:
+        self._put(self._dims, op, Dims({**self.dims(op), **positions}, None, self._known(op).roles))
 
-    def dim(self, op: Op, name: str) -> int:
-        if (position := dim_position(name, self.dims(op))) is not None:
-            return position
-        names, lost_by = self._dims.get(op, Dims({}))
+    def name_roles(self, op: Op, roles: Mapping[str, Sequence[int]]) -> None:
+        if roles:
+            known = self._known(op)
+            taken = set(map(stem, known.positions))
+            new = role_positions({role: loops for role, loops in roles.items() if role not in taken})
+            self._put(self._dims, op, Dims({**new, **known.positions}, None, known.roles.union(roles)))
+
+    def loops(self, op: Op, name: str) -> list[int]:
+        """The loops that a position, a name or a group stands for. There are none for a role that the op lacks."""
+        names, lost_by, roles = self._known(op)
+        if (found := loops_named(name, op, names, roles)) is not None:
+            return found
         cause = f"{op.name} has no dim named '{name}'"
         if lost_by:
             cause += f": its loops changed in {lost_by.label} at {lost_by.location}"
         listing = f"its dims are: {', '.join(sorted(names, key=names.__getitem__))}" if names else None
-        raise Refused(cause, op, did_you_mean(name, names) or listing or "name its loops with 'dims' in a 'match'")
+        fix = "name its loops in a 'match', by their roles with 'kind' or with 'dims'"
+        raise Refused(cause, op, did_you_mean(name, names) or listing or fix)
 
     # Edits
 
@@ -149,24 +165,22 @@ class Tracker(Listener):
         if self.on_move:
             self.on_move(op, successor)
         if op in self._dims and (op, successor) not in self._mapped:
-            is_alike = op.loop_count == successor.loop_count and _iterators(op) == _iterators(successor)
-            positions, lost_by = self._dims[op] if is_alike else Dims({}, self.step)
-            self.name_dims(successor, {**positions, **self.dims(successor)}, lost_by)
+            is_alike = op.loop_count == successor.loop_count and iterators_of(op) == iterators_of(successor)
+            positions, lost_by, roles = self._dims[op] if is_alike else Dims({}, self.step)
+            own = self._known(successor)
+            self._put(self._dims, successor, Dims({**positions, **own.positions}, lost_by, roles | own.roles))
 
     def loops_mapped(self, op: Op, successor: Op, origins: Sequence[int | None]) -> None:
         if op in self._dims:
             self._mapped.add((op, successor))
-            old = self.dims(op)
+            (old, _, roles), own = self._dims[op], self._known(successor)
             moved = moved_dims(old, origins)
-            kept = {name: position for name, position in self.dims(successor).items() if name not in old}
-            self._put(self._dims, successor, Dims(moved | kept, None if old.keys() <= moved.keys() else self.step))
+            kept = {name: position for name, position in own.positions.items() if name not in old}
+            lost_by = None if old.keys() <= moved.keys() else self.step
+            self._put(self._dims, successor, Dims(moved | kept, lost_by, roles | own.roles))
 
     def noted(self, text: str, op: Op | None) -> None:
         self.step.notes.append(f"{describe(op)}: {text}" if op else text)
-
-
-def _iterators(op: Op) -> Sequence[str]:
-    return op.iterators if isinstance(op, Structured) else ("parallel",) * op.loop_count
 
 
 class LiveHandles(Mapping[str, list[Op]]):

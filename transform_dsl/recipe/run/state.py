@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from transform_dsl.analysis.roles import roles_of
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.errors import BadInput, Error, Location, Refused
 from transform_dsl.ir import Op
@@ -86,6 +87,9 @@ class RunState(StepContext):
 
     def name_dims(self, op: Op, positions: Mapping[str, int]) -> None:
         self.tracker.name_dims(op, positions)
+
+    def name_roles(self, op: Op, kinds: Sequence[str]) -> None:
+        self.tracker.name_roles(op, roles_of(op, kinds))
 
     @contextmanager
     def atomic(self) -> Iterator[None]:

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Annotated, Any, Literal
 
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.roles import FAMILIES, roles_of
+from transform_dsl.analysis.symbolic import loop_extents
+from transform_dsl.analysis.work import product
 from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.dialects.linalg import Relayout, Softmax, Structured
 from transform_dsl.dialects.linalg.named import DEFINITIONS
 from transform_dsl.dialects.scf import For, Forall
-from transform_dsl.dialects.tensor import Pad
-from transform_dsl.errors import BadInput
-from transform_dsl.ir import Attribute, Op, Scalar, Type
-from transform_dsl.recipe.declare import Fields, Step, option, shown
+from transform_dsl.dialects.tensor import Empty, Pad
+from transform_dsl.errors import BadInput, Refused, did_you_mean
+from transform_dsl.ir import Attribute, Const, Expr, Op, Scalar, Type
+from transform_dsl.recipe.declare import Fields, Step, kinds, option, shown
+from transform_dsl.recipe.declare.dims import POSITION, loops_named, role_positions, stem
 from transform_dsl.recipe.declare.kinds import OneOrMore, OpNames, Ops
 from transform_dsl.recipe.upstream import Verbatim
 from transform_dsl.syntax import Parser, attribute_text
 
-OpKind = Literal["structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "tileable", "loop"]
+OpKind = Literal[
+    "structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "normalization", "tileable", "loop"
+]  # fmt: skip
 Test = Callable[[Op], bool]
 
 _CLASSES: dict[str, tuple[type[Op], ...]] = {
@@ -27,6 +36,28 @@ _CLASSES: dict[str, tuple[type[Op], ...]] = {
     "tileable": (Structured, Relayout, Pad, Softmax),
     "loop": (For, Forall),
 }
+
+
+_LIMITS = {"at_least": kinds.integer(0), "at_most": kinds.integer(0), "multiple_of": kinds.integer(1)}
+_AMOUNT = kinds.Either(kinds.integer(0), kinds.choice("?"), kinds.Record(_LIMITS))
+_MOST_OPS_FROM_CONSTANT = 64  # how far back `constant` looks, so that its cost is bounded
+
+Wanted = int | str | Mapping[str, int]
+Amount = Annotated[Wanted, _AMOUNT]
+
+
+class _Extents(dict[str, Wanted]):
+    names: Callable[[Op], Mapping[str, int]]  # those that earlier steps gave to an op's loops
+
+
+class _ExtentsKind(kinds.MappingOf):
+    def resolve(self, value: dict[str, Any], resolver: kinds.Resolver) -> _Extents:
+        extents = _Extents(value)
+        extents.names = resolver.dim_names
+        return extents
+
+
+Extents = Annotated[_Extents, _ExtentsKind(_AMOUNT)]
 
 
 class Filtered(Step):
@@ -41,6 +72,15 @@ class Filtered(Step):
         "The shape of its first result: `?` is a dynamic size, and `any` is any size.", default=None, minimum=0
     )
     dtype: str | None = option("The element type of its first result, such as `f32`.", default=None)
+    input_dtype: str | None = option("The element type of its first operand.", default=None)
+    rank: Amount | None = option("The rank of its first result: a number, or limits.", default=None)
+    extents: Extents | None = option(
+        "The extents of some dims: a number, `?` or limits. A group counts as the product of its dims, and so a role "
+        "that the op lacks as 1. A dynamic extent counts at its upper bound, and if it has none, as very large.",
+        default=None,
+    )
+    constant: OneOrMore[int] = option("Operands that are computed from constants alone; -1 is the last.", default=())
+    in_loop: bool | None = option("Whether it is inside a loop.", default=None)
     type: str | None = option("The type of its one result, as MLIR prints it; `*` stands for any text.", default=None)
     operand_types: OneOrMore[str] = option("The type of each operand, or one type for all of them.", default=())
     attributes: str | tuple[str, ...] | Mapping[str, bool | float | str] = option(
@@ -59,6 +99,11 @@ class Filtered(Step):
             "contains": self._holds_all,
             "shape": lambda op: bool(op.results) and _has_shape(op.results[0].type, self.shape or ()),
             "dtype": lambda op: bool(op.results) and op.results[0].type.element.name == self.dtype,
+            "input_dtype": lambda op: bool(op.operands) and op.operands[0].type.element.name == self.input_dtype,
+            "rank": lambda op: bool(op.results) and _is_amount([Const(op.results[0].type.rank)], self.rank or 0),
+            "in_loop": lambda op: any(isinstance(outer, Counted) for outer in op.ancestors()) == self.in_loop,
+            "extents": self._has_extents,
+            "constant": lambda op: all(_is_constant_operand(op, position) for position in self.constant),
             "type": lambda op: len(op.results) == 1 and _is_type(op.result.type, self.type or ""),
             "operand_types": lambda op: _has_operand_types(op, self.operand_types),
             "attributes": lambda op: _has_attributes(op, self.attributes),
@@ -70,6 +115,23 @@ class Filtered(Step):
     def _holds_all(self, op: Op) -> bool:
         is_candidate = bool(self.op or self.kind) or isinstance(op, Structured)
         return is_candidate and set(self.contains) <= {inner.name for inner in op.walk()[1:]}
+
+    def _has_extents(self, op: Op) -> bool:
+        if not self.extents or not _is_of_kind(op, "tileable"):
+            return not self.extents
+        roles, sizes, given = roles_of(op, self.kind), loop_extents(op), getattr(self, "dims", ())
+        taken = self.extents.names(op)
+        own = role_positions({role: loops for role, loops in roles.items() if role not in set(map(stem, taken))})
+        names = {**own, **taken, **{name: loop for loop, name in enumerate(given[: len(sizes)])}}
+        for key, wanted in self.extents.items():
+            if (loops := loops_named(key, op, names, roles)) is None:
+                fix = did_you_mean(key, [*names, *roles]) or "give a position, or a 'kind' that has this role"
+                raise Refused(f"'extents' has '{key}', but {op.name} has no dim of that name", op, fix)
+            if POSITION.fullmatch(key) and not (loops and loops[0] < len(sizes)):
+                return False
+            if not _is_amount([sizes[loop] for loop in loops], wanted):
+                return False
+        return True
 
     def filtered(self, ops: list[Op]) -> tuple[list[Op], str]:
         """The ops that meet every condition. If none does, also which condition the last candidates failed."""
@@ -108,18 +170,31 @@ def census(ops: Iterable[Op]) -> str:
 
 
 def _is_of_kind(op: Op, kind: str) -> bool:
-    if kind in _CLASSES:
-        return isinstance(op, _CLASSES[kind])
-    from transform_dsl.analysis import contraction
+    return isinstance(op, _CLASSES[kind]) if kind in _CLASSES else FAMILIES[kind].includes(op)
 
-    tests = {
-        "contraction": contraction.is_contraction,
-        "convolution": contraction.is_convolution,
-        "pooling": contraction.is_pooling,
-        "elementwise": contraction.is_elementwise,
-        "reduction": contraction.is_reduction,
-    }
-    return tests[kind](op)
+
+def _is_amount(factors: Sequence[Expr], wanted: Wanted) -> bool:
+    """Whether the product of the factors is as wanted."""
+    exact, most = (product(map(measure, factors)) for measure in (bounds.known_value, bounds.upper_bound))
+    if not isinstance(wanted, Mapping):
+        return exact is None if wanted == "?" else exact == wanted
+    unit, largest = wanted.get("multiple_of", 1), math.inf if most is None else most
+    divides = any(bounds.is_multiple(factor, unit) for factor in factors) if exact is None else exact % unit == 0
+    return divides and wanted.get("at_least", 0) <= largest <= wanted.get("at_most", math.inf)
+
+
+def _is_constant_operand(op: Op, position: int) -> bool:
+    if not -len(op.operands) <= position < len(op.operands):
+        return False
+    pending = [op.operands[position]]
+    for value in pending:
+        producer = value.producer
+        if producer is None or len(pending) > _MOST_OPS_FROM_CONSTANT or producer.effects.is_opaque:
+            return False
+        inside = producer.walk()
+        own = {block for inner in inside for block in inner.regions}
+        pending += {used for inner in inside for used in inner.operands if used.block not in own}.difference(pending)
+    return not isinstance(pending[0].owner, Empty)
 
 
 def _is_in_function(op: Op, names: Sequence[str]) -> bool:

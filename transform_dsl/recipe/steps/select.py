@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from transform_dsl.errors import BadInput, Refused, counted
@@ -38,7 +39,13 @@ class Selecting(Step):
                 cause = f"'dims' gives {counted(len(self.dims), 'name')}, but {op.name} has {counted(count, 'loop')}"
                 raise Refused(cause + kinds_of_loops, op, "give one name for each loop")
             context.name_dims(op, {name: i for i, name in enumerate(self.dims) if name != "_"})
+        for op in found if isinstance(self, Filtered) and self.kind and not self.dims else ():
+            context.name_roles(op, self.kind)
         return Done(describe(found[0]) if len(found) == 1 else census(found), as_=found)
+
+    @classmethod
+    def role_kinds(cls, fields: Fields) -> Sequence[str]:
+        return () if fields.get("dims") else listed(fields.get("kind"))
 
     @classmethod
     def check(cls, fields: Fields) -> None:
@@ -85,16 +92,19 @@ class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
     """Find the ops that meet every condition given.
 
     They come in the order of the text, except that an op comes after the ops inside it: inner loops are first.
+    With a `kind` and no `dims`, their loops are named by [role](recipes.md#dims).
     """
 
     count: int | None = option("How many ops must meet the conditions.", default=None, minimum=0)
     index: int | None = option("Keep just this one: 0 is the first, -1 the last.", default=None)
+    reverse: bool = option("List the ops last first.", default=False)
 
     example = Example("softmax", "- match: {kind: reduction, contains: arith.addf, count: 1, as: sum, dims: [i, j]}")
     mlir = (MATCH, Upstream("transform.select", ["{op}", "in {target}"], consumes={}))
 
     def select(self, context: StepContext) -> list[Op]:
         found, reason = self.search(context.module)
+        found = found[::-1] if self.reverse else found
         if not found and self.count is None and self.index is None:
             raise NoEffect(f"nothing matches: {reason}", fix="loosen the conditions, or add 'optional: true'")
         outcome = f"the step finds {counted(len(found), 'op')}: {reason or census(found)}"
@@ -152,13 +162,13 @@ class Consumers(Selecting, name="consumers", group="Select", effect="reads"):
     """Find the ops that use a result of each target, in the order of the text."""
 
     target: Op = option("The ops whose result it is.")
-    result: int = option("The result's position.", default=0, minimum=0)
+    result: int = option("The result's position; -1 is the last.", default=0)
 
     example = Example("dense", "- match: {op: linalg.matmul, as: mm}\n- consumers: {target: mm, as: bias}")
     mlir = _by_position("transform.get_consumers_of_result", "result")
 
     def select(self, context: StepContext) -> list[Op]:
-        if self.result >= len(self.target.results):
+        if not -len(self.target.results) <= self.result < len(self.target.results):
             cause = f"{self.target.name} has {len(self.target.results)} results, so there is no result {self.result}"
             raise Refused(cause, self.target, "results count from 0")
         if not (users := self.target.results[self.result].users):

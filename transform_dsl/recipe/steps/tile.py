@@ -7,12 +7,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.dialects.linalg import GENERIC, Structured
 from transform_dsl.dialects.scf import For, Forall, Loop
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op, Opaque, Size
-from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, listed, option, result, results
-from transform_dsl.recipe.declare.kinds import Dim, PerDim
+from transform_dsl.recipe.declare import (
+    Done,
+    Example,
+    Fields,
+    NoEffect,
+    SizeRule,
+    Step,
+    StepContext,
+    listed,
+    option,
+    result,
+    results,
+)
+from transform_dsl.recipe.declare.kinds import Dim, PerDim, TileSizes
+from transform_dsl.recipe.declare.sizes import MultiSize
 from transform_dsl.recipe.upstream import (
     ANY_LINALG,
     KEPT,
@@ -76,6 +90,11 @@ class Tiling(Scheduled):
     """What `tile` and `fuse` share."""
 
     target: Op = option("The ops to tile: structured ops, pack, unpack, pad or softmax.")
+    sizes: TileSizes = option(
+        "The tile size for each dim; 0 keeps it whole. A handle stands for the index that its op computes. "
+        "`two_sizes` and `halving` cover a dim with several loops, whose tiles are all static.",
+        default=(),
+    )
     remainder: Literal["ragged", "peel"] = option(
         "Where a size does not divide: one op whose last tile is smaller, or separate full and edge tiles.",
         default="ragged",
@@ -92,6 +111,21 @@ class Tiling(Scheduled):
         if self.remainder == "peel" and sum(size != 0 for size in self.sizes) > _MAX_PEELED_DIMS:
             raise Refused(f"at most {_MAX_PEELED_DIMS} dims of {op.name} can be peeled: each doubles the code", op)
         return schedule
+
+    def run(self, context: StepContext) -> Done | None:
+        """Where a dim has several tile sizes, split the op there, and tile each part as a step of its own."""
+        found = [(dim, size) for dim, size in enumerate(self.sizes) if isinstance(size, MultiSize)]
+        if not found:
+            return super().run(context)
+        from transform_dsl.transforms.tiling.split import split
+
+        (dim, several), rest, parts = found[0], self.target, []
+        with context.atomic():
+            for size, number in several.stretches:
+                part, *later = split(rest, dim, size * number, context.rw)
+                parts.append({"target": part, "sizes": (*self.sizes[:dim], size, *self.sizes[dim + 1 :])})
+                rest = later[0] if later else part
+            return Done.joined([type(self)(**vars(self) | part).run(context) or Done() for part in parts], type(self))
 
     def finish(self, summary: str, op: Op, loops: Sequence[Loop], rw: Rewriter, **others: Sequence[Op]) -> Done:
         """Peel if asked to, and name the results."""
@@ -190,7 +224,7 @@ class Split(Step, name="split", group="Tile"):
 
     target: Op = option("The ops to cut: whatever `tile` takes.")
     dim: Dim = option("The dim to cut.")
-    at: Size = option("The length of the first part.", minimum=0)
+    at: Size | SizeRule = option("The length of the first part.", minimum=0)
     as_ = result("Both parts.")
     first = result("The part before `at`.")
     second = result("The rest.")
@@ -208,7 +242,10 @@ class Split(Step, name="split", group="Tile"):
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.split import split
 
-        parts = split(self.target, self.dim, self.at, rw)
+        at, extents = self.at, loop_extents(self.target)
+        if isinstance(at, SizeRule):
+            at = at.size_for(self.target, extents[self.dim]) if self.dim < len(extents) else 1
+        parts = split(self.target, self.dim, at, rw)
         if len(parts) == 1:
             rw.note(f"'at' does not lie inside dim {self.dim}", self.target)
         return Done(f"{self.target.name} along dim {self.dim}", as_=parts, first=parts[0], second=parts[1:])
