@@ -12,7 +12,8 @@ H: TypeAlias = Handle | str
 Opt: TypeAlias = T | P | None
 List: TypeAlias = Sequence[T | P]
 OneOrMore: TypeAlias = T | List[T]
-PerDim: TypeAlias = List[T] | Mapping[str, T | P]
+PerDim: TypeAlias = List[T] | Mapping[str, T | P] | Mapping[int, T | P] | Mapping[int | str, T | P]
+SizeRule: TypeAlias = Mapping[str, int | P | Mapping[str, int | P]]
 
 class WithFullEdgesLoopsRow(Results):
     full: Handle
@@ -58,13 +59,17 @@ class WithRemainder(Results):
 
 class StepMethods(Adder):
     def match(self, op: Opt[OneOrMore[str]] = ..., *, target: H | None = ...,
-            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop']]] = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
             contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
-            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., type: Opt[str] = ...,
+            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
+            rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            extents: Opt[Mapping[str, int | Literal['?'] | Mapping[str, int | P] | P]] = ...,
+            constant: Opt[OneOrMore[int]] = ..., in_loop: Opt[bool] = ..., type: Opt[str] = ...,
             operand_types: Opt[OneOrMore[str]] = ...,
             attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
             function: Opt[OneOrMore[str]] = ..., within: H | None = ..., count: Opt[int] = ..., index: Opt[int] = ...,
-            dims: Sequence[str] | None = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
+            reverse: Opt[bool] = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
+            optional: Opt[bool] = ...) -> Handle:
         """Find the ops that meet every condition given."""
     def producer(self, target: H, *, operand: Opt[int] = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
             optional: Opt[bool] = ...) -> Handle:
@@ -73,9 +78,12 @@ class StepMethods(Adder):
             optional: Opt[bool] = ...) -> Handle:
         """Find the ops that use a result of each target, in the order of the text."""
     def parent(self, target: H, *, op: Opt[OneOrMore[str]] = ...,
-            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop']]] = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
             contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
-            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., type: Opt[str] = ...,
+            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
+            rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            extents: Opt[Mapping[str, int | Literal['?'] | Mapping[str, int | P] | P]] = ...,
+            constant: Opt[OneOrMore[int]] = ..., in_loop: Opt[bool] = ..., type: Opt[str] = ...,
             operand_types: Opt[OneOrMore[str]] = ...,
             attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
             function: Opt[OneOrMore[str]] = ..., level: Opt[int] = ..., unique: Opt[bool] = ...,
@@ -87,9 +95,12 @@ class StepMethods(Adder):
             as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Join handles into one, in order."""
     def expect(self, op: Opt[OneOrMore[str]] = ..., *, target: H | None = ...,
-            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'tileable', 'loop']]] = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
             contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
-            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., type: Opt[str] = ...,
+            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
+            rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            extents: Opt[Mapping[str, int | Literal['?'] | Mapping[str, int | P] | P]] = ...,
+            constant: Opt[OneOrMore[int]] = ..., in_loop: Opt[bool] = ..., type: Opt[str] = ...,
             operand_types: Opt[OneOrMore[str]] = ...,
             attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
             function: Opt[OneOrMore[str]] = ..., within: H | None = ..., count: Opt[int] = ...,
@@ -100,14 +111,15 @@ class StepMethods(Adder):
         """Put the IR, as it is now, in the report."""
     def annotate(self, target: H, *, name_: str | P, value: Opt[str] = ..., optional: Opt[bool] = ...) -> None:
         """Set an attribute on each target, by which a later `match`, or another tool, can find it."""
-    def tile(self, target: H, *, sizes: Opt[PerDim[int | H]] = ..., threads: Opt[PerDim[int | H]] = ...,
-            order: Opt[List[int | str]] = ..., loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
+    def tile(self, target: H, *, sizes: Opt[PerDim[int | H | SizeRule]] = ...,
+            threads: Opt[PerDim[int | H | SizeRule]] = ..., order: Opt[List[int | str]] = ...,
+            loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
             remainder: Opt[Literal['ragged', 'peel']] = ..., as_: str | None = ..., full: str | None = ...,
             edges: str | None = ..., loops: str | Sequence[str] | None = ...,
             optional: Opt[bool] = ...) -> WithFullEdgesLoopsRow:
         """Replace each target with loops over its tiles."""
-    def split(self, target: H, *, dim: int | str | P, at: int | H | P, as_: str | None = ..., first: str | None = ...,
-            second: str | None = ..., optional: Opt[bool] = ...) -> WithFirstSecond:
+    def split(self, target: H, *, dim: int | str | P, at: int | H | SizeRule | P, as_: str | None = ...,
+            first: str | None = ..., second: str | None = ..., optional: Opt[bool] = ...) -> WithFirstSecond:
         """Cut each target in two along one dim. Handles to it then hold both parts."""
     def peel(self, target: H, *, front: Opt[bool] = ..., as_: str | None = ..., peeled: str | None = ...,
             optional: Opt[bool] = ...) -> WithPeeled:
@@ -128,19 +140,20 @@ class StepMethods(Adder):
         """Run the iterations of each `scf.forall` in turn, in a nest of `scf.for`."""
     def specialize(self, target: H, *, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Turn generics into the named linalg ops that they amount to. It is the inverse of `generalize`."""
-    def tile_reduction(self, target: H, *, sizes: Opt[PerDim[int | H]] = ..., threads: Opt[PerDim[int | H]] = ...,
-            order: Opt[List[int | str]] = ..., loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
-            dims: Opt[List[int | str]] = ..., as_: str | None = ..., fills: str | Sequence[str] | None = ...,
-            merges: str | Sequence[str] | None = ..., loops: str | Sequence[str] | None = ...,
-            optional: Opt[bool] = ...) -> WithFillsRowMergesRowLoopsRow:
+    def tile_reduction(self, target: H, *, sizes: Opt[PerDim[int | H | SizeRule]] = ...,
+            threads: Opt[PerDim[int | H | SizeRule]] = ..., order: Opt[List[int | str]] = ...,
+            loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ..., dims: Opt[List[int | str]] = ...,
+            as_: str | None = ..., fills: str | Sequence[str] | None = ..., merges: str | Sequence[str] | None = ...,
+            loops: str | Sequence[str] | None = ..., optional: Opt[bool] = ...) -> WithFillsRowMergesRowLoopsRow:
         """Tile a reduction into independent partial results, and merge them afterwards."""
     def split_reduction(self, target: H, *, factor: int | P, dim: Opt[int | str] = ..., position: Opt[int] = ...,
             inner_parallel: Opt[bool] = ..., as_: str | None = ..., empties: str | None = ..., fills: str | None = ...,
             merges: str | None = ..., optional: Opt[bool] = ...) -> WithEmptiesFillsMerges:
         """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results
         afterwards."""
-    def fuse(self, target: H, *, sizes: Opt[PerDim[int | H]] = ..., threads: Opt[PerDim[int | H]] = ...,
-            order: Opt[List[int | str]] = ..., loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
+    def fuse(self, target: H, *, sizes: Opt[PerDim[int | H | SizeRule]] = ...,
+            threads: Opt[PerDim[int | H | SizeRule]] = ..., order: Opt[List[int | str]] = ...,
+            loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
             remainder: Opt[Literal['ragged', 'peel']] = ..., stop_at: Opt[OneOrMore[str]] = ...,
             keep_out: H | None = ..., shared: Opt[Literal['yield', 'recompute']] = ..., innermost: Opt[bool] = ...,
             as_: str | None = ..., full: str | None = ..., edges: str | None = ...,
@@ -166,10 +179,10 @@ class StepMethods(Adder):
     def collapse(self, target: H, *, dims: Opt[List[int | str]] = ..., as_: str | None = ...,
             optional: Opt[bool] = ...) -> Handle:
         """Merge loops of a structured op into one, reshaping its operands to match."""
-    def pack(self, target: H, *, padding: Opt[float | List[float | Literal['auto']]] = ..., sizes: PerDim[int | H] | P,
-            operand: Opt[OneOrMore[int]] = ..., outer_order: Opt[List[int | str]] = ...,
-            inner_order: Opt[List[int | str]] = ..., as_: str | None = ..., packs: str | None = ...,
-            unpacks: str | None = ..., optional: Opt[bool] = ...) -> WithPacksUnpacks:
+    def pack(self, target: H, *, padding: Opt[float | List[float | Literal['auto']]] = ...,
+            sizes: PerDim[int | H | SizeRule] | P, operand: Opt[OneOrMore[int]] = ...,
+            outer_order: Opt[List[int | str]] = ..., inner_order: Opt[List[int | str]] = ..., as_: str | None = ...,
+            packs: str | None = ..., unpacks: str | None = ..., optional: Opt[bool] = ...) -> WithPacksUnpacks:
         """Split loops into tiles, and lay the operands out tile by tile."""
     def pack_transpose(self, target: H, *, packed_op: H | None = ..., outer_order: Opt[List[int]] = ...,
             inner_order: Opt[List[int]] = ..., as_: str | None = ..., packs: str | None = ...,
@@ -185,16 +198,18 @@ class StepMethods(Adder):
             empties: str | None = ..., optional: Opt[bool] = ...) -> WithPadsReshapesSlicesEmpties:
         """Turn packs and unpacks into pads, reshapes, transposes and slices."""
     def pad(self, target: H, *, padding: Opt[float | List[float | Literal['auto']]] = ...,
-            multiple_of: Opt[PerDim[int]] = ..., sizes: Opt[PerDim[int]] = ..., nofold: Opt[OneOrMore[int]] = ...,
-            copy_back: Opt[Literal['none', 'copy', 'materialize']] = ..., as_: str | None = ..., pads: str | None = ...,
-            copies: str | None = ..., optional: Opt[bool] = ...) -> WithPadsCopies:
+            multiple_of: Opt[PerDim[int | SizeRule]] = ..., sizes: Opt[PerDim[int | SizeRule]] = ...,
+            nofold: Opt[OneOrMore[int]] = ..., copy_back: Opt[Literal['none', 'copy', 'materialize']] = ...,
+            as_: str | None = ..., pads: str | None = ..., copies: str | None = ...,
+            optional: Opt[bool] = ...) -> WithPadsCopies:
         """Extend an op's loops by padding its operands, and slice the results back to their sizes."""
     def lower_pad(self, target: H, *, as_: str | None = ..., fills: str | None = ...,
             optional: Opt[bool] = ...) -> WithFills:
         """Turn pads into a fill and an insertion of the source."""
     def insert_to_copy(self, target: H, *, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Make the data movement of an insert_slice a linalg.copy, which can be tiled and vectorized."""
-    def vectorize(self, target: H | None = ..., *, sizes: Opt[PerDim[int]] = ..., optional: Opt[bool] = ...) -> None:
+    def vectorize(self, target: H | None = ..., *, sizes: Opt[PerDim[int | SizeRule]] = ...,
+            optional: Opt[bool] = ...) -> None:
         """Turn small ops into vector ops, and keep their values in registers."""
     def unroll(self, target: H, *, factor: Opt[int] = ..., remainder: str | None = ...,
             optional: Opt[bool] = ...) -> WithRemainder:

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare.values import INNER_SUFFIX
+from transform_dsl.recipe.declare.values import INNER_SUFFIX, POSITION, dim_position
 
 OUTER_SUFFIX = "_outer"
 GROUP_PREFIX = "all_"
 WIDE_GROUPS = ("all_parallel", "all_reduction", "all")  # the groups that every op has, narrowest first
-POSITION = re.compile(r"-?[0-9]{1,3}")
 
 
 def iterators_of(op: Op) -> Sequence[str]:
@@ -30,18 +29,15 @@ def stem(name: str) -> str:
 
 
 def loops_named(key: str, op: Op, positions: Mapping[str, int], roles: Iterable[str]) -> list[int] | None:
-    """The loops that a key stands for: none for one of the `roles` that the op lacks, and None if the key is unknown."""
-    if key in positions:
-        return [positions[key]]
-    if POSITION.fullmatch(key):
-        position = int(key) + op.loop_count * key.startswith("-")
-        return [position] if position >= 0 else []
+    """The loops that a key stands for: none for one of the `roles` that the op lacks; None if it is unknown."""
+    if (position := dim_position(key, positions, op.loop_count)) is not None:
+        return [position]
     if key in WIDE_GROUPS:
         return [loop for loop, kind in enumerate(iterators_of(op)) if key in ("all", GROUP_PREFIX + kind)]
     members = {loop for name, loop in positions.items() if stem(name) == stem(key)}
     if members and key == GROUP_PREFIX + stem(key):
         return sorted(members)
-    return [] if stem(key) in roles else None
+    return [] if stem(key) in roles or POSITION.fullmatch(key) else None
 
 
 def breadth(key: str) -> int:

@@ -208,7 +208,7 @@ def _loops_by_key(keys: Sequence[str], resolver: Resolver) -> dict[int, str]:
 
 
 class DimList(ListOf):
-    """Loops of the target. A group stands for those of its loops that the list does not name, and a lacking role for none."""
+    """Loops of the target. A group stands for those of its loops that the list does not name."""
 
     def resolve(self, value: list[Any], resolver: Resolver) -> tuple[Any, ...]:
         named = {key: resolver.loops(str(key)) for key in value if not breadth(str(key))}

@@ -10,6 +10,7 @@ from typing import Any
 from transform_dsl.ir import Op
 
 INNER_SUFFIX = "_inner"
+POSITION = re.compile(r"[0-9]{1,3}|-[1-9][0-9]{0,2}")
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 
 
@@ -64,9 +65,12 @@ def moved_dims(positions: Mapping[str, int], origins: Sequence[int | None]) -> d
     return moved
 
 
-def dim_position(name: str, positions: Mapping[str, int]) -> int | None:
-    """A mapping's keys are strings, so a position comes as "2"."""
-    return int(name) if name.isdecimal() and len(name) < 4 else positions.get(name)
+def dim_position(name: str, positions: Mapping[str, int], count: int | None = None) -> int | None:
+    """A mapping's keys are strings, so a position comes as "2". One from the end needs the `count` of loops."""
+    if not POSITION.fullmatch(name):
+        return positions.get(name)
+    position = int(name) + (count or 0) * name.startswith("-")
+    return position if position >= 0 else None
 
 
 class Names:

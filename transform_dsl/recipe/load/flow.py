@@ -8,7 +8,8 @@ from collections.abc import Callable
 from transform_dsl.analysis.roles import FAMILIES
 from transform_dsl.errors import BadInput, Location, did_you_mean
 from transform_dsl.recipe.declare import Fields, fields_of, kinds, listed, shown
-from transform_dsl.recipe.declare.dims import POSITION, WIDE_GROUPS, stem
+from transform_dsl.recipe.declare.dims import WIDE_GROUPS, stem
+from transform_dsl.recipe.declare.values import POSITION
 from transform_dsl.recipe.model.recipe import Call, Procedure, Recipe, unknown_handle
 
 Names = ChainMap[str, Call | None]  # each handle, with the step that is sure to have removed its ops

@@ -21,13 +21,15 @@ from transform_dsl.dialects.tensor import Empty, Pad
 from transform_dsl.errors import BadInput, Refused, did_you_mean
 from transform_dsl.ir import Attribute, Const, Expr, Op, Scalar, Type
 from transform_dsl.recipe.declare import Fields, Step, kinds, option, shown
-from transform_dsl.recipe.declare.dims import POSITION, loops_named, role_positions, stem
+from transform_dsl.recipe.declare.dims import loops_named, role_positions, stem
 from transform_dsl.recipe.declare.kinds import OneOrMore, OpNames, Ops
+from transform_dsl.recipe.declare.values import POSITION
 from transform_dsl.recipe.upstream import Verbatim
 from transform_dsl.syntax import Parser, attribute_text
 
 OpKind = Literal[
-    "structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "normalization", "tileable", "loop"
+    "structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "normalization",
+    "tileable", "loop",
 ]  # fmt: skip
 Test = Callable[[Op], bool]
 

@@ -39,8 +39,9 @@ class Selecting(Step):
                 cause = f"'dims' gives {counted(len(self.dims), 'name')}, but {op.name} has {counted(count, 'loop')}"
                 raise Refused(cause + kinds_of_loops, op, "give one name for each loop")
             context.name_dims(op, {name: i for i, name in enumerate(self.dims) if name != "_"})
-        for op in found if isinstance(self, Filtered) and self.kind and not self.dims else ():
-            context.name_roles(op, self.kind)
+        if isinstance(self, Filtered) and not self.dims:
+            for op in found:
+                context.name_roles(op, self.kind)
         return Done(describe(found[0]) if len(found) == 1 else census(found), as_=found)
 
     @classmethod
