@@ -152,5 +152,10 @@ def normalized_loops(op: Structured) -> set[int]:
 
 
 def is_normalization(op: Op) -> bool:
-    """An elementwise op that spreads a reduction's result over a tensor, as the last op of a softmax does."""
+    """The op that ends a softmax, a layer norm or the like: the last to spread a reduction's result over a tensor."""
+    users = (user for result in op.results for user in result.users)
+    return _spreads_statistic(op) and not any(map(_spreads_statistic, users))
+
+
+def _spreads_statistic(op: Op) -> bool:
     return isinstance(op, Structured) and bool(op.outputs) and is_elementwise(op) and bool(normalized_loops(op))

@@ -16,6 +16,7 @@ Roles = dict[str, tuple[int, ...]]
 
 _SPATIAL = ("planes", "rows", "cols")
 WINDOW_ROLES = ("batch", "groups", "filters", "channels", *_SPATIAL, *(f"window_{axis}" for axis in _SPATIAL))
+ELEMENTWISE_ROLES = ("batch", "rows", "cols", "transposed")
 REDUCTION_ROLES = ("kept", "reduced", "across")
 
 
@@ -95,9 +96,14 @@ def normalization_roles(op: Structured) -> Roles:
 
 
 def elementwise_roles(op: Structured) -> Roles:
-    """By the dims of the first result: `cols` is the last, `rows` the one before, and `batch` the others."""
+    """By the dims of the first result: `cols` is the last, `rows` the one before, and `batch` the others.
+
+    `transposed` is the loop along the last dim of an input that has all the loops, where that is not `cols`.
+    """
     loops = [loop for indexing in op.output_maps[:1] for index in indexing.results for loop in index.dims]
-    return _sorted(("batch", "rows", "cols"), loops[:-2], loops[-2:-1], loops[-1:])
+    whole = [indexing for indexing in op.input_maps if indexing.results and len(indexing.dims) == op.loop_count]
+    transposed = [loop for indexing in whole for loop in indexing.results[-1].dims if loop not in loops[-1:]]
+    return _sorted(ELEMENTWISE_ROLES, loops[:-2], loops[-2:-1], loops[-1:], transposed[:1])
 
 
 class Family(NamedTuple):
@@ -114,7 +120,7 @@ FAMILIES = {
     "pooling": Family(contraction.is_pooling, WINDOW_ROLES, window_roles),
     "reduction": Family(contraction.is_reduction, REDUCTION_ROLES, reduction_roles),
     "normalization": Family(contraction.is_normalization, REDUCTION_ROLES, normalization_roles),
-    "elementwise": Family(contraction.is_elementwise, ("batch", "rows", "cols"), elementwise_roles),
+    "elementwise": Family(contraction.is_elementwise, ELEMENTWISE_ROLES, elementwise_roles),
 }
 
 

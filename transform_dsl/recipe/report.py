@@ -18,6 +18,8 @@ class StepRecord:
     summary: str = ""
     notes: list[str] = field(default_factory=list)
     uses_algebra: bool = False  # what it changes is tested, not proved
+    error_growth: float = 0.0  # if it uses algebra: how many roundings' worth of error it may add; 0 if it does not say
+    holds_for_infinities: bool = False  # its algebra also holds for huge inputs, and for those masked with -inf
     skipped: bool = False  # optional, or allowed to do nothing; `summary` has the reason
     changed: bool = False  # it edited the IR itself, or it undid the edits of the steps inside it
     rolled_back: bool = False  # by a step around it, later

@@ -68,8 +68,7 @@ class StepMethods(Adder):
             operand_types: Opt[OneOrMore[str]] = ...,
             attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
             function: Opt[OneOrMore[str]] = ..., within: H | None = ..., count: Opt[int] = ..., index: Opt[int] = ...,
-            reverse: Opt[bool] = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
-            optional: Opt[bool] = ...) -> Handle:
+            dims: Sequence[str] | None = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Find the ops that meet every condition given."""
     def producer(self, target: H, *, operand: Opt[int] = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
             optional: Opt[bool] = ...) -> Handle:

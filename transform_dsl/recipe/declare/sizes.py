@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from transform_dsl.transforms.tiling.split import Tiles
 
 LARGEST_AMOUNT = 1 << 30
+SINGLE_RULES = ("at_most", "balanced")
 MULTI_RULES = ("two_sizes", "halving")
 _VECTOR_BYTES = {"avx512": 64, "avx2": 32, "neon": 16, "sse": 16}
 
@@ -55,7 +56,7 @@ class SizeRule:
         """The schema has checked each key alone."""
         if len(self.written.keys() - {"multiple_of"}) != 1:
             raise BadInput(f"the size {shown(self.written)} needs exactly one rule", fix="write it like {at_most: 64}")
-        if "multiple_of" in self.written and self.name not in ("at_most", "two_sizes"):
+        if "multiple_of" in self.written and self.name in ("vectors", "halving"):
             raise BadInput(f"a size by '{self.name}' takes no 'multiple_of'", fix="remove it")
 
     def size_for(self, op: Op, extent: Expr) -> int:
@@ -74,6 +75,9 @@ class SizeRule:
             return units * unit
         if self.name == "at_most":
             return _largest_divisor(length // unit, units) * unit
+        if self.name == "balanced":
+            tile_count = -(-length // (units * unit))
+            return -(-length // (tile_count * unit)) * unit
         if self.name == "halving":
             stretches = halving_sizes(length, limit)
         else:

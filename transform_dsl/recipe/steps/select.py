@@ -98,14 +98,12 @@ class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
 
     count: int | None = option("How many ops must meet the conditions.", default=None, minimum=0)
     index: int | None = option("Keep just this one: 0 is the first, -1 the last.", default=None)
-    reverse: bool = option("List the ops last first.", default=False)
 
     example = Example("softmax", "- match: {kind: reduction, contains: arith.addf, count: 1, as: sum, dims: [i, j]}")
     mlir = (MATCH, Upstream("transform.select", ["{op}", "in {target}"], consumes={}))
 
     def select(self, context: StepContext) -> list[Op]:
         found, reason = self.search(context.module)
-        found = found[::-1] if self.reverse else found
         if not found and self.count is None and self.index is None:
             raise NoEffect(f"nothing matches: {reason}", fix="loosen the conditions, or add 'optional: true'")
         outcome = f"the step finds {counted(len(found), 'op')}: {reason or census(found)}"

@@ -216,7 +216,9 @@ class Tile(Tiling, name="tile", group="Tile"):
 def _imported_split(fields: Fields) -> Fields:
     if fields["at"] == 0:
         raise no_counterpart("a split after 0, on which MLIR crashes,")
-    return fields | {KEPT: {"sizes_from_parameters": True}} if isinstance(fields["at"], FromParameter) else fields
+    if isinstance(fields["at"], FromParameter):
+        return fields | {KEPT: {**fields.get(KEPT, {}), "sizes_from_parameters": True}}
+    return fields
 
 
 class Split(Step, name="split", group="Tile"):
@@ -233,7 +235,7 @@ class Split(Step, name="split", group="Tile"):
     mlir = Upstream(
         "transform.structured.split",
         ["{target}", "after {at}"],
-        attributes={"dimension: int": "dim"},
+        attributes={"dimension: int": "dim", "multiway: unit": KEPT},
         holds=ANY_LINALG,
         imported=_imported_split,
         bare_type=True,
