@@ -16,7 +16,7 @@ from transform_dsl.native.codegen.memory.scratch import Scratch, byte_count, req
 from transform_dsl.native.codegen.memory.views import View
 from transform_dsl.native.codegen.prepare import prepared
 from transform_dsl.native.codegen.registers import TRUE, Reg, literal
-from transform_dsl.native.codegen.rules import control, reductions, scalars, structured  # noqa: F401 (to register them)
+from transform_dsl.native.codegen.rules import control, reductions, scalars, structured, tm_tensor  # noqa: F401
 from transform_dsl.native.codegen.rules.calls import MAX_CALL_DEPTH, load_tensor, store_sizes
 from transform_dsl.native.codegen.rules.passing import send
 from transform_dsl.native.codegen.rules.transfers import read_whole, write_whole
