@@ -8,6 +8,7 @@ WITH_INDEX = """%j = linalg.index 1 : index
     %t = arith.mulf %f, %x : f32
     %v = arith.addf %t, %acc : f32"""
 MAXIMUM = "%v = arith.maximumf %x, %acc fastmath<ninf> : f32"
+RESIDUAL = "%less = arith.subf %acc, %x fastmath<ninf> : f32\n%v = math.fma %x, %x, %less : f32"
 
 
 def rows(body, shape="3x12"):
@@ -16,7 +17,7 @@ def rows(body, shape="3x12"):
     )
 
 
-@pytest.mark.parametrize("body", [SUM, WITH_INDEX, MAXIMUM])
+@pytest.mark.parametrize("body", [RESIDUAL, WITH_INDEX, MAXIMUM])
 @pytest.mark.parametrize(
     ("fields", "partials"),
     [
@@ -38,7 +39,7 @@ def test_tile_reduction_of_a_dynamic_dim_keeps_handles_and_dim_names():
     assert placed(applied(steps, matmul(k="?")), "linalg.generic") == [(2, (5, 12, None))]
 
 
-@pytest.mark.parametrize("body", [SUM, WITH_INDEX, MAXIMUM])
+@pytest.mark.parametrize("body", [RESIDUAL, WITH_INDEX, MAXIMUM])
 @pytest.mark.parametrize(
     ("fields", "partials", "view"),
     [("position: 1", (3, 4), (3, 4, 3)), ("inner_parallel: true", (4, 3), (3, 3, 4))],
@@ -75,6 +76,7 @@ def test_dim_names_follow_a_split_reduction():
     ("step", "text", "message"),
     [
         ("tile_reduction: {target: op, sizes: [0, 4]}", rows(HORNER), "associative"),
+        ("tile_reduction: {target: op, sizes: [0, 4]}", rows("%v = arith.subf %x, %acc : f32"), "associative"),
         ("tile_reduction: {target: op, sizes: [2]}", rows(SUM), "give a size to one of [1]"),
         ("split_reduction: {target: op, factor: 4}", rows(HORNER), "associative"),
         ("split_reduction: {target: op, factor: 13}", rows(SUM), "too few for 13 parts"),

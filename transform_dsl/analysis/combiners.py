@@ -28,3 +28,32 @@ def match_update(accumulator: Value, updated: Value) -> Combiner | None:
 
 def match_combiner(op: Structured, output: int) -> Combiner | None:
     return match_update(op.output_arguments[output], op.body.yielded[output])
+
+
+def merging_kind(op: Structured, output: int) -> str | None:
+    """The combining kind that merges partial results of an output, if its updates may come in any order.
+
+    The accumulator may pass through several ops of that kind. `acc - x` and `fma(x, y, acc)` count as additions.
+    """
+    steps = updates_of(op, output) or ()
+    kinds = {_kind_of(*step) for step in steps}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def updates_of(op: Structured, output: int) -> list[tuple[Arith, int]] | None:
+    """The ops from an accumulator to its yield, each with the operand that carries it, if nothing else sees it."""
+    value, steps = op.output_arguments[output], []
+    while len(value.uses) == 1:
+        ((user, position),) = value.uses
+        if user is op.body.terminator and position == output:
+            return steps
+        if not isinstance(user, Arith) or user.parent is not op.body:
+            break
+        steps.append((user, position))
+        value = user.result
+    return None
+
+
+def _kind_of(update: Arith, position: int) -> str | None:
+    adds = (update.scalar.function, position) == ("sub", 0) or (update.scalar.word, position) == ("fma", 2)
+    return "add" if adds else update.scalar.kind or None

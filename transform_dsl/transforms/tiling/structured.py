@@ -6,10 +6,9 @@ from collections.abc import Collection, Sequence
 from functools import cache
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.combiners import match_combiner
+from transform_dsl.analysis.combiners import merging_kind
 from transform_dsl.analysis.symbolic import extent, extents, loop_extents
 from transform_dsl.analysis.windows import Span, Window
-from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ZERO, AffineMap, Binary, Const, Dim, Expr, Value
@@ -38,11 +37,15 @@ class StructuredTiling(Tiling[Structured]):
     def accumulating_dims(self) -> Collection[int]:
         return {dim for indexing in self.op.output_maps for dim in _revisiting_dims(indexing)}
 
+    def reduced_dims(self, output: int) -> list[int]:
+        """The accumulating dims of one output."""
+        return sorted(_revisiting_dims(self.op.output_maps[output]))
+
     def check_order(self, visits: Sequence[int]) -> None:
         for output, indexing in enumerate(self.op.output_maps):
             accumulating = _revisiting_dims(indexing)
             order = [dim for dim in visits if dim in accumulating and not bounds.at_most(self.extents[dim], 1)]
-            if order != sorted(order) and not _commutes(self.op, output):
+            if order != sorted(order) and not merging_kind(self.op, output):
                 raise Refused(
                     f"this changes the order in which dims {sorted(set(order))} update result {output} of "
                     f"{self.op.name}, and its body depends on that order",
@@ -69,7 +72,7 @@ class StructuredTiling(Tiling[Structured]):
         op = self.op
         tile = self._tile_of(op.outputs[index], op.output_maps[index], window)
         for output, indexing in enumerate(op.output_maps):
-            is_read = bool(op.output_arguments[output].uses) and not _commutes(op, output)
+            is_read = bool(op.output_arguments[output].uses) and not merging_kind(op, output)
             needed = {dim for index in indexing.results if not isinstance(index, Dim) for dim in index.dims}
             needed |= _revisiting_dims(indexing) if is_read else set()
             if dims := needed.intersection(self.cut_dims(tile)):
@@ -132,15 +135,6 @@ def _revisiting_dims(indexing: AffineMap) -> frozenset[int]:
     forms = [list(index.linear().terms) for index in indexing.results]
     determined = {atoms[0].position for atoms in forms if len(atoms) == 1 and isinstance(atoms[0], Dim)}
     return frozenset(range(indexing.dim_count)) - determined
-
-
-def _commutes(op: Structured, output: int) -> bool:
-    """Whether the updates of an element of this output may come in any order."""
-    accumulator, updated = op.output_arguments[output], op.body.yielded[output]
-    update = updated.owner
-    if isinstance(update, Arith) and update.scalar.function == "sub":
-        return update.inputs[0] is accumulator and len(accumulator.uses) == len(updated.uses) == 1
-    return match_combiner(op, output) is not None
 
 
 def _shifts_with_tile(index: Expr, tile: Window, cut: Collection[int]) -> bool:

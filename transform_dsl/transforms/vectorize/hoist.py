@@ -13,7 +13,7 @@ from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.interfaces import Carry
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.dialects.scf import For
-from transform_dsl.ir import INDEX, Op, Role, TensorType, Value
+from transform_dsl.ir import INDEX, Op, Role, TensorType, Use, Value
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.licm import hoist_invariants, licm
 from transform_dsl.transforms.common.loops import add_carried, add_yielded, drop_carried
@@ -185,9 +185,34 @@ def _stays_in_place(write: Write | tensor.InsertSlice, loop: For) -> bool:
     return all(is_invariant(expression(offset), loop) for offset in offsets)
 
 
+def _detour(carry: Carry) -> Use | None:
+    """Where the writes that make the yielded tensor start, if the carried one would do as well as the tensor there."""
+    value, first = carry.yielded, None
+    while value and isinstance(write := value.owner, _WRITES) and write.parent is carry.loop.body:
+        (first,), value = write.operand_uses(Role.DEST), write.dest
+    if first is None or value is None or value is carry.argument:
+        return None
+    window, sizes = window_of(first.user), extents(value)
+    is_unread = isinstance(value.owner, tensor.Empty) or (window is not None and window.covers(Window.whole(value)))
+    return first if is_unread and bounds.all_equal(sizes, extents(carry.init)) else None
+
+
+def _hoist_carried(loop: For, position: int, rw: Rewriter) -> bool:
+    """As `_hoist_from`, also where each iteration writes to a new tensor and not to the carried one."""
+    if (detour := _detour(loop.carry(position))) is None:
+        return _hoist_from(loop, position, rw)
+    scratch = detour.value
+    with rw.transaction() as attempt:
+        rw.set_operand(*detour, loop.carried[position])
+        rw.erase_dead([scratch])
+        if not (is_hoisted := _hoist_from(loop, position, rw)):
+            attempt.undo()
+    return is_hoisted
+
+
 def _hoist_windows(loop: For, rw: Rewriter) -> Outcome:
     tensors = [result.index for result in loop.results if isinstance(result.type, TensorType)]
-    changed = [loop.carry(position) for position in tensors if _hoist_from(loop, position, rw)]
+    changed = [loop.carry(position) for position in tensors if _hoist_carried(loop, position, rw)]
     if unchanging := [carry.position for carry in changed if carry.yielded is carry.argument]:
         drop_carried(rw, loop, unchanging)
     return EDITED if changed else None
