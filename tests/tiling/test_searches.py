@@ -76,12 +76,13 @@ def search(body, rows="?", length=5, start="0xFF800000", results="%r#0, %r#1"):
 ROWS = np.array(list(product([-np.inf, -0.0, 0.0, np.nan], repeat=6)), np.float32)
 
 
-def assert_exact(step, text):
+def assert_exact(step, text, rows=ROWS):
+    """Each row starts with its init."""
     before = td.parse_module(text)
     after = td.apply(td.parse_recipe(recipe(LAST, step)), before, verify="none").module
-    inputs = ROWS[:, 1:], ROWS[:, 0], np.full(len(ROWS), 3, np.int32)
+    inputs = rows[:, 1:], rows[:, 0], np.full(len(rows), 3, np.int32)
     for expected, actual in zip(td.run(before, *inputs), td.run(after, *inputs)):
-        np.testing.assert_array_equal(actual.view(np.int32), expected.view(np.int32))
+        assert actual.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("start", ["0xFF800000", None])
@@ -105,10 +106,11 @@ def test_the_first_nan_is_sought_only_if_the_index_is_used(results, passes):
     assert len(ops_named(module, "linalg.generic")) == 2 * passes
 
 
-def test_a_search_of_integers_along_a_dynamic_dim():
-    text = search(comparing("ule"), 3, "?", start=None).replace("f32", "i8").replace("cmpf", "cmpi")
-    (loop,) = ops_named(applied(recipe(LAST, STEPS[0]), text), "scf.for")
-    assert [str(result.type) for result in loop.results] == ["tensor<3x2xi8>", "tensor<3x2xi32>", "tensor<3x2xi64>"]
+@pytest.mark.parametrize("step", STEPS)
+def test_a_search_of_unsigned_integers_along_a_dynamic_dim(step):
+    text = search(comparing("ule"), "?", "?", start=None).replace("f32", "i8").replace("cmpf", "cmpi")
+    for length in (0, 1, 5):
+        assert_exact(step, text, np.array(list(product([0, 1, -1], repeat=length + 1)), np.int8))
 
 
 @pytest.mark.parametrize(

@@ -145,9 +145,9 @@ class StepMethods(Adder):
             as_: str | None = ..., fills: str | Sequence[str] | None = ..., merges: str | Sequence[str] | None = ...,
             loops: str | Sequence[str] | None = ..., optional: Opt[bool] = ...) -> WithFillsRowMergesRowLoopsRow:
         """Tile a reduction into independent partial results, and merge them afterwards."""
-    def split_reduction(self, target: H, *, factor: int | P, dim: Opt[int | str] = ..., position: Opt[int] = ...,
-            inner_parallel: Opt[bool] = ..., as_: str | None = ..., empties: str | None = ..., fills: str | None = ...,
-            merges: str | None = ..., optional: Opt[bool] = ...) -> WithEmptiesFillsMerges:
+    def split_reduction(self, target: H, *, factor: int | SizeRule | P, dim: Opt[int | str] = ...,
+            position: Opt[int] = ..., inner_parallel: Opt[bool] = ..., as_: str | None = ..., empties: str | None = ...,
+            fills: str | None = ..., merges: str | None = ..., optional: Opt[bool] = ...) -> WithEmptiesFillsMerges:
         """Split a reduced dim into a parallel dim and a shorter reduced one, and merge the partial results
         afterwards."""
     def fuse(self, target: H, *, sizes: Opt[PerDim[int | H | SizeRule]] = ...,
