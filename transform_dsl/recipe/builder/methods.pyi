@@ -219,6 +219,12 @@ class StepMethods(Adder):
     def unroll_vector(self, target: H, *, shape: List[int] | P, order: Opt[List[int]] = ..., as_: str | None = ...,
             optional: Opt[bool] = ...) -> Handle:
         """Split vector ops into pieces of a native shape."""
+    def lower_vector(self, target: H | None = ..., *,
+            ops: Opt[OneOrMore[Literal['contract', 'outerproduct', 'multi_reduction', 'transpose', 'broadcast', 'shape_cast', 'mask', 'transfer']]] = ...,
+            contraction: Opt[Literal['auto', 'outer_products', 'dot_products', 'elementwise']] = ...,
+            reduction: Opt[Literal['elementwise', 'reductions']] = ...,
+            transpose: Opt[Literal['elements', 'shuffle']] = ..., optional: Opt[bool] = ...) -> None:
+        """Write vector ops as simpler ones, down to arithmetic on rows, and extractions and insertions."""
     def hoist(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Move loop-invariant slices and vector transfers out of their loops."""
     def canonicalize(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:

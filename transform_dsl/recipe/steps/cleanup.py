@@ -51,7 +51,6 @@ class Canonicalize(CleanUp, name="canonicalize", group="Clean up", effect="may e
                 "vector.drop_unit_dims_with_shape_cast",
                 "vector.lower_masked_transfers",
                 "vector.reduction_to_contract",
-                "vector.transfer_permutation_patterns",
             ],
         ),
         RegisteredPass("canonicalize", direction="import"),

@@ -51,10 +51,7 @@ class FoldUnitDims(Folding, name="fold_unit_dims", group="Clean up", effect="may
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.simplify.unit_dims import fold_unit_dims
 
-        scope = next((op for op in [self.target, *self.target.ancestors()] if op.is_isolated), self.target)
-        return Done(
-            counted(fold_unit_dims(scope, list(filter(self.is_wanted, self.target.walk())), rw, self.via), "op")
-        )
+        return Done(counted(fold_unit_dims(self.target, rw, self.is_wanted, self.via), "op"))
 
 
 class FoldConstants(Folding, name="fold_constants", group="Clean up", effect="may edit"):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, get_args
 
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, option, result
-from transform_dsl.recipe.declare.kinds import Ops, PerDim, Scope
-from transform_dsl.recipe.upstream import ISOLATED_OPS, KEPT, RegisteredPass, Upstream, without_results
+from transform_dsl.recipe.declare.kinds import OneOrMore, Ops, PerDim, Scope
+from transform_dsl.recipe.upstream import ISOLATED_OPS, KEPT, PatternSets, RegisteredPass, Upstream, without_results
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -184,6 +184,83 @@ class UnrollVector(Step, name="unroll_vector", group="Unroll"):
         if all(op.parent is not None for op in self.target):
             raise NoEffect(f"no op is larger than {shape} and has as many dims", self.target[0], "use a smaller shape")
         return Done(f"{counted(len(pieces), 'piece')} of at most {shape}", as_=pieces)
+
+
+_Lowered = Literal[
+    "contract", "outerproduct", "multi_reduction", "transpose", "broadcast", "shape_cast", "mask", "transfer"
+]
+
+
+def _strategies(name: str, op: str, key: str, strategies: dict[str, str]) -> list[PatternSets]:
+    """A pattern set for each value of MLIR's `lowering_strategy`, which the field `key` stands for."""
+    return [
+        PatternSets([f"vector.{name}"], options={"lowering_strategy": theirs}, when={"ops": [op], key: ours})
+        for theirs, ours in strategies.items()
+    ]
+
+
+class LowerVector(Step, name="lower_vector", group="Unroll", effect="may edit"):
+    """Write vector ops as simpler ones, down to arithmetic on rows, and extractions and insertions.
+
+    It is for IR that goes on to another compiler. Native code needs no such step, and lowers contractions as `auto`
+    does. Masks are kept. Handles to the lowered ops die.
+    """
+
+    target: Scope = option("The vector ops, or the functions or loops that hold them.")
+    ops: OneOrMore[_Lowered] = option(
+        "The kinds of op to lower, also where another lowering makes them; by default, all. A `transfer` loses its "
+        "permutation, and a `mask` is a create_mask or constant_mask.",
+        default=(),
+    )
+    contraction: Literal["auto", "outer_products", "dot_products", "elementwise"] = option(
+        "What a contraction becomes. `auto` gives multiply-adds, or dot products if the result's rows are short. "
+        "`elementwise` is for reduced dims of size 1. Where a strategy does not fit, a loop is unrolled first.",
+        default="auto",
+    )
+    reduction: Literal["elementwise", "reductions"] = option(
+        "Whether a multi_reduction combines whole rows, or becomes a vector.reduction for each result.",
+        default="elementwise",
+    )
+    transpose: Literal["elements", "shuffle"] = option(
+        "Whether a transpose moves its elements one by one, or by one shuffle.", default="elements"
+    )
+
+    example = Example("matmul", _TILED_MATMUL + "- vectorize: {}\n- lower_vector: {contraction: outer_products}")
+    mlir = (
+        *_strategies(
+            "lower_contraction",
+            "contract",
+            "contraction",
+            {"outerproduct": "outer_products", "dot": "dot_products", "parallelarith": "elementwise"},
+        ),
+        *_strategies(
+            "lower_multi_reduction",
+            "multi_reduction",
+            "reduction",
+            {"innerparallel": "elementwise", "innerreduction": "reductions"},
+        ),
+        *_strategies(
+            "lower_transpose",
+            "transpose",
+            "transpose",
+            {"eltwise": "elements", "shuffle_1d": "shuffle", "shuffle_16x16": "shuffle"},
+        ),
+        *(
+            PatternSets([f"vector.lower_{op}"], when={"ops": [op]})
+            for op in ("outerproduct", "broadcast", "shape_cast")
+        ),
+        PatternSets(
+            ["vector.lower_masks", "vector.materialize_masks"], ["vector.lower_create_mask"], when={"ops": ["mask"]}
+        ),
+        PatternSets(["vector.transfer_permutation_patterns"], when={"ops": ["transfer"]}),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.lowering.lower import Strategies, lower_vectors
+
+        strategies = Strategies(self.contraction, self.reduction, self.transpose)
+        counts = lower_vectors(self.target, self.ops or get_args(_Lowered), strategies, rw)
+        return Done(", ".join(f"{count} {kind}" for kind, count in counts.items()) or "nothing to lower")
 
 
 class Hoist(Step, name="hoist", group="Unroll"):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
+from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.ir import ZERO, AffineMap, Dim, Op, TensorType, Type, Value
 from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
@@ -36,15 +37,19 @@ class _Views(NamedTuple):
     rw: Rewriter
     via: Via
     touched: list[Op]
+    made: dict[tuple[Value, tuple[int, ...]], Value]
 
     def narrowed(self, value: Value, kept: Sequence[int]) -> Value:
         if len(kept) == value.type.rank:
             return value
+        if (narrow := self.made.get((value, tuple(kept)))) and self.rw.can_use(narrow):
+            return narrow
         if self.via == "slices":
             narrow = Slicer(self.rw).slice(value, Window.whole(value), kept)
         else:
             narrow = emit_collapse(self.rw, value, groups_keeping(kept, value.type.rank))
         self.touched.extend(filter(None, [narrow.producer, value.producer]))
+        self.made[value, tuple(kept)] = narrow
         return narrow
 
     def replace(self, op: Op, new: Op, kept: Sequence[Sequence[int]]) -> Op:
@@ -68,11 +73,13 @@ class _Views(NamedTuple):
         return emit_cast(self.rw, narrow, old.type)
 
 
-def fold_unit_dims(scope: Op, ops: Sequence[Op], rw: Rewriter, via: Via = "reshapes") -> int:
-    """Drop the unit dims of those of the ops, given in program order, that can lose some. Gives how many did."""
-    touched: list[Op] = []
-    count = sum(_narrow(op, _Views(rw.before(op), via, touched)) is not None for op in ops if op.parent is not None)
-    apply_patterns(scope, _CANCELLING, rw, touched)
+def fold_unit_dims(target: Op, rw: Rewriter, wanted: Callable[[Op], bool], via: Via = "reshapes") -> int:
+    """Drop the unit dims of the `wanted` ops, in the target or the target itself. Gives how many ops had some."""
+    scope, views, count = target.enclosing(Func) or target, _Views(rw, via, [], {}), 0
+    for op in target.walk():
+        if op.parent is not None and wanted(op):
+            count += _narrow(op, views._replace(rw=rw.before(op))) is not None
+    apply_patterns(scope, _CANCELLING, rw, views.touched)
     return count
 
 

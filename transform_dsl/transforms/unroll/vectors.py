@@ -140,7 +140,7 @@ class Splitter:
             piece = self._piece(rw, plan, box, latest.get(place))
             pieces.append(piece)
             if isinstance(root, vector.Mask):
-                piece = _emit_masked(rw, piece, self._part(rw, root.mask, box))
+                piece = emit_masked(rw, piece, self._part(rw, root.mask, box))
             latest[place] = piece.results
         results = [self._assemble(rw, result, latest) for result in root.results]
         self.assembled += [*results, *root.operands, *op.operands]
@@ -201,7 +201,7 @@ def _emit_mask_part(rw: Rewriter, mask: Value, box: Box) -> Op:
     return rw.add(vector.CreateMask(sizes, VectorType(box.shape, I1)))
 
 
-def _emit_masked(rw: Rewriter, op: Op, mask: Value) -> Op:
+def emit_masked(rw: Rewriter, op: Op, mask: Value) -> Op:
     body = Block()
     body.insert(Yield("vector.yield", op.results))
     wrapper = rw.add(vector.Mask(mask, body))

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.scalar_ops import combining_op, neutral_element
-from transform_dsl.ir import AffineMap, Op, ScalarType, Value, inverse_permutation
+from transform_dsl.ir import Op, ScalarType, Value
 from transform_dsl.native.codegen import arithmetic
 from transform_dsl.native.codegen.conversions import convert
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
-from transform_dsl.native.codegen.lanes import Lanes, row_length
+from transform_dsl.native.codegen.lanes import Lanes
 from transform_dsl.native.codegen.registers import Reg, scalar_literal
+from transform_dsl.transforms.lowering import products
 
 
 def _combiner(e: Emitter, kind: str, element: ScalarType) -> Callable[..., Reg]:
@@ -49,14 +51,39 @@ def _reduced(e: Emitter, kind: str, element: ScalarType, lanes: Lanes, dims: Seq
     return np.asarray(lanes)
 
 
-def _reduce_into(
-    e: Emitter, kind: str, element: ScalarType, lanes: Lanes, dims: Sequence[int], acc: Lanes | None, mask: Lanes | None
-) -> Lanes:
-    if mask is not None:
-        neutral = e.registers.scalar(scalar_literal(neutral_element(kind, element)))
-        lanes = e.registers.map(e.b.select, mask, lanes, neutral)
-    total = _reduced(e, kind, element, lanes, dims)
-    return total if acc is None else e.registers.map(_combiner(e, kind, element), acc, total.reshape(acc.shape))
+class _InRegisters(NamedTuple):
+    """`products.Vectors` on lanes of one element type. Only arithmetic emits instructions."""
+
+    e: Emitter
+    element: ScalarType
+
+    def transposed(self, lanes: Lanes, permutation: Sequence[int]) -> Lanes:
+        return lanes.transpose(permutation)
+
+    def reshaped(self, lanes: Lanes, shape: Sequence[int]) -> Lanes:
+        return lanes.reshape(shape)
+
+    def broadcast(self, lanes: Lanes, shape: Sequence[int]) -> Lanes:
+        return np.broadcast_to(lanes, shape)
+
+    def extracted(self, lanes: Lanes, position: Sequence[int]) -> Lanes:
+        return np.asarray(lanes[tuple(position)])
+
+    def combined(self, kind: str, left: Lanes, right: Lanes) -> Lanes:
+        return self.e.registers.map(_combiner(self.e, kind, self.element), left, right)
+
+    def multiply_add(self, left: Lanes, right: Lanes, addend: Lanes) -> Lanes:
+        return self.e.registers.map(partial(arithmetic.multiply_add, self.e.b, self.element), left, right, addend)
+
+    def selected(self, mask: Lanes, chosen: Lanes, other: Lanes) -> Lanes:
+        return self.e.registers.map(self.e.b.select, mask, chosen, other)
+
+    def reduced(self, kind: str, lanes: Lanes, dims: Sequence[int], acc: Lanes | None, mask: Lanes | None) -> Lanes:
+        if mask is not None:
+            neutral = self.e.registers.scalar(scalar_literal(neutral_element(kind, self.element)))
+            lanes = self.selected(mask, lanes, neutral)
+        total = _reduced(self.e, kind, self.element, lanes, dims)
+        return total if acc is None else self.combined(kind, acc, total.reshape(acc.shape))
 
 
 def mask_around(op: Op) -> Value | None:
@@ -75,51 +102,18 @@ def reduction(op: vector.Reduction | vector.MultiReduction, e: Emitter) -> Lower
     if isinstance(op, vector.MultiReduction) and not dims and source.ndim == 1:
         return source  # as in MLIR and the executor, which ignore the accumulator here
     acc = e.vector(op.acc) if op.acc else None
-    return _reduce_into(e, op.kind, op.source.type.element, source, dims, acc, _active_lanes(op, e))
-
-
-def _accumulate(
-    e: Emitter, kind: str, element: ScalarType, lhs: Lanes, rhs: Lanes, acc: Lanes, mask: Lanes | None
-) -> Lanes:
-    """One outer product: a multiply-add for each register of the accumulator."""
-    if kind == "add":
-        updated = e.registers.map(partial(arithmetic.multiply_add, e.b, element), lhs, rhs, acc)
-    else:
-        products = e.registers.map(_combiner(e, "mul", element), lhs, rhs)
-        updated = e.registers.map(_combiner(e, kind, element), products, acc)
-    return updated if mask is None else e.registers.map(e.b.select, mask, updated, acc)
+    return _InRegisters(e, op.source.type.element).reduced(op.kind, source, dims, acc, _active_lanes(op, e))
 
 
 @rule(vector.OuterProduct)
 def outer_product(op: vector.OuterProduct, e: Emitter) -> Lowered:
-    element, rhs = op.lhs.type.element, e.vector(op.rhs)
-    lhs = e.vector(op.lhs).reshape(-1, *[1] * rhs.ndim)
-    if op.acc is None:
-        return e.registers.map(_combiner(e, "mul", element), lhs, rhs)
-    return _accumulate(e, op.kind, element, lhs, rhs, e.vector(op.acc), _active_lanes(op, e))
-
-
-def _over_loops(e: Emitter, value: Value, indexing: AffineMap, element: ScalarType) -> Lanes:
-    """The operand, in the accumulator's element type, with an axis for each loop."""
-    lanes, dims = e.vector(value), indexing.projected_dims or ()
-    if value.type.element != element:
-        lanes = e.registers.map(lambda piece: convert(e.b, piece, value.type.element, element), lanes)
-    absent = [dim for dim in range(indexing.dim_count) if dim not in dims]
-    return lanes.reshape(*lanes.shape, *[1] * len(absent)).transpose(inverse_permutation([*dims, *absent]))
+    on, acc = _InRegisters(e, op.lhs.type.element), e.vector(op.acc) if op.acc else None
+    return products.outer_product(on, op, e.vector(op.lhs), e.vector(op.rhs), acc, _active_lanes(op, e))
 
 
 @rule(vector.Contract)
 def contract(op: vector.Contract, e: Emitter) -> Lowered:
-    element, acc, mask = op.acc.type.element, e.vector(op.acc), _active_lanes(op, e)
-    kept = list(op.maps[2].projected_dims or ())
-    order = [*kept, *(dim for dim in range(len(op.iterators)) if dim not in kept)]
-    factors = [_over_loops(e, value, indexing, element) for value, indexing in zip((op.lhs, op.rhs), op.maps)]
-    lhs, rhs = (lanes.transpose(order).reshape(*acc.shape, -1) for lanes in np.broadcast_arrays(*factors))
-    mask = None if mask is None else mask.transpose(order).reshape(lhs.shape)
-    depth, row = lhs.shape[-1], row_length(acc.shape)
-    if depth > row and (acc.size == 1 or row < 4):  # dot products: outer products would leave most lanes idle
-        products = e.registers.map(_combiner(e, "mul", element), lhs, rhs)
-        return _reduce_into(e, op.kind, element, products, [acc.ndim], acc, mask)
-    for k in range(depth):
-        acc = _accumulate(e, op.kind, element, lhs[..., k], rhs[..., k], acc, None if mask is None else mask[..., k])
-    return acc
+    narrow, element, lhs, rhs = op.lhs.type.element, op.acc.type.element, e.vector(op.lhs), e.vector(op.rhs)
+    if narrow != element:
+        lhs, rhs = (e.registers.map(lambda piece: convert(e.b, piece, narrow, element), lanes) for lanes in (lhs, rhs))
+    return products.contraction(_InRegisters(e, element), op, lhs, rhs, e.vector(op.acc), _active_lanes(op, e))

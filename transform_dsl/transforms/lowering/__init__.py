@@ -1,0 +1,1 @@
+"""Lowering vector ops to simpler ones."""
