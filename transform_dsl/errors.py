@@ -57,6 +57,10 @@ class BadInput(Error):
     exit_status = 2
 
 
+class Unsupported(BadInput):
+    """The text may well be valid MLIR, but it has an op or a type that this package does not read."""
+
+
 class Refused(Error):
     """A step is illegal for this payload, or would change nothing. It has left the IR as it was."""
 

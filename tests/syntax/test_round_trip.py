@@ -15,7 +15,8 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.syntax import TextOp, print_op
 
 EVERY_OP = Path(__file__).with_name("every_op.mlir")
-FILES = [EVERY_OP, *sorted(PAYLOADS.rglob("*.mlir"))]
+EVERY_BUFFER_OP = Path(__file__).with_name("every_buffer_op.mlir")
+FILES = [EVERY_OP, EVERY_BUFFER_OP, *sorted(PAYLOADS.rglob("*.mlir"))]
 
 
 def generic_form(text):
@@ -35,18 +36,19 @@ def test_printing_is_a_fixed_point(path):
 
 def test_the_sample_has_every_kind_of_op():
     declared = {kind for kind in Op.registry.values() if issubclass(kind, TextOp)}
-    assert {type(op) for op in load_module(EVERY_OP).walk()} == declared
+    assert {type(op) for path in (EVERY_OP, EVERY_BUFFER_OP) for op in load_module(path).walk()} == declared
 
 
 @needs_mlir
 def test_mlir_reads_our_text_as_the_original():
-    for path in (EVERY_OP, PAYLOADS / "torch" / "attention.mlir"):
+    for path in (EVERY_OP, EVERY_BUFFER_OP, PAYLOADS / "torch" / "attention.mlir"):
         assert generic_form(load_module(path)) == generic_form(path.read_text())
 
 
 @needs_mlir
-def test_the_generic_form_reads_as_the_custom_form():
-    generic = generic_form(EVERY_OP.read_text())
+@pytest.mark.parametrize("path", [EVERY_OP, EVERY_BUFFER_OP], ids=lambda path: path.stem)
+def test_the_generic_form_reads_as_the_custom_form(path):
+    generic = generic_form(path.read_text())
     assert generic_form(parse_module(generic)) == generic
 
 

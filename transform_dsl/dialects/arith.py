@@ -5,9 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
+from transform_dsl.dialects.index import index_text
 from transform_dsl.dialects.scalar_ops import SCALAR_OPS, ScalarOp
-from transform_dsl.errors import BadInput
-from transform_dsl.ir import I1, I32, INDEX, Attribute, Dense, Op, Scalar, ScalarType, Size, Type, Value, VectorType
+from transform_dsl.errors import Unsupported
+from transform_dsl.ir import (
+    I1,
+    I32,
+    INDEX,
+    Attribute,
+    Dense,
+    MemRefType,
+    Op,
+    Scalar,
+    ScalarType,
+    Size,
+    TensorType,
+    Type,
+    Value,
+    VectorType,
+)
 from transform_dsl.ir.affine import Const, Expr
 from transform_dsl.ir.checker import listed
 from transform_dsl.ir.core import SizeOf, shape_of
@@ -28,6 +44,7 @@ _PREDICATES = {
     "arith.cmpf": spellings.Numbered("predicate", "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true"),
 }
 
+_VALUES = ScalarType | VectorType | TensorType
 _NO_FLAGS = {"predicate": None, "fastmath": None, "overflow": None, "exact": False, "rounding": None}
 _SCALAR_TEXT = token(r"[-+.\w]{1,40} : \w+")
 
@@ -52,6 +69,9 @@ class Constant(TextOp, name="arith.constant"):
     def print(self, printer: Printer) -> str:
         return f"{printer.dictionary(self)} {printer.attribute(self.value)}"
 
+    def respelled(self, printer: Printer) -> str:
+        return index_text(self, printer)
+
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:
         draft.values["value"] = _constant_value(spellings.Spelling("value", example="1.0 : f32").take(draft.attrs))
@@ -65,11 +85,13 @@ def _constant_value(attribute: Attribute) -> Scalar | Dense:
         return Scalar(I1, int(attribute))
     text = attribute_text(attribute)
     shown = text if len(text) < 100 else f"{text[:30]} ... {text[-60:]}"
-    raise BadInput(f"the constant {shown} is not supported", fix=f"use a number or dense elements of {SUPPORTED_TYPES}")
+    raise Unsupported(
+        f"the constant {shown} is not supported", fix=f"use a number or dense elements of {SUPPORTED_TYPES}"
+    )
 
 
 class Arith(TextOp, names=SCALAR_OPS):
-    """An op of the table in `scalar_ops`, applied to each element."""
+    """An op of the table in `scalar_ops`, applied to each element. A select may also pick one of two memrefs."""
 
     effects = CHECKED
 
@@ -137,6 +159,9 @@ class Arith(TextOp, names=SCALAR_OPS):
             types = str(inputs[-1].type)
         return f"{text}{printer.dictionary(self, inherent)} : {types}"
 
+    def respelled(self, printer: Printer) -> str:
+        return index_text(self, printer)
+
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:
         if name in _PREDICATES and "predicate" not in draft.values:
@@ -155,7 +180,7 @@ class Arith(TextOp, names=SCALAR_OPS):
         return Traps.NEVER if self.type.is_static else Traps.IF_UNMET
 
     def same_shape_as(self, result: Value) -> Value | None:
-        return self.inputs[-1]
+        return None if isinstance(result.type, MemRefType) else self.inputs[-1]
 
     def index_value(self, size_of: SizeOf) -> Expr | None:
         if self.name not in ("arith.addi", "arith.subi", "arith.muli"):
@@ -166,7 +191,7 @@ class Arith(TextOp, names=SCALAR_OPS):
         return left + right if self.name == "arith.addi" else left - right
 
     def requirements(self, size_of: SizeOf) -> Requirements:
-        if not self.type.is_static:
+        if not (self.type.is_static or isinstance(self.type, MemRefType)):
             for value in self.inputs[:-1]:
                 yield from same_sizes(shape_of(value, size_of), shape_of(self.inputs[-1], size_of))
         elif self.type == INDEX and self.scalar.traps and self.scalar.word != "ipowi":
@@ -176,6 +201,8 @@ class Arith(TextOp, names=SCALAR_OPS):
         name, inputs, result, signature = self.name, self.operands, self.results[0].type, self.scalar.signature
         if len(inputs) != signature.arity:
             raise self.invalid(f"takes {signature.arity} operands, not {len(inputs)}")
+        if isinstance(inputs[0].type, MemRefType):
+            raise self.invalid(f"cannot work on a {inputs[0].type}", "load its items first")
         if self.props != _NO_FLAGS or name in _PREDICATES:
             self._verify_flags()
         if signature.gives not in ("same", "bool"):
@@ -253,7 +280,7 @@ class Extended(TextOp, names=["arith.addui_extended", "arith.mulsi_extended", "a
     effects = CHECKED
 
     name: str = op_name()
-    inputs: Sequence[Value] = operands()
+    inputs: Sequence[Value] = operands(_VALUES)
 
     def infer_types(self) -> Sequence[Type]:
         low = self.inputs[0].type
@@ -288,7 +315,7 @@ class SinCos(TextOp, name="math.sincos"):
     effects = SAFE
     syntax = "{source}{? fastmath{fastmath}?}{attrs} : {source.type}"
 
-    source: Value = operand()
+    source: Value = operand(_VALUES)
     fastmath: str | None = prop(FASTMATH, default=None)
 
     def infer_types(self) -> Sequence[Type]:

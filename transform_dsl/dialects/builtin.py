@@ -58,7 +58,11 @@ class Module(TextOp, name="builtin.module"):
                 raise op.invalid(f"@{symbol} is defined again further down", "rename one of them")
 
 
-class Yield(TextOp, names=["func.return", "linalg.yield", "scf.yield", "tensor.yield", "vector.yield"]):
+_ATTRS_LAST = ("linalg.yield", "tensor.yield", "scf.reduce.return", "memref.atomic_yield")
+_ATTRS_FIRST = ("func.return", "scf.yield", "vector.yield", "affine.yield", "memref.alloca_scope.return")
+
+
+class Yield(TextOp, names=_ATTRS_FIRST + _ATTRS_LAST):
     effects = SAFE
     is_terminator = True
     short_names: ClassVar = {"func.return": "return"}
@@ -81,8 +85,7 @@ class Yield(TextOp, names=["func.return", "linalg.yield", "scf.yield", "tensor.y
         if not self.operands:
             return attrs
         values = f" {printer.values(self.operands)}"
-        attrs_last = self.name in ("linalg.yield", "tensor.yield")
-        return f"{values + attrs if attrs_last else attrs + values} : {printer.types_of(self.operands)}"
+        return f"{values + attrs if self.name in _ATTRS_LAST else attrs + values} : {printer.types_of(self.operands)}"
 
 
 def require_module(given: object) -> None:

@@ -1,4 +1,4 @@
-"""The interfaces of loop ops. Code that tests for these serves every kind of loop without naming it."""
+"""The interfaces of loops and of ops on memrefs. Code that tests for one serves all its ops without naming them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from transform_dsl.ir import Block, Expr, Op, Role, SizeOf, Type, Use, Value
-from transform_dsl.ir.requirements import Requirements, at_most
+from transform_dsl.ir.requirements import Requirements, at_most, in_bounds
 
 
 class LoopLike(Op):
@@ -106,3 +106,37 @@ def carry_fed_by(use: Use) -> Carry | None:
     if isinstance(user, Carrying):
         return user.carry(use.position) if use.role is Role.INIT else None
     return loop.carry(use.operand) if user.is_terminator and isinstance(loop := user.parent_op, Carrying) else None
+
+
+class Alias(Op):
+    """An op whose first result is a view of the memory of its first operand."""
+
+    @property
+    def source(self) -> Value:
+        return self.operands[0]
+
+
+class Access(Op):
+    """An op that reads or writes a memref from one position."""
+
+    @property
+    def memref(self) -> Value:
+        raise NotImplementedError
+
+    @property
+    def indices(self) -> Sequence[Value]:
+        raise NotImplementedError
+
+    def position(self, size_of: SizeOf) -> Sequence[Expr]:
+        """An index for each dim of the memref."""
+        return [size_of(index) for index in self.indices]
+
+    @property
+    def extent(self) -> Sequence[int]:
+        """How many items it covers in each of the memref's last dims. In the other dims it covers one."""
+        return ()
+
+    def requirements(self, size_of: SizeOf) -> Requirements:
+        lengths = (*[1] * (self.memref.type.rank - len(self.extent)), *self.extent)
+        for dim, (index, length) in enumerate(zip(self.position(size_of), lengths)):
+            yield from in_bounds(index, size_of(self.memref, dim) - (length - 1))

@@ -140,6 +140,7 @@ def _as_index(reader: Reader, position: Value) -> Size:
 
 
 OLDER_SPELLINGS: dict[str, OpSyntax] = {
+    "bufferization.to_memref": renamed("bufferization.to_buffer"),
     "tensor.pack": renamed("linalg.pack"),
     "tensor.unpack": renamed("linalg.unpack"),
     "linalg.matmul_transpose_a": _matmul("linalg.matmul", 0),

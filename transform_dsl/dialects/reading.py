@@ -7,8 +7,9 @@ import re
 from functools import cache
 
 from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.index import INDEX_OPS
 from transform_dsl.dialects.legacy import OLDER_SPELLINGS, renamed
-from transform_dsl.errors import BadInput, Location, did_you_mean, require_type
+from transform_dsl.errors import BadInput, Location, Unsupported, did_you_mean, require_type
 from transform_dsl.ir import Block, Op
 from transform_dsl.ir.checker import check_rules
 from transform_dsl.syntax import Reader, TextOp
@@ -16,7 +17,6 @@ from transform_dsl.syntax.reader import OpSyntax
 from transform_dsl.syntax.source import read_source
 
 _SHORT_NAMES = {"module": "builtin.module", "return": "func.return", "call": "func.call"}
-_BUFFER_OPS = ("memref.", "bufferization.to_", "vector.load", "vector.store", "affine.load", "affine.store")
 
 
 def load_module(path: str | os.PathLike[str]) -> Module:
@@ -48,7 +48,7 @@ def _vocabulary() -> dict[str, OpSyntax]:
     current = {
         name: OpSyntax(kind.parse, kind.from_generic) for name, kind in Op.registry.items() if issubclass(kind, TextOp)
     }
-    return current | {short: renamed(name) for short, name in _SHORT_NAMES.items()} | OLDER_SPELLINGS
+    return current | {short: renamed(name) for short, name in _SHORT_NAMES.items()} | INDEX_OPS | OLDER_SPELLINGS
 
 
 def _root(reader: Reader, top: Block) -> Module:
@@ -72,22 +72,16 @@ def _drop_script_modules(scripts: dict[Block, Location], root: Module) -> None:
 
 
 def _unknown_op(name: str, location: Location) -> BadInput:
-    dialects = sorted({known.partition(".")[0] for known in Op.registry})
-    supported = f"the tensor-level ops of {', '.join(dialects)} are supported, as docs/payloads.md lists"
-    if name.startswith(_BUFFER_OPS):
-        return BadInput(
-            f"{name} works on memrefs, which are not supported",
-            location,
-            f"use the IR from before bufferization; {supported}",
-        )
+    dialects = sorted({known.partition(".")[0] for known in (*Op.registry, *INDEX_OPS)})
+    supported = f"most ops of {', '.join(dialects)} are supported, as docs/payloads.md lists"
     dialect, suggestion = name.partition(".")[0], did_you_mean(name[:100], _vocabulary())
     if "." in name and dialect not in dialects:
-        fix = f"lower it to linalg on tensors first; {supported}"
+        fix = f"use IR from an earlier or later stage; {supported}"
         near = did_you_mean(dialect[:100], dialects) and suggestion
-        return BadInput(
+        return Unsupported(
             f"{name[:100]} is in the {dialect[:100]} dialect, which is not supported", location, near or fix
         )
-    return BadInput(
+    return Unsupported(
         f"the op {name[:100]} is unknown or not supported",
         location,
         f"{suggestion} Otherwise, {supported}" if suggestion else supported,

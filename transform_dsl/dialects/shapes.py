@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence, Sized
 
-from transform_dsl.ir import Op, Shape, Size, SizeOf, Type, Value
+from transform_dsl.errors import Unsupported
+from transform_dsl.ir import MemRefType, Op, Shape, Size, SizeOf, Type, Value
 from transform_dsl.ir.requirements import Requirements, in_bounds
 
 Sizes = Sequence[int | None]
@@ -127,3 +128,20 @@ def verify_groups(op: Op, groups: Sequence[Sequence[int]], expanded: Type, colla
         fix = "list each dim once, in order, as in [[0, 1], [2]]"
         raise op.invalid(f"has groups that do not cover the {expanded.rank} dims of {expanded}", fix)
     verify_shape(op, collapsed, collapsed_shape(expanded.shape, groups))
+
+
+def memref_type(value: Value) -> MemRefType:
+    """The type of a value that is known to be a memref."""
+    assert isinstance(value.type, MemRefType)
+    return value.type
+
+
+def verify_item(op: Op, type: Type, memref: Value) -> None:
+    if type is not memref_type(memref).item:
+        raise op.invalid(f"has a {type} for an item of {memref.type}", f"use a {memref_type(memref).item}")
+
+
+def verify_scalar_items(op: Op, *types: Type) -> None:
+    for type in types:
+        if isinstance(type, MemRefType) and type.lanes is not None:
+            raise Unsupported(f"{op.name} on a {type} is not supported", op.location, "use a memref of scalars")

@@ -2,58 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from itertools import repeat
 
+from transform_dsl.dialects import twins
 from transform_dsl.dialects.shapes import (
     indices_in_bounds,
-    shape_text,
     verify_compatible,
     verify_count,
     verify_dims,
     verify_dynamic_sizes,
     verify_elements,
-    verify_groups,
     verify_same_element,
-    verify_same_size,
     verify_shape,
     verify_window,
 )
+from transform_dsl.dialects.twins import Groups as Groups
+from transform_dsl.dialects.twins import kept_dims as kept_dims
+from transform_dsl.dialects.twins import merged_sizes as merged_sizes
+from transform_dsl.dialects.twins import window_in_bounds
 from transform_dsl.ir import INDEX, Block, Const, Expr, ScalarType, Size, SizeOf, TensorType, Type, Value, shape_of
 from transform_dsl.ir.checker import check_block
 from transform_dsl.ir.effects import CHECKED, MAY_TRAP, SAFE
 from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, region, result_type
-from transform_dsl.ir.requirements import Requirements, at_most, equal, in_bounds, not_negative, same_sizes
+from transform_dsl.ir.requirements import Requirements, equal, not_negative, same_sizes
 from transform_dsl.syntax import TextOp, spellings
-
-Groups = tuple[tuple[int, ...], ...]  # a reassociation: for each collapsed dim, the expanded dims in it
 
 _MOST_SUMMED = 48  # the size of a longer concat stays opaque: its expression would be too deep
 
 
-def merged_sizes(type: Type, dynamic_sizes: Sequence[Value]) -> list[Size]:
-    """The type's shape with the given values at its dynamic dims."""
-    dynamic = iter(dynamic_sizes)
-    return [next(dynamic) if size is None else size for size in type.shape]
-
-
-class NewTensor(TextOp):
-    """Makes a tensor, and takes an index operand for each dynamic dim of it."""
-
-    effects = CHECKED
-
-    @property
-    def dynamic_sizes(self) -> Sequence[Value]:
-        raise NotImplementedError
-
-    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
-        if twin := self.same_shape_as(result):
-            return size_of(twin, dim)
-        return size_of(merged_sizes(result.type, self.dynamic_sizes)[dim])
-
-    def requirements(self, size_of: SizeOf) -> Requirements:
-        return not_negative(map(size_of, self.dynamic_sizes))
+class NewTensor(twins.New):
+    """Makes a tensor."""
 
 
 class Empty(NewTensor, name="tensor.empty"):
@@ -102,54 +81,17 @@ class FromElements(TextOp, name="tensor.from_elements"):
         verify_elements(self)
 
 
-class DimOf(TextOp, name="tensor.dim"):
-    effects = CHECKED
-    syntax = "{attrs} {source}, {index} : {source.type}"
-
-    source: Value = operand(TensorType, role=Role.SHAPE)
-    index: Value = operand(INDEX)
-
-    def infer_types(self) -> Sequence[Type]:
-        return [INDEX]
-
-    def index_value(self, size_of: SizeOf) -> Expr | None:
-        dim = size_of(self.index)
-        if isinstance(dim, Const) and 0 <= dim.value < self.source.type.rank:
-            return size_of(self.source, dim.value)
-        return None
-
-    def requirements(self, size_of: SizeOf) -> Requirements:
-        return in_bounds(size_of(self.index), self.source.type.rank)
-
-    def verify(self) -> None:
-        if self.source.type.rank == 0:
-            raise self.invalid("needs a tensor that has dims")
-
-
-class Rank(TextOp, name="tensor.rank"):
-    effects = SAFE
-    syntax = "{source}{attrs} : {source.type}"
-
+class DimOf(twins.DimOf, name="tensor.dim"):
     source: Value = operand(TensorType, role=Role.SHAPE)
 
-    def infer_types(self) -> Sequence[Type]:
-        return [INDEX]
+
+class Rank(twins.Rank, name="tensor.rank"):
+    source: Value = operand(TensorType, role=Role.SHAPE)
 
 
-class Retype(TextOp):
-    """Gives its source another type of the same shape."""
-
-    effects = CHECKED
-    syntax = "{source}{attrs} : {source.type} to {result.type}"
-
+class Retype(twins.Retype):
     source: Value = operand(TensorType)
     type: Type = result_type(TensorType)
-
-    def same_shape_as(self, result: Value) -> Value | None:
-        return self.source
-
-    def requirements(self, size_of: SizeOf) -> Requirements:
-        return same_sizes(shape_of(self.source, size_of), shape_of(self.result, size_of))
 
 
 class Cast(Retype, name="tensor.cast"):
@@ -198,40 +140,9 @@ class Insert(TextOp, name="tensor.insert"):
         verify_count(self, "indices", self.indices, self.dest.type)
 
 
-def kept_dims(sizes: Sequence[Size], small: Type) -> list[int]:
-    """The dims of a slice that its rank-reduced type keeps. Of adjacent unit dims, the last are kept."""
-    kept: list[int] = []
-    for dim in reversed(range(len(sizes))):
-        wanted = small.rank - len(kept)
-        if wanted and (sizes[dim] != 1 or small.shape[wanted - 1] == 1 or wanted == dim + 1):
-            kept.append(dim)
-    return kept[::-1]
-
-
-class ExtractSlice(TextOp, name="tensor.extract_slice"):
-    """A strided window of a tensor. The result may lack unit dims."""
-
-    effects = CHECKED
-    syntax = "{source}[{offsets}] [{sizes}] [{strides}]{attrs} : {source.type} to {result.type}"
-
+class ExtractSlice(twins.Slice, name="tensor.extract_slice"):
     source: Value = operand(TensorType)
-    offsets: Sequence[Size] = mixed("static_offsets")
-    sizes: Sequence[Size] = mixed("static_sizes")
-    strides: Sequence[Size] = mixed("static_strides")
     type: Type = result_type(TensorType)
-
-    @property
-    def kept_dims(self) -> list[int]:
-        return kept_dims(self.sizes, self.type)
-
-    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
-        return size_of(self.sizes[self.kept_dims[dim]])
-
-    def requirements(self, size_of: SizeOf) -> Requirements:
-        return _window_in_bounds(self, self.source, size_of)
-
-    def verify(self) -> None:
-        verify_window(self, self.source.type, self.type)
 
 
 class SliceWrite(TextOp):
@@ -251,21 +162,11 @@ class SliceWrite(TextOp):
         return kept_dims(self.sizes, self.source.type)
 
     def requirements(self, size_of: SizeOf) -> Requirements:
-        yield from _window_in_bounds(self, self.dest, size_of)
+        yield from window_in_bounds(self.dest, self.offsets, self.sizes, self.strides, size_of)
         yield from same_sizes(shape_of(self.source, size_of), (size_of(self.sizes[dim]) for dim in self.kept_dims))
 
     def verify(self) -> None:
         verify_window(self, self.dest.type, self.source.type)
-
-
-def _window_in_bounds(op: ExtractSlice | SliceWrite, whole: Value, size_of: SizeOf) -> Requirements:
-    sizes = tuple(map(size_of, op.sizes))
-    yield from not_negative(sizes)
-    windows = zip(map(size_of, op.offsets), sizes, map(size_of, op.strides), shape_of(whole, size_of))
-    for offset, size, stride, room in windows:
-        yield at_most(1, stride, "a stride must not be 0").usually()
-        yield from in_bounds(offset, room, unless_zero=sizes)
-        yield from in_bounds(offset + (size - 1) * stride, room, unless_zero=sizes)
 
 
 class InsertSlice(SliceWrite, name="tensor.insert_slice"):
@@ -285,69 +186,22 @@ class ParallelInsertSlice(SliceWrite, name="tensor.parallel_insert_slice"):
             raise self.invalid("must be directly inside scf.forall.in_parallel", "use tensor.insert_slice here")
 
 
-def _volume(value: Value, dims: Sequence[int], size_of: SizeOf) -> Expr:
-    return math.prod((size_of(value, dim) for dim in dims), start=Const(1))
-
-
-class CollapseShape(TextOp, name="tensor.collapse_shape"):
-    effects = CHECKED
-    syntax = "{source} {groups}{attrs} : {source.type} into {result.type}"
-
+class CollapseShape(twins.CollapseShape, name="tensor.collapse_shape"):
     source: Value = operand(TensorType)
-    groups: Groups = prop(spellings.IntLists("reassociation"))
     type: Type = result_type(TensorType)
 
-    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
-        return _volume(self.source, self.groups[dim], size_of)
 
-    def requirements(self, size_of: SizeOf) -> Requirements:
-        # Only a collapse to rank 0 can fail: a static result dim has static factors.
-        return () if self.groups else same_sizes(shape_of(self.source, size_of), repeat(Const(1)))
-
-    def verify(self) -> None:
-        verify_groups(self, self.groups, self.source.type, self.type)
-
-
-class ExpandShape(TextOp, name="tensor.expand_shape"):
-    effects = CHECKED
-    syntax = "{source} {groups} output_shape [{sizes}]{attrs} : {source.type} into {result.type}"
-
+class ExpandShape(twins.ExpandShape, name="tensor.expand_shape"):
     source: Value = operand(TensorType)
-    groups: Groups = prop(spellings.IntLists("reassociation"))
-    sizes: Sequence[Size] = mixed("static_output_shape")
     type: Type = result_type(TensorType)
 
-    def result_size(self, result: Value, dim: int, size_of: SizeOf) -> Expr | None:
-        return size_of(self.sizes[dim])
 
-    def requirements(self, size_of: SizeOf) -> Requirements:
-        yield from not_negative(map(size_of, self.sizes))
-        yield from same_sizes(map(size_of, self.sizes), shape_of(self.result, size_of))
-        volumes = (_volume(self.result, group, size_of) for group in self.groups)
-        yield from same_sizes(shape_of(self.source, size_of), volumes)
-
-    def verify(self) -> None:
-        verify_groups(self, self.groups, self.type, self.source.type)
-        verify_count(self, "output_shape entries", self.sizes, self.type)
-        if any(size is not None and size != given for size, given in zip(self.type.shape, self.props["sizes"])):
-            raise self.invalid(f"has the output_shape {shape_text(self.props['sizes'])}, but gives a {self.type}")
-
-
-class Reshape(TextOp, name="tensor.reshape"):
+class Reshape(twins.Reshape, name="tensor.reshape"):
     effects = MAY_TRAP
-    syntax = "{source}({shape}){attrs} : {signature}"
 
     source: Value = operand(TensorType)
     shape: Value = operand(TensorType)
     type: Type = result_type(TensorType)
-
-    def verify(self) -> None:
-        source, shape = self.source.type, self.shape.type
-        verify_same_element(self, source, self.type)
-        if shape.element.is_float or shape.shape != (self.type.rank,):
-            raise self.invalid(f"needs its shape as a tensor<{self.type.rank}xindex>, or of integers, not a {shape}")
-        if source.is_static and self.type.is_static:
-            verify_same_size(self, source, self.type)
 
 
 class Concat(TextOp, name="tensor.concat"):

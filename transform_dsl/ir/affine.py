@@ -388,9 +388,14 @@ class AffineMap(Interned):
         return AffineMap(inner.dim_count, self.apply(inner.results))
 
     def __str__(self) -> str:
+        return f"affine_map<{self.variables} -> ({', '.join(map(str, self.results))})>"
+
+    @property
+    def variables(self) -> str:
+        """`(d0, d1)[s0]`"""
         dims = ", ".join(f"d{i}" for i in range(self.dim_count))
         symbols = f"[{', '.join(f's{i}' for i in range(self.symbol_count))}]" if self.symbol_count else ""
-        return f"affine_map<({dims}){symbols} -> ({', '.join(map(str, self.results))})>"
+        return f"({dims}){symbols}"
 
 
 @cache

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from transform_dsl.ir.affine import AffineMap
-from transform_dsl.ir.types import FunctionType, ScalarType, Type
+from transform_dsl.ir.types import FunctionType, ScalarType, Strided, Type
 
 _STRUCT_CODES = {"f16": "<e", "f32": "<f", "f64": "<d"}
 
@@ -98,6 +98,18 @@ class SymbolRef:
 
 
 @dataclass(frozen=True, slots=True)
+class IntegerSet:
+    """The points at which each result of the map is at least 0, or is just 0 where `equalities` says so."""
+
+    map: AffineMap
+    equalities: tuple[bool, ...]
+
+    def __str__(self) -> str:
+        tests = [f"{left} {'==' if exact else '>='} 0" for left, exact in zip(self.map.results, self.equalities)]
+        return f"affine_set<{self.map.variables} : ({', '.join(tests)})>"
+
+
+@dataclass(frozen=True, slots=True)
 class Opaque:
     """An attribute that is kept as it was written, such as `#gpu.thread<x>`."""
 
@@ -108,5 +120,5 @@ UNIT = Opaque("unit")
 
 Attribute: TypeAlias = (
     "bool | str | Scalar | Dense | DenseArray | Dictionary | SymbolRef | Opaque"
-    " | Type | FunctionType | AffineMap | tuple[Attribute, ...]"
+    " | Type | FunctionType | AffineMap | IntegerSet | Strided | tuple[Attribute, ...]"
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from operator import attrgetter
+from types import UnionType
 
 from transform_dsl.errors import BadInput
 from transform_dsl.ir.core import Block, Op, Value
@@ -41,8 +42,9 @@ def check_rules(ops: Iterable[Op]) -> None:
 
 def _check_op(op: Op) -> None:
     check_operand_types(op)
-    for block in op.regions:
-        _check_terminator(op, block.last)
+    ends = op.ends_with
+    for index, block in enumerate(op.regions):
+        _check_terminator(op, block.last, ends[index] if isinstance(ends, tuple) else ends)
     for field in op.result_fields:
         if field.accepts and not _fits(op.results[0].type, field.accepts):
             raise op.invalid(f"must give {_described(field.accepts)}, not {op.results[0].type}")
@@ -95,18 +97,20 @@ def _constrained(groups: tuple[OperandField, ...], segments: tuple[int, ...]) ->
 
 
 def _fits(found: Type, accepts: Accepts) -> bool:
-    return isinstance(found, accepts) if isinstance(accepts, type) else found == accepts
+    return isinstance(found, accepts) if isinstance(accepts, (type, UnionType)) else found == accepts
 
 
 def _described(accepts: Accepts) -> str:
+    if isinstance(accepts, UnionType):
+        return " or ".join(map(_described, accepts.__args__))
     return f"a {accepts.__name__.removesuffix('Type').lower()}" if isinstance(accepts, type) else str(accepts)
 
 
-def _check_terminator(op: Op, last: Op | None) -> None:
-    if (last.name if last and last.is_terminator else None) != op.ends_with:
-        if last and op.ends_with is None:
+def _check_terminator(op: Op, last: Op | None, wanted: str | None) -> None:
+    if (last.name if last and last.is_terminator else None) != wanted:
+        if last and wanted is None:
             raise last.invalid(f"cannot be directly inside {op.name}", "remove it")
-        raise op.invalid(f"has a block that does not end with {op.ends_with}", f"end it with {op.ends_with}")
+        raise op.invalid(f"has a block that does not end with {wanted}", f"end it with {wanted}")
 
 
 def _check_links(op: Op, visible: set[Value], ops: list[Op], values: list[Value]) -> None:

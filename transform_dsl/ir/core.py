@@ -15,7 +15,7 @@ from transform_dsl.ir import fields
 from transform_dsl.ir.effects import Effects, Traps
 from transform_dsl.ir.fields import Role
 from transform_dsl.ir.order import assign_order
-from transform_dsl.ir.types import Type
+from transform_dsl.ir.types import MemRefType, Type
 from transform_dsl.ir.uses import Use
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def values_made() -> int:
 
 @dataclass_transform(eq_default=False, field_specifiers=(
     fields.operand, fields.optional_operand, fields.operands, fields.mixed, fields.prop,
-    fields.result_type, fields.result_types, fields.region, fields.op_name,
+    fields.result_type, fields.result_types, fields.region, fields.regions, fields.op_name,
 ))  # fmt: skip
 class Op:
     """An operation. A subclass lists its fields, which give its constructor and accessors.
@@ -118,11 +118,11 @@ class Op:
     is_pinned: ClassVar[bool] = False  # stays although nothing uses it
     is_isolated: ClassVar[bool] = False  # its regions use no outer value
     effects: ClassVar[Effects]  # has no default
-    has_effects: ClassVar[bool]  # derived: it touches memory, or is opaque
+    has_effects: ClassVar[bool]  # derived: it touches memory, or is opaque. It may depend on the operands
     dest_group: ClassVar[int | None] = None  # which operand field has Role.DEST
     has_implicit_body: ClassVar[bool] = False  # its name fixes its region, so clean-ups stay out
     verify_reads_context: ClassVar[bool] = False  # `verify` reads more than the op's own types and properties
-    ends_with: ClassVar[str | None] = None  # the terminator of its regions
+    ends_with: ClassVar[str | tuple[str, ...] | None] = None  # the terminator of its regions, or of each
 
     name: str
     operands: list[Value]
@@ -138,9 +138,9 @@ class Op:
     order: int  # grows along the block
 
     def __init_subclass__(cls, name: str | None = None, names: Iterable[str] = ()) -> None:
-        """`name` registers one op, `names` a family; an abstract class gives neither."""
+        """`name` registers one op, `names` a family; an abstract class gives neither. A field may be redeclared."""
         own = [field for field in vars(cls).values() if isinstance(field, fields.Field)]
-        cls.declared = (*cls.declared, *own)
+        cls.declared = tuple({field.name: field for field in (*cls.declared, *own)}.values())
         cls.operand_fields = tuple(f for f in cls.declared if isinstance(f, fields.OperandField))
         cls.result_fields = tuple(f for f in cls.declared if isinstance(f, fields.ResultField))
         for group, operand in enumerate(cls.operand_fields):
@@ -159,7 +159,9 @@ class Op:
             buffers = {*cls.effects.reads, *cls.effects.writes}
             if unknown := buffers - {field.name for field in cls.operand_fields}:
                 raise Bug(f"the effects of {cls.__name__} name {sorted(unknown)}, which are not among its operands")
-            cls.has_effects = bool(buffers) or cls.effects.is_opaque
+            is_certain = any(f.name in buffers and f.accepts is MemRefType for f in cls.operand_fields)
+            has_effects: Any = is_certain or cls.effects.is_opaque or (bool(buffers) and property(_takes_memref))
+            cls.has_effects = has_effects
         if name:
             cls.name = name
         Op.registry.update(dict.fromkeys([name] if name else names, cls))
@@ -224,11 +226,12 @@ class Op:
             value.uses.pop((self, index), None)  # type: ignore[call-overload]  # a plain tuple is made faster
 
     def infer_types(self) -> Sequence[Type]:
-        """The result types of an op that has no result field. By default they are those of its destinations."""
+        """The result types of an op that has no result field. By default they are those of its destination values."""
         if (group := self.dest_group) is None:
             return ()
         start = sum(self.segments[:group])
-        return [dest.type for dest in self.operands[start : start + self.segments[group]]]
+        dests = self.operands[start : start + self.segments[group]]
+        return [dest.type for dest in dests if type(dest.type) is not MemRefType]
 
     def verify(self) -> None:
         """Raise `BadInput` if the op breaks one of its own rules."""
@@ -246,6 +249,19 @@ class Op:
         """Its operands that have the role, or all of them."""
         uses = [Use(self, index) for index in range(len(self.operands))]
         return uses if role is None else [use for use in uses if use.role is role]
+
+    @property
+    def memrefs_read(self) -> list[Value]:
+        return self._memrefs_in(self.effects.reads)
+
+    @property
+    def memrefs_written(self) -> list[Value]:
+        """The memrefs that it writes or frees."""
+        return self._memrefs_in(self.effects.writes)
+
+    def _memrefs_in(self, names: tuple[str, ...]) -> list[Value]:
+        owners = [field.name for field, size in zip(self.operand_fields, self.segments) for _ in range(size)]
+        return [it for it, name in zip(self.operands, owners) if name in names and isinstance(it.type, MemRefType)]
 
     @property
     def traps(self) -> Traps:
@@ -387,6 +403,8 @@ class Op:
         for field in self.declared:
             if field.name not in changes:
                 value = getattr(self, field.name)
+                if isinstance(field, fields.RegionsField):
+                    value = [block.clone({}) for block in value]
                 changes[field.name] = value.clone({}) if isinstance(value, Block) else value
         copy = type(self)(**changes)
         copy.attrs, copy.location = self.attrs, self.location
@@ -425,6 +443,10 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<{self.name}{f' at {self.location}' if self.location else ''}>"
+
+
+def _takes_memref(op: Op) -> bool:
+    return MemRefType in map(type, map(_type_of, op.operands))
 
 
 _ERASED = Op.from_parts("erased", [], (), {}, (), (), {})  # the owner of the values of erased ops

@@ -15,7 +15,10 @@ class Traps(Enum):
 
 
 class Effects(NamedTuple):
-    """The op's own effects, without those of the ops inside it. Buffers are named by their operand fields."""
+    """The op's own effects, without those of the ops inside it.
+
+    `reads` and `writes` name operand fields. They count only for the operands there that are memrefs.
+    """
 
     traps: Traps = Traps.MAYBE
     reads: tuple[str, ...] = ()

@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
-from types import MappingProxyType
+from types import MappingProxyType, UnionType
 from typing import Any, Literal
 
 from transform_dsl.ir.types import INDEX, Type
 
 Getter = Callable[[Any], Any]  # reads a field from an op
-Accepts = Type | type[Type] | None  # the one type, or the kind of type, that an operand or result must have
+Accepts = Type | type[Type] | UnionType | None  # the one type, or the kinds of type, of an operand or result
 REQUIRED: Any = object()
 
 # The garbage collector's time grows with the containers that ops hold, so ops share the common ones.
@@ -30,7 +30,7 @@ class Role(Enum):
     """What an operand is for."""
 
     INPUT = auto()
-    DEST = auto()  # a destination: the result at the same position is an updated version of it
+    DEST = auto()  # a destination: the result at the same position is an updated version of it; a memref is written
     INIT = auto()  # the first value of a loop-carried value
     INDEX = auto()  # an index, offset, size, stride, loop bound or step
     SHAPE = auto()  # only its sizes are read
@@ -144,6 +144,17 @@ class RegionField(Field):
         return f"_regions += () if {self.name} is None else ({self.name},)"
 
 
+class RegionsField(RegionField):
+    """Any number of regions, after all the others."""
+
+    def getter(self) -> Getter:
+        index = self.index
+        return lambda op: tuple(op.regions[index:])
+
+    def store(self) -> str:
+        return f"_regions += tuple({self.name})"
+
+
 class NameField(Field):
     """The op's name, in a class that serves a family of ops."""
 
@@ -222,6 +233,10 @@ def result_types() -> Any:
 
 def region(*, default: Any = REQUIRED) -> Any:
     return RegionField(default)
+
+
+def regions() -> Any:
+    return RegionsField()
 
 
 def op_name() -> Any:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from transform_dsl.errors import Bug
+from transform_dsl.ir.affine import AffineMap, Binary, Const, Dim, Expr, Symbol
 from transform_dsl.ir.interning import Interned
 
 Shape = tuple[int | None, ...]  # None is a dynamic size
@@ -100,6 +101,85 @@ class VectorType(Type):
 
     def _spelled(self) -> str:
         return f"vector<{super()._spelled()}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Strided:
+    """The layout that puts an item at `offset + sum(index * stride)`, counted in items. None is dynamic."""
+
+    strides: Shape
+    offset: int | None = 0
+
+    @staticmethod
+    def row_major(shape: Sequence[int | None]) -> Strided:
+        strides: list[int | None] = [1] * len(shape)
+        for dim in reversed(range(1, len(shape))):
+            strides[dim - 1] = static_product(strides[dim], shape[dim])
+        return Strided(tuple(strides))
+
+    def __str__(self) -> str:
+        *strides, offset = ("?" if entry is None else str(entry) for entry in (*self.strides, self.offset))
+        return f"strided<[{', '.join(strides)}]{'' if self.offset == 0 else f', offset: {offset}'}>"
+
+
+def static_product(first: int | None, second: int | None) -> int | None:
+    return None if first is None or second is None else first * second
+
+
+class MemRefType(Type):
+    """A view of memory. Its items are scalars, or with `lanes`, vectors of that shape. `element` is always a scalar."""
+
+    __slots__ = ("item", "lanes", "layout", "space", "strided")
+    __match_args__ = ("shape", "element", "layout", "space", "lanes")
+
+    layout: Strided | AffineMap | None  # as written; None is the identity, which is row-major from offset 0
+    space: str | None  # the memory space, as MLIR writes it
+    lanes: tuple[int, ...] | None
+    item: Type  # what a load gives
+    strided: Strided | None  # the layout as strides and an offset, unless it is a map that has none
+
+    def __new__(
+        cls,
+        shape: Shape,
+        element: ScalarType,
+        layout: Strided | AffineMap | None = None,
+        space: str | None = None,
+        lanes: tuple[int, ...] | None = None,
+    ) -> Self:
+        is_identity = isinstance(layout, AffineMap) and layout.is_identity and not layout.symbol_count
+        return cls.lasting(shape, element, None if is_identity else layout, space, lanes)
+
+    def _derive(self) -> None:
+        layout = self.layout
+        self.item = self.element if self.lanes is None else VectorType(self.lanes, self.element)
+        self.strided = _strides_of(layout) if isinstance(layout, AffineMap) else layout or Strided.row_major(self.shape)
+        super()._derive()
+
+    def with_element(self, element: ScalarType) -> MemRefType:
+        return MemRefType(self.shape, element, self.layout, self.space, self.lanes)
+
+    def _spelled(self) -> str:
+        items = super()._spelled().removesuffix(self.element.name) + self.item.text
+        return f"memref<{', '.join(str(part) for part in (items, self.layout, self.space) if part)}>"
+
+
+def _strides_of(layout: AffineMap) -> Strided | None:
+    """The strides of a map with one result that is linear in its dims. A symbol makes a stride dynamic."""
+    if len(layout.results) != 1 or not _is_linear(address := layout.results[0]):
+        return None
+
+    def at(unit: Expr | None) -> Expr:
+        return address.substitute(lambda leaf: leaf if isinstance(leaf, Symbol) else Const(leaf is unit))
+
+    entries = [*(at(Dim(dim)) - at(None) for dim in range(layout.dim_count)), at(None)]
+    *strides, offset = (entry.value if isinstance(entry, Const) else None for entry in entries)
+    return Strided(tuple(strides), offset)
+
+
+def _is_linear(expr: Expr) -> bool:
+    if not (isinstance(expr, Binary) and expr.dims):
+        return True
+    return expr.operator in ("+", "*") and _is_linear(expr.left) and _is_linear(expr.right)
 
 
 @dataclass(frozen=True, slots=True)

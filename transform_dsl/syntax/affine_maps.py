@@ -1,21 +1,53 @@
-"""Reading `affine_map<...>`."""
+"""Reading `affine_map<...>`, `affine_set<...>` and affine expressions."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from transform_dsl.errors import did_you_mean
-from transform_dsl.ir import AffineMap, Const, Dim, Expr, Symbol
+from transform_dsl.ir import AffineMap, Const, Dim, Expr, IntegerSet, Symbol
 from transform_dsl.ir.affine import Operator, combine
 from transform_dsl.syntax.limits import MAX_EXPRESSION_DEPTH
 from transform_dsl.syntax.scanner import Scanner, token
 
 _PRODUCT = token(r"\*|(?:floordiv|ceildiv|mod)\b")
 _SUM = token(r"\+|-(?!>)")
+_RELATION = token(r"[<>=]\s*=")
 _OPERATORS: dict[str, Operator] = {"*": "*", "floordiv": "floordiv", "ceildiv": "ceildiv", "mod": "mod"}
 
 
 def read_affine_map(scanner: Scanner) -> AffineMap:
     """The map whose `affine_map` keyword has just been read."""
     scanner.expect("<")
+    affine_map = read_bare_map(scanner)
+    scanner.expect(">")
+    return affine_map
+
+
+def read_bare_map(scanner: Scanner) -> AffineMap:
+    """`(dims)[symbols] -> (results)`"""
+    dim_count, symbol_count, reader = _read_variables(scanner)
+    scanner.expect("->")
+    return AffineMap(dim_count, tuple(scanner.list_of(reader.expression, "(")), symbol_count)
+
+
+def read_integer_set(scanner: Scanner) -> IntegerSet:
+    """The set whose `affine_set` keyword has just been read."""
+    scanner.expect("<")
+    dim_count, symbol_count, reader = _read_variables(scanner)
+    scanner.expect(":")
+    slacks, equalities = [], []
+    for _ in scanner.entries("("):
+        left, relation, right = reader.expression(), scanner.need(_RELATION, ">=, <= or ==")[0], reader.expression()
+        greater, lesser = (right, left) if relation == "<" else (left, right)
+        slacks.append(combine("+", greater, combine("*", lesser, -1)))
+        equalities.append(relation == "=")
+    scanner.expect(">")
+    return IntegerSet(AffineMap(dim_count, tuple(slacks), symbol_count), tuple(equalities))
+
+
+def _read_variables(scanner: Scanner) -> tuple[int, int, ExpressionReader]:
+    """`(dims)[symbols]`. Gives their counts, and a reader of expressions over them."""
     start = scanner.pos
     dims = scanner.list_of(scanner.word, "(")
     symbols = scanner.list_of(scanner.word) if scanner.peek("[") else []
@@ -23,19 +55,26 @@ def read_affine_map(scanner: Scanner) -> AffineMap:
     leaves |= {name: Symbol(position) for position, name in enumerate(symbols)}
     if len(leaves) != len(dims) + len(symbols):
         raise scanner.error("the map declares a name twice", "give each dim and symbol its own name", start)
-    scanner.expect("->")
-    reader = _ExpressionReader(scanner, leaves)
-    results = scanner.list_of(lambda: reader.sum()[0], "(")
-    scanner.expect(">")
-    return AffineMap(len(dims), tuple(results), len(symbols))
+
+    def leaf() -> Expr | None:
+        start, name = scanner.pos, scanner.optional_word()
+        if name and name not in leaves:
+            fix = did_you_mean(name, leaves) or "declare it before the '->'"
+            raise scanner.error(f"'{name}' is not a dim or symbol of this map", fix, start)
+        return leaves[name] if name else None
+
+    return len(dims), len(symbols), ExpressionReader(scanner, leaf)
 
 
-class _ExpressionReader:
-    """Each method returns an expression and the depth of its tree."""
+class ExpressionReader:
+    """`leaf` reads a dim or symbol, if one is next. The later methods return an expression and its tree's depth."""
 
-    def __init__(self, scanner: Scanner, leaves: dict[str, Expr]) -> None:
+    def __init__(self, scanner: Scanner, leaf: Callable[[], Expr | None]) -> None:
         self.scanner = scanner
-        self.leaves = leaves
+        self.leaf = leaf
+
+    def expression(self) -> Expr:
+        return self.sum()[0]
 
     def sum(self) -> tuple[Expr, int]:
         total, depth = self.product()
@@ -59,12 +98,9 @@ class _ExpressionReader:
         return left, depth
 
     def operand(self) -> tuple[Expr, int]:
-        scanner, start = self.scanner, self.scanner.pos
-        if name := scanner.optional_word():
-            if name not in self.leaves:
-                fix = did_you_mean(name, self.leaves) or "declare it before the '->'"
-                raise scanner.error(f"'{name}' is not a dim or symbol of this map", fix, start)
-            return self.leaves[name], 0
+        scanner = self.scanner
+        if leaf := self.leaf():
+            return leaf, 0
         if not scanner.peek(("(", "-")):
             return Const(scanner.integer()), 0
         scanner.descend()

@@ -9,6 +9,8 @@ from transform_dsl.ir import UNIT, AffineMap, Attribute, Dense, DenseArray, Dict
 from transform_dsl.syntax.literals import dense_text, scalar_text
 from transform_dsl.syntax.scanner import BARE_NAME
 
+WRITTEN_AS = ""  # the attribute, which no text can hold, for the name of an op that was read as another op
+
 _BARE_NAME = re.compile(BARE_NAME, re.ASCII)
 
 
@@ -58,7 +60,8 @@ class AttributeWriter:
         return str(value)
 
     def entries(self, entries: Iterable[tuple[str, Attribute]]) -> list[str]:
-        return [name_text(key) + ("" if value == UNIT else f" = {self.attribute(value)}") for key, value in entries]
+        shown = [(name_text(key), value) for key, value in entries if key != WRITTEN_AS]
+        return [key if value == UNIT else f"{key} = {self.attribute(value)}" for key, value in shown]
 
     def _resource_key(self, key: str, dense: Dense) -> str:
         """The key, with underscores added if other data already has that key."""

@@ -3,6 +3,7 @@
     {field}         an operand, a list of them, a property or a region
     {field.type}    the types of an operand field; `result` stands for the results
     {signature}     `(operand types) -> result types`
+    {results}       ` -> result types`, or nothing if it has none
     {attrs}         the attribute dictionary, with the properties that the format does not name
     {? ... ?}       an optional group, present if its first field is not empty; it must start with a literal
 
@@ -52,7 +53,9 @@ class Format(NamedTuple):
 @cache
 def compiled(declared: tuple[fields.Field, ...], syntax: str) -> Format:
     """The format of an op's text after its name."""
-    return _Compiler(declared, syntax).sequence(syntax if syntax.startswith(("(", "{?", "{attrs}")) else f" {syntax}")
+    return _Compiler(declared, syntax).sequence(
+        syntax if syntax.startswith(("(", "{?", "{attrs}", "{results}")) else f" {syntax}"
+    )
 
 
 def usage(name: str, syntax: str) -> str:
@@ -99,6 +102,8 @@ class _Compiler:
             return _read_attrs, self.write_attrs
         if name == "signature":
             return self.read_signature, _write_signature
+        if name == "results":
+            return _read_arrow_types, lambda printer, op: printer.arrow_types(op)
         if name == "result.type":
             return _read_result_types, lambda printer, op: printer.types_of(op.results)
         if name.endswith(".type"):
@@ -148,6 +153,10 @@ def _read_attrs(reader: Reader, draft: Draft) -> None:
 
 def _read_result_types(reader: Reader, draft: Draft) -> None:
     draft.types = reader.types()
+
+
+def _read_arrow_types(reader: Reader, draft: Draft) -> None:
+    draft.types = reader.arrow_types()
 
 
 def _write_signature(printer: Printer, op: Op) -> str:

@@ -42,13 +42,17 @@ class TextOp(Op):
         """The custom form, from after the name."""
         return compiled(self.declared, self.syntax).write(printer, self)
 
+    def respelled(self, printer: Printer) -> str:
+        """Its whole text as the op that its `WRITTEN_AS` attribute names, if it still is one. Otherwise empty."""
+        return ""
+
     def derived_entries(self, printer: Printer) -> list[str]:
         """Extra entries to print in `{attrs}`. An op that overrides this must parse them in its `build`."""
         return []
 
     @classmethod
-    def read_format(cls, reader: Reader, name: str, syntax: str) -> Draft:
-        draft = Draft({}, {})
+    def read_format(cls, reader: Reader, name: str, syntax: str, draft: Draft | None = None) -> Draft:
+        draft = draft or Draft({}, {})
         try:
             compiled(cls.declared, syntax).read(reader, draft)
         except BadInput as error:
@@ -63,6 +67,10 @@ class TextOp(Op):
     def from_generic(cls, reader: Reader, form: GenericForm) -> Op:
         draft = Draft(_operand_groups(cls, form), form.attrs, list(form.types))
         regions = [field for field in cls.declared if isinstance(field, fields.RegionField)]
+        if regions and isinstance(regions[-1], fields.RegionsField):
+            rest = regions.pop()
+            draft.values[rest.name] = [block or Block() for block in form.regions[len(regions) :]]
+            del form.regions[len(regions) :]
         if len(form.regions) != len(regions):
             raise BadInput(f"{form.name} has {len(regions)} regions, not {len(form.regions)}")
         for field, block in zip(regions, form.regions):

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from transform_dsl.errors import BadInput, did_you_mean
-from transform_dsl.ir import FunctionType, ScalarType, TensorType, Type, VectorType
-from transform_dsl.ir.attributes import UNIT, Attribute, Dense, DenseArray, Dictionary, Opaque, SymbolRef
+from transform_dsl.errors import Unsupported, did_you_mean
+from transform_dsl.ir import AffineMap, FunctionType, MemRefType, ScalarType, Strided, TensorType, Type, VectorType
+from transform_dsl.ir.attributes import UNIT, Attribute, Dense, DenseArray, Dictionary, Opaque, Scalar, SymbolRef
 from transform_dsl.ir.types import BF16, F16, F32, F64, I1, I8, I16, I32, I64, INDEX, integer
-from transform_dsl.syntax.affine_maps import read_affine_map
+from transform_dsl.syntax.affine_maps import read_affine_map, read_integer_set
 from transform_dsl.syntax.attribute_text import attribute_text
 from transform_dsl.syntax.limits import MAX_ALIAS_DEPTH, MAX_ALIAS_LENGTH, MAX_RANK
 from transform_dsl.syntax.literals import NUMBER, read_dense, read_scalar
@@ -21,13 +21,13 @@ from transform_dsl.syntax.scanner import Scanner, token
 
 T = TypeVar("T")
 
-SUPPORTED_TYPES = "f16, bf16, f32, f64, i1 to i64 and index, and ranked tensors and fixed-size vectors of them"
+SUPPORTED_TYPES = "f16, bf16, f32, f64, i1 to i64 and index, and ranked tensors, memrefs and fixed-size vectors of them"
 
 _SCALARS = {type.name: type for type in (F16, BF16, F32, F64, I1, I8, I16, I32, I64, INDEX)}
-_OTHER_TYPE = r"memref|complex|tuple|none|[su]?i\d+|t?f\d+\w*"
-_OTHER_ATTRIBUTES = ("affine_set", "strided", "sparse", "distinct", "loc")
+_OTHER_TYPE = r"complex|tuple|none|[su]?i\d+|t?f\d+\w*"
+_OTHER_ATTRIBUTES = ("sparse", "distinct", "loc")
 
-_TYPE_TEXT = token(r"!?[\w.$-]+(?:<[^<>]{0,400}>)?")
+_TYPE_TEXT = token(r"!?[\w.$-]+(?:<[^<>]{0,400}+(?:<[^<>]{0,400}+>[^<>]{0,40}+)?>)?")
 _DICTIONARY_TEXT = token(r"\{[^{}]{0,2000}\}")
 _MAP_TEXT = token(r"affine_map<[^>]{0,400}>[^>]{0,2000}>")
 _SIGIL_NAME = token(r"[#!][\w$.-]+")
@@ -38,7 +38,7 @@ _ALIAS_USE = re.compile(r"[#!][\w$.-]+")
 _LOCATION = Opaque("loc(unknown)")
 
 
-class UnsupportedType(BadInput):
+class UnsupportedType(Unsupported):
     """Valid MLIR, but not a type that a payload may use."""
 
 
@@ -87,6 +87,10 @@ class Parser(Scanner):
         """What follows `->`: one type, or any number in parentheses."""
         return self.list_of(self.type, "(") if self.peek("(") else [self.type()]
 
+    def arrow_types(self) -> list[Type]:
+        """`-> result types`, or nothing."""
+        return self.result_types() if self.accept("->") else []
+
     def function_type(self) -> FunctionType:
         inputs = self.list_of(self.type, "(")
         self.expect("->")
@@ -126,22 +130,22 @@ class Parser(Scanner):
         word = self.word("a type")
         if word in _SCALARS:
             return _SCALARS[word]
-        if word in ("tensor", "vector"):
+        if word in ("tensor", "vector", "memref"):
             return self._shaped_type(word, start)
         if re.fullmatch(r"i[1-9]\d?", word) and int(word[1:]) <= 64:
             return integer(int(word[1:]))
-        if word == "memref":
-            raise self._unsupported("a memref", start, "use the IR from before bufferization")
         if re.fullmatch(_OTHER_TYPE, word):
             raise self._unsupported(f"the type {word}", start)
-        fix = did_you_mean(word, [*_SCALARS, "tensor", "vector"]) or f"the types are {SUPPORTED_TYPES}"
+        fix = did_you_mean(word, [*_SCALARS, "tensor", "vector", "memref"]) or f"the types are {SUPPORTED_TYPES}"
         raise self.error(f"expected a type, found '{word[:40]}'", fix, start)
 
     def _shaped_type(self, kind: str, start: int) -> Type:
         self.expect("<")
         self.descend()
-        shape = self._shape(start)
+        shape = self._shape(kind, start)
         element = self.type()
+        if kind == "memref" and isinstance(element, ScalarType | VectorType):
+            return self._memref_type(tuple(shape), element, start)
         if not isinstance(element, ScalarType):
             raise self._unsupported(f"a {kind} of {element}", start)
         encoding = attribute_text(self.attribute()) if kind == "tensor" and self.accept(",") else None
@@ -156,13 +160,27 @@ class Parser(Scanner):
             )
         return VectorType(sizes, element)
 
-    def _shape(self, start: int) -> list[int | None]:
+    def _memref_type(self, shape: tuple[int | None, ...], item: ScalarType | VectorType, start: int) -> MemRefType:
+        """From after the type of its items."""
+        layout, space = None, self.attribute() if self.accept(",") else None
+        if isinstance(space, Strided | AffineMap):
+            layout, space = space, self.attribute() if self.accept(",") else None
+            if (rank := len(layout.strides) if isinstance(layout, Strided) else layout.dim_count) != len(shape):
+                cause = f"the layout has {rank} dims, but the memref has {len(shape)}"
+                raise self.error(cause, "give the layout one dim for each size", start)
+        self.expect(">")
+        self.depth -= 1
+        is_default = space is None or (isinstance(space, Scalar) and space.bits == 0)
+        space_text = None if space is None or is_default else attribute_text(space).removesuffix(" : i64")
+        return MemRefType(shape, item.element, layout, space_text, item.shape if isinstance(item, VectorType) else None)
+
+    def _shape(self, kind: str, start: int) -> list[int | None]:
         shape: list[int | None] = []
         while size := self.take(_SIZE):
             if size[0] == "[":
                 raise self._unsupported("a scalable vector", start, "give the vector a fixed size")
             if size[0] == "*":
-                raise self._unsupported("an unranked tensor", start, "give its rank, with ? for unknown sizes")
+                raise self._unsupported(f"an unranked {kind}", start, "give its rank, with ? for unknown sizes")
             shape.append(None if size[0] == "?" else int(size[:-1]))
             if len(shape) > MAX_RANK:
                 raise self.error(f"the rank is above the limit of {MAX_RANK}", "collapse some dims", start)
@@ -243,6 +261,10 @@ class Parser(Scanner):
             return self._dense_array()
         if word in ("dense", "dense_resource"):
             return self._elements(word == "dense_resource", start)
+        if word == "affine_set":
+            return read_integer_set(self)
+        if word == "strided":
+            return self._strided()
         if word in _OTHER_ATTRIBUTES:
             return self._dialect_attribute(start)
         self.pos = start
@@ -254,6 +276,29 @@ class Parser(Scanner):
         self.expect_word("affine_map")
         return read_affine_map(self)
 
+    def _strided(self) -> Strided:
+        def entry() -> int | None:
+            return None if self.accept("?") else self.integer()
+
+        self.expect("<")
+        strides, offset = tuple(self.list_of(entry)), self.accept(",")
+        if offset:
+            self.expect_word("offset")
+            self.expect(":")
+        layout = Strided(strides, entry() if offset else 0)
+        self.expect(">")
+        return layout
+
+    def elements_of(self, type: TensorType) -> Attribute:
+        """`dense<...>` or `dense_resource<...>`, with no type after it."""
+        start, word = self.pos, self.word("dense elements")
+        if word not in ("dense", "dense_resource"):
+            raise self._unsupported(f"the initial value {word}", start, "write dense<...>")
+        try:
+            return self._elements(word == "dense_resource", start, type)
+        except ValueError as malformed:
+            raise self.error(str(malformed), "make the literal and its type agree", start) from None
+
     def _dense_array(self) -> DenseArray:
         self.expect("<")
         element = self.type().element
@@ -263,12 +308,13 @@ class Parser(Scanner):
         self.expect(">")
         return DenseArray(element, tuple(values))
 
-    def _elements(self, is_resource: bool, start: int) -> Attribute:
+    def _elements(self, is_resource: bool, start: int, known: Type | None = None) -> Attribute:
         self.expect("<")
         literal = self.name("a resource's key") if is_resource else self.need(_ELEMENTS, "elements")
         self.expect(">")
-        self.expect(":")
-        type = self.any_type()
+        if known is None:
+            self.expect(":")
+        type = known or self.any_type()
         if isinstance(type, Opaque):
             return self._opaque(start)
         if not isinstance(type, TensorType | VectorType) or not type.is_static:

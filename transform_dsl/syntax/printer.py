@@ -22,6 +22,8 @@ class Printable(Protocol):
 
     def print(self, printer: Printer) -> str: ...
 
+    def respelled(self, printer: Printer) -> str: ...
+
     def derived_entries(self, printer: Printer) -> list[str]: ...
 
 
@@ -86,6 +88,10 @@ class Printer(AttributeWriter):
         """What follows `->`."""
         return types[0].text if len(types) == 1 else f"({', '.join(map(str, types))})"
 
+    def arrow_types(self, op: Op) -> str:
+        """` -> result types`, or nothing."""
+        return f" -> {self.result_types([result.type for result in op.results])}" if op.results else ""
+
     # Ops and regions
 
     def dictionary(self, op: Op, inherent: Sequence[str] = (), keyword: str = "") -> str:
@@ -109,6 +115,8 @@ class Printer(AttributeWriter):
         if template := self._templates.get(form):
             return template.format(*map(self.value, op.operands))
         printable: Printable = op  # type: ignore[assignment]
+        if op.attrs and (text := printable.respelled(self)):
+            return text
         text = printable.short_names.get(op.name, op.name) + printable.print(self)
         if op.regions and " {" in text:
             self._nesting.add(op.name)

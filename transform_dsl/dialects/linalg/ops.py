@@ -15,11 +15,23 @@ from transform_dsl.dialects.linalg.named import (
     loop_nest,
 )
 from transform_dsl.dialects.linalg.reading import ITERATORS, named_fields, read_custom, read_generic
-from transform_dsl.dialects.linalg.rules import layout_of, verify_structured
+from transform_dsl.dialects.linalg.rules import layout_of, verify_operand_kinds, verify_structured
 from transform_dsl.dialects.shapes import verify_dims, verify_shape
-from transform_dsl.ir import INDEX, Attribute, Block, DenseArray, Op, SizeOf, TensorType, Type, Value, shape_of
+from transform_dsl.ir import (
+    INDEX,
+    Attribute,
+    Block,
+    DenseArray,
+    MemRefType,
+    Op,
+    SizeOf,
+    TensorType,
+    Type,
+    Value,
+    shape_of,
+)
 from transform_dsl.ir.affine import AffineMap, Const, Expr, inverse_permutation
-from transform_dsl.ir.effects import CHECKED, SAFE, Traps
+from transform_dsl.ir.effects import SAFE, Effects, Traps
 from transform_dsl.ir.fields import Role, op_name, operand, operands, prop, region
 from transform_dsl.ir.requirements import Requirements, equal, in_bounds, same_sizes
 from transform_dsl.syntax import GenericForm, Printer, Reader, TextOp, spellings
@@ -31,14 +43,15 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
     """A perfect loop nest. There is a map and a body argument for each operand: inputs, then outputs.
 
     A named op holds the maps and body that its name stands for, so only the name sets it apart from a generic.
+    On memrefs it writes its outputs in place, and has no results.
     """
 
-    effects = CHECKED
+    effects = Effects(Traps.IF_UNMET, reads=("inputs", "outputs"), writes=("outputs",))
     ends_with = "linalg.yield"
 
     name: str = op_name()
     inputs: Sequence[Value] = operands()
-    outputs: Sequence[Value] = operands(TensorType, role=Role.DEST)
+    outputs: Sequence[Value] = operands(TensorType | MemRefType, role=Role.DEST)
     maps: Sequence[AffineMap] = prop()
     iterators: Sequence[IteratorKind] = prop()
     body: Block = region()
@@ -145,7 +158,7 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
         inputs, outputs = self.inputs, self.outputs
         operands = f" ins({printer.typed_values(inputs)})" if inputs else ""
         operands += f" outs({printer.typed_values(outputs)})" if outputs else ""
-        results = f" -> {printer.result_types([result.type for result in self.results])}" if self.results else ""
+        results = printer.arrow_types(self)
         if self.is_generic:
             traits = f"{spellings.INDEXING_MAPS.entry(printer, self.maps)}, {ITERATORS.entry(printer, self.iterators)}"
             attrs = printer.dictionary(self, keyword="attrs = ")
@@ -188,17 +201,18 @@ class Index(TextOp, name="linalg.index"):
 
 
 class Softmax(TextOp, name="linalg.softmax"):
-    effects = CHECKED
-    syntax = "{attrs} dimension({dim}) ins({source} : {source.type}) outs({dest} : {dest.type}) -> {result.type}"
+    effects = Effects(Traps.IF_UNMET, reads=("source",), writes=("dest",))
+    syntax = "{attrs} dimension({dim}) ins({source} : {source.type}) outs({dest} : {dest.type}){results}"
 
-    source: Value = operand(TensorType)
-    dest: Value = operand(TensorType, role=Role.DEST)
+    source: Value = operand(TensorType | MemRefType)
+    dest: Value = operand(TensorType | MemRefType, role=Role.DEST)
     dim: int = prop(spellings.Int("dimension"))
 
     def requirements(self, size_of: SizeOf) -> Requirements:
         return same_sizes(shape_of(self.source, size_of), shape_of(self.dest, size_of))
 
     def verify(self) -> None:
+        verify_operand_kinds(self)
         verify_shape(self, self.dest.type, self.source.type.shape, exact=False)
         verify_dims(self, "dimension", [self.dim], self.source.type.rank)
 

@@ -74,7 +74,7 @@ def read_custom(reader: Reader, name: str) -> Draft:
         reader.expect_word("attrs")
         reader.expect("=")
         attrs |= reader.dictionary()
-    return Draft(_generic_fields(inputs, outputs, attrs, reader.region()), attrs, _read_results(reader))
+    return Draft(_generic_fields(inputs, outputs, attrs, reader.region()), attrs, reader.arrow_types())
 
 
 def read_named_parts(reader: Reader) -> tuple[list[Value], list[Value], dict[str, Attribute], list[Type]]:
@@ -96,11 +96,7 @@ def read_named_parts(reader: Reader) -> tuple[list[Value], list[Value], dict[str
         raise reader.unexpected("outs(...)")
     attrs |= reader.optional_dictionary()
     attrs.pop("operandSegmentSizes", None)
-    return inputs, outputs, attrs, _read_results(reader)
-
-
-def _read_results(reader: Reader) -> list[Type]:
-    return reader.result_types() if reader.accept("->") else []
+    return inputs, outputs, attrs, reader.arrow_types()
 
 
 def _read_shape_keeping(reader: Reader, name: str) -> Draft:

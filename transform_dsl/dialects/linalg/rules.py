@@ -8,8 +8,21 @@ from typing import TYPE_CHECKING
 
 from transform_dsl.dialects.linalg.formulas import has_named_body
 from transform_dsl.dialects.linalg.named import DEFINITIONS, HAVE_BODIES, SHAPE_KEEPING, loop_nest, verify_counts
-from transform_dsl.dialects.shapes import shape_text
-from transform_dsl.ir import I64, AffineMap, Attribute, DenseArray, Shape, TensorType, VectorType, inverse_permutation
+from transform_dsl.dialects.shapes import shape_text, verify_scalar_items
+from transform_dsl.errors import Unsupported
+from transform_dsl.ir import (
+    I64,
+    AffineMap,
+    Attribute,
+    DenseArray,
+    MemRefType,
+    Op,
+    ScalarType,
+    Shape,
+    TensorType,
+    VectorType,
+    inverse_permutation,
+)
 from transform_dsl.ir.checker import check_block
 
 if TYPE_CHECKING:
@@ -18,11 +31,21 @@ if TYPE_CHECKING:
 _GENERALIZE = "write it as a linalg.generic"
 
 
+def verify_operand_kinds(op: Op) -> None:
+    """Besides scalars, it takes only tensors or only memrefs."""
+    kinds = {type(value.type) for value in op.operands}
+    if VectorType in kinds:
+        raise Unsupported(f"{op.name} on vectors is not supported", op.location, "use tensors, memrefs and scalars")
+    if MemRefType in kinds:
+        verify_scalar_items(op, *(value.type for value in op.operands))
+        if TensorType in kinds:
+            raise op.invalid("mixes tensors and memrefs", "convert with bufferization.to_tensor or to_buffer")
+
+
 def verify_structured(op: Structured) -> None:
     types = [value.type for value in op.operands]
     elements = [type.element for type in types]
-    if VectorType in map(type, types):
-        raise op.invalid("on vectors is not supported", "use tensors and scalars")
+    verify_operand_kinds(op)
     shapes = tuple([type.shape for type in types])
     if fault := _indexing_fault(op.props["maps"], shapes, len(op.props["iterators"]), op.name in SHAPE_KEEPING):
         raise op.invalid(*fault)
@@ -81,10 +104,12 @@ def _verify_named(op: Structured) -> None:
     name, maps, body = op.name, op.props["maps"], op.regions[0]
     definition = DEFINITIONS[name]
     verify_counts(name, *op.segments)
-    if name in SHAPE_KEEPING and not all(isinstance(value.type, TensorType) for value in op.operands):
-        raise op.invalid("takes tensors only")
-    if name == "linalg.fill" and isinstance(op.inputs[0].type, TensorType):
-        raise op.invalid("takes a scalar, not a tensor", "use linalg.broadcast, or tensor.extract the scalar")
+    if name in SHAPE_KEEPING and any(isinstance(value.type, ScalarType) for value in op.operands):
+        raise op.invalid("takes tensors or memrefs only")
+    if name == "linalg.fill" and not isinstance(op.inputs[0].type, ScalarType):
+        raise op.invalid(
+            f"takes a scalar, not a {op.inputs[0].type}", "use linalg.broadcast, or tensor.extract the scalar"
+        )
     ranks = tuple([len(value.type.shape) for value in op.operands])
     if loop_nest(name, ranks, (*op.options, *layout_of(op))) != (maps, op.props["iterators"]):
         raise op.invalid("has maps or iterator types other than those that its name stands for", _GENERALIZE)
@@ -113,7 +138,7 @@ def _product_fault(name: str, maps: Sequence[AffineMap]) -> str | None:
         return "needs indexing maps whose results are distinct dims"
     lhs, rhs, output = (indexing.dims for indexing in maps)
     if name == "linalg.contract":
-        is_contraction = (lhs & rhs) - output and lhs ^ rhs <= output <= lhs | rhs
+        is_contraction = (lhs & rhs) - output and lhs ^ rhs <= output
         return None if is_contraction else "must reduce a dim of both inputs, and keep each dim that only one input has"
     usual = [indexing.dims for indexing in loop_nest(name, (0,), ()).maps]
     depth = maps[0].dim_count - 1

@@ -14,11 +14,13 @@ from transform_dsl.dialects.vector.lanes import (
     Transpose,
 )
 from transform_dsl.dialects.vector.masks import ConstantMask, CreateMask, Mask, Maskable
+from transform_dsl.dialects.vector.memory import Load, MaskedLoad, MaskedStore, Store, TypeCast
 from transform_dsl.dialects.vector.reductions import Contract, MultiReduction, OuterProduct, Reduction
-from transform_dsl.dialects.vector.transfers import Gather, Transfer, TransferRead, TransferWrite
+from transform_dsl.dialects.vector.transfers import Gather, Scatter, Transfer, TransferRead, TransferWrite
 
 __all__ = [
     "Broadcast", "ConstantMask", "Contract", "CreateMask", "Extract", "ExtractStridedSlice", "FromElements",
-    "Gather", "Insert", "InsertStridedSlice", "Mask", "Maskable", "MultiReduction", "OuterProduct", "Reduction",
-    "ShapeCast", "Shuffle", "Step", "ToElements", "Transfer", "TransferRead", "TransferWrite", "Transpose",
+    "Gather", "Insert", "InsertStridedSlice", "Load", "Mask", "Maskable", "MaskedLoad", "MaskedStore",
+    "MultiReduction", "OuterProduct", "Reduction", "Scatter", "ShapeCast", "Shuffle", "Step", "Store", "ToElements",
+    "Transfer", "TransferRead", "TransferWrite", "Transpose", "TypeCast",
 ]  # fmt: skip

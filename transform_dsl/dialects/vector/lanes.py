@@ -16,7 +16,7 @@ from transform_dsl.dialects.shapes import (
 )
 from transform_dsl.dialects.vector.rules import verify_part, verify_ranked
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, Op, Size, SizeOf, TensorType, Type, Value, VectorType
+from transform_dsl.ir import INDEX, Op, ScalarType, Size, SizeOf, Type, Value, VectorType
 from transform_dsl.ir.effects import CHECKED, SAFE
 from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, result_type
 from transform_dsl.ir.requirements import Requirements
@@ -30,14 +30,14 @@ class Broadcast(TextOp, name="vector.broadcast"):
     effects = SAFE
     syntax = "{source}{attrs} : {source.type} to {result.type}"
 
-    source: Value = operand()
+    source: Value = operand(ScalarType | VectorType)
     type: Type = result_type(VectorType)
 
     def verify(self) -> None:
         source = self.source.type
         verify_same_element(self, source, self.type)
         stretches = all(size in (1, wide) for size, wide in zip(source.shape[::-1], self.type.shape[::-1]))
-        if isinstance(source, TensorType) or source.rank > self.type.rank or not stretches:
+        if source.rank > self.type.rank or not stretches:
             raise self.invalid(
                 f"cannot make a {self.type} of a {source}", "only add leading dims and stretch unit dims"
             )

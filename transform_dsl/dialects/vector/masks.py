@@ -74,12 +74,12 @@ class Mask(TextOp, name="vector.mask"):
         draft = cls.read_format(reader, name, "{mask}{?, {passthru}?} {body}{attrs} : {mask.type}")
         body = draft.values["body"]
         reader.end_block(body, lambda: Yield("vector.yield", body.last.results if body.last else ()))
-        draft.types = reader.result_types() if reader.accept("->") else []
+        draft.types = reader.arrow_types()
         return cls.build(name, draft)
 
     def print(self, printer: Printer) -> str:
         inner = printer.unnamed_op(self.masked or self.body.terminator)
-        types = f" -> {printer.result_types(self.infer_types())}" if self.results else ""
+        types = printer.arrow_types(self)
         return f" {printer.values(self.operands)} {{ {inner} }}{printer.dictionary(self)} : {self.mask.type}{types}"
 
     def verify(self) -> None:

@@ -1,14 +1,25 @@
-"""Moving elements between tensors and vectors."""
+"""Moving elements between vectors and tensors or memrefs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Self
 
-from transform_dsl.dialects.shapes import verify_count, verify_same_element, verify_shape
+from transform_dsl.dialects.shapes import verify_count, verify_same_element, verify_scalar_items, verify_shape
 from transform_dsl.dialects.vector.rules import verify_mask, verify_ranked
-from transform_dsl.ir import INDEX, AffineMap, Const, ScalarType, SizeOf, TensorType, Type, Value, VectorType
-from transform_dsl.ir.effects import MAY_TRAP
+from transform_dsl.ir import (
+    INDEX,
+    AffineMap,
+    Const,
+    MemRefType,
+    ScalarType,
+    SizeOf,
+    TensorType,
+    Type,
+    Value,
+    VectorType,
+)
+from transform_dsl.ir.effects import Effects
 from transform_dsl.ir.fields import Role, operand, operands, optional_operand, prop, result_type
 from transform_dsl.ir.requirements import Requirements, in_bounds
 from transform_dsl.syntax import Draft, Printer, TextOp, spellings
@@ -19,8 +30,6 @@ _IN_BOUNDS = spellings.ListOf("in_bounds", bool, "[true, false]")
 
 class Transfer(TextOp):
     """What transfer_read and transfer_write share: their text leaves out a default `map` and `in_bounds`."""
-
-    effects = MAY_TRAP
 
     @classmethod
     def build(cls, name: str, draft: Draft) -> Self:
@@ -41,9 +50,10 @@ class Transfer(TextOp):
 class TransferRead(Transfer, name="vector.transfer_read"):
     """`map` takes tensor dims to vector dims; a 0 result is a broadcast. The mask is in tensor dim order."""
 
+    effects = Effects(reads=("source",))
     syntax = "{source}[{indices}], {padding}{?, {mask}?}{attrs} : {source.type}, {result.type}"
 
-    source: Value = operand(TensorType)
+    source: Value = operand(TensorType | MemRefType)
     indices: Sequence[Value] = operands(INDEX)
     padding: Value = operand(ScalarType)
     type: Type = result_type(VectorType)
@@ -59,15 +69,16 @@ class TransferRead(Transfer, name="vector.transfer_read"):
         return _transfer_in_bounds(self, self.source, self.type, size_of)
 
     def verify(self) -> None:
-        verify_same_element(self, self.padding.type, self.source.type)
         _verify_transfer(self, self.source.type, self.type)
+        verify_same_element(self, self.padding.type, self.source.type)
 
 
 class TransferWrite(Transfer, name="vector.transfer_write"):
+    effects = Effects(writes=("dest",))
     syntax = "{value}, {dest}[{indices}]{?, {mask}?}{attrs} : {value.type}, {dest.type}"
 
     value: Value = operand(VectorType)
-    dest: Value = operand(TensorType, role=Role.DEST)
+    dest: Value = operand(TensorType | MemRefType, role=Role.DEST)
     indices: Sequence[Value] = operands(INDEX)
     map: AffineMap = prop()
     in_bounds: Sequence[bool] = prop()
@@ -110,6 +121,7 @@ def _transfer_mask_shape(affine_map: AffineMap, vector: Type) -> Sequence[int | 
 
 
 def _verify_transfer(op: TransferRead | TransferWrite, tensor: Type, vector: Type) -> None:
+    verify_scalar_items(op, tensor)
     verify_same_element(op, tensor, vector)
     verify_count(op, "indices", op.indices, tensor)
     verify_count(op, "in_bounds entries", op.in_bounds, vector)
@@ -123,13 +135,13 @@ def _verify_transfer(op: TransferRead | TransferWrite, tensor: Type, vector: Typ
 
 
 class Gather(TextOp, name="vector.gather"):
-    effects = MAY_TRAP
+    effects = Effects(reads=("source",))
     syntax = (
         "{source}[{indices}] [{offsets}], {mask}, {passthru}{attrs}"
         " : {source.type}, {offsets.type}, {mask.type}, {passthru.type} into {result.type}"
     )
 
-    source: Value = operand(TensorType)
+    source: Value = operand(TensorType | MemRefType)
     indices: Sequence[Value] = operands(INDEX)
     offsets: Value = operand(VectorType)
     mask: Value = operand(VectorType)
@@ -143,10 +155,34 @@ class Gather(TextOp, name="vector.gather"):
         return self.passthru.type.shape
 
     def verify(self) -> None:
-        verify_ranked(self, self.passthru.type)
-        verify_same_element(self, self.source.type, self.passthru.type)
-        verify_count(self, "indices", self.indices, self.source.type)
-        verify_shape(self, self.offsets.type, self.mask_shape)
-        verify_mask(self, self.mask.type, self.mask_shape)
-        if self.offsets.type.element.is_float:
-            raise self.invalid(f"needs integer offsets, not {self.offsets.type}")
+        _verify_scattered(self, self.source.type, self.passthru.type)
+
+
+class Scatter(TextOp, name="vector.scatter"):
+    """The inverse of a gather. The offsets of the active lanes must all differ."""
+
+    effects = Effects(writes=("dest",))
+    syntax = (
+        "{dest}[{indices}] [{offsets}], {mask}, {value}{attrs}"
+        " : {dest.type}, {offsets.type}, {mask.type}, {value.type}{results}"
+    )
+
+    dest: Value = operand(TensorType | MemRefType, role=Role.DEST)
+    indices: Sequence[Value] = operands(INDEX)
+    offsets: Value = operand(VectorType)
+    mask: Value = operand(VectorType)
+    value: Value = operand(VectorType)
+
+    def verify(self) -> None:
+        _verify_scattered(self, self.dest.type, self.value.type)
+
+
+def _verify_scattered(op: Gather | Scatter, whole: Type, vector: Type) -> None:
+    verify_ranked(op, vector)
+    verify_scalar_items(op, whole)
+    verify_same_element(op, whole, vector)
+    verify_count(op, "indices", op.indices, whole)
+    verify_shape(op, op.offsets.type, vector.shape)
+    verify_mask(op, op.mask.type, vector.shape)
+    if op.offsets.type.element.is_float:
+        raise op.invalid(f"needs integer offsets, not {op.offsets.type}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Self
 
-from transform_dsl.errors import BadInput
+from transform_dsl.dialects.affine.maps import applied, inputs_text, read_inputs, verify_inputs
 from transform_dsl.ir import INDEX, Binary, Op, Size, SizeOf, Type, Value
 from transform_dsl.ir.affine import DIVISIONS, AffineMap, Const, Expr, Operator, calculate
 from transform_dsl.ir.effects import CHECKED, MAY_TRAP
@@ -29,9 +29,8 @@ class Affine(TextOp, names=["affine.apply", "affine.min", "affine.max"]):
 
     def map_results(self, size_of: SizeOf, exprs: tuple[Expr, ...] = ()) -> tuple[Expr, ...]:
         """The results of its map, or else `exprs` over the map's dims and symbols, in terms of its operands."""
-        inputs, dims = [size_of(value) for value in self.operands], self.map.dim_count
-        affine_map = AffineMap(dims, exprs, self.map.symbol_count) if exprs else self.map
-        return affine_map.apply(inputs[:dims], inputs[dims:])
+        affine_map = AffineMap(self.map.dim_count, exprs, self.map.symbol_count) if exprs else self.map
+        return applied(affine_map, self.operands, size_of)
 
     @property
     def extreme(self) -> Operator:
@@ -49,24 +48,16 @@ class Affine(TextOp, names=["affine.apply", "affine.min", "affine.max"]):
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
         affine_map = spellings.affine_map("map").read(reader)
-        dims = reader.list_of(reader.value, "(")
-        symbols = reader.list_of(reader.value) if reader.peek("[") else []
-        if (len(dims), len(symbols)) != (affine_map.dim_count, affine_map.symbol_count):
-            cause = f"the map takes {affine_map.dim_count} dims and {affine_map.symbol_count} symbols"
-            raise BadInput(cause, fix="pass its dims in (...) and then its symbols in [...]")
-        return cls.build(
-            name, Draft({"map": affine_map, "inputs": dims + symbols}, reader.optional_dictionary(), [INDEX])
-        )
+        values = {"map": affine_map, "inputs": read_inputs(reader, affine_map)}
+        return cls.build(name, Draft(values, reader.optional_dictionary(), [INDEX]))
 
     def print(self, printer: Printer) -> str:
-        dims, symbols = self.operands[: self.map.dim_count], self.operands[self.map.dim_count :]
-        bracketed = f"[{printer.values(symbols)}]" if symbols else ""
-        return f" {printer.attribute(self.map)}({printer.values(dims)}){bracketed}{printer.dictionary(self)}"
+        inputs = inputs_text(printer, self.map, self.operands)
+        return f" {printer.attribute(self.map)}{inputs}{printer.dictionary(self)}"
 
     def verify(self) -> None:
-        needed, results = self.map.dim_count + self.map.symbol_count, len(self.map.results)
-        if len(self.operands) != needed:
-            raise self.invalid(f"has {len(self.operands)} operands, but its map takes {needed}")
+        verify_inputs(self, self.map, self.operands)
+        results = len(self.map.results)
         if results == 0 or (results > 1 and self.name == "affine.apply"):
             raise self.invalid(f"cannot use a map with {results} results", "use affine.apply once for each result")
 

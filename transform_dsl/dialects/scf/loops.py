@@ -1,16 +1,16 @@
-"""Structured control flow."""
+"""Loops."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.interfaces import Carrying, Counted, Range
+from transform_dsl.dialects.interfaces import Carrying, Counted, LoopLike, Range
+from transform_dsl.dialects.scf.text import assignments_text, carried_text, read_assignments, read_body, read_carried
 from transform_dsl.dialects.tensor import ParallelInsertSlice
 from transform_dsl.ir import I1, INDEX, Attribute, Block, Op, Opaque, ScalarType, Size, SizeOf, TensorType, Type, Value
-from transform_dsl.ir.checker import check_block, listed
+from transform_dsl.ir.checker import check_block
 from transform_dsl.ir.effects import MAY_TRAP, SAFE
-from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, region, result_types
+from transform_dsl.ir.fields import Role, mixed, operand, operands, prop, region, regions, result_types
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
 from transform_dsl.syntax.reader import Argument
 
@@ -52,10 +52,10 @@ class For(TextOp, Counted, Carrying, name="scf.for"):
     def parse(cls, reader: Reader, name: str) -> Op:
         unsigned, induction = reader.accept_word("unsigned"), reader.new_name()
         draft = cls.read_format(reader, name, "= {lower} to {upper} step {step}")
-        carried, inits = _read_carried(reader, "iter_args")
+        carried, inits = read_carried(reader, "iter_args")
         counter = reader.type() if reader.accept(":") else INDEX
         reader.agree(draft.values["lower"], counter)
-        body = reader.end_block(reader.region([(induction, counter), *carried]), _empty_yield)
+        body = read_body(reader, "scf.yield", [(induction, counter), *carried])
         draft.values |= {"inits": inits, "body": body, "unsigned": unsigned}
         draft.attrs = reader.optional_dictionary()
         return cls.build(name, draft)
@@ -64,7 +64,7 @@ class For(TextOp, Counted, Carrying, name="scf.for"):
         body = printer.region(self.body, implicit_end=True)
         induction, lower, upper, step = map(printer.value, [self.induction, self.lower, self.upper, self.step])
         text = f"{' unsigned' if self.unsigned else ''} {induction} = {lower} to {upper} step {step}"
-        text += _carried_text(printer, "iter_args", self)
+        text += carried_text(printer, "iter_args", self)
         text += "" if self.lower.type == INDEX else f" : {self.lower.type}"
         return f"{text} {body}{printer.dictionary(self)}"
 
@@ -120,7 +120,7 @@ class Forall(TextOp, Counted, Carrying, name="scf.forall"):
         else:
             draft = cls.read_format(reader, name, "in ({uppers})")
             draft.values |= {"lowers": [0] * len(inductions), "steps": [1] * len(inductions)}
-        carried, inits = _read_carried(reader, "shared_outs")
+        carried, inits = read_carried(reader, "shared_outs")
         body = reader.end_block(reader.region(inductions + carried), lambda: InParallel(Block()))
         draft.values |= {"inits": inits, "body": body}
         draft.attrs = reader.optional_dictionary()
@@ -132,7 +132,7 @@ class Forall(TextOp, Counted, Carrying, name="scf.forall"):
         ranges = self.write_format(
             printer, "in ({uppers})" if is_normal else "= ({lowers}) to ({uppers}) step ({steps})"
         )
-        carried = _carried_text(printer, "shared_outs", self)
+        carried = carried_text(printer, "shared_outs", self)
         return f" ({printer.values(self.inductions)}){ranges}{carried} {body}{self.write_format(printer, '{attrs}')}"
 
     def verify(self) -> None:
@@ -152,35 +152,6 @@ class Forall(TextOp, Counted, Carrying, name="scf.forall"):
 Loop = For | Forall  # the loops that tiling makes; code for any loop uses `interfaces`
 
 
-def _read_carried(reader: Reader, keyword: str) -> tuple[list[Argument], list[Value]]:
-    """`keyword(%argument = %init, ...) -> (types)`, if it is there."""
-    names: list[str] = []
-    inits: list[Value] = []
-    if not reader.accept_word(keyword):
-        return [], inits
-    for _ in reader.entries("("):
-        names.append(reader.new_name())
-        reader.expect("=")
-        inits.append(reader.value())
-    types = reader.result_types() if reader.accept("->") else []
-    if len(types) != len(inits):
-        fix = f"write -> {listed(init.type for init in inits)}"
-        raise reader.error(f"{len(types)} result types are given for {len(inits)} {keyword}", fix)
-    for init, type in zip(inits, types):
-        reader.agree(init, type)
-    return list(zip(names, types)), inits
-
-
-def _carried_text(printer: Printer, keyword: str, loop: Loop) -> str:
-    inits = loop.inits
-    pairs = [f"{printer.value(inner)} = {printer.value(init)}" for inner, init in zip(loop.carried, inits)]
-    return f" {keyword}({', '.join(pairs)}) -> ({printer.types_of(inits)})" if pairs else ""
-
-
-def _empty_yield() -> Op:
-    return Yield("scf.yield")
-
-
 class InParallel(TextOp, name="scf.forall.in_parallel"):
     effects = SAFE
     is_terminator = True
@@ -192,31 +163,137 @@ class InParallel(TextOp, name="scf.forall.in_parallel"):
         check_block(self, self.body, [], None)
 
 
-class If(TextOp, name="scf.if"):
-    effects = MAY_TRAP
-    ends_with = "scf.yield"
+class Parallel(TextOp, Counted, name="scf.parallel"):
+    """Iterations in any order. Each result is its init, combined with one value from each iteration."""
 
-    condition: Value = operand(I1)
-    types: Sequence[Type] = result_types()
-    then: Block = region()
-    otherwise: Block | None = region(default=None)
+    effects = MAY_TRAP
+    ends_with = "scf.reduce"
+
+    lowers: Sequence[Value] = operands(INDEX)
+    uppers: Sequence[Value] = operands(INDEX)
+    steps: Sequence[Value] = operands(INDEX)
+    inits: Sequence[Value] = operands()
+    body: Block = region()
+
+    def infer_types(self) -> Sequence[Type]:
+        return [init.type for init in self.inits]
+
+    @property
+    def inductions(self) -> list[Value]:
+        return self.body.arguments
+
+    @property
+    def ranges(self) -> list[tuple[Value, Value, Value]]:
+        return list(zip(self.lowers, self.uppers, self.steps))
+
+    def loop_ranges(self, size_of: SizeOf) -> list[Range]:
+        return [Range(*map(size_of, limits)) for limits in self.ranges]
+
+    @property
+    def is_parallel(self) -> bool:
+        return True
 
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
-        condition = reader.value()
-        types = reader.result_types() if reader.accept("->") else []
-        then = reader.end_block(reader.region(), _empty_yield)
-        otherwise = reader.end_block(reader.region(), _empty_yield) if reader.accept_word("else") else None
-        values = {"condition": condition, "then": then, "otherwise": otherwise}
-        return cls.build(name, Draft(values, reader.optional_dictionary(), types))
+        inductions: list[Argument] = [(name, INDEX) for name in reader.list_of(reader.new_name, "(")]
+        draft = cls.read_format(reader, name, "= ({lowers}) to ({uppers}) step ({steps})")
+        draft.values["inits"] = reader.list_of(reader.value, "(") if reader.accept_word("init") else []
+        draft.types = reader.arrow_types()
+        draft.values["body"] = reader.end_block(reader.region(inductions), lambda: Reduce([], []))
+        draft.attrs = reader.optional_dictionary()
+        return cls.build(name, draft)
 
     def print(self, printer: Printer) -> str:
-        types = f" -> {listed(self.types)}" if self.results else ""
-        blocks = " else ".join(printer.region(block, implicit_end=True) for block in self.regions)
-        return f" {printer.value(self.condition)}{types} {blocks}{printer.dictionary(self)}"
+        body = printer.region(self.body)
+        head = self.write_format(printer, "= ({lowers}) to ({uppers}) step ({steps}){? init ({inits})?}{results}")
+        return f" ({printer.values(self.inductions)}){head} {body}{printer.dictionary(self)}"
 
     def verify(self) -> None:
-        if self.results and self.otherwise is None:
-            raise self.invalid("has results, so it needs an else block", "add one that yields the same types")
-        for block in self.regions:
-            check_block(self, block, [], self.types)
+        if not 0 < len(self.lowers) == len(self.uppers) == len(self.steps):
+            raise self.invalid("needs a lower bound, an upper bound and a step for each induction variable")
+        check_block(self, self.body, [INDEX] * len(self.lowers), self.infer_types())
+
+
+class Reduce(TextOp, name="scf.reduce"):
+    """Ends the body of an scf.parallel. For each value, a block combines two values of that type into one."""
+
+    effects = SAFE
+    is_terminator = True
+    ends_with = "scf.reduce.return"
+
+    values: Sequence[Value] = operands()
+    combiners: Sequence[Block] = regions()
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        values = (
+            cls.read_format(reader, name, "({values} : {values.type})").values["values"] if reader.peek("(") else []
+        )
+        combiners: list[Block] = []
+        while len(combiners) < len(values) and (not combiners or reader.accept(",")):
+            combiners.append(reader.region())
+        return cls.build(name, Draft({"values": values, "combiners": combiners}, reader.optional_dictionary()))
+
+    def print(self, printer: Printer) -> str:
+        values = f"({printer.typed_values(self.values)}) " if self.values else ""
+        return (
+            values + ", ".join(printer.region(block, label=True) for block in self.regions) + printer.dictionary(self)
+        )
+
+    def verify(self) -> None:
+        if len(self.values) != len(self.regions):
+            raise self.invalid(f"has {len(self.regions)} regions for {len(self.values)} values", "give one for each")
+        for value, block in zip(self.values, self.regions):
+            check_block(self, block, [value.type] * 2, [value.type])
+
+
+class While(TextOp, LoopLike, name="scf.while"):
+    """`before` takes the inits, and ends in an scf.condition. `after` takes its values and yields the next inits."""
+
+    effects = MAY_TRAP
+    ends_with = ("scf.condition", "scf.yield")
+
+    inits: Sequence[Value] = operands()
+    types: Sequence[Type] = result_types()
+    before: Block = region()
+    after: Block = region()
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        arguments, inits = read_assignments(reader) if reader.peek("(") else ([], [])
+        reader.expect(":")
+        types, before = list(reader.signature(inits)), reader.region(arguments)
+        reader.expect_word("do")
+        values = {"inits": inits, "before": before, "after": reader.region()}
+        return cls.build(name, Draft(values, reader.dictionary() if reader.accept_word("attributes") else {}, types))
+
+    def print(self, printer: Printer) -> str:
+        regions = f"{printer.region(self.before)} do {printer.region(self.after, label=True)}"
+        inits = f" {assignments_text(printer, self.before.arguments, self.inits)}" if self.inits else ""
+        signature = self.write_format(printer, ": {signature}")
+        return f"{inits}{signature} {regions}{printer.dictionary(self, keyword='attributes ')}"
+
+    def verify(self) -> None:
+        carried = [init.type for init in self.inits]
+        check_block(self, self.before, carried, [I1, *self.types])
+        check_block(self, self.after, self.types, carried)
+
+
+class Condition(TextOp, name="scf.condition"):
+    """If the condition holds, the values go to the second block of the scf.while. If not, they are its results."""
+
+    effects = SAFE
+    is_terminator = True
+
+    condition: Value = operand(I1)
+    values: Sequence[Value] = operands()
+
+    @classmethod
+    def parse(cls, reader: Reader, name: str) -> Op:
+        draft = cls.read_format(reader, name, "({condition}){attrs}")
+        draft.values["values"] = reader.typed_values()
+        return cls.build(name, draft)
+
+    def print(self, printer: Printer) -> str:
+        values = f" {printer.typed_values(self.values)}" if self.values else ""
+        return self.write_format(printer, "({condition}){attrs}") + values
