@@ -85,14 +85,14 @@ INVALID = [
     ('"vector.transpose"(%v) : (vector<4xf32>) -> vector<4xf32>', "'permutation' is missing"),
 ]  # fmt: skip
 UNSUPPORTED = [
-    ("memref.alloc() : memref<4xf32>", "memref.alloc works on memrefs.*before bufferization"),
-    ("ub.poison : memref<4xf32>", "a memref is not supported.*ranked tensors"),
+    ("memref.alloc() : memref<*xf32>", "an unranked memref is not supported.*give its rank"),
+    ("ub.poison : memref<4xmemref<f32>>", "a memref of memref<f32> is not supported.*ranked tensors"),
     ("ub.poison : vector<[4]xf32>", "a scalable vector is not supported"),
     ("ub.poison : tensor<*xf32>", "an unranked tensor is not supported"),
     ("ub.poison : tensor<4xui8>", "the type ui8 is not supported"),
     ("ub.poison : !torch.vtensor<[4],f32>", r"the type !torch.vtensor is not supported"),
     ("tosa.abs %t : (!t) -> !t", "in the tosa dialect, which is not supported.*linalg"),
-    ("scf.while : () -> ()", "scf.while is unknown or not supported"),
+    ("memref.dma_wait", "memref.dma_wait is unknown or not supported"),
     ("scf.if %c { scf.yield ^next: scf.yield }", "several blocks"),
 ]
 

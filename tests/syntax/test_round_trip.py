@@ -36,6 +36,7 @@ def test_printing_is_a_fixed_point(path):
 
 def test_the_sample_has_every_kind_of_op():
     declared = {kind for kind in Op.registry.values() if issubclass(kind, TextOp)}
+    declared = {kind for kind in declared if not kind.__module__.endswith("tm_tensor")}  # mlir-opt lacks that dialect
     assert {type(op) for path in (EVERY_OP, EVERY_BUFFER_OP) for op in load_module(path).walk()} == declared
 
 

@@ -11,7 +11,11 @@ from transform_dsl.dialects import (
     misc,
     scf,
     tensor,
+    tm_tensor,
     vector,
-)
+)  # fmt: skip
 
-__all__ = ["affine", "arith", "bufferization", "builtin", "func", "linalg", "memref", "misc", "scf", "tensor", "vector"]
+__all__ = [
+    "affine", "arith", "bufferization", "builtin", "func", "linalg", "memref", "misc", "scf", "tensor", "tm_tensor",
+    "vector",
+]  # fmt: skip

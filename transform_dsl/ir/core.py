@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from operator import attrgetter
+from types import UnionType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
 from transform_dsl.errors import BadInput, Bug, Location
@@ -159,8 +160,8 @@ class Op:
             buffers = {*cls.effects.reads, *cls.effects.writes}
             if unknown := buffers - {field.name for field in cls.operand_fields}:
                 raise Bug(f"the effects of {cls.__name__} name {sorted(unknown)}, which are not among its operands")
-            is_certain = any(f.name in buffers and f.accepts is MemRefType for f in cls.operand_fields)
-            has_effects: Any = is_certain or cls.effects.is_opaque or (bool(buffers) and property(_takes_memref))
+            may_take_tensors = any(f.name in buffers and isinstance(f.accepts, UnionType) for f in cls.operand_fields)
+            has_effects: Any = property(_takes_memref) if may_take_tensors else bool(buffers) or cls.effects.is_opaque
             cls.has_effects = has_effects
         if name:
             cls.name = name
