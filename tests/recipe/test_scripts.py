@@ -85,7 +85,7 @@ def test_a_cast_checks_the_ops(layer):
         ("transform.loop.unroll %mm {factor = 2, fast} : !h", "the attribute 'fast'"),
         ("%t = transform.structured.generalize %mm quickly : (!h) -> !h", "'quickly' of"),
         ("%t = transform.structured.generalise %mm : (!h) -> !h", "did you mean 'transform.structured.generalize'"),
-        ("%r = transform.foreach_match in %root @a -> @b : (!h) -> !h", "foreach_match has no counterpart"),
+        ("%r = transform.foreach_match in %root @a -> @b : (!h) -> !h", "the sequence @a is not defined"),
         ("transform.apply_cse to %m : !h", "%m is not defined"),
         ("transform.include @__transform_main failures(propagate) (%mm) : (!h) -> ()", "cycle"),
         ('"transform.apply_cse"(%mm) : (!h) -> ()', "generic form"),

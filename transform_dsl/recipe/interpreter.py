@@ -38,6 +38,7 @@ class Interpreter(RunState):
         self.made: Slots = {}  # the results of the last step
         self.allowed_steps = limits.REPEATED_STEPS + limits.REPEATED_STEPS_PER_OP * self.first_op_count
         self._after_step, self._before_step = after_step, before_step
+        self._is_trying = False  # a matcher, whose steps run for every op and are not reported
         self._valid: set[tuple[Call, str]] = set()  # the calls that were checked, each with its parameters' values
         self._located: Error | None = None  # the error that already names its step
 
@@ -51,6 +52,27 @@ class Interpreter(RunState):
         frame = self.frame.child()
         frame.handles.update(handles)
         return self._run_in(frame, steps, where)
+
+    def try_steps(self, steps: Sequence[Call], handles: Mapping[str, Binding]) -> Mapping[str, Binding] | None:
+        if self._is_trying:
+            raise BadInput("a matcher cannot hold another", fix="move this step to an action")
+        frame, first, edits = self.frame.child(), len(self.report.steps), self.tracker.edits
+        frame.handles.update(handles)
+        frame.allow_noop &= frame.mlir_rules  # a step that finds nothing is a test that fails
+        self._is_trying = True
+        try:
+            made = self._run_in(frame, steps, "in a matcher of the step at")
+        except Refused as refusal:
+            if not self.can_recover(refusal):
+                raise
+            made = None
+        finally:
+            self._is_trying = False
+            self.record.notes += [note for record in self.report.steps[first:] for note in record.notes]
+            del self.report.steps[first:]
+        if self.tracker.edits > edits:
+            raise BadInput("a matcher has changed the IR", fix="move the steps that edit to its action")
+        return made
 
     def run_included(self, params: Mapping[str, Any], inputs: Mapping[str, Binding]) -> Mapping[str, Binding]:
         callee = self.call.included
@@ -76,7 +98,7 @@ class Interpreter(RunState):
         self.call, self.steps_started, started = call, self.steps_started + 1, perf_counter()
         record = self.tracker.step = StepRecord(number, call.step.name, call.location)
         record.uses_algebra = call.step.uses_algebra
-        if self._before_step:
+        if self._before_step and not self._is_trying:
             self._before_step(record)
         try:
             self._attempt(Application(self, call, self._checked_fields(call)))
@@ -85,7 +107,7 @@ class Interpreter(RunState):
             raise
         record.functions, record.seconds = self.tracker.take_functions(), perf_counter() - started
         self.report.steps.append(record)
-        if self._after_step:
+        if self._after_step and not self._is_trying:
             try:
                 self._after_step(record, LiveHandles(self.handles, self.tracker))
             except Error as error:

@@ -11,6 +11,8 @@ from transform_dsl.errors import BadInput
 Fields: TypeAlias = dict[str, Any]  # a step's fields by key, as a recipe writes them: a handle is its name
 
 PREFIX = "transform."
+ANY_OP, ANY_VALUE = "!transform.any_op", "!transform.any_value"
+ANY_PARAMETER, NUMBER = "!transform.any_param", "!transform.param<i64>"
 KEPT = "mlir"  # the field that keeps what a script says and no other field holds
 ISOLATED_OPS = ("func.func", "builtin.module")
 ANY_LINALG = ("linalg.*",)
@@ -55,6 +57,8 @@ class Counterpart:
     implies: Mapping[str, Any] = field(default_factory=dict)  # field values that import sets and export may drop
     drops_attributes: Sequence[str] = ()  # the ops that MLIR replaces by ones without their attributes; * is any text
     direction: Literal["both", "import", "export"] = "both"
+    # For a pass or a pattern set, on import: the step takes the ops in its target that meet these conditions.
+    matching: Mapping[str, Any] | None = None
 
 
 @dataclass
@@ -120,4 +124,3 @@ class RegisteredPass(Counterpart):
 
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)  # the pass's options, exactly
-    matching: Mapping[str, Any] | None = None  # for import only: the step takes the ops in the target that match this

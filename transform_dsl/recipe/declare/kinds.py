@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, 
 from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op, Value
 from transform_dsl.recipe.declare.dims import breadth
-from transform_dsl.recipe.declare.sizes import LARGEST_AMOUNT, MULTI_RULES, SizeRule
+from transform_dsl.recipe.declare.sizes import LARGEST_AMOUNT, MULTI_RULES, SINGLE_RULES, SizeRule
 from transform_dsl.recipe.declare.values import has_type, listed
 
 Schema = dict[str, Any]
@@ -30,12 +30,14 @@ class Resolver(Protocol):
 
     def ops(self, handle: str) -> list[Op]: ...
     def op(self, handle: str, classes: tuple[type[Op], ...]) -> Op: ...
-    def size(self, handle: str) -> Value: ...
+    def size(self, handle: str) -> int | Value: ...
+    def entries(self, handle: str) -> list[Any]: ...
+    def entry(self, handle: str) -> Any: ...
     def dim(self, name: int | str) -> int: ...
     def loops(self, key: str) -> list[int]: ...
     def loop_count(self) -> int: ...
     def size_by(self, rule: SizeRule, loop: int) -> int: ...
-    def dim_names(self, op: Op) -> Mapping[str, int]: ...
+    def dim_names(self, op: Op) -> tuple[Mapping[str, int], frozenset[str]]: ...
 
 
 class Kind:
@@ -112,8 +114,18 @@ class OneOp(HandleName):
 
 
 class SizeHandle(HandleName):
-    def resolve(self, value: str, resolver: Resolver) -> Value:
+    def resolve(self, value: str, resolver: Resolver) -> int | Value:
         return resolver.size(value)
+
+
+class AnyHandle(HandleName):
+    def resolve(self, value: str, resolver: Resolver) -> list[Any]:
+        return resolver.entries(value)
+
+
+class OneEntry(HandleName):
+    def resolve(self, value: str, resolver: Resolver) -> Any:
+        return resolver.entry(value)
 
 
 class OpName(Plain):
@@ -141,7 +153,7 @@ class Rule(Kind):
     def own_schema(self, parameters: bool) -> Schema:
         count = Plain({"type": "integer", "minimum": 1, "maximum": LARGEST_AMOUNT}, "", python="int")
         vectors = Record({"vectors": count})
-        amounts = dict.fromkeys(["at_most", "multiple_of", *MULTI_RULES * self.several], Either(count, vectors))
+        amounts = dict.fromkeys([*SINGLE_RULES, "multiple_of", *MULTI_RULES * self.several], Either(count, vectors))
         return Record({**amounts, "vectors": count}).own_schema(parameters)
 
     def check(self, value: dict[str, Any]) -> None:
@@ -307,11 +319,12 @@ NUMBER = Plain({"type": "number"}, "a number", "numbers", "float")
 TEXT = Plain({"type": "string"}, "a string", "strings", "str")
 
 # Besides these, a field may be an int, float, bool, str, Literal, tuple[X, ...], Mapping[str, X], X | None, a Size
-# (an int, or a handle to the op that computes it), or an op class. A step whose `target` is an op class is applied
-# to each op of the handle in turn, and its other op fields take one op, or one for each target. The integers of a
-# `PerDim` may be written as size rules; a lone `int | SizeRule` is worked out by the step, with `size_for`.
+# (an int, or a handle to a number or to the op that computes it), or an op class. A step whose `target` is an op class
+# is applied to each op of the handle in turn, and its other op fields take one op, or one for each target. The integers
+# of a `PerDim` may be written as size rules; a lone `int | SizeRule` is worked out by the step, with `size_for`.
 Scope = Annotated[Op, OneOp(defaults_to_functions=True)]  # as an op class; with no handle, each function
 Ops = Annotated[list[Op], WholeHandle()]  # all the ops of a handle at once
+Entries = Annotated[list[Any], AnyHandle()]  # as `Ops`, but they may also be SSA values or attributes
 Dim = Annotated[int, LoopDim()]  # a loop of the target, by position or by name
 PerDim = Annotated[tuple[T, ...], ByDim]  # a list as written, or a mapping filled out to every loop
 TileSizes = Annotated[tuple[int | Value, ...], ByDim(Either(integer(0), SizeHandle()), 0, Rule(several=True))]

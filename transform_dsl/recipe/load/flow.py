@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from collections.abc import Callable
+from itertools import zip_longest
 
 from transform_dsl.analysis.roles import FAMILIES
 from transform_dsl.errors import BadInput, Location, did_you_mean
@@ -48,6 +49,7 @@ class Flow:
                 self.use(name, names, call.place(key))
             self.check_dims(call, fields)
             control = {"foreach": self.foreach, "alternatives": self.alternatives, "include": self.include}
+            control |= {"foreach_match": self.foreach_match}
             control.get(call.step.name, self.plain)(call, fields, names)
             if call.step.name != "alternatives" and not _matches_no_containers(call):
                 self.may_hold_containers.update(call.step.makes(fields))
@@ -101,12 +103,20 @@ class Flow:
                 self.report(BadInput(f"no dim is named {shown(dim)}", call.place(key, dim), close or fix))
 
     def foreach(self, call: Call, fields: Fields, names: Names) -> None:
-        inner = names.new_child({fields.get("as") or fields["target"]: None})
-        self.may_hold_containers.update(listed(fields.get("as")))
-        self.steps(fields["steps"], inner)
-        for name in fields.get("outputs", ()):
-            self.use(name, inner, call.place("outputs"))
-            names[name] = None
+        self.rounds(call, [fields.get("as") or fields["target"], *fields.get("along", ())], [fields["steps"]], names)
+
+    def foreach_match(self, call: Call, fields: Fields, names: Names) -> None:
+        pairs = zip_longest(fields.get("matchers", ()), fields["actions"], fillvalue=list[Call]())
+        self.rounds(call, [fields["as"]], [[*matcher, *action] for matcher, action in pairs], names)
+
+    def rounds(self, call: Call, currents: list[str], bodies: list[list[Call]], names: Names) -> None:
+        """Each of the bodies sees the `currents`, and must make the step's outputs."""
+        self.may_hold_containers.update(name for name in currents if name != call.fields.get("target"))
+        for steps in bodies:
+            self.steps(steps, inner := names.new_child(dict.fromkeys(currents)))
+            for name in call.fields.get("outputs", ()):
+                self.use(name, inner, call.place("outputs"))
+        names.update(dict.fromkeys(call.fields.get("outputs", ())))
 
     def alternatives(self, call: Call, fields: Fields, names: Names) -> None:
         branches = [names.new_child() for _ in fields["options"]]

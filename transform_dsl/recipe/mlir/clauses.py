@@ -14,7 +14,7 @@ from transform_dsl.recipe.upstream import KEPT, PATTERN_OPTIONS, PREFIX, Upstrea
 from transform_dsl.syntax import quoted
 
 _FIELD = re.compile(r"\{([*]?)(\w+)([?]?)\}")
-_TOKEN = re.compile(r"\{[*]?\w+[?]?\}|\w+|[=(),*]")
+_TOKEN = re.compile(r"\{[*]?\w+[?]?\}|\w+|[=(),*<>]")
 _ATTRIBUTE_OPTION = "fold_single_use_only"  # the one option of a pattern set that has no clause
 
 

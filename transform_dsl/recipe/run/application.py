@@ -11,9 +11,9 @@ from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.dialects.func import functions
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused, counted
-from transform_dsl.ir import INDEX, Op, Value
+from transform_dsl.ir import INDEX, Op, Scalar, Value
 from transform_dsl.recipe.declare import Done, Fields, NoEffect, SizeRule, fields_of, kinds, listed, shown
-from transform_dsl.recipe.declare.context import TrackedOp
+from transform_dsl.recipe.declare.context import Datum, Entry, TrackedOp, entries_text
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.model.recipe import Call
 from transform_dsl.recipe.run.state import RunState
@@ -68,7 +68,7 @@ class Application:
         else:
             targets = [state.track(function) for function in functions(state.module) if function.body]
         others = [name for key, name in self.call.parts(kinds.HandleName, self.fields) if key != "target"]
-        self._operands, self._count = {name: state.require_ops(name) for name in others}, len(targets)
+        self._operands, self._count = {name: state.held(name, False) for name in others}, len(targets)
         refusals, seen = [], set[Op]()
         for self._position, tracked in enumerate(targets):
             for now in state.tracker.current(tracked):
@@ -114,7 +114,7 @@ class Application:
             if declared.result and (key in self.fields or self.state.tracks_unnamed or self.state.frame.mlir_rules):
                 made = done.made.get(declared.attribute)
                 for index, ops in enumerate(listed(made) if declared.result == "many" else [made]):
-                    self.made.setdefault((key, index), []).extend(map(self.state.track, listed(ops)))
+                    self.made.setdefault((key, index), []).extend(map(self.state.hold, listed(ops)))
 
     # The Resolver
 
@@ -123,24 +123,40 @@ class Application:
         ops = [tracked.op for tracked in found]
         return ops if self.step.effect == "reads" else list(dict.fromkeys(ops))
 
-    def op(self, handle: str, classes: tuple[type[Op], ...]) -> Op:
-        found = self._operands.get(handle) or self.state.require_ops(handle)
-        if len(found) not in (1, self._count):
-            wanted = "one op" if self._count == 1 else f"one op, or one for each of the {self._count} targets"
-            cause = f"the handle '{handle}' holds {len(found)} ops, but the step needs {wanted}"
-            raise Refused(cause, found[0].op, "pick one with 'index' in 'match', or with 'split_handle' or 'foreach'")
-        own = self.state.tracker.live(handle, [found[self._position % len(found)]])
-        return self._of_class(own[0].op, classes, handle)
+    def entries(self, handle: str) -> list[Entry]:
+        return self.state.entries(handle, self.step.takes_empty)
 
-    def _of_class(self, op: Op, classes: tuple[type[Op], ...], handle: str) -> Op:
+    def entry(self, handle: str) -> Entry:
+        """What the handle holds for the current target."""
+        found = self._operands.get(handle) or self.state.held(handle, may_be_empty=False)
+        if len(found) not in (1, self._count):
+            one, many = ("entry", "entries") if isinstance(found[0], Datum) else ("op", "ops")
+            wanted = f"one {one}" + f", or one for each of the {self._count} targets" * (self._count != 1)
+            cause = f"the handle '{handle}' holds {len(found)} {many}, but the step needs {wanted}"
+            raise Refused(cause, found[0].op, "pick one with 'index' in 'match', or with 'split_handle' or 'foreach'")
+        own = self.state.tracker.live(handle, [found[self._position % len(found)]])[0]
+        return own.entry if isinstance(own, Datum) else own.op
+
+    def op(self, handle: str, classes: tuple[type[Op], ...]) -> Op:
+        return self._of_class(self.entry(handle), classes, handle)
+
+    def _of_class(self, op: Entry, classes: tuple[type[Op], ...], handle: str) -> Op:
         if not isinstance(op, classes):
             wanted = " or ".join(map(_class_words, classes))
-            cause = f"'{self.step.name}' needs {wanted}, but '{handle}' holds {op.name}"
-            raise Refused(cause, op, f"aim it at {wanted}")
+            cause = f"'{self.step.name}' needs {wanted}, but '{handle}' holds {entries_text([op])}"
+            raise Refused(cause, op if isinstance(op, Op) else None, f"aim it at {wanted}")
         return op
 
-    def size(self, handle: str) -> Value:
-        op = self.op(handle, (Op,))
+    def size(self, handle: str) -> int | Value:
+        return self.as_size(self.entry(handle), handle)
+
+    def as_size(self, entry: Entry, handle: str) -> int | Value:
+        if isinstance(entry, Scalar) and not entry.type.is_float:
+            if entry.value < 0:
+                cause = f"'{handle}' is used as a size, but holds {entry.value}"
+                raise Refused(cause, self.target, "a dynamic extent is no number; give a size that is not negative")
+            return int(entry.value)
+        op = self._of_class(entry, (Op,), handle)
         if [result.type for result in op.results] != [INDEX]:
             cause = f"'{handle}' is used as a size, but {op.name} does not give one index"
             raise Refused(cause, op, "match an op that does")
@@ -169,15 +185,15 @@ class Application:
         extents = loop_extents(op)
         return rule.size_for(op, extents[loop]) if loop < len(extents) else 1  # the step refuses a size too many
 
-    def dim_names(self, op: Op) -> Mapping[str, int]:
-        return self.state.tracker.dims(op)
+    def dim_names(self, op: Op) -> tuple[Mapping[str, int], frozenset[str]]:
+        return self.state.tracker.dims(op), self.state.tracker.roles(op)
 
     def loop_count(self) -> int:
         return self._subject().loop_count
 
 
 def _class_words(kind: type[Op]) -> str:
-    if kind is Structured:
-        return "a structured linalg op"
+    if kind in (Op, Structured):
+        return "an op" if kind is Op else "a structured linalg op"
     names = [name for name, registered in Op.registry.items() if issubclass(registered, kind)]
     return " or ".join(names[:4]) + " or the like" * (len(names) > 4)

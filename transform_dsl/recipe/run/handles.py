@@ -9,7 +9,7 @@ from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import Refused, did_you_mean
 from transform_dsl.ir import Block, Op
-from transform_dsl.recipe.declare.context import Binding, TrackedOp
+from transform_dsl.recipe.declare.context import Binding, Datum, TrackedOp
 from transform_dsl.recipe.declare.dims import iterators_of, loops_named, role_positions, stem
 from transform_dsl.recipe.declare.values import describe, moved_dims
 from transform_dsl.recipe.report import StepRecord
@@ -112,6 +112,9 @@ class Tracker(Listener):
     def dims(self, op: Op) -> Mapping[str, int]:
         return self._known(op).positions
 
+    def roles(self, op: Op) -> frozenset[str]:
+        return self._known(op).roles
+
     def name_dims(self, op: Op, positions: Mapping[str, int]) -> None:
         self._put(self._dims, op, Dims({**self.dims(op), **positions}, None, self._known(op).roles))
 
@@ -191,7 +194,8 @@ class LiveHandles(Mapping[str, list[Op]]):
 
     def __getitem__(self, name: str) -> list[Op]:
         try:
-            return [tracked.op for tracked in self._tracker.live(name, self._bindings[name].tracked)]
+            held = self._tracker.live(name, self._bindings[name].tracked)
+            return [tracked.op for tracked in held if not isinstance(tracked, Datum)]
         except Refused:
             raise KeyError(name) from None
 

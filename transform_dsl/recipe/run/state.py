@@ -11,11 +11,11 @@ from typing import Any
 from transform_dsl.analysis.roles import roles_of
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.errors import BadInput, Error, Location, Refused
-from transform_dsl.ir import Op
+from transform_dsl.ir import Op, Value
 from transform_dsl.ir.core import values_made
 from transform_dsl.recipe import limits
 from transform_dsl.recipe.declare import NoEffect, StepContext
-from transform_dsl.recipe.declare.context import Binding, TrackedOp
+from transform_dsl.recipe.declare.context import Binding, Datum, Entry, TrackedOp, as_attribute, entries_text
 from transform_dsl.recipe.model.recipe import unknown_handle
 from transform_dsl.recipe.report import Report, StepRecord
 from transform_dsl.recipe.run.handles import Tracker
@@ -69,21 +69,40 @@ class RunState(StepContext):
     def current_ops(self, tracked: TrackedOp) -> list[Op]:
         return [now.op for now in self.tracker.current(tracked) if not now.erased_by]
 
-    def tracked(self, handle: str) -> list[TrackedOp]:
+    def hold(self, entry: Entry) -> TrackedOp:
+        if isinstance(entry, Op):
+            return self.track(entry)
+        owner = entry.owner if isinstance(entry, Value) else self.module
+        return Datum(as_attribute(entry), owner if isinstance(owner, Op) else owner.parent or self.module)
+
+    def held(self, handle: str, may_be_empty: bool = True) -> list[TrackedOp]:
         if handle not in self.handles:
             raise unknown_handle(handle, self.handles)
-        return self.tracker.live(handle, self.handles[handle].tracked)
-
-    def ops(self, handle: str) -> list[Op]:
-        return [tracked.op for tracked in self.tracked(handle)]
-
-    def require_ops(self, handle: str) -> list[TrackedOp]:
-        if not (found := self.tracked(handle)):
+        if not (found := self.tracker.live(handle, self.handles[handle].tracked)) and not may_be_empty:
             maker = self.handles[handle].maker
             reason = f"was skipped ({maker.summary})" if maker.skipped else "gave it no ops"
             cause = f"the handle '{handle}' is empty: {maker.label} at {maker.location} {reason}"
             raise NoEffect(cause, fix="add 'optional: true' to this step too")
         return found
+
+    def entries(self, handle: str, may_be_empty: bool = True) -> list[Entry]:
+        found = self.held(handle, may_be_empty)
+        for datum in [datum for datum in found if isinstance(datum, Datum) and not self.module.contains(datum.op)]:
+            cause = f"the handle '{handle}' is dead: the {datum.op.name} that defined its value is gone"
+            raise Refused(cause, datum.op, "use the handle before that op is replaced, or query again")
+        return [each.entry if isinstance(each, Datum) else each.op for each in found]
+
+    def tracked(self, handle: str, may_be_empty: bool = True) -> list[TrackedOp]:
+        found = self.held(handle, may_be_empty)
+        if data := [each.entry for each in found if isinstance(each, Datum)]:
+            raise Refused(f"the step needs ops, but '{handle}' holds {entries_text(data)}", fix="give a handle to ops")
+        return found
+
+    def ops(self, handle: str) -> list[Op]:
+        return [tracked.op for tracked in self.tracked(handle)]
+
+    def require_ops(self, handle: str) -> list[TrackedOp]:
+        return self.tracked(handle, may_be_empty=False)
 
     def name_dims(self, op: Op, positions: Mapping[str, int]) -> None:
         self.tracker.name_dims(op, positions)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from transform_dsl.errors import BadInput, Refused, counted
-from transform_dsl.ir import Op
+from transform_dsl.ir import Op, Value
 from transform_dsl.recipe.declare import (
     Done,
     Example,
@@ -19,12 +19,13 @@ from transform_dsl.recipe.declare import (
     StepContext,
     Steps,
     kinds,
+    listed,
     option,
 )
-from transform_dsl.recipe.declare.context import TrackedOp, check_handle_size
-from transform_dsl.recipe.declare.kinds import AnyValue, Ops
+from transform_dsl.recipe.declare.context import Binding, TrackedOp, check_handle_size, entries_text
+from transform_dsl.recipe.declare.kinds import AnyValue, Entries, Ops
 from transform_dsl.recipe.declare.values import describe
-from transform_dsl.recipe.steps.filters import Searching, as_attribute_text, census, inherent_attributes
+from transform_dsl.recipe.steps.filters import Filtered, Searching, as_attribute_text, census, inherent_attributes
 from transform_dsl.recipe.upstream import KEPT, Upstream, without_results
 from transform_dsl.syntax import Parser, print_op
 
@@ -39,6 +40,21 @@ def _test(name: str, *syntax: str, **details: Any) -> Upstream:
     return without_results(f"transform.{name}", *syntax, direction="import", **details)
 
 
+class _Gathered:
+    """The outputs of a loop's rounds."""
+
+    def __init__(self, names: Sequence[str], context: StepContext) -> None:
+        self.context, self.entries = context, {name: list[TrackedOp]() for name in names}
+
+    def add(self, made: Mapping[str, Binding]) -> None:
+        for name, held in self.entries.items():
+            held += (made.get(name) or self.context.handles[name]).tracked
+            check_handle_size(len(held))
+
+    def bind(self) -> None:
+        self.context.handles.update({name: self.context.binding(held) for name, held in self.entries.items()})
+
+
 class Foreach(Step, name="foreach", group="Control", effect="may edit"):
     """Run steps once for each op of a handle.
 
@@ -46,12 +62,16 @@ class Foreach(Step, name="foreach", group="Control", effect="may edit"):
     An op that an earlier round has removed is passed over.
     """
 
-    target: HandleName = option("The ops to go through.")
+    target: HandleName = option("The ops, SSA values or attributes to go through.")
     as_: Name | None = option("The name of the current op; by default that of the target.", default=None)
+    along: Mapping[str, HandleName] = option(
+        "Handles to go through together with the target, each after the name for its current entry.", default={}
+    )
+    shortest: bool = option("If those differ in length, stop with the shortest.", default=False)
     outputs: tuple[Name, ...] = option("Handles to keep, each joined over all rounds.", default=())
     steps: Steps = option("The steps of one round.")
 
-    mlir_names = ("transform.foreach",)
+    mlir = _test("foreach")
     example = Example(
         "dense",
         "- match: {op: linalg.generic, as: ops}\n"
@@ -66,21 +86,96 @@ class Foreach(Step, name="foreach", group="Control", effect="may edit"):
     )
 
     def run(self, context: StepContext) -> Done:
-        gathered: dict[str, list[TrackedOp]] = {name: [] for name in self.outputs}
-        rounds = 0
-        for tracked in context.require_ops(self.target):
-            if ops := context.current_ops(tracked):
-                rounds, current = rounds + 1, {self.as_ or self.target: context.binding([tracked])}
-                made = context.run_steps(self.steps, f"for {describe(ops[0])}, in the 'foreach' at", current)
-                for name, held in gathered.items():
-                    held += (made.get(name) or context.handles[name]).tracked
-                    check_handle_size(len(held))
-        context.handles.update({name: context.binding(held) for name, held in gathered.items()})
+        rows = {name: context.held(handle) for name, handle in self.along.items()}
+        rows[self.as_ or self.target] = context.held(self.target, may_be_empty=bool(rows))
+        if len(lengths := set(map(len, rows.values()))) > 1 and not self.shortest:
+            cause = f"the handles differ in length: they have {' and '.join(map(str, sorted(lengths)))} entries"
+            raise Refused(cause, fix="make them agree, or add 'shortest: true'")
+        gathered, rounds = _Gathered(self.outputs, context), 0
+        for entries in zip(*rows.values()):
+            if ops := context.current_ops(entries[-1]):
+                rounds, current = rounds + 1, {name: context.binding([entry]) for name, entry in zip(rows, entries)}
+                gathered.add(context.run_steps(self.steps, f"for {describe(ops[0])}, in the 'foreach' at", current))
+        gathered.bind()
         return Done(counted(rounds, "round"))
 
     @classmethod
     def makes(cls, fields: Fields) -> list[str]:
         return list(fields.get("outputs", ()))
+
+
+class ForeachMatch(Filtered, name="foreach_match", group="Control", effect="may edit"):
+    """Go through the ops that meet every condition given, and for each run the action of the first matcher that fits.
+
+    The ops come in the order of `match`, and each is tested when its turn comes, after the actions on those before it.
+    A matcher is a list of steps that change nothing, and it fits if none of them fails. Its action sees the handles
+    that it has made.
+    """
+
+    within: Ops | None = option("Look only inside these ops.", default=None)
+    include_root: bool = option("Test those ops themselves too.", default=False)
+    as_: Name = option("The name of the current op.")
+    outputs: tuple[Name, ...] = option("Handles that every action makes, each joined over all rounds.", default=())
+    matchers: tuple[Steps, ...] = option("A list of steps for each action. A lone action needs none.", default=())
+    actions: tuple[Steps, ...] = option("The lists of steps to choose from.")
+
+    mlir = (_test("foreach_match"), _test("collect_matching"))
+    example = Example(
+        "dense",
+        "- foreach_match:\n"
+        "    kind: structured\n"
+        "    as: op\n"
+        "    matchers:\n"
+        "      - - producer: {target: op, operand: -1, as: init}\n"
+        "        - expect: {target: init, op: linalg.fill}\n"
+        "      - - expect: {target: op, op: linalg.generic}\n"
+        "    actions:\n"
+        "      - - fuse: {target: op, sizes: [4, 16]}\n"
+        "      - - tile: {target: op, sizes: [1]}",
+    )
+
+    def run(self, context: StepContext) -> Done:
+        gathered, rounds, tests = _Gathered(self.outputs, context), 0, [test for _, test in self.conditions()]
+        for op in self._candidates(context):
+            if not all(test(op) for test in tests):
+                continue
+            context.name_roles(op, self.kind)
+            current = {self.as_: context.binding([context.track(op)])}
+            for matcher, action in zip(self.matchers or [[]], self.actions):
+                if (found := context.try_steps(matcher, current)) is not None:
+                    gathered.add(context.run_steps(action, f"for {describe(op)}, in the '{self.name}' at", found))
+                    rounds += 1
+                    break
+        if not rounds:
+            raise NoEffect("nothing matches", fix="loosen the conditions or the matchers, or add 'optional: true'")
+        gathered.bind()
+        return Done(counted(rounds, "round"))
+
+    def _candidates(self, context: StepContext) -> Iterator[Op]:
+        """Ops that an action makes do not get a turn. One that it replaces before its turn is an error."""
+        for root in self.within or [context.module]:
+            ops = root.walk(post_order=True)[: None if self.include_root else -1]
+            for op, tracked in zip(ops, list(map(context.track, ops))):
+                if op in (now := context.current_ops(tracked)):
+                    yield op
+                elif now or op.regions:
+                    cause = f"an action has replaced this {op.name} before its turn"
+                    raise Refused(cause, op, "let an action change only its own op and those before it")
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        super().check(fields)
+        if len(fields["actions"]) != (len(matchers := fields.get("matchers", ())) or 1):
+            cause = f"there are {counted(len(matchers), 'matcher')} for {counted(len(fields['actions']), 'action')}"
+            raise BadInput(cause, fix="give a list of steps in 'matchers' for each list in 'actions'")
+
+    @classmethod
+    def makes(cls, fields: Fields) -> list[str]:
+        return list(fields.get("outputs", ()))
+
+    @classmethod
+    def role_kinds(cls, fields: Fields) -> Sequence[str]:
+        return listed(fields.get("kind"))
 
 
 class Alternatives(Step, name="alternatives", group="Control", effect="may edit"):
@@ -220,7 +315,9 @@ class Expect(Searching, name="expect", group="Control", effect="reads"):
 class Print(Step, name="print", group="Control", effect="reads"):
     """Put the IR, as it is now, in the report."""
 
-    target: Ops | None = option("The ops to show; by default the whole module.", default=None)
+    target: Entries | None = option(
+        "The ops, SSA values or attributes to show; by default the whole module.", default=None
+    )
     message: str = option("A heading.", default="")
 
     takes_empty = True
@@ -228,10 +325,14 @@ class Print(Step, name="print", group="Control", effect="reads"):
     mlir = (
         without_results("transform.print", attributes={"name: str": "message"} | _PRINT_FLAGS),
         _test("debug.emit_remark_at", "{target}, {message}"),
+        _test("debug.emit_param_as_remark"),
     )
 
     def run(self, context: StepContext) -> Done:
         ops = [context.module] if self.target is None else self.target
+        if not all(isinstance(op, Op) for op in ops):
+            context.rw.note(text := f"{self.message} {entries_text(ops)}".strip())
+            return Done(text)
         for op in ops:
             context.rw.note(print_op(op).rstrip())
         return Done(self.message or census(ops))
@@ -243,8 +344,9 @@ class Annotate(Step, name="annotate", group="Control", effect="may edit"):
     target: Op = option("The ops.")
     name_: str = option("The attribute's name.")
     value: str = option("Its value, as MLIR writes it.", default="unit")
+    values: Annotated[Any, kinds.OneEntry()] = option("Instead: one attribute, or one for each op.", default=None)
 
-    mlir_names = ("transform.annotate",)
+    mlir = _test("annotate")
     example = Example("matmul", "- match: {op: linalg.matmul, as: mm}\n- annotate: {target: mm, name: hot}")
 
     @classmethod
@@ -252,10 +354,19 @@ class Annotate(Step, name="annotate", group="Control", effect="may edit"):
         if not fields["name"] or not as_attribute_text(fields.get("value", "unit")):
             cause = "'annotate' needs a name, and one attribute as its value"
             raise BadInput(cause, fix="write a value like '1 : i32'")
+        if {"value", "values"} <= fields.keys():
+            raise BadInput("'annotate' takes 'value' or 'values', not both", fix="remove one")
 
     def apply(self, rw: Rewriter) -> Done:
         if self.name_ in inherent_attributes(self.target):
             cause = f"'{self.name_}' is an inherent attribute of {self.target.name}"
             raise Refused(cause, self.target, "use another name")
-        rw.set_attrs(self.target, {**self.target.attrs, self.name_: Parser(self.value).attribute()})
+        if isinstance(self.values, Op | Value):
+            raise Refused(
+                f"'values' holds {entries_text([self.values])}, which is no attribute",
+                self.target,
+                "use 'constants' or 'query'",
+            )
+        value = Parser(self.value).attribute() if self.values is None else self.values
+        rw.set_attrs(self.target, {**self.target.attrs, self.name_: value})
         return Done(self.name_)

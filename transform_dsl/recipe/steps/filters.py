@@ -6,9 +6,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Annotated, Any, Literal
 
-from transform_dsl.analysis import bounds
+from transform_dsl.analysis import bounds, matchers
 from transform_dsl.analysis.roles import FAMILIES, roles_of
 from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.analysis.work import product
@@ -19,8 +20,8 @@ from transform_dsl.dialects.linalg.named import DEFINITIONS
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.dialects.tensor import Empty, Pad
 from transform_dsl.errors import BadInput, Refused, did_you_mean
-from transform_dsl.ir import Attribute, Const, Expr, Op, Scalar, Type
-from transform_dsl.recipe.declare import Fields, Step, kinds, option, shown
+from transform_dsl.ir import AffineMap, Attribute, Const, Expr, Op, Scalar, Type
+from transform_dsl.recipe.declare import Fields, Step, kinds, listed, option, shown
 from transform_dsl.recipe.declare.dims import loops_named, role_positions, stem
 from transform_dsl.recipe.declare.kinds import OneOrMore, OpNames, Ops
 from transform_dsl.recipe.declare.values import POSITION
@@ -47,9 +48,31 @@ _MOST_OPS_FROM_CONSTANT = 64  # how far back `constant` looks, so that its cost 
 Wanted = int | str | Mapping[str, int]
 Amount = Annotated[Wanted, _AMOUNT]
 
+_SOME = kinds.ListOf(kinds.integer())
+_POSITIONS = kinds.Either(kinds.integer(), _SOME, kinds.choice("all"), kinds.Record({"except": _SOME}))
+_POSITIONS.words, _POSITIONS.python = "a position, a list of them, `all` or `{except: [...]}`", "object"
+_MAP_TESTS: dict[str, Callable[[AffineMap], bool]] = {
+    "permutation": lambda indexing: indexing.is_permutation,
+    "projected_permutation": lambda indexing: indexing.projected_dims is not None,
+}
+STATIC_EXTENTS = "static_extents"  # in the field `mlir`: `extents` counts as 0 what MLIR calls dynamic
+
+Positions = Annotated[Any, _POSITIONS]
+MapTests = Annotated[Mapping[str, Any], kinds.Record(dict.fromkeys(_MAP_TESTS, _POSITIONS))]
+
+
+def chosen(positions: Positions, count: int) -> list[int] | None:
+    """Which of `count` things the positions stand for. None if one is out of range, or comes twice."""
+    is_inverted = isinstance(positions, Mapping) or positions == "all"
+    given = [] if positions == "all" else listed(positions["except"] if is_inverted else positions)
+    found = [position % count for position in given if -count <= position < count]
+    if len(set(found)) < len(given):
+        return None
+    return sorted(set(range(count)).difference(found)) if is_inverted else found
+
 
 class _Extents(dict[str, Wanted]):
-    names: Callable[[Op], Mapping[str, int]]  # those that earlier steps gave to an op's loops
+    names: Callable[[Op], tuple[Mapping[str, int], frozenset[str]]]  # an op's dim names and roles from earlier steps
 
 
 class _ExtentsKind(kinds.MappingOf):
@@ -81,6 +104,19 @@ class Filtered(Step):
         "that the op lacks as 1. A dynamic extent counts at its upper bound, and if it has none, as very large.",
         default=None,
     )
+    loop_count: Amount | None = option("How many loops a structured op has: a number, or limits.", default=None)
+    input_count: Amount | None = option("How many inputs it has.", default=None)
+    output_count: Amount | None = option("How many outputs it has.", default=None)
+    parallel: Positions = option("Loops that are parallel; -1 is the last.", default=None)
+    reduced: Positions = option("Loops that are reduced.", default=None)
+    input_maps: MapTests = option("The positions of inputs whose indexing maps are of each sort.", default=None)
+    output_maps: MapTests = option("The same for outputs.", default=None)
+    body: Literal["passthrough", "elementwise"] | tuple[str, ...] | None = option(
+        "Its body yields its inputs; or is scalar arithmetic in parallel loops; or combines the two inputs by one op "
+        "and adds that to the output by another, as `[arith.mulf, arith.addf]` does.",
+        default=None,
+    )
+    reduces: int | None = option("An output that its body updates by one binary op.", default=None, minimum=0)
     constant: OneOrMore[int] = option("Operands that are computed from constants alone; -1 is the last.", default=())
     in_loop: bool | None = option("Whether it is inside a loop.", default=None)
     type: str | None = option("The type of its one result, as MLIR prints it; `*` stands for any text.", default=None)
@@ -110,9 +146,23 @@ class Filtered(Step):
             "operand_types": lambda op: _has_operand_types(op, self.operand_types),
             "attributes": lambda op: _has_attributes(op, self.attributes),
         }
+        tests |= {key: partial(_is_structured_and, test) for key, test in self._structured_tests().items()}
         for key, test in tests.items():
             if (value := getattr(self, key)) != vars(Filtered)[key].default:
                 yield f"{key} {shown(value[0] if isinstance(value, tuple) and len(value) == 1 else value)}", test
+
+    def _structured_tests(self) -> dict[str, Callable[[Structured], bool]]:
+        return {
+            "loop_count": lambda op: _is_amount([Const(op.loop_count)], self.loop_count or 0),
+            "input_count": lambda op: _is_amount([Const(len(op.inputs))], self.input_count or 0),
+            "output_count": lambda op: _is_amount([Const(len(op.outputs))], self.output_count or 0),
+            "parallel": lambda op: _holds_at(self.parallel, [kind == "parallel" for kind in op.iterators]),
+            "reduced": lambda op: _holds_at(self.reduced, [kind == "reduction" for kind in op.iterators]),
+            "input_maps": lambda op: _has_maps(op.input_maps, self.input_maps),
+            "output_maps": lambda op: _has_maps(op.output_maps, self.output_maps),
+            "body": lambda op: _has_body(op, self.body),
+            "reduces": lambda op: matchers.reduces_output(op, self.reduces or 0),
+        }
 
     def _holds_all(self, op: Op) -> bool:
         is_candidate = bool(self.op or self.kind) or isinstance(op, Structured)
@@ -122,11 +172,13 @@ class Filtered(Step):
         if not self.extents or not _is_of_kind(op, "tileable"):
             return not self.extents
         roles, sizes, given = roles_of(op, self.kind), loop_extents(op), getattr(self, "dims", ())
-        taken = self.extents.names(op)
+        taken, earlier = self.extents.names(op)
+        if self.mlir_.get(STATIC_EXTENTS) and isinstance(op, Structured):
+            sizes = [Const(size or 0) for size in matchers.static_extents(op)]
         own = role_positions({role: loops for role, loops in roles.items() if role not in set(map(stem, taken))})
         names = {**own, **taken, **{name: loop for loop, name in enumerate(given[: len(sizes)])}}
         for key, wanted in self.extents.items():
-            if (loops := loops_named(key, op, names, roles)) is None:
+            if (loops := loops_named(key, op, names, earlier.union(roles))) is None:
                 fix = did_you_mean(key, [*names, *roles]) or "give a position, or a 'kind' that has this role"
                 raise Refused(f"'extents' has '{key}', but {op.name} has no dim of that name", op, fix)
             if POSITION.fullmatch(key) and not (loops and loops[0] < len(sizes)):
@@ -143,6 +195,11 @@ class Filtered(Step):
             ops = kept
         return ops, ""
 
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        if isinstance(body := fields.get("body"), list) and len(body) != 2:
+            raise BadInput(f"'body' lists {len(body)} ops, not 2", fix="write it like [arith.mulf, arith.addf]")
+
 
 class Searching(Filtered):
     target: Ops | None = option("Look only at these ops.", default=None)
@@ -156,6 +213,7 @@ class Searching(Filtered):
 
     @classmethod
     def check(cls, fields: Fields) -> None:
+        super().check(fields)
         if "target" in fields and "within" in fields:
             raise BadInput(f"'{cls.name}' takes 'target' or 'within', not both", fix="remove one")
 
@@ -173,6 +231,24 @@ def census(ops: Iterable[Op]) -> str:
 
 def _is_of_kind(op: Op, kind: str) -> bool:
     return isinstance(op, _CLASSES[kind]) if kind in _CLASSES else FAMILIES[kind].includes(op)
+
+
+def _is_structured_and(test: Callable[[Structured], bool], op: Op) -> bool:
+    return isinstance(op, Structured) and test(op)
+
+
+def _holds_at(positions: Positions, outcomes: Sequence[bool]) -> bool:
+    return (found := chosen(positions, len(outcomes))) is not None and all(outcomes[index] for index in found)
+
+
+def _has_maps(maps: Sequence[AffineMap], wanted: Mapping[str, Positions]) -> bool:
+    return all(_holds_at(positions, list(map(_MAP_TESTS[sort], maps))) for sort, positions in wanted.items())
+
+
+def _has_body(op: Structured, body: str | tuple[str, ...] | None) -> bool:
+    if isinstance(body, str):
+        return (matchers.passes_inputs_through if body == "passthrough" else matchers.has_elementwise_body)(op)
+    return matchers.contraction_ops(op) == body
 
 
 def _is_amount(factors: Sequence[Expr], wanted: Wanted) -> bool:

@@ -9,8 +9,8 @@ from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.ir.order import in_program_order
 from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, listed, option, result, results
-from transform_dsl.recipe.declare.context import StepContext, check_handle_size
-from transform_dsl.recipe.declare.kinds import DimName, ListOf, Ops
+from transform_dsl.recipe.declare.context import StepContext, check_handle_size, entries_text
+from transform_dsl.recipe.declare.kinds import DimName, Entries, ListOf, Ops
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.steps.filters import Filtered, Searching, census
 from transform_dsl.recipe.upstream import ISOLATED_OPS, KEPT, Upstream, no_counterpart
@@ -100,7 +100,11 @@ class Match(Selecting, Searching, name="match", group="Select", effect="reads"):
     index: int | None = option("Keep just this one: 0 is the first, -1 the last.", default=None)
 
     example = Example("softmax", "- match: {kind: reduction, contains: arith.addf, count: 1, as: sum, dims: [i, j]}")
-    mlir = (MATCH, Upstream("transform.select", ["{op}", "in {target}"], consumes={}))
+    mlir = (
+        MATCH,
+        Upstream("transform.select", ["{op}", "in {target}"], consumes={}),
+        Upstream("transform.collect_matching", consumes={}, direction="import"),
+    )
 
     def select(self, context: StepContext) -> list[Op]:
         found, reason = self.search(context.module)
@@ -231,7 +235,7 @@ class Parent(Selecting, Filtered, name="parent", group="Select", effect="reads")
 class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
     """Give each op of a handle a name of its own. There must be as many names as ops."""
 
-    target: Ops = option("The handle to split.")
+    target: Entries = option("The handle to split. It may also hold SSA values or attributes.")
     as_ = results("A name for each op; `_` leaves one out.")
 
     example = Example(
@@ -250,10 +254,11 @@ class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
 
     def apply(self, rw: Rewriter) -> Done:
         if len(self.target) != len(self.as_):
-            held = f"{counted(len(self.target), 'op')} ({census(self.target)})"
+            held = f"{counted(len(self.target), 'op')} ({entries_text(self.target)})"
             cause = f"the handle holds {held}, but 'as' has {counted(len(self.as_), 'name')}"
-            raise Refused(cause, self.target[0], "give one name for each op; '_' leaves one out")
-        return Done(census(self.target), as_=self.target)
+            first = self.target[0] if isinstance(self.target[0], Op) else None
+            raise Refused(cause, first, "give one name for each op; '_' leaves one out")
+        return Done(entries_text(self.target), as_=[[entry] for entry in self.target])
 
     @classmethod
     def check(cls, fields: Fields) -> None:
@@ -264,11 +269,12 @@ class SplitHandle(Step, name="split_handle", group="Select", effect="reads"):
 class MergeHandles(Selecting, name="merge_handles", group="Select", effect="reads"):
     """Join handles into one, in order."""
 
-    handles: tuple[Ops, ...] = option("The handles to join. Some may be empty.")
+    handles: tuple[Entries, ...] = option("The handles to join: of ops, SSA values or attributes. Some may be empty.")
     unique: bool = option("List an op once, even if several handles hold it.", default=False)
+    repeat_for: Ops | None = option("List them all again for each op of this handle.", default=None)
 
     takes_empty = True
-    mlir_names = ("transform.merge_handles",)
+    mlir_names = ("transform.merge_handles", "transform.replicate")
     example = Example(
         "dense",
         "- match: {op: linalg.fill, as: fill}\n"
@@ -277,6 +283,12 @@ class MergeHandles(Selecting, name="merge_handles", group="Select", effect="read
     )
 
     def select(self, context: StepContext) -> list[Op]:
-        check_handle_size(sum(map(len, self.handles)))
-        merged = [op for ops in self.handles for op in ops]
+        times = 1 if self.repeat_for is None else len(self.repeat_for)
+        check_handle_size(sum(map(len, self.handles)) * times)
+        merged = [op for ops in self.handles for op in ops] * times
         return list(dict.fromkeys(merged)) if self.unique else merged
+
+    def run(self, context: StepContext) -> Done:
+        if all(isinstance(entry, Op) for entries in self.handles for entry in entries):
+            return super().run(context)
+        return Done(entries_text(merged := self.select(context)), as_=merged)

@@ -26,6 +26,8 @@ def include(ex: Exporter, fields: Fields) -> None:
 
 @exporter("foreach", also_imported=True)
 def foreach(ex: Exporter, fields: Fields) -> None:
+    if "along" in fields:
+        raise unexportable("'along'")
     target, current = fields["target"], fields.get("as", fields["target"])
     whole, used = ex.held(target), set(ex.scope.used_by(fields["steps"])) - {current}  # in every round
     source = whole.value
@@ -77,3 +79,8 @@ def alternatives(ex: Exporter, fields: Fields) -> None:
             held.dims, held.loop_count = {}, None
     ex.rematch({held: tags[held] for held in live})
     outer.handles.update(zip(made, region.yields))
+
+
+@exporter("foreach_match", "query", "compare", "tile_sizes", also_imported=True)
+def on_data(ex: Exporter, fields: Fields) -> None:
+    raise unexportable(f"the step '{ex.call.step.name}'")

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from transform_dsl.errors import BadInput, Location
-from transform_dsl.recipe.declare import Fields, Step, fields_of, kinds, listed
+from transform_dsl.recipe.declare import Fields, Step, fields_of, kinds, listed, shown
 from transform_dsl.recipe.declare.step import takes_functions
 from transform_dsl.recipe.declare.values import dim_position, moved_dims
 from transform_dsl.recipe.mlir.clauses import clause_fields, value_text, write_clauses
@@ -115,15 +115,19 @@ class Exporter(HandleKeeper):
             by_position = {self._position(key, target): entry for key, entry in value.items()}
             if len(by_position) < len(value):
                 raise BadInput(f"two of the dims {', '.join(value)} are the same loop", fix="give each loop once")
-            return kind.as_list(by_position, (self.held(target).loop_count if target else None) or 0)
+            count = self.held(target).loop_count if target else None
+            return self._numbered(kind.members[0], kind.as_list(by_position, count or 0), target)
+        if isinstance(kind, kinds.Rule) and not isinstance(kind, kinds.PassedRule):
+            raise unexportable(f"the size {shown(value)}, which depends on the payload,", "give a number")
         if isinstance(kind, kinds.Either):
             return self._numbered(kind.member_for(value), value, target)
         if isinstance(kind, kinds.ListOf):
             return [self._numbered(kind.item, entry, target) for entry in value]
-        return self._position(value, target) if isinstance(kind, kinds.LoopDim) and isinstance(value, str) else value
+        return self._position(str(value), target) if isinstance(kind, kinds.LoopDim) else value
 
     def _position(self, dim: str, target: str | None) -> int:
-        if (position := dim_position(dim, self.held(target).dims if target else {})) is None:
+        held = self.held(target) if target else Held("")
+        if (position := dim_position(dim, held.dims, held.loop_count)) is None:
             cause = f"without a payload, it is not known which loop of '{target}' is '{dim}'"
             raise BadInput(cause, fix="give the dim by its position, or name the dims where this handle is made")
         return position

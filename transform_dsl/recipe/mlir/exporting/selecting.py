@@ -148,7 +148,11 @@ def expect(ex: Exporter, fields: Fields) -> None:
         if origin.get("op") == "cast":
             out.cast(ex.held(fields["target"]).value, ANY_OP, f"!transform.op<{value_text(listed(fields['op'])[0])}>")
         elif origin.get("op") == "match.structured":
-            out.require_parallel(ex.held(fields["target"]).value, origin["parallel"])
+            if fields.keys() - {KEPT, "target", "kind", "parallel"}:
+                raise unexportable("this test")
+            out.require_parallel(
+                ex.held(fields["target"]).value, listed(origin.get("parallel", fields.get("parallel")))
+            )
         elif not bounds and fields.keys() - {KEPT} == {"target", "op"}:
             _guard_empty(ex, target := ex.held(fields["target"]))
             with out.region(f"transform.foreach {target.value} : {ANY_OP}") as region:
@@ -162,11 +166,15 @@ def expect(ex: Exporter, fields: Fields) -> None:
 
 @exporter("annotate", also_imported=True)
 def annotate(ex: Exporter, fields: Fields) -> None:
+    if "values" in fields:
+        raise unexportable("'values'")
     ex.out.annotate(ex.held(fields["target"]).value, fields["name"], as_attribute_text(fields.get("value", "")))
 
 
 @exporter("merge_handles", also_imported=True)
 def merge_handles(ex: Exporter, fields: Fields) -> None:
+    if "repeat_for" in fields:
+        raise unexportable("'repeat_for'")
     if not (parts := [ex.held(name) for name in fields["handles"]]):
         raise unexportable("a merge of no handles")
     names = [name for part in parts for name in part.op_names] if all(part.op_names for part in parts) else []

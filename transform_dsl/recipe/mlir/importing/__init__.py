@@ -9,7 +9,8 @@ import re
 from typing import Any
 
 from transform_dsl.errors import BadInput, Location
-from transform_dsl.recipe.mlir.importing import control, handles, passes  # noqa: F401  (they register their ops)
+from transform_dsl.recipe.mlir.importing import control, handles, matching, passes  # noqa: F401  (they register their ops)
+from transform_dsl.recipe.mlir.importing.conditions import fold_conditions
 from transform_dsl.recipe.mlir.importing.script import ScriptReader
 from transform_dsl.recipe.mlir.importing.tidy import tidy
 from transform_dsl.recipe.mlir.importing.translator import Translator
@@ -38,6 +39,8 @@ def script_as_data(text: str, file: str) -> dict[str, Any]:
         if entry.name not in (PREFIX + "sequence", PREFIX + "named_sequence"):
             raise no_counterpart(entry.name, f"start from @{ENTRY}")
         control.start(translator, entry)
+    for steps in (translator.block.steps, *(sequence["steps"] for sequence in translator.sequences.values())):
+        fold_conditions(steps)
     sequences = {"sequences": translator.sequences} if translator.sequences else {}
     head = {"version": VERSION, "allow_noop": True, "mlir_rules": True}
     return tidy({**head, **sequences, "steps": translator.block.steps})

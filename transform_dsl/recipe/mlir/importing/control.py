@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from transform_dsl.errors import BadInput, did_you_mean
-from transform_dsl.recipe.declare import Fields, listed, shown
+from transform_dsl.recipe.declare import Fields, fields_of, listed, shown
 from transform_dsl.recipe.declare.values import Names
 from transform_dsl.recipe.mlir.clauses import read_clauses
 from transform_dsl.recipe.mlir.importing.script import Region, ScriptOp
 from transform_dsl.recipe.mlir.importing.tidy import ROOT
-from transform_dsl.recipe.mlir.importing.translator import Block, Handle, Meaning, Translator, importer, require_types
-from transform_dsl.recipe.upstream import KEPT, PREFIX, Upstream, no_counterpart
+from transform_dsl.recipe.mlir.importing.translator import (
+    Block,
+    Handle,
+    Meaning,
+    Translator,
+    aliased,
+    importer,
+    require_types,
+    sort_of,
+)
+from transform_dsl.recipe.model.document import Row
+from transform_dsl.recipe.reference import step_named
+from transform_dsl.recipe.upstream import KEPT, PREFIX, Upstream
 
-_CONSUMED, _READONLY = PREFIX + "consumed", PREFIX + "readonly"
+CONSUMED, _READONLY = PREFIX + "consumed", PREFIX + "readonly"
 _SEQUENCE = ("{*operands}", "failures({mode})")
 
 
@@ -22,14 +34,14 @@ def start(t: Translator, entry: ScriptOp) -> None:
     """Translate the script's entry, whose argument is the payload's module."""
     region, root = entry.regions[0], Handle(ROOT)
     if entry.name == PREFIX + "sequence":
-        t.block.suppresses = _suppresses(read_clauses(Upstream(entry.name, _SEQUENCE), entry.items))
+        t.block.suppresses = is_suppressing(read_clauses(Upstream(entry.name, _SEQUENCE), entry.items))
     for argument in region.arguments[:1]:
         t.expect_type(entry, root, argument.type)
     t.inline(entry, region, [root])
     _check_read_only(region, [root])
 
 
-def _suppresses(fields: Fields) -> bool:
+def is_suppressing(fields: Fields) -> bool:
     if (mode := fields.get("mode")) not in ("suppress", "propagate"):
         raise BadInput(f"{shown(mode)} is not a failure mode", fix="write failures(propagate) or (suppress)")
     return bool(mode == "suppress")
@@ -39,28 +51,33 @@ def _check_read_only(region: Region, arguments: Sequence[Meaning]) -> None:
     for declared, argument in zip(region.arguments, arguments):
         if isinstance(argument, Handle) and (consumer := argument.consumed_by) and _READONLY in declared.marks:
             cause = f"{consumer.name} consumes {declared.name.removesuffix('#0')}, which is marked {_READONLY}"
-            raise BadInput(cause, consumer.location, f"mark the argument {{{_CONSUMED}}}")
+            raise BadInput(cause, consumer.location, f"mark the argument {{{CONSUMED}}}")
 
 
-def _sole_region(op: ScriptOp) -> Region:
+def sole_region(op: ScriptOp) -> Region:
     if len(op.regions) != 1:
         raise BadInput(f"{op.name} needs one region", fix="put its ops in braces")
     return op.regions[0]
 
 
-def _in_place(
-    t: Translator, op: ScriptOp, region: Region, arguments: Sequence[Meaning], block: Block
-) -> Sequence[Meaning]:
-    """Write a region's steps where the op stands. `block` has the values that they see, and the op's failure mode."""
+def in_place(t: Translator, op: ScriptOp, block: Block, fill: Callable[[], list[Meaning]]) -> Sequence[Meaning]:
+    """Write a region's steps where the op stands. `fill` adds them to the block, and gives what the region yields.
+
+    `block` has the values that they see, and the op's failure mode.
+    """
     if block.suppresses or not t.block.suppresses:
         with t.entering(replace(block, steps=t.block.steps)):
-            return t.inline(op, region, arguments)
-    # The first failure ends the region, and the steps after it go on: an optional loop of one round does that.
+            return fill()
     with t.entering(block):
-        outputs = _named_outputs(t, op, t.inline(op, region, arguments))
-    once = {"target": ROOT, "as": t.fresh("", "once"), "outputs": list(dict.fromkeys(outputs)), "steps": block.steps}
-    t.emit(op, "foreach", once)
+        outputs = named_outputs(t, op, fill())
+    t.emit(op, "foreach", until_failure(t, block.steps, outputs))
     return outputs
+
+
+def until_failure(t: Translator, steps: Row, outputs: Sequence[Handle]) -> Fields:
+    """The fields of an optional loop of one round. The first failure ends its steps, and those after it go on."""
+    once = {"target": ROOT, "as": t.fresh("", "once"), "outputs": list(dict.fromkeys(outputs))}
+    return once | {"steps": steps, "optional": True}
 
 
 @importer("sequence", *_SEQUENCE)
@@ -68,36 +85,50 @@ def sequence(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     if not op.uses:
         raise BadInput(f"a nested {op.name} needs a handle", fix="give it the root")
     arguments = [t.meaning(use) for use in op.uses]
-    return _in_place(t, op, _sole_region(op), arguments, Block(t.block.values, suppresses=_suppresses(fields)))
+    block = Block(t.block.values, suppresses=is_suppressing(fields))
+    return in_place(t, op, block, lambda: t.inline(op, sole_region(op), arguments))
 
 
-@importer("include", "{callee} failures({mode})", "({*operands})")
-def include(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
-    suppresses, name = _suppresses(fields), getattr(fields["callee"], "name", "")
+@contextmanager
+def calling(t: Translator, symbol: object) -> Iterator[ScriptOp]:
+    """The named sequence that an op refers to, while it is being translated."""
+    name = getattr(symbol, "name", "")
     if name not in t.named or not t.named[name].regions:
         fix = did_you_mean(name, t.named.keys() - {name}) or "define it in this file"
         raise BadInput(f"the sequence @{name} is not defined", fix=fix)
     if name in t.including:
         raise BadInput(f"the includes form a cycle: {' -> '.join([*t.including, name])}", fix="remove this one")
-    body, given = t.named[name].regions[0], [t.meaning(use) for use in op.uses]
-    require_types(f"the operands of @{name}", op.operand_types, [argument.type for argument in body.arguments])
-    require_types(f"the results of @{name}", op.result_types, t.named[name].result_types)
-    for argument in body.arguments:
-        if (_CONSUMED in argument.marks) == (_READONLY in argument.marks):
+    for argument in t.named[name].regions[0].arguments:
+        if (CONSUMED in argument.marks) == (_READONLY in argument.marks):
             cause = f"{argument.name.removesuffix('#0')} of @{name} must say whether it is consumed"
-            raise BadInput(cause, t.named[name].location, f"mark it {{{_CONSUMED}}} or {{{_READONLY}}}")
+            raise BadInput(cause, t.named[name].location, f"mark it {{{CONSUMED}}} or {{{_READONLY}}}")
     t.including.append(name)
-    results: Sequence[Meaning] = []
-    if suppresses or body.yielded or not all(isinstance(meaning, Handle) for meaning in given):
-        arguments = [Handle(meaning) if isinstance(meaning, Handle) else meaning for meaning in given]
-        results = _in_place(t, op, body, arguments, Block(suppresses=suppresses))
-        _check_read_only(body, arguments)
-    else:
-        callee = t.sequence_names.get(name) or _define(t, op, name, body)
-        t.emit(op, "include", {"sequence": callee, "inputs": dict(zip(t.sequences[callee]["inputs"], given))})
+    yield t.named[name]
     t.including.pop()
+
+
+def inline_sequence(t: Translator, op: ScriptOp, body: Region, given: Sequence[Meaning]) -> list[Meaning]:
+    """Add the steps of a named sequence to the current block, and give what it yields."""
+    yielded = t.inline(op, body, arguments := list(map(aliased, given)))
+    _check_read_only(body, arguments)
+    return yielded
+
+
+@importer("include", "{callee} failures({mode})", "({*operands})")
+def include(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    suppresses, given = is_suppressing(fields), [t.meaning(use) for use in op.uses]
+    results: Sequence[Meaning] = []
+    with calling(t, fields["callee"]) as callee:
+        name, body = callee.items[0].name, callee.regions[0]
+        require_types(f"the operands of @{name}", op.operand_types, [argument.type for argument in body.arguments])
+        require_types(f"the results of @{name}", op.result_types, callee.result_types)
+        if suppresses or body.yielded or not all(isinstance(meaning, Handle) for meaning in given):
+            results = in_place(t, op, Block(suppresses=suppresses), lambda: inline_sequence(t, op, body, given))
+        else:
+            ours = t.sequence_names.get(name) or _define(t, op, name, body)
+            t.emit(op, "include", {"sequence": ours, "inputs": dict(zip(t.sequences[ours]["inputs"], given))})
     for argument, meaning in zip(body.arguments, given):
-        if isinstance(meaning, Handle) and _CONSUMED in argument.marks:
+        if isinstance(meaning, Handle) and CONSUMED in argument.marks:
             meaning.consumed_by = op
     return results
 
@@ -105,24 +136,25 @@ def include(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
 def _define(t: Translator, op: ScriptOp, name: str, body: Region) -> str:
     """Make a named sequence of the recipe, and give its name there."""
     outer, t.names = t.names, Names({ROOT, "_"})
-    inputs = [t.fresh(argument.name, "input") for argument in body.arguments]
+    inputs = [t.fresh(argument.name, "input", sort_of(argument.type)) for argument in body.arguments]
     with t.entering(Block()) as block:
-        t.inline(op, body, inputs)
-    _check_read_only(body, inputs)
+        inline_sequence(t, op, body, inputs)
     t.names, t.sequence_names[name] = outer, Names(t.sequences).fresh(name)
     t.sequences[t.sequence_names[name]] = {"inputs": list(map(str, inputs)), "steps": block.steps}
     return t.sequence_names[name]
 
 
-@importer("foreach", "{target}", bare_type=True)
+@importer("foreach", "{*targets}", "with_zip_shortest {shortest?}", bare_type=True)
 def foreach(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
-    region, target = _sole_region(op), t.handle(fields["target"])
-    current = t.fresh("".join(argument.name for argument in region.arguments[:1]), "op")
+    region, targets = sole_region(op), [t.named_handle(t.meaning(use)) for use in fields.pop("targets")]
+    hints = [*(argument.name for argument in region.arguments), *[""] * len(targets)]
+    currents = [t.fresh(hint, "op" if each.sort == "ops" else "entry", each.sort) for hint, each in zip(hints, targets)]
     with t.entering(Block(t.block.values)) as block:
-        outputs = _named_outputs(t, op, t.inline(op, region, [current]))
-    head = {"target": target, "as": current, "outputs": list(dict.fromkeys(outputs))}
-    t.emit(op, "foreach", head | {"steps": block.steps})
-    target.consumed_by = target.consumed_by or (op if current.consumed_by else None)
+        outputs = named_outputs(t, op, t.inline(op, region, currents))
+    head = {"target": targets[0], "as": currents[0], "along": dict(zip(currents[1:], targets[1:])), **fields}
+    t.emit(op, "foreach", head | {"outputs": list(dict.fromkeys(outputs)), "steps": block.steps})
+    for target, current in zip(targets, currents):
+        target.consumed_by = target.consumed_by or (op if current.consumed_by else None)
     return outputs
 
 
@@ -130,25 +162,30 @@ def foreach(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
 def alternatives(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     scope, options = t.handle(fields.get("target")), []
     t.emit(op, "expect", {"target": scope, "op": "func.func", KEPT: {"op": "alternatives"}})
-    names = [t.fresh(value, "chosen") for value in op.results]
+    names = [t.fresh(value, "chosen", sort_of(type)) for value, type in zip(op.results, op.result_types)]
     for region in op.regions:
         with t.entering(Block()) as block:
-            _named_outputs(t, op, t.inline(op, region, [Handle(scope)]), names)
+            named_outputs(t, op, t.inline(op, region, [Handle(scope)]), names)
         options.append(block.steps)
     t.emit(op, "alternatives", {"options": options})
     scope.consumed_by = op
     return names
 
 
-def _named_outputs(t: Translator, op: ScriptOp, yielded: list[Meaning], names: Sequence[Handle] = ()) -> list[Handle]:
+def made_by(entry: Fields) -> list[Handle]:
+    """The handles that one step of a block makes."""
+    ((name, fields),) = entry.items()
+    results = [key for key, field in fields_of(step_named(name)).items() if field.result]
+    return [handle for key in (*results, "outputs") for handle in listed(fields.get(key))]
+
+
+def named_outputs(t: Translator, op: ScriptOp, yielded: list[Meaning], names: Sequence[Handle] = ()) -> list[Handle]:
     """Give yielded handles their `names`. Without those, a handle that the block made keeps its own."""
-    steps = [fields for entry in t.block.steps for fields in entry.values()]
-    made = {name for fields in steps for key in ("as", "loops", "outputs") for name in listed(fields.get(key))}
-    outputs = []
-    for position, handle in enumerate(yielded):
-        if not isinstance(handle, Handle):
-            raise no_counterpart(f"yielding a parameter from {op.name}")
-        outputs.append(names[position] if names else Handle(handle) if handle in made else t.fresh("", "gathered"))
+    handles = list(map(t.named_handle, yielded))
+    made, outputs = {handle for entry in t.block.steps for handle in made_by(entry)}, []
+    for position, handle in enumerate(handles):
+        own = handle.holding(handle.sort) if handle in made else None
+        outputs.append(names[position] if names else own or t.fresh("", "gathered", handle.sort))
         if outputs[-1] != handle:
             t.emit(op, "merge_handles", {"handles": [handle], "as": outputs[-1]})
     return outputs

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import I64, Scalar
+from transform_dsl.ir import AffineMap, Scalar, Type
 from transform_dsl.recipe import limits
 from transform_dsl.recipe.declare import Fields
-from transform_dsl.recipe.mlir.clauses import Use, read_clauses
+from transform_dsl.recipe.mlir.clauses import Use
 from transform_dsl.recipe.mlir.importing.script import ScriptOp
-from transform_dsl.recipe.mlir.importing.translator import Constant, Count, Meaning, Translator, importer
+from transform_dsl.recipe.mlir.importing.translator import (
+    Constant,
+    Handle,
+    Meaning,
+    Sort,
+    Translator,
+    as_written,
+    importer,
+    require_types,
+    sort_of,
+)
 from transform_dsl.recipe.steps.select import SplitHandle
-from transform_dsl.recipe.upstream import KEPT, PREFIX, Upstream, no_counterpart
+from transform_dsl.recipe.upstream import ANY_PARAMETER, KEPT, NUMBER, PREFIX
 from transform_dsl.syntax import attribute_text
 
-# For each predicate, the field of `expect`, and what to add to the bound.
-_COMPARISONS = {
-    "eq": ("count", 0),
-    "ge": ("at_least", 0),
-    "gt": ("at_least", 1),
-    "le": ("at_most", 0),
-    "lt": ("at_most", -1),
-}
-_PARALLEL_DIMS = Upstream(PREFIX + "match.structured.dim", ["{target} {dims}"], {"parallel: unit": "parallel"})
+_SIZE_ATTRIBUTES = {"dimension: int": "dim", "target_size: int": "size"}
+_SPLIT_ATTRIBUTES = {"dimension: int": "dim", "multiway: unit": KEPT}
 
 
 @importer("cast", "{target}", bare_type=True)
@@ -34,69 +38,153 @@ def cast(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
 @importer("param.constant", "{value}", bare_type=True)
 def constant(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     value = fields["value"]
-    fitting = ["!transform.any_param", f"!transform.param<{value.type if isinstance(value, Scalar) else ''}>"]
+    fitting = [ANY_PARAMETER, f"!transform.param<{value.type}>" if isinstance(value, Scalar) else ""]
+    fitting += ["!transform.type"] * isinstance(value, Type) + ["!transform.affine_map"] * isinstance(value, AffineMap)
     for type in [type for type in op.result_types if type not in fitting]:
         raise BadInput(f"{attribute_text(value)} is not a value of the type {type}", fix="make them agree")
     return [Constant([value])]
 
 
+def query(t: Translator, op: ScriptOp, target: Handle, question: str, sort: Sort, at: Any = "all") -> Handle:
+    """Add a `query`, whose answers are the op's result."""
+    answers = t.fresh("".join(op.results[:1]), question, sort)
+    t.emit(op, "query", {"target": target, "get": question, "at": at, "as": answers})
+    return answers
+
+
+def require_parameters(op: ScriptOp, type: str = NUMBER) -> None:
+    """The op's results must be parameters that can hold attributes of this type."""
+    require_types(
+        f"the results of {op.name}",
+        [type if t == ANY_PARAMETER else t for t in op.result_types],
+        [type] * len(op.results),
+    )
+
+
+def positions(op: ScriptOp, written: object) -> Any:
+    """What the brackets after a handle hold, as a step takes it."""
+    match written:
+        case ["all"]:
+            return "all"
+        case [{"except": [_, *_] as numbers}] | ([_, *_] as numbers) if all(type(n) is int for n in numbers):
+            if len(set(numbers)) == len(numbers):
+                return {"except": numbers} if numbers is not written else numbers if numbers[1:] else numbers[0]
+    raise BadInput(f"{op.name} needs positions in brackets, each once", fix="write [0, -1], [all] or [except(0)]")
+
+
 @importer("num_associations", "{target}")
 def count(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
-    return [Count(t.handle(fields["target"]))]
+    require_parameters(op)
+    return [query(t, op, t.named_handle(t.meaning(fields["target"])), "count", "parameters")]
+
+
+@importer("get_operand", "{target} {at}")
+@importer("get_result", "{target} {at}")
+def values(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    question = "operands" if op.name.endswith("operand") else "results"
+    return [query(t, op, t.handle(fields["target"]), question, "values", positions(op, fields.get("at")))]
+
+
+@importer("get_defining_op", "{target}")
+def defining_op(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    return [query(t, op, t.handle(fields["target"], "values"), "producer", "ops")]
+
+
+@importer("get_type", "elemental {elemental?}", "{target}")
+def value_type(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    require_parameters(op, "!transform.type")
+    question = "element_type" if "elemental" in fields else "type"
+    return [query(t, op, t.handle(fields["target"], "values"), question, "parameters")]
 
 
 @importer("match.param.cmpi", "{predicate} {left}, {right}", bare_type=True)
 def compare(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
-    match fields["predicate"], t.meaning(fields["left"]), t.meaning(fields["right"]):
-        case str(word), Count(handle), Constant([Scalar() as bound]) if word in _COMPARISONS and bound.type == I64:
-            if not handle.consumed_by:
-                key, shift = _COMPARISONS[word]
-                t.emit(op, "expect", {"target": handle, key: bound.value + shift})
-                return []
-    raise no_counterpart(f"{op.name}, other than of a live handle's size with a constant,")
+    left, right = t.handle(fields["left"], "parameters"), t.meaning(fields["right"], "parameters")
+    numbers = list(map(as_written, right.values)) if isinstance(right, Constant) else []
+    is_plain = numbers and all(isinstance(number, int) for number in numbers)
+    others = (numbers if numbers[1:] else numbers[0]) if is_plain else t.named_handle(right)
+    t.emit(op, "compare", {"target": left, "is": fields["predicate"], "to": others})
+    return []
 
 
 @importer("merge_handles", "deduplicate {unique?}", "{*handles}", bare_type=True)
 def merge(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     parts = [t.meaning(use) for use in fields["handles"]]
-    if constants := [part for part in parts if isinstance(part, Constant)]:
-        values = [value for part in constants for value in part.values]
-        if len(constants) < len(parts) or "unique" in fields or len(values) > limits.NESTING:
-            raise no_counterpart("this merge of parameters")
-        return [Constant(values)]
-    merged = t.fresh("".join(op.results[:1]), "merged")
-    t.emit(op, "merge_handles", fields | {"handles": list(map(t.handle, fields["handles"])), "as": merged})
+    if len(constants := [part for part in parts if isinstance(part, Constant)]) == len(parts):
+        attributes = [value for part in constants for value in part.values]
+        if len(attributes) <= limits.NESTING:
+            return [Constant(list(dict.fromkeys(attributes)) if "unique" in fields else attributes)]
+    merged = t.fresh("".join(op.results[:1]), "merged", parts[0].sort)
+    t.emit(op, "merge_handles", fields | {"handles": list(map(t.named_handle, parts)), "as": merged})
     return [merged]
 
 
+@importer("replicate", "num({pattern}) {*handles}", bare_type=True)
+def replicate(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    pattern, repeated = t.handle(fields["pattern"]), []
+    for use, result in zip(fields.get("handles", ()), op.results):
+        handle = t.named_handle(t.meaning(use, "ops", "parameters"))
+        repeated.append(t.fresh(result, handle, handle.sort))
+        t.emit(op, "merge_handles", {"handles": [handle], "repeat_for": pattern, "as": repeated[-1]})
+    return repeated
+
+
 @importer("split_handle", *SplitHandle.mlir.syntax, attributes=SplitHandle.mlir.attributes)
-def split(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
-    if not isinstance(whole := t.meaning(fields["target"]), Constant):
-        return t.declared_op(op, fields)
-    if KEPT in fields:
-        raise no_counterpart(f"{op.name} of a parameter, with attributes,")
-    return [Constant([value]) for value in whole.values]
+def split_handle(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    whole = t.meaning(fields["target"])
+    if whole.sort == "parameters":
+        require_parameters(op, op.operand_types[0])
+    if isinstance(whole, Constant) and len(whole.values) == len(op.results) and KEPT not in fields:
+        return [Constant([value]) for value in whole.values]
+    parts = t.declared_op(op, fields | {"target": t.named_handle(whole)})
+    return [t.named_handle(part).holding(whole.sort) for part in parts]
 
 
 @importer("annotate", "{target} {name}", "= {value}", bare_type=True)
 def annotate(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     if "value" in fields:
-        if not isinstance(value := t.meaning(fields["value"]), Constant) or len(value.values) != 1:
-            raise no_counterpart("a parameter that differs from op to op")
-        fields["value"] = attribute_text(value.values[0])
+        value = t.meaning(fields.pop("value"), "parameters")
+        is_plain = isinstance(value, Constant) and len(value.values) == 1
+        fields |= (
+            {"value": attribute_text(value.values[0])}
+            if isinstance(value, Constant) and is_plain
+            else {"values": t.named_handle(value)}
+        )
     t.emit(op, "annotate", fields | {"target": t.handle(fields["target"])})
     return []
 
 
-@importer("match.structured", "{target}", bare_type=True)
-def match_structured(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
-    """Only the test that export writes before `fuse`: that some dims are parallel."""
-    ops = [(region, inner) for region in op.regions for inner in region.ops]
-    if len(ops) == 1 and ops[0][1].name == _PARALLEL_DIMS.op:
-        test, own = read_clauses(_PARALLEL_DIMS, ops[0][1].items), [Use(a.name) for a in ops[0][0].arguments]
-        dims = test.get("dims")
-        if test.get("parallel") and [test.get("target")] == own and dims and all(type(dim) is int for dim in dims):
-            kept = {"op": "match.structured", "parallel": dims}
-            t.emit(op, "expect", {"target": t.handle(fields["target"]), KEPT: kept})
-            return []
-    raise no_counterpart(f"{op.name}, other than one test for parallel dims,")
+@importer("debug.emit_param_as_remark", "{target}", ", {message}", "at {anchor}", bare_type=True)
+def remark(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    if "anchor" in fields:  # it only says where the remark goes
+        t.handle(fields.pop("anchor"))
+    t.emit(
+        op,
+        "print",
+        fields | {"target": t.handle(fields["target"], "parameters"), KEPT: {"op": op.name.removeprefix(PREFIX)}},
+    )
+    return []
+
+
+@importer("structured.multitile_sizes", "{target}", attributes=_SIZE_ATTRIBUTES | {"divisor: int": "multiple_of"})
+@importer("structured.continuous_tile_sizes", "{target}", attributes=_SIZE_ATTRIBUTES)
+def tile_sizes(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    sort, is_halving = sort_of("".join(op.result_types[:1])), op.name.endswith("continuous_tile_sizes")
+    if sort != "ops":
+        require_parameters(op)
+        fields[KEPT] = {"static": True}
+    keys = ["as", "lengths"] if is_halving else ["as", "larger", "lengths"]
+    made = {key: t.fresh(result, "sizes" if key == "as" else key, sort) for key, result in zip(keys, op.results)}
+    rule = "halving" if is_halving else "two_sizes"
+    t.emit(op, "tile_sizes", {**fields, "target": t.handle(fields["target"]), "rule": rule, **made})
+    return list(made.values())
+
+
+@importer("structured.split", "{target} after {at}", attributes=_SPLIT_ATTRIBUTES, bare_type=True)
+def split(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    point = t.meaning(fields["at"], "ops", "parameters") if isinstance(fields.get("at"), Use) else None
+    if point is None:
+        fields.pop(KEPT, None)  # a multiway split at one point is a plain one
+    elif KEPT in fields or (isinstance(point, Constant) and len(point.values) != 1):
+        fields["at"] = t.named_handle(point)
+    return t.declared_op(op, fields)

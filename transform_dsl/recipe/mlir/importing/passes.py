@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from transform_dsl.recipe.declare import Fields, shown
 from transform_dsl.recipe.mlir.clauses import read_pattern_options
@@ -26,32 +27,55 @@ _REMOVE_LOOPS = ("transform.apply_patterns.canonicalization", "transform.apply_p
 
 @importer("apply_patterns", "to {target}", attributes={"apply_cse: unit": "cse"}, bare_type=True)
 def apply_patterns(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
-    steps: list[tuple[str, Fields]] = []
+    steps: list[tuple[str, Fields, Mapping[str, Any] | None]] = []
     for inner in (inner for region in op.regions for inner in region.ops):
         with located_at(inner.location):
-            name, when = _step_for(inner)
-        if (same := next((known for step, known in steps if step == name and _agree(known, when)), None)) is None:
-            steps.append((name, same := {}))
-        for key, value in when.items():
-            same[key] = list(dict.fromkeys([*same.get(key, ()), *value])) if isinstance(value, list) else value
-    if {inner.name for region in op.regions for inner in region.ops}.isdisjoint(_REMOVE_LOOPS):
-        steps = [(name, {KEPT: {"keeps_loops": True}} if name == "canonicalize" else when) for name, when in steps]
+            forms = _forms_for(inner)
+        for name, form in forms:
+            when = plain({**form.when, **form.implies})
+            alike = (known for step, known, matching in steps if (step, matching) == (name, form.matching))
+            if (same := next((known for known in alike if _agree(known, when)), None)) is None:
+                steps.append((name, same := {}, form.matching))
+            for key, value in when.items():
+                same[key] = list(dict.fromkeys([*same.get(key, ()), *value])) if isinstance(value, list) else value
+    keeps_loops = {inner.name for region in op.regions for inner in region.ops}.isdisjoint(_REMOVE_LOOPS)
     steps.sort(key=lambda step: step[0] == "canonicalize")  # MLIR applies the sets together
-    for name, when in (steps or [("dce", {})]) + [("cse", {})] * ("cse" in fields):
-        t.emit(op, name, {"target": t.scope(fields["target"]), **when})
+    for name, when, matching in (steps or [("dce", {}, None)]) + [("cse", {}, None)] * ("cse" in fields):
+        kept = {KEPT: {"keeps_loops": True}} if keeps_loops and name == "canonicalize" else {}
+        t.emit(op, name, {"target": _targets(t, op, t.scope(fields["target"]), matching), **when, **kept})
     return []
 
 
-def _step_for(op: ScriptOp) -> tuple[str, Fields]:
-    """The step that does the work of one pattern set, and its fields."""
+def _targets(t: Translator, op: ScriptOp, scope: Handle, matching: Mapping[str, Any] | None) -> Handle:
+    """What a step works on in place of a pass or a pattern set: its scope, or some of the ops in there."""
+    if not matching:
+        return scope
+    t.emit(
+        op,
+        "match",
+        {
+            "within": scope,
+            **plain(matching),
+            "as": (found := t.fresh("", "ops")),
+            KEPT: {"op": op.name.removeprefix(PREFIX)},
+        },
+    )
+    return found
+
+
+def _forms_for(op: ScriptOp) -> list[tuple[str, PatternSets]]:
+    """The steps that do the work of one pattern set, each with its form."""
     name = op.name.removeprefix(PREFIX + "apply_patterns.")
     forms = [(step, form) for step, form in importable(PatternSets) if name in (*form.names, *form.also)]
     if not forms or op.regions:
         raise no_counterpart(f"the pattern set {op.name}")
     defaults, given = PATTERN_OPTIONS.get(name, {}), read_pattern_options(name, op.items)
-    for step, form in forms:
-        if all(form.options.get(key, default) == given.get(key, default) for key, default in defaults.items()):
-            return step.name, plain({**form.when, **form.implies})
+    if fitting := [
+        (step.name, form)
+        for step, form in forms
+        if all(form.options.get(key, default) == given.get(key, default) for key, default in defaults.items())
+    ]:
+        return fitting
     raise no_counterpart(f"the pattern set {op.name} with the options {shown({**defaults, **given})}")
 
 
@@ -64,12 +88,8 @@ def registered_pass(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Mea
     name, options, scope = fields.get("name"), fields.get("options", {}), t.scope(fields.get("target"))
     for step, form in importable(RegisteredPass):
         if (form.name, form.options) == (name, options):
-            origin, target = {KEPT: {"op": "apply_registered_pass"}}, scope
-            t.emit(op, "expect", {"target": scope, "op": list(ISOLATED_OPS), **origin})
-            if form.matching:
-                target = t.fresh("", "ops")
-                t.emit(op, "match", {"within": scope, **form.matching, "as": target, **origin})
-            t.emit(op, step.name, {"target": target, **form.when})
+            t.emit(op, "expect", {"target": scope, "op": list(ISOLATED_OPS), KEPT: {"op": "apply_registered_pass"}})
+            t.emit(op, step.name, {"target": _targets(t, op, scope, form.matching), **form.when})
             scope.consumed_by = op
             return [Handle(scope)]
     raise no_counterpart(f"the pass {shown(name)}" + (f" with the options {shown(list(options))}" if options else ""))

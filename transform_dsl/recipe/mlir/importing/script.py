@@ -25,6 +25,7 @@ _DICTIONARY = re.compile(r'\{\s*(\}|("[^"\n]*"|(?!transform\.)[\w$.]+)\s*[=,}])'
 _LIST_IN_BRACES = re.compile(r"\{\s*\[")
 _HOLDS_REGIONS = {PREFIX + name for name in ("sequence", "foreach", "alternatives", "apply_patterns")}
 _YIELDS = (PREFIX + "yield", PREFIX + "match.structured.yield")
+_RESULTS_PER_TYPE = {PREFIX + "structured.multitile_sizes": 3, PREFIX + "structured.continuous_tile_sizes": 2}
 _MOST_RESULTS = 10_000
 
 
@@ -118,7 +119,9 @@ class ScriptReader:
                     parser.accept(",")
             elif op.name == PREFIX + "param.constant" and not op.items:
                 op.items.append(parser.attribute())
-            elif parser.peek(("(", ")", ",", "=", "*")):
+            elif op.name == PREFIX + "foreach_match" and parser.peek("@"):
+                op.items.append(_matchers_and_actions(parser))
+            elif parser.peek(("(", ")", ",", "=", "*", "<", ">")):
                 op.items.append(Word(parser.next_token()))
                 brackets += {"(": 1, ")": -1}.get(op.items[-1], 0)
             else:
@@ -144,6 +147,15 @@ class ScriptReader:
             region.ops.append(op)
         parser.depth -= 1
         return region
+
+
+def _matchers_and_actions(parser: Parser) -> list[tuple[Symbol, Symbol]]:
+    pairs: list[tuple[Symbol, Symbol]] = []
+    while not pairs or parser.accept(","):
+        matcher = Symbol(parser.symbol())
+        parser.expect("->")
+        pairs.append((matcher, Symbol(parser.symbol())))
+    return pairs
 
 
 def _is_region(parser: Parser, op: ScriptOp) -> bool:
@@ -196,6 +208,9 @@ def _read_types(parser: Parser, op: ScriptOp) -> None:
         op.result_types = _types(parser)
     elif op.name in (PREFIX + "merge_handles", PREFIX + "structured.split"):
         op.result_types = op.operand_types[:1]
+    elif op.name == PREFIX + "replicate":
+        op.result_types = op.operand_types[1:]
+    op.result_types = op.result_types * _RESULTS_PER_TYPE.get(op.name, 1)
     op.results = op.results or [f"%0#{index}" for index in range(1, len(op.result_types) + 1)]  # left unnamed
     if len(op.results) != len(op.result_types):
         cause = f"{op.name} has {len(op.results)} results, but {len(op.result_types)} result types"
@@ -213,6 +228,8 @@ def _item(parser: Parser, in_list: bool = False) -> Any:
         return parser.dictionary()
     if parser.peek('"'):
         return parser.string()
+    if in_list and parser.accept_word("except"):
+        return {"except": parser.list_of(lambda: _item(parser, in_list=True), "(")}
     if not in_list and (digits := parser.take(_INTEGER)):  # a colon after it starts the op's types
         return int(digits)
     return Word(parser.word()) if _KEYWORD.match(parser.text, parser.pos) else _plain(parser.attribute())

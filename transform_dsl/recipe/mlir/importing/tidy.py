@@ -24,6 +24,12 @@ def tidy(data: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
+def step_lists(fields: dict[str, Any]) -> list[Row]:
+    """The lists of steps inside a step."""
+    values = (entry for value in fields.values() for entry in ([value] if isinstance(value, Row) else listed(value)))
+    return [value for value in values if isinstance(value, Row)]
+
+
 def _used_words(value: Any) -> Iterator[str]:
     """Every string in the steps, except the names of results."""
     if isinstance(value, Row):
@@ -40,7 +46,7 @@ def _used_words(value: Any) -> Iterator[str]:
 def _tidy_steps(steps: Row, used: set[str]) -> None:
     for position, entry in enumerate(steps):
         ((name, fields),) = entry.items()
-        for inner in [fields["steps"]] if "steps" in fields else fields.get("options", ()):
+        for inner in step_lists(fields):
             _tidy_steps(inner, used)
         step = step_named(name)
         declared = fields_of(step)
@@ -59,7 +65,7 @@ def _tidy_value(step: type[Step], field: Field | None, value: Any, used: set[str
         while names and names[-1] == "_" and not length_matters:
             names.pop()
         return (names if field.result == "many" else names[0]) if names else None
-    if field.key in ("steps", "options"):
+    if kinds.StepList in field.kind.within and value != ():
         return value
     root_is_default = field.key == "within" or (field.key == "target" and takes_functions(step))
     if (root_is_default and value == ROOT) or (not field.is_required and plain(value) == plain(field.default)):

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from transform_dsl.errors import BadInput, counted, did_you_mean
-from transform_dsl.ir import Attribute, Scalar
+from transform_dsl.ir import I64, Attribute, Scalar
 from transform_dsl.recipe import limits
 from transform_dsl.recipe.declare import Fields, Step, listed
 from transform_dsl.recipe.declare.values import Names
@@ -22,33 +22,61 @@ from transform_dsl.recipe.mlir.importing.tidy import ROOT
 from transform_dsl.recipe.model.document import Row
 from transform_dsl.recipe.model.recipe import located_at
 from transform_dsl.recipe.upstream import KEPT, PREFIX, FromParameter, Upstream, no_counterpart
+from transform_dsl.syntax import attribute_text
+
+Sort = Literal["ops", "values", "parameters"]
 
 
 class Handle(str):
     """The name of the recipe's handle that one SSA value stands for."""
 
     consumed_by: ScriptOp | None = None
+    sort: Sort = "ops"
+
+    def holding(self, sort: Sort) -> Handle:
+        """The same name, for another SSA value."""
+        (other := Handle(self)).sort = sort
+        return other
 
 
 class Constant(NamedTuple):
     """A transform parameter whose values are known."""
 
     values: list[Attribute]
+    sort: Sort = "parameters"
 
 
-class Count(NamedTuple):
-    """A transform parameter that holds the size of a handle."""
-
-    handle: Handle
-
-
-Meaning = Handle | Constant | Count
+Meaning = Handle | Constant
 Importer = Callable[["Translator", ScriptOp, Fields], Sequence[Meaning]]
 
 _IMPORTERS: dict[str, tuple[Upstream, Importer]] = {}
 _NEED_NO_OPERAND = {PREFIX + name for name in ("print", "sequence", "alternatives", "include", "param.constant")}
 _HANDLE_TYPE = re.compile(r'!transform\.any_op|!pdl\.operation|!transform\.op<"([^"]*)">')
-_PARAMETER_TYPE = re.compile(r"!transform\.(any_param|param<\w+>)")
+_SORTS: dict[Sort, re.Pattern[str]] = {
+    "ops": _HANDLE_TYPE,
+    "values": re.compile(r"!transform\.any_value"),
+    "parameters": re.compile(r"!transform\.(any_param|param<\w+>|affine_map|type)"),
+}
+# These end in a function type just if they have results.
+_SEMI_FUNCTIONS = {f"{PREFIX}match.structured{name}" for name in ("", ".dim", ".input", ".init")}
+
+
+def sort_of(type: str) -> Sort:
+    for sort, pattern in _SORTS.items():
+        if pattern.fullmatch(type):
+            return sort
+    raise no_counterpart(f"the type {type}", "use !transform.any_op, !transform.any_value or !transform.any_param")
+
+
+def aliased(meaning: Meaning) -> Meaning:
+    """The meaning of a block argument or a result that gets this one. Each SSA value is consumed by itself."""
+    return meaning.holding(meaning.sort) if isinstance(meaning, Handle) else meaning
+
+
+def as_written(attribute: Attribute) -> int | str:
+    """An attribute as the step `constants` takes it."""
+    is_number = isinstance(attribute, Scalar) and attribute.type == I64
+    return int(attribute.value) if isinstance(attribute, Scalar) and is_number else attribute_text(attribute)
 
 
 def importer(name: str, *syntax: str, **details: Any) -> Callable[[Importer], Importer]:
@@ -74,6 +102,8 @@ class Block:
 
 
 class Translator:
+    _current: ScriptOp  # the op that was met last
+
     def __init__(self, is_in_payload: bool) -> None:
         self.is_in_payload = is_in_payload
         self.declared = {form.op: (step, form) for step, form in reversed(list(importable(Upstream)))}
@@ -82,7 +112,8 @@ class Translator:
         self.sequences: dict[str, Fields] = {}  # the recipe's
         self.sequence_names: dict[str, str] = {}
         self.names, self.block = Names({ROOT, "_"}), Block()
-        self._op_count = self._depth = 0
+        self.regions: list[tuple[ScriptOp, Region]] = []  # those that are being translated, each after its op
+        self._op_count = 0
 
     def check_name(self, name: str) -> None:
         if name not in self.declared and name not in _IMPORTERS:
@@ -102,15 +133,26 @@ class Translator:
             raise BadInput(cause, fix="use a result of that op, or match again")
         return meaning, type
 
-    def meaning(self, use: object) -> Meaning:
+    def meaning(self, use: object, *sorts: Sort) -> Meaning:
+        """What an operand stands for. It must be of one of the `sorts`, if any is given."""
         if not isinstance(use, Use):
             raise BadInput("expected an SSA value", fix="give a handle, such as %ops")
-        return self._look_up(use)[0]
-
-    def handle(self, use: object) -> Handle:
-        if not isinstance(found := self.meaning(use), Handle):
-            raise BadInput("expected a handle to ops, not a parameter", fix="give a handle")
+        found = self._look_up(use)[0]
+        if sorts and found.sort not in sorts:
+            cause = f"expected a handle to {' or '.join(sorts)}, but {use.name.removesuffix('#0')} holds {found.sort}"
+            raise BadInput(cause, fix="give such a handle")
         return found
+
+    def handle(self, use: object, sort: Sort = "ops") -> Handle:
+        return self.named_handle(self.meaning(use, sort))
+
+    def named_handle(self, meaning: Meaning) -> Handle:
+        """Constants stand in place where they can. This gives them a handle, for where they cannot."""
+        if isinstance(meaning, Handle):
+            return meaning
+        handle = self.fresh("", "constants", "parameters")
+        self.emit(self._current, "constants", {"values": list(map(as_written, meaning.values)), "as": handle})
+        return handle
 
     def scope(self, use: object) -> Handle:
         """A handle to ops that a pass or a clean-up works inside."""
@@ -125,30 +167,30 @@ class Translator:
             return [self.resolved(entry, in_list=True) for entry in item]
         if not isinstance(item, Use):
             return item
-        if isinstance(found := self.meaning(item), Handle):
-            return found
-        if isinstance(found, Count) or (in_list and len(found.values) != 1):
-            raise no_counterpart("a parameter that differs from op to op")
+        found = self.meaning(item)
+        if isinstance(found, Handle) or (in_list and len(found.values) != 1):
+            return self.named_handle(found)
         numbers = [FromParameter(v.value) for v in found.values if isinstance(v, Scalar) and not v.type.is_float]
         if len(numbers) != len(found.values):
             raise BadInput(f"{item.name.removesuffix('#0')} is a size, but not an integer", fix="give it one")
         return numbers[0] if len(numbers) == 1 else numbers
 
-    def fresh(self, value: str, hint: str) -> Handle:
+    def fresh(self, value: str, hint: str, sort: Sort = "ops") -> Handle:
         """A name after the SSA value's, or after `hint` if that is just a number."""
         name, _, index = value.removeprefix("%").partition("#")
-        return Handle(self.names.fresh(hint if re.fullmatch(r"(arg)?\d*", name) else name + index.lstrip("0")))
+        name = hint if re.fullmatch(r"(arg)?\d*", name) else name + index.lstrip("0")
+        return Handle(self.names.fresh(name)).holding(sort)
 
     # Steps and regions
 
     def emit(self, op: ScriptOp, name: str, fields: Fields) -> None:
         self.block.steps.add({name: fields | {"optional": True} if self.block.suppresses else fields}, op.location)
 
-    def expect_type(self, op: ScriptOp, handle: Handle, type: str) -> None:
+    def expect_type(self, op: ScriptOp, handle: Meaning, type: str) -> None:
         """A handle of the type `!transform.op<"name">` may hold only such ops."""
-        if not (found := _HANDLE_TYPE.fullmatch(type)):
-            raise no_counterpart(f"the type {type}, for a handle to ops,", "use !transform.any_op")
-        if found[1] is not None:
+        if sort_of(type) != handle.sort:
+            raise BadInput(f"the type {type} is not one of a handle to {handle.sort}", fix="correct the type")
+        if (found := _HANDLE_TYPE.fullmatch(type)) and found[1] is not None:
             self.emit(op, "expect", {"target": handle, "op": found[1], KEPT: {"op": "cast"}})
 
     @contextmanager
@@ -159,8 +201,8 @@ class Translator:
 
     def inline(self, op: ScriptOp, region: Region, arguments: Sequence[Meaning]) -> list[Meaning]:
         """Add the steps of the op's region to the current block, and give what it yields."""
-        self._depth += 1
-        if self._depth > limits.INCLUDE_DEPTH:
+        self.regions.append((op, region))
+        if len(self.regions) > limits.INCLUDE_DEPTH:
             raise BadInput(f"regions and includes nest more than {limits.INCLUDE_DEPTH} deep", fix="merge some of them")
         if len(arguments) != len(region.arguments):
             cause = f"{op.name} passes {counted(len(arguments), 'value')} to a block that takes {len(region.arguments)}"
@@ -173,11 +215,11 @@ class Translator:
                 self._translate(inner)
             yielded = [self._look_up(use) for use in region.yielded]
         require_types(f"the values that {op.name}'s block yields", [type for _, type in yielded], op.result_types)
-        self._depth -= 1
+        self.regions.pop()
         return [meaning for meaning, _ in yielded]
 
     def _translate(self, op: ScriptOp) -> None:
-        self._op_count += 1
+        self._op_count, self._current = self._op_count + 1, op
         with located_at(op.location):
             if self._op_count > limits.STEPS:
                 raise BadInput(f"with includes expanded, the script has over {limits.STEPS:,} ops", fix="include less")
@@ -191,10 +233,7 @@ class Translator:
                 raise BadInput(cause, fix="give a name and a type for each; a tile size of 0 makes no loop")
             is_forwarded = bool(op.regions) or op.name in (PREFIX + "include", PREFIX + "merge_handles")
             for position, (meaning, type) in enumerate(zip(results, op.result_types), 1):
-                if not isinstance(meaning, Handle):
-                    if not _PARAMETER_TYPE.fullmatch(type):
-                        raise no_counterpart(f"the type {type}, for a parameter,", "use !transform.param<i64>")
-                elif not is_forwarded and position >= len(form.typed):
+                if not is_forwarded and position >= len(form.typed):
                     self.expect_type(op, meaning, type)
         self.block.values.update(zip(op.results, zip(results, op.result_types)))
 
@@ -204,8 +243,9 @@ class Translator:
             raise BadInput(f"{op.name} needs a handle", fix=f"the syntax is: {' '.join(form.syntax)}")
         if op.regions and op.name not in _IMPORTERS:
             raise BadInput(f"{op.name} takes no region", fix="remove the braces, or write an attribute in them")
-        if op.has_function_type == form.bare_type and op.name != PREFIX + "sequence":
-            spelling = "its operands' types alone" if form.bare_type else "a function type"
+        is_bare = not op.results if op.name in _SEMI_FUNCTIONS else form.bare_type
+        if op.has_function_type == is_bare and op.name != PREFIX + "sequence":
+            spelling = "its operands' types alone" if is_bare else "a function type"
             raise BadInput(f"{op.name} must end in {spelling}", fix="write it as mlir-opt prints it")
         if op.name in (PREFIX + "merge_handles", PREFIX + "match.param.cmpi"):  # these give one type for all
             op.operand_types = op.operand_types * len(types)
@@ -220,7 +260,7 @@ class Translator:
             self.scope(fields.get("target"))
         for key in form.consumes:
             for use in listed(fields.get(key)):
-                self.handle(use)
+                self.meaning(use, "ops")
         fields = {key: self.resolved(value) for key, value in fields.items()}
         for handle in (handle for key in form.consumes for handle in listed(fields.get(key))):
             handle.consumed_by = op

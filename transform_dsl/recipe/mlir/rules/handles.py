@@ -9,6 +9,7 @@ from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Fields, kinds, listed
+from transform_dsl.recipe.declare.context import Datum
 from transform_dsl.recipe.mlir.counterparts import imported_from, is_among
 from transform_dsl.recipe.report import StepRecord
 from transform_dsl.recipe.run.application import Application
@@ -20,6 +21,7 @@ Requirement = Callable[["AppliedOp", Op], str | None]
 
 _RULES: dict[str, Rule] = {}
 _CHECKS: dict[str, list[Rule]] = {}
+_SIZES_FOR_EACH_TARGET = (PREFIX + "structured.tile_using_for", PREFIX + "structured.split")
 _FUSIONS = ("fuse", "fuse_producer")
 _REMOVE_DEAD_OPS = ("canonicalize", "cse", "dce")
 WITHOUT_RULES = "or remove 'mlir_rules' from the imported recipe"
@@ -82,9 +84,11 @@ class MlirRules:
         for key in op.form.single:
             op.require_single(key)
         for key in op.form.consumes:
-            self._consume(op.ops(key), allows_repeats=op.application.step.name == "fuse_producer")
+            self.consume(op.ops(key), allows_repeats=op.application.step.name == "fuse_producer")
         if "target" in op.form.results and "target" in op.fields:
             state.handles[op.fields["target"]] = state.binding(state.tracked(op.fields["target"]))
+        if op.form.op not in _SIZES_FOR_EACH_TARGET:
+            op.require_lone_numbers()
         for function in _CHECKS.get(op.form.op, ()):
             function(op)
         _RULES.get(op.form.op, AppliedOp.run)(op)
@@ -95,12 +99,16 @@ class MlirRules:
 
     def _check_valid(self, name: str) -> None:
         for op in self.remaining_ops(name):
-            if op in self._invalidated and self._invalidated[op][1] > self.state.handles[name].made_at:
+            if (
+                op is not self.state.module
+                and op in self._invalidated
+                and self._invalidated[op][1] > self.state.handles[name].made_at
+            ):
                 step = self._invalidated[op][0]
                 cause = f"'{name}' is invalid in MLIR: {step.label} at {step.location} consumed its {op.name}"
                 raise Refused(cause, op, f"use a result of that step, or match again; {WITHOUT_RULES}")
 
-    def _consume(self, ops: list[Op], allows_repeats: bool) -> None:
+    def consume(self, ops: list[Op], allows_repeats: bool) -> None:
         """Invalidate every handle to the ops, or to an op inside them."""
         now = self.state.record, self.state.steps_started
         for op in ops:
@@ -137,10 +145,10 @@ class AppliedOp:
     def run(self) -> None:
         self.application.run()
 
-    def run_silenceable(self) -> None:
+    def run_silenceable(self, **values: object) -> None:
         """Run a step that changes nothing, and that refuses just where MLIR's op has a silenceable failure."""
         try:
-            self.run()
+            self.application.apply(**values) if values else self.run()
         except Refused as refusal:
             if type(refusal) is not Refused:
                 raise
@@ -162,6 +170,12 @@ class AppliedOp:
         """For an op whose outcome depends on how many ops its handle holds, or on their order."""
         if reason := self.rules.unsure.get(self.state.record):
             raise self.refusal(f"depends on the exact list of ops, and {reason}")
+
+    def require_lone_numbers(self) -> None:
+        """A parameter that stands for a size must have one value, however many targets there are."""
+        for _, name in self.application.call.parts(kinds.SizeHandle, self.fields):
+            if len(held := self.state.held(name)) != 1 and all(isinstance(each, Datum) for each in held):
+                raise self.refusal(f"needs one value for a size, but '{name}' holds {len(held)}")
 
     def require_single(self, key: str) -> None:
         for name in listed(self.fields.get(key)):

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import takewhile
 
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import GENERIC, Softmax, Structured
 from transform_dsl.errors import Refused, counted
-from transform_dsl.ir import I64, Attribute, Op, Opaque, Scalar
-from transform_dsl.recipe.declare import Done, listed
-from transform_dsl.recipe.mlir.rules.handles import AppliedOp, requires, rule
+from transform_dsl.ir import I64, Attribute, Op, Opaque, Scalar, Value
+from transform_dsl.recipe.declare import Done, NoEffect, listed
+from transform_dsl.recipe.declare.context import entries_text
+from transform_dsl.recipe.mlir.rules.handles import AppliedOp, rule
 from transform_dsl.recipe.run.state import Silenceable
 from transform_dsl.recipe.steps.filters import as_attribute_text, census, inherent_attributes
+from transform_dsl.recipe.steps.queries import QUESTIONS
 from transform_dsl.syntax import attribute_text, quoted
 
 
 @rule("structured.match")
 def match(op: AppliedOp) -> None:
     (root,), wanted, names = op.ops("within"), op.fields.get("attributes", {}), listed(op.fields.get("op"))
-    for name, parent in op.rules.dead_producers:
-        if (name in names or not names) and parent and root.contains(parent):
-            op.rules.unsure[op.state.record] = f"MLIR also matches the dead {name} that its fusion leaves behind"
+    _note_dead_producers(op, [root])
     if len(types := listed(op.fields.get("operand_types"))) > 1:
         op.application.apply(operand_types=(), attributes=())
         for found in [tracked.op for tracked in op.application.made.pop(("as", 0))]:
@@ -35,6 +36,13 @@ def match(op: AppliedOp) -> None:
     candidates = [found for found in root.walk(post_order=True) if found.name in names or not names]
     fitting = [found for found in candidates if all(_attribute_text(op, found, k) == v and v for k, v in texts.items())]
     op.application.apply(target=fitting, attributes=())
+
+
+def _note_dead_producers(op: AppliedOp, roots: list[Op]) -> None:
+    names = listed(op.fields.get("op"))
+    for name, parent in op.rules.dead_producers:
+        if (name in names or not names) and parent and any(root.contains(parent) for root in roots):
+            op.rules.unsure[op.state.record] = f"MLIR also matches the dead {name} that its fusion leaves behind"
 
 
 def _attribute_text(op: AppliedOp, owner: Op, name: str) -> str | None:
@@ -98,21 +106,25 @@ def consumers(op: AppliedOp) -> None:
 @rule("split_handle")
 def split_handle(op: AppliedOp) -> None:
     op.require_same_ops()
-    ops, count, overflow = op.ops(), len(listed(op.fields["as"])), op.kept.get("overflow_result")
+    ops, count, overflow = (
+        op.state.entries(op.fields["target"]),
+        len(listed(op.fields["as"])),
+        op.kept.get("overflow_result"),
+    )
     results = counted(count, "result")
     if overflow is not None and not (isinstance(overflow, int) and 0 <= overflow < count):
         raise op.refusal(f"has {results}, so overflow_result cannot be {overflow}")
     allows_fewer = not op.kept.get("fail_on_payload_too_small", True)
     passes_through = not ops and op.kept.get("pass_through_empty_handle", True)
     if (len(ops) > count and overflow is None) or (len(ops) < count and not allows_fewer and not passes_through):
-        raise op.refusal(f"has {results} for {counted(len(ops), 'op')} ({census(ops)})", None, Silenceable)
+        raise op.refusal(f"has {results} for {counted(len(ops), 'op')} ({entries_text(ops)})", None, Silenceable)
     if overflow is not None and len(ops) < count:
         raise op.refusal(f"crashes in MLIR with an overflow_result, {results} and {counted(len(ops), 'op')}")
     parts = [ops[index : index + 1] + ops[count:] * (index == overflow) for index in range(count)]
-    op.application.record(Done(census(ops), as_=parts))
+    op.application.record(Done(entries_text(ops), as_=parts))
 
 
-@rule("match.param.cmpi", "match.operation_empty")
+@rule("match.param.cmpi", "match.operation_empty", "num_associations")
 def count(op: AppliedOp) -> None:
     op.require_same_ops()
     if op.kept.get("op") == "match.operation_empty" and len(op.ops()) > 1:
@@ -120,8 +132,57 @@ def count(op: AppliedOp) -> None:
     op.run_silenceable()
 
 
-@requires("match.structured")
-def parallel_dims(op: AppliedOp, target: Op) -> str | None:
-    kinds = dict(enumerate(target.iterators)) if isinstance(target, Structured) else {}
-    unfit = [dim for dim in listed(op.kept.get("parallel")) if kinds.get(dim) != "parallel"]
-    return f"asks that dim {unfit[0]} of {target.name} be parallel" if unfit else None
+@rule("match.structured")
+def structured(op: AppliedOp) -> None:
+    op.require_single("target")
+    op.run_silenceable(**{"parallel": op.kept["parallel"]} if "parallel" in op.kept else {})
+
+
+@rule(*{name for _, _, name in QUESTIONS.values()} - {"num_associations"})
+def query(op: AppliedOp) -> None:
+    entries = op.state.entries(op.fields["target"])
+    if op.fields["get"] == "bit_width" and len(entries) != 1:
+        raise op.refusal(f"needs one value, not {len(entries)}")
+    has_choice = any(isinstance(entry, Value) and len(entry.users) > 1 for entry in entries)
+    if op.fields["get"] == "user" and has_choice and op.state.tracker.edits:
+        raise op.refusal("picks one of several users, and which depends on MLIR's earlier edits")
+    op.run_silenceable()
+
+
+@rule("annotate")
+def annotate(op: AppliedOp) -> None:
+    count = len(op.state.held(op.fields["values"])) if "values" in op.fields else 1
+    if count not in (1, len(op.ops())):
+        raise op.refusal(f"has {counted(count, 'value')} for {counted(len(op.ops()), 'op')}", None, Silenceable)
+    op.run()
+
+
+@rule("foreach")
+def foreach(op: AppliedOp) -> None:
+    if (along := op.fields.get("along")) and not op.fields.get("shortest"):
+        op.require_same_ops()
+        if len(lengths := {len(op.state.held(name)) for name in (op.fields["target"], *along.values())}) > 1:
+            raise op.refusal(f"needs handles of one length, and has {sorted(lengths)}", None, Silenceable)
+    op.run()
+
+
+@rule("foreach_match", "collect_matching")
+def walk(op: AppliedOp) -> None:
+    """`foreach_match` consumes its root and gives it back, so the handles to ops inside it become invalid."""
+    roots = op.ops("within")
+    _note_dead_producers(op, roots)
+    try:
+        if op.application.step.name == "match":  # an op comes once for each root that is around it
+            op.application.record(Done())
+            for root in roots:
+                with suppress(NoEffect):
+                    op.application.apply(within=[root])
+        else:
+            op.run()
+    except Silenceable as failure:  # MLIR would go on with the action's other ops, and fail after the walk
+        raise Refused(f"an action fails at {failure.location}: {failure.cause}", failure.op, failure.fix) from None
+    finally:
+        if op.form.op.endswith("foreach_match"):
+            op.rules.consume(roots, allows_repeats=True)
+            for name in listed(op.fields.get("within")):
+                op.state.handles[name] = op.state.binding(op.state.handles[name].tracked)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from transform_dsl.analysis import bounds
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import GENERIC, Softmax, Structured
 from transform_dsl.dialects.scf import For, Forall
@@ -11,6 +12,7 @@ from transform_dsl.recipe.declare import Done, listed
 from transform_dsl.recipe.mlir.rules.handles import AppliedOp, check, requires, rule
 from transform_dsl.recipe.run.state import Silenceable
 from transform_dsl.transforms.cleanup.licm import licm
+from transform_dsl.transforms.tiling.split import split as split_op
 from transform_dsl.transforms.tiling.tileable import Tileable
 
 
@@ -52,7 +54,7 @@ def _constant_range(loop: Op) -> tuple[int | None, int | None, int | None]:
 def sizes_for_each_target(op: AppliedOp) -> None:
     """Where a size is a handle or a parameter, MLIR pairs its entries with the targets."""
     sizes = listed(op.fields.get("sizes") or op.fields.get("at"))
-    counts = [len(op.state.ops(size)) for size in sizes if isinstance(size, str)]
+    counts = [len(op.state.held(size)) for size in sizes if isinstance(size, str) and "multiway" not in op.kept]
     for count in counts + [1] * op.kept.get("sizes_from_parameters", False):
         if count != len(op.ops()):
             raise op.refusal(f"has {counted(len(op.ops()), 'target')}, but a size with {counted(count, 'value')}")
@@ -87,11 +89,48 @@ def split_reduction(op: AppliedOp, target: Op) -> str | None:
 @rule("structured.split")
 def split(op: AppliedOp) -> None:
     """MLIR lists all first parts, and then all second parts."""
+    if "multiway" in op.kept:
+        return _split_many_ways(op)
     op.run()
     made = op.application.made
     if len(made["second", 0]) not in (0, len(made["first", 0])):
         raise op.refusal("fails where only some of its targets have a second part")
     made["as", 0] = made["first", 0] + made["second", 0]
+
+
+def _split_many_ways(op: AppliedOp) -> None:
+    """Cut a part of each length off the front of the one target. What is left comes last."""
+    if len(rest := op.ops()) != 1:
+        raise op.refusal(f"splits one op many ways, not {len(rest)}", None, Silenceable)
+    parts, application = list[Op](), op.application
+    lengths = [application.as_size(entry, op.fields["at"]) for entry in op.state.entries(op.fields["at"])]
+    for length in lengths:
+        for whole in rest:
+            if bounds.at_most(length, 0):
+                raise op.refusal("crashes in MLIR on a part of length 0", whole)
+            first, *rest = split_op(whole, op.fields["dim"], length, op.state.rw)
+            parts.append(first)
+    if not rest and None in map(bounds.known_value, lengths):
+        op.rules.unsure[op.state.record] = "MLIR may make one more part, which is empty"
+    application.record(Done(counted(len(parts + rest), "part"), as_=parts + rest))
+
+
+@rule("structured.multitile_sizes", "structured.continuous_tile_sizes")
+def tile_sizes(op: AppliedOp) -> None:
+    is_halving = op.fields.get("rule") == "halving"
+    if is_halving and len(op.ops()) != 1:
+        raise op.refusal(f"takes one op, not {len(op.ops())}", None, Silenceable)
+    op.require(_static_sizes, silenceable=True)
+    op.run()
+
+
+def _static_sizes(op: AppliedOp, target: Op) -> str | None:
+    if not isinstance(target, Structured):
+        return f"cannot be applied to {target.name}"
+    if "static" in op.kept and not target.is_static:
+        return f"gives parameters only for static shapes, which this {target.name} lacks"
+    extent, unit = (*target.loop_shape[op.fields["dim"] :], 0)[0], op.fields.get("multiple_of", 1)
+    return _unless("static" not in op.kept or not (extent or 0) % unit, f"needs a divisor of {extent}, not {unit}")
 
 
 @requires("loop.peel", silenceable=True)
