@@ -148,6 +148,13 @@ STAGES = [
         "include": applying(MM, for_each("include: {sequence: rows, inputs: {mm: mm}}")),
         "expect": applying(MM, "expect: {target: mm, kind: contraction}"),
         "annotate": applying(MM, "annotate: {target: mm, name: seen}"),
+        "foreach_match": applying(
+            f"foreach_match: {{as: mm, matchers: [[expect: {{target: mm, kind: contraction}}]], actions: [[{TILE}]]}}"
+        ),
+        "query": applying(MM, "query: {target: mm, get: extents}"),
+        "constants": applying(MM, for_each("constants: {values: [1, 2]}")),
+        "compare": applying(MM, "query: {target: mm, get: extents, as: n}", "compare: {target: n, is: eq, to: n}"),
+        "tile_sizes": applying(MM, "tile_sizes: {target: mm, dim: 0, size: 3}"),
         "print": applying(MM, "print: {target: mm}"),
         "tile": applying(MM, TILE),
         "tile_reduction": applying(MM, "tile_reduction: {target: mm, sizes: [0, 0, 4]}"),

@@ -15,6 +15,11 @@ OneOrMore: TypeAlias = T | List[T]
 PerDim: TypeAlias = List[T] | Mapping[str, T | P] | Mapping[int, T | P] | Mapping[int | str, T | P]
 SizeRule: TypeAlias = Mapping[str, int | P | Mapping[str, int | P]]
 
+class WithGroupsRow(Results):
+    groups: HandleRow
+class WithLargerLengths(Results):
+    larger: Handle
+    lengths: Handle
 class WithFullEdgesLoopsRow(Results):
     full: Handle
     edges: Handle
@@ -58,12 +63,30 @@ class WithRemainder(Results):
     remainder: Handle
 
 class StepMethods(Adder):
+    def query(self, target: H, *,
+            get: Literal['count', 'operands', 'results', 'inputs', 'outputs', 'input_maps', 'output_maps', 'input_count', 'output_count', 'loop_count', 'extents', 'contraction_dims', 'convolution_dims', 'producer', 'user', 'only_user', 'type', 'element_type', 'bit_width'] | P,
+            at: Opt[object] = ..., as_: str | None = ..., groups: str | Sequence[str] | None = ...,
+            optional: Opt[bool] = ...) -> WithGroupsRow:
+        """Ask the same question of each entry of a handle, and name all the answers."""
+    def constants(self, values: OneOrMore[int | str] | P, *, as_: str | None = ...,
+            optional: Opt[bool] = ...) -> Handle:
+        """Make a handle of numbers or other attributes."""
+    def tile_sizes(self, target: H, *, dim: int | str | P, rule: Opt[Literal['two_sizes', 'halving']] = ...,
+            size: int | P, multiple_of: Opt[int] = ..., as_: str | None = ..., larger: str | None = ...,
+            lengths: str | None = ..., optional: Opt[bool] = ...) -> WithLargerLengths:
+        """Work out sizes whose tiles cover a dim exactly, for a `split` and a `tile` of each part."""
     def match(self, op: Opt[OneOrMore[str]] = ..., *, target: H | None = ...,
             kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
             contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
             shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
             rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
             extents: Opt[Mapping[str, int | Literal['?'] | Mapping[str, int | P] | P]] = ...,
+            loop_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            input_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            output_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ..., parallel: Opt[object] = ...,
+            reduced: Opt[object] = ..., input_maps: Opt[Mapping[str, int | P]] = ...,
+            output_maps: Opt[Mapping[str, int | P]] = ...,
+            body: Opt[Literal['passthrough', 'elementwise'] | List[str]] = ..., reduces: Opt[int] = ...,
             constant: Opt[OneOrMore[int]] = ..., in_loop: Opt[bool] = ..., type: Opt[str] = ...,
             operand_types: Opt[OneOrMore[str]] = ...,
             attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
@@ -82,6 +105,12 @@ class StepMethods(Adder):
             shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
             rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
             extents: Opt[Mapping[str, int | Literal['?'] | Mapping[str, int | P] | P]] = ...,
+            loop_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            input_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            output_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ..., parallel: Opt[object] = ...,
+            reduced: Opt[object] = ..., input_maps: Opt[Mapping[str, int | P]] = ...,
+            output_maps: Opt[Mapping[str, int | P]] = ...,
+            body: Opt[Literal['passthrough', 'elementwise'] | List[str]] = ..., reduces: Opt[int] = ...,
             constant: Opt[OneOrMore[int]] = ..., in_loop: Opt[bool] = ..., type: Opt[str] = ...,
             operand_types: Opt[OneOrMore[str]] = ...,
             attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
@@ -90,15 +119,41 @@ class StepMethods(Adder):
         """Find, for each target, the closest op around it that meets every condition given."""
     def split_handle(self, target: H, *, as_: str | Sequence[str] | None = ..., optional: Opt[bool] = ...) -> HandleRow:
         """Give each op of a handle a name of its own. There must be as many names as ops."""
-    def merge_handles(self, handles: Sequence[H], *, unique: Opt[bool] = ..., dims: Sequence[str] | None = ...,
-            as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
+    def merge_handles(self, handles: Sequence[H], *, unique: Opt[bool] = ..., repeat_for: H | None = ...,
+            dims: Sequence[str] | None = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Join handles into one, in order."""
+    def foreach_match(self, op: Opt[OneOrMore[str]] = ..., *,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
+            contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
+            shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
+            rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            extents: Opt[Mapping[str, int | Literal['?'] | Mapping[str, int | P] | P]] = ...,
+            loop_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            input_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            output_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ..., parallel: Opt[object] = ...,
+            reduced: Opt[object] = ..., input_maps: Opt[Mapping[str, int | P]] = ...,
+            output_maps: Opt[Mapping[str, int | P]] = ...,
+            body: Opt[Literal['passthrough', 'elementwise'] | List[str]] = ..., reduces: Opt[int] = ...,
+            constant: Opt[OneOrMore[int]] = ..., in_loop: Opt[bool] = ..., type: Opt[str] = ...,
+            operand_types: Opt[OneOrMore[str]] = ...,
+            attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
+            function: Opt[OneOrMore[str]] = ..., within: H | None = ..., include_root: Opt[bool] = ..., as_: str,
+            outputs: Sequence[str] | None = ..., matchers: Sequence[Sequence[object]] | None = ...,
+            actions: Sequence[Sequence[object]], optional: Opt[bool] = ...) -> None:
+        """Go through the ops that meet every condition given, and for each run the action of the first matcher that
+        fits."""
     def expect(self, op: Opt[OneOrMore[str]] = ..., *, target: H | None = ...,
             kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
             contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
             shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
             rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
             extents: Opt[Mapping[str, int | Literal['?'] | Mapping[str, int | P] | P]] = ...,
+            loop_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            input_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
+            output_count: Opt[int | Literal['?'] | Mapping[str, int | P]] = ..., parallel: Opt[object] = ...,
+            reduced: Opt[object] = ..., input_maps: Opt[Mapping[str, int | P]] = ...,
+            output_maps: Opt[Mapping[str, int | P]] = ...,
+            body: Opt[Literal['passthrough', 'elementwise'] | List[str]] = ..., reduces: Opt[int] = ...,
             constant: Opt[OneOrMore[int]] = ..., in_loop: Opt[bool] = ..., type: Opt[str] = ...,
             operand_types: Opt[OneOrMore[str]] = ...,
             attributes: Opt[str | List[str] | Mapping[str, bool | float | str | P]] = ...,
@@ -108,8 +163,12 @@ class StepMethods(Adder):
         """Assert how many ops meet the conditions: by default, at least one."""
     def print(self, target: H | None = ..., *, message: Opt[str] = ..., optional: Opt[bool] = ...) -> None:
         """Put the IR, as it is now, in the report."""
-    def annotate(self, target: H, *, name_: str | P, value: Opt[str] = ..., optional: Opt[bool] = ...) -> None:
+    def annotate(self, target: H, *, name_: str | P, value: Opt[str] = ..., values: H | None = ...,
+            optional: Opt[bool] = ...) -> None:
         """Set an attribute on each target, by which a later `match`, or another tool, can find it."""
+    def compare(self, target: H, *, is_: Literal['eq', 'ne', 'lt', 'le', 'gt', 'ge'] | P, to: int | List[int] | H | P,
+            optional: Opt[bool] = ...) -> None:
+        """Assert how the integers of a handle relate, one by one, to as many others."""
     def tile(self, target: H, *, sizes: Opt[PerDim[int | H | SizeRule]] = ...,
             threads: Opt[PerDim[int | H | SizeRule]] = ..., order: Opt[List[int | str]] = ...,
             loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,

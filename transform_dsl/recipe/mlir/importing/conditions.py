@@ -30,7 +30,7 @@ _COUNTS = ("loop_count", "input_count", "output_count")
 def fold_conditions(steps: Row, mentions: Counter[str] | None = None) -> None:
     """Rewrite the steps in place. `mentions` counts how often each handle is named in their procedure."""
     mentions = mentions or Counter(leaf for leaf in leaves(steps) if isinstance(leaf, Handle))
-    entries = [(*next(iter(entry.items())), steps.at[index]) for index, entry in enumerate(steps)]
+    entries = [(name, fields, steps.at[i]) for i, entry in enumerate(steps) for name, fields in entry.items()]
     queries: dict[str, Fields] = {}  # since the last edit, by the names of their answers
     for index, (name, fields, place) in enumerate(entries):
         for inner in step_lists(fields):
