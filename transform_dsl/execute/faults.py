@@ -7,7 +7,7 @@ from typing import Literal
 from transform_dsl.errors import Error
 from transform_dsl.ir import Op
 
-FaultKind = Literal["bounds", "shape", "race", "assertion", "undefined"]
+FaultKind = Literal["bounds", "shape", "race", "assertion", "memory", "undefined"]
 
 
 class RunError(Error):

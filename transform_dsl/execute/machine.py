@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -12,7 +13,8 @@ from transform_dsl.execute import plan
 from transform_dsl.execute.batching.arrays import Array, Sizes, undefined_array
 from transform_dsl.execute.batching.batch import Batch, Split, uniform
 from transform_dsl.execute.batching.loops import Body, Dimension, SplitHistory, run_nest
-from transform_dsl.execute.batching.windows import Offset, Window, read
+from transform_dsl.execute.batching.windows import Offset, Window, read, write
+from transform_dsl.execute.buffers import Lifetime, View, free, load, store
 from transform_dsl.execute.clock import Clock
 from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.dtypes import Plane, dtype_of
@@ -28,6 +30,7 @@ class Options:
     widen: bool = False  # compute every float in f64
     batching: bool = True  # off, every loop runs in turn, and every structured op one element at a time
     check_iterators: bool = True  # off, a "parallel" loop that reduces is no fault, and runs in order
+    spreads_arguments: bool = False  # on, a memref argument has gaps wherever its strides and offset are dynamic
     memory_budget: int = DEFAULT_BUDGET  # bytes that the live values may take together
     progress: Callable[[], object] | None = None  # called after each block that runs
     domain: Domain | None = None  # what an element is, if not a number
@@ -76,6 +79,9 @@ class Machine:
         self.movable: Collection[Value] = ()  # what the running op may update in place
         self.active: Plane | None = None  # in a branch that only some iterations take: which
         self.loop_index: Callable[[int], Plane] = np.asarray  # of the structured op whose body is running
+        self.globals: dict[Op, View] = {}  # those that may be written
+        self.constants: dict[Op, View] = {}  # the others, once they are used
+        self.stack = Lifetime()  # of what memref.alloca makes now
 
     def fact(self, derive: Callable[..., T], *subjects: Hashable) -> T:
         """`derive(*subjects)`, worked out once."""
@@ -98,7 +104,7 @@ class Machine:
                 if isinstance(outcome, list):
                     values.update(zip(op.results, outcome))
                     self._headroom -= sum([array.data.nbytes for array in outcome])
-                else:
+                elif op.results:  # an op that gives its destination has no result on a memref
                     values[op.results[0]] = outcome
                     self._headroom -= 0 if isinstance(outcome, Deferred) else outcome.data.nbytes
                 del outcome
@@ -150,11 +156,18 @@ class Machine:
 
     def read(self, value: Value, window: Window) -> Array:
         array = self.peek(value)
+        if isinstance(array, View):
+            return load(self.batch, array, window)
         return read(self.batch, array, window, copy=array.owner is not None and self.fact(plan.may_be_updated, value))
 
     def whole(self, value: Value) -> Array:
         """All its elements, to be moved or accumulated into."""
-        return self.expose(self.peek(value))
+        array = self.peek(value)
+        return load(self.batch, array, Window.whole(array.shape)) if isinstance(array, View) else self.expose(array)
+
+    def view(self, value: Value) -> View:
+        """A memref, without its elements."""
+        return cast("View", self.values[value])
 
     def expose(self, array: Array) -> Array:
         if array.owner is not None:
@@ -174,11 +187,19 @@ class Machine:
 
     def integers(self, value: Value) -> Array:
         """All its elements, for a rule that computes with them itself and not through the domain."""
-        return self.operand(value)
+        return self.as_numbers(self.operand(value))
+
+    def as_numbers(self, array: Array) -> Array:
+        return array
 
     def control_values(self, value: Value) -> Plane:
         """The elements of something that steers the run, such as an index or a mask. They must be defined."""
-        array = self.integers(value)
+        return self.steering(self.whole(value))
+
+    def steering(self, array: Array) -> Plane:
+        if array.tag:
+            raise array.tag.broken()
+        array = self.as_numbers(array)
         if array.undefined is not None:
             self.forbid(
                 array.undefined, len(array.shape), "undefined", "depends on an undefined index, size or condition"
@@ -203,6 +224,39 @@ class Machine:
         return array.offset
 
     # Results
+
+    def write(self, dest: Array, window: Window, source: Array) -> Array:
+        """The tensor that `take` gave, with `source` in the window. A memref is stored to, and given back."""
+        if not isinstance(dest, View):
+            return write(self.batch, dest, window, source)
+        self.store(dest, window, source)
+        return dest
+
+    def free(self, view: View) -> None:
+        free(self.batch, view.buffer)
+
+    def store(self, view: View, window: Window, source: Array, is_atomic: bool = False) -> None:
+        old = view.buffer.contents.data
+        store(self.batch, view, window, source, is_atomic)
+        self._headroom -= 0 if (new := view.buffer.contents.data) is old else new.nbytes
+
+    def deliver(self, dests: Sequence[Value], results: Sequence[Array]) -> list[Array]:
+        """The results for the dests that are tensors. The others are stored."""
+        tensors = []
+        for dest, result in zip(dests, results):
+            if isinstance(view := self.values[dest], View):
+                self.store(view, Window.whole(view.shape), result)
+            else:
+                tensors.append(result)
+        return tensors
+
+    @contextmanager
+    def stack_frame(self) -> Iterator[None]:
+        outer, self.stack = self.stack, Lifetime()
+        try:
+            yield
+        finally:
+            self.stack.end, self.stack = "was on the stack of a function or scope that has ended", outer
 
     def undefined(self, type: Type, shape: Sequence[int]) -> Array:
         return undefined_array(shape, dtype_of(type.element))

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from transform_dsl.dialects import scf, tensor, vector
+from transform_dsl.dialects import affine, scf, tensor, vector
 from transform_dsl.dialects.interfaces import Counted, carry_fed_by
 from transform_dsl.dialects.linalg import Relayout, Softmax, Structured
 from transform_dsl.execute.batching.carrying import Carry
-from transform_dsl.ir import Block, Op, Role, ScalarType, Use, Value
+from transform_dsl.ir import Block, Expr, MemRefType, Op, Role, ScalarType, Size, Symbol, Use, Value
 
 
 class Step(NamedTuple):
@@ -43,7 +43,7 @@ def schedule(block: Block, inherited: Collection[Value] = (), wanted: Sequence[V
     if isinstance(block.parent, scf.Forall):
         outputs, ops = block.parent.carried, ops[:-1] + list(block.parent.writes)
     else:
-        outputs = ops.pop().operands
+        outputs = ops.pop().needs()
     outputs = outputs if wanted is None else list(wanted)
     _, movable = last_uses(outputs)
     steps = []
@@ -92,24 +92,41 @@ def reads_operand(op: Structured, position: int) -> bool:
     return bool(op.body.arguments[position].uses) or (is_output and not op.maps[position].is_permutation)
 
 
-def carries(loop: scf.For) -> list[Carry]:
-    moving = _dependents(loop.induction)
-    return [
-        Carry.UNCHANGED if yielded is value else Carry.TILED if _is_tiled(value, moving) else Carry.ACCUMULATED
-        for value, yielded in zip(loop.carried, loop.body.yielded)
-    ]
+def carries(loop: scf.For | affine.For) -> list[Carry]:
+    moving = dependents(loop.induction)
+
+    def guess(value: Value, yielded: Value) -> Carry:
+        if yielded is value:
+            return Carry.UNCHANGED
+        if isinstance(value.type, MemRefType):
+            return Carry.SAME
+        return Carry.TILED if _is_tiled(value, moving) else Carry.ACCUMULATED
+
+    return list(map(guess, loop.carried, loop.body.yielded))
 
 
-def _dependents(induction: Value) -> set[Value]:
+def dependents(induction: Value) -> set[Value]:
     """The integers that are computed from an induction variable."""
     found, pending = {induction}, [induction]
     while pending:
-        for user in pending.pop().users:
-            for value in user.inductions if isinstance(user, Counted) else user.results:
+        for user in (source := pending.pop()).users:
+            for value in _starting_at(user, source) if isinstance(user, Counted) else user.results:
                 if value not in found and isinstance(value.type, ScalarType) and not value.type.is_float:
                     found.add(value)
                     pending.append(value)
     return found
+
+
+def _starting_at(loop: Counted, value: Value) -> list[Value]:
+    """The induction variables whose lower bounds use the value."""
+
+    def lowers(number: int) -> list[Expr]:
+        def size_of(size: Size, dim: int | None = None) -> Expr:
+            return Symbol(number if size is value else 0)
+
+        return [bounds.lower for bounds in loop.loop_ranges(size_of)]
+
+    return [induction for induction, a, b in zip(loop.inductions, lowers(1), lowers(2)) if a != b]
 
 
 def _is_tiled(carried: Value, moving: set[Value]) -> bool:
@@ -130,6 +147,6 @@ def _is_tiled(carried: Value, moving: set[Value]) -> bool:
                 pending += [carry.argument, carry.result]
             elif isinstance(user, tensor.Cast):
                 pending += user.results
-            elif user.is_terminator and isinstance(parent, scf.If | vector.Mask):
+            elif user.is_terminator and isinstance(parent, scf.If | affine.If | vector.Mask):
                 pending.append(parent.results[use.operand])
     return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,16 +18,21 @@ from transform_dsl.execute import (
 from transform_dsl.execute.batching.arrays import Array, Owner, deepened, expanded, read_only, tidied
 from transform_dsl.execute.batching.batch import Batch
 from transform_dsl.execute.batching.loops import SplitHistory
+from transform_dsl.execute.batching.windows import Window
+from transform_dsl.execute.buffers import Storage, View, holding, load
+from transform_dsl.execute.convention import Convention, Output, own_convention
+from transform_dsl.execute.rules.memrefs import global_memory
+from transform_dsl.dialects.memref import Global
 from transform_dsl.execute.clock import Clock
 from transform_dsl.execute.domains.field import CODE, all_codes
 from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.domains.widened import Widened
 from transform_dsl.execute.dtypes import Plane
-from transform_dsl.execute.faults import CannotRun, Fault
+from transform_dsl.execute.faults import CannotRun, Fault, RunError
 from transform_dsl.execute.machine import Machine, Options
 from transform_dsl.execute.rules.control import body_of
 from transform_dsl.execute.symbolic import Passed, SymbolicMachine
-from transform_dsl.ir import Block, Type
+from transform_dsl.ir import Block, MemRefType, Type
 
 SMALLEST_CHUNK = 1 << 21  # elements; smaller chunks would save little memory and starve BLAS
 
@@ -57,15 +63,18 @@ class Hazards(NamedTuple):
 
 
 class Program:
-    """A function to be run several times, and not to be edited meanwhile. Each run learns from those before."""
+    """A function to be run several times, and not to be edited meanwhile. Each run learns from those before.
 
-    def __init__(self, func: Func) -> None:
-        self.func = func
+    Out-parameters of dynamic size are made as large as the outputs of `reference`.
+    """
+
+    def __init__(self, func: Func, convention: Convention | None = None, reference: Program | None = None) -> None:
+        self.func, self.convention, self.reference = func, convention or own_convention(func), reference
         self._facts: dict[tuple[Any, ...], Any] = {}
         self._histories: dict[object, SplitHistory] = {}
 
     def run(self, inputs: Sequence[Plane], options: Options | None = None) -> list[Tracked]:
-        """The results for inputs that fit the signature. They are not written to."""
+        """The outputs for inputs that fit the signature. They are not written to."""
         return self._run(Machine, inputs, options or Options())[0]
 
     def fingerprint(
@@ -95,17 +104,65 @@ class Program:
         machine = kind(options, batch, self._facts, history)
         try:
             with np.errstate(all="ignore"):
-                types = self.func.signature.inputs
-                arguments = [_argument(machine, overwrites, *pair) for pair in zip(inputs, types, strict=True)]
                 _check_preconditions(self.func, inputs)
-                results = machine.run(body_of(self.func), arguments)
-                machine.batch.afford(sum(math.prod(result.shape) for result in results), "it has results")
-                tracked = [_tracked(machine, *pair) for pair in zip(results, self.func.signature.results)]
+                arguments = self._arguments(machine, inputs, overwrites)
+                machine.globals.update({each: global_memory(each, machine) for each in self._variables})
+                with machine.stack_frame():
+                    results = machine.run(body_of(self.func), arguments)
+                outputs = [self._output(machine, each, arguments, results) for each in self.convention.outputs]
+                machine.batch.afford(sum(math.prod(output.shape) for output in outputs), "it has results")
+                tracked = [_tracked(machine, array, each.type) for array, each in zip(outputs, self.convention.outputs)]
                 return _unshared(tracked), machine
+        except RunError as error:
+            error.blame(self.func)
+            raise
         except MemoryError:
             raise CannotRun("the machine is out of memory", "use smaller sizes") from None
         except RecursionError:
             raise CannotRun("its calls or loops nest too deeply", "write a recursion as a loop") from None
+
+    @cached_property
+    def _variables(self) -> list[Global]:
+        """The globals that may be written."""
+        module = self.func.parent_op
+        found = module.regions[0] if module else ()
+        return [op for op in found if isinstance(op, Global) and not op.is_constant and op.initial is not None]
+
+    def _arguments(self, machine: Machine, inputs: Sequence[Plane], overwrites: bool) -> list[Array]:
+        types, outputs = self.func.signature.inputs, self.convention.outputs
+        watched = {output.key: place for place, output in enumerate(outputs) if output.kind == "argument"}
+        arguments = []
+        for position, (given, type) in enumerate(zip(inputs, types[: self.convention.given], strict=True)):
+            data = machine.domain.argument(given, type.element)
+            if isinstance(type, MemRefType):
+                storage = Storage.HEAP if position in watched else Storage.BORROWED
+                arguments.append(_in_memory(machine, type, Array(read_only(data), data.shape), storage))
+            elif overwrites and data.ndim and position not in watched:
+                arguments.append(Array(data, data.shape, owner=Owner(0)))
+            else:
+                arguments.append(Array(read_only(data), data.shape))
+        expected: list[Tracked] = []
+        for position, type in enumerate(types[len(arguments) :], len(arguments)):
+            assert isinstance(type, MemRefType)
+            if not (type.is_static or expected):
+                assert self.reference is not None
+                expected = self.reference._run(machine.__class__, inputs, machine.options)[0]
+            shape = type.static_shape if type.is_static else expected[watched[position]].values.shape
+            arguments.append(_in_memory(machine, type, machine.undefined(type, shape), Storage.BORROWED))
+        return arguments
+
+    def _output(self, machine: Machine, output: Output, arguments: list[Array], results: list[Array]) -> Array:
+        if isinstance(output.key, str):
+            held: Array = next(machine.globals[each] for each in self._variables if each.symbol == output.key)
+        else:
+            held = (results if output.kind == "result" else arguments)[output.key]
+        if not isinstance(held, View):
+            return held
+        if end := held.buffer.lifetime.end:
+            if output.kind == "result":
+                raise Fault("memory", f"gives memory that {end} as {output}")
+            return machine.undefined(output.type, held.shape + held.lanes)
+        return load(machine.batch, held, Window.whole(held.shape))
 
 
 def run_function(func: Func, inputs: Sequence[Plane], options: Options | None = None) -> list[Tracked]:
@@ -121,14 +178,14 @@ def _check_preconditions(func: Func, inputs: Sequence[Plane]) -> None:
             found = " and ".join(
                 f"{name} is {sizes[symbol]}" for symbol, name in zip(condition.places, condition.names)
             )
-            fault = Fault("shape", f"does not take these sizes: {found}", "check the arguments' shapes")
-            fault.blame(func)
-            raise fault
+            raise Fault("shape", f"does not take these sizes: {found}", "check the arguments' shapes")
 
 
-def _argument(machine: Machine, is_owned: bool, given: Plane, type: Type) -> Array:
-    data = machine.domain.argument(given, type.element)
-    return Array(data, data.shape, owner=Owner(0)) if is_owned and data.ndim else Array(read_only(data), data.shape)
+def _in_memory(machine: Machine, type: MemRefType, elements: Array, storage: Storage) -> View:
+    view = holding(machine.batch, type, elements, storage, machine.options.spreads_arguments)
+    if not type.is_static and view.repeats_elements:
+        raise Fault("shape", f"cannot take a {type} of shape {list(view.shape)}, since its elements would overlap")
+    return view
 
 
 def _unshared(results: list[Tracked]) -> list[Tracked]:

@@ -15,10 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from transform_dsl.dialects import affine, arith, misc, scf, tensor, vector
+from transform_dsl.dialects import affine, arith, memref, misc, scf, tensor, tm_tensor, vector
 from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.func import Func
 from transform_dsl.execute.batching.arrays import Array, Sizes, deepened, either, reserve_joint, selected
+from transform_dsl.execute.batching.windows import Window
+from transform_dsl.execute.buffers import View, load
 from transform_dsl.execute.domains.arithmetic import DIVISIONS
 from transform_dsl.execute.domains.field import CODE
 from transform_dsl.execute.domains.fingerprints import SMALL_INTEGER, Fingerprints, is_code
@@ -28,7 +30,7 @@ from transform_dsl.execute.faults import CannotRun, Fault, FaultKind
 from transform_dsl.execute.lanewise import apply
 from transform_dsl.execute.machine import Machine, Outcome, check_shape
 from transform_dsl.execute.rules.transfers import as_vector, gathered, lanes_of, mask_of
-from transform_dsl.ir import I1, INDEX, Binary, Block, Const, Expr, Op, Scalar, Size, Value
+from transform_dsl.ir import I1, INDEX, Binary, Block, Const, Expr, MemRefType, Op, Scalar, Size, Value
 
 Passed = frozenset[str]  # the messages of the asserts on data that a run has come past
 
@@ -77,10 +79,21 @@ class SymbolicMachine(Machine):
             return _RULES.get(type(op), _opaque)(op, self)
         return _opaque(op, self)
 
-    def integers(self, value: Value) -> Array:
-        if is_code((array := self.operand(value)).data):
+    def as_numbers(self, array: Array) -> Array:
+        if is_code(array.data):
             raise _NeedsNumbers
         return array
+
+    def store(self, view: View, window: Window, source: Array, is_atomic: bool = False) -> None:
+        if self.guard is not None:
+            old = load(self.batch, view, window, is_atomic)
+            source = _either_of(self, self.guard, source.reshaped(old.shape), old)
+        super().store(view, window, source, is_atomic)
+
+    def free(self, view: View) -> None:
+        if self.guard is not None:
+            raise Unprovable("is in a branch on data")
+        super().free(view)
 
     def forbid(self, lanes: Plane, rank: int, kind: FaultKind, cause: str) -> None:
         if not is_code(lanes) and self.guard is None:
@@ -130,6 +143,10 @@ class SymbolicMachine(Machine):
 
 
 def _either_of(m: SymbolicMachine, condition: Array, chosen: Array, other: Array) -> Array:
+    if isinstance(chosen, View):
+        if chosen is not other:
+            raise Unprovable("gives a memref that depends on data")
+        return chosen
     for tag in (array.tag for array in (chosen, other) if array.tag):
         raise tag.broken()
     if chosen.shape != other.shape:
@@ -143,6 +160,8 @@ def _either_of(m: SymbolicMachine, condition: Array, chosen: Array, other: Array
 
 def _select(op: arith.Arith, m: SymbolicMachine) -> Array:
     condition, chosen, other = op.inputs
+    if isinstance(op.type, MemRefType):
+        return _either_of(m, m.operand(condition), m.view(chosen), m.view(other))
     choose = _both if op.type.element == I1 and uniform_constant(other) == Scalar(I1, 0) else _either_of
     return choose(m, m.operand(condition), m.whole(chosen), m.whole(other))
 
@@ -188,12 +207,11 @@ def _guarded_arithmetic(op: arith.Arith, m: SymbolicMachine, guard: Array) -> Ou
         return apply(m, Operation.of(op), dividend, _either_of(m, guard, divisor, one))
 
 
-def _guarded_extract(op: tensor.Extract, m: SymbolicMachine, guard: Array) -> Outcome:
+def _guarded_extract(op: tensor.Extract | memref.Load, m: SymbolicMachine, guard: Array) -> Outcome:
     element = m.unguarded(op)
     assert isinstance(element, Array)
-    return (
-        _either_of(m, guard, element, Array(np.zeros((), dtype_of(op.result.type.element)))) if op.indices else element
-    )
+    zero = Array(np.zeros((), dtype_of(op.result.type.element))).broadcast(element.shape)
+    return _either_of(m, guard, element, zero) if op.indices else element
 
 
 def _index(size: Size, m: SymbolicMachine) -> Array:
@@ -234,8 +252,17 @@ def _elements(m: SymbolicMachine, source: Value, indices: Sequence[Array], shape
     return _looked_up(m, source, address)
 
 
-def _extract(op: tensor.Extract, m: SymbolicMachine) -> Array:
-    return _elements(m, op.source, [_index(index, m) for index in op.indices], ())
+def _extract(op: tensor.Extract | memref.Load, m: SymbolicMachine) -> Array:
+    if op.result.type.rank:
+        raise _NeedsNumbers
+    return _elements(m, op.operands[0], [_index(index, m) for index in op.indices], ())
+
+
+def _insert(op: tensor.Insert | memref.Store, m: SymbolicMachine) -> list[Array]:
+    """As an unknown function of the whole destination."""
+    dest = op.operands[1]
+    shape = m.operand(dest).shape
+    return m.deliver([dest], [_unknown_elements(m, _unknown_call(m, "insert", op.operands), 0, shape)])
 
 
 def _extract_slice(op: tensor.ExtractSlice, m: SymbolicMachine) -> Array:
@@ -322,35 +349,48 @@ def _masked(op: vector.Mask, m: SymbolicMachine) -> list[Array]:
     raise _NeedsNumbers
 
 
+def _unknown_call(m: SymbolicMachine, label: object, operands: Sequence[Value], bodies: Sequence[Block] = ()) -> Plane:
+    """The code of an unknown function of all the operands' elements, which may fail."""
+    field = m.domain.field
+    call = field.random(repr((label, [str(value.type.element) for value in operands])), ())
+    for value in operands:
+        call = field.hashed(("operand", m.shape(value)), call, m.digest(value))
+    for body in bodies:  # what it gives for unknown scalars stands for the function that it computes
+        (given,) = m.run(body, [Array(field.random(("unknown", each.index), ())) for each in body.arguments])
+        call = field.hashed("body", call, m.codes(m.expose(given)))
+    m.add_hazard(m.hazards, call, 0)
+    return call
+
+
+def _unknown_elements(m: SymbolicMachine, call: Plane, position: int, shape: Sizes) -> Array:
+    m.batch.reserve(call.shape + shape, len(shape))
+    places = np.arange(math.prod(shape), dtype=CODE).reshape(shape)
+    return Array(m.domain.field.hashed(("result", position, shape), call[(..., *[None] * len(shape))], places), shape)
+
+
 def _opaque(op: Op, m: SymbolicMachine) -> list[Array]:
     """The op as an unknown function of all its operands, which only the same op on the same operands matches."""
-    if op.regions:
+    if (op.regions and not isinstance(op, tm_tensor.TmTensorOp)) or op.memrefs_written:
         raise Unprovable("is steered by data")
-    field = m.domain.field
-    label = repr((op.name, op.props, list(op.segments), [str(value.type.element) for value in op.operands]))
-    call = field.random(label, ())
-    for value in op.operands:
-        call = field.hashed(("operand", m.shape(value)), call, m.digest(value))
-    m.add_hazard(m.hazards, call, 0)
-    results = []
+    call, results = _unknown_call(m, (op.name, op.props, list(op.segments)), op.operands, op.regions), []
     for result in op.results:
+        if isinstance(result.type, MemRefType):
+            raise Unprovable("gives a memref that depends on data")
         if (twin := op.same_shape_as(result)) is None and not result.type.is_static:
             raise Unprovable("gives a shape that depends on data")
         shape = result.type.static_shape if twin is None else m.shape(twin)
         check_shape(shape, result.type.shape, "a result")
-        m.batch.reserve(call.shape + shape, len(shape))
-        places = np.arange(math.prod(shape), dtype=CODE).reshape(shape)
-        results.append(
-            Array(field.hashed(("result", result.index, shape), call[(..., *[None] * len(shape))], places), shape)
-        )
+        results.append(_unknown_elements(m, call, result.index, shape))
     return results
 
 
 _RULES: dict[type[Op], Callable[[Any, SymbolicMachine], Outcome]] = {
     arith.Arith: _select, scf.If: _branch, misc.Assert: _assertion, tensor.Extract: _extract,
+    memref.Load: _extract, tensor.Insert: _insert, memref.Store: _insert,
     tensor.ExtractSlice: _extract_slice, vector.Gather: _gather, vector.Mask: _masked, affine.Affine: _affine,
     vector.TransferRead: _transfer_read,
 }  # fmt: skip
 _GUARDED_RULES: dict[type[Op], Callable[[Any, SymbolicMachine, Array], Outcome]] = {
     arith.Arith: _guarded_arithmetic, misc.Assert: _assertion, tensor.Extract: _guarded_extract,
+    memref.Load: _guarded_extract,
 }  # fmt: skip

@@ -62,6 +62,7 @@ class Batch:
         self.chunk = chunk  # the most elements in an array that a smaller run could shrink
         self.memory_budget = memory_budget
         self.counts: list[int] = []  # iterations of each level
+        self.has_buffers = False  # whether any memory has been allocated
         self.attempts = 0  # made so far; it dates the buffers
         self._started = 0  # the number of the innermost open attempt
         self._journal: list[tuple[int, Callable[[], object]]] = []

@@ -3,6 +3,7 @@
 - *Tiled*: all iterations share one buffer, and afterwards their logged windows must prove disjoint.
 - *Accumulated*: the body runs on the initial value, each combining op takes in the terms of all iterations, and
   afterwards each element must be back in its place.
+- *Private*: each iteration gets an undefined buffer of its own, in which it may read only what it has written.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from transform_dsl.execute.batching.arrays import NO_ORIGIN, AccumulatorTag, Array, Sizes, deepened, read_only, tidied
+from transform_dsl.execute.batching.arrays import NO_ORIGIN, AccumulatorTag, Array, Sizes, deepened, read_only, selected, tidied, undefined_array
 from transform_dsl.execute.batching.batch import Batch, in_turn
 from transform_dsl.execute.batching.overlap import are_independent
 from transform_dsl.execute.batching.windows import Log
@@ -26,6 +27,8 @@ class Carry(Enum):
     UNCHANGED = auto()
     TILED = auto()
     ACCUMULATED = auto()
+    PRIVATE = auto()
+    SAME = auto()  # unchanged, although the IR does not show it
 
 
 class CarriedState:
@@ -47,6 +50,37 @@ class CarriedState:
 
     def result(self) -> Array:
         return self.value
+
+
+class _Same(CarriedState):
+    def leave(self, yielded: Array) -> Array:
+        if yielded is not self.value:
+            raise in_turn(self.level)
+        return yielded
+
+
+class _Private(CarriedState):
+    """For scratch memory. Whoever reads or writes it must see to it that only unwritten elements are undefined."""
+
+    latest = -1  # the last iteration so far
+
+    def enter(self, numbers: Plane) -> Array:
+        if self.value.logs or self.value.tag or numbers.min() < self.latest:
+            raise in_turn(self.level)
+        self.latest = int(numbers.max())
+        return undefined_array(self.value.shape, self.value.data.dtype)
+
+    def leave(self, yielded: Array) -> Array:
+        rank = len(yielded.shape)
+        last = yielded.moved(lambda plane: deepened(plane, self.level + 1 + rank)[-1], yielded.shape)
+        if yielded.undefined is not None and (yielded.undefined != last.undefined).any():
+            raise in_turn(self.level)
+        if last.tag and last.tag.levels[-1] >= self.level:
+            self.is_overwritten = True
+            return self.value
+        if last.undefined is None:
+            return last
+        return selected(self.batch, Array(last.undefined, last.shape), self.value, last)
 
 
 class _Tiled(CarriedState):
@@ -98,6 +132,8 @@ CARRIED_STATES: dict[Carry, type[CarriedState]] = {
     Carry.UNCHANGED: CarriedState,
     Carry.TILED: _Tiled,
     Carry.ACCUMULATED: _Accumulated,
+    Carry.PRIVATE: _Private,
+    Carry.SAME: _Same,
 }
 
 

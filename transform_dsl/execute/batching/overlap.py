@@ -50,7 +50,7 @@ def find_clash(log: Log, depth: int, buffer: Array) -> Clash | None:
     writes = [access for access in log.accesses if access.writes]
     if not writes:
         return None
-    rank, shared = len(buffer.shape), {outer.level for outer in buffer.logs}
+    shared = {outer.level for outer in buffer.logs}
     private = {
         k: n for access in log.accesses for k, n in access.window.levels.items() if k < depth and k not in shared
     }
@@ -60,8 +60,9 @@ def find_clash(log: Log, depth: int, buffer: Array) -> Clash | None:
         # Iterations that all have the same window leave the mark of the first.
         firsts = tuple(slice(None if level in window.levels else 1) for level in reversed(range(iteration.ndim)))
         view, key = window.locate(writers)
-        view[key] = iteration[(*firsts, ..., *[None] * rank)]
+        view[key] = iteration[(*firsts, ..., *[None] * len(window.sizes))]
     for window, is_write, iteration in log.accesses:
+        rank = len(window.sizes)
         seen, reader = window.get(writers), iteration[(..., *[None] * rank)]
         if math.prod(joint_shape([seen, reader])) > seen.size:  # many iterations see the same marks: test the extremes
             own = tuple(range(-rank, 0))

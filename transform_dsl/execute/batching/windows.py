@@ -6,6 +6,7 @@ Offsets that step evenly give a strided view; any others gather and scatter.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +23,7 @@ from transform_dsl.execute.batching.arrays import (
     Sizes,
     common_tag,
     deepened,
+    reserve_joint,
     tidied,
     undefined_array,
 )
@@ -59,6 +61,28 @@ class Offset(NamedTuple):
             return Offset(int(indices.min()), int(indices.max()), 0, table=indices)
         return Offset(low, high, base, tuple(steps))
 
+    @property
+    def indices(self) -> Plane:
+        if self.table is not None:
+            return self.table
+        return np.asarray(self.base + sum(along(level, np.arange(count) * step) for level, step, count in self.steps))
+
+    def advanced(self, batch: Batch, offsets: Sequence[Offset], strides: Sequence[int]) -> Offset:
+        """This offset plus each of the others times its stride."""
+        terms = [(self, 1), *zip(offsets, strides)]
+        if any(offset.table is not None for offset, _ in terms):
+            planes = [offset.indices.astype(np.int64) * stride for offset, stride in terms]
+            reserve_joint(batch, planes, 0)
+            return Offset.of(np.asarray(sum(planes)))
+        base, moves = 0, Counter[tuple[int, int]]()
+        for offset, stride in terms:
+            base += offset.base * stride
+            for level, step, count in offset.steps:
+                moves[level, count] += step * stride
+        steps = tuple((level, step, count) for (level, count), step in sorted(moves.items()) if step)
+        spans = [step * (count - 1) for _, step, count in steps]
+        return Offset(base + sum(min(s, 0) for s in spans), base + sum(max(s, 0) for s in spans), base, steps)
+
 
 class Window:
     """A strided box. It has an offset, a size and a stride for each dim of the array that it is in."""
@@ -73,6 +97,11 @@ class Window:
         for offset in self.offsets:
             if offset.table is not None:
                 self.levels |= varying_levels(offset.table.shape)
+
+    @property
+    def dims(self) -> Sequence[int]:
+        """For each of its sizes, the dim of the array that it runs along."""
+        return range(len(self.sizes))
 
     @staticmethod
     def whole(shape: Sizes) -> Window:
@@ -100,21 +129,23 @@ class Window:
 
     def locate(self, plane: Plane) -> tuple[Plane, Any]:
         """A view and a key, such that `view[key]` is the window in a plane."""
-        depth = plane.ndim - len(self.sizes)
-        if not self.levels and min(self.strides, default=1) > 0:
+        depth = plane.ndim - len(self.offsets)
+        if not self.levels and len(self.sizes) == len(self.offsets) and min(self.strides, default=1) > 0:
             spans = zip(self.offsets, self.sizes, self.strides, plane.shape[depth:])
             key = [slice(None) if length == 1 else slice(o.low, o.low + n * by, by) for o, n, by, length in spans]
             return plane[(..., *key)], ...
         # Lengths and strides of the view's axes: one for each table, then the levels, then the window's own.
         tabled: list[tuple[int, int]] = []
         levels = {k: (n, plane.strides[depth - 1 - k]) for k, n in varying_levels(plane.shape[:depth]).items()}
-        own, corner, tables = [], [], []
-        for dim, (offset, length, stride) in enumerate(zip(self.offsets, plane.shape[depth:], plane.strides[depth:])):
+        own = [
+            (1, 0) if size == 1 or plane.shape[depth + dim] == 1 else (size, plane.strides[depth + dim] * stride)
+            for dim, size, stride in zip(self.dims, self.sizes, self.strides)
+        ]
+        corner, tables = [], []
+        for offset, length, stride in zip(self.offsets, plane.shape[depth:], plane.strides[depth:]):
             if length == 1:
-                own.append((1, 0))
                 corner.append(slice(None))
                 continue
-            own.append((self.sizes[dim], stride * self.strides[dim] if self.sizes[dim] > 1 else 0))
             corner.append(slice(offset.base, offset.base + 1))
             for level, step, count in offset.steps:
                 levels[level] = (count, levels.get(level, (1, 0))[1] + step * stride)
@@ -134,6 +165,32 @@ class Window:
         return np.asarray(view[key])
 
 
+class FlatWindow(Window):
+    """A box of any rank in an array of rank 1, as a memref is in its buffer. It has one offset."""
+
+    __slots__ = ()
+
+    @property
+    def dims(self) -> Sequence[int]:
+        return [0] * len(self.sizes)
+
+    def reach(self, dim: int) -> tuple[int, int]:
+        spans = [(size - 1) * stride for size, stride in zip(self.sizes, self.strides)]
+        return sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
+
+    def covers(self, shape: Sizes) -> bool:
+        return shape == (math.prod(self.sizes),) and not self.levels and is_row_major(self.sizes, self.strides)
+
+
+def row_major(shape: Sequence[int]) -> Sizes:
+    """The strides of a contiguous array."""
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def is_row_major(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, strides, row_major(shape)))
+
+
 class Access(NamedTuple):
     window: Window
     writes: bool
@@ -144,8 +201,8 @@ class Access(NamedTuple):
 class Log:
     """The windows that a loop's iterations touch in the buffer that they share.
 
-    The log of a `level` tells whether it was sound to run them at once. One with no level spans a whole scf.forall, to
-    find races, and counts only `parallel_insert_slice` as writing.
+    The log of a `level` tells whether it was sound to run them at once. One with no level spans a whole parallel loop,
+    to find races. On a tensor, it counts only `parallel_insert_slice` as writing.
     """
 
     level: int | None
@@ -190,7 +247,7 @@ def write(batch: Batch, dest: Array, window: Window, source: Array, parallel: bo
         return dest
     source = source.reshaped(window.sizes)
     if not dest.logs and window.covers(dest.shape):
-        return source
+        return source.reshaped(dest.shape)
     levels = dest.levels | source.levels | window.levels
     innermost_forall = next(log for log in reversed(dest.logs) if log.level is None) if parallel else None
     for log in dest.logs:
@@ -198,7 +255,7 @@ def write(batch: Batch, dest: Array, window: Window, source: Array, parallel: bo
             if log.level not in window.levels and batch.counts[log.level] > 1:
                 raise in_turn(log.level)
             levels.pop(log.level, None)
-        if log.level is not None or log is innermost_forall:
+        if log.level is not None or log is innermost_forall or isinstance(window, FlatWindow):
             log.add(batch, window, writes=True)
     tag, rank = common_tag(dest, source), len(dest.shape)
     shape = batch_shape(levels) + dest.shape

@@ -7,7 +7,7 @@ Values that depend on no input, such as indices, masks and constants, stay numbe
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -75,6 +75,9 @@ class Fingerprints(Domain):
 
     def argument(self, given: Plane, element: ScalarType) -> Plane:
         return given if is_code(given) else super().argument(given, element)
+
+    def unknown(self, name: Hashable, shape: tuple[int, ...]) -> Plane | None:
+        return self.field.random(name, shape)
 
     def result(self, plane: Plane, element: ScalarType) -> Plane:
         codes = self.encoded(plane)

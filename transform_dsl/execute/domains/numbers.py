@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -51,6 +51,10 @@ class Domain:
     def argument(self, given: Plane, element: ScalarType) -> Plane:
         held = np.asarray(given, dtype_of(element))
         return held if element.is_float else np.asarray(wrapped(held, element))
+
+    def unknown(self, name: Hashable, shape: tuple[int, ...]) -> Plane | None:
+        """Elements that stand for any values, if the domain has such."""
+        return None
 
     def result(self, plane: Plane, element: ScalarType) -> Plane:
         return plane

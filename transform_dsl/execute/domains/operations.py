@@ -88,6 +88,11 @@ def combiner_of(kind: str, element: ScalarType, fastmath: str | None = None) -> 
     return Operation(word, element, element, flags=_poison_flags(fastmath if fastmath and element.is_float else ""))
 
 
+def atomic_operation(kind: str, element: ScalarType) -> Operation | None:
+    """The op that an atomic update or an affine.parallel means by a kind, such as `maxs`. `assign` has none."""
+    return None if kind == "assign" else Operation.on(kind if kind in COMBINERS else kind + "i", element)
+
+
 @cache
 def neutral_value(word: str, element: ScalarType) -> Plane:
     if element.is_float:

@@ -6,7 +6,7 @@ that disagree on that use some element a different number of times, as when one 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -24,6 +24,9 @@ class PathCounts(Fingerprints):
 
     def encoded(self, plane: Plane) -> Plane:
         return plane if is_code(plane) else np.zeros((1,) * plane.ndim, CODE)
+
+    def unknown(self, name: Hashable, shape: tuple[int, ...]) -> Plane | None:
+        return None
 
     def result(self, plane: Plane, element: ScalarType) -> Plane:
         return self.encoded(plane)

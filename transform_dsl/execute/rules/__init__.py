@@ -1,15 +1,7 @@
 """The meaning of each op. Importing this package registers the rules."""
 
-from transform_dsl.execute.rules import (
-    control,
-    gathers,
-    indexing,
-    packing,
-    scalars,
-    structured,
-    tensors,
-    transfers,
-    vectors,
-)
+import pkgutil
+from importlib import import_module
 
-__all__ = ["control", "gathers", "indexing", "packing", "scalars", "structured", "tensors", "transfers", "vectors"]
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -1,13 +1,14 @@
-"""Loops, branches, calls and assertions."""
+"""Branches, calls and assertions."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 
 import numpy as np
 
-from transform_dsl.dialects import affine, arith, func, linalg, misc, scf, tensor
+from transform_dsl.dialects import affine, arith, func, linalg, memref, misc, scf, tensor
 from transform_dsl.execute import plan
 from transform_dsl.execute.batching.arrays import Array, scalar, selected
 from transform_dsl.execute.batching.batch import uniform
@@ -18,7 +19,8 @@ from transform_dsl.execute.batching.windows import Log
 from transform_dsl.execute.dtypes import Plane, signed, unsigned, wrapped
 from transform_dsl.execute.faults import CannotRun, Fault
 from transform_dsl.execute.machine import Machine, rule
-from transform_dsl.ir import Block, TensorType
+from transform_dsl.execute.rules.indexing import positions
+from transform_dsl.ir import Block, MemRefType, TensorType
 
 # Ops that can run for iterations which do not take their branch: they heed `Machine.active`.
 _PREDICABLE = (
@@ -29,68 +31,16 @@ _PREDICABLE = (
     misc.Assert,
     misc.Poison,
     scf.If,
+    affine.If,
+    affine.Load,
+    memref.Load,
     tensor.Extract,
 )
 
 
-def _trips(lower: Plane, upper: Plane, step: Plane) -> int:
-    if (step <= 0).any():
-        raise Fault("undefined", f"has the step {step.min()}, which is not positive")
-    distance = upper.astype(np.uint64) - lower.astype(np.uint64)
-    return uniform(np.where(upper > lower, (distance - 1) // step.astype(np.uint64) + 1, 0))
-
-
-@rule(scf.For)
-def for_loop(op: scf.For, m: Machine) -> list[Array]:
-    element = op.induction.type.element
-    lower, upper, step = ((unsigned if op.unsigned else signed)(m.indices(v), element) for v in op.ranges[0])
-    first, stride = lower.astype(np.int64), step.astype(np.int64)
-
-    def body(numbers: list[Plane], carried: list[Array]) -> list[Array]:
-        return m.run(op.body, [scalar(wrapped(first + stride * numbers[0], element)), *carried])
-
-    loop = Dimension(op, _trips(lower, upper, step), m.fact(plan.carries, op))
-    return m.run_nest([loop], [m.take(init) for init in op.inits], body)
-
-
-@rule(scf.Forall)
-def forall(op: scf.Forall, m: Machine) -> list[Array]:
-    ranges = [[m.indices(size) for size in bounds] for bounds in op.ranges]
-    trips = [_trips(*bounds) for bounds in ranges]
-    inits = [m.take(init) for init in op.inits]
-    logs = [Log(None, m.batch.attempts, np.asarray(0)) for _ in inits]
-    depth, runs = len(m.batch.counts), 0
-
-    def body(numbers: list[Plane], carried: list[Array]) -> list[Array]:
-        nonlocal runs
-        runs += 1
-        if runs >= 64 and runs.bit_count() == 1 and len(m.batch.counts) == depth:  # a race makes the loop run in turn
-            _check_races(logs, inits, depth, trips)
-        iteration = np.asarray(0)
-        for count, number in zip(trips, numbers):
-            iteration = iteration * count + number
-        for log in logs:
-            log.iteration = np.asarray(iteration + 1)
-        return m.run(op.body, [scalar(lower + step * n) for (lower, _, step), n in zip(ranges, numbers)] + carried)
-
-    nest = [Dimension((op, dim), count, [Carry.TILED] * len(inits)) for dim, count in enumerate(trips)]
-    results = m.run_nest(nest, [init.with_logs((*init.logs, log)) for init, log in zip(inits, logs)], body)
-    _check_races(logs, inits, depth, trips)
-    return [result.with_logs(init.logs) for result, init in zip(results, inits)]
-
-
-def _check_races(logs: Sequence[Log], inits: Sequence[Array], depth: int, trips: Sequence[int]) -> None:
-    for position, (log, init) in enumerate(zip(logs, inits)):
-        if not runs_keep_apart(log) and (clash := find_clash(log, depth, init)):
-            writer, other = ([int(i) for i in np.unravel_index(number, trips)] for number in clash[:2])
-            verb = "writes" if clash.both_write else "reads"
-            cause = f"has a race: iteration {other} {verb} elements of result {position} that iteration {writer} writes"
-            raise Fault("race", cause, "give each iteration a window of its own; a reduction needs partial results")
-
-
-def _is_predicable(op: scf.If) -> bool:
+def _is_predicable(op: scf.If | affine.If) -> bool:
     return all(inner.is_terminator or isinstance(inner, _PREDICABLE) for inner in op.walk()) and not any(
-        isinstance(type, TensorType) for type in op.types
+        isinstance(type, TensorType | MemRefType) for type in op.types
     )
 
 
@@ -105,9 +55,16 @@ def only_where(m: Machine, iterations: Plane) -> Iterator[None]:
         m.active = outer
 
 
-@rule(scf.If)
-def branch(op: scf.If, m: Machine) -> list[Array]:
-    condition = m.control_values(op.condition)
+def _condition(op: scf.If | affine.If, m: Machine) -> Plane:
+    if isinstance(op, scf.If):
+        return m.control_values(op.condition)
+    slacks = zip(positions(op.condition.map, op.inputs, m), op.condition.equalities)
+    return np.asarray(reduce(np.logical_and, (slack == 0 if is_exact else slack >= 0 for slack, is_exact in slacks), True))
+
+
+@rule(scf.If, affine.If)
+def branch(op: scf.If | affine.If, m: Machine) -> list[Array]:
+    condition = _condition(op, m)
     if m.fact(_is_predicable, op) and condition.any() and not condition.all():
         arms = []
         for block, taken in ((op.then, condition), (op.otherwise, ~condition)):
@@ -118,6 +75,24 @@ def branch(op: scf.If, m: Machine) -> list[Array]:
         return [selected(m.batch, Array(condition), *pair) for pair in zip(*arms)]
     block = op.then if uniform(condition) else op.otherwise
     return m.run(block, inherited=tuple(m.movable)) if block else []
+
+
+@rule(scf.IndexSwitch)
+def index_switch(op: scf.IndexSwitch, m: Machine) -> list[Array]:
+    index = m.control_values(op.index)
+    case = uniform(np.asarray(sum(number * (index == each) for number, each in enumerate(op.cases, 1))))
+    return m.run([op.default, *op.branches][case], inherited=tuple(m.movable))
+
+
+@rule(scf.ExecuteRegion)
+def execute_region(op: scf.ExecuteRegion, m: Machine) -> list[Array]:
+    return m.run(op.body, inherited=tuple(m.movable))
+
+
+@rule(memref.AllocaScope)
+def alloca_scope(op: memref.AllocaScope, m: Machine) -> list[Array]:
+    with m.stack_frame():
+        return m.run(op.body)
 
 
 @rule(misc.Assert)
@@ -140,7 +115,8 @@ def call(op: func.Call, m: Machine) -> list[Array]:
     m.values = {}
     m.frames.append(m.values)
     try:
-        return m.run(body_of(callee), arguments)
+        with m.stack_frame():
+            return m.run(body_of(callee), arguments)
     finally:
         m.frames.pop()
         m.values = m.frames[-1]

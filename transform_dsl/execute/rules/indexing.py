@@ -12,18 +12,29 @@ from transform_dsl.execute.batching.arrays import Array, either, reserve_joint, 
 from transform_dsl.execute.batching.batch import uniform_if_cheap
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.machine import Machine, rule
-from transform_dsl.ir import Binary, Const, Expr
+from transform_dsl.ir import AffineMap, Binary, Const, Expr, Value
 
 
-def _divisors(op: affine.Affine) -> list[Expr]:
+def _divisors(map: AffineMap) -> list[Expr]:
     """The divisors that may not be positive, which makes a result poison."""
-    found, pending = [], list(op.map.results)
+    found, pending = [], list(map.results)
     while pending:
         if isinstance(expr := pending.pop(), Binary):
             pending += [expr.left, expr.right]
             if expr.operator not in ("+", "*") and not (isinstance(expr.right, Const) and expr.right.value > 0):
                 found.append(expr.right)
     return found
+
+
+def positions(map: AffineMap, inputs: Sequence[Value], m: Machine) -> list[Plane]:
+    """The results of a map that steers an op, as its indices or its bounds."""
+    planes = [m.control_values(value) for value in inputs]
+    dims, symbols = planes[: map.dim_count], planes[map.dim_count :]
+    for divisor in m.fact(_divisors, map):
+        m.forbid(np.asarray(divisor.evaluate(dims, symbols) <= 0), 0, "undefined", "has a divisor that is not positive")
+    for result in map.results:
+        reserve_joint(m.batch, [dims[dim] for dim in result.dims], 0)
+    return [np.asarray(result) for result in map.evaluate(dims, symbols)]
 
 
 @rule(affine.Affine)
@@ -33,7 +44,7 @@ def affine_map(op: affine.Affine, m: Machine) -> Array:
     reserve_joint(m.batch, planes, 0)
     dims, symbols = planes[: map.dim_count], planes[map.dim_count :]
     undefined = either(*[array.undefined for array in inputs])
-    for divisor in m.fact(_divisors, op):
+    for divisor in m.fact(_divisors, map):
         is_poison = np.asarray(divisor.evaluate(dims, symbols) <= 0)
         if is_poison.all():
             return m.undefined(op.result.type, ())

@@ -9,22 +9,27 @@ import numpy as np
 
 from transform_dsl.dialects import arith, misc
 from transform_dsl.execute.batching.arrays import Array, read_only, selected
+from transform_dsl.execute.batching.batch import uniform
 from transform_dsl.execute.domains.operations import COMBINERS, DIFFERENCES, PRODUCTS, Operation
 from transform_dsl.execute.dtypes import from_bits
 from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.lanewise import Product, apply
 from transform_dsl.execute.machine import Deferred, Machine, check_shape, rule
 from transform_dsl.execute.reductions import Term, accumulate
-from transform_dsl.ir import Dense, ScalarType, Value
+from transform_dsl.ir import Dense, MemRefType, Scalar, ScalarType, Value
 
 
 @rule(arith.Constant)
 def constant(op: arith.Constant, m: Machine) -> Array:
-    return m.fact(_decoded, op)
+    return m.fact(_constant, op)
 
 
-def _decoded(op: arith.Constant) -> Array:
-    held, element, shape = op.value, op.value.type.element, op.value.type.static_shape
+def _constant(op: arith.Constant) -> Array:
+    return decoded(op.value)
+
+
+def decoded(held: Scalar | Dense) -> Array:
+    element, shape = held.type.element, held.type.static_shape
     if not isinstance(held, Dense):
         bits = np.array([held.bits], np.uint64)
     elif held.is_elided:
@@ -70,6 +75,8 @@ def _only_feeds_selects(op: arith.Arith) -> bool:
 @rule(arith.Arith)
 def lanewise(op: arith.Arith, m: Machine) -> Array | Deferred:
     inputs, operation = op.operands, m.fact(Operation.of, op)
+    if isinstance(op.type, MemRefType):
+        return m.view(inputs[1 if uniform(m.control_values(inputs[0])) else 2])
     if not inputs[-1].type.is_static or not inputs[0].type.is_static:
         for value in inputs[:-1]:
             if not isinstance(value.type, ScalarType):

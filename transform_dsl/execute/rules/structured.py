@@ -8,24 +8,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from transform_dsl.dialects import linalg
-from transform_dsl.execute import plan, recurrences
+from transform_dsl.execute import plan, recurrences, stores
 from transform_dsl.execute.batching.arrays import AccumulatorTag, Array, Sizes, deepened, reserve_joint, scalar
 from transform_dsl.execute.batching.batch import Split, along
 from transform_dsl.execute.batching.carrying import Carry, accumulated, as_accumulator
 from transform_dsl.execute.batching.loops import Dimension
 from transform_dsl.execute.batching.windows import Offset, Window, read, write
+from transform_dsl.execute.buffers import View
 from transform_dsl.execute.domains.operations import Operation
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.lanewise import apply
 from transform_dsl.execute.machine import Machine, check_shape, rule
+from transform_dsl.execute.nests import run_loops
 from transform_dsl.execute.reductions import accumulate, neutral
-from transform_dsl.ir import AffineMap, Const, Value, inverse_permutation
+from transform_dsl.ir import AffineMap, Const, MemRefType, Op, Value, inverse_permutation
 
 
 class _Operand(NamedTuple):
@@ -56,26 +59,71 @@ def structured(op: linalg.Structured, m: Machine) -> list[Array]:
     shapes = [m.shape(value) for value in op.operands]
     extents = _extents(op, operands, shapes)
     if 0 in extents:
-        return [m.whole(value) for value in op.outputs]
+        return [m.whole(value) for value in op.outputs if op.results]
     m.batch.afford(max(map(math.prod, shapes), default=0))  # a splat takes no room, but its elements take time
     if m.options.check_iterators:
         _check_parallel_loops(op, operands[first_output:], extents, m)
+    is_filled = all(map(_is_filled, operands[first_output:], shapes[first_output:]))
+    if not op.results and not (is_filled and _is_apart(op, m)):
+        return _in_memory(op, operands, extents, m)
     arrays = [
         m.whole(value) if operand.is_read else m.undefined(value.type, shape)
         for value, operand, shape in zip(op.operands, operands, shapes)
     ]
     nest, depth = _Nest(op, operands, arrays, extents, m), len(m.batch.counts)
-    is_filled = all(map(_is_filled, operands[first_output:], shapes[first_output:]))
+    results = None
     if m.batch.can_open(len(extents)) and is_filled and not nest.recurrence:
         try:
-            return nest.at_once()
+            results = nest.at_once()
         except Split as split:
             if split.level < depth:
                 raise
         except Fault:  # a loop nest finds the first faulty point, and knows a fault that came of reading ahead
             if depth:
                 raise
-    return nest.as_loops()
+    results = nest.as_loops() if results is None else results
+    return results if op.results else m.deliver(op.outputs, results)
+
+
+def _is_apart(op: linalg.Structured, m: Machine) -> bool:
+    """Whether an op on memrefs may read all its operands first, and write its outputs afterwards."""
+    if any(touch.writes or touch.memref is stores.GLOBALS for touch in m.fact(stores.touches, op)):
+        return False
+    captured = [value for value in m.fact(Op.captures, op) if isinstance(value.type, MemRefType)]
+    others = [(m.peek(value), map) for value, map in zip_longest(op.operands + captured, op.maps)]
+    for position, map in enumerate(op.output_maps, op.input_count):
+        output = m.view(op.operands[position])
+        if output.repeats_elements:
+            return False
+        for at, (other, other_map) in enumerate(others):
+            if at != position and isinstance(other, View) and other.buffer is output.buffer:
+                is_elementwise = at < op.input_count and other_map == map and map.is_permutation
+                if not (is_elementwise and other.is_same_as(output)):
+                    return False
+    return True
+
+
+def _in_memory(op: linalg.Structured, operands: list[_Operand], extents: list[int], m: Machine) -> list[Array]:
+    """As the nest of loads and stores that it stands for."""
+    nest, outputs = _Nest(op, operands, [], extents, m), operands[op.input_count :]
+    written = {
+        m.view(value).buffer: [Carry.TILED if loop in output.dims else Carry.ACCUMULATED for loop in range(len(extents))]
+        for value, output in zip(op.outputs, outputs)
+    }
+
+    def step(indices: list[Plane], _: list[Array]) -> list[Array]:
+        windows = [nest.window(operand, indices) for operand in operands]
+        elements = [
+            m.read(value, window).reshaped(()) if operand.is_read else m.undefined(value.type, ())
+            for value, operand, window in zip(op.operands, operands, windows)
+        ]
+        results = nest.body(elements, indices.__getitem__)
+        for value, window, result in zip(op.outputs, windows[op.input_count :], results):
+            m.store(m.view(value), window, m.expose(result))
+        return []
+
+    parallel = [loop for loop, kind in enumerate(op.iterators) if kind == "parallel" and m.options.check_iterators]
+    return run_loops(m, op, extents, [], [], step, written, parallel)
 
 
 def _is_filled(output: _Operand, shape: Sizes) -> bool:
@@ -126,7 +174,7 @@ class _Nest:
         self.depth = len(m.batch.counts)
         self.recurrence = recurrences.chained(op, m)
 
-    def _body(
+    def body(
         self, arguments: list[Array], index: Callable[[int], Plane], wanted: tuple[Value, ...] | None = None
     ) -> list[Array]:
         outer, self.m.loop_index = self.m.loop_index, index
@@ -137,14 +185,14 @@ class _Nest:
         finally:
             self.m.loop_index = outer
 
-    def _window(self, operand: _Operand, indices: Sequence[Plane]) -> Window:
+    def window(self, operand: _Operand, indices: Sequence[Plane]) -> Window:
         for result in operand.map.results if not operand.is_plain else ():
             reserve_joint(self.m.batch, [indices[loop] for loop in result.dims], 0)
         offsets = [Offset.of(np.asarray(index)) for index in operand.map.evaluate(indices)]
         return Window(offsets, [1] * len(offsets))
 
     def _element(self, operand: _Operand, array: Array, indices: Sequence[Plane]) -> Array:
-        return read(self.m.batch, array, self._window(operand, indices)).reshaped(())
+        return read(self.m.batch, array, self.window(operand, indices)).reshaped(())
 
     # All loops at once
 
@@ -157,7 +205,7 @@ class _Nest:
                 if reduced := [self.depth + d for d, extent in enumerate(self.extents) if extent > 1 and d not in dims]:
                     arguments[position] = as_accumulator(inits[position], AccumulatorTag(reduced, inits[position].tag))
             results = []
-            for position, yielded in enumerate(self._body(arguments, self._index), self.first_output):
+            for position, yielded in enumerate(self.body(arguments, self._index), self.first_output):
                 if (tag := arguments[position].tag) and tag is not inits[position].tag:
                     yielded, is_overwritten = accumulated(inits[position], tag, yielded)
                     if is_overwritten:
@@ -220,9 +268,9 @@ class _Nest:
             ) -> list[Array]:
                 indices = in_order(outer_numbers + inner_numbers)
                 inputs = [self._element(*pair, indices) for pair in zip(self.operands[:split], self.arrays)]
-                return self._body(inputs + elements, indices.__getitem__, wanted)
+                return self.body(inputs + elements, indices.__getitem__, wanted)
 
-            windows = [self._window(output, in_order(outer_numbers)) for output in outputs]
+            windows = [self.window(output, in_order(outer_numbers)) for output in outputs]
             elements = [read(m.batch, *pair, copy=True).reshaped(()) for pair in zip(tensors, windows)]
             hashed = self._chained([range(self.extents[d]) for d in inner], elements, step)
             elements = hashed or m.run_nest(nest(inner), elements, step)
@@ -257,7 +305,7 @@ def index(op: linalg.Index, m: Machine) -> Array:
 
 
 @rule(linalg.Softmax)
-def softmax(op: linalg.Softmax, m: Machine) -> Array:
+def softmax(op: linalg.Softmax, m: Machine) -> list[Array]:
     source, element = m.operand(op.source), op.source.type.element
     check_shape(source.shape, m.shape(op.dest), "a source")
     kept = [dim for dim in range(len(source.shape)) if dim != op.dim]
@@ -269,4 +317,4 @@ def softmax(op: linalg.Softmax, m: Machine) -> Array:
 
     shifted = apply(m, Operation.on("subf", element), source, reduced("maxnumf", source))
     powers = apply(m, Operation.on("exp", element), shifted)
-    return apply(m, Operation.on("divf", element), powers, reduced("addf", powers))
+    return m.deliver([op.dest], [apply(m, Operation.on("divf", element), powers, reduced("addf", powers))])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from transform_dsl.dialects import misc, tensor, vector
+from transform_dsl.dialects import bufferization, memref, tensor, twins, vector
 from transform_dsl.execute import plan
 from transform_dsl.execute.batching.arrays import Array, expanded, scalar
 from transform_dsl.execute.batching.batch import uniform
@@ -23,36 +23,36 @@ from transform_dsl.execute.rules.control import only_where
 from transform_dsl.ir import Op, Size, Type, Value
 
 
-def _sizes(sizes: Sequence[Size], m: Machine) -> list[int]:
+def checked_sizes(sizes: Sequence[Size], m: Machine) -> list[int]:
     known = m.sizes(sizes)
     if min(known, default=0) < 0:
         raise Fault("shape", f"has a negative size in {known}")
     return known
 
 
-def _shape(type: Type, dynamic_sizes: Sequence[Value], m: Machine) -> list[int]:
-    return _sizes(tensor.merged_sizes(type, dynamic_sizes), m)
+def shape_from(type: Type, dynamic_sizes: Sequence[Value], m: Machine) -> list[int]:
+    return checked_sizes(tensor.merged_sizes(type, dynamic_sizes), m)
 
 
 @rule(tensor.Empty)
 def empty(op: tensor.Empty, m: Machine) -> Array:
-    return m.undefined(op.type, _shape(op.type, op.operands, m))
+    return m.undefined(op.type, shape_from(op.type, op.operands, m))
 
 
-@rule(misc.AllocTensor)
-def alloc_tensor(op: misc.AllocTensor, m: Machine) -> Array:
-    return m.whole(op.copy) if op.copy else m.undefined(op.type, _shape(op.type, op.dynamic_sizes, m))
+@rule(bufferization.AllocTensor)
+def alloc_tensor(op: bufferization.AllocTensor, m: Machine) -> Array:
+    return m.whole(op.copy) if op.copy else m.undefined(op.type, shape_from(op.type, op.dynamic_sizes, m))
 
 
-@rule(misc.Materialize)
-def materialize(op: misc.Materialize, m: Machine) -> Array:
+@rule(bufferization.Materialize)
+def materialize(op: bufferization.Materialize, m: Machine) -> list[Array]:
     check_shape(m.shape(op.source), m.shape(op.dest), "a source")
-    return m.whole(op.source)
+    return m.deliver([op.dest], [m.whole(op.source)])
 
 
 @rule(tensor.Splat)
 def splat(op: tensor.Splat, m: Machine) -> Array:
-    return m.whole(op.value).broadcast(_shape(op.type, op.dynamic_sizes, m))
+    return m.whole(op.value).broadcast(shape_from(op.type, op.dynamic_sizes, m))
 
 
 @rule(tensor.FromElements, vector.FromElements)
@@ -73,13 +73,13 @@ def _tabulated(op: Op, shape: Sequence[int], element_at: Callable[[list[Plane]],
 
 @rule(tensor.Generate)
 def generate(op: tensor.Generate, m: Machine) -> Array:
-    shape = _shape(op.type, op.dynamic_sizes, m)
+    shape = shape_from(op.type, op.dynamic_sizes, m)
     return _tabulated(op, shape, lambda indices: m.run(op.body, map(scalar, indices))[0], m)
 
 
 @rule(tensor.Pad)
 def pad(op: tensor.Pad, m: Machine) -> Array:
-    low, high, source = _sizes(op.low, m), _sizes(op.high, m), m.whole(op.source)
+    low, high, source = checked_sizes(op.low, m), checked_sizes(op.high, m), m.whole(op.source)
     shape = [before + size + after for before, size, after in zip(low, source.shape, high)]
     check_shape(shape, op.type.shape, "a result")
     if not any(low + high):
@@ -101,16 +101,16 @@ def pad(op: tensor.Pad, m: Machine) -> Array:
     return placed(m.batch, source, low, background)
 
 
-@rule(tensor.DimOf)
-def dim(op: tensor.DimOf, m: Machine) -> Array:
+@rule(tensor.DimOf, memref.DimOf)
+def dim(op: twins.DimOf, m: Machine) -> Array:
     shape, (index,) = m.shape(op.source), m.sizes([op.index])
     if not 0 <= index < len(shape):
-        raise Fault("bounds", f"asks for dim {index} of a tensor of rank {len(shape)}")
+        raise Fault("bounds", f"asks for dim {index} of a value of rank {len(shape)}")
     return scalar(shape[index])
 
 
-@rule(tensor.Rank)
-def rank(op: tensor.Rank, m: Machine) -> Array:
+@rule(tensor.Rank, memref.Rank)
+def rank(op: twins.Rank, m: Machine) -> Array:
     return scalar(len(m.shape(op.source)))
 
 
@@ -140,20 +140,20 @@ def insert(op: tensor.Insert, m: Machine) -> Array:
     return write(m.batch, m.take(op.dest), Window(m.offsets(indices), [1] * len(indices)), m.whole(op.value))
 
 
-def _window(op: tensor.ExtractSlice | tensor.SliceWrite, m: Machine) -> tuple[Window, list[int]]:
+def window_of(op: twins.Slice | tensor.SliceWrite, m: Machine) -> tuple[Window, list[int]]:
     """A slice's window, and its shape without the dims that are dropped."""
     sizes = m.sizes(op.sizes)
     kept = m.fact(_kept_dims, op)
     return Window(m.offsets(op.offsets), sizes, m.sizes(op.strides)), [sizes[dim] for dim in kept]
 
 
-def _kept_dims(op: tensor.ExtractSlice | tensor.SliceWrite) -> list[int]:
+def _kept_dims(op: twins.Slice | tensor.SliceWrite) -> list[int]:
     return op.kept_dims
 
 
 @rule(tensor.ExtractSlice)
 def extract_slice(op: tensor.ExtractSlice, m: Machine) -> Array:
-    window, shape = _window(op, m)
+    window, shape = window_of(op, m)
     if m.fact(plan.gives_only_shape, op.result):
         window.check(m.shape(op.source))
         return m.undefined(op.type, shape)
@@ -162,14 +162,14 @@ def extract_slice(op: tensor.ExtractSlice, m: Machine) -> Array:
 
 @rule(tensor.InsertSlice)
 def insert_slice(op: tensor.InsertSlice, m: Machine) -> Array:
-    window, shape = _window(op, m)
+    window, shape = window_of(op, m)
     check_shape(m.shape(op.source), shape, "a source")
     return write(m.batch, m.take(op.dest), window, m.whole(op.source))
 
 
 @rule(tensor.ParallelInsertSlice)
 def parallel_insert_slice(op: tensor.ParallelInsertSlice, m: Machine) -> list[Array]:
-    window, shape = _window(op, m)
+    window, shape = window_of(op, m)
     check_shape(m.shape(op.source), shape, "a source")
     m.values[op.dest] = write(m.batch, m.peek(op.dest), window, m.whole(op.source), parallel=True)
     return []
@@ -184,16 +184,19 @@ def collapse_shape(op: tensor.CollapseShape, m: Machine) -> Array:
 
 @rule(tensor.ExpandShape)
 def expand_shape(op: tensor.ExpandShape, m: Machine) -> Array:
-    source, shape = m.whole(op.source), _sizes(op.sizes, m)
+    source, shape = m.whole(op.source), checked_sizes(op.sizes, m)
     check_shape(source.shape, [math.prod(shape[dim] for dim in group) for group in op.groups], "a source")
     return _reshaped(source, shape, op.type, m)
 
 
+def new_shape(op: twins.Reshape, m: Machine) -> list[int]:
+    sizes = expanded(m.control_values(op.shape), m.shape(op.shape))
+    return checked_sizes([uniform(sizes[..., dim]) for dim in range(sizes.shape[-1])], m)
+
+
 @rule(tensor.Reshape)
 def reshape(op: tensor.Reshape, m: Machine) -> Array:
-    sizes = expanded(m.control_values(op.shape), m.shape(op.shape))
-    shape = _sizes([uniform(sizes[..., dim]) for dim in range(sizes.shape[-1])], m)
-    return _reshaped(m.whole(op.source), shape, op.type, m)
+    return _reshaped(m.whole(op.source), new_shape(op, m), op.type, m)
 
 
 def _reshaped(source: Array, shape: Sequence[int], type: Type, m: Machine) -> Array:

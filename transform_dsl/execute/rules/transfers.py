@@ -1,8 +1,9 @@
-"""Moves between tensors and vectors. Only active lanes are checked against the bounds."""
+"""Moves between vectors and tensors or memrefs. Only active lanes are checked against the bounds."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from transform_dsl.dialects import vector
 from transform_dsl.execute.batching.arrays import Array, Sizes, deepened, expanded, reserve_joint, selected
 from transform_dsl.execute.batching.batch import uniform, uniform_if_cheap
 from transform_dsl.execute.batching.windows import Offset, Window, padded, read, write
+from transform_dsl.execute.buffers import View
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.machine import Machine, rule
@@ -41,13 +43,14 @@ def mask_of(value: Value | None, m: Machine) -> Array | None:
     return Array(lanes, m.shape(value))
 
 
-def _active_window(op: Transfer, shape: Sizes, mask: Array | None, m: Machine) -> tuple[Window, Array | None]:
+def active_window(
+    lanes: Lanes, indices: Sequence[Value], shape: Sizes, mask: Array | None, m: Machine
+) -> tuple[Window, Array | None]:
     """The box that holds the active lanes, and their mask in it unless they fill it."""
-    lanes, offsets = m.fact(lanes_of, op), m.offsets(op.indices)
-    sizes = list(lanes.sizes)
+    offsets, sizes = m.offsets(indices), list(lanes.sizes)
     for dim in lanes.clipped:
         if offsets[dim].high + sizes[dim] > shape[dim]:
-            sizes[dim] = uniform(np.asarray(np.clip(shape[dim] - m.control_values(op.indices[dim]), 0, sizes[dim])))
+            sizes[dim] = uniform(np.asarray(np.clip(shape[dim] - m.control_values(indices[dim]), 0, sizes[dim])))
     if mask is None or 0 in sizes:
         return Window(offsets, sizes), None
     mask = read(m.batch, mask.reshaped(lanes.sizes), Window.whole(tuple(sizes)))
@@ -68,11 +71,12 @@ def _ends(lanes: Plane, axis: int, size: int, rank: int) -> Plane:
 
 @rule(vector.TransferRead)
 def transfer_read(op: vector.TransferRead, m: Machine, outer_mask: Array | None = None) -> Array:
-    window, mask = _active_window(op, m.shape(op.source), outer_mask or mask_of(op.mask, m), m)
+    lanes = m.fact(lanes_of, op)
+    window, mask = active_window(lanes, op.indices, m.shape(op.source), outer_mask or mask_of(op.mask, m), m)
     piece = m.read(op.source, window)
     if mask is not None:
         piece = selected(m.batch, mask, piece, m.operand(op.padding).broadcast(piece.shape))
-    return as_vector(op, padded(m.batch, piece, m.fact(lanes_of, op).sizes, m.operand(op.padding)), m)
+    return as_vector(op, padded(m.batch, piece, lanes.sizes, m.operand(op.padding)), m)
 
 
 def as_vector(op: vector.TransferRead, piece: Array, m: Machine) -> Array:
@@ -83,14 +87,22 @@ def as_vector(op: vector.TransferRead, piece: Array, m: Machine) -> Array:
 
 @rule(vector.TransferWrite)
 def transfer_write(op: vector.TransferWrite, m: Machine, outer_mask: Array | None = None) -> Array:
-    window, mask = _active_window(op, m.shape(op.dest), outer_mask or mask_of(op.mask, m), m)
-    lanes, dest = m.fact(lanes_of, op), m.take(op.dest)
-    piece = m.whole(op.value).transposed(lanes.vector_dims).reshaped(lanes.sizes)
+    lanes = m.fact(lanes_of, op)
+    value = m.whole(op.value).transposed(lanes.vector_dims)
+    return write_lanes(op.dest, op.indices, lanes, value, outer_mask or mask_of(op.mask, m), m)
+
+
+def write_lanes(
+    dest: Value, indices: Sequence[Value], lanes: Lanes, value: Array, mask: Array | None, m: Machine
+) -> Array:
+    window, mask = active_window(lanes, indices, m.shape(dest), mask, m)
+    whole, piece = m.take(dest), value.reshaped(lanes.sizes)
     if window.sizes != lanes.sizes:
         piece = read(m.batch, piece, Window.whole(window.sizes))
     if mask is not None:
-        piece = selected(m.batch, mask, piece, read(m.batch, dest, window, copy=True))
-    return write(m.batch, dest, window, piece)
+        old = m.read(dest, window) if isinstance(whole, View) else read(m.batch, whole, window, copy=True)
+        piece = selected(m.batch, mask, piece, old)
+    return m.write(whole, window, piece)
 
 
 @rule(vector.Gather)

@@ -1,0 +1,32 @@
+"""What a caller gives a function, and what it looks at afterwards."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from transform_dsl.dialects.func import Func
+from transform_dsl.ir import MemRefType, Type
+
+
+class Output(NamedTuple):
+    """A result, or the final contents of an argument or of a global."""
+
+    kind: Literal["result", "argument", "global"]
+    key: int | str  # a position, or a global's name
+    type: Type
+
+    def __str__(self) -> str:
+        return f"global @{self.key}" if self.kind == "global" else f"{self.kind} {self.key}"
+
+
+class Convention(NamedTuple):
+    outputs: tuple[Output, ...]
+    given: int  # how many arguments have inputs; the rest are out-parameters, and start undefined
+
+
+def own_convention(function: Func) -> Convention:
+    """Its results, and then each memref argument."""
+    inputs = function.signature.inputs
+    results = [Output("result", position, type) for position, type in enumerate(function.signature.results)]
+    memrefs = [Output("argument", at, type) for at, type in enumerate(inputs) if isinstance(type, MemRefType)]
+    return Convention((*results, *memrefs), len(inputs))
