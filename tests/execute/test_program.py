@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import PAYLOADS, only_function
 
-from transform_dsl.dialects import builtin, func, scf
+from transform_dsl.dialects import builtin, func
 from transform_dsl.dialects.reading import load_module, parse_module
 from transform_dsl.errors import BadInput
 from transform_dsl.execute import CannotRun, Options, checked_arguments, run_function
@@ -17,10 +17,8 @@ IDENTITY = only_function(
 
 
 def test_every_op_has_a_rule():
-    structure = {builtin.Module, builtin.Yield, func.Func, scf.InParallel}
-    assert {kind for kind in Op.registry.values() if kind.__module__.startswith("transform_dsl.dialects")} == set(
-        RULES
-    ) | structure
+    own = {kind for kind in Op.registry.values() if kind.__module__.startswith("transform_dsl.dialects")}
+    assert {kind for kind in own if not kind.is_terminator} == {*RULES, builtin.Module, func.Func}
 
 
 @pytest.mark.parametrize("widen", [False, True])

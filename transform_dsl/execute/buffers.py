@@ -15,7 +15,7 @@ from transform_dsl.execute.batching.batch import Batch, batch_shape, in_turn
 from transform_dsl.execute.batching.windows import FlatWindow, Offset, Window, read, row_major, write
 from transform_dsl.execute.dtypes import Plane, dtype_of
 from transform_dsl.execute.faults import CannotRun, Fault
-from transform_dsl.ir import AffineMap, MemRefType, ScalarType
+from transform_dsl.ir import AffineMap, MemRefType, ScalarType, Shape
 
 _NO_ELEMENTS = np.zeros(0)
 _ADDRESSES = itertools.count(1 << 36, 1 << 12)
@@ -92,7 +92,7 @@ class View(Array):
         """Of its elements, counted from its start."""
         grids = np.indices(self.shape, sparse=True)
         firsts = np.broadcast_to(sum(grid * stride for grid, stride in zip(grids, self.strides)), self.shape)
-        return np.add.outer(firsts, np.arange(self.item_size)).ravel()
+        return np.asarray(np.add.outer(firsts, np.arange(self.item_size))).ravel()
 
     @property
     def repeats_elements(self) -> bool:
@@ -125,17 +125,9 @@ def allocate(
 
     Without them it is packed in row-major order or, with `is_spread`, has gaps wherever the type allows them.
     """
-    if type.strided is None:
-        raise CannotRun(f"has a {type}, whose layout has no strides", "run mlir-opt --normalize-memrefs first")
-    offset, strides = type.strided.offset, list(type.strided.strides)
-    if symbols and isinstance(type.layout, AffineMap):
-        units = np.eye(len(shape) + 1, len(shape), -1, int).tolist()
-        offset, *ends = (int(type.layout.evaluate(unit, symbols)[0]) for unit in units)
-        strides = [end - offset for end in ends]
-    elif symbols:
-        given = iter(symbols)
-        offset, *strides = (next(given) if entry is None else entry for entry in (offset, *strides))
-    gap, span, steps = int(is_spread and type.layout is not None), 0, []
+    offset, strides = _layout(batch, type, shape, symbols)
+    gap, span = int(is_spread and type.layout is not None), 0
+    steps: list[int] = []
     for size, stride in zip(reversed(shape), reversed(strides)):
         steps.insert(0, (span + 1) * (1 + gap) if stride is None else stride)
         span += abs(steps[0]) * max(size - 1, 0)
@@ -148,6 +140,29 @@ def allocate(
     buffer = Buffer(contents, type.element, storage, lifetime or Lifetime(), depth, depth)
     start, steps = Offset.at(offset * item), [step * item for step in steps]
     return View(shape=tuple(shape), buffer=buffer, element=type.element, start=start, strides=(*steps,), lanes=lanes)
+
+
+def _layout(batch: Batch, type: MemRefType, shape: Sequence[int], symbols: Sequence[int]) -> tuple[int | None, Shape]:
+    """The offset and the strides, as far as they are known."""
+    layout = type.layout
+    if isinstance(layout, AffineMap) and type.strided is None:
+        # No op can show where its items are, so any layout will do if the map keeps them apart.
+        batch.afford(math.prod(shape))
+        if len(symbols) == layout.symbol_count:
+            places = np.broadcast_arrays(*layout.evaluate(list(np.indices(shape)), symbols), np.zeros(shape, int))
+            if len(np.unique(np.stack(places, -1).reshape(-1, len(places)), axis=0)) == math.prod(shape):
+                return 0, row_major(shape)
+        raise CannotRun(f"has a {type}, whose layout may put two items in one place")
+    assert type.strided is not None
+    if not symbols:
+        return type.strided.offset, type.strided.strides
+    if isinstance(layout, AffineMap):
+        units = np.eye(len(shape) + 1, len(shape), -1, int).tolist()
+        origin, *ends = (int(layout.evaluate(unit, symbols)[0]) for unit in units)
+        return origin, tuple(end - origin for end in ends)
+    given = iter(symbols)
+    offset, *strides = (next(given) if each is None else each for each in (type.strided.offset, *type.strided.strides))
+    return offset, tuple(strides)
 
 
 def holding(batch: Batch, type: MemRefType, elements: Array, storage: Storage, is_spread: bool = False) -> View:
@@ -239,5 +254,5 @@ def _reinterpreted(batch: Batch, buffer: Buffer, element: ScalarType) -> Array:
     numbers = np.ascontiguousarray(expanded(contents.data, contents.shape), dtype_of(buffer.element))
     undefined = deepened(np.asarray(False), 1) if contents.undefined is None else contents.undefined
     missing = regrouped(expanded(undefined, contents.shape).repeat(old, -1), 1)
-    missing = missing.reshape(*missing.shape[:-1], count, new).any(-1)
+    missing = np.asarray(missing.reshape(*missing.shape[:-1], count, new).any(-1))
     return Array(regrouped(numbers.view(np.uint8), 0).view(dtype_of(element)), (count,), tidied(missing, 1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.memref import Global
 from transform_dsl.ir import MemRefType, Type
 
 
@@ -22,6 +23,13 @@ class Output(NamedTuple):
 class Convention(NamedTuple):
     outputs: tuple[Output, ...]
     given: int  # how many arguments have inputs; the rest are out-parameters, and start undefined
+
+
+def variables_of(function: Func) -> list[Global]:
+    """The globals beside it that may be written."""
+    return [
+        op for op in function.parent or () if isinstance(op, Global) and not op.is_constant and op.initial is not None
+    ]
 
 
 def own_convention(function: Func) -> Convention:

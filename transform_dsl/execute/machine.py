@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from transform_dsl.dialects.memref import Global
 from transform_dsl.execute import plan
 from transform_dsl.execute.batching.arrays import Array, Sizes, undefined_array
 from transform_dsl.execute.batching.batch import Batch, Split, uniform
@@ -79,8 +80,8 @@ class Machine:
         self.movable: Collection[Value] = ()  # what the running op may update in place
         self.active: Plane | None = None  # in a branch that only some iterations take: which
         self.loop_index: Callable[[int], Plane] = np.asarray  # of the structured op whose body is running
-        self.globals: dict[Op, View] = {}  # those that may be written
-        self.constants: dict[Op, View] = {}  # the others, once they are used
+        self.globals: dict[Global, View] = {}  # those that may be written
+        self.constants: dict[Global, View] = {}  # the others, once they are used
         self.stack = Lifetime()  # of what memref.alloca makes now
 
     def fact(self, derive: Callable[..., T], *subjects: Hashable) -> T:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,10 +19,8 @@ from transform_dsl.execute.batching.batch import Batch
 from transform_dsl.execute.batching.loops import SplitHistory
 from transform_dsl.execute.batching.windows import Window
 from transform_dsl.execute.buffers import Storage, View, holding, load
-from transform_dsl.execute.convention import Convention, Output, own_convention
-from transform_dsl.execute.rules.memrefs import global_memory
-from transform_dsl.dialects.memref import Global
 from transform_dsl.execute.clock import Clock
+from transform_dsl.execute.convention import Convention, Output, own_convention, variables_of
 from transform_dsl.execute.domains.field import CODE, all_codes
 from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.domains.widened import Widened
@@ -31,6 +28,7 @@ from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun, Fault, RunError
 from transform_dsl.execute.machine import Machine, Options
 from transform_dsl.execute.rules.control import body_of
+from transform_dsl.execute.rules.memrefs import global_memory
 from transform_dsl.execute.symbolic import Passed, SymbolicMachine
 from transform_dsl.ir import Block, MemRefType, Type
 
@@ -106,7 +104,9 @@ class Program:
             with np.errstate(all="ignore"):
                 _check_preconditions(self.func, inputs)
                 arguments = self._arguments(machine, inputs, overwrites)
-                machine.globals.update({each: global_memory(each, machine) for each in self._variables})
+                machine.globals.update(
+                    {each: global_memory(each, machine) for each in machine.fact(variables_of, self.func)}
+                )
                 with machine.stack_frame():
                     results = machine.run(body_of(self.func), arguments)
                 outputs = [self._output(machine, each, arguments, results) for each in self.convention.outputs]
@@ -121,17 +121,10 @@ class Program:
         except RecursionError:
             raise CannotRun("its calls or loops nest too deeply", "write a recursion as a loop") from None
 
-    @cached_property
-    def _variables(self) -> list[Global]:
-        """The globals that may be written."""
-        module = self.func.parent_op
-        found = module.regions[0] if module else ()
-        return [op for op in found if isinstance(op, Global) and not op.is_constant and op.initial is not None]
-
     def _arguments(self, machine: Machine, inputs: Sequence[Plane], overwrites: bool) -> list[Array]:
         types, outputs = self.func.signature.inputs, self.convention.outputs
         watched = {output.key: place for place, output in enumerate(outputs) if output.kind == "argument"}
-        arguments = []
+        arguments: list[Array] = []
         for position, (given, type) in enumerate(zip(inputs, types[: self.convention.given], strict=True)):
             data = machine.domain.argument(given, type.element)
             if isinstance(type, MemRefType):
@@ -153,7 +146,7 @@ class Program:
 
     def _output(self, machine: Machine, output: Output, arguments: list[Array], results: list[Array]) -> Array:
         if isinstance(output.key, str):
-            held: Array = next(machine.globals[each] for each in self._variables if each.symbol == output.key)
+            held: Array = next(machine.globals[each] for each in machine.globals if each.symbol == output.key)
         else:
             held = (results if output.kind == "result" else arguments)[output.key]
         if not isinstance(held, View):

@@ -31,7 +31,7 @@ class Touch(NamedTuple):
 
 def touches(loop: Op) -> list[Touch]:
     """In the order of the ops."""
-    found = []
+    found: list[Touch] = []
     for op in loop.walk()[1:]:
         if op.has_effects:
             found += _touches(op, loop)
@@ -55,7 +55,7 @@ def _touches(op: Op, loop: Op) -> Iterator[Touch]:
 def origins(value: Value, loop: Op) -> tuple[list[Value | None], list[Value]]:
     """The memrefs from outside the loop that it may be a view of, and the offsets on the way."""
     offsets: list[Value] = []
-    while (owner := value.block.parent) is loop or (owner is not None and loop in owner.ancestors()):
+    while (owner := value.block and value.block.parent) and (owner is loop or loop in owner.ancestors()):
         maker = value.owner
         if (carry := carry_of(value)) and carry.yielded and _passes_on(carry.yielded, carry.argument):
             value = carry.init

@@ -68,10 +68,10 @@ def size_of(result: Tracked) -> Array:
     return np.asarray(np.abs(values, out=values))
 
 
-def first_mismatch(index: int, expected: Tracked, actual: Tracked, wrong: Array) -> Mismatch:
+def first_mismatch(index: int, output: str, expected: Tracked, actual: Tracked, wrong: Array) -> Mismatch:
     first = tuple(map(int, np.unravel_index(np.argmax(wrong), np.shape(wrong))))
     found = None if actual.undefined is not None and actual.undefined[first] else actual.values[first].item()
-    return Mismatch(index, first, expected.values[first].item(), found, int(np.sum(wrong)), np.size(wrong))
+    return Mismatch(index, output, first, expected.values[first].item(), found, int(np.sum(wrong)), np.size(wrong))
 
 
 def _directions() -> Iterator[Signs]:

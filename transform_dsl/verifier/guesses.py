@@ -11,18 +11,18 @@ from itertools import accumulate
 import numpy as np
 
 from transform_dsl.analysis.symbolic import Term as SizeTerm
-from transform_dsl.dialects import scf, tensor, vector
+from transform_dsl.dialects import memref, scf, tensor, vector
 from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.interfaces import carry_of
+from transform_dsl.dialects.interfaces import Alias, carry_of
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.dialects.misc import Assert
-from transform_dsl.execute import Clock, Fault, Options, Program
+from transform_dsl.execute import Clock, Fault, Options
 from transform_dsl.execute.domains.field import CODE
 from transform_dsl.execute.domains.operations import SUMS, Operation, combiner_of
 from transform_dsl.execute.domains.paths import PathCounts
 from transform_dsl.execute.symbolic import Unprovable
-from transform_dsl.ir import I1, INDEX, Block, Op, Role, Scalar, Value
+from transform_dsl.ir import I1, INDEX, Block, MemRefType, Op, Role, Scalar, ScalarType, Value
 from transform_dsl.verifier.inventory import Inventory
 from transform_dsl.verifier.scalars.terms import Node, Term, Variable
 from transform_dsl.verifier.sizes import Assignment, shape_of
@@ -38,7 +38,7 @@ def unevenly_used_element(
 
     The difference of the path counts is linear in the inputs' weights, so halving the weighted elements finds one.
     """
-    arguments, programs = before.arguments, (Program(before.function), Program(after.function))
+    arguments, programs = before.arguments, (before.program(), after.program())
     shapes = [shape_of(argument, sizes) for argument in arguments]
     starts = [0, *accumulate(map(math.prod, shapes))]
     weights = np.random.default_rng(0).integers(1, 2**32, starts[-1], CODE)
@@ -84,14 +84,17 @@ def solved_values(before: Inventory, after: Inventory) -> Iterator[dict[int, Sca
 
 
 def _outcomes(inventory: Inventory) -> Iterator[Term | None]:
-    """Whether the asserts pass, and then each result."""
-    assert inventory.function.body is not None
+    """Whether the asserts pass, and then each output."""
+    body = inventory.function.body
+    assert body is not None
     passes: Term | None = Scalar(I1, 1)
     for op in inventory.ops:
-        if isinstance(op, Assert) and passes and (condition := _Sketch().term(op.condition)):
+        if isinstance(op, Assert) and passes and (condition := _Sketch(inventory).term(op.condition, op)):
             passes = Node(Operation.on("andi", I1), (passes, condition))
     yield passes
-    yield from (_Sketch().term(value) for value in inventory.function.body.yielded)
+    for kind, key, _ in inventory.outputs:
+        values = body.yielded if kind == "result" else body.arguments
+        yield _Sketch(inventory).term(values[key], body.terminator) if isinstance(key, int) else None
 
 
 class _Unknown(Exception):
@@ -101,14 +104,34 @@ class _Unknown(Exception):
 class _Sketch:
     """What an element is if each argument is filled with one number, and each scf loop runs once."""
 
-    def __init__(self) -> None:
-        self.steps = 0
+    def __init__(self, inventory: Inventory) -> None:
+        self.inventory, self.steps = inventory, 0
 
-    def term(self, value: Value) -> Term | None:
+    def term(self, value: Value, user: Op) -> Term | None:
         try:
-            return self._term(value)
+            return self._read(value, user)
         except _Unknown:
             return None
+
+    def _read(self, value: Value, user: Op) -> Term:
+        """An operand. A memref holds what was last written to any part of its memory."""
+        if not isinstance(value.type, MemRefType):
+            return self._term(value)
+        whole, ops = _allocation(value), self.inventory.ops
+        for op in reversed(ops[: ops.index(user)]):
+            for written in op.memrefs_written if op not in user.ancestors() else ():
+                if _allocation(written) is whole and isinstance(op, Structured):
+                    return self._term(op.body.yielded[list(op.outputs).index(written)])
+                if _allocation(written) is whole and not isinstance(op, memref.Dealloc):
+                    return self._moved(op, value.type.element)
+        return self._term(whole)
+
+    def _moved(self, op: Op, element: ScalarType) -> Term:
+        self.steps += 1
+        moved = (use.value for use in op.operand_uses(Role.INPUT) if use.value.type.element == element)
+        if (source := next(moved, None)) is None or self.steps > _MOST_STEPS:
+            raise _Unknown
+        return self._read(source, op)
 
     def _term(self, value: Value) -> Term:
         self.steps += 1
@@ -120,10 +143,11 @@ class _Sketch:
         if carry := carry_of(value):
             return self._term(carry.init if isinstance(owner, Block) else carry.yielded or _written(carry.argument))
         if isinstance(owner, Block):
-            if isinstance(owner.parent, Func):
+            if isinstance(loop := owner.parent, Func):
+                if value.index >= self.inventory.convention.given:
+                    raise _Unknown
                 return Variable(value.index, element)
-            is_element = isinstance(owner.parent, Structured)
-            return self._term(owner.parent.operands[value.index]) if owner.parent and is_element else Scalar(element, 0)
+            return self._read(loop.operands[value.index], loop) if isinstance(loop, Structured) else Scalar(element, 0)
         if isinstance(owner, Index):
             return Scalar(INDEX, 0)
         return self._result(owner, value)
@@ -154,10 +178,13 @@ class _Sketch:
             indices = tuple(map(self._term, op.indices))
             if not all(isinstance(index, Scalar) for index in indices):
                 return Node(Operation("look-up", INDEX, element, " ".join(map(str, op.source.type.shape))), indices)
-        moved = (use.value for use in op.operand_uses(Role.INPUT) if use.value.type.element == element)
-        if (source := next(moved, None)) is None:
-            raise _Unknown
-        return self._term(source)
+        return self._moved(op, element)
+
+
+def _allocation(value: Value) -> Value:
+    while (carry := carry_of(value)) or isinstance(value.owner, Alias):
+        value = carry.init if carry else value.owner.operands[0]  # type: ignore[union-attr]
+    return value
 
 
 def _written(shared: Value) -> Value:

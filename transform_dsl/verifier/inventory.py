@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from transform_dsl.dialects import scf, tensor, vector
+from transform_dsl.dialects import affine, memref, scf, shapes, tensor, vector
 from transform_dsl.dialects.arith import Arith, Constant
 from transform_dsl.dialects.func import Call, Func
-from transform_dsl.dialects.interfaces import Counted, carry_fed_by
+from transform_dsl.dialects.interfaces import Access, Counted, carry_fed_by
 from transform_dsl.dialects.linalg import Softmax, Structured
-from transform_dsl.execute import plan
+from transform_dsl.execute import Program, plan, stores
 from transform_dsl.execute.batching.carrying import Carry
+from transform_dsl.execute.convention import Convention, own_convention
 from transform_dsl.execute.domains.arithmetic import INEXACT
 from transform_dsl.execute.domains.fingerprints import Laws
 from transform_dsl.execute.domains.operations import (
@@ -21,11 +22,12 @@ from transform_dsl.execute.domains.operations import (
     IDEMPOTENT,
     POISONING,
     Operation,
+    atomic_operation,
     combiner_of,
 )
 from transform_dsl.execute.domains.reordering import Freedom
 from transform_dsl.execute.recurrences import recurrence_of
-from transform_dsl.ir import Block, Dense, Op, Role, Scalar, ScalarType, Value
+from transform_dsl.ir import Block, Dense, MemRefType, Op, Role, Scalar, ScalarType, Type, Value
 
 _ROUNDED_COMBINERS = ("addf", "mulf")
 _MERGING = ("rem", "div", "floordiv", "and", "shr", "min", "max")
@@ -36,8 +38,10 @@ _MANY_STEPS = 64
 class Inventory:
     """Of a function and all that it calls."""
 
-    def __init__(self, function: Func) -> None:
+    def __init__(self, function: Func, convention: Convention | None = None, original: Inventory | None = None) -> None:
         assert function.body is not None
+        self.convention, self._original = convention or own_convention(function), original
+        self.outputs = self.convention.outputs
         self.function, self.arguments = function, function.body.arguments
         self.ops: list[Op] = []
         functions = [function]
@@ -45,6 +49,23 @@ class Inventory:
             self.ops += (found := each.walk())
             callees = (op.resolve() for op in found if isinstance(op, Call))
             functions += [callee for callee in dict.fromkeys(callees) if callee and callee not in functions]
+
+    def program(self) -> Program:
+        return Program(self.function, self.convention, self._original.program() if self._original else None)
+
+    def of_version(self, function: Func) -> Inventory:
+        """That of another version of the function, with the same signature."""
+        return Inventory(function, self.convention, self._original)
+
+    @cached_property
+    def has_memory(self) -> bool:
+        return any(isinstance(value.type, MemRefType) for op in self.ops for value in op.operands)
+
+    @cached_property
+    def may_see_layout(self) -> bool:
+        """Whether it may matter where the elements of an argument with dynamic strides are."""
+        is_open = any(map(_has_open_layout, self.function.signature.inputs))
+        return is_open and any(_sees_layout(op) and _has_open_layout(op.operands[0].type) for op in self.ops)
 
     @cached_property
     def operations(self) -> set[Operation]:
@@ -58,12 +79,15 @@ class Inventory:
         for op in self.ops:
             for accumulator in _accumulators(op):
                 found |= _updates(accumulator, op)
+            if self.has_memory and isinstance(op, Counted):
+                found |= _updates_in_memory(op)
         return found
 
     @cached_property
     def combiners(self) -> set[Operation]:
         maxima = (Operation.on("maxnumf", op.source.type.element) for op in self.ops if isinstance(op, Softmax))
-        return {*self.reductions.values(), *maxima}
+        parallel = (each for op in self.ops if isinstance(op, affine.Parallel) for each in _operations(op))
+        return {*self.reductions.values(), *maxima, *parallel}
 
     @cached_property
     def long_recurrences(self) -> frozenset[object]:
@@ -135,8 +159,11 @@ def _operations(op: Op) -> list[Operation]:
             op.kind, op.result.type.element, op.fastmath if isinstance(op, vector.Reduction) else None
         )
         return [combiner, *[combiner.multiplication] * isinstance(op, vector.Contract | vector.OuterProduct)]
+    if isinstance(op, affine.Parallel | memref.AtomicRMW):
+        kinds = op.reductions if isinstance(op, affine.Parallel) else [op.kind]
+        return list(filter(None, map(atomic_operation, kinds, (result.type.element for result in op.results))))
     words = ("addf", "subf", "maxnumf", "exp", "divf") if isinstance(op, Softmax) else ()
-    return [Operation.on(word, op.result.type.element) for word in words]
+    return [Operation.on(word, op.operands[0].type.element) for word in words]
 
 
 def _steps(op: Structured) -> int:
@@ -150,7 +177,9 @@ def _accumulators(op: Op) -> Iterator[Value]:
     if isinstance(op, Structured):
         pairs = zip(op.output_arguments, op.output_maps)
         yield from (argument for argument, map in pairs if len({*map.positions} - {None}) < op.loop_count)
-    elif isinstance(op, scf.For):
+    elif isinstance(op, scf.Reduce):
+        yield from (combiner.arguments[0] for combiner in op.combiners)
+    elif isinstance(op, scf.For | affine.For):
         for value, carry in zip(op.carried, plan.carries(op)):
             indices = (index for user in value.users if isinstance(user, tensor.Extract) for index in user.indices)
             if carry is Carry.ACCUMULATED or any(map(_may_repeat, indices)):
@@ -162,22 +191,57 @@ def _may_repeat(index: Value) -> bool:
     op = index.owner
     if isinstance(op, Arith):
         return op.scalar.word.startswith(_MERGING) or any(map(_may_repeat, op.inputs))
-    return isinstance(op, tensor.Extract)
+    return isinstance(op, tensor.Extract | Access)
 
 
-def _updates(accumulator: Value, loop: Op) -> dict[Op, Operation]:
+def _updates_in_memory(loop: Counted) -> dict[Op, Operation]:
+    """The ops that combine an element of a memref with terms from several iterations."""
+    found: dict[Op, Operation] = {}
+    touches = stores.touches(loop)
+    for whole in dict.fromkeys(touch.memref for touch in touches if touch.writes):
+        writes = [touch for touch in touches if touch.writes and touch.memref is whole]
+        guesses = [stores.guess(loop, induction, (whole,), touches) for induction in loop.inductions]
+        if whole and (Carry.ACCUMULATED in guesses or any(_may_repeat(i) for each in writes for i in each.indices)):
+            found |= _updates(whole, loop, {touch.op for touch in writes})
+            atomic = (touch.op for touch in writes if isinstance(touch.op, memref.AtomicRMW))
+            found |= {op: combiner for op in atomic for combiner in _operations(op)}
+    return found
+
+
+def _has_open_layout(type: Type) -> bool:
+    if not isinstance(type, MemRefType) or type.layout is None or type.strided is None:
+        return False
+    return None in (type.strided.offset, *type.strided.strides)
+
+
+def _sees_layout(op: Op) -> bool:
+    if isinstance(op, memref.Cast):
+        old, new = (shapes.memref_type(value) for value in (op.source, op.result))
+        if not (old.strided and new.strided and new.layout):
+            return True
+        entries = zip((old.strided.offset, *old.strided.strides), (new.strided.offset, *new.strided.strides))
+        return any(source is None and result is not None for source, result in entries)
+    kinds = (memref.ExtractStridedMetadata, memref.ReinterpretCast, memref.CollapseShape, vector.TypeCast)
+    return isinstance(op, kinds)
+
+
+def _updates(accumulator: Value, loop: Op, writers: Collection[Op] = ()) -> dict[Op, Operation]:
     """The ops that combine it with terms. A float sum or product counts only if nothing else computes with it.
 
-    That leaves out a compensated sum, whose point is the order of its additions.
+    That leaves out a compensated sum, whose point is the order of its additions. If it is a memref, the outcome
+    must reach one of the `writers`.
     """
     found: dict[Op, Operation] = {}
-    seen, pending, is_observed = set(), [accumulator], False
+    seen, pending, is_observed, comes_back = set(), [accumulator], False, not writers
     while pending:
         if (value := pending.pop()) in seen:
             continue
         seen.add(value)
         for use in value.uses:
             user, parent = use.user, use.user.parent_op
+            if writers and value is accumulator and user is not loop and loop not in user.ancestors():
+                continue
+            comes_back |= user in writers and (isinstance(user, Structured) or not isinstance(value.type, MemRefType))
             if isinstance(user, Arith):
                 word = user.scalar.word
                 if word in COMBINERS or use.operand == {"subf": 0, "subi": 0, "fma": 2}.get(word):
@@ -198,7 +262,7 @@ def _updates(accumulator: Value, loop: Op) -> dict[Op, Operation]:
                 pending += [carry.argument, carry.result]
             elif use.role not in (Role.INDEX, Role.SHAPE):
                 pending += user.results
-    is_plain = not is_observed and len({each.word for each in found.values()}) == 1
+    is_plain = comes_back and not is_observed and len({each.word for each in found.values()}) == 1
     return {op: each for op, each in found.items() if is_plain or each.word not in _ROUNDED_COMBINERS}
 
 

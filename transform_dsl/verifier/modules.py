@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from transform_dsl.analysis.identity import is_same_ir
 from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.dialects.func import Call, Func, functions, functions_named
+from transform_dsl.dialects.memref import GetGlobal
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.execute import Clock, Options
+from transform_dsl.verifier.conventions import paired
 from transform_dsl.verifier.pairs import Pair, Settings
 from transform_dsl.verifier.sizes import GivenSizes
 from transform_dsl.verifier.verdict import Basis, FunctionVerdict, Verdict
@@ -52,7 +54,13 @@ def _settings(options: VerifyOptions) -> Settings:
     )
 
 
-def verify_stages(before: Module, after: Module, stages: Callable[[], list[Module]], options: VerifyOptions) -> Verdict:
+def verify_stages(
+    before: Module,
+    after: Module,
+    stages: Callable[[], list[Module]],
+    options: VerifyOptions,
+    pair: Callable[..., Pair] = Pair,
+) -> Verdict:
     """As `verify`. If a direct proof fails, `stages` is asked for the versions between the two."""
     settings, function, stages = _settings(options), options.get("function"), cache(stages)
     require_module(before)
@@ -72,19 +80,29 @@ def verify_stages(before: Module, after: Module, stages: Callable[[], list[Modul
         reason = "no function of the original is public, or is in both programs with no caller"
         return Verdict((FunctionVerdict("", "undecided", reason, "make one public, or name one with --function"),))
 
-    changed = {name for name, each in originals.items() if name not in results or not is_same_ir(each, results[name])}
+    changed = {
+        name for name, each in originals.items() if name not in results or not _is_unchanged(each, results[name])
+    }
     while callers := {name for name in callees.keys() - changed if callees[name] & changed}:
         changed |= callers
     if (settings.sizes or settings.inputs is not None) and len(run := [name for name in names if name in changed]) > 1:
         raise BadInput("sizes and inputs are for one function", fix=f"pick one of {', '.join(run)} with --function")
     return Verdict(
         tuple(
-            _check(name, originals[name], results.get(name), settings, stages)
+            _check(name, originals[name], results.get(name), settings, stages, pair)
             if name in changed
             else FunctionVerdict(name, "equal", "the IR is the same", basis="proved")
             for name in names
         )
     )
+
+
+def _is_unchanged(before: Func, after: Func) -> bool:
+    """Whether the IR is the same, with that of the globals that it uses."""
+    if not is_same_ir(before, after):
+        return False
+    used = ((old.resolve(), new.resolve()) for old, new in zip(before.find(GetGlobal), after.find(GetGlobal)))
+    return all(old and new and is_same_ir(old, new) for old, new in used)
 
 
 def _chosen(module: Module, wanted: list[str]) -> list[str]:
@@ -106,11 +124,16 @@ def _callees(by_name: dict[str, Func]) -> dict[str, set[str]]:
 
 
 def _check(
-    name: str, before: Func, after: Func | None, settings: Settings, stages: Callable[[], list[Module]]
+    name: str,
+    before: Func,
+    after: Func | None,
+    settings: Settings,
+    stages: Callable[[], list[Module]],
+    pair: Callable[..., Pair],
 ) -> FunctionVerdict:
     if after is None or (before.body and not after.body):
         return FunctionVerdict(name, "different", "the second program does not define it")
-    if before.signature != after.signature:
+    if paired(before, after) is None:
         return FunctionVerdict(name, "different", f"its type changed from {before.signature} to {after.signature}")
     if before.body is None:
         return FunctionVerdict(name, "undecided", "the original only declares it", "give it a body")
@@ -118,4 +141,4 @@ def _check(
     def versions() -> list[Func]:
         return [each for stage in stages() for each in functions(stage) if each.qualified_name == name]
 
-    return Pair(name, before, after, settings, versions).verdict()
+    return pair(name, before, after, settings, versions).verdict()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
 
@@ -15,7 +15,8 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.errors import counted
 from transform_dsl.execute import CannotRun, Clock, Options, checked_arguments
 from transform_dsl.execute.clock import Abandoned, OutOfTime
-from transform_dsl.ir import F32, I1, Op
+from transform_dsl.ir import F32, I1, MemRefType, Op
+from transform_dsl.verifier.conventions import paired
 from transform_dsl.verifier.inventory import Inventory, freedom_for
 from transform_dsl.verifier.proof import CHANCE_OF_ERROR, Invalid, Prover, Unproved
 from transform_dsl.verifier.search import Differs, Search
@@ -38,6 +39,7 @@ class Settings:
     must_prove: bool
     memory_budget: int
     clock: Clock
+    spreads_arguments: bool = False
 
 
 class Pair:
@@ -47,8 +49,12 @@ class Pair:
         self, name: str, before: Func, after: Func, settings: Settings, stages: Callable[[], list[Func]]
     ) -> None:
         self.name, self.settings, self._stages = name, settings, stages
-        self.before, self.after = Inventory(before), Inventory(after)
-        self.options = Options(memory_budget=settings.memory_budget, clock=settings.clock)
+        old, new = paired(before, after) or (None, None)
+        self.before = Inventory(before, old)
+        self.after = Inventory(after, new, self.before)
+        self.options = Options(
+            spreads_arguments=settings.spreads_arguments, memory_budget=settings.memory_budget, clock=settings.clock
+        )
         self.prover = self._prover(self.before, self.after)
         self.search = Search(self.before, self.after, self.options, settings.seed, settings.tolerance)
         self.proved_sizes: list[str] = []
@@ -60,7 +66,10 @@ class Pair:
 
     def verdict(self) -> FunctionVerdict:
         try:
-            return self._proved() if self._check() else self._tested()
+            is_proved = self._check()
+            if (self.before.may_see_layout or self.after.may_see_layout) and not self.settings.spreads_arguments:
+                return self._with_another_layout(is_proved)
+            return self._proved() if is_proved else self._tested()
         except Differs as found:
             tried = (*self.proved_sizes, *self.search.tried)
             return FunctionVerdict(
@@ -68,6 +77,19 @@ class Pair:
             )
         except CannotRun as error:
             return self._ending("undecided", error.described, error.fix)
+
+    def _with_another_layout(self, is_proved: bool) -> FunctionVerdict:
+        """So far the memref arguments were contiguous, which dynamic strides do not promise."""
+        settings = replace(self.settings, spreads_arguments=True, must_prove=False)
+        spread = Pair(self.name, self.before.function, self.after.function, settings, self._stages).verdict()
+        if spread.status == "different":
+            return replace(spread, reason=f"if its memref arguments have gaps between their elements, {spread.reason}")
+        if not is_proved:
+            return self._tested()
+        layouts = "two layouts" if spread.basis == "proved" else "one layout"
+        return self._only(
+            f"tested at {layouts} of its memref arguments, and proved for all values{self._assumptions()}"
+        )
 
     def _check(self) -> bool:
         """Whether they are proved equal for all arguments."""
@@ -162,7 +184,7 @@ class Pair:
 
     @cached_property
     def _chain(self) -> list[Prover]:
-        stages = list(map(Inventory, self._stages()))
+        stages = list(map(self.before.of_version, self._stages()))
         return [self._prover(*pair) for pair in pairwise([self.before, *stages, self.after])] if stages else []
 
     def _ending(self, status: Status, reason: str, fix: str | None = None) -> FunctionVerdict:
@@ -170,7 +192,7 @@ class Pair:
 
     def _proved(self) -> FunctionVerdict:
         claim = f"proved for all inputs{self._assumptions()}"
-        if self.before.function.signature.results and not self.prover.defines_something:
+        if self.before.outputs and not self.prover.defines_something:
             claim = "proved, but only because the original leaves every result undefined"
         return FunctionVerdict(self.name, "equal", claim, tried=("all values", *self.search.tried), basis="proved")
 
@@ -189,6 +211,8 @@ class Pair:
         ]
         named = list(dict.fromkeys(narrow))
         shown = ", ".join(named[:3]) + f" and {len(named) - 3} more" * (len(named) > 3)
+        if sum(isinstance(type, MemRefType) for type in self.before.function.signature.inputs) > 1:
+            text += ", if its memref arguments do not overlap"
         return f"{text} (chance of error under 1e-9)" + f"; order matters most in {shown}" * bool(named)
 
     def _tested(self) -> FunctionVerdict:
@@ -208,6 +232,9 @@ class Pair:
                 outcome = f"a relative error of at most {search.largest_error:.1e}, beyond rounding,"
             sets = counted(len(search.tried), "input set" if self.settings.tolerance is None else "finite input set")
             reason = f"tested, with {outcome} on {sets}; not proved, since {self.obstacle}"
+        return self._only(reason)
+
+    def _only(self, reason: str) -> FunctionVerdict:
         if self.settings.must_prove:
             fix = "give static shapes, or drop --require proved" if self.obstacle is None else "drop --require proved"
             return self._ending("undecided", f"a proof is required, but it was only {reason}", fix)
@@ -217,7 +244,7 @@ class Pair:
         """Why the search shows too little, if it does."""
         for index, kinds in enumerate(self.search.seen):
             if kinds == {"NaN"}:
-                return f"result {index} of the original is never finite, so comparing it shows nothing"
+                return f"{self.before.outputs[index]} of the original is never finite, so comparing it shows nothing"
         if self.settings.inputs is None:
             for proved, searched in zip(self.prover.programs, self.search.programs):
                 missed = proved.blocks_run - searched.blocks_run if not self.proved_sizes else ()

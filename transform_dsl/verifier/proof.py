@@ -11,8 +11,9 @@ from itertools import count
 import numpy as np
 
 from transform_dsl.analysis.symbolic import Term
-from transform_dsl.execute import CannotRun, Clock, Fault, Options, Program, Tracked
+from transform_dsl.execute import CannotRun, Clock, Fault, Options, Tracked
 from transform_dsl.execute.clock import OutOfTime
+from transform_dsl.execute.convention import Output
 from transform_dsl.execute.domains.field import all_codes
 from transform_dsl.execute.domains.fingerprints import Fingerprints, Laws
 from transform_dsl.execute.program import Hazards
@@ -40,7 +41,7 @@ class Prover:
 
     def __init__(self, original: Inventory, before: Inventory, after: Inventory, options: Options, seed: int) -> None:
         self.original, self.before, self.after, self.options, self.seed = original, before, after, options, seed
-        self.programs = Program(before.function), Program(after.function)
+        self.programs = before.program(), after.program()
         self.laws = laws_for(original, before, after)
         self.defines_something = False  # whether any result of the original has had a defined element
 
@@ -108,8 +109,8 @@ class Prover:
             raise Unproved(error.described) from None
         except Fault as fault:
             raise failure(fault.described) from None
-        for index, pair in enumerate(zip(expected, actual)):
-            _compare(index, *pair)
+        for triple in zip(self.original.outputs, expected, actual):
+            _compare(*triple)
         _compare_hazards(hazards, new_hazards)
         old, new = all_codes(domain.poison_sources[:sources]), all_codes(domain.poison_sources[sources:])
         if not np.isin(new, old).all():
@@ -129,9 +130,9 @@ def coded_inputs(function: Inventory, sizes: Assignment, domain: Fingerprints) -
     ]
 
 
-def _compare(index: int, expected: Tracked, actual: Tracked) -> None:
+def _compare(output: Output, expected: Tracked, actual: Tracked) -> None:
     if expected.values.shape != actual.values.shape:
-        raise Unproved(f"result {index} has another shape")
+        raise Unproved(f"{output} has another shape")
     differs = np.asarray(expected.values != actual.values)
     if actual.undefined is not None:
         differs |= actual.undefined
@@ -140,7 +141,7 @@ def _compare(index: int, expected: Tracked, actual: Tracked) -> None:
     if differs.any():
         first = list(map(int, np.unravel_index(differs.argmax(), differs.shape)))
         where = f" in {int(differs.sum()):,} of {differs.size:,} elements, from {first}" if first else ""
-        raise Unproved(f"result {index} is another expression of the inputs{where}", may_yield=True)
+        raise Unproved(f"{output} is another expression of the inputs{where}", may_yield=True)
 
 
 def _compare_hazards(before: Hazards, after: Hazards) -> None:

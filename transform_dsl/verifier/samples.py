@@ -12,6 +12,7 @@ import numpy as np
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput
 from transform_dsl.execute import Clock, Fault, Options, Tracked, run_function
+from transform_dsl.execute.convention import own_convention
 from transform_dsl.execute.domains.widened import Widened
 from transform_dsl.verifier.compare import distance, first_mismatch, size_of
 from transform_dsl.verifier.inputs import ORDINARY_SETS, Array, integer_fallbacks, make_inputs
@@ -40,10 +41,11 @@ class Sample:
     @np.errstate(all="ignore")
     def departure(self, results: Sequence[Array]) -> str | None:
         """How a kernel's results differ from the executor's by more than rounding explains, if they do."""
-        for index, (want, got, type) in enumerate(zip(self.expected, results, self.function.signature.results)):
+        outputs = own_convention(self.function).outputs
+        for index, (want, got, output) in enumerate(zip(self.expected, results, outputs)):
             if want.values.shape != got.shape:
-                return f"result {index} has shape {list(got.shape)}, expected {list(want.values.shape)}"
-            actual, relative = Tracked(got, None), _KERNEL_TOLERANCE.get(type.element.name, 0.0)
+                return f"{output} has shape {list(got.shape)}, expected {list(want.values.shape)}"
+            actual, relative = Tracked(got, None), _KERNEL_TOLERANCE.get(output.type.element.name, 0.0)
             allowed = relative * _with_typical(size_of(want))
             if (distance(want, actual) <= allowed).all():
                 continue
@@ -51,7 +53,7 @@ class Sample:
             errors = distance(want, rounded)
             wrong = distance(rounded, actual) > allowed + 8 * np.max(errors, initial=0, where=np.isfinite(errors))
             if wrong.any():
-                return str(first_mismatch(index, rounded, actual, wrong))
+                return str(first_mismatch(index, str(output), rounded, actual, wrong))
         return None
 
 

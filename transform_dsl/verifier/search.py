@@ -13,7 +13,7 @@ from time import monotonic
 import numpy as np
 
 from transform_dsl.analysis.symbolic import Term
-from transform_dsl.execute import CannotRun, Clock, Domain, Fault, Options, Program, Tracked
+from transform_dsl.execute import CannotRun, Clock, Domain, Fault, Options, Tracked
 from transform_dsl.execute.clock import Abandoned, OutOfTime
 from transform_dsl.execute.dtypes import from_bits
 from transform_dsl.ir import I1, INDEX, Scalar
@@ -56,13 +56,13 @@ class Search:
     ) -> None:
         self.before, self.after, self.options, self.seed, self.tolerance = before, after, options, seed, tolerance
         self.clock = options.clock or Clock()
-        self.programs = Program(before.function), Program(after.function)
+        self.programs = before.program(), after.program()
         self.freedom = freedom_for(before, after)
         self.tried: list[str] = []  # the input sets on which the original was valid
         self.fault: Fault | None = None  # why the original first rejected an input set
         self.largest_error = 0.0  # relative to each element's size, if there is a tolerance
         # For each result, which of "finite" and "NaN" elements were compared.
-        self.seen: list[set[str]] = [set() for _ in before.function.signature.results]
+        self.seen: list[set[str]] = [set() for _ in before.outputs]
         self._tells_zeros_apart = tolerance is None and not (before.may_change_zeros or after.may_change_zeros)
         self._attempts = 0
         self._seconds = math.inf  # that a further input set may take
@@ -179,7 +179,7 @@ class Search:
         for index, (want, got) in enumerate(zip(expected, actual)):
             if want.values.shape != got.values.shape:
                 shapes = f"{list(got.values.shape)}, expected {list(want.values.shape)}"
-                raise Differs(f"result {index} has shape {shapes} (inputs: {label})", inputs)
+                raise Differs(f"{self.before.outputs[index]} has shape {shapes} (inputs: {label})", inputs)
             self.seen[index] |= _kinds_of_element(want)
         with np.errstate(all="ignore"):
             if self.tolerance is None:
@@ -190,7 +190,7 @@ class Search:
             masks = [mask | compare.other_zero(*pair) for mask, pair in zip(masks, zip(expected, actual))]
         for index, (want, got, wrong) in enumerate(zip(expected, actual, masks)):
             if wrong.any():
-                mismatch = compare.first_mismatch(index, want, got, wrong)
+                mismatch = compare.first_mismatch(index, str(self.before.outputs[index]), want, got, wrong)
                 raise Differs(f"{mismatch} (inputs: {label})", inputs, mismatch)
         self.tried.append(label)
         return True

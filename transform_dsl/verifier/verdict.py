@@ -14,9 +14,10 @@ Basis = Literal["proved", "tested"]
 
 @dataclass(frozen=True)
 class Mismatch:
-    """The first differing element of a result. `actual` is None if the element became undefined."""
+    """The first differing element of an output. `actual` is None if the element became undefined."""
 
-    result: int
+    result: int  # among the results and then the memref arguments
+    output: str  # such as "result 0" or "argument 2"
     element: tuple[int, ...]
     expected: float
     actual: float | None
@@ -26,7 +27,7 @@ class Mismatch:
     def __str__(self) -> str:
         actual = "undefined" if self.actual is None else _number(self.actual)
         return (
-            f"result {self.result} differs in {self.count:,} of {self.total:,} elements; "
+            f"{self.output} differs in {self.count:,} of {self.total:,} elements; "
             f"at {list(self.element)} expected {_number(self.expected)}, got {actual}"
         )
 

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
 
 import numpy as np
 
 from transform_dsl.dialects import affine, arith, func, linalg, memref, misc, scf, tensor
-from transform_dsl.execute import plan
-from transform_dsl.execute.batching.arrays import Array, scalar, selected
+from transform_dsl.execute.batching.arrays import Array, selected
 from transform_dsl.execute.batching.batch import uniform
-from transform_dsl.execute.batching.carrying import Carry
-from transform_dsl.execute.batching.loops import Dimension
-from transform_dsl.execute.batching.overlap import find_clash, runs_keep_apart
-from transform_dsl.execute.batching.windows import Log
-from transform_dsl.execute.dtypes import Plane, signed, unsigned, wrapped
-from transform_dsl.execute.faults import CannotRun, Fault
+from transform_dsl.execute.dtypes import Plane
+from transform_dsl.execute.faults import CannotRun
 from transform_dsl.execute.machine import Machine, rule
 from transform_dsl.execute.rules.indexing import positions
 from transform_dsl.ir import Block, MemRefType, TensorType
@@ -59,7 +54,8 @@ def _condition(op: scf.If | affine.If, m: Machine) -> Plane:
     if isinstance(op, scf.If):
         return m.control_values(op.condition)
     slacks = zip(positions(op.condition.map, op.inputs, m), op.condition.equalities)
-    return np.asarray(reduce(np.logical_and, (slack == 0 if is_exact else slack >= 0 for slack, is_exact in slacks), True))
+    tests = (np.asarray(slack == 0 if is_exact else slack >= 0) for slack, is_exact in slacks)
+    return np.asarray(reduce(np.logical_and, tests, np.asarray(True)))
 
 
 @rule(scf.If, affine.If)

@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from transform_dsl.dialects import memref, vector
+from transform_dsl.dialects.shapes import memref_type
 from transform_dsl.execute.batching.arrays import Array, scalar
 from transform_dsl.execute.batching.windows import Offset, is_row_major, row_major
 from transform_dsl.execute.buffers import View
+from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import CannotRun, Fault
 from transform_dsl.execute.machine import Machine, check_shape, rule
 from transform_dsl.execute.rules.tensors import checked_sizes, new_shape, shape_from, window_of
@@ -23,8 +25,13 @@ def _checked(view: View, type: MemRefType) -> View:
     if type.strided and 0 not in view.shape:
         item = view.item_size
         strides = type.strided.strides if type.layout else row_major(view.shape)
-        if any(size > 1 and wanted not in (None, have // item) for size, have, wanted in zip(view.shape, view.strides, strides)):
-            raise Fault("shape", f"gives a memref with the strides {[each // item for each in view.strides]} as a {type}")
+        if any(
+            size > 1 and wanted not in (None, have // item)
+            for size, have, wanted in zip(view.shape, view.strides, strides)
+        ):
+            raise Fault(
+                "shape", f"gives a memref with the strides {[each // item for each in view.strides]} as a {type}"
+            )
         for offset in {view.start.low // item, view.start.high // item} - {type.strided.offset}:
             if type.strided.offset is not None:
                 raise Fault("shape", f"gives a memref at the offset {offset} as a {type}")
@@ -33,8 +40,7 @@ def _checked(view: View, type: MemRefType) -> View:
 
 @rule(memref.Cast, memref.AssumeAlignment)
 def cast(op: memref.Cast | memref.AssumeAlignment, m: Machine) -> Array:
-    assert isinstance(op.result.type, MemRefType)
-    return _checked(m.view(op.source), op.result.type)
+    return _checked(m.view(op.source), memref_type(op.result))
 
 
 @rule(memref.SubView)
@@ -58,7 +64,9 @@ def collapse_shape(op: memref.CollapseShape, m: Machine) -> Array:
     for group in op.groups:
         real = [dim for dim in group if source.shape[dim] != 1] or group
         sizes, step = [source.shape[dim] for dim in real], source.strides[real[-1]]
-        if 0 not in source.shape and [source.strides[dim] for dim in real] != [step * each for each in row_major(sizes)]:
+        if 0 not in source.shape and [source.strides[dim] for dim in real] != [
+            step * each for each in row_major(sizes)
+        ]:
             raise Fault("shape", f"joins dims {list(group)}, which do not follow one another in memory")
         shape.append(math.prod(sizes))
         strides.append(step)
@@ -119,12 +127,11 @@ def type_cast(op: vector.TypeCast, m: Machine) -> Array:
 
 @rule(memref.ExtractStridedMetadata)
 def metadata(op: memref.ExtractStridedMetadata, m: Machine) -> list[Array]:
-    source = m.view(op.source)
-    assert isinstance(type := op.source.type, MemRefType)
+    source, type = m.view(op.source), memref_type(op.source)
     stated = type.strided.strides if type.strided else [None] * type.rank
     # A dim of size 1 may have any stride, and compiled code reads the one in the type.
     strides = [have // source.item_size if known is None else known for have, known in zip(source.strides, stated)]
-    numbers = [source.start.indices // source.item_size, *source.shape, *strides]
+    numbers: list[Plane | int] = [source.start.indices // source.item_size, *source.shape, *strides]
     return [source.with_layout(Offset.at(0), (), ()), *map(scalar, numbers)]
 
 

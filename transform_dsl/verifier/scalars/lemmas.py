@@ -44,14 +44,14 @@ def with_lemmas(before: Inventory, after: Inventory) -> tuple[Inventory, Invento
         missing = wanted - {term for op in remaining for term, _ in _cuts(op)}
         prover.replacements = sorted(missing, key=lambda term: (len(subterms(term)), str(term)))[:_MOST_TERMS]
         changes += [prover.replace(op) for op in remaining if _cuts(op)[-1][0] not in whole]
-    return (Inventory(before.function), Inventory(after.function)) if any(changes) else None
+    return (before.of_version(before.function), after.of_version(after.function)) if any(changes) else None
 
 
 def _copy(original: Inventory) -> Inventory:
     *_, module = original.function.ancestors()
     assert isinstance(module, Module)
     name = original.function.qualified_name
-    return Inventory(next(each for each in functions(module.clone()) if each.qualified_name == name))
+    return original.of_version(next(each for each in functions(module.clone()) if each.qualified_name == name))
 
 
 def _arithmetic(inventory: Inventory) -> list[Arith]:
