@@ -70,7 +70,7 @@ def fold_packs(c):
 
 @drawn(4)
 def lower_pack(c):
-    return {"target": c.pick(RELAYOUT)} | c.flags("always_transpose")
+    return {"target": c.pick(RELAYOUT)} | c.flags("always_transpose", "single_tile")
 
 
 @drawn(4)
@@ -88,7 +88,7 @@ def pad(c):
 
 @drawn(3)
 def lower_pad(c):
-    return {"target": c.pick(PAD)}
+    return {"target": c.pick((*PAD, "tensor.concat"))}
 
 
 @drawn(1.5)

@@ -49,6 +49,8 @@ class WithFullEdgesLoopsRowProducers(Results):
 class WithPacksUnpacks(Results):
     packs: Handle
     unpacks: Handle
+class WithTransposes(Results):
+    transposes: Handle
 class WithPadsReshapesSlicesEmpties(Results):
     pads: Handle
     reshapes: Handle
@@ -242,6 +244,12 @@ class StepMethods(Adder):
             outer_order: Opt[List[int | str]] = ..., inner_order: Opt[List[int | str]] = ..., as_: str | None = ...,
             packs: str | None = ..., unpacks: str | None = ..., optional: Opt[bool] = ...) -> WithPacksUnpacks:
         """Split loops into tiles, and lay the operands out tile by tile."""
+    def pack_greedily(self, target: H, *, sizes: List[int | H] | P, multiple_of: Opt[List[int]] = ...,
+            order: Opt[List[Literal['m', 'n', 'k']]] = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
+        """Find a matrix product in an op's indexing maps, and pack its three loops. An op without one stays."""
+    def transpose_operand(self, target: H, *, operand: int | P, order: Opt[List[int]] = ..., as_: str | None = ...,
+            transposes: str | None = ..., optional: Opt[bool] = ...) -> WithTransposes:
+        """Make an op read a transposed copy of one operand. For an init, the result is transposed back."""
     def pack_transpose(self, target: H, *, packed_op: H | None = ..., outer_order: Opt[List[int]] = ...,
             inner_order: Opt[List[int]] = ..., as_: str | None = ..., packs: str | None = ...,
             unpacks: str | None = ..., optional: Opt[bool] = ...) -> WithPacksUnpacks:
@@ -252,8 +260,9 @@ class StepMethods(Adder):
     def fold_packs(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Fold pads, slices and transposes into packs and unpacks, and pack constants ahead of time."""
     def lower_pack(self, target: H, *, only: Opt[Literal['pack', 'unpack']] = ..., always_transpose: Opt[bool] = ...,
-            as_: str | None = ..., pads: str | None = ..., reshapes: str | None = ..., slices: str | None = ...,
-            empties: str | None = ..., optional: Opt[bool] = ...) -> WithPadsReshapesSlicesEmpties:
+            single_tile: Opt[bool] = ..., as_: str | None = ..., pads: str | None = ..., reshapes: str | None = ...,
+            slices: str | None = ..., empties: str | None = ...,
+            optional: Opt[bool] = ...) -> WithPadsReshapesSlicesEmpties:
         """Turn packs and unpacks into pads, reshapes, transposes and slices."""
     def pad(self, target: H, *, padding: Opt[float | List[float | Literal['auto']]] = ...,
             multiple_of: Opt[PerDim[int | SizeRule]] = ..., sizes: Opt[PerDim[int | SizeRule]] = ...,
@@ -263,20 +272,22 @@ class StepMethods(Adder):
         """Extend an op's loops by padding its operands, and slice the results back to their sizes."""
     def lower_pad(self, target: H, *, as_: str | None = ..., fills: str | None = ...,
             optional: Opt[bool] = ...) -> WithFills:
-        """Turn pads into a fill and an insertion of the source."""
+        """Turn pads, and the other ops that make a new tensor, into updates of a tensor.empty."""
     def insert_to_copy(self, target: H, *, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Make the data movement of an insert_slice a linalg.copy, which can be tiled and vectorized."""
     def vectorize(self, target: H | None = ..., *, sizes: Opt[PerDim[int | SizeRule]] = ...,
             optional: Opt[bool] = ...) -> None:
         """Turn small ops into vector ops, and keep their values in registers."""
-    def unroll(self, target: H, *, factor: Opt[int] = ..., remainder: str | None = ...,
+    def unroll(self, target: H, *, factor: Opt[int | SizeRule] = ..., remainder: str | None = ...,
             optional: Opt[bool] = ...) -> WithRemainder:
         """Repeat a loop's body, so that the loop runs fewer times or not at all."""
-    def unroll_and_jam(self, target: H, *, factor: Opt[int] = ..., remainder: str | None = ...,
+    def unroll_and_jam(self, target: H, *, factor: Opt[int | SizeRule] = ..., remainder: str | None = ...,
             optional: Opt[bool] = ...) -> WithRemainder:
         """Unroll a loop, and merge the copies of the loops inside it."""
-    def unroll_vector(self, target: H, *, shape: List[int] | P, order: Opt[List[int]] = ..., as_: str | None = ...,
-            optional: Opt[bool] = ...) -> Handle:
+    def coalesce(self, target: H, *, depth: Opt[int] = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
+        """Merge a loop and those nested directly in it into one loop, which runs the iterations in the same order."""
+    def unroll_vector(self, target: H, *, shape: List[int | SizeRule] | P, order: Opt[List[int]] = ...,
+            as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Split vector ops into pieces of a native shape."""
     def lower_vector(self, target: H | None = ..., *,
             ops: Opt[OneOrMore[Literal['contract', 'outerproduct', 'multi_reduction', 'transpose', 'broadcast', 'shape_cast', 'mask', 'transfer']]] = ...,
@@ -300,3 +311,7 @@ class StepMethods(Adder):
     def fold_constants(self, target: H | None = ..., *, only: Opt[OneOrMore[str]] = ..., growth: Opt[int] = ...,
             shared: Opt[bool] = ..., optional: Opt[bool] = ...) -> None:
         """Compute ahead of time each op whose operands are all constant, `dense_resource` weights included."""
+    def simplify(self, target: H | None = ..., *, only: Opt[OneOrMore[str]] = ...,
+            rules: Opt[OneOrMore[Literal['inputs', 'adds', 'empties', 'slices', 'pads']]] = ...,
+            optional: Opt[bool] = ...) -> None:
+        """Apply rewrites that `canonicalize` leaves out, because they change which ops there are to schedule."""

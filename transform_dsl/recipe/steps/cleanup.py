@@ -45,7 +45,6 @@ class Canonicalize(CleanUp, name="canonicalize", group="Clean up", effect="may e
                 "scf.for_loop_canonicalization",
                 "tensor.fold_tensor_subset_ops",
                 "tensor.fold_tensor_subset_ops_into_vector_transfers",
-                "tensor.merge_consecutive_insert_extract_slice",
                 # `vectorize` writes contractions and plain transfers itself, which leaves these only tidying to do.
                 "vector.cast_away_vector_leading_one_dim",
                 "vector.drop_unit_dims_with_shape_cast",
@@ -53,6 +52,7 @@ class Canonicalize(CleanUp, name="canonicalize", group="Clean up", effect="may e
                 "vector.reduction_to_contract",
             ],
         ),
+        PatternSets(["tensor.fold_tensor_empty"], options={"fold_single_use_only": True}, direction="import"),
         RegisteredPass("canonicalize", direction="import"),
         RegisteredPass("resolve-shaped-type-result-dims", direction="import"),
         RegisteredPass("resolve-ranked-shaped-type-result-dims", direction="import"),

@@ -89,6 +89,114 @@ class Pack(Padding, name="pack", group="Layout"):
         return Done(f"{op.name} on {shapes}" if packs else op.name, as_=packed.op, packs=packs, unpacks=packed.unpacks)
 
 
+_MNK = ["m", "n", "k"]
+
+
+def _imported_greedy_pack(fields: Fields) -> Fields:
+    if sorted(places := fields.pop("places")) != [0, 1, 2]:
+        raise BadInput(f"matmul_inner_dims_order {places} is not a permutation", fix="list 0, 1 and 2 once each")
+    return fields | {"order": [_MNK[places.index(place)] for place in range(3)]}
+
+
+def _exported_greedy_pack(fields: Fields) -> Fields:
+    order = list(fields.pop("order", _MNK))
+    return fields | {"places": [order.index(role) for role in _MNK]}
+
+
+class PackGreedily(Step, name="pack_greedily", group="Layout", effect="may edit"):
+    """Find a matrix product in an op's indexing maps, and pack its three loops. An op without one stays.
+
+    Unlike the roles of `match`, this takes any body and any op: in a convolution it finds the batch, the filters and
+    the channels. The three loops become the op's last, and the op a generic, as with `pack`.
+    """
+
+    target: Structured = option("The structured ops.")
+    sizes: tuple[Size, ...] = option("The tile sizes of m, n and k; 0 leaves a loop unpacked.", minimum=0)
+    multiple_of: tuple[int, ...] = option(
+        "For m, n and k: a loop whose size is 0 becomes one tile, padded to this multiple.", default=(), minimum=0
+    )
+    order: tuple[Literal["m", "n", "k"], ...] = option("The order of the three loops.", default=("m", "n", "k"))
+    as_ = result("The packed ops, and those that stayed.")
+
+    example = Example("matmul_odd", MATCH_MATMUL + "- pack_greedily: {target: mm, sizes: [8, 16, 4], order: [k, m, n]}")
+    mlir = Upstream(
+        "transform.structured.pack_greedily",
+        [
+            "{target}",
+            "matmul_packed_sizes = {sizes}",
+            "matmul_padded_sizes_next_multiple_of = {multiple_of}",
+            "matmul_inner_dims_order = {places}",
+        ],
+        any_order=True,
+        becomes=linalg.GENERIC,
+        imported=_imported_greedy_pack,
+        exported=_exported_greedy_pack,
+    )
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        for key in ("sizes", "multiple_of", "order"):
+            if isinstance(given := fields.get(key), list | tuple) and len(set(given) if key == "order" else given) != 3:
+                raise BadInput(f"'{key}' needs one entry each for m, n and k, not {list(given)}", fix="give three")
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.analysis.matchers import contraction_dims
+        from transform_dsl.transforms.simplify.relayouts import pack_matmul
+
+        op, order, multiples = self.target, list(map(_MNK.index, self.order)), self.multiple_of or (0, 0, 0)
+        self.check({"sizes": self.sizes, "multiple_of": multiples, "order": self.order})  # parameters are known now
+        if both := [role for role, size, multiple in zip(_MNK, self.sizes, multiples) if size != 0 and multiple]:
+            raise Refused(f"{both[0]} of {op.name} has both a size and a multiple", op, "make one of them 0")
+        if len(loops := [dims[-1] for dims in (contraction_dims(op) or [])[1:] if dims]) < 3:
+            return Done(f"{op.name} holds no matrix product, and stays", as_=op)
+        packed = pack_matmul(op, *([each[role] for role in order] for each in (loops, self.sizes, multiples)), rw)
+        return Done(f"{op.name} along loops {loops}", as_=packed.op)
+
+
+def _imported_matmul_transpose(fields: Fields) -> Fields:
+    fields.pop("lhs", None)
+    return fields | {"operand": int(fields.pop("rhs", False))}
+
+
+class TransposeOperand(Step, name="transpose_operand", group="Layout"):
+    """Make an op read a transposed copy of one operand. For an init, the result is transposed back.
+
+    A named op keeps its name, or takes that of the new layout, or becomes a generic. `fold_constants` then removes the
+    transpose of a constant.
+    """
+
+    target: Structured = option("The structured ops.")
+    operand: int = option("The operand, counted from 0.", minimum=0)
+    order: tuple[int, ...] = option(
+        "Its present dims, in their new order. By default the last two swap.", default=(), minimum=0
+    )
+    as_ = result("The new ops.")
+    transposes = result("The transposes of the operands.")
+
+    example = Example("matmul", MATCH_MATMUL + "- transpose_operand: {target: mm, operand: 1}")
+    mlir = (
+        Upstream(
+            "transform.structured.transpose_conv2d",
+            when={"operand": 1, "order": [1, 2, 3, 0]},
+            holds=["linalg.conv_2d_nhwc_fhwc", "linalg.conv_2d_nhwc_fhwc_q"],
+            becomes="linalg.conv_2d_nhwc_hwcf*",
+        ),
+        Upstream(
+            "transform.structured.transpose_matmul",
+            ["{target}", "< lhs {lhs?} >", "< rhs {rhs?} >"],
+            becomes="linalg.*matmul",
+            imported=_imported_matmul_transpose,
+            direction="import",
+        ),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.simplify.relayouts import transpose_operand
+
+        new, transpose = transpose_operand(self.target, self.operand, self.order, rw)
+        return Done(f"{new.name} on {transpose.result.type}", as_=new, transposes=transpose)
+
+
 def _checked_transpose(fields: Fields) -> Fields:
     if not fields.get("packed_op") or not fields.keys() & {"outer_order", "inner_order"}:
         raise BadInput("MLIR's pack_transpose needs the packed op and a permutation", fix="give both")
@@ -170,7 +278,7 @@ class FoldPacks(Step, name="fold_packs", group="Layout"):
     target: Scope = option("The functions or loops to fold in. By default, every function.")
 
     example = Example("torch/mlp", MATCH_MATMUL + "- pack: {target: mm, sizes: {n: 4}}\n- fold_packs: {}")
-    mlir = PatternSets(["tensor.fold_into_pack_and_unpack"], also=["linalg.fold_pack_unpack_into_empty"])
+    mlir = PatternSets(["tensor.fold_into_pack_and_unpack"])
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.constants.fold import fold_constants
@@ -212,6 +320,10 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
     target: linalg.Pack | linalg.Unpack = option("The packs and unpacks.")
     only: Literal["pack", "unpack"] | None = option("Refuse a target of the other kind.", default=None)
     always_transpose: bool = option("Do not take the shortcut for a single tile.", default=False)
+    single_tile: bool = option(
+        "Lower only those that have one tile along each tiled dim, as after tiling by 1, and use slices, not reshapes.",
+        default=False,
+    )
     as_ = result("The transposes.")
     pads = result("The pads.")
     reshapes = result("The expand_shape and collapse_shape ops.")
@@ -225,15 +337,26 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
     mlir = (
         *_lowerings("pack", "lowerPadLikeWithInsertSlice", _PACK_PARTS),
         *_lowerings("unpack", "lowerUnpadLikeWithExtractSlice", _UNPACK_PARTS),
+        PatternSets(
+            ["linalg.decompose_pack_unpack"],
+            when={"single_tile": True},
+            matching={"op": ["linalg.pack", "linalg.unpack"]},
+            direction="import",
+        ),
     )
 
     def apply(self, rw: Rewriter) -> Done:
-        from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
+        from transform_dsl.transforms.layout.lower import is_single_tile, lower_pack, lower_single_tile, lower_unpack
 
         op, shortcut = self.target, not self.always_transpose
         if self.only and op.name != f"linalg.{self.only}":
             raise Refused(f"the target is a {op.name}, but `only` is {self.only}", op)
-        made = lower_pack(op, rw, shortcut) if isinstance(op, linalg.Pack) else lower_unpack(op, rw, shortcut)
+        if not self.single_tile:
+            made = lower_pack(op, rw, shortcut) if isinstance(op, linalg.Pack) else lower_unpack(op, rw, shortcut)
+        elif is_single_tile(op):
+            made = lower_single_tile(op, rw)
+        else:
+            return Done(f"{op.name} has several tiles, and stays")
         return Done(
             op.name, as_=made.transpose, pads=made.pad, reshapes=made.reshape, slices=made.slice, empties=made.empty
         )

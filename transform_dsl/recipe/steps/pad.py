@@ -12,7 +12,7 @@ from transform_dsl.recipe.declare import Done, Example, Fields, Step, listed, op
 from transform_dsl.recipe.declare.kinds import OneOrMore, PerDim
 from transform_dsl.recipe.steps.layout import Padding
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL
-from transform_dsl.recipe.upstream import KEPT, Upstream, Verbatim, no_counterpart
+from transform_dsl.recipe.upstream import KEPT, PatternSets, Upstream, Verbatim, no_counterpart
 from transform_dsl.syntax import Parser, attribute_text
 
 if TYPE_CHECKING:
@@ -158,21 +158,30 @@ class Pad(Padding, name="pad", group="Layout"):
 
 
 class LowerPad(Step, name="lower_pad", group="Layout"):
-    """Turn pads into a fill and an insertion of the source."""
+    """Turn pads, and the other ops that make a new tensor, into updates of a tensor.empty.
 
-    target: tensor.Pad = option("The pads.")
-    as_ = result("The insertions.")
-    fills = result("The fills; a generic, if the padding varies with the position.")
+    A pad becomes a fill and an insertion of its source, a concat an insertion of each part, a tensor.generate a
+    generic, and a tensor.from_elements an insertion of each element.
+    """
+
+    target: tensor.Pad | tensor.Concat | tensor.Generate | tensor.FromElements = option("The ops.")
+    as_ = result("The last update of each.")
+    fills = result("The fills of the pads; a generic, if the padding varies with the position.")
 
     example = Example("conv", "- match: {op: tensor.pad, as: border}\n- lower_pad: {target: border, fills: zeros}")
-    mlir = Upstream("transform.structured.rewrite_in_destination_passing_style", becomes="*", drops_attributes=["*"])
+    mlir = (
+        Upstream("transform.structured.rewrite_in_destination_passing_style", becomes="*", drops_attributes=["*"]),
+        *(
+            PatternSets([name], matching={"op": op}, implies={KEPT: {"op": "apply_patterns"}}, direction="import")
+            for name, op in [("linalg.decompose_pad", "tensor.pad"), ("tensor.decompose_concat", "tensor.concat")]
+        ),
+    )
 
     def apply(self, rw: Rewriter) -> Done:
-        from transform_dsl.transforms.layout.lower import lower_pad
+        from transform_dsl.transforms.layout.lower import lower_to_updates
 
-        insertion = lower_pad(self.target, rw)
-        fill = insertion.dest.producer if isinstance(insertion, tensor.InsertSlice) else insertion
-        return Done(str(insertion.result.type), as_=insertion, fills=fill)
+        last, fill = lower_to_updates(self.target, rw)
+        return Done(str(last.result.type), as_=last, fills=fill)
 
 
 class InsertToCopy(Step, name="insert_to_copy", group="Layout"):

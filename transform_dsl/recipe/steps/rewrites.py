@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.linalg.named import DEFINITIONS
 from transform_dsl.errors import counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Step, option, result
-from transform_dsl.recipe.declare.kinds import OpNames, Scope
+from transform_dsl.recipe.declare.kinds import OneOrMore, OpNames, Scope
 from transform_dsl.recipe.steps.tile import MATCH_MATMUL
 from transform_dsl.recipe.upstream import PatternSets, Upstream
 
@@ -62,8 +63,8 @@ class FoldConstants(Folding, name="fold_constants", group="Clean up", effect="ma
     """
 
     growth: int = option(
-        "A new constant may have twice the elements that it is computed from, plus this many. So a large broadcast "
-        "stays an op.",
+        "How many elements a new constant may have, beyond twice those of a broadcast's source or eight times those of "
+        "another op's operands.",
         default=4096,
         minimum=0,
     )
@@ -87,6 +88,50 @@ class FoldConstants(Folding, name="fold_constants", group="Clean up", effect="ma
         from transform_dsl.transforms.constants.fold import fold_constants
 
         return Done(counted(fold_constants(self.target, rw, self.is_wanted, self.growth), "op"))
+
+
+_Rule = Literal["inputs", "adds", "empties", "slices", "pads"]
+_PRODUCTS = " ".join(name for name, row in DEFINITIONS.items() if row.formula == "product" and row.loops.islower())
+_SLICES = "tensor.extract_slice tensor.insert_slice tensor.parallel_insert_slice"
+
+
+def _rule(name: str, rule: _Rule, only: str, **details: Any) -> PatternSets:
+    """A pattern set as one rule of `simplify`, kept to the ops that MLIR's patterns start from."""
+    return PatternSets([name], when={"rules": [rule], "only": only.split()}, direction="import", **details)
+
+
+class Simplify(Folding, name="simplify", group="Clean up", effect="may edit"):
+    """Apply rewrites that `canonicalize` leaves out, because they change which ops there are to schedule.
+
+    | Rule | Does |
+    |---|---|
+    | `inputs` | Drops the inputs of a generic that it ignores, or reads twice |
+    | `adds` | Starts a sum, such as a matmul, from the tensor that is added to it afterwards, not from zero |
+    | `empties` | Makes a slice, reshape, concat, pack or unpack of tensor.empty an empty tensor |
+    | `slices` | Merges slices with each other, and with reshapes of unit dims |
+    | `pads` | Lets vector transfers run out of bounds, in place of a pad at the end of its dims |
+    """
+
+    rules: OneOrMore[_Rule] = option("The rules; by default, all.", default=())
+
+    example = Example("torch/attention", "- simplify: {rules: [inputs, slices]}")
+    mlir = (
+        _rule("linalg.erase_unnecessary_inputs", "inputs", "linalg.generic"),
+        _rule("linalg.fold_add_into_dest", "adds", f"linalg.add linalg.contract {_PRODUCTS}"),
+        *(
+            _rule("linalg.fold_pack_unpack_into_empty", "empties", "linalg.pack linalg.unpack", options=options)
+            for options in ({}, {"fold_single_use_only": True})
+        ),
+        _rule("linalg.pad_vectorization", "pads", "vector.transfer_read tensor.extract_slice tensor.insert_slice"),
+        _rule("tensor.merge_consecutive_insert_extract_slice", "slices", _SLICES),
+        _rule("tensor.drop_redundant_insert_slice_rank_expansion", "slices", _SLICES),
+        _rule("tensor.reassociative_reshape_folding", "slices", f"{_SLICES} tensor.collapse_shape tensor.expand_shape"),
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.simplify.rules import simplify
+
+        return Done(counted(simplify(self.target, self.rules, self.is_wanted, rw), "rewrite"))
 
 
 class Specialize(Step, name="specialize", group="Tile", effect="may edit"):

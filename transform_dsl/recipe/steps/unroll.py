@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal, get_args
 
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, option, result
+from transform_dsl.recipe.declare import SizeRule, size_for
 from transform_dsl.recipe.declare.kinds import OneOrMore, Ops, PerDim, Scope
 from transform_dsl.recipe.upstream import ISOLATED_OPS, KEPT, PatternSets, RegisteredPass, Upstream, without_results
 
@@ -82,14 +84,16 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
 
 class Unrolling(Step):
     target: Ops = option("The `scf.for` loops. Inner ones are unrolled before those around them.")
-    factor: int | None = option("Copies of the body; by default, one for each iteration.", default=None, minimum=1)
+    factor: int | SizeRule | None = option("Copies of the body; by default, one for each iteration.", default=None, minimum=1)
     remainder = result("The loops that run the iterations left over.")
 
     @classmethod
     def erases_target(cls, fields: Fields, may_hold_containers: bool) -> bool:
         return fields.get("factor") is None
 
-    def loops(self) -> list[For]:
+    def factors(self) -> dict[For, int | None]:
+        """The factor of each loop, inner loops first."""
+        from transform_dsl.analysis.work import trip_count
         from transform_dsl.transforms.unroll.unroll import innermost_first
 
         loops = [op for op in self.target if isinstance(op, For)]
@@ -98,11 +102,13 @@ class Unrolling(Step):
             raise Refused(f"only an scf.for can be unrolled, not {other.name}", other, fix)
         if self.factor == 1:
             raise NoEffect("a factor of 1 leaves the loop as it is", fix="use a larger factor, or 'optional: true'")
-        return innermost_first(loops, self.factor)
+        factors = {loop: self.factor and size_for(self.factor, loop, trip_count(*loop.ranges[0])) for loop in loops}
+        return {loop: factors[loop] for loop in innermost_first(factors)}
 
     def done(self, outcomes: list[tuple[For | None, For | None]]) -> Done:
         remainders = [remainder for _, remainder in outcomes if remainder is not None and remainder.parent is not None]
-        extent = f"by {self.factor}" if any(main for main, _ in outcomes) else "in full"
+        factor = self.factor if isinstance(self.factor, int) else "its rule"
+        extent = f"by {factor}" if any(main for main, _ in outcomes) else "in full"
         rest = f", with {counted(len(remainders), 'remainder loop')}" if remainders else ""
         return Done(f"{counted(len(outcomes), 'loop')} {extent}{rest}", remainder=remainders)
 
@@ -125,7 +131,7 @@ class Unroll(Unrolling, name="unroll", group="Unroll"):
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.unroll.unroll import unroll
 
-        return self.done([unroll(loop, self.factor, rw) for loop in self.loops()])
+        return self.done([unroll(loop, factor, rw) for loop, factor in self.factors().items()])
 
 
 class UnrollAndJam(Unrolling, name="unroll_and_jam", group="Unroll"):
@@ -142,10 +148,29 @@ class UnrollAndJam(Unrolling, name="unroll_and_jam", group="Unroll"):
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.unroll.jam import check_jam, unroll_and_jam
 
-        loops = self.loops()
-        for loop in loops:
+        factors = self.factors()
+        for loop in factors:
             check_jam(loop)
-        return self.done([unroll_and_jam(loop, self.factor, rw) for loop in loops])
+        return self.done([unroll_and_jam(loop, factor, rw) for loop, factor in factors.items()])
+
+
+class Coalesce(Step, name="coalesce", group="Unroll"):
+    """Merge a loop and those nested directly in it into one loop, which runs the iterations in the same order.
+
+    The bounds may be dynamic, but the same in every iteration. Handles to the inner loops die.
+    """
+
+    target: For = option("The outermost loops.")
+    depth: int | None = option("How many loops to merge; by default, as many as can be.", default=None, minimum=2)
+    as_ = result("The merged loops.")
+
+    example = Example("matmul", _TILED_MATMUL + "- coalesce: {target: rows, depth: 2}")
+    mlir = Upstream("transform.loop.coalesce")
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.unroll.coalesce import coalesce
+
+        return Done(f"{coalesce(self.target, self.depth, rw)} loops", as_=self.target)
 
 
 class UnrollVector(Step, name="unroll_vector", group="Unroll"):
@@ -157,7 +182,7 @@ class UnrollVector(Step, name="unroll_vector", group="Unroll"):
     """
 
     target: Ops = option("The vector ops.")
-    shape: tuple[int, ...] = option(
+    shape: tuple[int | SizeRule, ...] = option(
         "The size of a piece, aligned on the last dims: of the result, of a reduction's source, or of a contraction's "
         "loops.",
         minimum=1,
@@ -179,8 +204,8 @@ class UnrollVector(Step, name="unroll_vector", group="Unroll"):
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.unroll.vectors import unroll_vectors
 
-        pieces: list[Op] = unroll_vectors(self.target, self.shape, self.order, rw)
-        shape = "x".join(map(str, self.shape))
+        pieces: list[Op] = unroll_vectors(self.target, [partial(size_for, size) for size in self.shape], self.order, rw)
+        shape = "x".join(str(size) if isinstance(size, int) else "?" for size in self.shape)
         if all(op.parent is not None for op in self.target):
             raise NoEffect(f"no op is larger than {shape} and has as many dims", self.target[0], "use a smaller shape")
         return Done(f"{counted(len(pieces), 'piece')} of at most {shape}", as_=pieces)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from transform_dsl.analysis.symbolic import extents, values_in
 from transform_dsl.dialects import linalg, tensor
 from transform_dsl.dialects.arith import same_scalar, uniform_constant
 from transform_dsl.dialects.linalg import COPY, TRANSPOSE, Structured
-from transform_dsl.ir import Scalar, Value
+from transform_dsl.ir import Op, Scalar, Value
 from transform_dsl.rewrite import Outcome, Patterns, Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.common.tensors import emit_empty_like
@@ -36,6 +37,16 @@ def view_of_empty(op: View, rw: Rewriter) -> Outcome:
         return emit_empty_like(rw, op.result).producer
     sizes = op.sizes if isinstance(op, tensor.ExpandShape) else [op.sizes[dim] for dim in op.kept_dims]
     return rw.add(tensor.Empty(op.type, [emit_value(rw, size) for size, n in zip(sizes, op.type.shape) if n is None]))
+
+
+def _is_opaque(op: Op) -> bool:
+    """Whether a size of its result can be read only from that result."""
+    return op.result in values_in(*extents(op.result))
+
+
+def concat_of_empties(op: tensor.Concat, rw: Rewriter) -> Outcome:
+    is_undefined = all(isinstance(part.owner, tensor.Empty) for part in op.inputs)
+    return emit_empty_like(rw, op.result).producer if is_undefined and not _is_opaque(op) else None
 
 
 def view_of_splat(op: View | tensor.Splat, rw: Rewriter) -> Outcome:
@@ -85,4 +96,4 @@ def move_of_uniform(op: Structured, rw: Rewriter) -> Outcome:
     return None
 
 
-UNIFORM = Patterns(view_of_empty, view_of_splat, view_of_fill, element_of_uniform, pad_of_fill, move_of_uniform)
+UNIFORM = Patterns(view_of_empty, concat_of_empties, view_of_splat, view_of_fill, element_of_uniform, pad_of_fill, move_of_uniform)

@@ -15,6 +15,7 @@ from transform_dsl.ir import Dense, Scalar, ScalarType, Type
 Bits: TypeAlias = np.ndarray[Any, Any]
 
 BLOCK = 1 << 18  # elements that are worked on at a time, so that temporaries stay small
+_WRITTEN_AT_ONCE = 1 << 21  # so many that a block of a transpose has enough rows to use whole cache lines
 
 
 class NotConstant(Exception):
@@ -50,7 +51,7 @@ def attribute_of(bits: Bits, type: Type) -> Scalar | Dense:
 
 
 def _write(bits: Bits, data: io.BytesIO) -> None:
-    rows = BLOCK * len(bits) // bits.size
+    rows = _WRITTEN_AT_ONCE * len(bits) // bits.size
     for start in range(0, len(bits), rows or 1):
         if rows:
             data.write(np.ascontiguousarray(bits[start : start + rows]).data)

@@ -21,13 +21,14 @@ from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.constants.arrays import Bits, NotConstant, attribute_of, compact
 from transform_dsl.transforms.constants.evaluate import evaluate, needed
 
+_MOST_GROWTH = 8  # Winograd's filters are up to 64/9 times the size of a 3x3 kernel
 _PADDING_GROWTH = 1 << 22  # a pack is there to be read in tiles, so its padding is worth more room
 
 
 def fold_constants(scope: Op, rw: Rewriter, wanted: Callable[[Op], bool] = lambda op: True, growth: int = 0) -> int:
     """Fold the `wanted` ops in the scope, and give their number.
 
-    A new constant has at most `growth` elements more than twice those that it is computed from.
+    A broadcast may add `growth` elements to a constant. Any other op may also multiply its size by `_MOST_GROWTH`.
     """
     folder = _Folder(rw, wanted, growth)
     with np.errstate(all="ignore"):
@@ -81,7 +82,7 @@ class _Folder:
         if not all(map(self._is_known, sources := needed(op))):
             return False
         growth = max(self.growth, _PADDING_GROWTH) if isinstance(op, Pack) else self.growth
-        most = 2 * sum(compact(self.known[value]).size for value in set(sources)) + growth
+        most = _MOST_GROWTH * sum(compact(self.known[value]).size for value in set(sources)) + growth
         try:
             results = evaluate(op, self.known, most)
         except NotConstant:
@@ -95,8 +96,8 @@ class _Folder:
 
     def _is_worth_a_constant(self, op: Op, bits: Bits, sources: list[Value], most: int) -> bool:
         """A large broadcast stays an op, and so does what is made of fills alone, since that can be fused."""
-        if compact(bits).size > 1:
-            return bits.size <= most
+        if (distinct := compact(bits).size) > 1:
+            return bits.size <= min(most, 2 * distinct + self.growth)
         if isinstance(op, tensor.NewTensor | tensor.FromElements) or not isinstance(op.results[0].type, TensorType):
             return True
         tensors = (value for value in sources if isinstance(value.type, TensorType))

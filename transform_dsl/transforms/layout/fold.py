@@ -97,7 +97,7 @@ def transpose_of_relayout(op: Structured, rw: Rewriter) -> Outcome:
 
 
 def relayout_of_empty(op: Pack | Unpack, rw: Rewriter) -> Outcome:
-    if not isinstance(op.source.owner, tensor.Empty) or (isinstance(op, Pack) and padded_dims(op)):
+    if not isinstance(op.source.owner, tensor.Empty) or (isinstance(op, Pack) and op.padding):
         return None
     return op.dest if isinstance(op.dest.owner, tensor.Empty) else emit_empty_like(rw, op.dest)
 

@@ -1,19 +1,22 @@
-"""Lowering packs and unpacks to pads, reshapes and transposes, and pads to fills and copies."""
+"""Lowering packs and unpacks to pads, reshapes and transposes, and pads and their like to updates of a new tensor."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, product
 from typing import NamedTuple, cast
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import expression, extents
+from transform_dsl.analysis.symbolic import SizeLike, expression, extent, extents
+from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import linalg, tensor
+from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import Pack, Unpack
-from transform_dsl.ir import ZERO, AffineMap, Const, Expr, Op, TensorType, Value, inverse_permutation
+from transform_dsl.ir import ONE, ZERO, AffineMap, Block, Const, Expr, Op, TensorType, Value, inverse_permutation
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_structured
-from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse, emit_expand
-from transform_dsl.transforms.common.slices import emit_slice
+from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse, emit_expand, groups_keeping
+from transform_dsl.transforms.common.slices import Slicer, emit_slice
 from transform_dsl.transforms.common.tensors import (
     emit_cast,
     emit_empty,
@@ -24,6 +27,9 @@ from transform_dsl.transforms.common.tensors import (
     window_sizes,
 )
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted
+
+
+NewlyMade = tensor.Pad | tensor.Concat | tensor.Generate | tensor.FromElements
 
 
 class Lowered(NamedTuple):
@@ -87,6 +93,12 @@ def emit_transpose(rw: Rewriter, source: Value, dest: Value, permutation: Sequen
     return rw.add(linalg.transpose(emit_cast(rw, source, type), dest, permutation))
 
 
+def emit_transposed(rw: Rewriter, source: Value, permutation: Sequence[int]) -> Op:
+    """A transpose into a new tensor."""
+    empty = emit_empty(rw, permuted(extents(source), permutation), source.type.element)
+    return emit_transpose(rw, source, empty, permutation)
+
+
 def _is_one_tile(layout: Layout, packed: Value) -> bool:
     """Whether the packed tensor is the plain one, padded, under leading unit dims."""
     rank = len(layout.order)
@@ -127,9 +139,7 @@ def lower_unpack(op: Unpack, rw: Rewriter, shortcut: bool = True, into_dest: boo
         window = rw.add(tensor.ExtractSlice(op.source, [0] * len(sizes), sizes, ones * 2, op.dest.type))
         rw.replace(op, window)
         return Lowered(slice=window)
-    axes = layout.split_axes
-    empty = emit_empty(rw, permuted(extents(op.source), axes), op.source.type.element)
-    transpose = emit_transpose(rw, op.source, empty, axes)
+    transpose = emit_transposed(rw, op.source, layout.split_axes)
     merged = emit_collapse(rw, transpose.result, _split_groups(layout))
     cropped = emit_cropped(rw, merged, op.dest)
     result = rw.emit(linalg.copy(cropped, op.dest)) if into_dest else emit_cast(rw, cropped, op.dest.type)
@@ -138,26 +148,77 @@ def lower_unpack(op: Unpack, rw: Rewriter, shortcut: bool = True, into_dest: boo
         _made(merged, transpose.result, tensor.CollapseShape),
         _made(cropped, merged, tensor.ExtractSlice),
     )
-    return Lowered(None, reshape, transpose, window_op, empty.producer)
+    return Lowered(None, reshape, transpose, window_op, transpose.operands[1].producer)
 
 
-def lower_pad(op: tensor.Pad, rw: Rewriter) -> Op:
-    """Fill a new tensor with the padding and insert the source. Returns the insertion."""
-    rw = rw.before(op)
-    empty = emit_empty_like(rw, op.result)
-    if padding := emit_padding_value(rw, op):
-        background = rw.emit(linalg.fill(padding, empty))
+def is_single_tile(op: Pack | Unpack) -> bool:
+    """Whether there is one tile along each tiled dim."""
+    return all(op.packed.type.shape[op.outer_order.index(dim)] == 1 for dim in op.tiled_dims)
+
+
+def lower_single_tile(op: Pack | Unpack, rw: Rewriter) -> Lowered:
+    """As `lower_pack` and `lower_unpack`, with slices in place of reshapes. The op must be of a single tile."""
+    rw, layout, rank = rw.before(op), Layout.of(op), op.plain.type.rank
+    sizes = permuted(extents(op.packed), range(rank)) + tuple(map(expression, layout.tiles))
+    untiled = [dim for dim in layout.order if dim not in layout.dims]
+    long = [dim for dim in untiled if op.packed.type.shape[layout.order.index(dim)] != 1]
+    if isinstance(op, Pack):
+        padded = _emit_whole_tiles(rw, op.source, layout, [ONE] * rank, op.padding)
+        order = [*(sorted(untiled) if long == sorted(long) else untiled), *layout.dims]
+        transpose = emit_transposed(rw, padded, order)
+        tile, kept = transpose.result, [*map(layout.order.index, untiled), *range(rank, len(sizes))]
+        if order[: len(untiled)] != untiled:  # only unit dims are out of order, so dropping them puts all in order
+            staying = [axis for axis, dim in enumerate(order) if dim in long or dim in layout.dims]
+            tile = emit_collapse(rw, tile, groups_keeping(staying, rank))
+            kept = [*map(layout.order.index, long), *range(rank, len(sizes))]
+        rw.replace(op, [Slicer(rw).insert(tile, op.dest, Window.spanning(sizes), kept)], successor=transpose)
+        return Lowered(_made(padded, op.source, tensor.Pad), transpose=transpose)
+    held, slicer = [*long, *layout.dims], Slicer(rw)
+    tile = slicer.slice(op.source, Window.spanning(sizes), [*map(layout.order.index, long), *range(rank, len(sizes))])
+    transpose = emit_transposed(rw, tile, [held.index(dim) for dim in sorted(held)])
+    cropped = slicer.slice(transpose.result, Window.spanning(permuted(extents(op.dest), sorted(held))))
+    rw.replace(op, [slicer.insert(cropped, op.dest, Window.whole(op.dest), sorted(held))], successor=transpose)
+    return Lowered(transpose=transpose, slice=cropped.producer)
+
+
+def _emit_generated(rw: Rewriter, body: Block, dest: Value) -> Op:
+    """A generic that fills the destination with what the body gives for each index."""
+    rank = dest.type.rank
+
+    def compute(inside: Rewriter, _: Sequence[Value]) -> list[Value]:
+        return inside.clone_body(body, [inside.emit(linalg.Index(dim)) for dim in range(rank)])
+
+    return emit_structured(rw, [], [dest], [AffineMap.identity(rank)], ["parallel"] * rank, compute)
+
+
+def lower_to_updates(op: NewlyMade, rw: Rewriter) -> tuple[Op, Op | None]:
+    """Write the op as updates of a tensor.empty. Gives the last of them, and the one that writes a pad's padding."""
+    rw, fill = rw.before(op), None
+    if isinstance(op, tensor.Concat):
+        ends = list(accumulate(extent(part, op.dim) for part in op.inputs))
+        sizes = [*extents(op.inputs[0])[: op.dim], ends[-1], *extents(op.inputs[0])[op.dim + 1 :]]
+        result = emit_cast(rw, emit_empty(rw, sizes, op.type.element), op.type)
+        for part, start in zip(op.inputs, [ZERO, *ends]):
+            result = _emit_inserted(rw, part, result, [start if dim == op.dim else 0 for dim in range(op.type.rank)])
+    elif isinstance(op, tensor.FromElements):
+        result = emit_empty_like(rw, op.result)
+        for element, point in zip(op.elements, product(*map(range, op.type.static_shape))):
+            result = rw.emit(tensor.Insert(element, result, [rw.constant(index) for index in point]))
+    elif isinstance(op, tensor.Generate):
+        result = _emit_generated(rw, op.body, emit_empty_like(rw, op.result)).result
+    elif op.nofold and all(constant_int(amount) == 0 for amount in (*op.low, *op.high)):  # it asks for a copy
+        result = rw.emit(linalg.copy(op.source, emit_empty_like(rw, op.result)))
     else:
-        rank = op.type.rank
+        empty, padding = emit_empty_like(rw, op.result), emit_padding_value(rw, op)
+        fill = rw.add(linalg.fill(padding, empty)) if padding else _emit_generated(rw, op.body, empty)
+        result = _emit_inserted(rw, op.source, fill.result, op.low)
+    rw.replace(op, last := cast(Op, result.owner))
+    return last, fill
 
-        def compute(inside: Rewriter, _: Sequence[Value]) -> list[Value]:
-            return inside.clone_body(op.body, [inside.emit(linalg.Index(dim)) for dim in range(rank)])
 
-        background = emit_structured(rw, [], [empty], [AffineMap.identity(rank)], ["parallel"] * rank, compute).result
-    has_elements = ZERO not in extents(op.source)
-    insertion = cast(Op, (emit_insert(rw, op.source, background, op.low) if has_elements else background).owner)
-    rw.replace(op, insertion)
-    return insertion
+def _emit_inserted(rw: Rewriter, part: Value, dest: Value, offsets: Sequence[SizeLike]) -> Value:
+    """MLIR allows no slice of a tensor without elements."""
+    return dest if ZERO in extents(part) else emit_insert(rw, part, dest, offsets)
 
 
 def insert_to_copy(op: tensor.SliceWrite, rw: Rewriter) -> Op:

@@ -10,7 +10,7 @@ from transform_dsl.analysis.padding import find_padding
 from transform_dsl.analysis.symbolic import extents, loop_extents
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.misc import Materialize
+from transform_dsl.dialects.bufferization import Materialize
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter

@@ -14,7 +14,7 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.rebuild import emit_rebuilt
 from transform_dsl.transforms.common.tensors import emit_empty
 from transform_dsl.transforms.layout.layouts import Layout, emit_pack, emit_unpack, permuted, readers
-from transform_dsl.transforms.layout.lower import emit_transpose
+from transform_dsl.transforms.layout.lower import emit_transposed
 
 
 class Transposed(NamedTuple):
@@ -98,5 +98,6 @@ def _only_unpack(result: Value) -> Unpack:
 
 
 def _emit_transposed(rw: Rewriter, init: Value, axes: Sequence[int]) -> Value:
-    empty = emit_empty(rw, permuted(extents(init), axes), init.type.element)
-    return empty if isinstance(init.owner, Empty) else emit_transpose(rw, init, empty, axes).result
+    if isinstance(init.owner, Empty):
+        return emit_empty(rw, permuted(extents(init), axes), init.type.element)
+    return emit_transposed(rw, init, axes).result

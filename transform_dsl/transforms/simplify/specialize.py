@@ -7,7 +7,7 @@ from itertools import permutations, repeat
 
 from transform_dsl.analysis.contraction import has_plain_maps
 from transform_dsl.dialects.arith import Arith, uniform_constant
-from transform_dsl.dialects.linalg import Structured, fill
+from transform_dsl.dialects.linalg import TRANSPOSE, Structured, fill
 from transform_dsl.dialects.linalg.formulas import Formula, Parameter, body_of, formula
 from transform_dsl.dialects.linalg.named import ARITIES, DEFINITIONS, HAVE_BODIES, Options, loop_nest
 from transform_dsl.errors import BadInput, Refused
@@ -33,7 +33,7 @@ def specialize(op: Structured, rw: Rewriter) -> Structured:
         return op
     if named := try_specialize(op, rw):
         return named
-    fix = "`remove_unused_operands` or `fold_unit_dims` may help; or set 'optional: true'"
+    fix = "`simplify` or `fold_unit_dims` may help; or set 'optional: true'"
     raise Refused(f"no named linalg op has the indexing maps and the body of this {op.name}", op, fix)
 
 
@@ -64,7 +64,7 @@ def _named_forms(op: Structured, preferred: str | None) -> Iterator[tuple[Struct
     """Detached ops that equal `op`, each with the loop of `op` that each of its loops is."""
     count = op.input_count
     for name, own_maps in [(preferred, False), *_CANDIDATES] if preferred else _CANDIDATES:
-        if DEFINITIONS[name].input_count not in (None, count) or (own_maps and not has_plain_maps(op)):
+        if not _may_be(op, name, own_maps):
             continue
         is_reordered = count <= _MOST_REORDERED_INPUTS and name not in HAVE_BODIES
         for inputs in permutations(range(count)) if is_reordered else [range(count)]:
@@ -72,6 +72,16 @@ def _named_forms(op: Structured, preferred: str | None) -> Iterator[tuple[Struct
             loops = _loop_order(op, name, own_maps, order)
             if loops is not None and (named := _built(op, name, order, loops)):
                 yield named, loops
+
+
+def _may_be(op: Structured, name: str, own_maps: bool) -> bool:
+    if name == "linalg.reduce":
+        return bool(op.reduction_dims)
+    if name == TRANSPOSE and op.loop_count < 2:  # that is a copy, and MLIR cannot read a transpose of rank 0
+        return False
+    if name == "linalg.batch_matmul" and len({indexing.positions[:1] for indexing in op.maps}) > 1:
+        return False
+    return DEFINITIONS[name].input_count in (None, op.input_count) and (not own_maps or has_plain_maps(op))
 
 
 def _loop_order(op: Structured, name: str, own_maps: bool, order: Sequence[int]) -> list[int] | None:

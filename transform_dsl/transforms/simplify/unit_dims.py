@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from transform_dsl.analysis.symbolic import extents
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import extents, loop_extents
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Softmax, Structured
-from transform_dsl.ir import ZERO, AffineMap, Dim, Op, TensorType, Type, Value
+from transform_dsl.ir import ZERO, AffineMap, Dim, Expr, Op, TensorType, Type, Value
 from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.reshape_pairs import RESHAPE_PAIRS
 from transform_dsl.transforms.cleanup.slices import overwritten_insertion, slice_of_insertion, slice_of_slice
@@ -84,9 +85,11 @@ def fold_unit_dims(target: Op, rw: Rewriter, wanted: Callable[[Op], bool], via: 
 
 
 def _narrow(op: Op, views: _Views) -> Op | None:
+    if op.has_effects or not op.results:
+        return None
     if isinstance(op, Structured):
         return _narrow_structured(op, views)
-    if not op.results or any(map(_is_encoded, op.operands + op.results)):
+    if any(map(_is_encoded, op.operands + op.results)):
         return None
     if isinstance(op, tensor.Pad):
         return _narrow_pad(op, views)
@@ -108,7 +111,8 @@ def _with_dims(type: Type, kept: Sequence[int]) -> TensorType:
 
 
 def _narrow_structured(op: Structured, views: _Views) -> Op | None:
-    origins = [loop for loop, size in enumerate(op.loop_shape) if size != 1]
+    # As in MLIR, the first operand that a loop indexes says whether it has one iteration.
+    origins = [loop for loop, ((value, dim), *_) in enumerate(op.loop_sources()) if value.type.shape[dim] != 1]
     loops = [Dim(origins.index(loop)) if loop in origins else ZERO for loop in range(op.loop_count)]
     maps, kept = [], []
     for value, indexing in zip(op.operands, op.maps):
@@ -117,9 +121,26 @@ def _narrow_structured(op: Structured, views: _Views) -> Op | None:
         maps.append(AffineMap(len(origins), permuted(indices, kept[-1])))
     if len(origins) == op.loop_count and all(len(dims) == value.type.rank for dims, value in zip(kept, op.operands)):
         return None
-    new = emit_rebuilt(views.rw, op, list(map(views.narrowed, op.operands, kept)), maps, origins, loops)
+    windows = [_read_window(op, position, loops, origins) for position in range(len(op.operands))]
+    if any(windows[op.input_count :]):
+        return None
+    operands = [
+        views.narrowed(Slicer(views.rw).slice(value, window) if window else value, dims)
+        for value, window, dims in zip(op.operands, windows, kept)
+    ]
+    new = emit_rebuilt(views.rw, op, operands, maps, origins, loops)
     views.replace(op, new, kept[op.input_count :])
     return new if op.is_generic else try_specialize(new, views.rw, op.name) or new
+
+
+def _read_window(op: Structured, position: int, loops: Sequence[Expr], origins: Sequence[int]) -> Window | None:
+    """The part of an operand to keep, unless that is all. A dim whose index becomes a bare loop must have its extent."""
+    indexing, whole = op.maps[position], extents(op.operands[position])
+    sizes = [
+        loop_extents(op)[origins[new.position]] if old is None and isinstance(new, Dim) else size
+        for old, new, size in zip(indexing.positions, indexing.apply(loops), whole)
+    ]
+    return None if bounds.all_equal(sizes, whole) else Window.spanning(sizes)
 
 
 def _narrow_pad(op: tensor.Pad, views: _Views) -> Op | None:

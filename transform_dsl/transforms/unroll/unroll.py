@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import SizeLike, expression
@@ -55,9 +55,9 @@ def copies_made(loop: For, factor: int | None) -> int:
     return factor + (trips is None or trips % factor > 0)
 
 
-def innermost_first(loops: Sequence[For], factor: int | None) -> list[For]:
+def innermost_first(factors: Mapping[For, int | None]) -> list[For]:
     """Sort the loops so that unrolling one erases none of the later ones. Refuses if they would grow too much."""
-    copies: dict[Op, int] = {loop: copies_made(loop, factor) for loop in loops}
+    copies: dict[Op, int] = {loop: copies_made(loop, factor) for loop, factor in factors.items()}
 
     def grown(op: Op) -> int:
         inner = sum(grown(nested) for block in op.regions for nested in block)
@@ -71,7 +71,7 @@ def innermost_first(loops: Sequence[For], factor: int | None) -> list[For]:
     if (added := sum(grown(loop) - len(loop.walk()) for loop in outermost)) > _MAX_ADDED_OPS:
         cause = f"unrolling would add {added:,} ops to {len(outermost):,} loops, over the limit of {_MAX_ADDED_OPS:,}"
         raise Refused(cause, outermost[0], "use a smaller factor, or unroll fewer loops")
-    return sorted(dict.fromkeys(loops), key=lambda loop: -len(list(loop.ancestors())))
+    return sorted(factors, key=lambda loop: -len(list(loop.ancestors())))
 
 
 def _count_in_index(loop: For, rw: Rewriter) -> None:
@@ -125,7 +125,7 @@ def unroll(
     loop: For, factor: int | None, rw: Rewriter, copier: Callable[[For], EmitCopies] = _one_after_another
 ) -> tuple[For | None, For | None]:
     """Unroll by a factor, or in full. Gives the main loop and the remainder loop, where they exist."""
-    innermost_first([loop], factor)
+    innermost_first({loop: factor})
     _count_in_index(loop, rw)
     trips = static_trips(loop)
     if trips is not None and (factor is None or trips <= factor):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from transform_dsl.analysis.symbolic import expression
@@ -12,7 +12,7 @@ from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import Arith, Extended, lanewise
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.errors import Refused
-from transform_dsl.ir import I1, INDEX, Block, Op, Value, VectorType, inverse_permutation
+from transform_dsl.ir import I1, INDEX, Block, Const, Expr, Op, Value, VectorType, inverse_permutation
 from transform_dsl.ir.order import in_program_order
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
@@ -23,6 +23,7 @@ from transform_dsl.transforms.vectorize.values import emit_part, emit_reshape, l
 _OPS_PER_PIECE = 5  # the op, and the slices into and out of it
 
 Dims = Sequence[int | None]  # for each dim of a vector, the dim of the op's space; None is a stretched unit dim
+PieceSize = Callable[[Op, Expr], int]  # the size of the pieces of an op along a dim of that extent
 Transfer = vector.TransferRead | vector.TransferWrite
 Reducing = vector.Contract | vector.MultiReduction | vector.Reduction
 
@@ -98,7 +99,7 @@ class Split(NamedTuple):
             yield Box(offsets, tuple(min(n, size - at) for n, size, at in zip(self.shape, space, offsets)))
 
 
-def plan_split(op: Op, shape: Sequence[int], order: Sequence[int]) -> Split | None:
+def plan_split(op: Op, given: Sequence[PieceSize], order: Sequence[int]) -> Split | None:
     """None if the op is no larger than the shape, or has fewer dims. The shape is aligned on the last dims."""
     op = (op.masked or op) if isinstance(op, vector.Mask) else op
     if (space := _space_of(op)) is None:
@@ -107,8 +108,11 @@ def plan_split(op: Op, shape: Sequence[int], order: Sequence[int]) -> Split | No
     rank, wrapper = len(space.shape), op.parent_op
     if isinstance(wrapper, vector.Mask) and (wrapper.passthru or not isinstance(op, Transfer | Reducing)):
         raise Refused(f"{op.name} cannot be split inside this vector.mask", op)
+    if len(given) > rank:
+        return None
+    shape = [size_along(op, Const(size)) for size_along, size in zip(given, space.shape[rank - len(given) :])]
     full = (*[1] * (rank - len(shape)), *shape)
-    if len(shape) > rank or all(size <= piece for size, piece in zip(space.shape, full)):
+    if all(size <= piece for size, piece in zip(space.shape, full)):
         return None
     if order and sorted(order) != list(range(rank)):
         raise Refused(f"the order {list(order)} does not name each of the {rank} dims of {op.name} once", op)
@@ -209,7 +213,7 @@ def emit_masked(rw: Rewriter, op: Op, mask: Value) -> Op:
     return wrapper
 
 
-def unroll_vectors(ops: Sequence[Op], shape: Sequence[int], order: Sequence[int], rw: Rewriter) -> list[Op]:
+def unroll_vectors(ops: Sequence[Op], shape: Sequence[PieceSize], order: Sequence[int], rw: Rewriter) -> list[Op]:
     """Split the ops that are larger than `shape`, and give the pieces. `order` lists dims from slowest to fastest."""
     plans = {plan.op: plan for op in ops if (plan := plan_split(op, shape, order)) is not None}
     splitter = Splitter(rw)
