@@ -39,7 +39,7 @@ def _exported_fuse(fields: Fields) -> Fields:
 class Fuse(Tiling, name="fuse", group="Fuse"):
     """Tile each target, and compute its producers, and theirs, tile by tile in the same loops.
 
-    It also finds producers behind slices, casts and reshapes. The producer of an init stays outside the loops that
+    It goes on through slices, casts, reshapes, pads and concats. The producer of an init stays outside the loops that
     reduce into it. Handles follow each producer to its tile. The report names the producers that stay outside, with
     the reason, and those whose work is repeated, with the factor.
     """
@@ -55,6 +55,11 @@ class Fuse(Tiling, name="fuse", group="Fuse"):
         "Put every producer in the innermost loop, even if its tile is the same in each iteration of that loop.",
         default=False,
     )
+    gather: Literal["auto", "always", "never"] = option(
+        "Whether to go on through a concat, or a reshape whose tiles are not aligned with the dims that it splits or "
+        "merges. `auto`: for as long as no work is repeated.",
+        default="auto",
+    )
     producers = result("The tiles of the fused producers, last first.")
 
     example = Example("dense", _MATCH_RELU + "- fuse: {target: relu, sizes: [32, 64]}")
@@ -64,7 +69,7 @@ class Fuse(Tiling, name="fuse", group="Fuse"):
         attributes={"apply_cleanup: unit": "cleanup", "use_forall: unit": "forall"},
         results=["as", "*loops"],
         any_order=True,
-        implies={"shared": "recompute", "innermost": True},
+        implies={"shared": "recompute", "innermost": True, "gather": "never"},
         count=lambda fields: 1 if fields.get("forall") else count_loops(fields),
         moves_others=True,
         drops_attributes=REBUILT_BY_TILING,
@@ -75,7 +80,7 @@ class Fuse(Tiling, name="fuse", group="Fuse"):
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.fusion.tile_and_fuse import Policy, tile_and_fuse
 
-        policy = Policy(self.stop_at, set(self.keep_out or ()), self.shared == "recompute", self.innermost)
+        policy = Policy(self.stop_at, set(self.keep_out or ()), self.shared == "recompute", self.innermost, self.gather)
         fused = tile_and_fuse(self.target, self.schedule(self.target), rw, policy)
         summary = f"{self.summary(self.target)}, with {counted(len(fused.producers), 'producer')}"
         return self.finish(summary, fused.op, fused.loops, rw, producers=fused.producers)
@@ -127,10 +132,12 @@ class FuseProducer(Step, name="fuse_producer", group="Fuse"):
 class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
     """Apply each target, which uses a loop's result, to each finished tile inside that loop.
 
-    The loop must write every element once. In a nest whose inner loops reduce, the target goes just after those.
+    The loop must write each element at most once. In a nest whose inner loops reduce, the target goes just after those.
+    Reshapes between the loop and the target are crossed. What does not depend on the loop's tiles, such as the borders
+    of a pad, is computed before the loop.
     """
 
-    target: Op = option("The consumers: structured ops, pack, unpack or softmax.")
+    target: Op = option("The consumers: structured ops, pack, unpack, softmax, pad, concat or reshapes.")
     into: OneOrMore[For | Forall] = option(
         "The loop, or the loops of a nest, outermost first. By default, the loop that gives an operand.", default=()
     )

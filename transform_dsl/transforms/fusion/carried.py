@@ -66,6 +66,10 @@ class TiledTensor:
         """Whether the first `depth` loops visit each element exactly once."""
         return coverage.partitions(self.window, self.loops[: self.depth], self.carry(0).init)
 
+    def written(self, coverage: Coverage) -> Window | None:
+        """The window whose elements the first `depth` loops visit exactly once, if they visit no others."""
+        return coverage.covered(self.window, self.loops[: self.depth], self.carry(0).init)
+
     def narrow(self, rw: Rewriter) -> None:
         """Make the inner loops, in which the window is invariant, carry only the window."""
         depth = self.depth

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from transform_dsl.analysis.windows import Window
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import extents
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.interfaces import Carrying
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.scf import Loop
 from transform_dsl.dialects.tensor import ExtractSlice
 from transform_dsl.errors import Refused
-from transform_dsl.ir import Op, Value
-from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.common.reshapes import emit_expand, groups_keeping
+from transform_dsl.ir import ZERO, Expr, Op, Value
+from transform_dsl.rewrite import Declined, Rewriter
+from transform_dsl.transforms.common.reshapes import Reshape, emit_expand, groups_keeping
 from transform_dsl.transforms.common.slices import Slicer, drop_whole_inputs
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like
 from transform_dsl.transforms.fusion.carried import AddedIterArg, TiledTensor
 from transform_dsl.transforms.fusion.coverage import Coverage
 from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above
+from transform_dsl.transforms.fusion.reshape_fusion import read_past
 from transform_dsl.transforms.tiling.interface import Tiling
 from transform_dsl.transforms.tiling.nest import check_no_race
 from transform_dsl.transforms.tiling.tileable import tiling_of
@@ -29,11 +36,60 @@ def fuse_consumer(consumer: Op, into: Loop | None, rw: Rewriter, keep_results: b
     while True:
         block = consumer.parent
         assert block is not None
-        nests = [op for value in consumer.operands if isinstance(op := value.owner, Carrying) and op.parent is block]
-        loop = into.ancestor_in(block) if into else max(nests, key=lambda op: op.order, default=None)
-        consumer = _fuse_into_nest(consumer, loop, rw, keep_results)
+        loop = into.ancestor_in(block) if into else _last_nest(consumer)
+        if reshapes := _reshapes_between(loop, consumer):
+            with rw.transaction():
+                consumer = _fuse_into_nest(_past(reshapes, consumer, loop, rw, keep_results), loop, rw, keep_results)
+        else:
+            consumer = _fuse_into_nest(consumer, loop, rw, keep_results)
         if into is None or into.contains(consumer):  # otherwise, go on into the next nest inwards
             return consumer
+
+
+def _reshapes_of(value: Value) -> list[Reshape]:
+    """The reshapes that make the value, last first."""
+    reshapes = []
+    while isinstance(reshape := value.owner, Reshape):
+        reshapes.append(reshape)
+        value = reshape.source
+    return reshapes
+
+
+def _last_nest(consumer: Op) -> Op | None:
+    """The last loop that gives an operand; or if none does, the last one behind reshapes."""
+    behind = [reshape.source for value in consumer.operands for reshape in _reshapes_of(value)]
+    for values in (consumer.operands, behind):
+        if nests := [
+            op for value in values if isinstance(op := value.owner, Carrying) and op.parent is consumer.parent
+        ]:
+            return max(nests, key=lambda op: op.order)
+    return None
+
+
+def _reshapes_between(loop: Op | None, consumer: Op) -> list[Reshape]:
+    """In program order."""
+    chains = (chain for chain in map(_reshapes_of, consumer.operands) if chain and chain[-1].source.owner is loop)
+    between = {reshape: None for chain in chains for reshape in chain if reshape.parent is consumer.parent}
+    return sorted(between, key=lambda op: op.order)
+
+
+def _past(reshapes: Sequence[Reshape], consumer: Op, loop: Op | None, rw: Rewriter, keep_results: bool) -> Op:
+    """Make the consumer read the loop's results. Each reshape goes into the loop, or else behind the consumer."""
+    for reshape in reshapes:
+        with suppress(Refused):
+            _fuse_into_nest(reshape, loop, rw, keep_results)
+    for reshape in reversed(reshapes):
+        if reshape.parent is not None and reshape.result in consumer.operands:
+            new = read_past(consumer, reshape, rw) if isinstance(consumer, Structured) else Declined("it has no maps")
+            if isinstance(new, Declined):
+                raise Refused(
+                    f"the loop's tiles are not windows of the {reshape.type} that {reshape.name} gives, and "
+                    f"{consumer.name} cannot work on the {reshape.source.type} before it, since {new.reason}",
+                    consumer,
+                    "choose tile sizes that fit the dims that are split or merged, or `fuse` from this op instead",
+                )
+            consumer = new
+    return consumer
 
 
 def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: bool) -> Op:
@@ -45,7 +101,9 @@ def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: b
             consumer,
             "fuse the ops between them first, and fuse before peeling; for a producer, use `fuse_producer`",
         )
-    carried = {value: _finished_tiles(value, consumer) for value in feeds}
+    carried, written = {}, {}
+    for value in feeds:
+        carried[value], written[value] = _finished_tiles(value, consumer)
     nests = {tuple(tiled.loops[: tiled.depth]) for tiled in carried.values()}
     needs = [value for value in consumer.operands if value not in carried] + consumer.captures()
     if len(nests) > 1:
@@ -56,19 +114,18 @@ def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: b
     (loops,) = nests
     slicer = Slicer(rw.at_end(loops[-1].body))
     tile = _checked_tile(tiling, carried, loops[-1].is_parallel)
+    rest = _checked_rest(tiling, written)
 
     for tiled in carried.values():
         tiled.narrow(rw)
     dests = [_carried_destination(tiling, index, loop, rw) for index in range(len(consumer.results))]
     hoist_above(loop, [*needs, *dests], rw)
+    for outside in rest:
+        dests = _emit_outside(tiling, outside, dests, carried, rw.before(loop))
     added = [AddedIterArg(loops, dest, rw) for dest in dests]
     windows = [tiling.result_window(index, tile) for index in range(len(added))]
-    homes = [consumer.tied_operand(result) for result in consumer.results]
-    tiles = [
-        slicer.slice(home if home in carried else iter_arg.argument, window)
-        for home, iter_arg, window in zip(homes, added, windows)
-    ]
-    piece = tiling.emit(tile, tiles, slicer)
+    arguments = [iter_arg.argument for iter_arg in added]
+    piece = tiling.emit(tile, _destination_tiles(consumer, arguments, windows, carried, slicer), slicer)
     for iter_arg, value, window in zip(added, piece.values, windows):
         iter_arg.write(value, window, slicer)
     for op in slicer.slices:
@@ -85,30 +142,81 @@ def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: b
     return piece.op
 
 
-def _finished_tiles(value: Value, consumer: Op) -> TiledTensor:
+def _finished_tiles(value: Value, consumer: Op) -> tuple[TiledTensor, Window]:
+    """How the loop writes the value, and the window of it that all its tiles make up."""
     tiled = TiledTensor.of(value)
-    if tiled is None or not tiled.is_partitioned(Coverage()):
+    if tiled is None or (written := tiled.written(Coverage())) is None:
         raise Refused(
             f"the loop is not known to write each element of the {value.type} that {consumer.name} reads "
             "exactly once: in a reduction loop it would see partial sums",
             consumer,
             "tile the parallel dims, fuse the consumer into those loops, and then tile the reduction",
         )
-    return tiled
+    return tiled, written
+
+
+def _tile_reading(tiling: Tiling[Op], windows: dict[Value, Window]) -> Window:
+    consumer = tiling.op
+    uses = [(index, windows[value]) for index, value in enumerate(consumer.operands) if value in windows]
+    if (tile := tiling.joined([tiling.tile_for_operand(*use) for use in uses])) is None:
+        raise Refused(f"{consumer.name} reads the loop's results at different places in one iteration", consumer)
+    return tile
 
 
 def _checked_tile(tiling: Tiling[Op], carried: dict[Value, TiledTensor], is_parallel: bool) -> Window:
-    consumer = tiling.op
-    uses = [(index, carried[value].window) for index, value in enumerate(consumer.operands) if value in carried]
-    tiles = [tiling.tile_for_operand(index, window) for index, window in uses]
-    if len(set(tiles)) > 1:
-        raise Refused(f"{consumer.name} reads the loop's results at different places in one iteration", consumer)
-    cut = tiling.cut_dims(tiles[0])
-    tiling.check_tile(tiles[0])
+    tile = _tile_reading(tiling, {value: tiled.window for value, tiled in carried.items()})
+    cut = tiling.cut_dims(tile)
+    tiling.check_tile(tile)
     if is_parallel:
         check_no_race(tiling, cut)
     tiling.check_order([*cut, *range(len(tiling.extents))])
-    return tiles[0]
+    return tile
+
+
+def _checked_rest(tiling: Tiling[Op], written: dict[Value, Window]) -> list[Window]:
+    """The consumer's tiles that read nothing that the loop writes, such as the borders of a pad."""
+    consumer, inside = tiling.op, _tile_reading(tiling, written)
+    if reduced := sorted(set(tiling.cut_dims(inside)) & set(tiling.accumulating_dims())):
+        raise Refused(f"{consumer.name} reduces along dim {reduced[0]}, of which the loop writes only a part", consumer)
+    for index, value in enumerate(consumer.operands):
+        for window in _around(written[value], extents(value)) if value in written else ():
+            tiling.tile_for_operand(index, window)  # refuses if a tile would straddle the edge
+    rest = list(_around(inside, tiling.extents))
+    for tile in rest:
+        tiling.check_tile(tile)
+    return rest
+
+
+def _around(window: Window, shape: Sequence[Expr]) -> Iterator[Window]:
+    """Disjoint windows that hold the rest of a tensor of that shape."""
+    for dim, (span, size) in enumerate(zip(window, shape)):
+        for side in (Span(ZERO, span.offset), Span(span.end, size - span.end)):
+            if not bounds.at_most(side.size, 0):
+                yield Window([*window[:dim], side, *Window.spanning(shape[dim + 1 :])])
+
+
+def _emit_outside(
+    tiling: Tiling[Op], tile: Window, dests: Sequence[Value], carried: dict[Value, TiledTensor], rw: Rewriter
+) -> list[Value]:
+    """Compute a tile before the loop, from the inits, and give the destinations with it."""
+    slicer, windows = Slicer(rw), [tiling.result_window(index, tile) for index in range(len(dests))]
+    piece = tiling.emit(tile, _destination_tiles(tiling.op, dests, windows, carried, slicer), slicer)
+    for op in slicer.slices:
+        if op.source in carried:
+            rw.set_operand(op, 0, carried[op.source].carry(0).init)
+    if piece.op.name == tiling.op.name:
+        rw.share(tiling.op, piece.op)
+    updated = list(map(slicer.insert, piece.values, dests, windows))
+    drop_whole_inputs(slicer.slices, rw)
+    return updated
+
+
+def _destination_tiles(
+    consumer: Op, dests: Sequence[Value], windows: Sequence[Window], carried: dict[Value, TiledTensor], slicer: Slicer
+) -> list[Value]:
+    """The windows of `dests`; or where the consumer updates one of the loop's results, of that."""
+    homes = map(consumer.tied_operand, consumer.results)
+    return [slicer.slice(home if home in carried else dest, at) for home, dest, at in zip(homes, dests, windows)]
 
 
 def _carried_destination(tiling: Tiling[Op], index: int, loop: Loop, rw: Rewriter) -> Value:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Extent, Term, extents, size_of
 from transform_dsl.analysis.windows import Span, Window
-from transform_dsl.analysis.work import product, trip_count
+from transform_dsl.analysis.work import trip_count
 from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.ir import ONE, ZERO, Binary, Const, Expr, Symbol, Value
+from transform_dsl.transforms.fusion.repeats import repeated_work
 
 _TRIP = Symbol(0)  # counts the iterations of the loop in question
 
@@ -22,6 +23,7 @@ class Coverage:
 
     def __init__(self) -> None:
         self._parent: dict[Expr, Expr] = {}  # a union-find of equal sizes
+        self._formulas: dict[Expr, Expr] = {}  # for a size, an equal one that is computed from others
         self._counters: dict[Counted, list[_Counter]] = {}
 
     def _root(self, size: Expr) -> Expr:
@@ -35,6 +37,8 @@ class Coverage:
         for group in groups:
             first, *others = dict.fromkeys(map(self._root, group))
             self._parent.update(dict.fromkeys(others, first))
+            if formula := next((size for size in group if isinstance(size, Binary | Const)), None):
+                self._formulas.update((size, formula) for size in group if isinstance(size, Term | Extent))
 
     def _are_equal(self, left: Expr, right: Expr) -> bool:
         return self._root(left) == self._root(right) or bounds.equal(left, right)
@@ -59,25 +63,51 @@ class Coverage:
 
     def partitions(self, window: Window, loops: Sequence[Counted], tensor: Value) -> bool:
         """Whether every element of the tensor lies in the window in exactly one iteration."""
+        window, shape = _with_merged_dims(window, extents(tensor))
         swept, repeats = self.sweep(window, loops)
-        return not repeats and all(
-            bounds.equal(span.offset, 0) and self._are_equal(span.size, extent)
-            for span, extent in zip(swept, extents(tensor))
-        )
+        return not repeats and all(map(self._is_whole, swept, shape))
+
+    def _is_whole(self, span: Span, extent: Expr) -> bool:
+        return bounds.equal(span.offset, 0) and self._are_equal(span.size, extent)
+
+    def covered(self, window: Window, loops: Sequence[Counted], tensor: Value) -> Window | None:
+        """The window of the tensor whose elements lie in `window` in exactly one iteration, if no others ever do."""
+        if self.partitions(window, loops, tensor):
+            return Window.whole(tensor)
+        swept, repeats = self.sweep(window, loops)
+        shape = extents(tensor)
+        swept = Window(Span(ZERO, size) if self._is_whole(span, size) else span for span, size in zip(swept, shape))
+        is_known = not repeats and is_invariant(swept, loops[0]) and all(bounds.at_most(0, n) for n in swept.sizes)
+        return swept if is_known and swept.is_inside(shape) else None
 
     def work(self, window: Window, loops: Sequence[Counted], shape: Sequence[Expr]) -> float | None:
-        """About how many times the windows cover that shape; None if a size is unbounded."""
+        """About how many times the windows cover that shape; None if that grows with a dynamic size."""
         swept, repeats = self.sweep(window, loops)
-        share = 1.0
-        for size, extent in zip(swept.sizes, shape):
-            if not self._are_equal(size, extent):
-                part, entire = bounds.upper_bound(size), bounds.upper_bound(extent)
-                if part is not None and entire:
-                    share *= part / entire
-                elif repeats:
-                    return None
-        trips = product(map(bounds.upper_bound, repeats))
-        return None if trips is None else share * trips
+        if not repeats and all(map(self._is_whole, swept, shape)):
+            return 1
+        return repeated_work(window, loops, shape, lambda size: self._formulas.get(size, size))
+
+
+def _with_merged_dims(window: Window, shape: Sequence[Expr]) -> tuple[Window, list[Expr]]:
+    """Merge dims that one index was divided into, as in `[i floordiv 4, i mod 4]`, so that it moves just one."""
+    spans, sizes = list(window), list(shape)
+    for dim in reversed(range(len(spans) - 1)):
+        outer, inner = spans[dim : dim + 2]
+        if outer.size == ONE and _is_divided(outer.offset) and _is_divided(inner.offset):
+            offset = _without_mod(outer.offset) * sizes[dim + 1] + _without_mod(inner.offset)
+            spans[dim : dim + 2], sizes[dim : dim + 2] = [Span(offset, inner.size)], [sizes[dim] * sizes[dim + 1]]
+    return Window(spans), sizes
+
+
+def _is_divided(expr: Expr) -> bool:
+    return any(isinstance(atom, Binary) and atom.operator in ("floordiv", "mod") for atom in expr.linear().terms)
+
+
+def _without_mod(expr: Expr) -> Expr:
+    for atom, coefficient in expr.linear().terms.items():
+        if isinstance(atom, Binary) and atom.operator == "mod":
+            expr += (atom.left - atom.left // atom.right * atom.right - atom) * coefficient
+    return expr
 
 
 def is_invariant(window: Window, loop: Counted) -> bool:

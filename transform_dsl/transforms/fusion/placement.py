@@ -30,6 +30,8 @@ from transform_dsl.transforms.fusion.motion import (
 from transform_dsl.transforms.fusion.reads import Read, replace_read
 from transform_dsl.transforms.tiling.tileable import tiling_of
 
+_ONCE = 1.05  # work is only estimated, so up to this many times count as once
+
 
 def loops_around(op: Op, outside: Op) -> list[Counted]:
     """The loops that hold `op` but not `outside`, outermost first."""
@@ -152,11 +154,26 @@ class Placement:
         except Refused:
             return False
 
-    def emit(self) -> list[Op]:
-        """Compute the tiles, and erase the producer unless it is still needed."""
-        producer, rw = self.producer, self._rw
-        stays = self.is_shared and not any(site.yields for site in self._sites.values())
-        work = 0 if is_fill(producer) else self._work()
+    @property
+    def _stays(self) -> bool:
+        return self.is_shared and not any(site.yields for site in self._sites.values())
+
+    def repetition(self) -> str | None:
+        """In words, how many times the plan does the producer's work, if that is more than once."""
+        if is_fill(self.producer):
+            return None
+        total = float(self._stays)
+        for site in self._sites.values():
+            part = self._coverage.work(site.tile, loops_around(site.anchor, self.producer), self._tiling.extents)
+            if part is None:
+                return "more than once"
+            total += part
+        return f"about {total:.3g} times" if total > _ONCE else None
+
+    def emit(self, is_trial: bool = False) -> list[Op]:
+        """Compute the tiles, and erase the producer unless it is still needed. A trial adds nothing to the report."""
+        producer, rw, stays = self.producer, self._rw, self._stays
+        repetition = None if is_trial else self.repetition()
         rebuilt: dict[int, Value] = {}
         pieces = [self._emit_site(site, rebuilt) for site in self._sites.values()]
         for view in sorted(self._views, key=place_in_program, reverse=True):
@@ -167,19 +184,9 @@ class Placement:
             self._remove_producer(rebuilt, pieces[0])
         for piece in pieces if stays else pieces[1:]:
             rw.share(producer if stays else pieces[0], piece)
-        if work is None or work + stays > 1.05:
-            amount = "more than once" if work is None else f"about {work + stays:.3g} times"
-            rw.note(f"is recomputed: its work is now done {amount}", pieces[0])
+        if repetition:
+            rw.note(f"is recomputed: its work is now done {repetition}", pieces[0])
         return pieces
-
-    def _work(self) -> float | None:
-        total = 0.0
-        for site in self._sites.values():
-            part = self._coverage.work(site.tile, loops_around(site.anchor, self.producer), self._tiling.extents)
-            if part is None:
-                return None
-            total += part
-        return total
 
     def _remove_producer(self, rebuilt: dict[int, Value], successor: Op) -> None:
         producer, rw = self.producer, self._rw

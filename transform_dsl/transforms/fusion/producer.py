@@ -9,17 +9,17 @@ from transform_dsl.analysis.windows import Window
 from transform_dsl.analysis.work import enclosing_loops
 from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.dialects.linalg import GENERIC, is_fill
-from transform_dsl.dialects.tensor import ExtractSlice
+from transform_dsl.dialects.tensor import Concat, ExtractSlice
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Role, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.common.reshapes import View
+from transform_dsl.transforms.common.reshapes import Reshape, View
 from transform_dsl.transforms.common.slices import drop_whole_inputs
 from transform_dsl.transforms.fusion.coverage import Coverage, is_invariant
 from transform_dsl.transforms.fusion.motion import is_size_query, place_in_program
 from transform_dsl.transforms.fusion.placement import Placement, loops_around
 from transform_dsl.transforms.fusion.reads import Read, trace_read
-from transform_dsl.transforms.tiling.tileable import Tileable
+from transform_dsl.transforms.tiling.tileable import Gathering, Tileable
 
 # What becomes of a producer with other users. MLIR yields only a linalg.generic, and only from a forall.
 Sharing = Literal["yield", "recompute", "mlir"]
@@ -38,23 +38,42 @@ def fuse_producers(
     """
     coverage, pieces = Coverage(), []
     for producer in sorted(dict.fromkeys(producers), key=place_in_program, reverse=True):
-        reads = list(_reads_in(producer, loops)) if isinstance(producer, Tileable) else []
-        inits = list(_inits_of(producer, loops)) if isinstance(producer, Tileable) else []
-        if not reads and not inits:
-            pieces += _copy_into(producer, loops, rw)
-            continue
-        placement = Placement(producer, coverage, rw)
-        for read, loop in reads:
-            placement.add_read(read, *((read.window, read.slice) if innermost else _widened(read, loop, coverage)))
-        for result in inits:
-            placement.add_init(result)
-        mlir_yields = producer.name == GENERIC and bool(reads) and reads[0][1].is_parallel
-        if (mlir_yields if shared == "mlir" else shared == "yield") and not is_fill(producer) and placement.is_shared:
-            placement.try_yield()
-        pieces += placement.emit()
-        # Whole slices stay only where the producer behind them may be fused next.
-        drop_whole_inputs([op for op in placement.slices if not isinstance(op.source.owner, Tileable)], rw)
+        # MLIR copies a concat whole, and stops at a reshape whose tile is not one window of its source.
+        is_tiled = isinstance(producer, Tileable) or (isinstance(producer, Concat) and shared != "mlir")
+        while is_tiled and shared != "mlir" and (reshape := _reshape_in_the_way(producer, loops)):
+            _fuse(reshape, loops, coverage, rw, shared, innermost)
+        tiles = _fuse(producer, loops, coverage, rw, shared, innermost) if is_tiled else []
+        pieces += tiles or _copy_into(producer, loops, rw)
     return pieces
+
+
+def _fuse(
+    producer: Op, loops: Collection[Counted], coverage: Coverage, rw: Rewriter, shared: Sharing, innermost: bool
+) -> list[Op]:
+    """The producer's tiles; none if the loops read no window of it."""
+    reads = [(read, loop) for read, loop in _reads_in(producer, loops) if read.source.owner is producer]
+    inits = list(_inits_of(producer, loops))
+    if not reads and not inits:
+        return []
+    placement = Placement(producer, coverage, rw)
+    for read, loop in reads:
+        placement.add_read(read, *((read.window, read.slice) if innermost else _widened(read, loop, coverage)))
+    for result in inits:
+        placement.add_init(result)
+    mlir_yields = producer.name == GENERIC and bool(reads) and reads[0][1].is_parallel
+    if (mlir_yields if shared == "mlir" else shared == "yield") and not is_fill(producer) and placement.is_shared:
+        placement.try_yield()
+    tiles = placement.emit()
+    # Whole slices stay only where the producer behind them may be fused next.
+    drop_whole_inputs([op for op in placement.slices if not isinstance(op.source.owner, Tileable | Gathering)], rw)
+    return tiles
+
+
+def _reshape_in_the_way(producer: Op, loops: Collection[Counted]) -> Op | None:
+    """The last reshape of the producer's result, before the loops, of which they read no single window."""
+    stops = ((read.source.owner, loop) for read, loop in _reads_in(producer, loops))
+    reshapes = (op for op, loop in stops if isinstance(op, Reshape) and not loop.contains(op))
+    return max(reshapes, key=place_in_program, default=None)
 
 
 def _loop_between(producer: Op, user: Op, loops: Collection[Counted]) -> Counted | None:
@@ -62,11 +81,12 @@ def _loop_between(producer: Op, user: Op, loops: Collection[Counted]) -> Counted
 
 
 def _reads_in(producer: Op, loops: Collection[Counted]) -> Iterator[tuple[Read, Counted]]:
+    """The slices, in the loops, of the producer's results and of views of them."""
     pending = list(producer.results)
     while pending:
         for user in pending.pop().users:
             if isinstance(user, ExtractSlice) and (loop := _loop_between(producer, user, loops)):
-                if (read := trace_read(user)) and read.source.owner is producer:
+                if read := trace_read(user):
                     yield read, loop
             elif isinstance(user, View):
                 pending.append(user.result)

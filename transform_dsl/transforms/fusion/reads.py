@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import extents, linearized
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape, ExtractSlice
-from transform_dsl.ir import ONE, ZERO, Const, Expr, Value, tensor_type
+from transform_dsl.ir import Value, tensor_type
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.reshapes import View, emit_collapse, emit_expand
 from transform_dsl.transforms.common.slices import Slicer
 from transform_dsl.transforms.common.tensors import emit_cast
+from transform_dsl.transforms.tiling.reshapes import regrouped
 
 
 class Read(NamedTuple):
@@ -64,50 +61,4 @@ def _window_behind(view: View, window: Window) -> Window | None:
         return window
     if isinstance(view, ExtractSlice):
         return None if (outer := Window.of(view)).is_strided else outer.compose(window, view.kept_dims)
-    if not view.groups:
-        return Window.spanning(extents(view.source))
-    before, after = extents(view.source), extents(view.result)
-    spans: list[Span] = []
-    for dim, group in enumerate(view.groups):
-        if isinstance(view, ExpandShape):
-            part = _merged([window[member] for member in group], [after[member] for member in group], before[dim])
-        else:
-            part = _divided(window[dim], [before[member] for member in group], after[dim])
-        if part is None:
-            return None
-        spans += part
-    return Window(spans)
-
-
-def _merged(spans: Sequence[Span], sizes: Sequence[Expr], total: Expr) -> list[Span] | None:
-    """The one span of a merged dim that holds the same elements as the spans of its parts."""
-    cut = [dim for dim, span in enumerate(spans) if not span.is_all_of(sizes[dim])]
-    if not cut:
-        return [Span(ZERO, total)]
-    is_contiguous = all(bounds.folded(span.size) == ONE for span in spans[: cut[-1]])
-    if not is_contiguous or not all(isinstance(size, Const) for size in sizes[1:]):
-        return None
-    offset = linearized([span.offset for span in spans], sizes)
-    return [Span(offset, math.prod(sizes[cut[-1] + 1 :], start=spans[cut[-1]].size))]
-
-
-def _divided(span: Span, sizes: Sequence[Expr], total: Expr) -> list[Span] | None:
-    """The spans of dims of the given sizes that hold the same elements as one span of their merged dim."""
-    if span.is_all_of(total):
-        return list(Window.spanning(sizes))
-    (offset, size, _), spans = span, []
-    for inner in reversed(sizes[1:]):
-        if not isinstance(inner, Const) or not inner.value:
-            return None
-        if bounds.is_multiple(offset, inner.value) and bounds.is_multiple(size, inner.value):
-            spans.append(Span(ZERO, inner))
-            size = bounds.folded(size // inner)
-        elif isinstance(size, Const) and size.value and inner.value % size.value == 0:
-            if not bounds.is_multiple(offset, size.value):
-                return None
-            spans.append(Span(offset % inner, size))
-            size = ONE
-        else:
-            return None
-        offset = offset // inner
-    return [Span(offset, size), *reversed(spans)]
+    return regrouped(view, window, is_of_source=False, skips_unit_dims=False)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extent, extents, values_in
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.linalg import GENERIC, Structured
-from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Pad
+from transform_dsl.dialects.tensor import Cast, CollapseShape, ExpandShape, Pad
 from transform_dsl.ir import ZERO, AffineMap, Expr, Op, Role, Size, Value
 from transform_dsl.rewrite import EDITED, Declined, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.cleanup.shapes import STATIC_SHAPES
@@ -89,6 +90,27 @@ class ReshapeFusion:
         self._unit_splits[new] = unit_splits
         self.ops.append(new)
         return EDITED
+
+
+def read_past(op: Structured, reshape: Reshape, rw: Rewriter) -> Op | Declined:
+    """Replace an op that reads a reshape by one that reads the reshape's source, and reshape its results instead."""
+    absorb = _expand if isinstance(reshape, CollapseShape) else _collapse
+    new = absorb(op, reshape, op.maps[list(op.operands).index(reshape.result)], rw.before(op))
+    if isinstance(new, Structured):
+        for position, value in enumerate(list(new.operands)):
+            source = _before_inverse_reshapes(value)
+            if source and (position < new.input_count or source.type == value.type):
+                rw.set_operand(new, position, source)
+                rw.erase_dead([value])
+    return new
+
+
+def _before_inverse_reshapes(value: Value) -> Value | None:
+    """The tensor that the value equals, if it is a reshape that undoes another."""
+    source, reshapes = value, 0
+    while isinstance(view := source.owner, Reshape | Cast) and reshapes < 2:
+        source, reshapes = view.source, reshapes + isinstance(view, Reshape)
+    return source if reshapes == 2 and bounds.all_equal(extents(source), extents(value)) else None
 
 
 def _first_output(op: Op) -> int:

@@ -11,6 +11,7 @@ from transform_dsl.errors import Refused
 from transform_dsl.ir import Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.slices import Slicer
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
 
 OpT_co = TypeVar("OpT_co", bound=Op, covariant=True)
 
@@ -37,9 +38,10 @@ class Tiling(ABC, Generic[OpT_co]):
 
     def destination(self, index: int, rw: Rewriter) -> Value:
         """The tensor that a result is written into."""
-        dest = self.op.tied_operand(self.op.results[index])
-        assert dest is not None
-        return dest
+        result = self.op.results[index]
+        return self.op.tied_operand(result) or emit_cast(
+            rw, emit_empty(rw, self.extents, result.type.element), result.type
+        )
 
     def accumulating_dims(self) -> Collection[int]:
         """The loops along which several iterations may update one element."""
@@ -66,6 +68,10 @@ class Tiling(ABC, Generic[OpT_co]):
     def tile_for_operand(self, index: int, window: Window) -> Window:
         """The tile that reads exactly this window of an operand. The caller's windows must partition the operand."""
         raise Refused(f"{self.op.name} cannot work on a tile of its operand {index}", self.op)
+
+    def joined(self, tiles: Sequence[Window]) -> Window | None:
+        """The one tile that does the work of those that `tile_for_operand` gave for several operands, if any."""
+        return tiles[0] if len(set(tiles)) == 1 else None
 
     @abstractmethod
     def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:

@@ -1,26 +1,31 @@
-"""Which ops can be tiled, and the tilings of tensor.pad and linalg.softmax."""
+"""Which ops can be tiled, and the tilings of tensor.pad, tensor.concat and linalg.softmax."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Term, expression, extents
 from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.builtin import Yield
-from transform_dsl.dialects.linalg import Pack, Softmax, Structured, Unpack
-from transform_dsl.dialects.tensor import Pad
+from transform_dsl.dialects.linalg import Pack, Softmax, Structured, Unpack, fill
+from transform_dsl.dialects.tensor import CollapseShape, Concat, ExpandShape, Pad
 from transform_dsl.errors import Refused
 from transform_dsl.ir import INDEX, ZERO, Block, Expr, Op, Size, Value, tensor_type
-from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.common.reshapes import Reshape
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.common.slices import Slicer
-from transform_dsl.transforms.common.tensors import emit_cast, emit_empty, emit_sizes
+from transform_dsl.transforms.common.tensors import emit_padding_value, emit_sizes
 from transform_dsl.transforms.tiling.interface import Piece, Tiling
 from transform_dsl.transforms.tiling.relayouts import PackTiling, UnpackTiling
+from transform_dsl.transforms.tiling.reshapes import ReshapeTiling
 from transform_dsl.transforms.tiling.structured import StructuredTiling
 
-Tileable = Structured | Pack | Unpack | Pad | Softmax
+Tileable = Structured | Pack | Unpack | Pad | Softmax  # the ops that MLIR tiles too
+Gathering = Concat | Reshape  # the others: their tiles are put together from pieces
+
+_MOST_CUT_INPUTS = 16
 
 
 def tiling_of(op: Op) -> Tiling[Op]:
@@ -35,7 +40,11 @@ def tiling_of(op: Op) -> Tiling[Op]:
             return PadTiling(op, extents(op.result))
         case Softmax():
             return SoftmaxTiling(op, extents(op.dest))
-    raise Refused(f"{op.name} cannot be tiled", op, "aim at a linalg op or a tensor.pad")
+        case Concat():
+            return ConcatTiling(op)
+        case ExpandShape() | CollapseShape():
+            return ReshapeTiling(op)
+    raise Refused(f"{op.name} cannot be tiled", op, "aim at a linalg op, or a tensor.pad, concat or reshape")
 
 
 class SoftmaxTiling(Tiling[Softmax]):
@@ -51,8 +60,7 @@ class SoftmaxTiling(Tiling[Softmax]):
             )
 
     def tile_for_operand(self, index: int, window: Window) -> Window:
-        entire = Window.whole(self.op.operands[index])
-        return Window(Span(ZERO, size) if a == b else a for a, b, size in zip(window, entire, self.extents))
+        return _with_own_extents(window, extents(self.op.operands[index]), self.extents)
 
     def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
         cut = self.cut_dims(tile)
@@ -65,23 +73,22 @@ class SoftmaxTiling(Tiling[Softmax]):
 class PadTiling(Tiling[Pad]):
     """A tile is a pad of the part of the source that lies in it, which may be nothing."""
 
-    def destination(self, index: int, rw: Rewriter) -> Value:
-        type = self.op.type
-        return emit_cast(rw, emit_empty(rw, self.extents, type.element), type)
+    def tile_for_operand(self, index: int, window: Window) -> Window:
+        return Window(Span(span.offset + expression(low), span.size) for span, low in zip(window, self.op.low))
 
     def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
         op = self.op
         window, low, high = list(Window.whole(op.source)), list(op.low), list(op.high)
         for dim in self.cut_dims(tile):
-            (offset, size, _), available = tile[dim], window[dim].size
             if expression(low[dim]) == expression(high[dim]) == ZERO:
                 window[dim] = tile[dim]
                 continue
-            first = offset - expression(low[dim])  # in the source's coordinates
-            start = bounds.minimum(bounds.maximum(first, ZERO), available)
-            before = bounds.minimum(bounds.maximum(-first, ZERO), size)
-            window[dim] = Span(start, bounds.folded(bounds.minimum(size - before, available - start)))
-            low[dim], high[dim] = emit_sizes(slicer.rw, [before, bounds.folded(size - before - window[dim].size)])
+            window[dim], before = _overlap(tile[dim], expression(low[dim]), window[dim].size)
+            after = bounds.folded(tile[dim].size - before - window[dim].size)
+            low[dim], high[dim] = emit_sizes(slicer.rw, [before, after])
+        if any(span.size == ZERO for span in window) and (padding := emit_padding_value(slicer.rw, op)):
+            border = slicer.rw.add(fill(padding, dests[0]))
+            return Piece(border, border.results)
         source = slicer.slice(op.source, Window(window))
         shape = [_padded_size(*parts) for parts in zip(source.type.shape, low, high, tile)]
         piece = slicer.rw.add(
@@ -100,6 +107,62 @@ class PadTiling(Tiling[Pad]):
         ]
         inside.add(Yield("tensor.yield", inside.clone_body(op.body, indices)))
         return Piece(piece, piece.results)
+
+
+class ConcatTiling(Tiling[Concat]):
+    """A tile is a concat of the parts of the inputs that lie in it, which may be nothing."""
+
+    def __init__(self, op: Concat) -> None:
+        super().__init__(op, extents(op.result))
+        self._shapes = [extents(value) for value in op.inputs]
+        lengths = [shape[op.dim] for shape in self._shapes]
+        self._places = list(map(Span, accumulate(lengths, initial=ZERO), lengths))  # of the inputs, in the result
+
+    def equal_sizes(self) -> Sequence[Sequence[Expr]]:
+        return [sizes for dim, sizes in enumerate(zip(self.extents, *self._shapes)) if dim != self.op.dim]
+
+    def check_tile(self, tile: Window) -> None:
+        if self.op.dim in self.cut_dims(tile) and len(self._places) > _MOST_CUT_INPUTS:
+            raise Refused(
+                f"each tile of dim {self.op.dim} would slice all {len(self._places)} inputs of tensor.concat, "
+                f"over the limit of {_MOST_CUT_INPUTS}",
+                self.op,
+                "leave that dim whole",
+            )
+
+    def tile_for_operand(self, index: int, window: Window) -> Window:
+        offset, size, _ = window[self.op.dim]
+        tile = _with_own_extents(window, self._shapes[index], self.extents)
+        return tile.with_span(self.op.dim, Span(self._places[index].offset + offset, size))
+
+    def joined(self, tiles: Sequence[Window]) -> Window | None:
+        dim = self.op.dim
+        if len(tiles) > 1 and all(tile[dim] in self._places for tile in tiles):
+            tiles = [tile.with_span(dim, Span(ZERO, self.extents[dim])) for tile in tiles]
+        return super().joined(tiles)
+
+    def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
+        dim, parts = self.op.dim, []
+        for value, shape, (start, length, _) in zip(self.op.inputs, self._shapes, self._places):
+            span = _overlap(tile[dim], start, length)[0] if dim in self.cut_dims(tile) else Span(ZERO, length)
+            parts.append((value, _with_own_extents(tile, self.extents, shape).with_span(dim, span)))
+        inputs = [slicer.slice(*part) for part in [part for part in parts if part[1][dim].size != ZERO] or parts[:1]]
+        type = tensor_type(list(map(bounds.known_value, tile.sizes)), self.op.type.element)
+        piece = slicer.rw.add(self.op.copy_with(inputs=inputs, type=type))
+        return Piece(piece, piece.results)
+
+
+def _with_own_extents(window: Window, shape: Sequence[Expr], own: Sequence[Expr]) -> Window:
+    """A window of one shape as a window of another, whose dynamic sizes are equal but may be written otherwise."""
+    return Window(Span(ZERO, new) if span.is_all_of(old) else span for span, old, new in zip(window, shape, own))
+
+
+def _overlap(span: Span, start: Expr, length: Expr) -> tuple[Span, Expr]:
+    """What a span holds of `length` elements that begin at `start`, counted from there; and how many come before."""
+    first = span.offset - start
+    offset = bounds.minimum(bounds.maximum(first, ZERO), length)
+    before = bounds.minimum(bounds.maximum(-first, ZERO), span.size)
+    return Span(offset, bounds.folded(bounds.minimum(span.size - before, length - offset))), before
 
 
 def _padded_size(source: int | None, low: Size, high: Size, span: Span) -> int | None:

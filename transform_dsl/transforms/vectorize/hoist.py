@@ -180,7 +180,7 @@ def _hoist_from(loop: For, position: int, rw: Rewriter) -> bool:
     return len(touches) < count
 
 
-def _stays_in_place(write: Write | tensor.InsertSlice, loop: For) -> bool:
+def _stays_in_place(write: Write | tensor.InsertSlice, loop: Op) -> bool:
     offsets = write.offsets if isinstance(write, tensor.InsertSlice) else write.indices
     return all(is_invariant(expression(offset), loop) for offset in offsets)
 
@@ -189,25 +189,26 @@ def _detour(carry: Carry) -> Use | None:
     """Where the writes that make the yielded tensor start, if the carried one would do as well as the tensor there."""
     value, first = carry.yielded, None
     while value and isinstance(write := value.owner, _WRITES) and write.parent is carry.loop.body:
+        if not _stays_in_place(write, carry.loop):
+            return None
         (first,), value = write.operand_uses(Role.DEST), write.dest
     if first is None or value is None or value is carry.argument:
         return None
+    if not any(isinstance(user, Read | tensor.ExtractSlice) for user in carry.argument.users):
+        return None
     window, sizes = window_of(first.user), extents(value)
     is_unread = isinstance(value.owner, tensor.Empty) or (window is not None and window.covers(Window.whole(value)))
-    return first if is_unread and bounds.all_equal(sizes, extents(carry.init)) else None
+    is_alike = value.type == carry.init.type and bounds.all_equal(sizes, extents(carry.init))
+    return first if is_unread and is_alike else None
 
 
 def _hoist_carried(loop: For, position: int, rw: Rewriter) -> bool:
     """As `_hoist_from`, also where each iteration writes to a new tensor and not to the carried one."""
-    if (detour := _detour(loop.carry(position))) is None:
-        return _hoist_from(loop, position, rw)
-    scratch = detour.value
-    with rw.transaction() as attempt:
+    if detour := _detour(loop.carry(position)):
+        scratch = detour.value
         rw.set_operand(*detour, loop.carried[position])
         rw.erase_dead([scratch])
-        if not (is_hoisted := _hoist_from(loop, position, rw)):
-            attempt.undo()
-    return is_hoisted
+    return _hoist_from(loop, position, rw) or detour is not None
 
 
 def _hoist_windows(loop: For, rw: Rewriter) -> Outcome:
