@@ -1,11 +1,12 @@
-"""Steps that move ops into the loops of their neighbours."""
+"""Steps that move ops into the loops of their neighbours, and out of them."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from transform_dsl.dialects.linalg import Softmax
+from transform_dsl.dialects.linalg import Pack, Softmax
 from transform_dsl.dialects.scf import For, Forall
+from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Done, Example, Fields, Step, listed, option, result, results
@@ -197,3 +198,41 @@ class FuseSibling(Step, name="fuse_sibling", group="Fuse"):
 
         fuse_sibling(self.target, self.into, rw)
         return Done(f"two {self.into.name} loops", as_=self.into)
+
+
+class HoistLayout(Step, name="hoist_layout", group="Layout"):
+    """Move packs and pads out of loops, so that each tile is packed or padded once.
+
+    The tiles go into a buffer that has one more dim for each of those loops that they depend on. The slices and other
+    ops that compute a target's source move with it. A tensor that the loops update stays packed or padded through
+    them, and gets its plain layout back afterwards.
+    """
+
+    target: Pack | Pad = option("The packs and pads.")
+    loops_out: int = option("How many loops to leave, counted from the innermost; all, if there are fewer.", minimum=1)
+    transpose: tuple[int, ...] = option(
+        "Store each tile with its dims in this order. It is transposed back where it is read.", default=(), minimum=0
+    )
+    as_ = result("The packs and pads, before the loops.")
+    loops = result("The new loops that fill the buffers.")
+    undoings = result("For a tensor that the loops update, the unpack or slice after them.")
+
+    example = Example(
+        "matmul",
+        MATCH_MATMUL + "- tile: {target: mm, sizes: {m: 8, n: 16}}\n"
+        "- pack: {target: mm, sizes: {n: 16}}\n"
+        "- producer: {target: mm, operand: 1, as: panel}\n"
+        "- hoist_layout: {target: panel, loops_out: 2}",
+    )
+    mlir = Upstream(
+        "transform.structured.hoist_pad",
+        ["{target}", "by {loops_out} loops", ", transpose by {transpose}"],
+        holds=[Pad.name],
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.fusion.hoist_layout import hoist_layout
+
+        made = hoist_layout(self.target, self.loops_out, self.transpose, rw)
+        stored = (made.loops[0] if made.loops else made.op).results[0].type
+        return Done(f"{made.op.name} into a {stored}", as_=made.op, loops=made.loops, undoings=made.undoing)
