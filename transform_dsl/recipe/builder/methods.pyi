@@ -46,6 +46,9 @@ class WithFullEdgesLoopsRowProducers(Results):
     edges: Handle
     loops: HandleRow
     producers: Handle
+class WithLoopsUndoings(Results):
+    loops: Handle
+    undoings: Handle
 class WithPacksUnpacks(Results):
     packs: Handle
     unpacks: Handle
@@ -216,8 +219,8 @@ class StepMethods(Adder):
             loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
             remainder: Opt[Literal['ragged', 'peel']] = ..., stop_at: Opt[OneOrMore[str]] = ...,
             keep_out: H | None = ..., shared: Opt[Literal['yield', 'recompute']] = ..., innermost: Opt[bool] = ...,
-            as_: str | None = ..., full: str | None = ..., edges: str | None = ...,
-            loops: str | Sequence[str] | None = ..., producers: str | None = ...,
+            gather: Opt[Literal['auto', 'always', 'never']] = ..., as_: str | None = ..., full: str | None = ...,
+            edges: str | None = ..., loops: str | Sequence[str] | None = ..., producers: str | None = ...,
             optional: Opt[bool] = ...) -> WithFullEdgesLoopsRowProducers:
         """Tile each target, and compute its producers, and theirs, tile by tile in the same loops."""
     def fuse_producer(self, target: H, *, into: H, shared: Opt[Literal['yield', 'recompute', 'mlir']] = ...,
@@ -239,6 +242,9 @@ class StepMethods(Adder):
     def collapse(self, target: H, *, dims: Opt[List[int | str]] = ..., as_: str | None = ...,
             optional: Opt[bool] = ...) -> Handle:
         """Merge loops of a structured op into one, reshaping its operands to match."""
+    def hoist_layout(self, target: H, *, loops_out: int | P, transpose: Opt[List[int]] = ..., as_: str | None = ...,
+            loops: str | None = ..., undoings: str | None = ..., optional: Opt[bool] = ...) -> WithLoopsUndoings:
+        """Move packs and pads out of loops, so that each tile is packed or padded once."""
     def pack(self, target: H, *, padding: Opt[float | List[float | Literal['auto']]] = ...,
             sizes: PerDim[int | H | SizeRule] | P, operand: Opt[OneOrMore[int]] = ...,
             outer_order: Opt[List[int | str]] = ..., inner_order: Opt[List[int | str]] = ..., as_: str | None = ...,

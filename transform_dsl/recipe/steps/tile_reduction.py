@@ -67,7 +67,7 @@ class TileReduction(Scheduled, name="tile_reduction", group="Tile"):
     mlir = (_USING_FOR, _USING_FORALL, replace(_USING_FORALL, when={"loop": "for"}, direction="export"))
 
     def apply(self, rw: Rewriter) -> Done:
-        from transform_dsl.transforms.tiling.reduction import tile_reduction
+        from transform_dsl.transforms.reduction.partials import tile_reduction
 
         count = len(self.target.results)
         made = tile_reduction(self.target, self.schedule(self.target), rw, self.dims)
@@ -113,7 +113,7 @@ class SplitReduction(Step, name="split_reduction", group="Tile"):
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.analysis.symbolic import loop_extents
-        from transform_dsl.transforms.tiling.reduction import reduced_dim, split_reduction
+        from transform_dsl.transforms.reduction.partials import reduced_dim, split_reduction
 
         dim = reduced_dim(self.target, self.dim)
         factor = size_for(self.factor, self.target, loop_extents(self.target)[dim])

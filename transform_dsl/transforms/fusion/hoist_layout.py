@@ -166,18 +166,14 @@ def _writes_back(op: Pack | Pad, read: ExtractSlice | None, carry: Carry) -> lis
         undoes = isinstance(last, ExtractSlice) and Window.of(last).equals(Window.at(op.low, extents(op.source)))
     if not undoes or not isinstance(last, Op) or last.parent is not op.parent:
         return []
-    pairs = (last.operands[0], op.result), (last.result, op.source)
-    is_alike = all(bounds.all_equal(extents(a), extents(b)) for a, b in pairs)
-    return (
-        [last, *writes]
-        if is_alike and all(each.result.type.element == op.result.type.element for each in writes)
-        else []
-    )
+    pairs, writes = ((last.operands[0], op.result), (last.result, op.source)), [last, *writes]
+    converts = any(each.result.type.element != op.result.type.element for each in writes)
+    return writes if not converts and all(bounds.all_equal(extents(a), extents(b)) for a, b in pairs) else []
 
 
 def _user(value: Value) -> Op | None:
     """The one op that needs the value's elements."""
-    users = [user for user in value.users if not is_size_query(user)]
+    users = [user for user, _ in value.uses if not is_size_query(user)]
     return users[0] if len(users) == 1 else None
 
 

@@ -23,8 +23,8 @@ from transform_dsl.transforms.common.rebuild import emit_rebuilt
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_expand
 from transform_dsl.transforms.common.sizes import emit_size
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
+from transform_dsl.transforms.reduction.searches import add_positions, cut_off_at_nan, merge_winners
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule, check_no_race
-from transform_dsl.transforms.tiling.searches import add_positions, cut_off_at_nan, merge_winners
 from transform_dsl.transforms.tiling.split import split
 from transform_dsl.transforms.tiling.structured import StructuredTiling, shift_indices
 
@@ -101,6 +101,7 @@ def split_reduction(
     _check_split(op, factor, dim, position)
     _Merging(op, [dim])
     if not bounds.is_multiple(length := StructuredTiling(op).extents[dim], factor):
+        StructuredTiling(op).check_order([dim, *range(op.loop_count)])
         head, *tails = split(op, dim, emit_size(rw.before(op), length // factor * factor), rw)
         assert isinstance(head, Structured)
         op = head

@@ -1,0 +1,1 @@
+"""Splitting reductions into partial results."""
