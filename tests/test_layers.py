@@ -13,9 +13,9 @@ PACKAGE = ROOT / "transform_dsl"
 
 # Each imports only from those before it.
 LAYERS = [
-    "errors", "resources", "files", "ir", "syntax", "dialects", "analysis", "rewrite", "transforms", "execute",
-    "verifier", "native", "recipe", "building", "running", "application", "tuning", "report", "__init__", "cli",
-    "__main__",
+    "errors", "resources", "files", "archives", "ir", "syntax", "dialects", "analysis", "rewrite", "transforms",
+    "execute", "verifier", "pipelines", "native", "recipe", "building", "running", "application", "tuning", "report",
+    "__init__", "cli", "__main__",
 ]  # fmt: skip
 # The executor judges the transforms, so it must share no arithmetic and no table with them.
 EXECUTOR_MAY_IMPORT = {"errors", "resources", "ir", "dialects", "execute"}

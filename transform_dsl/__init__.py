@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from transform_dsl.errors import Refused as Refused
     from transform_dsl.execute import CannotRun as CannotRun
     from transform_dsl.execute import Fault as Fault
+    from transform_dsl.pipelines import PipelineVerdict as PipelineVerdict
+    from transform_dsl.pipelines import verify_passes as verify_passes
     from transform_dsl.recipe import Builder as Builder
     from transform_dsl.recipe import Handle as Handle
     from transform_dsl.recipe import Recipe as Recipe
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
     from transform_dsl.report.explanation import explain as explain
     from transform_dsl.running import compile as compile
     from transform_dsl.running import run as run
+    from transform_dsl.syntax.source import Source as Source
+    from transform_dsl.syntax.source import read_source as read_source
     from transform_dsl.tuning.benchmark import bench as bench
     from transform_dsl.tuning.search import tune as tune
     from transform_dsl.verifier import Verdict as Verdict
@@ -49,10 +53,12 @@ _HOMES = {
     "dialects.reading": "load_module parse_module",
     "errors": "BadInput Bug Error Refused",
     "execute": "CannotRun Fault",
+    "pipelines": "PipelineVerdict verify_passes",
     "recipe": "Builder Handle Recipe Session check_recipe export_script import_script "
     "load_recipe parse_recipe shipped_recipes",
     "report.explanation": "explain",
     "running": "compile run",
+    "syntax.source": "Source read_source",
     "tuning.benchmark": "bench",
     "tuning.search": "tune",
     "verifier": "Verdict verify",

@@ -11,14 +11,14 @@ from typing import Annotated
 
 import typer
 
-from transform_dsl.cli import measuring, programs, recipes
+from transform_dsl.cli import measuring, programs, recipes, verifying
 from transform_dsl.cli.failures import report
 from transform_dsl.cli.terminal import progress_line
 from transform_dsl.errors import BadInput, Bug, Error
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "apply": programs.apply,
-    "verify": programs.verify,
+    "verify": verifying.verify,
     "run": programs.run,
     "print": programs.print_payload,
     "check": recipes.check,

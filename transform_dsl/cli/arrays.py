@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from transform_dsl.archives import archive_of
 from transform_dsl.cli.outputs import emit
 from transform_dsl.cli.terminal import progress
 from transform_dsl.dialects.func import Func
@@ -129,12 +130,5 @@ def check_array_count(path: str | None, count: int) -> None:
 
 
 def save_arrays(path: str, arrays: Sequence[Array]) -> None:
-    """NumPy's formats have no bf16, so it is saved as float32."""
     check_array_count(path, len(arrays))
-    buffer = io.BytesIO()
-    arrays = [array.astype(np.float32) if array.dtype.name == "bfloat16" else array for array in arrays]
-    if path.lower().endswith(".npy"):
-        np.save(buffer, arrays[0])
-    else:
-        np.savez(buffer, *arrays)
-    emit(buffer.getvalue(), path)
+    emit(archive_of(arrays, is_single=path.lower().endswith(".npy")), path)

@@ -57,6 +57,7 @@ TimeLimit = Annotated[
         "--time-limit", metavar="SECONDS", min=0.001, max=1e6, help="When to stop verifying or running. [default: 600]"
     ),
 ]
+Split = Annotated[bool, Option("--split-input-file", help="Take each part between // ----- lines by itself.")]
 Threads = Annotated[int, Option("--threads", min=1, max=1024, help="Threads for scf.forall in native code.")]
 
 
@@ -105,9 +106,13 @@ def load_job(recipe: str, payload: str, definitions: list[str] | None) -> tuple[
 
 
 def load_payload(path: str) -> td.Module:
+    return td.parse_module(read_payload(path))
+
+
+def read_payload(path: str) -> td.Source:
     _check_is_payload(path)
     _announce_reading(path)
-    return td.load_module(path)
+    return td.read_source(path)
 
 
 def _check_is_payload(path: str) -> None:

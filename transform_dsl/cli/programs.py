@@ -1,4 +1,4 @@
-"""The commands that transform, compare, run and print payloads."""
+"""The commands that transform, run and print payloads."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ from enum import StrEnum
 from itertools import count
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 import transform_dsl as td
 from transform_dsl.cli import options as shared
 from transform_dsl.cli.failures import native_time_limit
 from transform_dsl.cli.outputs import check_output, emit, emit_json
 from transform_dsl.cli.terminal import progress, say
+from transform_dsl.cli.verifying import verify_options
 
 if TYPE_CHECKING:
     from transform_dsl.recipe import StepRecord
-    from transform_dsl.verifier import VerifyOptions
 
 _INNER_STEPS_SHOWN = 60
 _NOTES_SHOWN = 12
@@ -71,7 +71,7 @@ def apply(
     shared.check_one_stdin(recipe, payload, *inputs or ())
     loaded, module, params = shared.load_job(recipe, payload, definitions)
     check_output(output, "MLIR text", keep=[*shared.files_of(loaded, recipe), *(inputs or ())])
-    options = _verify_options(
+    options = verify_options(
         module, functions, inputs, require, tolerance, seed, shared.run_options(sizes, memory, time_limit)
     )
     result = td.apply(loaded, module, params, verify.value, on_step=None if as_json else _step_printer(), **options)
@@ -82,70 +82,6 @@ def apply(
         emit(str(result.module), output)
     if as_json:
         emit_json(result.to_json() | ({} if output else {"ir": str(result.module)}))
-
-
-def _verify_options(
-    module: td.Module,
-    functions: list[str] | None,
-    paths: list[str] | None,
-    require: shared.Basis,
-    tolerance: float | None,
-    seed: int,
-    common: shared.RunOptions,
-) -> VerifyOptions:
-    inputs = None
-    if paths:
-        from transform_dsl.cli.arrays import load_arrays
-        from transform_dsl.dialects.func import entry_function
-
-        inputs = load_arrays(paths, entry_function(module, functions[0] if functions else None))
-    return {
-        **common,
-        "function": functions,
-        "seed": seed,
-        "inputs": inputs,
-        "require": require.value,
-        "tolerance": tolerance,
-    }
-
-
-def verify(
-    before: Annotated[str, Argument(metavar="BEFORE", help="The original MLIR file.")],
-    after: Annotated[str, Argument(metavar="AFTER", help="The transformed one.")],
-    functions: shared.Functions = None,
-    sizes: shared.Sizes = None,
-    inputs: shared.Inputs = None,
-    require: shared.Require = shared.Basis.tested,
-    tolerance: shared.Tolerance = None,
-    seed: shared.Seed = 0,
-    memory: shared.Memory = None,
-    time_limit: shared.TimeLimit = None,
-    save_inputs: Annotated[
-        str | None, Option(metavar="FILE.npz", help="If the files differ, save inputs on which they do.")
-    ] = None,
-    as_json: shared.Json = False,
-) -> None:
-    """Prove that two MLIR files compute the same values, or find inputs on which they do not."""
-    from transform_dsl.cli.arrays import check_array_count, save_arrays
-    from transform_dsl.dialects.func import functions as functions_of
-
-    shared.check_one_stdin(before, after, *inputs or ())
-    check_output(save_inputs, "NumPy arrays", keep=[before, after], with_json=as_json)
-    original, transformed = shared.load_payload(before), shared.load_payload(after)
-    if 1 not in (counts := [len(function.signature.inputs) for function in functions_of(original)]):
-        check_array_count(save_inputs, max(counts, default=0))
-    options = _verify_options(
-        original, functions, inputs, require, tolerance, seed, shared.run_options(sizes, memory, time_limit)
-    )
-    verdict = td.verify(original, transformed, **options)
-    if as_json:
-        emit_json(verdict.to_json())
-    else:
-        say(verdict)
-    if save_inputs and verdict.failure and verdict.failure.inputs is not None:
-        save_arrays(save_inputs, verdict.failure.inputs)
-        say(f"saved the inputs in {save_inputs}")
-    raise Exit({"equal": 0, "different": 1, "undecided": 3}[verdict.status])
 
 
 def run(
@@ -161,10 +97,11 @@ def run(
     time_limit: shared.TimeLimit = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Run a function on the arrays in a file, or on generated ones."""
+    """Run a function on the arrays in a file, or on generated ones. Gives its results, then its memref arguments."""
     from transform_dsl.cli.arrays import check_array_count, load_arrays, save_arrays
     from transform_dsl.dialects.func import entry_function
     from transform_dsl.execute import Clock, checked_arguments
+    from transform_dsl.execute.convention import own_convention
     from transform_dsl.running import as_arrays, run_tracked
     from transform_dsl.verifier.samples import sample_for
 
@@ -172,7 +109,8 @@ def run(
     check_output(output, "NumPy arrays", keep=[payload], with_json=as_json)
     module = shared.load_payload(payload)
     entry = entry_function(module, function)
-    check_array_count(output, len(entry.signature.results))
+    outputs = own_convention(entry).outputs
+    check_array_count(output, len(outputs))
     options = shared.run_options(sizes, memory, time_limit)
     budget = options["memory_budget"]
     if inputs:
@@ -185,7 +123,8 @@ def run(
             progress(f"compiling @{entry.symbol}")
             kernel = td.compile(module, function, threads)
             progress(f"running @{entry.symbol}")
-            results = as_arrays(kernel(*(array.copy(order="C") for array in arguments)))
+            copies = [array.copy(order="C") for array in arguments]  # the kernel writes its memref arguments
+            results = as_arrays(kernel(*copies)) + [copies[int(it.key)] for it in outputs if it.kind == "argument"]
         undefined: list[int | None] = [None] * len(results)
     else:
         tracked = run_tracked(entry, arguments, budget, time_limit, progress, heeds_flags=True)
@@ -194,19 +133,33 @@ def run(
     if output:
         save_arrays(output, results)
     if as_json:
-        described = zip(results, undefined)
-        emit_json({"results": [{"shape": r.shape, "dtype": r.dtype.name, "undefined": n} for r, n in described]})
-        return
-    for index, (result, missing) in enumerate(zip(results, undefined)):
+        described = [
+            {"name": str(name), "shape": result.shape, "dtype": result.dtype.name, "undefined": missing}
+            for name, result, missing in zip(outputs, results, undefined)
+        ]
+        return emit_json({"results": described})
+    for name, result, missing in zip(outputs, results, undefined):
         note = f"; {missing:,} undefined elements hold no meaningful value" if missing else ""
-        say(f"result {index}: {result.dtype.name}{list(result.shape)}{note}")
+        say(f"{name}: {result.dtype.name}{list(result.shape)}{note}")
         if not output:
             say(result)
 
 
-def print_payload(payload: shared.PayloadPath, output: shared.Output = None) -> None:
+def print_payload(payload: shared.PayloadPath, output: shared.Output = None, split: shared.Split = False) -> None:
     """Read and check a payload, and print it in the syntax of MLIR 22."""
     check_output(output, "MLIR text")
-    module = shared.load_payload(payload)
-    progress("printing")
-    emit(str(module), output)
+    source = shared.read_payload(payload)
+    if not split:
+        module = td.parse_module(source)
+        progress("printing")
+        return emit(str(module), output)
+    texts = []
+    for part in source.parts():
+        try:
+            texts.append(str(td.parse_module(part)))
+        except td.BadInput as error:
+            say(f"error: {error}")
+            texts.append("")
+    if all(texts) or output in (None, "-"):  # a file, which may be the payload itself, must lose no part
+        emit("// -----\n".join(texts), output)
+    raise Exit(0 if all(texts) else td.BadInput.exit_status)

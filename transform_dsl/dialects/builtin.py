@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
-from transform_dsl.errors import require_type
+from transform_dsl.errors import Unsupported, require_type
 from transform_dsl.ir import Block, Op, Value
 from transform_dsl.ir.checker import check_block
-from transform_dsl.ir.effects import MAY_TRAP, SAFE
+from transform_dsl.ir.effects import MAY_TRAP, OPAQUE, SAFE
 from transform_dsl.ir.fields import op_name, operands, prop, region
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, print_file, spellings
 from transform_dsl.syntax.attribute_text import name_text
@@ -58,6 +58,24 @@ class Module(TextOp, name="builtin.module"):
                 raise op.invalid(f"@{symbol} is defined again further down", "rename one of them")
 
 
+class Unread(TextOp):
+    """Stands for a function, or another op with a symbol, that is not supported. Only `keep_unread` gives these."""
+
+    name = "unread"
+    effects = OPAQUE
+    has_effects = is_pinned = True
+    short_names: ClassVar = {name: ""}
+
+    symbol: str = prop()
+    text: str = prop()  # on one line, with aliases expanded
+    is_private: bool = prop()
+    references: Sequence[str] = prop()  # the symbols that its text names
+    cause: Unsupported = prop()
+
+    def print(self, printer: Printer) -> str:
+        return self.text
+
+
 _ATTRS_LAST = ("linalg.yield", "tensor.yield", "scf.reduce.return", "memref.atomic_yield")
 _ATTRS_FIRST = ("func.return", "scf.yield", "vector.yield", "affine.yield", "memref.alloca_scope.return")
 
@@ -86,6 +104,12 @@ class Yield(TextOp, names=_ATTRS_FIRST + _ATTRS_LAST):
             return attrs
         values = f" {printer.values(self.operands)}"
         return f"{values + attrs if self.name in _ATTRS_LAST else attrs + values} : {printer.types_of(self.operands)}"
+
+
+def qualified_name(op: Op) -> str:
+    """The op's symbol, after those of the named nested modules around it: `inner::f`."""
+    modules = [outer.symbol for outer in op.ancestors() if isinstance(outer, Module) and outer.parent and outer.symbol]
+    return "::".join([*reversed(modules), op.props["symbol"]])
 
 
 def require_module(given: object) -> None:

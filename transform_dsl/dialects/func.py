@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from transform_dsl.dialects.builtin import Module, require_module
+from transform_dsl.dialects.builtin import Module, Unread, qualified_name, require_module
 from transform_dsl.errors import BadInput, did_you_mean, require_type
 from transform_dsl.ir import Attribute, Block, Dictionary, FunctionType, Op, Type, Value
 from transform_dsl.ir.checker import check_block, listed
+from transform_dsl.ir.core import OpT
 from transform_dsl.ir.effects import MAY_TRAP, OPAQUE
 from transform_dsl.ir.fields import operands, prop, region, result_types
 from transform_dsl.syntax import Draft, Printer, Reader, TextOp, spellings
@@ -34,9 +35,11 @@ class Func(TextOp, name="func.func"):
 
     @property
     def qualified_name(self) -> str:
-        """Its symbol, after those of the named nested modules around it: `inner::f`."""
-        modules = [op.symbol for op in self.ancestors() if isinstance(op, Module) and op.parent and op.symbol]
-        return "::".join([*reversed(modules), self.symbol])
+        return qualified_name(self)
+
+    @property
+    def is_private(self) -> bool:
+        return self.visibility == "private"
 
     @classmethod
     def parse(cls, reader: Reader, name: str) -> Op:
@@ -52,11 +55,11 @@ class Func(TextOp, name="func.func"):
                 else [_Parameter("", reader.type(), {})]
             )
         attrs = reader.dictionary() if reader.accept_word("attributes") else {}
-        named = [(parameter.name, parameter.type) for parameter in inputs if parameter.name]
+        arguments = [(parameter.name, parameter.type) for parameter in inputs if parameter.name]
         values = {
             "symbol": symbol,
             "signature": FunctionType(tuple(it.type for it in inputs), tuple(it.type for it in results)),
-            "body": reader.region(named, isolated=True) if reader.peek("{") and not reader.peek("{-#") else None,
+            "body": reader.region(arguments, isolated=True) if reader.peek("{") and not reader.peek("{-#") else None,
             "visibility": visibility,
             "argument_attrs": _dictionaries(inputs),
             "result_attrs": _dictionaries(results),
@@ -130,7 +133,7 @@ class Call(TextOp, name="func.call"):
 
     def verify(self) -> None:
         module, callee = self.enclosing(Module), self.resolve()
-        if module and callee is None:
+        if module and callee is None and not isinstance(module.lookup(self.callee), Unread):
             fix = did_you_mean(self.callee, (op.symbol for op in module.body if isinstance(op, Func)))
             raise self.invalid(f"names @{self.callee}, which this module lacks", fix or "define or declare it")
         written = FunctionType(tuple(value.type for value in self.operands), tuple(self.types))
@@ -146,10 +149,11 @@ def functions(module: Module) -> list[Func]:
     return found
 
 
-def functions_named(module: Module, name: str) -> list[Func]:
-    """The functions that `f`, `@f` or `inner::f` may mean. A qualified name wins over a bare symbol."""
-    name, everything = name.replace("@", ""), functions(module)
-    return [it for it in everything if it.qualified_name == name] or [it for it in everything if it.symbol == name]
+def named(candidates: Collection[OpT], name: str) -> list[OpT]:
+    """Those that `f`, `@f` or `inner::f` may mean. A qualified name wins over a bare symbol."""
+    name = name.replace("@", "")
+    exact = [op for op in candidates if qualified_name(op) == name]
+    return exact or [op for op in candidates if op.props["symbol"] == name]
 
 
 def entry_function(module: Module, name: str | None = None) -> Func:
@@ -160,7 +164,7 @@ def entry_function(module: Module, name: str | None = None) -> Func:
     if name is None:
         matches = _likely_entries([function for function in everything if function.body])
     else:
-        matches, name = functions_named(module, name), name.replace("@", "")
+        matches, name = named(everything, name), name.replace("@", "")
     if len(matches) == 1:
         if matches[0].body is None:
             raise matches[0].invalid(f"@{name} is only declared", "choose a function that has a body")

@@ -43,8 +43,9 @@ class UnsupportedType(Unsupported):
 
 
 class Parser(Scanner):
-    def __init__(self, text: str, filename: str = "<string>") -> None:
-        super().__init__(text, filename)
+    def __init__(self, text: str, filename: str = "<string>", first_line: int = 1) -> None:
+        super().__init__(text, filename, first_line)
+        self._first_line = first_line
         self.aliases: dict[str, Attribute] = {}  # by name, with its # or !
         self._alias_sizes: dict[str, tuple[int, int]] = {}  # the length of each alias's expanded text, and its depth
         self._by_text: dict[str, Any] = {}  # the cache of `remembered`
@@ -413,4 +414,4 @@ class Parser(Scanner):
 
     @cached_property
     def _blobs(self) -> dict[str, bytes]:
-        return read_blobs(Scanner(self.text, self.filename))
+        return read_blobs(Scanner(self.text, self.filename, self._first_line))

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from transform_dsl.errors import BadInput, Location, did_you_mean
+from transform_dsl.errors import BadInput, Location, Unsupported, did_you_mean
 from transform_dsl.ir import Attribute, Block, Op, Size, Type, Value
 from transform_dsl.ir.checker import listed
 from transform_dsl.syntax.limits import MAX_OPS, MAX_RESULTS
 from transform_dsl.syntax.parser import Parser
 from transform_dsl.syntax.scanner import BARE_NAME, TRIVIA, VALUE_NAME, token
 from transform_dsl.syntax.scripts import at_script_op, skip_op
+from transform_dsl.syntax.source import Source
 
 _LISTED_VALUE = re.compile(rf"({VALUE_NAME}(?:#\d+)?){TRIVIA}(,{TRIVIA}(?=%))?", re.ASCII)
 _NAME = token(VALUE_NAME)
@@ -60,18 +61,14 @@ class Reader(Parser):
     """`vocabulary` has the syntax for each op name; `unknown_op` gives the error for any other name."""
 
     def __init__(
-        self,
-        text: str,
-        filename: str,
-        vocabulary: Mapping[str, OpSyntax],
-        unknown_op: Callable[[str, Location], BadInput],
+        self, source: Source, vocabulary: Mapping[str, OpSyntax], unknown_op: Callable[[str, Location], BadInput]
     ) -> None:
-        super().__init__(text, filename)
+        super().__init__(*source)
         self.vocabulary = vocabulary
         self.unknown_op = unknown_op
         self.block = Block()  # the one being filled
         self.ops: list[Op] = []  # in post-order, without the implicit bodies of named linalg ops
-        self.copies: set[Op] = set()  # those of them that differ from an earlier one only in their operands
+        self.checked: set[Op] = set()  # those whose own rules hold, or that copy an earlier one but for its operands
         self.op_location = self.location()
         self.scripts: dict[Block, Location] = {}  # the blocks in which a transform script was skipped
         self._visible: dict[str, Value] = {}  # the values in scope, by name
@@ -315,7 +312,7 @@ class Reader(Parser):
             value.hint = None if name[1].isdigit() else name[1:]
         for result in copy.results:
             result.hint = None
-        self.copies.add(copy)
+        self.checked.add(copy)
         return copy
 
     def _skip_script(self, name: str, start: int) -> None:
@@ -327,7 +324,8 @@ class Reader(Parser):
 
     def _result_names(self) -> list[tuple[str, int]]:
         if self.peek("^"):
-            raise self.error("a region with several blocks is not supported", "use scf.if and scf.for for control flow")
+            cause = "a region with several blocks is not supported"
+            raise Unsupported(cause, self.location(), "use scf.if and scf.for for control flow")
         names: list[tuple[str, int]] = []
         while self.accept(",") if names else self.peek("%"):
             names.append((self.new_name(), self.integer() if self.accept(":") else 1))

@@ -35,14 +35,14 @@ _ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 
 
 class Scanner:
-    def __init__(self, text: str, filename: str = "<string>") -> None:
+    def __init__(self, text: str, filename: str = "<string>", first_line: int = 1) -> None:
         text = text.removeprefix("\ufeff")
         if _LONE_CR.search(text):  # as in MLIR, it ends a line, except inside a string
             text = _STRING_COMMENT_OR_LONE_CR.sub(lambda match: "\n" if match[0] == "\r" else match[0], text)
         self.text = text if text.endswith("\n") else text + "\n"
         self.filename = filename
         self.depth = 0
-        self._counted, self._line, self._line_start = 0, 1, 0  # the last location: its position, line and line start
+        self._counted, self._line, self._line_start = 0, first_line, 0  # of the last location
         self._last = len(self.text) - 1
         self.pos = 0
         self.move_to(0)

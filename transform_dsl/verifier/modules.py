@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import TypedDict, Unpack
+from typing import TypedDict, Unpack, cast
 
 from numpy.typing import ArrayLike
 
 from transform_dsl.analysis.identity import is_same_ir
-from transform_dsl.dialects.builtin import Module, require_module
-from transform_dsl.dialects.func import Call, Func, functions, functions_named
-from transform_dsl.dialects.memref import GetGlobal
+from transform_dsl.analysis.symbol_table import Symbols
+from transform_dsl.dialects.builtin import Module, Unread, qualified_name, require_module
+from transform_dsl.dialects.func import Func, functions
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.execute import Clock, Options
 from transform_dsl.verifier.conventions import paired
@@ -65,62 +65,43 @@ def verify_stages(
     settings, function, stages = _settings(options), options.get("function"), cache(stages)
     require_module(before)
     require_module(after)
-    originals = {each.qualified_name: each for each in functions(before)}
-    results = {each.qualified_name: each for each in functions(after)}
-    callees = _callees(originals)
-    names = _chosen(before, [function] if isinstance(function, str) else list(function or ()))
-    if not names:
-        called = {callee for name in callees for callee in callees[name] - {name}}
-        names = [
-            name
-            for name, each in originals.items()
-            if each.body and (each.visibility != "private" or (name not in called and name in results))
-        ]
+    originals, results = Symbols(before), Symbols(after)
+    names = _chosen(originals, [function] if isinstance(function, str) else list(function or ())) or [
+        name
+        for name, each in originals.functions.items()
+        if (isinstance(each, Unread) or each.body)
+        and (not each.is_private or (name not in originals.users and name in results.functions))
+    ]
     if not names and not is_same_ir(before, after):
         reason = "no function of the original is public, or is in both programs with no caller"
         return Verdict((FunctionVerdict("", "undecided", reason, "make one public, or name one with --function"),))
 
-    changed = {
-        name for name, each in originals.items() if name not in results or not _is_unchanged(each, results[name])
-    }
-    while callers := {name for name in callees.keys() - changed if callees[name] & changed}:
-        changed |= callers
+    changed = originals.changed_in(results)
     if (settings.sizes or settings.inputs is not None) and len(run := [name for name in names if name in changed]) > 1:
         raise BadInput("sizes and inputs are for one function", fix=f"pick one of {', '.join(run)} with --function")
-    return Verdict(
-        tuple(
-            _check(name, originals[name], results.get(name), settings, stages, pair)
-            if name in changed
-            else FunctionVerdict(name, "equal", "the IR is the same", basis="proved")
-            for name in names
-        )
-    )
+
+    def verdict(name: str) -> FunctionVerdict:
+        if name not in changed:
+            return FunctionVerdict(name, "equal", "the IR is the same", basis="proved")
+        if unread := originals.unread.get(name) or results.unread.get(name):
+            subject = "it" if qualified_name(unread) == name else f"it needs @{unread.symbol}, which"
+            reason = f"{subject} cannot be read: {unread.cause.location}: {unread.cause.cause}"
+            return FunctionVerdict(name, "undecided", reason, unread.cause.fix)
+        original, result = originals.functions[name], results.functions.get(name)
+        return _check(name, cast("Func", original), cast("Func | None", result), settings, stages, pair)
+
+    return Verdict(tuple(map(verdict, names)))
 
 
-def _is_unchanged(before: Func, after: Func) -> bool:
-    """Whether the IR is the same, with that of the globals that it uses."""
-    if not is_same_ir(before, after):
-        return False
-    used = ((old.resolve(), new.resolve()) for old, new in zip(before.find(GetGlobal), after.find(GetGlobal)))
-    return all(old and new and is_same_ir(old, new) for old, new in used)
-
-
-def _chosen(module: Module, wanted: list[str]) -> list[str]:
+def _chosen(symbols: Symbols, wanted: list[str]) -> list[str]:
     names = []
     for name in wanted:
-        if not (found := functions_named(module, name)):
-            known, name = [each.qualified_name for each in functions(module)], name.replace("@", "")
+        if not (found := symbols.named(name)):
+            known, name = list(symbols.functions), name.replace("@", "")
             fix = did_you_mean(name, known) or f"it has: {', '.join(known) or 'none'}"
             raise BadInput(f"the original has no function @{name}", fix=fix)
-        names += [each.qualified_name for each in found]
+        names += found
     return names
-
-
-def _callees(by_name: dict[str, Func]) -> dict[str, set[str]]:
-    return {
-        name: {name.removesuffix(each.symbol) + call.callee for call in each.find(Call)}
-        for name, each in by_name.items()
-    }
 
 
 def _check(
