@@ -37,8 +37,10 @@ def largest_shape(value: Value) -> list[int | None]:
 
 
 def points(op: Op) -> int | None:
-    """The iterations of a structured op, or the elements of another op's first result."""
-    return product(map(upper_bound, loop_extents(op)) if isinstance(op, Structured) else largest_shape(op.results[0]))
+    """The iterations of a structured op, or the elements of another op's first result or destination."""
+    if isinstance(op, Structured):
+        return product(map(upper_bound, loop_extents(op)))
+    return product(largest_shape(op.results[0] if op.results else op.operands[-1]))
 
 
 def executions(op: Op) -> int | None:

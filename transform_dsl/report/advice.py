@@ -63,7 +63,7 @@ def _repeated_work(op: Op, varying: dict[Value, frozenset[Op]]) -> list[str]:
     read = op.operands[:1] if _is_copy(op) else op.operands
     needed = {loop for value in read + op.captures() for loop in varying.get(value, ())}
     repeats = product(count for loop in enclosing_loops(op) if loop not in needed for count in trip_counts(loop))
-    if is_fill(op) or (repeats is not None and repeats < 2):
+    if is_fill(op) or not op.is_pure or (repeats is not None and repeats < 2):
         return []
     times = "on every trip of a loop" if repeats is None else f"{repeats:,} times over"
     return [f"recomputed: {_named(op)} does the same work {times}; keep it out with 'stop_at', or fuse it further out"]

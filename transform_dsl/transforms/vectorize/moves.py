@@ -18,6 +18,7 @@ from transform_dsl.transforms.common.tensors import emit_empty_like
 from transform_dsl.transforms.layout.layouts import Layout
 from transform_dsl.transforms.vectorize.access import Access, emit_write
 from transform_dsl.transforms.vectorize.body import Body, check_body
+from transform_dsl.transforms.vectorize.cost import body_cost, registers, transfer_cost
 from transform_dsl.transforms.vectorize.lanes import (
     Grid,
     Run,
@@ -40,6 +41,11 @@ def _whole_access(value: Value, lanes: Sequence[int]) -> Access:
 class RelayoutPlan:
     op: Pack | Unpack
     packed_lanes: Sequence[int]
+
+    @property
+    def cost(self) -> int:
+        lanes = self.packed_lanes
+        return transfer_cost(lanes) + transfer_cost(Layout.of(self.op).whole_tiles(lanes)) + 3 * registers(lanes)
 
     def emit(self, rw: Rewriter) -> Sequence[Value]:
         op, lanes = self.op, self.packed_lanes
@@ -87,6 +93,11 @@ class PaddingPlan:
     op: tensor.Pad | tensor.Generate
     grid: Grid
     source_lanes: Sequence[int]
+
+    @property
+    def cost(self) -> int:
+        shape = self.grid.shape(self.grid.lanes)
+        return registers(shape) * body_cost(self.op.body) + transfer_cost(shape) + 2 * transfer_cost(self.source_lanes)
 
     def emit(self, rw: Rewriter) -> Sequence[Value]:
         op, grid = self.op, self.grid

@@ -25,6 +25,7 @@ from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import emit_for, emit_yield
 from transform_dsl.transforms.vectorize.access import emit_write
 from transform_dsl.transforms.vectorize.body import Body, check_body
+from transform_dsl.transforms.vectorize.cost import body_cost, registers, transfer_cost
 from transform_dsl.transforms.vectorize.lanes import (
     MAX_LANES,
     Grid,
@@ -54,15 +55,31 @@ class StructuredPlan:
         position: dict[int, Expr] = {loop: ZERO for loop in range(self.op.loop_count) if loop not in self.grid.lanes}
         return self._sweep(rw, self.serial, position, self.op.outputs)
 
+    @property
+    def cost(self) -> int:
+        """About how many instructions `emit` leads to."""
+        grid, op = self.grid, self.op
+        step = registers(grid.shape(grid.lanes)) * (1 if match_product(op) else body_cost(op.body))
+        for indexing in op.maps:
+            runs = runs_of(_moving(indexing, frozenset(grid.lanes)))
+            loops = list(grid.lanes) if runs is None else [run.loop for run in runs if run.loop is not None]
+            is_contiguous = runs is not None and all(run.stride == 1 for run in runs[-1:])
+            step += transfer_cost(grid.shape(loops), is_contiguous)
+        return step * max(self._copies(self.serial[first:]) for first in range(len(self.serial) + 1))
+
+    def _copies(self, loops: Sequence[int]) -> int:
+        """The iterations of these serial loops if they are few enough to unroll, and otherwise 0."""
+        count = math.prod(bounds.known_value(self.grid.extents[loop]) or _MAX_WORK for loop in loops)
+        return count if count <= min(_MAX_COPIES, _MAX_WORK // math.prod(self.grid.lanes.values())) else 0
+
     def _sweep(
         self, rw: Rewriter, loops: Sequence[int], position: dict[int, Expr], outputs: Sequence[Value]
     ) -> Sequence[Value]:
         """Run the serial loops. Clean-ups then keep the accumulators in registers between their iterations."""
         if not loops:
             return _emit_step(self.op, Body(rw, self.grid, position), outputs, not self.serial)
-        counts = [bounds.known_value(self.grid.extents[loop]) or _MAX_WORK for loop in loops]
-        if math.prod(counts) <= min(_MAX_COPIES, _MAX_WORK // math.prod(self.grid.lanes.values())):
-            for at in range(counts[0]):
+        if self._copies(loops):
+            for at in range(self._copies(loops[:1])):
                 outputs = self._sweep(rw, loops[1:], position | {loops[0]: Const(at)}, outputs)
             return outputs
         loop = emit_for(rw, 0, self.grid.extents[loops[0]], 1, outputs)

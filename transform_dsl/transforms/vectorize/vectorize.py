@@ -18,6 +18,7 @@ from transform_dsl.transforms.cleanup.cse import affected_by, cse
 from transform_dsl.transforms.cleanup.shapes import STATIC_SHAPES
 from transform_dsl.transforms.layout.canonical import static_sizes
 from transform_dsl.transforms.vectorize.canonical import VECTOR_CANONICAL
+from transform_dsl.transforms.vectorize.cost import too_costly
 from transform_dsl.transforms.vectorize.hoist import hoist_updates
 from transform_dsl.transforms.vectorize.lowerable import make_lowerable
 from transform_dsl.transforms.vectorize.moves import PaddingPlan, RelayoutPlan, plan_padding, plan_relayout
@@ -32,7 +33,7 @@ _CLEANUPS = Patterns(VECTOR_CANONICAL, STATIC_SHAPES, static_sizes)  # they remo
 
 class Vectorized(NamedTuple):
     done: list[str]  # the names of the ops that became vector ops
-    left: dict[Op, Refused]  # the ops inside a target that stay as they are, and why
+    left: dict[Op, Refused]  # the ops inside a target that stay as they are, and why; pads, which only copy, last
 
 
 class _Recorder(Listener):
@@ -51,6 +52,8 @@ class _Recorder(Listener):
 
 
 def _plan(op: Op, sizes: Sequence[int]) -> Plan:
+    if isinstance(op, linalg.Structured | linalg.Softmax) and op.has_effects:
+        raise Refused(f"{op.name} works on memrefs", op, "add the step 'to_tensors: {}' first")
     if isinstance(op, linalg.Structured):
         return plan_structured(op, sizes)
     if isinstance(op, Pack | Unpack):
@@ -69,7 +72,8 @@ def _candidates(scope: Op) -> list[Op]:
 
 
 def vectorize(targets: Sequence[Op], rw: Rewriter, sizes: Sequence[int] = ()) -> Vectorized:
-    """Vectorize the targets, or refuse. A function or a loop stands for the ops in it that can be vectorized.
+    """Vectorize the targets, or refuse. A function or a loop stands for the ops in it that can be vectorized,
+    short of those that would take long to compile.
 
     `sizes` gives the lanes for each dim of an op; 0, or no sizes, takes the most that the dim's extent can be.
     """
@@ -85,6 +89,9 @@ def vectorize(targets: Sequence[Op], rw: Rewriter, sizes: Sequence[int] = ()) ->
                 plans[op] = _plan(op, ())
             except Refused as refusal:
                 left[op] = refusal
+    aimed_at = set(targets)
+    left |= too_costly({op: plan.cost for op, plan in plans.items() if op not in aimed_at})
+    plans = {op: plan for op, plan in plans.items() if op not in left}
     by_function: dict[Func | None, dict[Op, Plan]] = {}
     for op, plan in plans.items():
         by_function.setdefault(op.enclosing(Func), {})[op] = plan
@@ -93,7 +100,8 @@ def vectorize(targets: Sequence[Op], rw: Rewriter, sizes: Sequence[int] = ()) ->
             _emit(group, rw)
             if func is not None:
                 _keep_in_registers(func, changes.ops, rw)
-    return Vectorized([op.name for op in plans], {op: why for op, why in left.items() if op.parent is not None})
+    remaining = sorted((op for op in left if op.parent is not None), key=lambda op: isinstance(op, tensor.Pad))
+    return Vectorized([op.name for op in plans], {op: left[op] for op in remaining})
 
 
 def _emit(plans: dict[Op, Plan], rw: Rewriter) -> None:
