@@ -98,6 +98,7 @@ class Interpreter(RunState):
         self.call, self.steps_started, started = call, self.steps_started + 1, perf_counter()
         record = self.tracker.step = StepRecord(number, call.step.name, call.location)
         record.uses_algebra = call.step.uses_algebra
+        record.is_idle = record.depth > 0 and self.frame.allow_noop and not self.frame.mlir_rules
         if self._before_step and not self._is_trying:
             self._before_step(record)
         try:
@@ -106,6 +107,7 @@ class Interpreter(RunState):
             self._locate(error, call, record)
             raise
         record.functions, record.seconds = self.tracker.take_functions(), perf_counter() - started
+        record.is_idle &= not record.changed and not record.notes
         self.report.steps.append(record)
         if self._after_step and not self._is_trying:
             try:
@@ -143,6 +145,7 @@ class Interpreter(RunState):
             if not (optional and self.can_recover(refusal)):
                 raise
             application.made = {}
+            self.record.is_idle &= application.step.effect == "reads"
             self._skip(application, f"{refusal.location}: " * (refusal is self._located) + refusal.cause)
         self.made = application.made
 

@@ -21,6 +21,7 @@ class StepRecord:
     error_growth: float = 0.0  # if it uses algebra: how many roundings' worth of error it may add; 0 if it does not say
     holds_for_infinities: bool = False  # its algebra also holds for huge inputs, and for those masked with -inf
     skipped: bool = False  # optional, or allowed to do nothing; `summary` has the reason
+    is_idle: bool = False  # a nested step that may do nothing, and did; only the JSON form lists it
     changed: bool = False  # it edited the IR itself, or it undid the edits of the steps inside it
     rolled_back: bool = False  # by a step around it, later
     functions: list[str] = field(default_factory=list)  # the qualified names of those that it edited
@@ -33,6 +34,11 @@ class StepRecord:
     @property
     def depth(self) -> int:
         return self.number.count(".")
+
+    @property
+    def leaves_ops_scalar(self) -> bool:
+        """Whether its notes name ops that could not be vectorized. A short report should keep these."""
+        return any(": left scalar: " in note for note in self.notes)
 
     def __str__(self) -> str:
         mark = "skipped: " if self.skipped else "by algebra: " * self.uses_algebra
@@ -53,7 +59,7 @@ class Report:
         return list(dict.fromkeys(name for step in self.steps for name in step.functions))
 
     def __str__(self) -> str:
-        return "\n".join("\n      note: ".join([str(step), *step.notes]) for step in self.steps)
+        return "\n".join("\n      note: ".join([str(step), *step.notes]) for step in self.steps if not step.is_idle)
 
     def to_json(self) -> dict[str, Any]:
         return {"params": self.params, "steps": [step.to_json() for step in self.steps]}

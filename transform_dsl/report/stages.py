@@ -41,7 +41,7 @@ class Recorder:
         self.shown: set[Picture] = set()
 
     def record(self, step: StepRecord | None, handles: LiveHandles | None) -> None:
-        if step and step.depth and len(self.stages) > _INNER_STAGES:
+        if step and step.depth and (step.is_idle or len(self.stages) > _INNER_STAGES):
             return
         may_differ = step is None or step.changed or len(self.stages) > _INNER_STAGES
         held = dict(handles or {})

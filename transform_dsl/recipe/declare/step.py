@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, get_type_h
 from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import kinds
-from transform_dsl.recipe.declare.context import StepContext
+from transform_dsl.recipe.declare.context import Entry, StepContext
 from transform_dsl.recipe.declare.values import listed
 from transform_dsl.recipe.upstream import Counterpart, Fields
 
@@ -68,7 +68,7 @@ def results(doc: str) -> Any:
     return Field(doc, None, result="many", kind=kinds.OneOrList(kinds.NewName()))
 
 
-Made = Op | Sequence[Op] | None
+Made = Op | Sequence[Entry] | None
 
 
 class Done:

@@ -217,4 +217,5 @@ def _declaration(parameter: Parameter) -> Any:
         "type": parameter.type if parameter.type != parameters.type_of(default) else None,
         "description": parameter.description,
     }
-    return {"default": default} | {k: v for k, v in details.items() if v} if any(details.values()) else default
+    is_bare = not any(details.values()) and not isinstance(default, dict)
+    return default if is_bare else {"default": default} | {key: value for key, value in details.items() if value}

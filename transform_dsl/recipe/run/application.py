@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from transform_dsl.analysis.symbolic import loop_extents
-from transform_dsl.dialects.func import functions
+from transform_dsl.dialects.builtin import Module
+from transform_dsl.dialects.func import Func, functions
+from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused, counted
-from transform_dsl.ir import INDEX, Op, Scalar, Value
+from transform_dsl.ir import INDEX, MemRefType, Op, Scalar, Value
 from transform_dsl.recipe.declare import Done, Fields, NoEffect, SizeRule, fields_of, kinds, listed, shown
 from transform_dsl.recipe.declare.context import Datum, Entry, TrackedOp, entries_text
+from transform_dsl.recipe.declare.step import takes_functions
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.model.recipe import Call
 from transform_dsl.recipe.run.state import RunState
 
 Slots = dict[tuple[str, int], list[TrackedOp]]  # a step's results, by field and position in that field
+
+_TAKE_MEMREFS = ("Select", "Control", "Buffers")  # the groups of steps
+_LIFT = "add the step 'to_tensors: {}' before it"
 
 
 class Application:
@@ -51,6 +57,9 @@ class Application:
         record.changed |= self.has_edited and len(self.state.report.steps) == self._steps_before
         if self.step.effect == "edits" and not record.changed:
             fix = "remove the step, or add 'optional: true' if that is expected"
+            is_fatal = not self.state.frame.allow_noop and not self.fields.get("optional")
+            if is_fatal and self.step.group not in _TAKE_MEMREFS:
+                fix = _LIFT if any(map(_memref_of, self.state.module.find(Structured))) else fix
             raise NoEffect("the step changed nothing", self.target if self._count == 1 else None, fix)
         for key, index, name in self.step.named_results(self.fields):
             if (key, index) not in self.made:
@@ -121,6 +130,7 @@ class Application:
     def ops(self, handle: str) -> list[Op]:
         found = self.state.tracked(handle) if self.step.takes_empty else self.state.require_ops(handle)
         ops = [tracked.op for tracked in found]
+        self._require_tensors(ops)
         return ops if self.step.effect == "reads" else list(dict.fromkeys(ops))
 
     def entries(self, handle: str) -> list[Entry]:
@@ -141,11 +151,22 @@ class Application:
         return self._of_class(self.entry(handle), classes, handle)
 
     def _of_class(self, op: Entry, classes: tuple[type[Op], ...], handle: str) -> Op:
+        self._require_tensors([op] if isinstance(op, Op) else [])
         if not isinstance(op, classes):
             wanted = " or ".join(map(_class_words, classes))
             cause = f"'{self.step.name}' needs {wanted}, but '{handle}' holds {entries_text([op])}"
             raise Refused(cause, op if isinstance(op, Op) else None, f"aim it at {wanted}")
         return op
+
+    def _require_tensors(self, ops: Sequence[Op]) -> None:
+        """Refuse an op on memrefs, or a loop around one. A step that works inside a scope leaves them alone."""
+        if self.step.group in _TAKE_MEMREFS:
+            return
+        scopes = (Func, Module, Counted) if takes_functions(self.step) else (Func, Module)
+        for inner in (inner for op in ops if not isinstance(op, scopes) for inner in op.walk() if inner.has_effects):
+            if memref := _memref_of(inner):
+                cause = f"'{self.step.name}' works on tensors, but {inner.name} takes a {memref.type}"
+                raise Refused(cause, inner, _LIFT)
 
     def size(self, handle: str) -> int | Value:
         return self.as_size(self.entry(handle), handle)
@@ -190,6 +211,10 @@ class Application:
 
     def loop_count(self) -> int:
         return self._subject().loop_count
+
+
+def _memref_of(op: Op) -> Value | None:
+    return next((value for value in op.operands if isinstance(value.type, MemRefType)), None)
 
 
 def _class_words(kind: type[Op]) -> str:

@@ -80,7 +80,8 @@ class RunState(StepContext):
             raise unknown_handle(handle, self.handles)
         if not (found := self.tracker.live(handle, self.handles[handle].tracked)) and not may_be_empty:
             maker = self.handles[handle].maker
-            reason = f"was skipped ({maker.summary})" if maker.skipped else "gave it no ops"
+            first_cause = maker.summary.partition(" was skipped (")[2][:-1] or maker.summary  # of a chain of such steps
+            reason = f"was skipped ({first_cause})" if maker.skipped else "gave it no ops"
             cause = f"the handle '{handle}' is empty: {maker.label} at {maker.location} {reason}"
             raise NoEffect(cause, fix="add 'optional: true' to this step too")
         return found
