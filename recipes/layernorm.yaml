@@ -1,10 +1,7 @@
 # yaml-language-server: $schema=../schemas/recipe.schema.json
 version: 1
-description: Layer norm over the rows of a matrix, one row at a time.
+description: Layer norm and RMS norm of any rank along any axes, one row at a time.
 params:
-  lanes: {default: 32, by_cpu: {avx512: 64, neon: 16, sse: 16}, choices: [8, 16, 32, 64, 128]}
+  lanes: {default: {vectors: 4}, choices: [{vectors: 1}, {vectors: 2}, {vectors: 4}, {vectors: 8}]}
 steps:
-  - match: {kind: elementwise, index: -1, as: last}
-  - include: {file: parts/rows.yaml, inputs: {last: last}, params: {one_vector: [0, $lanes]}}
-  - canonicalize: {}
-  - vectorize: {}
+  - include: {file: softmax.yaml, params: {lanes: $lanes}} # both are reductions along a row, and elementwise ops

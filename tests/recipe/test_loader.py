@@ -225,7 +225,13 @@ def test_recipes_read_the_same_without_libyaml(text, monkeypatch):
 
 
 def test_a_recipe_lists_the_files_that_it_was_read_from():
-    assert [path.name for path in td.load_recipe("dense").files] == ["dense.yaml", "panels.yaml"]
+    assert [path.name for path in td.load_recipe("dense").files] == [
+        "dense.yaml",
+        "tidy.yaml",
+        "products.yaml",
+        "registers.yaml",
+        "rest.yaml",
+    ]
     assert td.parse_recipe(GOOD).files == []
 
 

@@ -1,0 +1,32 @@
+# yaml-language-server: $schema=../../schemas/recipe.schema.json
+version: 1
+description: Tiles every op that is left into vectors. The report names any op that cannot be vectorized, and says why.
+params:
+  lanes: {default: {vectors: 4}}
+  block: 8192 # elements in one parallel task
+allow_noop: true
+steps:
+  - match: {op: [linalg.pack, linalg.unpack], in_loop: false, as: moves}
+  - lower_pack: {target: moves}
+  - canonicalize: {}
+
+  - match: {kind: reduction, as: reductions}
+  - match: {target: reductions, in_loop: false, extents: {all: {at_least: $block}}, as: large}
+  - fuse: {target: large, sizes: {all_kept: 1, across: $lanes}, loop: forall, optional: true}
+  # A reduction along memory keeps a partial result in each lane. One across memory has a result in each.
+  - match: {target: reductions, extents: {across: 1}, as: along}
+  - tile: {target: along, sizes: {all_kept: 1}, optional: true}
+  - tile_reduction: {target: along, sizes: {all_reduced: 1, reduced: $lanes}, optional: true}
+  - match: {target: reductions, kind: reduction, as: others}
+  - tile: {target: others, sizes: {all: 1, across: $lanes}, optional: true}
+
+  # With their dims merged, short rows waste no lanes. An operand that is broadcast or transposed rules that out.
+  - match: {kind: elementwise, in_loop: false, as: outer}
+  - collapse: {target: outer, optional: true}
+  - match: {target: outer, kind: elementwise, extents: {all: {at_least: $block}}, as: large}
+  - tile: {target: large, sizes: {all: 1, cols: $block, transposed: {vectors: 2}}, loop: forall, optional: true}
+  - match: {kind: elementwise, as: maps}
+  - tile: {target: maps, sizes: {all: 1, cols: $lanes, transposed: {vectors: 1}}, optional: true}
+
+  - canonicalize: {}
+  - vectorize: {}
