@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack, get_args
 
 from transform_dsl.analysis.identity import is_same_ir
 from transform_dsl.dialects.builtin import Module, require_module
@@ -31,6 +32,8 @@ class Unverified(Error):
         assert failure is not None
         culprit = f"{step.label} changed the meaning: " if step else f"{failure.status}: "
         fix = _REPORT_IT if failure.status == "different" else f"{failure.fix}; or go without by --verify none"
+        if step and step.uses_algebra:
+            fix = f"if that error is acceptable, allow it with --tolerance; if it is gross, {fix}"
         super().__init__(f"{culprit}@{failure.function}: {failure.reason}", step.location if step else None, fix)
         self.verdict, self.step = verdict, step
 
@@ -86,63 +89,140 @@ def apply(
         raise BadInput(f"verify={verify!r} is not a choice", fix=f"use one of {', '.join(get_args(When))}")
     if verify == "none" and options.get("require") == "proved":
         raise BadInput("a proof is required, but verification is off", fix="drop --verify none or --require proved")
-    working, verdict = module.clone(), None
-    stages: list[Module] = []
+    working, run = module.clone(), VerifiedRun(recipe, module, params, verify, options)
+    report = run.on(working, lambda step, _: on_step and on_step(step))
+    _record_preconditions(module, working)
+    return Result(working, report, run.verdict(working))
 
-    def after_step(step: StepRecord, _: LiveHandles) -> None:
-        nonlocal verdict
-        if on_step:
-            on_step(step)
-        if verify == "each" and step.changed:
-            verdict = _verified(module, working, step, lambda: stages, options)
-            stages.append(working.clone())
 
-    progress = options.get("progress") or (lambda _: None)
-    report = run_recipe(recipe, working, params, after_step, before_step=lambda step: progress(step.label))
-    for original, transformed in zip(functions(module), functions(working)):
+class _Version(NamedTuple):
+    """A copy of the module after a step that changed it."""
+
+    step: StepRecord
+    module: Module
+
+
+class VerifiedRun:
+    """A run of a recipe, and the verdict on it.
+
+    The steps that use algebra cut the run into stretches. Each such step is tested, and each stretch is verified apart.
+    """
+
+    def __init__(
+        self, recipe: Recipe, original: Module, params: Mapping[str, Any] | None, when: When, options: VerifyOptions
+    ) -> None:
+        self._recipe, self._original, self._params, self._when, self._options = recipe, original, params, when, options
+        self._starts: dict[StepRecord, Module] = {}  # the module before each step that uses algebra
+        self._versions: list[_Version] = []  # after each such step; after every step if each is verified
+        self._verdicts: dict[tuple[Module, Module], Verdict] = {}
+
+    def on(self, working: Module, after_step: Callable[[StepRecord, LiveHandles], object]) -> Report:
+        """Run the recipe on a copy of the original, in place."""
+        progress = self._options.get("progress") or (lambda _: None)
+
+        def before(step: StepRecord) -> None:
+            progress(step.label)
+            if step.uses_algebra and self._when != "none":
+                self._starts[step] = self._copy(working)
+
+        def after(step: StepRecord, handles: LiveHandles) -> None:
+            after_step(step, handles)
+            if not step.changed:
+                self._starts.pop(step, None)
+            elif self._when == "each" or step in self._starts:
+                self._versions.append(_Version(step, self._copy(working)))
+                if self._when == "each":
+                    self._verified(self._versions[-1].module, step, lambda: self._versions)
+
+        return run_recipe(self._recipe, working, self._params, after, before)
+
+    def verdict(self, outcome: Module) -> Verdict | None:
+        """The verdict on what the run made. If that is wrong, a replay finds the step to blame."""
+        if self._when == "none":
+            _check_structure(outcome, None)
+            return None
+        if self._when == "each":
+            last = self._versions[-1].module if self._versions else outcome
+            return self._verified(last, None, lambda: self._versions)
+        try:
+            return self._verified(outcome, None, cache(self._replayed))
+        except (MeaningChanged, Bug):
+            apply(self._recipe, self._original, self._params, "each", **self._options)  # raises at the first wrong step
+            raise
+
+    def _copy(self, working: Module) -> Module:
+        _record_preconditions(self._original, copy := working.clone())
+        return copy
+
+    def _replayed(self) -> list[_Version]:
+        working, versions = self._original.clone(), []
+
+        def keep(step: StepRecord, _: LiveHandles) -> None:
+            if step.changed:
+                versions.append(_Version(step, self._copy(working)))
+
+        run_recipe(self._recipe, working, self._params, keep)
+        return versions
+
+    def _verified(self, outcome: Module, step: StepRecord | None, versions: Callable[[], list[_Version]]) -> Verdict:
+        """The verdict, if it is "equal". `step` is the one that made `outcome`, if the run is not over."""
+        from transform_dsl.verifier.algebra import joined
+
+        _check_structure(outcome, step)
+        parts = list(self._parts(outcome, versions))
+        # A later step may undo the algebra.
+        must_prove = self._options.get("require") == "proved" and step is None
+        verdict = joined(parts, must_prove) if len(parts) > 1 else parts[0][2]
+        if verdict.status == "different":
+            raise MeaningChanged(verdict, step)
+        if verdict.status == "undecided":
+            raise Undecided(verdict)
+        return verdict
+
+    def _parts(self, outcome: Module, versions: Callable[[], list[_Version]]) -> Iterator[tuple[str, bool, Verdict]]:
+        """For each stretch in turn: its name, whether it uses algebra, and its verdict."""
+        from transform_dsl.verifier import verify_stages
+        from transform_dsl.verifier.algebra import AlgebraicPair, Method
+        from transform_dsl.verifier.pairs import Pair
+
+        def between(
+            before: Module, after: Module, stages: Callable[[], list[Module]], pair: Callable[..., Pair] = Pair
+        ) -> Verdict:
+            if (before, after) not in self._verdicts:
+                self._verdicts[before, after] = verify_stages(before, after, stages, self._options, pair)
+            return self._verdicts[before, after]
+
+        def inside(stretch: int) -> Callable[[], list[Module]]:
+            return lambda: _stretches(versions())[stretch][:-1]
+
+        cuts = [each for each in self._versions if each.step.uses_algebra and not each.step.rolled_back]
+        previous = self._original
+        for number, (step, result) in enumerate(cuts):
+            _check_structure(self._starts[step], None)
+            _check_structure(result, step)
+            yield f"the steps before {step.label}", False, between(previous, self._starts[step], inside(number))
+            pair = partial(AlgebraicPair, Method(step.error_growth, step.holds_for_infinities))
+            yield step.label, True, between(self._starts[step], result, list, pair)
+            previous = result
+        name = f"the steps after {cuts[-1].step.label}" if cuts else "all steps"
+        yield name, False, between(previous, outcome, inside(len(cuts)))
+
+
+def _stretches(versions: Sequence[_Version]) -> list[list[Module]]:
+    """The modules that the other steps made before, between and after those that use algebra."""
+    found: list[list[Module]] = [[]]
+    for step, module in (each for each in versions if not each.step.rolled_back):
+        if step.uses_algebra:
+            found.append([])
+        else:
+            found[-1].append(module)
+    return found
+
+
+def _record_preconditions(before: Module, after: Module) -> None:
+    for original, transformed in zip(functions(before), functions(after)):
         if size_places(original) and not is_same_ir(original, transformed):
             record_preconditions(original, transformed)
-    if verify == "none":
-        _check_structure(working, None)
-    elif verdict is None:  # nothing was checked on the way
-        verdict = (
-            verify_outcome(recipe, module, params, working, **options)
-            if verify == "final"
-            else _verified(module, working, None, list, options)
-        )
-    return Result(working, report, verdict)
-
-
-def verify_outcome(
-    recipe: Recipe, before: Module, params: Mapping[str, Any] | None, after: Module, **options: Unpack[VerifyOptions]
-) -> Verdict:
-    """The verdict on what the recipe made. If it is wrong, a replay finds the step to blame."""
-
-    def stages() -> list[Module]:
-        working, versions = before.clone(), []
-        run_recipe(recipe, working, params, lambda step, _: versions.append(working.clone()) if step.changed else None)
-        return versions[:-1]
-
-    try:
-        return _verified(before, after, None, stages, options)
-    except (MeaningChanged, Bug):
-        apply(recipe, before, params, "each", **options)  # raises at the first wrong step
-        raise
-
-
-def _verified(
-    before: Module, after: Module, step: StepRecord | None, stages: Callable[[], list[Module]], options: VerifyOptions
-) -> Verdict:
-    """The verdict, if it is "equal". `step` is the one that made `after`, if that is known."""
-    from transform_dsl.verifier import verify_stages
-
-    _check_structure(after, step)
-    verdict = verify_stages(before, after, stages, options)
-    if verdict.status == "different":
-        raise MeaningChanged(verdict, step)
-    if verdict.status == "undecided":
-        raise Undecided(verdict)
-    return verdict
 
 
 def _check_structure(module: Module, step: StepRecord | None) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
 
-from transform_dsl.application import Unverified, verify_outcome
+from transform_dsl.application import Unverified, VerifiedRun
 from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.errors import Error
 from transform_dsl.native.host import vector_register_bytes
-from transform_dsl.recipe import Recipe, require_recipe, run_recipe
+from transform_dsl.recipe import Recipe, require_recipe
 from transform_dsl.report.advice import slowness_notes
 from transform_dsl.report.stages import Recorder, Stage
 
@@ -71,15 +71,14 @@ def explain(
     require_recipe(recipe)
     require_module(module)
     recipe.bind(params)
-    working, progress = module.clone(), options.get("progress") or (lambda _: None)
+    working, run = module.clone(), VerifiedRun(recipe, module, params, "final" if verify else "none", options)
     recorder = Recorder(working, diffs)
     explanation = Explanation(recipe, recorder.stages)
     recorder.record(None, None)
     try:
-        run_recipe(recipe, working, params, recorder.record, lambda step: progress(step.label))
+        run.on(working, recorder.record)
         explanation.notes = slowness_notes(working, vector_register_bytes())
-        if verify:
-            explanation.verdict = verify_outcome(recipe, module, params, working, **options)
+        explanation.verdict = run.verdict(working)
     except Error as error:
         explanation.error = error
         explanation.verdict = error.verdict if isinstance(error, Unverified) else None

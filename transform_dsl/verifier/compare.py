@@ -9,13 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from transform_dsl.execute import Domain, Fault, Tracked
 from transform_dsl.execute.domains.arithmetic import DIGITS
+from transform_dsl.execute.domains.numbers import Computed
 from transform_dsl.execute.domains.reordering import ExactSums, Freedom, Jittered, Signs
+from transform_dsl.execute.dtypes import Plane
 from transform_dsl.verifier.inputs import Array
 from transform_dsl.verifier.verdict import Mismatch
 
@@ -23,6 +26,7 @@ Runner: TypeAlias = Callable[[Domain], list[Tracked]]  # runs one program on the
 Masks: TypeAlias = list[Array]  # some elements of each result
 
 _F64_NOISE = 2.0**-40
+_NUDGE = 1 / 64  # the terms of a sum are larger than the sum, to which a bound is relative
 
 
 def is_float(values: Array) -> bool:
@@ -68,6 +72,12 @@ def size_of(result: Tracked) -> Array:
     return np.asarray(np.abs(values, out=values))
 
 
+def finite_part(result: Tracked) -> Tracked:
+    """The result with its NaNs and infinities undefined, so that anything equals them."""
+    unfit = np.asarray(~np.isfinite(result.values))
+    return Tracked(result.values, unfit if result.undefined is None else unfit | result.undefined)
+
+
 def first_mismatch(index: int, output: str, expected: Tracked, actual: Tracked, wrong: Array) -> Mismatch:
     first = tuple(map(int, np.unravel_index(np.argmax(wrong), np.shape(wrong))))
     found = None if actual.undefined is not None and actual.undefined[first] else actual.values[first].item()
@@ -84,7 +94,11 @@ def _directions() -> Iterator[Signs]:
 
 
 def _beyond_jitter(
-    before: Runner, kind: type[Jittered], freedom: Freedom, expected: Sequence[Tracked], gaps: Sequence[Array]
+    before: Runner,
+    kind: Callable[[Freedom, Signs], Jittered],
+    freedom: Freedom,
+    expected: Sequence[Tracked],
+    gaps: Sequence[Array],
 ) -> Masks:
     """Where the gaps are over twice as far as the original moves in any jittered run."""
     masks = [np.asarray(gap > 0) for gap in gaps]
@@ -126,6 +140,36 @@ def gaps_but_for_order(
         np.where(mask, gap, np.minimum(gap, np.where(np.isfinite(rest), rest, 0)) if rest.shape == gap.shape else 0)
         for mask, gap, rest in zip(unexplained, gaps, exact)
     ]
+
+
+class _Nudged(ExactSums):
+    """Exact sums, each moved by a fixed share of the size of its terms."""
+
+    def __init__(self, share: float, freedom: Freedom, signs: Signs) -> None:
+        super().__init__(freedom, signs)
+        self._share = share
+
+    def _moved(self, computed: Computed, magnitude: Plane, count: int, precision: tuple[float, float]) -> Computed:
+        return super()._moved(computed, magnitude, 1, (self._share, precision[1]))
+
+
+def beyond_conditioning(
+    before: Runner, after: Runner, freedom: Freedom, suspects: Masks, allowed: Sequence[Array], bound: float
+) -> Masks:
+    """The suspects that are off by more than is `allowed` with exact sums too, and not because of what comes later.
+
+    A comparison or a cancellation after a step can blow up an error that is within the step's `bound`. Then it also
+    blows up a small share of that bound, added to the original's sums.
+    """
+    if not any(mask.any() for mask in suspects):
+        return suspects
+    try:
+        exact = list(map(finite_part, before(ExactSums(freedom))))
+        gaps = list(map(distance, exact, after(ExactSums(freedom))))
+    except Fault:
+        return suspects
+    gaps = [np.where(mask & (gap > limit), gap, 0) for mask, gap, limit in zip(suspects, gaps, allowed)]
+    return _beyond_jitter(before, partial(_Nudged, bound * _NUDGE), freedom, exact, gaps)
 
 
 def witnesses(before: Runner, after: Runner, freedom: Freedom, expected: list[Tracked], actual: list[Tracked]) -> Masks:

@@ -23,6 +23,7 @@ _POOL = 4096  # values that are drawn for an argument; its elements are picked f
 _MIXED_SETS = 40
 _MOST_UNIFORM_SETS = 12
 _MOST_SPIKE_CONSTANTS = 4
+_MOST_MASKED_ARGUMENTS = 6
 
 
 class Draw:
@@ -192,13 +193,17 @@ ORDINARY_SETS = (
     _always("small", Draw.small),
 )
 FIRST_SETS = (*ORDINARY_SETS, _always("ties", Draw.ties), _always("zeros", Draw.zeros), _always("ones", Draw.ones))
-_EDGE_SETS = (
-    _always("a few NaNs and infinities", _special, _among(Draw.ordinary)),
+LARGE_SETS = (
     _always("large", Draw.large),
-    _always("far from zero", Draw.far_from_zero),
-    _always("mostly zeros", Draw.ordinary, _among(Draw.zeros)),
     _always("rising", Draw.large, rising),
     _always("falling", Draw.large, falling),
+)
+_EDGE_SETS = (
+    _always("a few NaNs and infinities", _special, _among(Draw.ordinary)),
+    LARGE_SETS[0],
+    _always("far from zero", Draw.far_from_zero),
+    _always("mostly zeros", Draw.ordinary, _among(Draw.zeros)),
+    *LARGE_SETS[1:],
     _always("a peak at the end", Draw.positive, _at_the_end(1)),
     _always("a tie at the end", Draw.positive, _at_the_end(2)),
     _always("a trough at the end", Draw.negative, _at_the_end(2)),
@@ -245,6 +250,26 @@ def edge_sets(constants: Sequence[Scalar]) -> Iterator[InputSet]:
     yield from map(
         _filled, [each for each in constants if each.type != I1 and each.value not in (0, 1)][:_MOST_UNIFORM_SETS]
     )
+
+
+def _masked(position: int, number: float) -> InputSet:
+    def layout(draw: Draw, pool: Array, shape: tuple[int, ...]) -> Array:
+        """The first row keeps only its last element, and each other row is masked for a random length."""
+        ends = draw.rng.integers(0, max(shape[-1], 1), (*shape[:-1], 1))
+        ends.flat[:1] = shape[-1] - 1
+        return np.where(np.arange(shape[-1]) < ends, draw.cast([number]), scattered(draw, pool, shape))
+
+    def values(draw: Draw) -> Values:
+        return Values(Draw.ordinary, layout if draw.position == position else scattered)
+
+    return InputSet(f"the rows of argument {position} start with {number}", values)
+
+
+def masked_sets(arguments: Sequence[Value]) -> Iterator[InputSet]:
+    """Ordinary values, but the rows of one tensor start with what a mask may hold. Masks tend to come last."""
+    for argument in [each for each in arguments if each.type.rank][-_MOST_MASKED_ARGUMENTS:]:
+        numbers = [-math.inf] if argument.type.element.is_float else [0, 1]
+        yield from (_masked(argument.index, number) for number in numbers)
 
 
 def integer_fallbacks(constants: Sequence[Scalar]) -> Iterator[Source]:

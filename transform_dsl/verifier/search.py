@@ -210,7 +210,7 @@ class Search:
             with suppress(Fault):
                 others = map(compare.size_of, self._run(0, self._inputs(sizes, input_set), Domain()))
                 scales = [np.maximum(old, new) if old.shape == new.shape else old for old, new in zip(scales, others)]
-        finite = [Tracked(each.values, _not_finite(each)) for each in expected]
+        finite = list(map(compare.finite_part, expected))
         allowed = [self.tolerance * scale for scale in scales]
         gaps = compare.gaps_but_for_order(before, after, self.freedom, finite, actual, allowed)
         for gap, scale in zip(gaps, scales):
@@ -238,11 +238,6 @@ def _stops_too(after: compare.Runner) -> bool:
     except Fault as fault:
         return fault.kind == "assertion"
     return False
-
-
-def _not_finite(result: Tracked) -> Array:
-    unfit = np.asarray(~np.isfinite(result.values))
-    return unfit if result.undefined is None else unfit | result.undefined
 
 
 def _kinds_of_element(result: Tracked) -> set[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,18 @@ def _number(value: float) -> str:
         return f"{value:.9g}" if float(np.float32(value)) == value else repr(value)
 
 
+class Stretch(NamedTuple):
+    """A step that uses algebra, or the steps between two such, with the verdict on just that part of the recipe."""
+
+    steps: str
+    uses_algebra: bool
+    verdict: FunctionVerdict
+
+    def to_json(self) -> dict[str, Any]:
+        own = {key: value for key, value in self.verdict.to_json().items() if key not in ("function", "stretches")}
+        return {"steps": self.steps, "uses_algebra": self.uses_algebra} | own
+
+
 @dataclass(frozen=True)
 class FunctionVerdict:
     function: str
@@ -50,14 +62,22 @@ class FunctionVerdict:
     mismatch: Mismatch | None = None
     inputs: tuple[NDArray[Any], ...] | None = field(default=None, repr=False, compare=False)  # the witness
     basis: Basis = "tested"
+    error: float | None = None  # the largest relative error of a step that uses algebra
+    error_bound: float | None = None  # in the verdict on such a step: the error that was allowed
+    stretches: tuple[Stretch, ...] = ()  # the parts of a recipe that uses algebra
 
     def __str__(self) -> str:
-        return f"@{self.function}: " * bool(self.function) + self.reason + (f"\n  fix: {self.fix}" if self.fix else "")
+        lines = [f"@{self.function}: " * bool(self.function) + self.reason]
+        lines += [f"{each.steps}: {each.verdict.reason}" for each in self.stretches]
+        return "\n  ".join(lines + [f"fix: {self.fix}"] * bool(self.fix))
 
     def to_json(self) -> dict[str, Any]:
         found = {name: getattr(self, name) for name in ("function", "status", "basis", "reason", "fix", "tried")}
         # JSON has no NaN or infinity, so the two values are text.
         texts = {name: str(getattr(self.mismatch, name, None)) for name in ("expected", "actual")}
+        if self.error is not None or self.stretches:
+            found |= {"error": self.error, "error_bound": self.error_bound}
+            found |= {"stretches": [each.to_json() for each in self.stretches]}
         return found | {"mismatch": self.mismatch and asdict(self.mismatch) | texts}
 
 
@@ -80,6 +100,11 @@ class Verdict:
         """It is "proved" if every function is proved equal."""
         return "proved" if all(function.basis == "proved" for function in self.functions) else "tested"
 
+    @property
+    def error(self) -> float | None:
+        """The largest relative error of a step that uses algebra, if there is such a step."""
+        return max((each.error for each in self.functions if each.error is not None), default=None)
+
     def __bool__(self) -> bool:
         return self.status == "equal"
 
@@ -89,4 +114,5 @@ class Verdict:
 
     def to_json(self) -> dict[str, Any]:
         functions = [function.to_json() for function in self.functions]
-        return {"status": self.status, "basis": self.basis, "functions": functions}
+        error = {} if self.error is None else {"error": self.error}
+        return {"status": self.status, "basis": self.basis, **error, "functions": functions}

@@ -64,6 +64,18 @@ class WithPadsCopies(Results):
     copies: Handle
 class WithFills(Results):
     fills: Handle
+class WithLastGather(Results):
+    last: Handle
+    gather: Handle
+class WithLastFilterImageOutput(Results):
+    last: Handle
+    filter: Handle
+    image: Handle
+    output: Handle
+class WithReductionsFinalsLoopsRow(Results):
+    reductions: Handle
+    finals: Handle
+    loops: HandleRow
 class WithRemainder(Results):
     remainder: Handle
 
@@ -281,6 +293,20 @@ class StepMethods(Adder):
         """Turn pads, and the other ops that make a new tensor, into updates of a tensor.empty."""
     def insert_to_copy(self, target: H, *, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Make the data movement of an insert_slice a linalg.copy, which can be tiled and vectorized."""
+    def im2col(self, target: H, *, flat: Opt[bool] = ..., as_: str | None = ..., last: str | None = ...,
+            gather: str | None = ..., optional: Opt[bool] = ...) -> WithLastGather:
+        """Write each convolution as a gather of its windows and a contraction. The sums keep their terms, so it is
+        proved."""
+    def winograd(self, target: H, *, tile: Opt[int] = ..., as_: str | None = ..., last: str | None = ...,
+            filter: str | None = ..., image: str | None = ..., output: str | None = ...,
+            optional: Opt[bool] = ...) -> WithLastFilterImageOutput:
+        """Compute each convolution by Winograd's method, with fewer multiplications. It holds for finite inputs only.
+        (Uses algebra.)"""
+    def fuse_reductions(self, target: H, *, sizes: PerDim[int | H | SizeRule] | P, as_: str | None = ...,
+            reductions: str | None = ..., finals: str | None = ..., loops: str | Sequence[str] | None = ...,
+            optional: Opt[bool] = ...) -> WithReductionsFinalsLoopsRow:
+        """Tile a reduced dim of each target, and compute the reductions that it depends on in the same loop. (Uses
+        algebra.)"""
     def vectorize(self, target: H | None = ..., *, sizes: Opt[PerDim[int | SizeRule]] = ...,
             optional: Opt[bool] = ...) -> None:
         """Turn small ops into vector ops, and keep their values in registers."""

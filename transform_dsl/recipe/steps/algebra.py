@@ -1,0 +1,119 @@
+"""Steps that compute a convolution, or a chain of reductions, by another algorithm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from transform_dsl.dialects.linalg import Structured
+from transform_dsl.errors import counted
+from transform_dsl.ir import Size
+from transform_dsl.recipe.declare import Done, Example, Fields, PerDim, Step, StepContext, option, result, results
+from transform_dsl.recipe.upstream import Upstream
+
+_MATCH_CONVOLUTION = "- match: {kind: convolution, as: conv}\n"
+
+
+class _ToContraction(Step):
+    """A step that puts a contraction in the place of a convolution."""
+
+    target: Structured = option("The convolutions.")
+    as_ = result("The contractions, with the dims `batch`, `m`, `n` and `k`. Handles to the targets move to them.")
+    last = result("The ops that give the convolutions' results.")
+
+    @classmethod
+    def role_kinds(cls, fields: Fields) -> Sequence[str]:
+        return ["contraction"]
+
+
+class Im2col(_ToContraction, name="im2col", group="Algebra"):
+    """Write each convolution as a gather of its windows and a contraction. The sums keep their terms, so it is proved.
+
+    It takes any layout, rank, stride and dilation, and groups. The spatial dims of the output become one dim, and so do
+    the window and the channels.
+    """
+
+    flat: bool = option(
+        "Gather single elements straight into the merged dims, as MLIR does. Any tile of the contraction can then fuse "
+        "the gather, but it is slower than a copy of whole windows.",
+        default=False,
+    )
+    gather = result("The ops that gather the windows.")
+
+    example = Example(
+        "conv", _MATCH_CONVOLUTION + "- im2col: {target: conv, as: mm}\n- tile: {target: mm, sizes: {m: 56}}"
+    )
+    mlir = Upstream(
+        "transform.structured.convert_conv2d_to_img2col",
+        results=["gather", "last"],
+        consumes={"target": ""},
+        when={"flat": True},
+    )
+
+    def run(self, context: StepContext) -> Done:
+        from transform_dsl.transforms.algebra.im2col import im2col
+
+        made = im2col(self.target, context.rw, self.flat)
+        context.name_roles(made.product, ["contraction"])
+        summary = f"{self.target.name} by a {made.gather.result.type}"
+        return Done(summary, as_=made.product, gather=made.gather, last=made.last)
+
+
+class Winograd(_ToContraction, name="winograd", group="Algebra", uses_algebra=True):
+    """Compute each convolution by Winograd's method, with fewer multiplications. It holds for finite inputs only.
+
+    The filter and overlapping tiles of the image are transformed, multiplied in one contraction, and transformed back.
+    The strides and dilations must be 1. The new ops keep the convolution's dim names: `rows` and `cols` count tiles,
+    and `window_rows` and `window_cols` the places in a tile.
+    """
+
+    tile: int = option(
+        "The results in a tile, along each dim whose window is longer than 1. Tile and window may add up to 9.",
+        default=4,
+        minimum=2,
+    )
+    filter = result("The ops that transform the filters. `fold_constants` folds them for constant weights.")
+    image = result("The ops that gather and transform the tiles of the images.")
+    output = result("The ops that transform the products back.")
+
+    example = Example("conv", _MATCH_CONVOLUTION + "- winograd: {target: conv, tile: 4}")
+
+    def run(self, context: StepContext) -> Done:
+        from transform_dsl.transforms.algebra.winograd import winograd
+
+        made = winograd(self.target, self.tile, context.rw)
+        context.name_roles(made.product, ["contraction"])
+        context.record.error_growth = math.hypot(context.record.error_growth, made.error_growth)
+        summary = f"{self.target.name} in tiles of {self.tile}"
+        return Done(summary, as_=made.product, filter=made.filter, image=made.image, output=made.output, last=made.last)
+
+
+class FuseReductions(Step, name="fuse_reductions", group="Algebra", uses_algebra=True):
+    """Tile a reduced dim of each target, and compute the reductions that it depends on in the same loop.
+
+    The loop repairs its partial sums whenever a running maximum changes, and divisions by other sums come after it.
+    This gives online softmax (flash attention) and log-sum-exp in one pass. Other reductions of the same tensors join
+    too, and so do the producers that nothing else needs, up to the nearest matmul. To tile rows too, `fuse` them first.
+    """
+
+    target: Structured = option("The reductions.")
+    sizes: PerDim[Size] = option("The tile size for one reduced dim.", minimum=0)
+    as_ = result("The tiles of the targets.")
+    reductions = result("The tiles of all the reductions in the loops.")
+    finals = result("The ops after the loops that finish the sums.")
+    loops = results("The loop.")
+
+    example = Example(
+        "softmax",
+        "- match: {kind: reduction, contains: arith.addf, as: sum}\n"
+        "- fuse_reductions: {target: sum, sizes: {reduced: 256}}",
+    )
+
+    def run(self, context: StepContext) -> Done:
+        from transform_dsl.transforms.algebra.reductions import ERROR_GROWTH, fuse_reductions
+
+        made = fuse_reductions(self.target, self.sizes, context.rw)
+        context.record.error_growth = math.hypot(context.record.error_growth, ERROR_GROWTH)
+        context.record.holds_for_infinities = True
+        summary = f"{self.target.name}, with {counted(len(made.reductions) - 1, 'other reduction')}"
+        return Done(summary, as_=made.op, reductions=made.reductions, finals=made.finals, loops=[made.loop])
