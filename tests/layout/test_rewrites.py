@@ -124,6 +124,12 @@ class TestSimplify:
         text = p.text(p.emit(f"tensor.insert_slice {wide.name} {window}", dest.sizes))
         assert names(after(text, "simplify: {rules: slices}")) == "extract_slice insert_slice"
 
+    @pytest.mark.parametrize("rows, expected", [(1, "extract_slice expand_shape"), (2, "expand_shape extract_slice")])
+    def test_a_slice_moves_above_a_reshape_if_it_is_one_run(self, rows, expected):
+        p = Program()
+        text = p.text(p.slice(p.expand(p.argument(12), 0, (3, 4)), [1, 1], [rows, 2]))
+        assert names(after(text, "simplify: {rules: reshapes}")) == expected
+
     @pytest.mark.parametrize("low, pads", [(0, 0), (1, 1)])
     def test_transfers_take_over_a_pad_at_the_end(self, low, pads):
         p = Program()

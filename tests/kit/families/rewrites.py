@@ -52,7 +52,7 @@ def fold_constants(c):
 
 @drawn(1.5)
 def simplify(c):
-    return c.options(rules=["inputs", "adds", "empties", "slices", "pads"])
+    return c.options(rules=["inputs", "adds", "empties", "slices", "reshapes", "pads"])
 
 
 @drawn(1.5)

@@ -344,6 +344,6 @@ class StepMethods(Adder):
             shared: Opt[bool] = ..., optional: Opt[bool] = ...) -> None:
         """Compute ahead of time each op whose operands are all constant, `dense_resource` weights included."""
     def simplify(self, target: H | None = ..., *, only: Opt[OneOrMore[str]] = ...,
-            rules: Opt[OneOrMore[Literal['inputs', 'adds', 'empties', 'slices', 'pads']]] = ...,
+            rules: Opt[OneOrMore[Literal['inputs', 'adds', 'empties', 'slices', 'reshapes', 'pads']]] = ...,
             optional: Opt[bool] = ...) -> None:
         """Apply rewrites that `canonicalize` leaves out, because they change which ops there are to schedule."""

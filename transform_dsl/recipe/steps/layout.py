@@ -141,6 +141,7 @@ class PackGreedily(Step, name="pack_greedily", group="Layout", effect="may edit"
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.analysis.matchers import contraction_dims
+        from transform_dsl.transforms.layout.layouts import permuted
         from transform_dsl.transforms.simplify.relayouts import pack_matmul
 
         op, order, multiples = self.target, list(map(_MNK.index, self.order)), self.multiple_of or (0, 0, 0)
@@ -149,7 +150,7 @@ class PackGreedily(Step, name="pack_greedily", group="Layout", effect="may edit"
             raise Refused(f"{both[0]} of {op.name} has both a size and a multiple", op, "make one of them 0")
         if len(loops := [dims[-1] for dims in (contraction_dims(op) or [])[1:] if dims]) < 3:
             return Done(f"{op.name} holds no matrix product, and stays", as_=op)
-        packed = pack_matmul(op, *([each[role] for role in order] for each in (loops, self.sizes, multiples)), rw)
+        packed = pack_matmul(op, permuted(loops, order), permuted(self.sizes, order), permuted(multiples, order), rw)
         return Done(f"{op.name} along loops {loops}", as_=packed.op)
 
 

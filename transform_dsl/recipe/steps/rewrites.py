@@ -90,7 +90,7 @@ class FoldConstants(Folding, name="fold_constants", group="Clean up", effect="ma
         return Done(counted(fold_constants(self.target, rw, self.is_wanted, self.growth), "op"))
 
 
-_Rule = Literal["inputs", "adds", "empties", "slices", "pads"]
+_Rule = Literal["inputs", "adds", "empties", "slices", "reshapes", "pads"]
 _PRODUCTS = " ".join(name for name, row in DEFINITIONS.items() if row.formula == "product" and row.loops.islower())
 _SLICES = "tensor.extract_slice tensor.insert_slice tensor.parallel_insert_slice"
 
@@ -109,6 +109,7 @@ class Simplify(Folding, name="simplify", group="Clean up", effect="may edit"):
     | `adds` | Starts a sum, such as a matmul, from the tensor that is added to it afterwards, not from zero |
     | `empties` | Makes a slice, reshape, concat, pack or unpack of tensor.empty an empty tensor |
     | `slices` | Merges slices with each other, and with reshapes of unit dims |
+    | `reshapes` | Moves a slice above the reshape that it reads |
     | `pads` | Lets vector transfers run out of bounds, in place of a pad at the end of its dims |
     """
 
@@ -123,7 +124,9 @@ class Simplify(Folding, name="simplify", group="Clean up", effect="may edit"):
             for options in ({}, {"fold_single_use_only": True})
         ),
         _rule("linalg.pad_vectorization", "pads", "vector.transfer_read tensor.extract_slice tensor.insert_slice"),
+        _rule("tensor.fold_tensor_subset_ops", "slices", _SLICES),  # `canonicalize` does the rest of its work
         _rule("tensor.merge_consecutive_insert_extract_slice", "slices", _SLICES),
+        _rule("tensor.bubble_up_extract_slice", "reshapes", "tensor.extract_slice"),
         _rule("tensor.drop_redundant_insert_slice_rank_expansion", "slices", _SLICES),
         _rule("tensor.reassociative_reshape_folding", "slices", f"{_SLICES} tensor.collapse_shape tensor.expand_shape"),
     )

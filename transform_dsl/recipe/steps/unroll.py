@@ -10,8 +10,18 @@ from typing import TYPE_CHECKING, Literal, get_args
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
-from transform_dsl.recipe.declare import Done, Example, Fields, NoEffect, Step, StepContext, option, result
-from transform_dsl.recipe.declare import SizeRule, size_for
+from transform_dsl.recipe.declare import (
+    Done,
+    Example,
+    Fields,
+    NoEffect,
+    SizeRule,
+    Step,
+    StepContext,
+    option,
+    result,
+    size_for,
+)
 from transform_dsl.recipe.declare.kinds import OneOrMore, Ops, PerDim, Scope
 from transform_dsl.recipe.upstream import ISOLATED_OPS, KEPT, PatternSets, RegisteredPass, Upstream, without_results
 
@@ -84,7 +94,9 @@ class Vectorize(Step, name="vectorize", group="Unroll"):
 
 class Unrolling(Step):
     target: Ops = option("The `scf.for` loops. Inner ones are unrolled before those around them.")
-    factor: int | SizeRule | None = option("Copies of the body; by default, one for each iteration.", default=None, minimum=1)
+    factor: int | SizeRule | None = option(
+        "Copies of the body; by default, one for each iteration.", default=None, minimum=1
+    )
     remainder = result("The loops that run the iterations left over.")
 
     @classmethod
@@ -102,7 +114,9 @@ class Unrolling(Step):
             raise Refused(f"only an scf.for can be unrolled, not {other.name}", other, fix)
         if self.factor == 1:
             raise NoEffect("a factor of 1 leaves the loop as it is", fix="use a larger factor, or 'optional: true'")
-        factors = {loop: self.factor and size_for(self.factor, loop, trip_count(*loop.ranges[0])) for loop in loops}
+        factors = {
+            loop: size_for(self.factor, loop, trip_count(*loop.ranges[0])) if self.factor else None for loop in loops
+        }
         return {loop: factors[loop] for loop in innermost_first(factors)}
 
     def done(self, outcomes: list[tuple[For | None, For | None]]) -> Done:

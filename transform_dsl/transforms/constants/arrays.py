@@ -6,6 +6,7 @@ An array may be a view that repeats its elements, as a broadcast does. Such a vi
 from __future__ import annotations
 
 import io
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,9 +36,15 @@ def bits_of(held: Scalar | Dense) -> Bits:
     return np.broadcast_to(flat[0], shape) if flat.size == 1 else flat.reshape(shape)
 
 
+def part(bits: Bits, window: Iterable[slice]) -> Bits:
+    """A view of a window in the leading dims. It is an array even at rank 0."""
+    index: Any = (*window, ...)
+    return np.asarray(bits[index])
+
+
 def compact(bits: Bits) -> Bits:
     """The view with length 1 along each axis that only repeats."""
-    return bits[(*(slice(None) if stride else slice(1) for stride in bits.strides), ...)]
+    return part(bits, (slice(None) if stride else slice(1) for stride in bits.strides))
 
 
 def attribute_of(bits: Bits, type: Type) -> Scalar | Dense:

@@ -15,8 +15,21 @@ from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Arith, Constant
 from transform_dsl.dialects.linalg import Index, Pack, Structured, Unpack
 from transform_dsl.dialects.misc import Assert, Poison
-from transform_dsl.ir import INDEX, AffineMap, Binary, Block, Const, Dense, Dim, Expr, Op, Size, Value, inverse_permutation
-from transform_dsl.transforms.constants.arrays import BLOCK, Bits, NotConstant, bits_of, bits_type, compact
+from transform_dsl.ir import (
+    INDEX,
+    AffineMap,
+    Binary,
+    Block,
+    Const,
+    Dense,
+    Dim,
+    Expr,
+    Op,
+    Size,
+    Value,
+    inverse_permutation,
+)
+from transform_dsl.transforms.constants.arrays import BLOCK, Bits, NotConstant, bits_of, bits_type, compact, part
 from transform_dsl.transforms.constants.lanewise import computed, from_integers, integers
 from transform_dsl.transforms.layout.layouts import Layout, permuted
 
@@ -33,7 +46,11 @@ def needed(op: Op) -> list[Value]:
     if isinstance(op, Structured):
         inits = zip(op.outputs, op.output_arguments, op.output_maps)
         read = [init for init, argument, indexing in inits if argument.uses or not _is_onto(indexing, init)]
-        return [*(value for value, argument in zip(op.inputs, op.body.arguments) if argument.uses), *read, *op.captures()]
+        return [
+            *(value for value, argument in zip(op.inputs, op.body.arguments) if argument.uses),
+            *read,
+            *op.captures(),
+        ]
     if isinstance(op, Pack | Unpack):
         return [op.source, *op.operands[2:]]
     return op.needs()
@@ -102,7 +119,7 @@ def _numbers(sizes: Sequence[Size], known: Known) -> list[int]:
 
 
 def _checked(indices: Sequence[Bits], shape: Sequence[int]) -> tuple[Bits, ...]:
-    _require(all(0 <= np.min(index) and np.max(index) < size for index, size in zip(indices, shape)))
+    _require(all(np.min(index) >= 0 and np.max(index) < size for index, size in zip(indices, shape)))
     return tuple(indices)
 
 
@@ -119,16 +136,16 @@ def _windowed(op: tensor.Pad | tensor.ExtractSlice | tensor.InsertSlice | tensor
         padded[tuple(slice(start, start + size) for start, size in zip(low, source.shape))] = source
         return padded
     whole = source if isinstance(op, tensor.ExtractSlice) else known[op.dest]
-    offsets, sizes, strides = (_numbers(part, known) for part in (op.offsets, op.sizes, op.strides))
+    offsets, sizes, strides = (_numbers(sizes, known) for sizes in (op.offsets, op.sizes, op.strides))
     ends = [offset + (size - 1) * stride + 1 for offset, size, stride in zip(offsets, sizes, strides)]
     _require(min(sizes + strides, default=1) > 0 and min(offsets, default=0) >= 0)
     _require(all(end <= size for end, size in zip(ends, whole.shape)))
-    window = (*map(slice, offsets, ends, strides), ...)
+    window = list(map(slice, offsets, ends, strides))
     if isinstance(op, tensor.ExtractSlice):
-        return whole[window].reshape(permuted(sizes, op.kept_dims))
+        return part(whole, window).reshape(permuted(sizes, op.kept_dims))
     _require(whole.size <= most and source.shape == permuted(sizes, op.kept_dims))
     updated = whole.copy()
-    updated[window] = source.reshape(sizes)
+    part(updated, window)[...] = source.reshape(sizes)
     return updated
 
 
@@ -137,7 +154,7 @@ def _relaid(op: Pack | Unpack, known: Known) -> Bits:
     axes = layout.split_axes
     if isinstance(op, Unpack):
         plain = source.transpose(axes).reshape(layout.whole_tiles(source.shape))
-        return plain[(*map(slice, shape), ...)]
+        return part(plain, map(slice, shape))
     if growth := [(0, whole - size) for whole, size in zip(layout.whole_tiles(shape), source.shape)]:
         _require(min(growth)[1] >= 0 and (op.padding or not max(growth)[1]))
         source = np.pad(source, growth, constant_values=known[op.padding]) if op.padding and max(growth)[1] else source
@@ -205,11 +222,11 @@ def _over_loops(bits: Bits, indexing: AffineMap, extents: Sequence[int]) -> Bits
             point = _grid([size if loop in indexing.dims else 1 for loop, size in enumerate(extents)])
             return np.broadcast_to(bits[_checked(indexing.evaluate(point), bits.shape)], extents)
         reach = [factor * (extents[min(term.dims)] - 1) for term, factor in terms.items()]
-        _require(0 <= start + sum(n for n in reach if n < 0) and start + sum(n for n in reach if n > 0) < size)
+        _require(start + sum(n for n in reach if n < 0) >= 0 and start + sum(n for n in reach if n > 0) < size)
         offset.append(slice(start, None))
         for term, factor in terms.items():
             strides[min(term.dims)] += factor * stride
-    return np.lib.stride_tricks.as_strided(bits[(*offset, ...)], extents, strides)
+    return np.lib.stride_tricks.as_strided(part(bits, offset), extents, strides)
 
 
 def _structured(op: Structured, known: Known, most: int) -> list[Bits]:
@@ -251,8 +268,8 @@ def _mapped(op: Structured, inputs: Known, known: Known, most: int) -> list[Bits
     for start in range(0, shape[axis], step):
         window = (*[slice(None)] * axis, slice(start, start + step))
         parts = [bits[window] if bits.shape[axis] > 1 else bits for bits in [*inputs.values(), *point]]
-        for result, part in zip(results, _run(op.body, dict(zip(inputs, parts)), known, parts[len(inputs) :])):
-            result[window] = part
+        for result, block in zip(results, _run(op.body, dict(zip(inputs, parts)), known, parts[len(inputs) :])):
+            result[window] = block
     return results
 
 

@@ -51,7 +51,7 @@ class _NewOps(Listener):
 
 def lower_vectors(target: Op, kinds: Collection[str], strategies: Strategies, rw: Rewriter) -> Counter[str]:
     """Lower the ops of these kinds, in the target or the target itself, and count them by kind."""
-    chosen = [op for op in target.walk() if _KINDS.get(type(op)) in kinds]
+    chosen = [op for op in target.walk() if _KINDS.get(type(op)) in kinds and not op.has_effects]
     for op in chosen:
         _check(op)
     made, scope = _NewOps(), target.enclosing(Func) or target

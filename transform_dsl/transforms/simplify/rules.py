@@ -11,7 +11,7 @@ from transform_dsl.transforms.cleanup.uniform import concat_of_empties, view_of_
 from transform_dsl.transforms.layout.fold import relayout_of_empty
 from transform_dsl.transforms.simplify.operands import add_into_init, needless_input
 from transform_dsl.transforms.simplify.pads import PADS_INTO_TRANSFERS
-from transform_dsl.transforms.simplify.slices import SLICE_MERGES
+from transform_dsl.transforms.simplify.slices import SLICE_MERGES, slice_of_reshape
 
 
 def simplify(scope: Op, rules: Sequence[str], wanted: Callable[[Op], bool], rw: Rewriter) -> int:
@@ -25,6 +25,7 @@ def simplify(scope: Op, rules: Sequence[str], wanted: Callable[[Op], bool], rw: 
         "adds": Patterns(add),
         "empties": Patterns(view_of_empty, concat_of_empties, relayout_of_empty),
         "slices": SLICE_MERGES,
+        "reshapes": Patterns(slice_of_reshape),
         "pads": PADS_INTO_TRANSFERS,
     }
     patterns = Patterns(*(groups[rule] for rule in rules or groups))

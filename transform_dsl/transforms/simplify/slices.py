@@ -1,4 +1,4 @@
-"""Patterns that merge slices with each other, and with the reshapes that only add or drop unit dims."""
+"""Patterns that merge slices with each other and with reshapes of unit dims, or move them above other reshapes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, ExtractSli
 from transform_dsl.ir import Type, Value, tensor_type
 from transform_dsl.rewrite import EDITED, Outcome, Patterns, Rewriter
 from transform_dsl.transforms.cleanup.slices import slice_of_slice
+from transform_dsl.transforms.common.reshapes import emit_collapse, emit_expand
+from transform_dsl.transforms.common.slices import Slicer
+from transform_dsl.transforms.common.tensors import emit_cast
+from transform_dsl.transforms.tiling.reshapes import regrouped
 
 
 def _long_sizes(type: Type) -> list[int | None]:
@@ -62,6 +66,21 @@ def write_of_slice(op: InsertSlice, rw: Rewriter) -> Outcome:
     if not isinstance(read, ExtractSlice) or _beneath_unit_dims(op.result) is None:
         return None
     return rw.add(read.copy_with(type=op.dest.type)) if _is_slice_type(op.dest.type, read) else None
+
+
+def slice_of_reshape(op: ExtractSlice, rw: Rewriter) -> Outcome:
+    """Slice first and reshape afterwards, if the slice is a window of the reshape's source too."""
+    reshape, window = op.source.owner, Window.of(op)
+    if not isinstance(reshape, CollapseShape | ExpandShape) or len(op.source.uses) != 1:
+        return None
+    if window.is_strided or op.type.rank != len(window):
+        return None
+    if (source := regrouped(reshape, window, is_of_source=False, skips_unit_dims=True)) is None:
+        return None
+    part = Slicer(rw).slice(reshape.source, source)
+    if isinstance(reshape, ExpandShape):
+        return emit_cast(rw, emit_expand(rw, part, reshape.groups, op.sizes), op.type)
+    return emit_cast(rw, emit_collapse(rw, part, reshape.groups), op.type)
 
 
 SLICE_MERGES = Patterns(slice_of_slice, reshape_of_slice, write_of_reshape, slice_of_expansion, write_of_slice)

@@ -50,7 +50,7 @@ def coalesce(loop: For, depth: int | None, rw: Rewriter) -> int:
     unused = [limit for each in nest for limit in each.ranges[0]]
     rw.set_values(loop.body, [Value(INDEX, loop.body, 0), *loop.carried])
     rw.update(loop, lower=lower, upper=upper, step=step)
-    inside, inductions = rw.at_start(loop.body), []
+    inside, inductions = rw.at_start(loop.body), list[Value]()
     rest: Expr = Term(loop.induction)
     for position in reversed(range(len(nest))):
         (start, _, stride), count = ranges[position], bounds.maximum(counts[position], ONE)
