@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.ir import AffineMap, Const, Dim, Op, ScalarType, Value
+from transform_dsl.ir import AffineMap, Binary, Const, Dim, Op, ScalarType, Value
 
 _SCALAR_OPS = ("arith.constant", "tensor.extract", "linalg.index", "affine.apply")
 
@@ -98,15 +98,26 @@ def contraction_dims(op: Structured) -> list[list[int]] | None:
     return _in_order((a & b & c) - reduced, (a & c) - b - reduced, (b & c) - a - reduced, a & b & reduced)
 
 
+def _convolved_loops(image: AffineMap) -> dict[int, int]:
+    """The factor of each loop that is a term of a sum. A loop in two indices is left out, with its first partner."""
+    counts = Counter(dim for index in image.results for dim in index.dims)
+    factors, seen = dict[int, int](), set[int]()
+    for index in image.results:
+        sides = (index.left, index.right) if isinstance(index, Binary) and index.operator == "+" else ()
+        forms = [form.terms for form in (side.linear() for side in sides) if len(form.terms) == 1 and not form.constant]
+        new = {term.position: n for terms in forms for term, n in terms.items() if isinstance(term, Dim)}
+        new = {dim: factor for dim, factor in new.items() if dim not in seen}
+        seen |= {index.position} if isinstance(index, Dim) else new.keys()
+        if all(counts[dim] == 1 for dim in new):
+            factors |= new
+    return factors
+
+
 def convolution_dims(op: Structured) -> list[list[int]] | None:
     """The batch, image, filter, window, channel and depth loops of such an op; then its strides and dilations."""
     if (len(op.inputs), len(op.outputs)) != (2, 1):
         return None
-    image, reduced = op.maps[0], set(op.reduction_dims)
-    counts, factors = Counter(dim for index in image.results for dim in index.dims), dict[int, int]()
-    for form in [index.linear() for index in image.results if all(counts[dim] == 1 for dim in index.dims)]:
-        terms = {term.position: factor for term, factor in form.terms.items() if isinstance(term, Dim)}
-        factors |= terms if len(terms) == len(form.terms) == 2 and not form.constant else {}
+    factors, reduced = _convolved_loops(op.maps[0]), set(op.reduction_dims)
     plain, weights, result = map(_lone_dims, op.maps)
     result -= reduced
     outputs, windows = _in_order(result & factors.keys(), weights & reduced & factors.keys())

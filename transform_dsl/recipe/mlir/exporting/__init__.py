@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from transform_dsl.errors import BadInput
-from transform_dsl.recipe.mlir.exporting import control, selecting, transforms  # noqa: F401  (they register steps)
+from transform_dsl.recipe.mlir.exporting import control, queries, selecting, transforms  # noqa: F401  (they register)
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter
 from transform_dsl.recipe.mlir.exporting.scopes import Scope
 from transform_dsl.recipe.model.recipe import Recipe, require_recipe

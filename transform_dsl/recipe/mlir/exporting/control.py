@@ -7,8 +7,7 @@ from dataclasses import replace
 from transform_dsl.recipe.declare import Fields
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import Held, Scope
-from transform_dsl.recipe.mlir.exporting.writer import ANY_OP
-from transform_dsl.recipe.upstream import unexportable
+from transform_dsl.recipe.upstream import ANY_OP, unexportable
 
 
 @exporter("include", also_imported=True)
@@ -26,12 +25,13 @@ def include(ex: Exporter, fields: Fields) -> None:
 
 @exporter("foreach", also_imported=True)
 def foreach(ex: Exporter, fields: Fields) -> None:
-    if "along" in fields:
-        raise unexportable("'along'")
+    if (along := fields.get("along", {})) and not ex.is_imported:
+        raise unexportable("'along'", "add 'mlir_rules: true'")
     target, current = fields["target"], fields.get("as", fields["target"])
-    whole, used = ex.held(target), set(ex.scope.used_by(fields["steps"])) - {current}  # in every round
+    whole, used = ex.held(target), set(ex.scope.used_by(fields["steps"])) - {current, *along}  # in every round
     source = whole.value
-    with ex.needing(used), ex.each_op(target, fields.get("outputs", []), current) as body:
+    outputs, shortest = fields.get("outputs", []), fields.get("shortest", False)
+    with ex.needing(used), ex.each_op(target, outputs, current, along=along, shortest=shortest) as body:
         whole.value = source if target in used else ""
         ex.steps(fields["steps"], body, kept=body.needed)
 
@@ -79,8 +79,3 @@ def alternatives(ex: Exporter, fields: Fields) -> None:
             held.dims, held.loop_count = {}, None
     ex.rematch({held: tags[held] for held in live})
     outer.handles.update(zip(made, region.yields))
-
-
-@exporter("foreach_match", "query", "compare", "tile_sizes", also_imported=True)
-def on_data(ex: Exporter, fields: Fields) -> None:
-    raise unexportable(f"the step '{ex.call.step.name}'")

@@ -18,6 +18,7 @@ from transform_dsl.recipe.model.parameters import plain
 from transform_dsl.recipe.model.recipe import Call, located_at
 from transform_dsl.recipe.reference import step_named
 from transform_dsl.recipe.upstream import (
+    ANY_OP,
     ISOLATED_OPS,
     KEPT,
     Counterpart,
@@ -172,6 +173,7 @@ class Exporter(HandleKeeper):
             target = self.held(fields["target"])
             text = value_text(form.name) + (f" with options = {value_text(dict(form.options))}" if form.options else "")
             with self.keeping(form, [target], ISOLATED_OPS):
+                self.consumed.add(target.value)
                 target.value = self.out.one(f"transform.apply_registered_pass {text} to {target.value}", target.value)
         elif isinstance(form, Upstream):
             fields = form.exported(form.checked(fields))
@@ -196,9 +198,12 @@ class Exporter(HandleKeeper):
                 lambda v: write_clauses(form, fields, lambda _: v), operands[0].value, hints, form.typed
             )
         else:
-            values = self.out.op(text, len(operands), hints, form.bare_type)
+            given = [held.value for held in operands]
+            type = self.out.common_type(given) if form.op == "transform.split_handle" else ANY_OP
+            values = self.out.op(text, given, hints, form.bare_type, type)
         target, older = operands[0] if operands else Held(""), frozenset(self.live()) | frozenset(operands)
         for held in consumed:
+            self.consumed.add(held.value)
             held.value = ""
         for (slot, name), value in zip(slots.items(), values):
             if slot not in successors:

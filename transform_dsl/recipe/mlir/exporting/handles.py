@@ -6,14 +6,14 @@ handle that the op may invalidate is marked with an attribute before it, and mat
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held, Scope
-from transform_dsl.recipe.mlir.exporting.writer import ANY_OP, ScriptWriter
-from transform_dsl.recipe.upstream import ISOLATED_OPS, Counterpart, Upstream, unexportable
+from transform_dsl.recipe.mlir.exporting.writer import ScriptWriter
+from transform_dsl.recipe.upstream import ANY_OP, ISOLATED_OPS, Counterpart, Upstream, unexportable
 
 
 class HandleKeeper:
@@ -23,6 +23,7 @@ class HandleKeeper:
         self.out = ScriptWriter()
         self.scopes: list[Scope] = []  # the open ones, innermost last
         self.loop_depth = 0
+        self.consumed: set[str] = set()  # SSA values
         self.stripped: list[str] = []  # op names whose attributes MLIR may have dropped, while the recipe keeps them
 
     @property
@@ -107,17 +108,28 @@ class HandleKeeper:
             with self.out.region(head, "failures(propagate) ") as inner:
                 yield
                 inner.yields = [held for held in self.live() if before.get(held) != held.value]
+                if set(self.out.types_of(held.value for held in inner.yields)) - {ANY_OP}:
+                    raise unexportable("an optional step that gives SSA values or attributes", "require it")
             outer.yields = inner.yields
 
     @contextmanager
     def each_op(
-        self, target: str, outputs: Sequence[str], current: str | None = None, keeps_target: bool = True
+        self,
+        target: str,
+        outputs: Sequence[str],
+        current: str | None = None,
+        keeps_target: bool = True,
+        along: Mapping[str, str] = {},
+        shortest: bool = False,
     ) -> Iterator[Scope]:
         """A loop over the target's ops. Its body sees each as `current`; the `outputs` of all rounds are joined."""
         whole, body, name = self.held(target), self.scope.child(), current or target
         source, is_kept = whole.value, keeps_target and whole in self.live()
         self.loop_depth += 1
-        with self.out.region(f"transform.foreach {source} : {ANY_OP}") as region:
+        types = self.out.types_of(sources := [source, *(self.held(handle).value for handle in along.values())])
+        head = f"transform.foreach {', '.join(sources)}{' with_zip_shortest' * shortest} : {', '.join(types)}"
+        with self.out.region(head, types=types) as region:
+            body.handles.update({key: self.new(value) for key, value in zip(along, region.arguments[1:])})
             own = body.handles[name] = replace(whole, value=region.argument, is_single=True, depth=self.loop_depth)
             own.distinct |= {held for held in self.live() if whole in held.distinct}
             own.may_repeat = False
@@ -130,6 +142,7 @@ class HandleKeeper:
             was_read_only = own.value == region.argument
             region.yields = [held for held in gathered.values() if held.value] + moved
         self.loop_depth -= 1
+        self.consumed.update(outer for outer, inner in zip(sources, region.arguments) if inner in self.consumed)
         whole.value = source if was_read_only else ""
         for last in moved:
             vars(whole).update(vars(replace(last, is_single=False, depth=whole.depth)))

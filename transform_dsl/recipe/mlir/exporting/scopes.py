@@ -35,6 +35,7 @@ class Held:
     is_outer_loop: bool = False  # of a nest that one step made
     distinct: frozenset[Held] = frozenset()  # handles that share no op with it
     around: frozenset[Held] = frozenset()  # handles to loops that hold its ops
+    result_of: tuple[str, int] | None = None  # for a handle of one result: the handle to its op, and its position
     depth: int = 0  # how many loops of the script were open when it was made
 
     def set_op_names(self, names: Sequence[str]) -> None:

@@ -11,12 +11,12 @@ from transform_dsl.dialects.linalg.named import DEFINITIONS
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare import Fields, listed, shown
 from transform_dsl.recipe.mlir.clauses import clause_fields, value_text, write_clauses
+from transform_dsl.recipe.mlir.exporting.conditions import collect, needs_matcher, test_each, test_one
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held
-from transform_dsl.recipe.mlir.exporting.writer import ANY_OP
 from transform_dsl.recipe.steps.filters import as_attribute_text
 from transform_dsl.recipe.steps.select import INTERFACES, MATCH
-from transform_dsl.recipe.upstream import KEPT, Verbatim, unexportable
+from transform_dsl.recipe.upstream import ANY_OP, KEPT, Verbatim, unexportable
 
 _KIND_OPS = {"structured": ["linalg.*"], "tileable": TILEABLE, "loop": LOOPS}
 _BOUNDS = {"count": "eq", "at_least": "ge", "at_most": "le"}
@@ -82,16 +82,23 @@ def _search(ex: Exporter, conditions: Fields, hint: str) -> Held:
             raise unexportable("'function' with several or nested names, or with 'within',", "name one function")
         symbol = value_text({"sym_name": names[0].removeprefix("@")})
         within = ex.out.match(f'ops{{["func.func"]}} attributes {symbol}', "function")
+    if needs_matcher(fields):
+        found = ex.new(collect(ex.out, within or ex.out.root, {**fields, KEPT: conditions.get(KEPT, {})}, hint))
+    else:
+        found = ex.new(ex.out.match(_clauses(ex, fields), hint, within))
+    if scope and not scope.is_single and not ex.is_imported:  # some of its ops may be inside others
+        found.value, found.is_ordered = ex.out.merge([found.value], hint, unique=True), scope.is_ordered
+    return found
+
+
+def _clauses(ex: Exporter, fields: Fields) -> str:
+    """The conditions as `transform.structured.match` takes them."""
     for key in [key for key in fields if key not in clause_fields(MATCH)]:
         raise unexportable(f"matching by '{key}'", "match by op name, and pick with 'index'")
     if "attributes" in fields and not ex.is_imported and Held("", listed(fields.get("op"))).may_hold(ex.stripped):
         cause = "an earlier step keeps the attributes of ops that MLIR builds anew without them"
         raise BadInput(cause, fix="match by attributes before that step, or give an 'op' that it leaves alone")
-    text = write_clauses(MATCH, _conditions(fields, ex.is_imported), str).removeprefix(MATCH.op).strip()
-    found = ex.new(ex.out.match(text, hint, within))
-    if scope and not scope.is_single and not ex.is_imported:  # some of its ops may be inside others
-        found.value, found.is_ordered = ex.out.merge([found.value], hint, unique=True), scope.is_ordered
-    return found
+    return write_clauses(MATCH, _conditions(fields, ex.is_imported), str).removeprefix(MATCH.op).strip()
 
 
 def _conditions(fields: Fields, is_imported: bool) -> Fields:
@@ -147,17 +154,17 @@ def expect(ex: Exporter, fields: Fields) -> None:
     with ex.suppressing() if ex.is_optional else nullcontext():
         if origin.get("op") == "cast":
             out.cast(ex.held(fields["target"]).value, ANY_OP, f"!transform.op<{value_text(listed(fields['op'])[0])}>")
-        elif origin.get("op") == "match.structured":
-            if fields.keys() - {KEPT, "target", "kind", "parallel"}:
-                raise unexportable("this test")
-            out.require_parallel(
-                ex.held(fields["target"]).value, listed(origin.get("parallel", fields.get("parallel")))
+        elif origin.get("op") in ("match.structured", "match.operation_name") and ex.is_imported:
+            test_one(
+                out,
+                ex.held(fields.pop("target")).value,
+                {**fields, **{k: origin[k] for k in origin.keys() & {"parallel"}}},
             )
-        elif not bounds and fields.keys() - {KEPT} == {"target", "op"}:
-            _guard_empty(ex, target := ex.held(fields["target"]))
-            with out.region(f"transform.foreach {target.value} : {ANY_OP}") as region:
-                names = value_text(listed(fields["op"]))
-                out.op(f"transform.match.operation_name {region.argument} {names}", 1, [], bare_type=True)
+        elif (
+            not bounds and "target" in fields and (fields.keys() - {KEPT} == {"target", "op"} or needs_matcher(fields))
+        ):
+            _guard_empty(ex, target := ex.held(fields.pop("target")))
+            test_each(out, target.value, fields)
         else:
             found = _search(ex, fields, "found")
             for word, bound in (bounds or {"ge": 1}).items():
@@ -166,15 +173,12 @@ def expect(ex: Exporter, fields: Fields) -> None:
 
 @exporter("annotate", also_imported=True)
 def annotate(ex: Exporter, fields: Fields) -> None:
-    if "values" in fields:
-        raise unexportable("'values'")
-    ex.out.annotate(ex.held(fields["target"]).value, fields["name"], as_attribute_text(fields.get("value", "")))
+    value = ex.held(fields["values"]).value if "values" in fields else as_attribute_text(fields.get("value", ""))
+    ex.out.annotate(ex.held(fields["target"]).value, fields["name"], value)
 
 
 @exporter("merge_handles", also_imported=True)
 def merge_handles(ex: Exporter, fields: Fields) -> None:
-    if "repeat_for" in fields:
-        raise unexportable("'repeat_for'")
     if not (parts := [ex.held(name) for name in fields["handles"]]):
         raise unexportable("a merge of no handles")
     names = [name for part in parts for name in part.op_names] if all(part.op_names for part in parts) else []
@@ -183,6 +187,12 @@ def merge_handles(ex: Exporter, fields: Fields) -> None:
     merged = ex.new(ex.out.merge([part.value for part in parts], fields.get("as", "merged"), unique), *names)
     merged.is_ordered, merged.is_merged = all(part.is_ordered for part in parts), overlap
     merged.may_repeat = not unique and (overlap or any(part.may_repeat for part in parts))
+    if "repeat_for" in fields:
+        if unique:
+            raise unexportable("'repeat_for' with 'unique'", "remove one")
+        operands = [ex.held(fields["repeat_for"]).value, merged.value]
+        text, (type,) = "transform.replicate num({}) {}".format(*operands), ex.out.types_of([merged.value])
+        (merged.value,), merged.may_repeat = ex.out.op(text, operands, [merged.value], True, type), True
     _name_result(ex, fields, merged)
 
 

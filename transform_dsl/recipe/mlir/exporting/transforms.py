@@ -11,6 +11,7 @@ from transform_dsl.dialects.linalg.named import Definition
 from transform_dsl.errors import BadInput
 from transform_dsl.recipe.declare import Fields, listed
 from transform_dsl.recipe.mlir.clauses import value_text
+from transform_dsl.recipe.mlir.exporting.conditions import test_each
 from transform_dsl.recipe.mlir.exporting.exporter import Exporter, exporter
 from transform_dsl.recipe.mlir.exporting.scopes import LOOPS, TILEABLE, Held
 from transform_dsl.recipe.mlir.rules.vectorizing import ONE_DIM_WINDOWS
@@ -158,7 +159,7 @@ def _require_parallel(ex: Exporter, target: Held, dims: list[int]) -> None:
             raise BadInput(f"{Fuse.mlir.op} gives a wrong result when it tiles dim {dim}, which is reduced", fix=fix)
     if not target.einsums or len(target.einsums) < len(target.op_names):
         ex.out.comment("Fusing along a reduced dim would reset the sum in each iteration.")
-        ex.out.require_parallel(ex.out.match(_LINALG_OPS, "structured", target.value), dims)
+        test_each(ex.out, ex.out.match(_LINALG_OPS, "structured", target.value), {"parallel": dims})
 
 
 def _note_placement(ex: Exporter, fields: Fields, has_inner_loops: bool) -> None:

@@ -162,7 +162,7 @@ def foreach(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
 def alternatives(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     scope, options = t.handle(fields.get("target")), []
     t.emit(op, "expect", {"target": scope, "op": "func.func", KEPT: {"op": "alternatives"}})
-    names = [t.fresh(value, "chosen", sort_of(type)) for value, type in zip(op.results, op.result_types)]
+    names = [t.fresh(value, "chosen") for value in op.results]
     for region in op.regions:
         with t.entering(Block()) as block:
             named_outputs(t, op, t.inline(op, region, [Handle(scope)]), names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from transform_dsl.errors import BadInput, counted
 from transform_dsl.recipe.declare import Fields, listed
@@ -10,6 +11,7 @@ from transform_dsl.recipe.mlir.clauses import Use
 from transform_dsl.recipe.mlir.importing import control
 from transform_dsl.recipe.mlir.importing.handles import positions, query, require_parameters
 from transform_dsl.recipe.mlir.importing.script import Region, ScriptOp
+from transform_dsl.recipe.mlir.importing.tidy import ROOT
 from transform_dsl.recipe.mlir.importing.translator import (
     Block,
     Constant,
@@ -82,7 +84,7 @@ def _walk(
     root, forwarded = t.handle(op.uses[0]), [t.meaning(use) for use in op.uses[1:]]
     results = list(zip(op.results, op.result_types))[first_output:]
     outputs = [t.fresh(value, "found", sort_of(type)) for value, type in results]
-    candidate, matchers, actions = t.fresh("", "op"), [], []
+    candidate, matchers, actions = t.fresh("", "candidate"), [], []
     for matcher, action in pairs:
         with t.entering(Block()) as block:
             yielded, types = _call(t, matcher, [candidate, *forwarded], ["", *op.operand_types[1:]], is_matcher=True)
@@ -152,20 +154,15 @@ def structured(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]
             raise no_counterpart(f"yielding a constant from a {op.name} that suppresses failures")
         count, outputs = len(block.steps), control.named_outputs(t, op, yielded)
     # A failure keeps the results that were defined before it. Those from outside the block are, from the start.
-    order = [0, *range(count, len(block.steps)), *range(1, count)]
-    t.block.steps.add({"foreach": _keeping_outputs(t, op, block.steps, order, outputs)}, op.location)
+    order, steps, reached = [0, *range(count, len(block.steps)), *range(1, count)], Row(), Handle(ROOT)
+    for index in order:
+        steps.add(block.steps[index], block.steps.at[index])
+        if index == order[-1] or not set(outputs).isdisjoint(control.made_by(steps[-1])):
+            part = control.until_failure(t, steps, [handle for entry in steps for handle in control.made_by(entry)])
+            part["outputs"] += [part["as"]] * (index != order[-1])  # it is empty after a failure, so no more runs
+            t.block.steps.add({"foreach": part | {"target": reached}}, op.location)
+            steps, reached = Row(), part["as"]
     return outputs
-
-
-def _keeping_outputs(t: Translator, op: ScriptOp, steps: Row, order: list[int], outputs: list[Handle]) -> Fields:
-    """The steps in this order, up to the first failure. What follows a step that makes an output has its own loop."""
-    own, made = Row(), {handle for index in order for handle in control.made_by(steps[index])}
-    for done, index in enumerate(order, 1):
-        own.add(steps[index], steps.at[index])
-        if order[done:] and not set(outputs).isdisjoint(control.made_by(steps[index])):
-            own.add({"foreach": _keeping_outputs(t, op, steps, order[done:], outputs)}, op.location)
-            break
-    return control.until_failure(t, own, [handle for handle in outputs if handle in made])
 
 
 def _subject(t: Translator, op: ScriptOp, fields: Fields) -> Handle:
@@ -247,7 +244,7 @@ def operand(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     if (sort := sort_of(op.result_types[0])) == "parameters":
         require_types(f"the results of {op.name}", op.result_types, ["!transform.affine_map"])
         return [query(t, op, subject, f"{side}_maps", sort, at)]
-    values = query(t, op, subject, f"{side}s", "values", at)
+    values = query(t, op if sort == "values" else replace(op, results=[]), subject, f"{side}s", "values", at)
     return [values if sort == "values" else query(t, op, values, "producer", sort)]
 
 
@@ -263,5 +260,5 @@ def result(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     _one_test(op, fields)
     if not isinstance(at, int):
         raise BadInput(f"{op.name} takes one position", fix="write it like [0]")
-    value = query(t, op, subject, "results", "values", at)
+    value = query(t, replace(op, results=[]) if fields else op, subject, "results", "values", at)
     return [query(t, op, value, question, "ops") for question in fields] or [value]

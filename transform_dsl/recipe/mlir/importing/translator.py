@@ -247,9 +247,10 @@ class Translator:
         if op.has_function_type == is_bare and op.name != PREFIX + "sequence":
             spelling = "its operands' types alone" if is_bare else "a function type"
             raise BadInput(f"{op.name} must end in {spelling}", fix="write it as mlir-opt prints it")
-        if op.name in (PREFIX + "merge_handles", PREFIX + "match.param.cmpi"):  # these give one type for all
-            op.operand_types = op.operand_types * len(types)
-        require_types(f"the operands of {op.name}", types, op.operand_types)
+        has_one_type = op.name in (PREFIX + "merge_handles", PREFIX + "match.param.cmpi")  # for all its operands
+        require_types(f"the operands of {op.name}", types, op.operand_types * (len(types) if has_one_type else 1))
+        if op.name in (PREFIX + "sequence", PREFIX + "alternatives") and set(map(sort_of, op.result_types)) - {"ops"}:
+            raise BadInput(f"{op.name} can only give handles to ops", fix="use transform.include, which gives any")
         wanted = [f'!transform.op<"{name}">' for name in form.typed]
         require_types(f"the handles of {op.name}", [*types, *op.result_types][: len(wanted)], wanted)
 

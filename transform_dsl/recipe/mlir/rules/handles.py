@@ -50,6 +50,7 @@ class MlirRules:
         self._invalidated: dict[Op, tuple[StepRecord, int]] = {}  # by which step, and how many had started by then
         self.dead_producers: set[tuple[str, Op | None]] = set()  # that MLIR's fusion leaves behind: name and parent
         self.new_loops: set[Op] = set()  # in MLIR each has constants of its own, until a clean-up merges them
+        self.has_changed_uses = False  # if so, MLIR may list the uses of a value in another order than the text
         self.unsure: dict[StepRecord, str] = {}  # steps whose handles may hold other ops in MLIR, or in another order
 
     def run(self, application: Application) -> None:
@@ -74,6 +75,7 @@ class MlirRules:
                 application.run()
         finally:
             state.tracker.on_move = outer
+        self.has_changed_uses |= application.has_edited and application.step.group != "Control"
         self.new_loops.update(each.op for (key, _), made in application.made.items() if key == "loops" for each in made)
         for loop in [tracked.op for tracked in kept_loops if not state.current_ops(tracked)]:
             cause = f"the step removes this {loop.name}, which the script's pattern sets may keep"

@@ -98,7 +98,7 @@ def consumers(op: AppliedOp) -> None:
     if len(set(users)) > 1:
         order = {user: index for index, user in enumerate((target.parent_op or target).walk(post_order=True))}
         users.sort(key=order.__getitem__, reverse=True)
-        if op.state.tracker.edits:
+        if op.rules.has_changed_uses:
             op.rules.unsure[op.state.record] = "the order of an op's consumers depends on MLIR's earlier edits"
     op.application.record(Done(census(users), as_=users))
 
@@ -144,7 +144,7 @@ def query(op: AppliedOp) -> None:
     if op.fields["get"] == "bit_width" and len(entries) != 1:
         raise op.refusal(f"needs one value, not {len(entries)}")
     has_choice = any(isinstance(entry, Value) and len(entry.users) > 1 for entry in entries)
-    if op.fields["get"] == "user" and has_choice and op.state.tracker.edits:
+    if op.fields["get"] == "user" and has_choice and op.rules.has_changed_uses:
         raise op.refusal("picks one of several users, and which depends on MLIR's earlier edits")
     op.run_silenceable()
 

@@ -31,7 +31,7 @@ def vectorize_children(op: AppliedOp) -> None:
     chosen = [c for c in candidates if (takes_pads and isinstance(c, tensor.Pad)) or not _problem(op, c, ())]
     if not chosen:
         raise NoEffect("MLIR vectorizes none of the ops")
-    op.application.apply(target=op.ops() if chosen == candidates else chosen)
+    op.application.apply(target=chosen)
     op.rules.dead_producers.clear()
     for left in [inner for inner in chosen if inner.parent is not None]:
         raise op.refusal(f"vectorizes {left.name}, which the step cannot: see the notes", left)
