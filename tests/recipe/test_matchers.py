@@ -164,10 +164,10 @@ def marking_tests():
 
 
 def marking(name, value, type):
-    """Ops that mark %op with each of the first four entries of a parameter, and with how many it has."""
-    text = f"%{name}:4 = split_handle {value} {{fail_on_payload_too_small = false}} : ({type}) -> ({', '.join([type] * 4)});"
-    text += "".join(f'annotate %op "{name}_{i}" = %{name}#{i} : !h, {type};' for i in range(4))
-    text = f"sequence %op : !h failures(suppress) {{; ^bb0(%_: !h):; {text} }};"
+    """Ops that mark %op with each of the entries of a parameter, and with how many it has."""
+    split = f"%{name}:6 = split_handle {value} {{fail_on_payload_too_small = false}} : ({type}) -> ({', '.join([type] * 6)});"
+    text = "".join(f'annotate %op "{name}_{i}" = %{name}#{i} : !h, {type};' for i in range(6))
+    text = f"{split} sequence %op : !h failures(suppress) {{; ^bb0(%_: !h):; {text} }};"
     return text + f'%n{name} = num_associations {value} : ({type}) -> !p; annotate %op "{name}" = %n{name} : !h, !p;'
 
 

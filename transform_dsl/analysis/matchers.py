@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
@@ -35,25 +35,15 @@ def has_elementwise_body(op: Structured) -> bool:
 
 
 def reduces_output(op: Structured, position: int) -> bool:
-    """Whether the output is updated by one binary op, associative or not, whose other operand needs no output."""
+    """Whether the output is updated by one binary op, associative or not, whose other operand is no output."""
     if not 0 <= position < len(op.outputs):
         return False
     accumulator, updated = op.output_arguments[position], op.body.yielded[position]
     combiner = updated.producer
     if not combiner or len(combiner.operands) != 2 or len(combiner.results) != 1 or len(updated.uses) != 1:
         return False
-    if len(accumulator.uses) != 1 or accumulator not in combiner.operands:
-        return False
-    (term,) = (value for value in combiner.operands if value is not accumulator)
-    pending = _producers([term])[:1]
-    pending = _producers(pending[0].operands) if pending else []  # MLIR does not look at the term's own operands
-    for inner in pending:
-        pending += set(_producers(inner.operands)).difference(pending)
-    return {term, *(value for inner in pending for value in inner.operands)}.isdisjoint(op.output_arguments)
-
-
-def _producers(values: Sequence[Value]) -> list[Op]:
-    return [value.producer for value in values if value.producer and isinstance(value.producer.parent_op, Structured)]
+    others = [value for value in combiner.operands if value is not accumulator]
+    return len(accumulator.uses) == len(others) == 1 and others[0] not in op.output_arguments
 
 
 def contraction_ops(op: Structured) -> tuple[str, str] | None:
