@@ -13,7 +13,7 @@ import numpy as np
 
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.arith import Constant
-from transform_dsl.dialects.linalg import Pack, is_fill
+from transform_dsl.dialects.linalg import Pack, Structured, is_fill
 from transform_dsl.dialects.misc import Poison
 from transform_dsl.ir import Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
@@ -75,7 +75,7 @@ class _Folder:
         is_filler = isinstance(op, tensor.Empty) or is_fill(op)
         if not op.results or isinstance(op, Constant | Poison) or not (is_filler or self.wanted(op)):
             return False
-        if op.regions and not (op.dest_group or isinstance(op, tensor.Generate | tensor.Pad)):
+        if op.regions and not isinstance(op, Structured | tensor.Generate | tensor.Pad):
             return False
         if any(isinstance(result.type, TensorType) and result.type.encoding for result in op.results):
             return False

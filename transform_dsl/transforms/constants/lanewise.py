@@ -41,8 +41,8 @@ _INTEGER: dict[str, Callable[..., Any]] = {
 
 def integers(bits: Bits, element: ScalarType, unsigned: bool = False) -> Bits:
     """The numbers that the bits stand for, as 64-bit integers."""
-    wide, spare = bits.astype(np.uint64), 64 - element.width
-    return wide if unsigned else np.asarray(np.asarray(wide << spare).view(np.int64) >> spare)
+    spare = 64 - element.width
+    return np.asarray(np.asarray(bits.astype(np.uint64) << spare).view(np.uint64 if unsigned else np.int64) >> spare)
 
 
 def from_integers(numbers: Any, element: ScalarType) -> Bits:
