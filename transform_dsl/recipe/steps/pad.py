@@ -170,7 +170,12 @@ class LowerPad(Step, name="lower_pad", group="Layout"):
 
     example = Example("conv", "- match: {op: tensor.pad, as: border}\n- lower_pad: {target: border, fills: zeros}")
     mlir = (
-        Upstream("transform.structured.rewrite_in_destination_passing_style", becomes="*", drops_attributes=["*"]),
+        Upstream(
+            "transform.structured.rewrite_in_destination_passing_style",
+            holds=["tensor.pad", "tensor.generate", "tensor.from_elements"],
+            becomes="*",
+            drops_attributes=["*"],
+        ),
         *(
             PatternSets([name], matching={"op": op}, implies={KEPT: {"op": "apply_patterns"}}, direction="import")
             for name, op in [("linalg.decompose_pad", "tensor.pad"), ("tensor.decompose_concat", "tensor.concat")]
