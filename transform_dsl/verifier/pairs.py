@@ -184,7 +184,12 @@ class Pair:
 
     @cached_property
     def _chain(self) -> list[Prover]:
-        stages = list(map(self.before.of_version, self._stages()))
+        paired_stages = ((stage, paired(self.before.function, stage)) for stage in self._stages())
+        stages = [
+            Inventory(stage, pair[1], self.before)
+            for stage, pair in paired_stages
+            if pair and pair[0] == self.before.convention
+        ]
         return [self._prover(*pair) for pair in pairwise([self.before, *stages, self.after])] if stages else []
 
     def _ending(self, status: Status, reason: str, fix: str | None = None) -> FunctionVerdict:
