@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extent, extents
@@ -24,7 +25,7 @@ def reshape_of_constant(op: Reshape, rw: Rewriter) -> Outcome:
     if not isinstance(source, Constant) or len(op.source.uses) != 1 or not op.type.is_static:
         return None
     held = source.value
-    return rw.add(Constant(Dense(op.type, held.data))) if isinstance(held, Dense) and not held.resource else None
+    return rw.add(Constant(replace(held, type=op.type))) if isinstance(held, Dense) else None
 
 
 def reshape_of_reshape(op: Reshape, rw: Rewriter) -> Outcome:
