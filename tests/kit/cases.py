@@ -175,11 +175,13 @@ def judge_case(case, judges, optimize=False, proved=True):
     if "executor" in judges:
         _note(case, "executor", td.verify(before, after, inputs=case.inputs))
     if "verifier" in judges:  # with dynamic sizes, it may find no valid inputs
-        case.verdict = td.verify(before, after)
-        if case.verdict.status != "different" and not _is_proved(case.verdict):  # apply may prove it step by step
+        case.verdict = td.verify(before, after) if proved else _verdict_of_apply(case, before)
+        if proved and case.verdict.status != "different" and not _is_proved(case.verdict):  # apply goes step by step
             case.verdict = _verdict_of_apply(case, before)
         _note(case, "verifier", case.verdict, may_be_undecided=not case.is_static)
-        if proved and case.verdict and not _is_proved(case.verdict):
+        stretches = [each for function in case.verdict.functions for each in function.stretches]
+        exact = [case.verdict] if proved else [each.verdict for each in stretches if not each.uses_algebra]
+        if case.verdict and not all(map(_is_proved, exact)):
             case.fail("verifier: not proved", str(case.verdict))
     if "native" in judges and not case.failure:
         native_judge.judge(case, after, optimize)

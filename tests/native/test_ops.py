@@ -178,8 +178,14 @@ def test_an_update_under_a_condition_copies_nothing():
 
 
 def test_every_op_has_a_rule_or_is_lowered_first():
-    lowered = {"linalg.softmax"}
-    structural = {"builtin.module", "func.func", "tensor.parallel_insert_slice"}
+    lowered = {
+        "linalg.softmax", "affine.for", "affine.if", "affine.parallel", "affine.load", "affine.store",
+        "affine.prefetch", "affine.vector_load", "affine.vector_store", "scf.parallel", "scf.index_switch",
+        "scf.execute_region", "memref.alloca_scope", "memref.atomic_rmw", "memref.generic_atomic_rmw",
+        "memref.get_global", "memref.prefetch", "vector.load", "vector.store", "vector.maskedload",
+        "vector.maskedstore", "vector.expandload", "vector.compressstore", "vector.scatter",
+    }  # fmt: skip
+    structural = {"builtin.module", "func.func", "memref.global", "tensor.parallel_insert_slice"}
     missing = {name for name, kind in Op.registry.items() if kind not in RULES and not kind.is_terminator}
     assert {
         name for name in missing if Op.registry[name].__module__.startswith("transform_dsl")

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from transform_dsl.analysis.bounds import at_most, equal, is_multiple, maximum, minimum
 from transform_dsl.analysis.symbolic import SizeLike, expression, extents
-from transform_dsl.dialects.tensor import ExtractSlice, SliceWrite
+from transform_dsl.dialects.tensor import SliceWrite
+from transform_dsl.dialects.twins import Slice
 from transform_dsl.ir import ONE, ZERO, Const, Expr, Value
 
 
@@ -61,7 +62,7 @@ class Window(tuple[Span, ...]):
     __slots__ = ()
 
     @staticmethod
-    def of(op: ExtractSlice | SliceWrite) -> Window:
+    def of(op: Slice | SliceWrite) -> Window:
         """What the op reads of its source, or writes of its destination."""
         return Window(map(Span, map(expression, op.offsets), map(expression, op.sizes), map(expression, op.strides)))
 

@@ -34,7 +34,10 @@ struct td_runtime {
   int32_t (*with_stack)(td_task *task, void *closure, int64_t bytes);
 };
 
-/* Returns 0, or the number of the check that failed, counted from 1. It writes to no argument.
+/* Returns 0, or the number of the check that failed, counted from 1.
+ * It writes to no argument but a memref, and one that it writes must overlap no other argument. The `data` of a memref
+ * is its first element, and its strides are those of its type. For each memref whose layout has a dynamic stride, one
+ * more td_tensor follows the arguments: an array of all its strides, as int64_t, counted in elements.
  * For a result of static shape the caller gives `data`, which must overlap no other array.
  * For any other result the caller gives room for `sizes`, and the kernel fills in both fields. */
 typedef int32_t td_kernel(const td_tensor *arguments, td_tensor *results, td_runtime *rt);

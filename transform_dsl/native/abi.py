@@ -43,6 +43,7 @@ class Generated(NamedTuple):
     checks: list[Check]
     constants: list[bytes]
     slot_count: int
+    written: list[int]  # the positions of the memref arguments that it may write
 
 
 class Target(NamedTuple):

@@ -9,6 +9,7 @@ from functools import cache
 from inspect import get_annotations
 from typing import Any, TypeAlias
 
+from transform_dsl.dialects.vector import Mask
 from transform_dsl.errors import Bug
 from transform_dsl.ir import Op, Value
 from transform_dsl.rewrite.journal import Listener
@@ -112,7 +113,7 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
                     inside.update(owner.regions)
                 elif not isinstance(op, CONSTANTS):  # those that the patterns use are at the function's start
                     continue
-            if op.is_dead:
+            if op.is_dead or _is_unused_read(op):
                 rw.erase(op)
             elif (candidates := patterns.rooted_at(type(op))) and _rewrite(op, candidates, rw, applied, pending):
                 applied.rewrites += 1
@@ -122,7 +123,16 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
     return applied
 
 
+def _is_unused_read(op: Op) -> bool:
+    """Whether it only reads memory, into a result that nothing uses."""
+    if len(op.results) != 1 or op.results[0].uses or op.regions or isinstance(op.parent_op, Mask):
+        return False
+    return bool(op.effects.reads) and not op.effects.writes
+
+
 def _rewrite(op: Op, candidates: list[Pattern], rw: Rewriter, applied: Applied, pending: dict[Op, None]) -> bool:
+    if op.has_effects and not op.effects.is_opaque:  # patterns are written for tensors, and this op is on memrefs
+        return False
     if applied.declined:
         applied.declined.pop(op, None)
     operands, rw = op.operands.copy(), rw.before(op)

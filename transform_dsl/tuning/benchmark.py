@@ -103,7 +103,7 @@ def bench(
     kernels = [compile_module(each, name, threads) for each in (module, result.module)]
     tell(f"timing @{name}")
     original, transformed = time_calls([checked_call(kernel, sample) for kernel in kernels], seconds)
-    results = zip(sample.expected, entry.signature.results)
+    results = zip(sample.expected, entry.signature.results)  # a memref is among the inputs
     moved = sum(x.nbytes for x in sample.inputs) + sum(r.values.size * t.element.byte_size for r, t in results)
     return Benchmark(kernels[1], result.verdict, threads, original, transformed, _operations(sample), moved)
 

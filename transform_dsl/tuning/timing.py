@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import BadInput, Error
 from transform_dsl.native.arrays import aligned_copy
-from transform_dsl.running import as_arrays
 from transform_dsl.verifier.samples import Sample, sample_for
 from transform_dsl.verifier.sizes import GivenSizes
 
@@ -51,7 +50,7 @@ def timing_sample(
 def checked_call(kernel: Kernel, sample: Sample) -> Callable[[], object]:
     """Check the kernel's results on the sample, and give a function that repeats that call."""
     inputs = [aligned_copy(array) for array in sample.inputs]  # chance alignment changes a time by about 10%
-    if departure := sample.departure(as_arrays(kernel(*inputs))):
+    if departure := sample.departure(kernel.outputs(inputs)):
         fix = "this is a bug; please report it with the recipe and the payload"
         raise WrongKernel(f"the compiled kernel disagrees with the executor: {departure}", fix=fix)
     return lambda: kernel(*inputs)

@@ -61,6 +61,7 @@ class Builder:
         self.target = target
         self.checks: list[Check] = []
         self.op: Op | None = None  # the op being emitted, which is blamed for a limit that is passed
+        self.pointers_are_distinct = True  # whether each block of memory is reached through just one register
         self.globals: dict[str, None] = {}
         self.function = Function(0)
         self._serials = count()
@@ -222,25 +223,36 @@ class Builder:
         self, start: Reg, stop: Reg, carried: Sequence[Reg], body: Callable[[Reg, list[Reg]], Sequence[Reg]]
     ) -> list[Reg]:
         """Count from `start` up to `stop`. `body` takes the count and the carried values, and gives the next ones."""
+
+        def advance(regs: list[Reg]) -> list[Reg]:
+            updated = body(regs[0], regs[1:])
+            return [self.binary("add nsw", regs[0], 1), *updated]
+
+        return self.repeat([start, *carried], lambda regs: [self.compare("slt", regs[0], stop), *regs], advance)[1:]
+
+    def repeat(
+        self, carried: Sequence[Reg], test: Callable[[list[Reg]], list[Reg]], body: Callable[[list[Reg]], Sequence[Reg]]
+    ) -> list[Reg]:
+        """`test` gives a condition and then values. If it holds they go to `body`, and if not they are the results."""
         lines, before = self.function.lines, self.function.label
         head, inside, after = self.new_label(), self.new_label(), self.new_label()
-        counter, *phis = (self.register(value.element, value.lanes) for value in (start, *carried))
+        phis = [self.register(value.element, value.lanes) for value in carried]
         self.line(f"br label %{head}")
         self.start_block(head)
         phi_line = len(lines)
         self.line("")
         with self.scope():
-            self.line(f"br {self.compare('slt', counter, stop)}, label %{inside}, label %{after}")
+            condition, *passed = test(phis)
+            self.line(f"br {condition}, label %{inside}, label %{after}")
             self.start_block(inside)
-            updated = body(counter, phis)
-            following = self.binary("add nsw", counter, 1)
+            updated = body(passed)
         lines[phi_line] = "\n".join(
             f"  {phi.text} = phi {phi.type} [{first.text}, %{before}], [{later.text}, %{self.function.label}]"
-            for phi, first, later in zip([counter, *phis], [start, *carried], [following, *updated], strict=True)
+            for phi, first, later in zip(phis, carried, updated, strict=True)
         )
         self.line(f"br label %{head}")
         self.start_block(after)
-        return phis
+        return passed
 
     def branch(
         self, condition: Reg, then: Callable[[], Sequence[Reg]], otherwise: Callable[[], Sequence[Reg]]
@@ -297,17 +309,15 @@ class Builder:
     # Functions
 
     def define(self, parameters: Sequence[Reg], body: Callable[[], object], is_outermost: bool = False) -> Part:
-        """Write `body` as a function. Equal functions are kept once, so repeated layers compile once.
-
-        Its pointers are `noalias`: each block of memory is reached through one register, so two never overlap.
-        """
+        """Write `body` as a function. Equal functions are kept once, so repeated layers compile once."""
         outer, self.function = self.function, Function(len(self.checks), is_outermost)
         body()
         inner, self.function = self.function, outer
         text = inner.text
         defined = {*_DEFINITION.findall(text), *(parameter.text for parameter in parameters)}
         captures = [self._registers[name] for name in dict.fromkeys(_USE.findall(text)) if name not in defined]
-        signature = ", ".join(f"ptr noalias {p.text}" if p.type == "ptr" else str(p) for p in (*parameters, *captures))
+        pointer = "ptr noalias" if self.pointers_are_distinct else "ptr"
+        signature = ", ".join(f"{pointer} {p.text}" if p.type == "ptr" else str(p) for p in (*parameters, *captures))
         effort = " optnone noinline" if is_outermost and len(inner.lines) > _MAX_OPTIMIZED_LINES else ""
         numbers: dict[str, int] = {}
         text = _LOCAL_NAME.sub(

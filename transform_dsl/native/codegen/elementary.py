@@ -25,7 +25,7 @@ _LOG_ERFC = (0.00013394127, -0.002411517, 0.019626511, -0.09838362, -0.6436658, 
 
 _LN2_HIGH = 0.693359375  # has so few bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which then sits in the low bits
+_ROUNDER = 1.5 * 2**23 + 2 * 127  # adding it rounds to an integer, which sits in the low bits with two exponent biases
 _FRACTION_BITS = 23
 _SQRT_HALF_BITS = 0x3F3504F3
 
@@ -51,11 +51,11 @@ def _exp_in_range(b: Builder, x: Reg) -> Reg:
         every_lane, current_rounding = literal(-1, "i16"), literal(4, "i32")
         scale = b.call_text("llvm.x86.avx512.mask.scalef.ps.512", x.type, result, n, n, every_lane, current_rounding)
         return b.pure(scale, x.element, x.lanes)
-    # 2^n is applied in two halves, so that each is a normal number.
-    whole = b.binary("sub", b.cast("bitcast", shifted, "i32"), b.cast("bitcast", like(x, _ROUNDER), "i32"))
-    half = b.binary("ashr", whole, 1)
-    for exponent in (half, b.binary("sub", whole, half)):
-        power = b.binary("shl", b.binary("add", exponent, 127), _FRACTION_BITS)
+    # 2^n is applied in two halves, so that each is a normal number. The shift drops the rounder's high bits.
+    biased = b.cast("bitcast", shifted, "i32")
+    half = b.binary("lshr", biased, 1)
+    for exponent in (half, b.binary("sub", biased, half)):
+        power = b.binary("shl", exponent, _FRACTION_BITS)
         result = b.binary("fmul", result, b.cast("bitcast", power, "float"))
     return result
 

@@ -9,17 +9,21 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.aliases import AliasSet
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.arith import Constant
+from transform_dsl.dialects.bufferization import Materialize, ToTensor
 from transform_dsl.dialects.func import Call, Func
-from transform_dsl.dialects.tensor import DimOf, ExtractSlice, SliceWrite
+from transform_dsl.dialects.tensor import SliceWrite
+from transform_dsl.dialects.twins import DimOf, Slice
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import INDEX, ONE, ZERO, Block, Const, Expr, Op, ScalarType, Size, Use, Value
 from transform_dsl.native.abi import Check, CheckKind
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
 from transform_dsl.native.codegen.lanes import Lanes, Registers, register_width
-from transform_dsl.native.codegen.memory.placement import Placement, Tensor
+from transform_dsl.native.codegen.memory.liveness import first_access_if_rewritten
+from transform_dsl.native.codegen.memory.placement import Allocation, Buffer, Placement, Tensor
 from transform_dsl.native.codegen.memory.scratch import Scratch
 from transform_dsl.native.codegen.memory.views import View
 from transform_dsl.native.codegen.registers import TRUE, Reg, literal, literal_vector
@@ -59,13 +63,14 @@ class Program(NamedTuple):
 
 
 class Emitter:
-    def __init__(self, b: Builder, program: Program, scratch: Scratch) -> None:
-        self.b, self.program = b, program
+    def __init__(self, b: Builder, program: Program, scratch: Scratch, aliases: Mapping[Value, AliasSet]) -> None:
+        self.b, self.program, self.aliases = b, program, aliases
         self.registers = Registers(b)
         self.placement = Placement(b, scratch, self._final_buffer)
         self.points: list[Sequence[Expr]] = []  # where each enclosing structured op is in its iteration space
         self._values: dict[Value, Expr | Reg | Lanes | PrefixMask] = {}
         self._yield_buffers: dict[Op, YieldBuffers] = {}
+        self._lent: dict[Value, Tensor] = {}
 
     # Blocks
 
@@ -151,6 +156,11 @@ class Emitter:
     def view(self, value: Value) -> View:
         return self.placement.tensors[value].view
 
+    def allocation(self, memref: Value) -> Allocation:
+        allocation = self.tensor(memref).allocation
+        assert allocation is not None
+        return allocation
+
     def first_lanes(self, count: Expr, of: int, active: Reg = TRUE) -> Reg:
         """The mask of a piece that has `of` elements: its first `count`, or none if not `active`."""
         b, width = self.b, register_width(of)
@@ -211,7 +221,7 @@ class Emitter:
             self.require_within(op, dim, index, ONE, size, [])
         return point
 
-    def window(self, op: ExtractSlice | SliceWrite, whole: View) -> View:
+    def window(self, op: Slice | SliceWrite, whole: View) -> View:
         """The op's window, without the dims that it drops, after checking that it lies within the whole."""
         offsets, steps = self.indices(op.offsets), self.indices(op.strides)
         sizes = self.checked_sizes(op, self.indices(op.sizes))
@@ -225,10 +235,21 @@ class Emitter:
 
     # Computing a result in the memory that it would be copied to
 
+    def lent(self, memref: Value) -> Tensor | None:
+        """The memref's memory as a tensor to update in place, if that is overwritten before anything else reads it."""
+        first, now = first_access_if_rewritten(memref), self.b.op
+        if not (first and now and self.b.pointers_are_distinct and memref.dominates(now)):
+            return None
+        if self.aliases[memref].members != [memref] or (isinstance(first, ToTensor) and first.order > now.order):
+            return None
+        return self._lent.setdefault(memref, Tensor(self.view(memref), Buffer(memref.block)))
+
     def _final_buffer(self, use: Use, sizes: Sequence[Expr]) -> Tensor | None:
         user, found = use.user, None
         if user in self._yield_buffers:
             found = self._yield_buffers[user](use.operand, sizes)
+        elif isinstance(user, Materialize):
+            found = self.lent(user.dest)
         elif isinstance(user, SliceWrite):
             others = (other.value for other in user.operand_uses() if other != use)
             if all(map(self._make_available, others)) and not self.tensor(user.dest).is_undefined:

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import count
 
+from transform_dsl.analysis.aliases import alias_sets, is_memref
+from transform_dsl.dialects import memref
 from transform_dsl.dialects.func import Func
-from transform_dsl.ir import Expr, TensorType, Type
+from transform_dsl.dialects.shapes import memref_type
+from transform_dsl.ir import Const, Expr, Type, Value
 from transform_dsl.native.abi import PAIR, POOL_STACK_BYTES, Check, Field, Generated, Target
+from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder, Part
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, Program
-from transform_dsl.native.codegen.memory.liveness import is_tensor
+from transform_dsl.native.codegen.memory.layouts import has_dynamic_strides, stated_layout
+from transform_dsl.native.codegen.memory.liveness import is_in_memory
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.scratch import Scratch, byte_count, require_memory
 from transform_dsl.native.codegen.memory.views import View
 from transform_dsl.native.codegen.prepare import prepared
 from transform_dsl.native.codegen.registers import TRUE, Reg, literal
-from transform_dsl.native.codegen.rules import control, reductions, scalars, structured, tm_tensor  # noqa: F401
-from transform_dsl.native.codegen.rules.calls import MAX_CALL_DEPTH, load_tensor, store_sizes
+from transform_dsl.native.codegen.rules import bufferization, control, reductions, scalars, structured, tm_tensor  # noqa: F401
+from transform_dsl.native.codegen.rules.calls import MAX_CALL_DEPTH, load_memref, load_tensor, store_sizes
+from transform_dsl.native.codegen.rules.memrefs import laid_out, span
 from transform_dsl.native.codegen.rules.passing import send
 from transform_dsl.native.codegen.rules.transfers import read_whole, write_whole
 
@@ -30,21 +37,31 @@ def generate(func: Func, target: Target, threads: int, name: str) -> Generated:
     b = Builder(target)
     program = Program(threads, b.register("i64"), constants=[], callee_of={}, callees=[])
     arguments, results, slots = (b.register("ptr") for _ in range(3))
+    written: list[int] = []
 
     def define_body(func: Func, is_entry: bool) -> tuple[Part, int]:
         scratch = Scratch(b, slots, threads)
         copy, callees = prepared(func, inline=is_entry)
         program.callee_of.update(callees)
-        body = _Body(Emitter(b, program, scratch), copy, arguments, results, is_entry)
+        aliases = alias_sets(copy)
+        if any(map(is_memref, (value for call in callees for value in call.operands))) or any(
+            each.chosen or isinstance(value.owner, memref.View) for value, each in aliases.items()
+        ):
+            b.pointers_are_distinct = False
+        if is_entry:
+            written.extend(
+                each.index for each in copy.regions[0].arguments if each in aliases and aliases[each].is_written
+            )
+        body = _Body(Emitter(b, program, scratch, aliases), copy, arguments, results, is_entry)
         return b.define([], body.emit, is_outermost=True), scratch.slot_count
 
     (main, slot_count), callee_stack = define_body(func, is_entry=True), 0
     for number, callee in enumerate(program.callees):  # the list grows meanwhile
-        part, count = define_body(callee, is_entry=False)
+        part, size = define_body(callee, is_entry=False)
         with b.named(f"internal i32 @callee.{number}", [arguments, results, b.runtime, program.depth]) as wrapper:
-            b.line(f"store [{count} x {PAIR}] zeroinitializer, {b.alloca(16 * count, slots)}")
+            b.line(f"store [{size} x {PAIR}] zeroinitializer, {b.alloca(16 * size, slots)}")
             status = b.call(part)
-            b.line(b.runtime_call(Field.RELEASE, "void", b.runtime, slots, literal(count, "i64")))
+            b.line(b.runtime_call(Field.RELEASE, "void", b.runtime, slots, literal(size, "i64")))
             _return_first_failure(b, status, part)
         callee_stack = max(callee_stack, wrapper.stack_bytes)
 
@@ -57,7 +74,7 @@ def generate(func: Func, target: Target, threads: int, name: str) -> Generated:
         b.line(f"{program.depth.text} = add i64 0, 0")
         status = b.call(main) if stack_bytes <= _MAX_CALLER_STACK else _call_on_own_stack(b, main, stack_bytes)
         _return_first_failure(b, status, main)
-    return Generated(b.module_text(), b.checks, program.constants, slot_count)
+    return Generated(b.module_text(), b.checks, program.constants, slot_count, written)
 
 
 def _with_margin(stack_bytes: int) -> int:
@@ -97,16 +114,45 @@ class _Body:
         self.outputs: dict[int, Tensor] = {}
 
     def emit(self) -> None:
-        e, types = self.e, self.signature.inputs
-        views = [self._argument(position, type) for position, type in enumerate(types)]
+        e, values = self.e, self.block.arguments
+        stride_positions = count(len(values))
+        given = [
+            self._memref(value, stride_positions)
+            if is_memref(value)
+            else Tensor(self._view(value.index, value.type), Buffer())
+            for value in values
+        ]
         with e.placement.scratch.reserved():
             arguments: list[Lowered] = [
-                Tensor(view, Buffer()) if isinstance(type, TensorType) else read_whole(e, view)
-                for type, view in zip(types, views)
+                each if is_in_memory(value) else read_whole(e, each.view) for value, each in zip(values, given)
             ]
             e.run(self.block, arguments, self._write_results, self._output)
 
-    def _argument(self, position: int, type: Type) -> View:
+    def _memref(self, value: Value, stride_positions: Iterator[int]) -> Tensor:
+        """The kernel's caller gives the address of the first element, so a dynamic offset is 0."""
+        if not self.is_entry:
+            return load_memref(self.e, self.arguments, value)
+        b, type = self.e.b, memref_type(value)
+        view = self._view(value.index, type)
+        if layout := stated_layout(type):
+            given = (
+                b.load(b.offset(self.arguments, PAIR, next(stride_positions)), "ptr")
+                if has_dynamic_strides(type)
+                else None
+            )
+            strides = [
+                indices.as_index(b, b.load(b.offset(given, "i64", dim), "i64"))
+                if given and stride is None
+                else Const(stride or 0)
+                for dim, stride in enumerate(layout.strides)
+            ]
+            offset = layout.offset or 0
+            view = laid_out(
+                value, view._replace(offset=Const(-offset)).address(b), view.sizes, [Const(offset), *strides]
+            )
+        return Tensor(view, Buffer(), allocation=span(view))
+
+    def _view(self, position: int, type: Type) -> View:
         b = self.e.b
         view, sizes = load_tensor(b, self.arguments, position, type, _MAX_ARGUMENT_SIZE)
         static = (b.compare("eq", size, stated) for size, stated in zip(sizes, type.shape) if stated is not None)
@@ -135,7 +181,7 @@ class _Body:
     def _write_results(self) -> list[Reg]:
         e, tensors, dests = self.e, [], []
         for position, value in enumerate(self.block.yielded):
-            if is_tensor(value):
+            if is_in_memory(value):
                 tensors.append(value)
                 dests.append(self._output(position, e.view(value).sizes).view)
             else:

@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from transform_dsl.analysis.aliases import is_memref, stored_to
 from transform_dsl.analysis.symbolic import extents
-from transform_dsl.dialects import linalg, vector
+from transform_dsl.dialects import bufferization, linalg, memref, vector
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
+from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import AffineMap, Block, Op, Value, VectorType
+from transform_dsl.ir import AffineMap, Block, Dense, MemRefType, Op, TensorType, Value, VectorType
 from transform_dsl.native.codegen.memory.liveness import is_tensor
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.buffers.accesses import ATOMICS, lower_access
+from transform_dsl.transforms.buffers.control import emit_if, lower_control
 from transform_dsl.transforms.cleanup.dce import dce
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
@@ -30,6 +34,9 @@ def prepared(func: Func, inline: bool) -> tuple[Func, dict[Call, Func]]:
     rw, copy = Rewriter(), func.clone()
     assert_preconditions(copy, rw)
     calls = _inline_calls(copy, func, _MAX_INLINED_OPS if inline else 0, rw)
+    _check_signature(func, inline)
+    _define_globals(copy, func, inline, rw)
+    _lower_control_and_accesses(copy, rw)
     for op in copy.walk():
         if op.parent is not None and not _is_dynamic_relayout(op):
             _lower(op, rw)
@@ -65,6 +72,50 @@ def _inline_calls(copy: Func, func: Func, max_ops: int, rw: Rewriter) -> dict[Ca
     return left
 
 
+def _check_signature(func: Func, is_entry: bool) -> None:
+    for type in (*func.signature.inputs, *func.signature.results):
+        if is_entry and isinstance(type, MemRefType) and type.lanes is not None:
+            raise BadInput(f"a kernel cannot take or give a {type}", func.location, "pass a memref of scalars")
+    if not is_entry and any(isinstance(type, MemRefType) for type in func.signature.results):
+        cause = f"@{func.symbol} returns a memref, so native code must inline it, but it is recursive or too large"
+        raise BadInput(cause, func.location, "pass it a memref to fill, or run it with the numpy backend")
+
+
+def _define_globals(copy: Func, func: Func, is_entry: bool, rw: Rewriter) -> None:
+    """Each call of the kernel starts with the initial value of a global, in memory of its own if it may be written."""
+    module, defined = func.enclosing(Module), dict[str, Value]()
+    for op in copy.find(memref.GetGlobal):
+        found = module.lookup(op.global_name) if module else None
+        if not isinstance(found, memref.Global) or found.initial is None:
+            raise BadInput(f"@{op.global_name} is defined in another module", op.location, "give it an initial value")
+        if not (is_entry or found.is_constant):
+            cause = (
+                f"@{func.symbol} is recursive or too large to inline, and uses @{found.symbol}, which is not constant"
+            )
+            raise BadInput(cause, op.location, "pass the memref as an argument")
+        if found.symbol not in defined:
+            top = rw.at_start(copy.regions[0])
+            initial = top.emit(Constant(found.initial)) if isinstance(found.initial, Dense) else None
+            made = top.add(
+                bufferization.ToBuffer(initial, op.type) if initial else memref.Alloc("memref.alloc", op.type)
+            )
+            made.location = op.location
+            defined[found.symbol] = made.result
+        rw.replace(op, [defined[found.symbol]])
+
+
+def _lower_control_and_accesses(copy: Func, rw: Rewriter) -> None:
+    """Threads would have to share an atomic's memory, so the loops around one run in order."""
+    ops = copy.walk()
+    atomics = [op for op in ops if isinstance(op, ATOMICS) or (isinstance(op, Call) and stored_to(op))]
+    in_order = {loop for op in atomics for loop in op.ancestors()}
+    for op in ops[1:]:
+        if op.parent is not None:
+            lower_access(op, rw)
+        if op.parent is not None and op.regions:
+            lower_control(op, rw, op in in_order)
+
+
 def _is_dynamic_relayout(op: Op) -> bool:
     return isinstance(op, Relayout) and not (op.plain.type.is_static and op.packed.type.is_static)
 
@@ -75,13 +126,23 @@ def _lower(op: Op, rw: Rewriter) -> None:
     elif isinstance(op, Unpack):
         lower_unpack(op, rw, into_dest=False)
     elif isinstance(op, linalg.Softmax):
-        decompose(op, rw)
+        decompose(_on_tensors(op, rw.before(op)) if op.has_effects else op, rw)
+    elif isinstance(op, Arith) and is_memref(op.result):
+        condition, chosen, other = op.inputs
+        rw.replace(op, emit_if(rw.before(op), condition, [op.type], lambda _: [chosen], lambda _: [other]))
     elif isinstance(op, Arith | Extended | SinCos) and is_tensor(op.results[0]):
         _to_generic(op, rw.before(op))
     elif isinstance(op, vector.Mask) and isinstance(write := op.masked, vector.TransferWrite):
         rw.replace(op, rw.before(op).add(write.copy_with(mask=op.mask)))
     elif isinstance(op, vector.Mask) and op.masked is None and op.passthru is None:
         rw.replace(op, op.body.yielded)
+
+
+def _on_tensors(op: linalg.Softmax, rw: Rewriter) -> linalg.Softmax:
+    source = rw.emit(bufferization.ToTensor(op.source, TensorType(op.source.type.shape, op.source.type.element)))
+    new = rw.add(linalg.Softmax(source, source, op.dim))
+    rw.replace(op, rw.add(bufferization.Materialize(new.result, op.dest, writable=True)))
+    return new
 
 
 def _check_vector_size(op: Op) -> None:

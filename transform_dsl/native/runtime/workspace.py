@@ -11,8 +11,10 @@ import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.execute import dtype_of
+from transform_dsl.ir import I64, MemRefType, TensorType, Type
 from transform_dsl.native.abi import Field
 from transform_dsl.native.arrays import Array, data_address
+from transform_dsl.native.codegen.memory.layouts import has_dynamic_strides
 from transform_dsl.native.runtime.library import SERVICES, loaded_runtime, loaded_shim, permanent
 from transform_dsl.native.runtime.results import ResultAllocator, memory_limit
 
@@ -23,6 +25,7 @@ _Release = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int
 _NewBuiltin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 _BUILTIN_NAME = ctypes.create_string_buffer(b"kernel")
 _METH_FASTCALL = 0x80
+_C_CONTIGUOUS, _ALIGNED = 0x1, 0x100  # NumPy's flags
 
 
 def words(values: Sequence[Any]) -> Array:
@@ -53,8 +56,9 @@ class Workspace:
         weakref.finalize(self, _release, self.runtime, scratch).atexit = False
 
         inputs, outputs = func.signature.inputs, func.signature.results
+        inputs += tuple(TensorType((type.rank,), I64) for type in inputs if has_dynamic_strides(type))
         passed = [*inputs, *(type if type.is_static else None for type in outputs)]
-        expected = words([(id(dtype_of(type.element)), type.rank) if type else (0, 0) for type in passed])
+        expected = words([_expected(type) if type else (0, 0, 0) for type in passed])
         sizes = words([0] * max((type.rank for type in outputs), default=0))  # the dynamic results share it
         tensors = words([(0, data_address(sizes))] * len(passed))
         addresses = map(data_address, (self.runtime, tensors, tensors[len(inputs) :], expected))
@@ -62,6 +66,11 @@ class Workspace:
         self._records = call, expected, tensors, sizes
         new_builtin = _NewBuiltin(("PyCFunction_NewEx", ctypes.pythonapi))
         self.run: Callable[..., int] = new_builtin(data_address(_shim_method()), data_address(call), None)
+
+
+def _expected(type: Type) -> tuple[int, int, int]:
+    has_layout = isinstance(type, MemRefType) and type.layout  # then `MemrefCall` has checked its strides
+    return id(dtype_of(type.element)), type.rank, _ALIGNED if has_layout else _ALIGNED | _C_CONTIGUOUS
 
 
 def _release(runtime: Array, scratch: Array) -> None:

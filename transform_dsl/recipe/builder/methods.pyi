@@ -347,3 +347,5 @@ class StepMethods(Adder):
             rules: Opt[OneOrMore[Literal['inputs', 'adds', 'empties', 'slices', 'reshapes', 'pads']]] = ...,
             optional: Opt[bool] = ...) -> None:
         """Apply rewrites that `canonicalize` leaves out, because they change which ops there are to schedule."""
+    def to_tensors(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
+        """Rewrite a function on memrefs as one on tensors, behind the same signature."""

@@ -8,14 +8,14 @@ from typing import TypeGuard
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Extent, SizeLike, Term, expression, record
-from transform_dsl.dialects import tensor
+from transform_dsl.dialects import memref, tensor, twins
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.errors import Bug
-from transform_dsl.ir import AffineMap, Binary, Const, Dim, Expr, Size, Symbol, Value
+from transform_dsl.ir import AffineMap, Binary, Const, Dim, Expr, MemRefType, Size, Symbol, Value
 from transform_dsl.ir.affine import EXTREMES, operands_of
 from transform_dsl.rewrite import Rewriter
 
-_SIZE_OPS = Affine | tensor.DimOf
+_SIZE_OPS = Affine | twins.DimOf
 _USES_SEARCHED = 32  # so that emitting a size costs the same however many users its inputs have
 
 
@@ -62,7 +62,8 @@ def _emit(rw: Rewriter, expr: Expr) -> Value:
     if value := _existing(rw, expr):
         return value
     if isinstance(expr, Extent):
-        value = rw.emit(tensor.DimOf(expr.value, emit_value(rw, expr.dim)))
+        kind = memref.DimOf if isinstance(expr.value.type, MemRefType) else tensor.DimOf
+        value = rw.emit(kind(expr.value, emit_value(rw, expr.dim)))
     elif isinstance(expr, Binary):
         name, affine_map, inputs = affine_form(expr)
         value = rw.emit(Affine(name, affine_map, [_emit(rw, operand) for operand in inputs]))

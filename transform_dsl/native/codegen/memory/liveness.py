@@ -1,4 +1,4 @@
-"""When each tensor is read for the last time, and which result or slice can share its buffer."""
+"""When each tensor or memref is read for the last time, and which result or slice can share its buffer."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from transform_dsl.analysis.symbolic import keeps_shape
-from transform_dsl.dialects import tensor
+from transform_dsl.dialects import memref, tensor
+from transform_dsl.dialects.bufferization import Materialize, ToTensor
 from transform_dsl.dialects.builtin import Yield
+from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.interfaces import Carry, carry_of
 from transform_dsl.dialects.scf import If
-from transform_dsl.ir import Block, Op, Role, TensorType, Use, Value
+from transform_dsl.ir import Block, MemRefType, Op, Role, TensorType, Use, Value
 
 
 class Read(NamedTuple):
@@ -25,6 +27,10 @@ def is_tensor(value: Value) -> bool:
     return isinstance(value.type, TensorType)
 
 
+def is_in_memory(value: Value) -> bool:
+    return isinstance(value.type, TensorType | MemRefType)
+
+
 class Liveness:
     """The lifetimes of the tensors that one block defines, or borrows from outside."""
 
@@ -33,7 +39,7 @@ class Liveness:
         self.final_use: dict[Value, Use] = {}  # the yield or insertion that takes the value, after any updates of it
         self._reads: dict[Value, list[Read]] = {}
         values = [*borrowed, *block.arguments, *(result for op in block for result in op.results)]
-        for value in filter(is_tensor, reversed(values)):
+        for value in filter(is_in_memory, reversed(values)):
             reads = self._reads[value] = sorted(_reads_of(value, block), key=_order)
             last = reads[-1].anchor if reads else value.owner if value.block is block else block
             self.dying.setdefault(last, []).append(value)
@@ -72,15 +78,28 @@ def _is_final(read: Read) -> bool:
     user = read.use.user
     if isinstance(user, tensor.SliceWrite):
         return read.use.role is Role.INPUT and read.anchor in (user, user.parent_op)
-    return isinstance(user, Yield) and user is read.anchor
+    is_stored = isinstance(user, Materialize) and user.has_effects and read.use.role is Role.INPUT
+    return (is_stored or isinstance(user, Yield)) and user is read.anchor
 
 
 def _successor(use: Use) -> Value | None:
     """The result that takes over the operand's buffer."""
-    if isinstance(use.user, tensor.Cast | tensor.CollapseShape | tensor.ExpandShape):
+    if isinstance(use.user, memref.Cast | tensor.Cast | tensor.CollapseShape | tensor.ExpandShape):
         return use.user.result
     carry = carry_of(use.result) if use.result else None
     return use.result if carry is None or has_one_shape(carry) else None
+
+
+def first_access_if_rewritten(memref: Value) -> Op | None:
+    """Whether all that touches a function's memref is a to_tensor, perhaps, and then a materialize_in_destination.
+
+    Between the two, nothing can tell what its memory holds. Gives the first of them.
+    """
+    users = [use.user for use in memref.uses if use.role is not Role.SHAPE and use.user.name != "func.return"]
+    users.sort(key=lambda user: user.order)
+    is_plain = list(map(type, users)) in ([Materialize], [ToTensor, Materialize])
+    is_outermost = all(user.parent is memref.block and isinstance(user.parent_op, Func) for user in users)
+    return users[0] if is_plain and is_outermost else None
 
 
 def updated_by(op: If, position: int) -> Value | None:

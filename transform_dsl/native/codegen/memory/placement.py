@@ -19,6 +19,7 @@ from transform_dsl.native.codegen.memory import views
 from transform_dsl.native.codegen.memory.liveness import Liveness
 from transform_dsl.native.codegen.memory.scratch import Scratch, Storage
 from transform_dsl.native.codegen.memory.views import View
+from transform_dsl.native.codegen.registers import Reg
 
 
 @dataclass(eq=False)
@@ -34,11 +35,22 @@ class Buffer:
             self.storage.is_free = True
 
 
+class Allocation(NamedTuple):
+    """The memory under a memref: its address, and which elements it holds, counted from the base of the view."""
+
+    start: Reg
+    low: Expr
+    high: Expr
+
+
 class Tensor(NamedTuple):
+    """A tensor, or with an `allocation` a memref."""
+
     view: View
     buffer: Buffer
     parents: tuple[tuple[View, Window], ...] = ()  # what it is a slice of, outermost first
     is_undefined: bool = False
+    allocation: Allocation | None = None
 
     def sliced(self, op: tensor.ExtractSlice | tensor.SliceWrite, view: View) -> Tensor:
         return self._replace(view=view, parents=(*self.parents, (self.view, Window.of(op))))
@@ -115,12 +127,16 @@ class Placement:
         return copy
 
     def fresh(self, result: Value, sizes: Sequence[Expr]) -> Tensor:
-        """Bind a result to memory that nothing else needs: its final buffer if that is free now, or a temporary."""
+        """Bind a result to memory that nothing else needs."""
+        return self.bind(result, self.final_or_temporary(result, sizes))
+
+    def final_or_temporary(self, result: Value, sizes: Sequence[Expr]) -> Tensor:
+        """The result's final buffer if that is free now, or a temporary."""
         final_use = self._frames[-1].liveness.final_use.get(result)
         final = self._final_buffer(final_use, sizes) if final_use else None
         if final and self._is_exclusive(final, ()) and (view := final.view.reshaped(sizes)):
-            return self.bind(result, final._replace(view=view))
-        return self.bind(result, self.temporary(result.type.element, sizes))
+            return final._replace(view=view)
+        return self.temporary(result.type.element, sizes)
 
     def destination(self, result: Value, harmless: Sequence[Use], keep: bool = True) -> Tensor:
         """Bind a result to writable memory that holds its destination, or if not `keep` just has that shape.
@@ -135,6 +151,13 @@ class Placement:
         if keep and not old.is_undefined:
             views.copy(self.b, old.view, new.view)
         return new
+
+    def vacate(self, buffer: Buffer) -> None:
+        """Copy out of the buffer the tensors that are read after the current op."""
+        liveness, now = self._frames[-1].liveness, self._frames[-1].now
+        for holder in list(buffer.holders):
+            if any(read.anchor is not now for read in liveness.pending(holder, now)):
+                self._move_out(holder)
 
     def _move_out(self, value: Value) -> None:
         """Copy a value of the current block to a buffer that no other value shares."""

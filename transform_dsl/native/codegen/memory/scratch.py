@@ -15,7 +15,7 @@ from transform_dsl.ir import Const, Expr, ScalarType
 from transform_dsl.native.abi import PAIR, Check, Field
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder, Function
-from transform_dsl.native.codegen.registers import Reg, literal
+from transform_dsl.native.codegen.registers import TRUE, Reg, literal
 
 _MAX_STACK_BLOCK = 2048  # bytes
 _MAX_STACK_BLOCKS = 32
@@ -87,7 +87,7 @@ class Scratch:
         b.start_block(reserve)
         b.function.known.clear()
         for block, slot in self._fixed.items():
-            self._reserve(slot, literal(min(block.bytes, indices.GREATEST), "i64"), block.base)
+            self._reserve(self.address(slot), literal(min(block.bytes, indices.GREATEST), "i64"), block.base)
         b.line(f"br label %{start}")
         b.start_block(end)
 
@@ -113,7 +113,26 @@ class Scratch:
 
     def grow(self, growable: Growable, element: ScalarType, sizes: Sequence[Expr]) -> Reg:
         """The address of room for a tensor. The slot's contents may be lost."""
-        return self._reserve(growable.number, byte_count(self.b, element, sizes), self.b.register("ptr"))
+        return self._reserve(self.address(growable.number), byte_count(self.b, element, sizes), self.b.register("ptr"))
+
+    def take_apart_from(self, held: Sequence[Reg], element: ScalarType, sizes: Sequence[Expr]) -> Reg:
+        """Room that is never given to another op, in a slot whose memory is at none of the `held` addresses."""
+        b, first = self.b, self._new_slot()
+        for _ in range(len(held) + 1):
+            self._growable.append(Growable(self._new_slot()))
+        addresses, zero, count = b.stored(held), literal(0, "i64"), literal(len(held), "i64")
+
+        def try_slot(number: Reg, best: list[Reg]) -> list[Reg]:
+            slot = b.offset(self.address(first + 1), PAIR, b.binary("mul", number, self.threads + 1))
+
+            def differs(position: Reg, so_far: list[Reg]) -> list[Reg]:
+                address = b.load(b.offset(addresses, "ptr", position), "ptr")
+                return [b.both(so_far[0], b.compare("ne", address, b.load(slot, "ptr")))]
+
+            return [b.select(b.loop(zero, count, [TRUE], differs)[0], slot, best[0])]
+
+        (slot,) = b.loop(zero, count, [self.address(first)], try_slot)
+        return self._reserve(slot, byte_count(b, element, sizes), b.register("ptr"))
 
     def _take_on_stack(self, size: int) -> Fixed | None:
         if size > _MAX_STACK_BLOCK:
@@ -136,8 +155,8 @@ class Scratch:
         table.slot_count = max(table.slot_count, (slot + 1) * (self.threads + 1))
         return slot
 
-    def _reserve(self, slot: int, size: Reg, result: Reg) -> Reg:
+    def _reserve(self, slot: Reg, size: Reg, result: Reg) -> Reg:
         b = self.b
-        b.line(f"{result.text} = {b.runtime_call(Field.RESERVE, 'ptr', b.runtime, self.address(slot), size)}")
+        b.line(f"{result.text} = {b.runtime_call(Field.RESERVE, 'ptr', b.runtime, slot, size)}")
         require_memory(b, result, size)
         return result

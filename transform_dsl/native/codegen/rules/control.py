@@ -14,8 +14,8 @@ from transform_dsl.analysis import bounds
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.interfaces import Carry, Counted
-from transform_dsl.dialects.scf import For, Forall, If
-from transform_dsl.ir import INDEX, ONE, ZERO, Block, Const, Expr, Op, Value, VectorType
+from transform_dsl.dialects.scf import For, Forall, If, While
+from transform_dsl.ir import INDEX, ONE, ZERO, Block, Const, Expr, Op, Use, Value, VectorType
 from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
@@ -116,6 +116,38 @@ def _loop_channel(e: Emitter, carry: Carry) -> Channel:
     if not is_tensor(carry.result):
         return None
     return _in_place(e, carry) if has_one_shape(carry) else e.placement.scratch.take_growable()
+
+
+@rule(While)
+def while_loop(op: While, e: Emitter) -> None:
+    """If both blocks take the same types, a tensor of static shape stays in one place. Any other is copied."""
+    is_regular = [init.type for init in op.inits] == list(op.types)
+    in_place = {
+        result.index: e.placement.destination(result, [Use(op, result.index)]).view
+        for result in op.results
+        if is_regular and is_tensor(result) and result.type.is_static
+    }
+
+    def channels_for(values: Sequence[Value]) -> list[Channel]:
+        slot = e.placement.scratch.take_growable
+        return [in_place.get(i) or (slot() if is_tensor(value) else None) for i, value in enumerate(values)]
+
+    inward, outward = channels_for(op.inits), channels_for(op.results)
+
+    def test(regs: list[Reg]) -> list[Reg]:
+        condition, *values = op.before.yielded
+        arguments = receive(e, op.before.arguments, inward, regs, op.before)
+        return e.run(op.before, arguments, lambda: [e.b.freeze(e.scalar(condition)), *send(e, values, outward)])
+
+    def iteration(regs: list[Reg]) -> list[Reg]:
+        arguments = receive(e, op.after.arguments, outward, regs, op.after)
+        return e.run(op.after, arguments, lambda: send(e, op.after.yielded, inward))
+
+    def whole_loop() -> list[Reg]:
+        moving = [position for position in range(len(inward)) if position not in in_place]
+        return e.b.repeat(send(e, [op.inits[i] for i in moving], [inward[i] for i in moving]), test, iteration)
+
+    bind_results(e, op.results, outward, _in_own_function(e, whole_loop))
 
 
 @rule(Forall)

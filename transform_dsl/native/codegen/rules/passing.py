@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import TypeAlias
 
+from transform_dsl.analysis.aliases import is_memref
+from transform_dsl.dialects.shapes import memref_type
 from transform_dsl.ir import Block, Value
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered
 from transform_dsl.native.codegen.memory import views
-from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
+from transform_dsl.native.codegen.memory.layouts import stated_layout
+from transform_dsl.native.codegen.memory.placement import Allocation, Buffer, Tensor
 from transform_dsl.native.codegen.memory.scratch import Growable
 from transform_dsl.native.codegen.memory.views import View
 from transform_dsl.native.codegen.registers import Reg
+from transform_dsl.native.codegen.rules.memrefs import laid_out
 
 # How a value is passed: in fixed memory, in a slot that is resized for each tensor, or (None) in registers.
 Channel: TypeAlias = View | Growable | None
@@ -34,7 +38,7 @@ def send(e: Emitter, values: Sequence[Value], channels: Sequence[Channel], in_sl
             sources[value] = saved[-1].view
     for value, channel in moves:
         if channel is None:
-            regs += e.registers.split(e.vector(value))
+            regs += memref_registers(e, value) if is_memref(value) else e.registers.split(e.vector(value))
             continue
         source = sources[value]
         if isinstance(channel, Growable):
@@ -60,6 +64,9 @@ def receive(
     pending, received = iter(regs), list[Lowered]()
     for value, channel in zip(values, channels):
         shape = value.type.shape
+        if is_memref(value):
+            received.append(memref_from(e, value, pending))
+            continue
         if channel is None:
             count = len(e.registers.counts(value.type.static_shape))
             received.append(e.registers.join(list(islice(pending, count)), value.type.static_shape))
@@ -70,6 +77,29 @@ def receive(
             channel = View.contiguous(base, value.type.element, known)
         received.append(Tensor(channel, Buffer(block)))
     return received
+
+
+def memref_registers(e: Emitter, memref: Value) -> list[Reg]:
+    """Two addresses, and then integers."""
+    view, (start, low, high) = e.view(memref), e.allocation(memref)
+    entries = (low, high, view.offset, *view.sizes[: memref.type.rank], *view.strides[: memref.type.rank])
+    return [view.base, start, *(indices.emit(e.b, entry) for entry in entries)]
+
+
+def memref_from(e: Emitter, memref: Value, regs: Iterator[Reg]) -> Tensor:
+    """The inverse of `memref_registers`. What the type states is taken from the type."""
+    type, (base, start) = memref_type(memref), islice(regs, 2)
+    low, high, offset = (indices.as_index(e.b, reg) for reg in islice(regs, 3))
+    sizes = [indices.as_size(reg) if size is None else e.index(size) for size, reg in zip(type.shape, regs)]
+    strides = [indices.as_index(e.b, reg) for reg in islice(regs, type.rank)]
+    view = laid_out(memref, base, sizes)
+    if layout := stated_layout(type):
+        kept = [
+            found if stated is None else typed for found, stated, typed in zip(strides, layout.strides, view.strides)
+        ]
+        offset = offset if layout.offset is None else view.offset
+        view = view._replace(strides=(*kept, *view.strides[type.rank :]), offset=offset)
+    return Tensor(view, Buffer(), allocation=Allocation(start, low, high))
 
 
 def bind_results(e: Emitter, results: Sequence[Value], channels: Sequence[Channel], regs: Sequence[Reg]) -> None:

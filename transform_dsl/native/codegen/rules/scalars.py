@@ -12,13 +12,14 @@ from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.misc import Assert, Poison
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, ONE, Const, Dense, Scalar, ScalarType, TensorType, VectorType
+from transform_dsl.ir import INDEX, ONE, Const, Dense, MemRefType, Scalar, ScalarType, TensorType, VectorType
 from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import arithmetic, indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
 from transform_dsl.native.codegen.registers import Reg, scalar_literal
+from transform_dsl.native.codegen.rules.memrefs import allocate
 from transform_dsl.native.codegen.rules.tensors import undefined
 from transform_dsl.native.codegen.rules.transfers import read_whole
 
@@ -46,9 +47,13 @@ def _in_memory(value: Dense, e: Emitter) -> View:
 
 
 @rule(Poison)
-def poison(op: Poison, e: Emitter) -> Lowered:
+def poison(op: Poison, e: Emitter) -> Lowered | None:
+    sizes = [Const(size or 0) for size in op.type.shape]
+    if isinstance(op.type, MemRefType):
+        allocate(op, e, sizes)
+        return None
     if isinstance(op.type, TensorType):
-        return undefined(e, op.type.element, [Const(size or 0) for size in op.type.shape])
+        return undefined(e, op.type.element, sizes)
     return np.broadcast_to(e.registers.scalar(scalar_literal(Scalar(op.type.element, 0))), op.type.static_shape)
 
 

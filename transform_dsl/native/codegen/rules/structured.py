@@ -8,7 +8,7 @@ from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.ir import ONE, ZERO, AffineMap, Const, Dim, Expr, Role, Value
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
-from transform_dsl.native.codegen.memory.liveness import is_tensor
+from transform_dsl.native.codegen.memory.liveness import is_in_memory
 from transform_dsl.native.codegen.memory.views import View
 
 
@@ -16,7 +16,8 @@ from transform_dsl.native.codegen.memory.views import View
 def structured(op: Structured, e: Emitter) -> None:
     extents = _checked_extents(op, e)
     results = [_destination(op, e, result, extents) for result in op.results]
-    inputs = [e.view(value) if is_tensor(value) else value for value in op.inputs]
+    results = results or [e.view(memref) for memref in op.outputs]
+    inputs = [e.view(value) if is_in_memory(value) else value for value in op.inputs]
 
     def element(operand: View | Value, indexing: AffineMap, point: list[Expr]) -> Lowered:
         if isinstance(operand, View):
@@ -52,7 +53,7 @@ def _checked_extents(op: Structured, e: Emitter) -> list[Expr]:
     found = ([e.view(value).sizes[dim] for value, dim in sources] for sources in op.loop_sources())
     extents = [next((size for size in sizes if isinstance(size, Const)), sizes[0]) for sizes in found]
     for position, (value, indexing) in enumerate(zip(op.operands, op.maps)):
-        if not is_tensor(value):
+        if not is_in_memory(value):
             continue
         sizes = e.view(value).sizes
         expected = [size if loop is None else extents[loop] for size, loop in zip(sizes, indexing.positions)]
@@ -81,7 +82,7 @@ def _destination(op: Structured, e: Emitter, result: Value, extents: Sequence[Ex
         harmless += [
             use
             for use in op.operand_uses(Role.INPUT)
-            if is_tensor(use.value) and op.maps[use.operand] == indexing and e.view(use.value) == e.view(dest.value)
+            if is_in_memory(use.value) and op.maps[use.operand] == indexing and e.view(use.value) == e.view(dest.value)
         ]
     keep = bool(op.output_arguments[result.index].uses) or not is_written_once
     return e.placement.destination(result, harmless, keep).view

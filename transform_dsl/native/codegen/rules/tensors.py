@@ -7,10 +7,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from transform_dsl.dialects import tensor
+from transform_dsl.dialects import memref, tensor, twins
+from transform_dsl.dialects.bufferization import AllocTensor
 from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
-from transform_dsl.dialects.misc import AllocTensor, Materialize
-from transform_dsl.ir import ONE, ZERO, Const, Expr, Op, Role, ScalarType
+from transform_dsl.ir import ONE, ZERO, Const, Expr, Op, Role, ScalarType, Value
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.memory import views
@@ -24,23 +24,28 @@ def undefined(e: Emitter, element: ScalarType, sizes: Sequence[Expr]) -> Tensor:
     return Tensor(View.uniform(views.zeros(e.b), element, sizes), Buffer(), is_undefined=True)
 
 
+def _sizes(value: Value, e: Emitter) -> tuple[Expr, ...]:
+    """Without those of a memref's vector items."""
+    return e.view(value).sizes[: value.type.rank]
+
+
 def _stated_sizes(op: tensor.NewTensor, e: Emitter) -> list[Expr]:
-    return e.indices(tensor.merged_sizes(op.result.type, op.dynamic_sizes))
+    return e.indices(twins.merged_sizes(op.result.type, op.dynamic_sizes))
 
 
-def _typed_sizes(op: Op, e: Emitter, sizes: Sequence[Expr]) -> tuple[Expr, ...]:
+def typed_sizes(op: Op, e: Emitter, sizes: Sequence[Expr]) -> tuple[Expr, ...]:
     """The sizes of the op's result, with the static ones taken from its type, after checking that they agree."""
-    typed = tuple(size if stated is None else Const(stated) for size, stated in zip(sizes, op.result.type.shape))
+    typed = tuple(size if stated is None else Const(stated) for size, stated in zip(sizes, op.results[0].type.shape))
     e.require_equal(op, sizes, typed, "the result")
     return typed
 
 
 def _as_typed(op: Op, e: Emitter, view: View) -> View:
-    return view._replace(sizes=_typed_sizes(op, e, view.sizes))
+    return view._replace(sizes=typed_sizes(op, e, view.sizes))
 
 
 def _new_result(op: Op, e: Emitter, sizes: Sequence[Expr]) -> View:
-    return e.placement.fresh(op.result, _typed_sizes(op, e, e.checked_sizes(op, sizes))).view
+    return e.placement.fresh(op.result, typed_sizes(op, e, e.checked_sizes(op, sizes))).view
 
 
 @rule(tensor.Empty, AllocTensor)
@@ -48,12 +53,6 @@ def empty(op: tensor.NewTensor, e: Emitter) -> Lowered:
     if copied := op.same_shape_as(op.result):
         return e.tensor(copied)
     return undefined(e, op.result.type.element, e.checked_sizes(op, _stated_sizes(op, e)))
-
-
-@rule(Materialize)
-def materialize(op: Materialize, e: Emitter) -> Lowered:
-    e.require_equal(op, e.view(op.source).sizes, e.view(op.dest).sizes, "the source")
-    return e.tensor(op.source)
 
 
 @rule(tensor.Splat)
@@ -73,9 +72,9 @@ def from_elements(op: tensor.FromElements, e: Emitter) -> None:
         view.store(e.b, e.scalar(value), e.indices(point))
 
 
-@rule(tensor.DimOf)
-def dim(op: tensor.DimOf, e: Emitter) -> Lowered:
-    b, sizes, index = e.b, e.view(op.source).sizes, e.index(op.index)
+@rule(tensor.DimOf, memref.DimOf)
+def dim(op: twins.DimOf, e: Emitter) -> Lowered:
+    b, sizes, index = e.b, _sizes(op.source, e), e.index(op.index)
     e.require(indices.fits(b, index, ONE, Const(len(sizes))), "bounds", op, "asks for the missing dim {}", index)
     if isinstance(index, Const) and 0 <= index.value < len(sizes):
         return sizes[index.value]
@@ -85,8 +84,8 @@ def dim(op: tensor.DimOf, e: Emitter) -> Lowered:
     return chosen
 
 
-@rule(tensor.Rank)
-def rank(op: tensor.Rank, e: Emitter) -> Lowered:
+@rule(tensor.Rank, memref.Rank)
+def rank(op: twins.Rank, e: Emitter) -> Lowered:
     return Const(op.source.type.rank)
 
 
@@ -142,32 +141,45 @@ def _rearranged(op: Op, e: Emitter, source: Tensor, view: View | None, sizes: Se
     return source._replace(view=_as_typed(op, e, view))
 
 
+def collapsed_sizes(op: twins.CollapseShape, e: Emitter) -> Sequence[Expr]:
+    source = _sizes(op.source, e)
+    if not op.groups:
+        e.require_equal(op, source, [ONE] * len(source), "the source")
+    return e.checked_sizes(op, [indices.product(source[dim] for dim in group) for group in op.groups])
+
+
+def expanded_sizes(op: twins.ExpandShape, e: Emitter) -> Sequence[Expr]:
+    sizes = e.checked_sizes(op, e.indices(op.sizes))
+    totals = [indices.product(sizes[dim] for dim in group) for group in op.groups]
+    e.require_equal(op, _sizes(op.source, e), totals, "the source")
+    if not op.groups:
+        e.require_equal(op, sizes, [ONE] * len(sizes), "the result")
+    return sizes
+
+
+def reshaped_sizes(op: twins.Reshape, e: Emitter) -> Sequence[Expr]:
+    b, shape = e.b, e.view(op.shape)
+    given = e.checked_sizes(op, [indices.as_index(b, shape.load(b, [Const(dim)])) for dim in range(op.type.rank)])
+    have, need = indices.product(_sizes(op.source, e)), indices.product(given)
+    e.require(indices.equal(b, have, need), "shape", op, "cannot reshape {} elements to {}", have, need)
+    return typed_sizes(op, e, given)
+
+
 @rule(tensor.CollapseShape)
 def collapse_shape(op: tensor.CollapseShape, e: Emitter) -> Lowered:
-    if not op.groups:
-        e.require_equal(op, e.view(op.source).sizes, [ONE] * op.source.type.rank, "the source")
-    source = e.view(op.source)
-    sizes = e.checked_sizes(op, [indices.product(source.with_dims(group).sizes) for group in op.groups])
-    return _rearranged(op, e, e.tensor(op.source), source.collapsed(op.groups), sizes)
+    sizes = collapsed_sizes(op, e)
+    return _rearranged(op, e, e.tensor(op.source), e.view(op.source).collapsed(op.groups), sizes)
 
 
 @rule(tensor.ExpandShape)
 def expand_shape(op: tensor.ExpandShape, e: Emitter) -> Lowered:
-    source, sizes = e.tensor(op.source), e.checked_sizes(op, e.indices(op.sizes))
-    totals = [indices.product(sizes[dim] for dim in group) for group in op.groups]
-    e.require_equal(op, source.view.sizes, totals, "the source")
-    if not op.groups:
-        e.require_equal(op, sizes, [ONE] * len(sizes), "the result")
-    return source._replace(view=_as_typed(op, e, source.view.expanded(op.groups, sizes)))
+    source = e.tensor(op.source)
+    return source._replace(view=_as_typed(op, e, source.view.expanded(op.groups, expanded_sizes(op, e))))
 
 
 @rule(tensor.Reshape)
 def reshape(op: tensor.Reshape, e: Emitter) -> Lowered:
-    b, shape = e.b, e.view(op.shape)
-    given = e.checked_sizes(op, [indices.as_index(b, shape.load(b, [Const(dim)])) for dim in range(op.type.rank)])
-    have, need = indices.product(e.view(op.source).sizes), indices.product(given)
-    e.require(indices.equal(b, have, need), "shape", op, "cannot reshape {} elements to {}", have, need)
-    sizes = _typed_sizes(op, e, given)
+    sizes = reshaped_sizes(op, e)
     return _rearranged(op, e, e.tensor(op.source), e.view(op.source).reshaped(sizes), sizes)
 
 

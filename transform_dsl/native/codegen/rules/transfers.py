@@ -172,7 +172,7 @@ def transfer_write(op: vector.TransferWrite, e: Emitter) -> None:
     lanes = e.vector(op.value)
     covers = op.mask is None and op.dest.type.shape == lanes.shape and op.map.is_identity
     keep = not (covers and all(index == ZERO for index in e.indices(op.indices)))
-    view = e.placement.destination(op.result, op.operand_uses(Role.DEST), keep).view
+    view = e.placement.destination(op.result, op.operand_uses(Role.DEST), keep).view if op.results else e.view(op.dest)
     _write(e, _region(op, e, view, lanes.shape), lanes.transpose(_axes_in_memory_order(op)))
 
 
