@@ -38,7 +38,9 @@ def _step_printer() -> Callable[[StepRecord], None]:
     inner_steps = count()
 
     def show(step: StepRecord) -> None:
-        if step.depth and (shown := next(inner_steps)) >= _INNER_STEPS_SHOWN:
+        if step.is_idle:
+            return
+        if step.depth and not step.leaves_ops_scalar and (shown := next(inner_steps)) >= _INNER_STEPS_SHOWN:
             if shown == _INNER_STEPS_SHOWN:
                 say("      (further inner steps are not shown; --json lists them)")
             return

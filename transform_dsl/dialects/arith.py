@@ -183,6 +183,10 @@ class Arith(TextOp, names=SCALAR_OPS):
         return None if isinstance(result.type, MemRefType) else self.inputs[-1]
 
     def index_value(self, size_of: SizeOf) -> Expr | None:
+        if self.name in ("arith.divsi", "arith.floordivsi", "arith.ceildivsi"):  # if exact, they round alike
+            left, right = map(size_of, self.operands)
+            is_exact = isinstance(right, Const) and right.value > 0 and left % right == Const(0)
+            return left // right if is_exact else None
         if self.name not in ("arith.addi", "arith.subi", "arith.muli"):
             return None
         left, right = map(size_of, self.operands)
@@ -202,7 +206,7 @@ class Arith(TextOp, names=SCALAR_OPS):
         if len(inputs) != signature.arity:
             raise self.invalid(f"takes {signature.arity} operands, not {len(inputs)}")
         if isinstance(inputs[0].type, MemRefType):
-            raise self.invalid(f"cannot work on a {inputs[0].type}", "load its items first")
+            raise Unsupported(f"{name} on a {inputs[0].type} is not supported", self.location, "load its items first")
         if self.props != _NO_FLAGS or name in _PREDICATES:
             self._verify_flags()
         if signature.gives not in ("same", "bool"):
