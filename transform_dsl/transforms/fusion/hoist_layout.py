@@ -105,9 +105,9 @@ class _Accumulator(NamedTuple):
     """A carried tensor of which each iteration packs or pads a window, updates that, and writes it back."""
 
     carries: list[Carry]  # outermost first
-    reads: list[Op]  # the slice, unless the window is the whole
+    reads: list[Op]  # the op's slice, unless the window is the whole, and others of the same window
     updated: Value  # still packed or padded
-    writes: list[Op]  # from there to the yield; the first undoes the layout
+    writes: list[Op]  # from there to the yield
 
 
 def _accumulator(op: Pack | Pad, loops: Sequence[Loop]) -> _Accumulator | None:
@@ -128,47 +128,60 @@ def _accumulator(op: Pack | Pad, loops: Sequence[Loop]) -> _Accumulator | None:
         if not outer or outer.argument.owner is not loop.body or outer.yielded is not carries[0].result:
             raise refusal(f"the {loop.name} around them does not just pass that on")
         carries.insert(0, outer)
-    if not (writes := _writes_back(op, read, carry)):
+    if (writes := _writes_back(op, read, carry)) is None:
         raise refusal("what they yield is not the same window with that layout undone", "hoist before vectorizing")
-    reads: list[Op] = [read] if read else []
+    slices = [user for user in argument.users if isinstance(user, ExtractSlice) and user.parent is op.parent]
+    reads: list[Op] = [each for each in slices if read and Window.of(each) == Window.of(read)]
     private = {argument, *(each.result for each in (*reads, *writes))}
     private |= {value for outer, inner in pairwise(carries) for value in (outer.argument, inner.result)}
     passing = {use for each in carries for use in (each.init_use, Use(each.loop.body.terminator, each.position))}
     for use in (use for value in private for use in value.uses if not is_size_query(use.user)):
         if use.user not in (op, *reads, *writes) and use not in passing:
             raise refusal(f"{use.user.name} needs that in its plain layout too")
-    updated = writes[0].operands[0]
-    is_padded = (
-        padded_dims(op) if isinstance(op, Pack) else not bounds.all_equal(extents(op.source), extents(op.result))
-    )
-    if is_padded and not (_only_updates(op.result, updated) and _user(updated) is writes[0]):
+    updated = writes[0].operands[0] if writes else carry.yielded
+    if _is_padded(op) and not (_only_updates(op.result, updated) and _user(updated)):
         raise refusal(
             "its padding, which would no longer be reset, may reach other elements", "hoist before vectorizing"
         )
     return _Accumulator(carries, reads, updated, writes)
 
 
-def _writes_back(op: Pack | Pad, read: ExtractSlice | None, carry: Carry) -> list[Op]:
+def _is_padded(op: Pack | Pad) -> bool:
+    """Whether it may add elements."""
+    return (
+        bool(padded_dims(op)) if isinstance(op, Pack) else not bounds.all_equal(extents(op.source), extents(op.result))
+    )
+
+
+def _writes_back(op: Pack | Pad, read: ExtractSlice | None, carry: Carry) -> list[Op] | None:
     """The ops, in order, that undo the op's layout and yield the result where it was read, if there are such."""
     assert carry.yielded is not None
-    last, writes = carry.yielded.owner, list[Op]()
+    value, writes = carry.yielded, list[Op]()
     if read:
+        last = value.owner
         if not isinstance(last, InsertSlice) or last.dest is not carry.argument or last.kept_dims != read.kept_dims:
-            return []
+            return None
         if not Window.of(last).equals(Window.of(read)):
-            return []
-        last, writes = last.source.owner, [last]
-    while isinstance(last, Cast | Materialize) or (isinstance(last, Structured) and last.name == COPY):
-        last, writes = last.operands[0].owner, [last, *writes]
+            return None
+        value, writes = last.source, [last]
+    while isinstance(last := value.owner, Cast | Materialize) or (isinstance(last, Structured) and last.name == COPY):
+        value, writes = last.operands[0], [last, *writes]
+    if not bounds.all_equal(extents(value), extents(op.source)):
+        return None
+    if isinstance(last, Unpack | ExtractSlice) and _undoes(last, op):
+        value, writes = last.source, [last, *writes]
+    elif isinstance(op, Pack) or _is_padded(op):
+        return None
+    is_plain = all(
+        each.parent is op.parent and each.operands[0].type.element == op.source.type.element for each in writes
+    )
+    return writes if is_plain and bounds.all_equal(extents(value), extents(op.result)) else None
+
+
+def _undoes(last: Unpack | ExtractSlice, op: Pack | Pad) -> bool:
     if isinstance(op, Pack):
-        undoes = isinstance(last, Unpack) and Layout.of(last).same_as(Layout.of(op))
-    else:
-        undoes = isinstance(last, ExtractSlice) and Window.of(last).equals(Window.at(op.low, extents(op.source)))
-    if not undoes or not isinstance(last, Op) or last.parent is not op.parent:
-        return []
-    pairs, writes = ((last.operands[0], op.result), (last.result, op.source)), [last, *writes]
-    converts = any(each.result.type.element != op.result.type.element for each in writes)
-    return writes if not converts and all(bounds.all_equal(extents(a), extents(b)) for a, b in pairs) else []
+        return isinstance(last, Unpack) and Layout.of(last).same_as(Layout.of(op))
+    return isinstance(last, ExtractSlice) and Window.of(last).equals(Window.at(op.low, extents(op.source)))
 
 
 def _user(value: Value) -> Op | None:
@@ -347,7 +360,7 @@ class _Nest:
         return updated
 
 
-def _carry_buffer(op: Pack | Pad, accumulator: _Accumulator, plan: _Plan, buffer: Value, rw: Rewriter) -> Op:
+def _carry_buffer(op: Pack | Pad, accumulator: _Accumulator, plan: _Plan, buffer: Value, rw: Rewriter) -> Op | None:
     """Make the loops update the buffer in place of the plain tensor, and undo the layout after them."""
     carries, reads, updated, writes = accumulator
     sizes, outer, inner = extents(op.result), carries[0], carries[-1]
@@ -356,7 +369,7 @@ def _carry_buffer(op: Pack | Pad, accumulator: _Accumulator, plan: _Plan, buffer
     tile = _emit_tile(nest.rw, added.result, list(map(nest.here, plan.place)), list(map(nest.here, sizes)))
     given = {inner.argument: nest.carried, updated: emit_cast(nest.rw, tile, updated.type)}
     copies = nest.copy([*reads, *writes], given)
-    rw.replace_uses(outer.result, nest.close(copies[-1].result))
+    rw.replace_uses(outer.result, nest.close(copies[-1].result if writes else tile))
     for write, copy in zip(writes, copies[len(reads) :]):
         rw.follow(write, copy)
 
@@ -370,4 +383,4 @@ def _carry_buffer(op: Pack | Pad, accumulator: _Accumulator, plan: _Plan, buffer
     for loop, carry in zip(plan.loops, carries):
         drop_carried(rw, loop, [carry.position])
     rw.erase_dead(needs)
-    return copies[len(reads)]
+    return next(iter(copies[len(reads) :]), None)

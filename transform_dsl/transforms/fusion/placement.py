@@ -82,7 +82,9 @@ class Placement:
         for site in self._sites.values():
             reader = read.slice.ancestor_in(site.anchor.parent) if site.anchor.parent else None
             for window in {window: None for other, window in site.reads if other.source is read.source}:
-                if reader and all(have in pair for have, pair in zip(window, zip(read.window, entire))):
+                if reader and all(
+                    have == whole or have.covers(part) for have, part, whole in zip(window, read.window, entire)
+                ):
                     self.add_read(read, window, reader)
                     return True
         return False

@@ -61,4 +61,4 @@ def _window_behind(view: View, window: Window) -> Window | None:
         return window
     if isinstance(view, ExtractSlice):
         return None if (outer := Window.of(view)).is_strided else outer.compose(window, view.kept_dims)
-    return regrouped(view, window, is_of_source=False, skips_unit_dims=False)
+    return regrouped(view, window, is_of_source=False, is_thorough=False)

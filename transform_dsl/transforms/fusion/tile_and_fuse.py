@@ -77,8 +77,10 @@ class _Demand:
         return place_in_program(self.producer) > place_in_program(other.producer)
 
 
-def _cut_count(read: Read) -> int:
-    return sum(part != entire for part, entire in zip(read.window, Window.whole(read.source)))
+def _larger_first(read: Read) -> tuple[int, int]:
+    """A sort key that puts a read before those that its tile may serve too."""
+    cuts = sum(part != entire for part, entire in zip(read.window, Window.whole(read.source)))
+    return cuts, len(enclosing_loops(read.slice))
 
 
 class _Puller:
@@ -168,7 +170,7 @@ class _Puller:
         # A fill is cheaper to repeat than to read, so it comes in wherever it can.
         may_repeat = policy.recompute or is_fill(producer)
         obstacle = None
-        wants: list[Read | Value] = [*sorted(demand.reads, key=_cut_count), *demand.inits]
+        wants: list[Read | Value] = [*sorted(demand.reads, key=_larger_first), *demand.inits]
         for wanted in wants:
             try:
                 if not isinstance(wanted, Read):

@@ -31,7 +31,7 @@ class ReshapeTiling(Tiling[Reshape]):
             raise Refused(f"this {self.op.name} keeps the rank {len(tile)}", self.op, "`canonicalize` removes it")
 
     def tile_for_operand(self, index: int, window: Window) -> Window:
-        if (tile := regrouped(self.op, window, is_of_source=True, skips_unit_dims=True)) is None:
+        if (tile := regrouped(self.op, window, is_of_source=True, is_thorough=True)) is None:
             raise Refused(
                 f"a tile of the {self.op.source.type} is no window of the {self.op.type} that {self.op.name} gives",
                 self.op,
@@ -96,7 +96,7 @@ class _Rows:
 
     def of_merged(self, span: Span, sizes: Sequence[Expr], total: Expr) -> tuple[Span, list[Span]]:
         """One row of a span of a merged dim, and the spans of the dims of those sizes that hold it."""
-        if (spans := _divided(span, sizes, total, skips_unit_dims=True)) is not None:
+        if (spans := _divided(span, sizes, total, is_thorough=True)) is not None:
             return span, spans
         dim, block = len(sizes) - 1, 1  # the dims after `dim` stay whole, and hold `block` elements
         while isinstance(size := sizes[dim], Const) and _is_aligned(span, block * size.value):
@@ -112,18 +112,22 @@ class _Rows:
         return merged, [Span(row, ONE), *spans]
 
 
-def regrouped(op: Reshape, window: Window, is_of_source: bool, skips_unit_dims: bool) -> Window | None:
-    """For a window of the reshape's source or result, the one of the other that holds the same elements, if any."""
+def regrouped(op: Reshape, window: Window, is_of_source: bool, is_thorough: bool) -> Window | None:
+    """For a window of the reshape's source or result, the one of the other that holds the same elements, if any.
+
+    It finds the windows that are aligned with the dims that are split or merged. If it `is_thorough`, it also looks
+    past unit dims, and finds those that can be proved to lie within one row.
+    """
     here, there = map(extents, (op.source, op.result) if is_of_source else (op.result, op.source))
     if not op.groups:
         return Window.spanning(there)
     spans: list[Span] = []
     for dim, group in enumerate(op.groups):
         if isinstance(op, ExpandShape) == is_of_source:
-            part = _divided(window[dim], [there[member] for member in group], here[dim], skips_unit_dims)
+            part = _divided(window[dim], [there[member] for member in group], here[dim], is_thorough)
         else:
             split = [window[member] for member in group], [here[member] for member in group]
-            part = _merged(*split, there[dim], skips_unit_dims)
+            part = _merged(*split, there[dim], is_thorough)
         if part is None:
             return None
         spans += part
@@ -152,10 +156,10 @@ def _linear(spans: Sequence[Span], sizes: Sequence[Expr], total: Expr) -> Span:
     )
 
 
-def _merged(spans: Sequence[Span], sizes: Sequence[Expr], total: Expr, skips_unit_dims: bool) -> list[Span] | None:
+def _merged(spans: Sequence[Span], sizes: Sequence[Expr], total: Expr, is_thorough: bool) -> list[Span] | None:
     """The one span of a merged dim that holds the same elements as the spans of its parts."""
     if (last := _last_cut(spans, sizes)) >= 0:
-        inner = sizes[1 + (_outermost(sizes) if skips_unit_dims else 0) :]
+        inner = sizes[1 + (_outermost(sizes) if is_thorough else 0) :]
         if not all(map(_is_single, spans[:last])) or not all(isinstance(size, Const) for size in inner):
             return None
     return [_linear(spans, sizes, total)]
@@ -166,23 +170,32 @@ def _outermost(sizes: Sequence[Expr]) -> int:
     return next((dim for dim, size in enumerate(sizes) if size != ONE), len(sizes) - 1)
 
 
-def _divided(span: Span, sizes: Sequence[Expr], total: Expr, skips_unit_dims: bool) -> list[Span] | None:
+def _divided(span: Span, sizes: Sequence[Expr], total: Expr, is_thorough: bool) -> list[Span] | None:
     """The spans of dims of the given sizes that hold the same elements as one span of their merged dim."""
     if span.is_all_of(total):
         return list(Window.spanning(sizes))
-    (offset, size, _), spans, units = span, [], _outermost(sizes) if skips_unit_dims else 0
+    (offset, size, _), spans, units = span, [], _outermost(sizes) if is_thorough else 0
     for inner in reversed(sizes[units + 1 :]):
         if not isinstance(inner, Const) or not inner.value:
             return None
         if _is_aligned(Span(offset, size), inner.value):
             spans.append(Span(ZERO, inner))
             size = bounds.folded(size // inner)
-        elif isinstance(size, Const) and size.value and inner.value % size.value == 0:
-            if not bounds.is_multiple(offset, size.value):
-                return None
+            offset = offset // inner
+        elif is_thorough and (row := _row_holding(Span(offset, size), inner.value)) is not None:
+            spans.append(Span(offset - row * inner, size))
+            offset, size = row, ONE
+        elif isinstance(size, Const) and _is_aligned(Span(offset, inner), size.value):
             spans.append(Span(offset % inner, size))
-            size = ONE
+            offset, size = offset // inner, ONE
         else:
             return None
-        offset = offset // inner
     return [*Window.spanning(sizes[:units]), Span(offset, size), *reversed(spans)]
+
+
+def _row_holding(span: Span, length: int) -> Expr | None:
+    """Which row of that length the span lies in, if its offset is written as `row * length + column`."""
+    terms, constant = span.offset.linear()
+    row = sum((atom * (factor // length) for atom, factor in terms.items() if factor % length == 0), ZERO)
+    row += constant // length
+    return row if Span(row * length, Const(length)).covers(span) and not span.may_be_empty else None
