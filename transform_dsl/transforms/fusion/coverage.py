@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Extent, Term, extents, size_of
@@ -24,6 +24,7 @@ class Coverage:
     def __init__(self) -> None:
         self._parent: dict[Expr, Expr] = {}  # a union-find of equal sizes
         self._formulas: dict[Expr, Expr] = {}  # for a size, an equal one that is computed from others
+        self._work: dict[Hashable, float | None] = {}
         self._counters: dict[Counted, list[_Counter]] = {}
 
     def _root(self, size: Expr) -> Expr:
@@ -82,10 +83,11 @@ class Coverage:
 
     def work(self, window: Window, loops: Sequence[Counted], shape: Sequence[Expr]) -> float | None:
         """About how many times the windows cover that shape; None if that grows with a dynamic size."""
-        swept, repeats = self.sweep(window, loops)
-        if not repeats and all(map(self._is_whole, swept, shape)):
-            return 1
-        return repeated_work(window, loops, shape, lambda size: self._formulas.get(size, size))
+        if (key := (window, tuple(loops), tuple(shape))) not in self._work:
+            swept, repeats = self.sweep(window, loops)
+            is_once = not repeats and all(map(self._is_whole, swept, shape))
+            self._work[key] = 1 if is_once else repeated_work(*key, lambda size: self._formulas.get(size, size))
+        return self._work[key]
 
 
 def _with_merged_dims(window: Window, shape: Sequence[Expr]) -> tuple[Window, list[Expr]]:

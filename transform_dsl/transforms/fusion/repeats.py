@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from transform_dsl.analysis.symbolic import Extent, Term, expanded, size_of
-from transform_dsl.analysis.windows import Window
+from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.ir import Const, Dim, Expr
 
-_MOST_POINTS = 4096  # visited for one group of loops; longer loops are sampled
-_FEWEST_SAMPLES = 16
+_MOST_POINTS = 2048  # visited for one group of loops; longer loops are sampled
+_FEWEST_SAMPLES = 8
 # Two guesses at each dynamic size and at each other index. Work that differs between them grows with the sizes.
 _GUESSES = ((14_400, 1_200), (57_600, 2_400))
 
@@ -64,12 +64,7 @@ class _Nest:
                 total *= sum(weight * math.prod(size.evaluate(point) for size in moving) for point, weight in points)
         if not total:
             return 0
-        # The guesses need not fit each other, so a dynamic dim counts as long as the tiles reach.
-        lengths = (
-            extent.value if isinstance(extent, Const) else self._reach(self._known(span.offset), size)
-            for span, size, extent in zip(tile, sizes, shape)
-        )
-        return total / max(math.prod(lengths), 1)
+        return total / max(math.prod(map(self._length, tile, shape)), 1)
 
     def _groups(self, ties: Sequence[frozenset[int]]) -> list[frozenset[int]]:
         """The loops, in sets such that no range and none of the `ties` spans two."""
@@ -89,16 +84,20 @@ class _Nest:
             yield point, 1
             return
         values = self._values(dims[0], point)
-        count = min(len(values), max(budget // _FEWEST_SAMPLES, _FEWEST_SAMPLES))
+        count = min(len(values), max(budget // _FEWEST_SAMPLES ** (len(dims) - 1), _FEWEST_SAMPLES))
         for sample in range(count):
             point[dims[0]] = values[sample * (len(values) - 1) // max(count - 1, 1)]
             for inner, weight in self._points(dims[1:], point, budget // count):
                 yield inner, weight * len(values) / count
 
-    def _reach(self, offset: Expr, size: Expr) -> int:
-        """The length from the first element of any iteration's span to the last."""
+    def _length(self, span: Span, extent: Expr) -> int:
+        """The length of a dim. Guesses need not fit each other, so one far from where the spans reach is replaced."""
+        if isinstance(extent, Const):
+            return extent.value
+        offset, size = self._known(span.offset), self._known(span.size)
         moving = offset.dims | size.dims
         dims = [dim for group in self._groups([moving]) if group & moving for dim in sorted(group)]
-        points = self._points(dims, [0] * len(self._ranges), _MOST_POINTS)
-        starts, ends = zip(*((offset.evaluate(at), offset.evaluate(at) + size.evaluate(at)) for at, _ in points))
-        return int(max(ends) - min(starts))
+        points = self._points(dims, [0] * len(self._ranges), 0)
+        spans = [(offset.evaluate(at), size.evaluate(at)) for at, _ in points] or [(0, 0)]
+        reach, guess = max(map(sum, spans)) - min(spans)[0], self._known(extent)
+        return guess.value if isinstance(guess, Const) and guess.value / 2 < reach <= guess.value else int(reach)

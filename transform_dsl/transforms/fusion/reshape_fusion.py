@@ -107,10 +107,14 @@ def read_past(op: Structured, reshape: Reshape, rw: Rewriter) -> Op | Declined:
 
 def _before_inverse_reshapes(value: Value) -> Value | None:
     """The tensor that the value equals, if it is a reshape that undoes another."""
-    source, reshapes = value, 0
-    while isinstance(view := source.owner, Reshape | Cast) and reshapes < 2:
-        source, reshapes = view.source, reshapes + isinstance(view, Reshape)
-    return source if reshapes == 2 and bounds.all_equal(extents(source), extents(value)) else None
+    source, reshapes = value, list[Reshape]()
+    while isinstance(view := source.owner, Reshape | Cast) and len(reshapes) < 2:
+        source = view.source
+        reshapes += [] if isinstance(view, Cast) else [view]
+    match reshapes:
+        case [CollapseShape() as last, ExpandShape() as first] if last.groups == first.groups:
+            return source
+    return source if len(reshapes) == 2 and bounds.all_equal(extents(source), extents(value)) else None
 
 
 def _first_output(op: Op) -> int:
