@@ -19,23 +19,16 @@ from support import HAS_MLIR, ROOT
 import transform_dsl as td
 
 FENCE = re.compile(r"^ *```(\w+)(?: title=\"([^\"]+)\")?\n(.*?)^ *```$", re.M | re.S)
+USES_MLIR = re.compile(r"mlir-opt|--passes|verify_passes")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def run_session(text):
-    folders = [
-        Path(sys.executable).parent,
-        Path(os.environ.get("MLIR_PREFIX", "/usr/lib/llvm-22"), "bin"),
-        os.environ["PATH"],
-    ]
     for entry in re.split(r"^\$ ", text, flags=re.M)[1:]:
         command, *expected = entry.replace("\\\n", "").splitlines()
-        if "mlir-opt" in command and not HAS_MLIR:
+        if USES_MLIR.search(command) and not HAS_MLIR:
             return
-        environment = os.environ | {"PATH": os.pathsep.join(map(str, folders))}
-        done = subprocess.run(
-            command, shell=True, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
+        done = subprocess.run(command, shell=True, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         shows_failure = any(line.startswith(("error:", "different:", "undecided:")) for line in expected)
         assert (done.returncode in (1, 2, 3)) if shows_failure else done.returncode == 0, f"{command}\n{done.stdout}"
         output = " ".join(done.stdout.split())
@@ -59,6 +52,8 @@ def add_to_package(name, text, monkeypatch):
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "recipes", tmp_path / "recipes")
     monkeypatch.chdir(tmp_path)
+    folders = Path(sys.executable).parent, Path(os.environ.get("MLIR_PREFIX", "/usr/lib/llvm-22"), "bin")
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)), prepend=os.pathsep)
     namespace = {"__name__": "example"}
     for language, title, text in FENCE.findall(page.read_text("utf-8")):
         text = textwrap.dedent(text)
@@ -67,7 +62,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         elif title:
             Path(title).parent.mkdir(parents=True, exist_ok=True)
             Path(title).write_text(text, "utf-8")
-        elif language == "python":
+        elif language == "python" and (HAS_MLIR or not USES_MLIR.search(text)):
             exec(compile(text, str(page), "exec"), namespace)
         elif language == "console":
             run_session(text)

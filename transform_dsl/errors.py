@@ -82,11 +82,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+def did_you_mean(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     """A fix that names the closest of `known`, if one is close."""
     from difflib import get_close_matches
 
-    matches = get_close_matches(word, list(known), n=1)
+    matches = get_close_matches(word, list(known), n=1, cutoff=likeness)
     return f"did you mean '{matches[0]}'?" if matches else None
 
 

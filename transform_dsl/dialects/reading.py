@@ -122,7 +122,7 @@ def _drop_script_modules(scripts: dict[Block, Location], root: Module) -> None:
 def _unknown_op(name: str, location: Location) -> BadInput:
     dialects = sorted({known.partition(".")[0] for known in (*Op.registry, *INDEX_OPS)})
     supported = f"most ops of {', '.join(dialects)} are supported, as docs/payloads.md lists"
-    dialect, suggestion = name.partition(".")[0], did_you_mean(name[:100], _vocabulary())
+    dialect, suggestion = name.partition(".")[0], did_you_mean(name[:100], _vocabulary(), likeness=0.75)
     if "." in name and dialect not in dialects:
         fix = f"use IR from an earlier or later stage; {supported}"
         near = did_you_mean(dialect[:100], dialects) and suggestion

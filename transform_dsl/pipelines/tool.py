@@ -25,7 +25,7 @@ class ToolFailed(Exception):
 
     @property
     def excerpt(self) -> list[str]:
-        return [line[:_COLUMNS_SHOWN] for line in self.output.splitlines()[:_LINES_SHOWN]]
+        return [line[:_COLUMNS_SHOWN] for line in self.output.strip().splitlines()[:_LINES_SHOWN]]
 
 
 class Tool:
