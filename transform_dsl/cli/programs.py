@@ -104,7 +104,7 @@ def run(
     from transform_dsl.dialects.func import entry_function
     from transform_dsl.execute import Clock, checked_arguments
     from transform_dsl.execute.convention import own_convention
-    from transform_dsl.running import as_arrays, run_tracked
+    from transform_dsl.running import run_tracked
     from transform_dsl.verifier.samples import sample_for
 
     shared.check_one_stdin(payload, *inputs or ())
@@ -125,8 +125,7 @@ def run(
             progress(f"compiling @{entry.symbol}")
             kernel = td.compile(module, function, threads)
             progress(f"running @{entry.symbol}")
-            copies = [array.copy(order="C") for array in arguments]  # the kernel writes its memref arguments
-            results = as_arrays(kernel(*copies)) + [copies[int(it.key)] for it in outputs if it.kind == "argument"]
+            results = kernel.outputs(arguments)
         undefined: list[int | None] = [None] * len(results)
     else:
         tracked = run_tracked(entry, arguments, budget, time_limit, progress, heeds_flags=True)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import Self
 
 from transform_dsl.dialects.arith import Arith
-from transform_dsl.dialects.bufferization import AllocTensor as AllocTensor
-from transform_dsl.dialects.bufferization import Materialize as Materialize
 from transform_dsl.ir import I1, INDEX, Op, SizeOf, Type, Value
 from transform_dsl.ir.effects import OPAQUE, SAFE
 from transform_dsl.ir.fields import operand, prop, result_type
