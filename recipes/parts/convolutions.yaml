@@ -9,9 +9,11 @@ params:
   unroll: 1
 allow_noop: true
 steps:
-  - match: {target: convs, extents: {filters: {at_least: 2}, channels: {at_least: 16}}, as: deep}
-  - match: {target: convs, extents: {filters: {at_least: 2}, channels: {at_most: 15}}, as: shallow}
-  - match: {target: convs, extents: {filters: 1, channels: {at_least: 4}}, as: per_channel} # depthwise, and pools
+  # What is blocked depends on what there is enough of. The ops that fit none of these are left to rest.yaml.
+  - match: {target: convs, extents: {filters: {at_least: 8}, channels: {at_least: 16}}, as: deep}
+  - match: {target: convs, extents: {filters: {at_least: 8}, channels: {at_most: 15}}, as: shallow}
+  - match: {target: convs, extents: {filters: {at_most: 7}, groups: {at_least: 4}}, as: per_group}
+  - match: {target: convs, kind: [depthwise, pooling], extents: {channels: {at_least: 4}}, as: per_channel}
   # The weights of each block of filters become one panel, in the order in which they are read.
   - pack:
       target: deep
@@ -19,20 +21,21 @@ steps:
       outer_order: [groups, filters, all_reduction]
       inner_order: [channels, filters]
   - pack: {target: shallow, sizes: {filters: $filters}, outer_order: [groups, filters, all_reduction]}
+  - pack: {target: per_group, sizes: {groups: $filters}}
   - pack: {target: per_channel, sizes: {channels: $filters}}
   # The ops between the layers take the blocked layout too, so each layer reads what the last one wrote.
   - pack_propagate: {}
   - canonicalize: {}
   - fold_constants: {}
   - fuse_elementwise: {avoid_recompute: true}
-  - merge_handles: {handles: [deep, shallow, per_channel], as: blocked}
+  - merge_handles: {handles: [deep, shallow, per_group, per_channel], as: blocked}
   - foreach:
       target: blocked
       as: conv
       steps:
         - tile:
             target: conv
-            sizes: {all_parallel: 1, rows: $band, cols: 0, filters_inner: 0, channels_inner: 0}
+            sizes: {all_parallel: 1, rows: $band, cols: 0, filters_inner: 0, groups_inner: 0, channels_inner: 0}
             order: [batch, planes, rows] # a band of the image stays in the cache while the panels pass
             loop: forall
             loops: [tasks]

@@ -57,7 +57,7 @@ def contraction_roles(op: Structured) -> Roles:
 def window_roles(op: Structured) -> Roles:
     """The roles in a convolution or pooling. The last spatial dim is `cols`, and `planes` are those before `rows`.
 
-    In a depthwise convolution and in a pooling, `channels` is parallel. `groups` goes with reduced channels.
+    In a depthwise convolution and in a pooling, `channels` is parallel. With filters of its own, it is `groups`.
     """
     position, reduced = image_position(op), set(op.reduction_dims)
     indices, spatial = op.input_maps[position].results, slides(op)
@@ -74,8 +74,15 @@ def window_roles(op: Structured) -> Roles:
     channels = reduced.intersection(plain)
     filters = weighted - reduced - op.input_maps[position].dims
     windows = [loops & reduced for loops in by_axis]
-    groups = shared if channels else set()
-    return _sorted(WINDOW_ROLES, batch, groups, filters, channels or shared, *(s - reduced for s in by_axis), *windows)
+    groups, channels = (shared, channels) if channels or filters else (set(), shared)
+    return _sorted(WINDOW_ROLES, batch, groups, filters, channels, *(s - reduced for s in by_axis), *windows)
+
+
+def is_depthwise(op: Op) -> bool:
+    """A convolution that has one filter for each channel, and does not add channels up."""
+    if not isinstance(op, Structured) or not contraction.is_convolution(op):
+        return False
+    return bool(set(window_roles(op)["channels"]).difference(op.reduction_dims))
 
 
 def _reducing(op: Structured, reduced: set[int]) -> Roles:
@@ -117,6 +124,7 @@ class Family(NamedTuple):
 FAMILIES = {
     "contraction": Family(contraction.is_any_contraction, contraction.Roles._fields, contraction_roles),
     "convolution": Family(contraction.is_convolution, WINDOW_ROLES, window_roles),
+    "depthwise": Family(is_depthwise, WINDOW_ROLES, window_roles),
     "pooling": Family(contraction.is_pooling, WINDOW_ROLES, window_roles),
     "reduction": Family(contraction.is_reduction, REDUCTION_ROLES, reduction_roles),
     "normalization": Family(contraction.is_normalization, REDUCTION_ROLES, normalization_roles),

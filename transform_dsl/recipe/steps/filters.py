@@ -29,8 +29,8 @@ from transform_dsl.recipe.upstream import Verbatim
 from transform_dsl.syntax import Parser, attribute_text
 
 OpKind = Literal[
-    "structured", "contraction", "convolution", "pooling", "elementwise", "reduction", "normalization",
-    "tileable", "loop",
+    "structured", "contraction", "convolution", "depthwise", "pooling", "elementwise", "reduction",
+    "normalization", "tileable", "loop",
 ]  # fmt: skip
 Test = Callable[[Op], bool]
 

@@ -148,7 +148,7 @@ def _preferred_order(op: Structured, loops: frozenset[int]) -> list[int]:
 
 def _unit_depth(op: Structured, loops: set[int], extents: Sequence[Expr]) -> list[int]:
     """A reduced loop of one iteration to keep, so that an outer product is still a contraction."""
-    if not loops or loops - op.output_maps[0].dims or match_product(op) is None:
+    if not loops or match_product(op) is None or loops - op.output_maps[0].dims:
         return []
     first, second = op.input_maps
     if first.dims & second.dims & loops:
