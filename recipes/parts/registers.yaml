@@ -14,7 +14,14 @@ sequences:
       - match: {target: users, op: linalg.unpack, as: unpacks}
       - match: {target: users, kind: elementwise, as: maps}
       - merge_handles: {handles: [unpacks, maps], as: next}
-      - fuse_consumer: {target: next, into: tiles, optional: true}
+      - foreach:
+          target: next
+          steps:
+            - alternatives:
+                options:
+                  - - fuse_consumer: {target: next, into: tiles}
+                    - expect: {target: next, extents: {all: {at_most: 2048}}, message: it broadcasts the tile}
+                  - []
 steps:
   - parent: {target: op, kind: loop, as: tiles}
   - producer: {target: tasks, operand: -1, as: source, optional: true}

@@ -8,11 +8,13 @@ allow_noop: true
 steps:
   - match: {op: [linalg.pack, linalg.unpack], in_loop: false, as: moves}
   - lower_pack: {target: moves}
+  - match: {op: linalg.copy, as: copies}
+  - generalize: {target: copies} # so that those which change nothing go
   - canonicalize: {}
 
   - match: {kind: reduction, as: reductions}
   - match: {target: reductions, in_loop: false, extents: {all: {at_least: $block}}, as: large}
-  - fuse: {target: large, sizes: {all_kept: 1, across: $lanes}, loop: forall, optional: true}
+  - tile: {target: large, sizes: {all_kept: 1, across: $lanes}, loop: forall, optional: true}
   # A reduction along memory keeps a partial result in each lane. One across memory has a result in each.
   - match: {target: reductions, extents: {across: 1}, as: along}
   - tile: {target: along, sizes: {all_kept: 1}, optional: true}
