@@ -20,11 +20,12 @@ steps:
   - tile: {target: along, sizes: {all_kept: 1}, optional: true}
   - tile_reduction: {target: along, sizes: {all_reduced: 1, reduced: $lanes}, optional: true}
   - match: {target: reductions, kind: reduction, as: others}
-  - tile: {target: others, sizes: {all: 1, across: $lanes}, optional: true}
+  - tile: {target: others, sizes: {all: 1, across: $lanes}, order: [all_kept], optional: true}
 
   # With their dims merged, short rows waste no lanes. An operand that is broadcast or transposed rules that out.
   - match: {kind: elementwise, in_loop: false, as: outer}
-  - collapse: {target: outer, optional: true}
+  - match: {target: outer, extents: {cols: {at_most: 511}}, as: short}
+  - collapse: {target: short, optional: true}
   - match: {target: outer, kind: elementwise, extents: {all: {at_least: $block}}, as: large}
   - tile: {target: large, sizes: {all: 1, cols: $block, transposed: {vectors: 2}}, loop: forall, optional: true}
   - match: {kind: elementwise, as: maps}

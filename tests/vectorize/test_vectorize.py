@@ -242,3 +242,24 @@ def test_ops_vectorized_one_by_one_keep_their_handles_and_share_registers():
     )
     module = applied(steps, (PAYLOADS / "matmul.mlir").read_text().replace("512", "16"))
     assert names(module).count("vector.transfer_write") == 1
+
+
+def _exponentials(count, shape):
+    type = f"tensor<{shape}xf32>"
+    ops = "".join(f"%v{i + 1} = linalg.exp ins(%v{i} : {type}) outs(%v0 : {type}) -> {type}\n" for i in range(count))
+    return td.parse_module(f"func.func @f(%v0: {type}) -> {type} {{ {ops} return %v{count} : {type} }}")
+
+
+@pytest.mark.parametrize(
+    ("count", "shape", "left"), [(1, "32x32", 0), (1, "64x64", 1), (1, "200x7", 1), (5, "32x32", 2)]
+)
+def test_a_whole_function_gets_no_more_vector_code_than_compiles_quickly(count, shape, left):
+    result = td.apply(
+        td.parse_recipe(recipe("vectorize: {optional: true}")), _exponentials(count, shape), verify="none"
+    )
+    assert len(ops_named(result.module, "linalg.exp")) == str(result.report).count("too many to compile") == left
+
+
+def test_an_op_that_is_aimed_at_is_vectorized_whatever_it_costs():
+    steps = recipe("match: {op: linalg.exp, as: e}", "vectorize: {target: e}")
+    assert "vector<64x64xf32>" in str(td.apply(td.parse_recipe(steps), _exponentials(1, "64x64"), verify="none").module)

@@ -93,7 +93,7 @@ class StepMethods(Adder):
             lengths: str | None = ..., optional: Opt[bool] = ...) -> WithLargerLengths:
         """Work out sizes whose tiles cover a dim exactly, for a `split` and a `tile` of each part."""
     def match(self, op: Opt[OneOrMore[str]] = ..., *, target: H | None = ...,
-            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'depthwise', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
             contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
             shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
             rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
@@ -117,7 +117,7 @@ class StepMethods(Adder):
             optional: Opt[bool] = ...) -> Handle:
         """Find the ops that use a result of each target, in the order of the text."""
     def parent(self, target: H, *, op: Opt[OneOrMore[str]] = ...,
-            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'depthwise', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
             contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
             shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
             rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
@@ -140,7 +140,7 @@ class StepMethods(Adder):
             dims: Sequence[str] | None = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Join handles into one, in order."""
     def foreach_match(self, op: Opt[OneOrMore[str]] = ..., *,
-            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'depthwise', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
             contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
             shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
             rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
@@ -160,7 +160,7 @@ class StepMethods(Adder):
         """Go through the ops that meet every condition given, and for each run the action of the first matcher that
         fits."""
     def expect(self, op: Opt[OneOrMore[str]] = ..., *, target: H | None = ...,
-            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
+            kind: Opt[OneOrMore[Literal['structured', 'contraction', 'convolution', 'depthwise', 'pooling', 'elementwise', 'reduction', 'normalization', 'tileable', 'loop']]] = ...,
             contains: Opt[OneOrMore[str]] = ..., iterators: Opt[List[Literal['parallel', 'reduction']]] = ...,
             shape: Opt[List[int | Literal['?', 'any']]] = ..., dtype: Opt[str] = ..., input_dtype: Opt[str] = ...,
             rank: Opt[int | Literal['?'] | Mapping[str, int | P]] = ...,
