@@ -10,7 +10,7 @@ from collections import Counter
 
 from support import HAS_MLIR
 
-from kit import mlir_judge
+from kit import bufferized_judge, mlir_judge
 from kit.cases import Case, Theme, program, run_case, some
 from kit.families import all_themes
 from kit.isolation import Died, isolated_map
@@ -18,7 +18,8 @@ from kit.isolation import Died, isolated_map
 __all__ = ["JUDGES", "THEMES", "Case", "Cases", "Theme", "judged", "program", "run_case", "some"]
 
 # The executor runs the case's own inputs; the verifier picks its own. "mlir-opt" reads the result; "mlir" also runs it.
-JUDGES = ("executor", "verifier", "native", "mlir-opt", "mlir")
+# For "bufferized", MLIR bufferizes the result, and the verifier compares that with the payload.
+JUDGES = ("executor", "verifier", "native", "mlir-opt", "mlir", "bufferized")
 THEMES = all_themes()
 
 
@@ -46,7 +47,7 @@ class Cases(list):
 
 
 def judged(theme, seeds, judges=("executor", "mlir-opt"), only=()):
-    """The cases of these seeds. MLIR's two judges are left out where it is not installed."""
+    """The cases of these seeds. The judges that need MLIR are left out where it is not installed."""
 
     def work(seed):
         return run_case(theme, seed, judges, only)
@@ -61,4 +62,6 @@ def judged(theme, seeds, judges=("executor", "mlir-opt"), only=()):
         mlir_judge.judge(cases.scheduled)
     elif HAS_MLIR and "mlir-opt" in judges:
         mlir_judge.accept(cases.scheduled)
+    if HAS_MLIR and "bufferized" in judges:
+        bufferized_judge.judge(cases.scheduled)
     return cases

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import traceback
 from collections import Counter
 from collections.abc import Sequence
@@ -84,6 +85,10 @@ class Case:
     def is_static(self):
         """No size, offset or bound depends on the arguments."""
         return "?" not in self.payload and " : index" not in self.payload.partition("\n")[0]
+
+    @property
+    def input_types(self):
+        return re.findall(r" : ([^\s,]+)", self.payload.partition("->")[0])
 
     @cached_property
     def sample(self):

@@ -64,25 +64,29 @@ def _as_reshape(expansion):
     return "\n".join([*lines, f"%{name} = tensor.reshape {source}({prefix}) : ({before}, {shape}) -> {after}"])
 
 
+def without_dynamic_expansions(text):
+    return EXPANSION.sub(_as_reshape, text)
+
+
 def _module_of(texts):
     """One module, in which the function of each text is @case0, @case1 and so on."""
     aliases, functions = [], []
     for number, text in enumerate(texts):
-        text = EXPANSION.sub(_as_reshape, text).replace("#map", f"#case{number}_map")
+        text = without_dynamic_expansions(text).replace("#map", f"#case{number}_map")
         aliases += re.findall(r"(?m)^#.*", text)
         signature, body = re.search(r"(?s)func.func @f([^\n]*)\{\n(.*return[^\n]*)", text).groups()
         functions.append(f"func.func @case{number}{signature} attributes {{llvm.emit_c_interface}} {{\n{body}\n}}")
     return "\n".join(aliases + functions)
 
 
-def _pipeline(lowering):
+def pipeline(lowering):
     return f"--pass-pipeline=builtin.module({DECOMPOSE}{lowering})"
 
 
 def _lowered(groups, lowering):
     """For each group: LLVM IR, or an object file if it has just one function, or None."""
     modules = [_module_of(group) for group in groups]
-    lowered = each_through("mlir-opt", modules, "--mlir-disable-threading", "--verify-each=0", _pipeline(lowering))
+    lowered = each_through("mlir-opt", modules, "--mlir-disable-threading", "--verify-each=0", pipeline(lowering))
     if all(len(group) == 1 for group in groups):
         return [module and _object_file(module) for module in lowered]
     return each_through("mlir-translate", lowered, "--mlir-to-llvmir")
@@ -120,13 +124,14 @@ def _departure(job):
     returned = type("Results", (ctypes.Structure,), {"_fields_": fields})()
     arrays = [array.copy() for array in case.inputs]  # MLIR may write into its arguments
     entry = ctypes.CFUNCTYPE(None)(_compiled(code).get_function_address(f"_mlir_ciface_case{number}"))
-    is_shaped = ["<" in type for type in re.findall(r" : ([^\s,]+)", case.payload.partition("->")[0])]
+    is_shaped = ["<" in type for type in case.input_types]
     arguments = [
         ctypes.byref(real_mlir.describe(array)) if shaped else np.ctypeslib.as_ctypes_type(array.dtype)(array.item())
         for array, shaped in zip(arrays, is_shaped, strict=True)
     ]
     entry(ctypes.byref(returned), *arguments)
-    return case.departure([_array(getattr(returned, name), out.element) for (name, _), out in zip(fields, outs)])
+    results = [_array(getattr(returned, name), out.element) for (name, _), out in zip(fields, outs)]
+    return case.departure(results + [array for array, type in zip(arrays, case.input_types) if "memref" in type])
 
 
 def _array(descriptor, element):
@@ -153,7 +158,7 @@ def _why_not_lowered(text):
     try:
         real_mlir.tool(
             "mlir-translate",
-            real_mlir.tool("mlir-opt", _module_of([text]), _pipeline(LOWERING), timeout=10),
+            real_mlir.tool("mlir-opt", _module_of([text]), pipeline(LOWERING), timeout=10),
             "--mlir-to-llvmir",
         )
     except real_mlir.MlirError as error:
@@ -179,7 +184,7 @@ def judge(cases):
         failed = [(case, outcome) for case, outcome in zip(cases, found) if outcome]
         cases = [case for case, _ in failed]
     unlowered = [case for case, outcome in failed if outcome == NOT_LOWERED]
-    originals = each_through("mlir-opt", [_module_of([case.payload]) for case in unlowered], _pipeline(LOWERING))
+    originals = each_through("mlir-opt", [_module_of([case.payload]) for case in unlowered], pipeline(LOWERING))
     for case, original, read in zip(
         unlowered, originals, each_through("mlir-opt", [case.result for case in unlowered])
     ):

@@ -17,7 +17,7 @@ def test_the_judges_agree_with_the_original(theme):
     cases = kit.judged(kit.THEMES[theme], range(seeds), judges)
     cases.assert_sound(**floors)
     for judge in judges:
-        if HAS_MLIR or "mlir" not in judge:
+        if HAS_MLIR or judge in ("executor", "verifier", "native"):
             assert cases.counts[f"{judge}: agreed"] > 0.8 * len(cases.scheduled) > 0
 
 

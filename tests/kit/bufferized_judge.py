@@ -1,0 +1,48 @@
+"""Our verifier's verdict on a payload and on what MLIR's bufferization makes of the scheduled program."""
+
+import transform_dsl as td
+from kit import mlir_judge
+
+BUFFERIZE = (
+    "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
+    "function-boundary-type-conversion=identity-layout-map}"
+)
+THEN = [
+    "",
+    ",convert-linalg-to-loops,canonicalize",
+    ",convert-linalg-to-parallel-loops,buffer-deallocation-pipeline",
+    ",func.func(convert-vector-to-scf),convert-linalg-to-loops",
+]
+
+
+def judge(cases):
+    """The seed picks the passes that follow bufferization."""
+    for turn, passes in enumerate(THEN):
+        group = [case for case in cases if case.seed % len(THEN) == turn]
+        texts = [mlir_judge.without_dynamic_expansions(case.result) for case in group]
+        for case, text in zip(
+            group, mlir_judge.each_through("mlir-opt", texts, mlir_judge.pipeline(BUFFERIZE + passes))
+        ):
+            _judge(case, text)
+
+
+def _judge(case, text):
+    if text is None:
+        case.counts["bufferized: MLIR could not"] += 1
+        return
+    try:
+        verdict = td.verify(td.parse_module(case.payload), td.parse_module(text))
+    except Exception as error:
+        return case.fail(f"bufferized: {type(error).__name__}", f"{text}\n{error}")
+    if verdict.status == "equal":
+        case.counts["bufferized: agreed"] += 1
+        case.counts["bufferized: proved"] += verdict.basis == "proved"
+    elif verdict.status == "undecided" and not case.is_static:
+        case.counts["bufferized: undecided"] += 1
+    elif verdict.status == "different" and mlir_judge.departures([text], [case])[0] not in (
+        None,
+        mlir_judge.NOT_LOWERED,
+    ):
+        case.counts["bufferized: different, and so are MLIR's own results"] += 1
+    else:
+        case.fail(f"bufferized: {verdict.status}", f"{text}\n{verdict}")
