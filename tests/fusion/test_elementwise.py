@@ -45,6 +45,13 @@ def test_a_diamond_becomes_one_op_that_computes_the_shared_producer_once():
     assert [op.name for op in fused.body.inner_ops] == ["arith.negf", "arith.negf", "arith.addf"]
 
 
+def test_only_the_chosen_operand_is_fused():
+    ops = [negated("%a", "%grid"), negated("%b", "%other"), generic("%c", grid("%a", "%b"), grid("%empty"), ADD)]
+    steps = recipe("match: {op: linalg.generic, index: -1, as: c}", "fuse_elementwise: {target: c, operand: 1}")
+    kept, fused = generics(applied(steps, function(ops, ("%c", GRID))))
+    assert (kept.inputs[0].index, fused.inputs[0]) == (1, kept.result)
+
+
 def test_indices_go_through_the_composed_maps():
     body = """%i = linalg.index 0 : index
         %c = arith.index_cast %i : index to i32

@@ -2,7 +2,9 @@
 
 from support import ops_named
 
+import transform_dsl as td
 from transform_dsl.analysis.work import enclosing_loops
+from transform_dsl.recipe import run_recipe
 
 
 def tensor(shape):
@@ -67,3 +69,8 @@ LAST = "match: {op: linalg.generic, index: -1, as: op}"
 def placed(module, name):
     """The loop depth and result shape of each op of that name."""
     return [(len(enclosing_loops(op)), op.results[0].type.shape) for op in ops_named(module, name)]
+
+
+def notes(steps, text):
+    report = run_recipe(td.parse_recipe(steps), td.parse_module(text))
+    return " ".join(str(note) for step in report.steps for note in step.notes)

@@ -1,21 +1,13 @@
 import numpy as np
 import pytest
 from support import PAYLOADS, applied, needs_mlir, ops_named, recipe, refusal, run_with_mlir
-from tiling.payloads import LAST, MM, RELU, SUM, fill, function, generic, layer, matmul, named, placed
-
-import transform_dsl as td
-from transform_dsl.recipe import run_recipe
+from tiling.payloads import LAST, MM, RELU, SUM, fill, function, generic, layer, matmul, named, notes, placed
 
 FILL = "match: {op: linalg.fill, as: fill}"
 
 
 def fuse(fields, *more):
     return recipe(MM, RELU, f"fuse: {{target: relu, {fields}}}", *more)
-
-
-def notes(steps, text):
-    report = run_recipe(td.parse_recipe(steps), td.parse_module(text))
-    return " ".join(str(note) for step in report.steps for note in step.notes)
 
 
 @pytest.mark.parametrize(

@@ -243,9 +243,9 @@ class StepMethods(Adder):
         """Apply each target, which uses a loop's result, to each finished tile inside that loop."""
     def fuse_sibling(self, target: H, *, into: H, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Merge a loop into another of the same kind and range, if neither uses the other's results."""
-    def fuse_elementwise(self, target: H | None = ..., *, multi_use: Opt[bool] = ..., avoid_recompute: Opt[bool] = ...,
-            generic_only: Opt[bool] = ..., through_reshapes: Opt[bool] = ..., as_: str | None = ...,
-            optional: Opt[bool] = ...) -> Handle:
+    def fuse_elementwise(self, target: H | None = ..., *, operand: Opt[OneOrMore[int]] = ...,
+            multi_use: Opt[bool] = ..., avoid_recompute: Opt[bool] = ..., generic_only: Opt[bool] = ...,
+            through_reshapes: Opt[bool] = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Compute elementwise producers inside the body of their consumer, so that their results are never stored."""
     def fuse_reshapes(self, target: H | None = ..., *, by: Opt[Literal['expansion', 'collapsing']] = ...,
             as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:

@@ -11,7 +11,7 @@ from transform_dsl.errors import Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.ir.order import in_program_order
 from transform_dsl.recipe.declare import Done, Example, Step, StepContext, option, result
-from transform_dsl.recipe.declare.kinds import Dim, Ops
+from transform_dsl.recipe.declare.kinds import Dim, OneOrMore, Ops
 from transform_dsl.recipe.upstream import ISOLATED_OPS, RegisteredPass, Upstream
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
     """
 
     target: Ops | None = option("The consumers, or ops that hold them. By default, every function.", default=None)
+    operand: OneOrMore[int] = option("Fuse only the producers of these inputs, and theirs.", default=(), minimum=0)
     multi_use: bool = option("Also fuse a producer that has later users; the fused op gives its result.", default=False)
     avoid_recompute: bool = option("Do not fuse a producer whose result the consumer broadcasts.", default=False)
     generic_only: bool = option("Choose ops as MLIR's pass does: every generic, and no named op.", default=False)
@@ -77,7 +78,7 @@ class FuseElementwise(Step, name="fuse_elementwise", group="Fuse"):
         from transform_dsl.transforms.fusion.cluster import Policy
         from transform_dsl.transforms.fusion.elementwise import fuse_elementwise
 
-        rw, policy = context.rw, Policy(self.multi_use, self.avoid_recompute, self.generic_only)
+        rw, policy = context.rw, Policy(self.multi_use, self.avoid_recompute, self.generic_only, self.operand)
         targets = _targets(self.target, context)
         if self.through_reshapes:
             tracked = [context.track(op) for op in targets]

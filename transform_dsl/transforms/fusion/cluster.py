@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class Policy:
     multi_use: bool = False  # fuse a producer that has other users, and yield its results too
     avoid_recompute: bool = False  # leave a producer whose elements the consumer reads more than once
     generic_only: bool = False  # leave named ops other than fills
+    operands: Sequence[int] = ()  # if any are given, leave the producers of the consumer's other inputs
 
 
 class Read(NamedTuple):
@@ -181,6 +182,9 @@ class Cluster:
         return None
 
     def _unfit(self, producer: Structured) -> str | None:
+        positions = [position for position, value in enumerate(self.consumer.op.inputs) if value.owner is producer]
+        if positions and self.policy.operands and set(positions).isdisjoint(self.policy.operands):
+            return f"it makes input {positions[0]}, which 'operand' does not name"
         if self.policy.generic_only and not producer.is_generic:
             return "it is a named op"
         if producer.reduction_dims:

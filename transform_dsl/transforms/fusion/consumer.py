@@ -38,8 +38,7 @@ def fuse_consumer(consumer: Op, into: Loop | None, rw: Rewriter, keep_results: b
         assert block is not None
         loop = into.ancestor_in(block) if into else _last_nest(consumer)
         if reshapes := _reshapes_between(loop, consumer):
-            with rw.transaction():
-                consumer = _fuse_into_nest(_past(reshapes, consumer, loop, rw, keep_results), loop, rw, keep_results)
+            consumer = _fuse_past(reshapes, consumer, loop, rw, keep_results)
         else:
             consumer = _fuse_into_nest(consumer, loop, rw, keep_results)
         if into is None or into.contains(consumer):  # otherwise, go on into the next nest inwards
@@ -73,18 +72,29 @@ def _reshapes_between(loop: Op | None, consumer: Op) -> list[Reshape]:
     return sorted(between, key=lambda op: op.order)
 
 
-def _past(reshapes: Sequence[Reshape], consumer: Op, loop: Op | None, rw: Rewriter, keep_results: bool) -> Op:
-    """Make the consumer read the loop's results. Each reshape goes into the loop, or else behind the consumer."""
-    for reshape in reshapes:
-        with suppress(Refused):
+def _fuse_past(reshapes: Sequence[Reshape], consumer: Op, loop: Op | None, rw: Rewriter, keep_results: bool) -> Op:
+    """Fuse the reshapes and then the consumer, which so keeps its name and dims. Failing that, swap them first."""
+    with suppress(Refused), rw.transaction():
+        for reshape in reshapes:
             _fuse_into_nest(reshape, loop, rw, keep_results)
+        return _fuse_into_nest(consumer, loop, rw, keep_results)
+    with rw.transaction():
+        return _fuse_into_nest(_before(reshapes, consumer, rw), loop, rw, keep_results)
+
+
+def _before(reshapes: Sequence[Reshape], consumer: Op, rw: Rewriter) -> Op:
+    """Make the consumer read what the reshapes read, and reshape its results instead."""
     for reshape in reversed(reshapes):
         if reshape.parent is not None and reshape.result in consumer.operands:
-            new = read_past(consumer, reshape, rw) if isinstance(consumer, Structured) else Declined("it has no maps")
+            new = (
+                read_past(consumer, reshape, rw)
+                if isinstance(consumer, Structured)
+                else Declined("it is no structured op")
+            )
             if isinstance(new, Declined):
                 raise Refused(
-                    f"the loop's tiles are not windows of the {reshape.type} that {reshape.name} gives, and "
-                    f"{consumer.name} cannot work on the {reshape.source.type} before it, since {new.reason}",
+                    f"{consumer.name} can work neither on tiles of the {reshape.type} that {reshape.name} gives, "
+                    f"nor on the {reshape.source.type} before it, since {new.reason}",
                     consumer,
                     "choose tile sizes that fit the dims that are split or merged, or `fuse` from this op instead",
                 )

@@ -10,6 +10,7 @@ from transform_dsl.analysis.windows import Span, Window
 from transform_dsl.analysis.work import trip_count
 from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.ir import ONE, ZERO, Binary, Const, Expr, Symbol, Value
+from transform_dsl.ir.affine import calculate
 from transform_dsl.transforms.fusion.repeats import repeated_work
 
 _TRIP = Symbol(0)  # counts the iterations of the loop in question
@@ -194,8 +195,8 @@ class _Counter:
                 parts = self._least_of(left) + self._least_of(right)
             case Binary("max", Const(0), positive) if size == atom:
                 parts = self._least_of(positive)
-            case Binary("ceildiv", numerator, Const() as divisor):
-                parts = [part.ceildiv(divisor) for part in self._least_of(numerator)]
+            case Binary("ceildiv" | "floordiv" as division, numerator, Const() as divisor):
+                parts = [calculate(division, part, divisor) for part in self._least_of(numerator)]
             case _:
                 parts = [atom]
         return [part * factor + constant for part in parts] if factor > 0 else [size]

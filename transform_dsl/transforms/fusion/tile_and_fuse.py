@@ -83,6 +83,12 @@ def _larger_first(read: Read) -> tuple[int, int]:
     return cuts, len(enclosing_loops(read.slice))
 
 
+def _why_not_tiled(op: Op) -> str:
+    if isinstance(op, Loop):
+        return "a loop cannot be tiled; `fuse_consumer` moves its users into it"
+    return "it has strides" if isinstance(op, ExtractSlice) and Window.of(op).is_strided else "it cannot be tiled"
+
+
 class _Puller:
     """Fuses producers in reverse program order, so that all the readers of each are known when its turn comes."""
 
@@ -110,8 +116,7 @@ class _Puller:
         if not isinstance(op, Op) or self.loop.contains(op) or not self._is_wanted(value):
             return None
         if not isinstance(op, Tileable | Gathering):
-            is_slice = isinstance(op, ExtractSlice) and Window.of(op).is_strided
-            self._obstacles[op] = "it has strides" if is_slice else "it cannot be tiled"
+            self._obstacles[op] = _why_not_tiled(op)
             return None
         if isinstance(op, Gathering) and self.policy.gather == "never":
             self._obstacles[op] = "its tiles would have to be gathered, and 'gather' is never"
