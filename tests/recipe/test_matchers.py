@@ -187,7 +187,9 @@ def marking_captures():
 
 def marks(module):
     found = [op for function in ops_named(module, "func.func") for op in function.walk()]
-    return [(op.name, {name: attribute_text(value) for name, value in op.attrs.items()}) for op in found]
+    return [
+        (op.name, {name: attribute_text(value) for name, value in op.attrs.items() if "." not in name}) for op in found
+    ]
 
 
 def imported(text):
@@ -241,6 +243,15 @@ def halving(size, type="!p", zip=""):
     )
 
 
+def copies(shapes, threads, alignment):
+    body = "\n".join(f"%r{i} = {named('copy', [shape], [shape])}" for i, shape in enumerate(shapes))
+    results = f"{', '.join(f'%r{i}' for i in range(len(shapes)))} : {', '.join(f'tensor<{s}xf32>' for s in shapes)}"
+    numbers = f"total_num_threads = {threads} desired_bit_alignment = {alignment}"
+    return script(
+        function(body, results), f"{ALL} %t:2 = structured.gpu.map_copy_to_threads %all {numbers} : (!h) -> (!h, !h)"
+    )
+
+
 NUMBERS = "%a = param.constant 1 -> !p; %b = param.constant 2 -> !p; %ab = merge_handles %a, %b : !p;"
 UNARY = '%two = structured.match ops{["linalg.abs", "linalg.exp"]} in %f : (!h) -> !h;'
 PARTIAL = "%r:3 = match.structured failures(suppress) %mm : (!h) -> (!p, !h, !p) {; ^bb0(%s: !h):; %n = S.rank %s : (!h) -> !p; S.dim %s[all] {parallel} : !h; %m = S.num_inputs %s : (!h) -> !p; S.yield %n, %s, %m : !p, !h, !p; };"  # fmt: skip
@@ -267,6 +278,11 @@ APPLIED = {
     "two sizes with a divisor": matmul_of(54, two_sizes("target_size = 11, divisor = 2")),
     "halving": matmul_of(31, halving(12)),
     "halving by ops": matmul_of(21, halving(8, "!h")),
+    "scalarize": matmul_of("?", "%t = structured.scalarize %mm : (!h) -> !h; %u:2 = structured.tile_using_for %t tile_sizes [0, 4] : (!h) -> (!h, !h)"),
+    "scalarize a static op": matmul_of(4, "%t = structured.scalarize %mm : (!h) -> !h; verify %t : !h; %u:2 = structured.tile_using_for %t tile_sizes [2] : (!h) -> (!h, !h)"),
+    "one handle for the sizes": matmul_of(4, "%n = num_associations %mm : (!h) -> !p; %b = param.constant 2 -> !p; %nb = merge_handles %n, %b : !p; %t:2 = structured.tile_using_forall %mm tile_sizes *(%nb) : (!h, !p) -> (!h, !h)"),
+    "copies": copies(["8", "20", "128", "3x16", "5x8", "16x3", "3x5x7", "4x8x16"], 32, 128),
+    "unaligned copies": copies(["6x10", "2x3x4", "30x4x7"], 30, 48),
     "parts and a rest": matmul_of(9, NUMBERS + "%parts = structured.split %mm after %ab {dimension = 0, multiway} : !h, !p"),
 }  # fmt: skip
 
@@ -292,6 +308,9 @@ REJECTED = {
     "one size for two targets": (small(UNARY + "%n = num_associations %two : (!h) -> !p; %t:2 = structured.tile_using_for %two tile_sizes [%n] : (!h, !p) -> (!h, !h)"), "2 targets"),
     "two sizes for a forall": (small(UNARY + NUMBERS + "%t:2 = structured.tile_using_forall %two tile_sizes [%ab] : (!h, !p) -> (!h, !h)"), "one value"),
     "parameters of a dynamic op": (matmul_of("?", two_sizes("target_size = 3")), "static shapes"),
+    "too few threads": (copies(["1024"], 32, 128), "too few threads"),
+    "no names": (small(MM + "match.operation_name %mm [] : !h"), "needs 'op'"),
+    "a yield of another type": (small("", sequence("m", ["%op: !h"], "yield %op : !p", "!h")).replace("%f =", "%x = transform.collect_matching @m in %root : (!h) -> !h\n%f ="), "have the types"),
     "no divisor": (matmul_of(13, two_sizes("target_size = 4, divisor = 2")), "divisor of 13"),
 }  # fmt: skip
 
@@ -317,7 +336,7 @@ def test_a_script_gives_mlirs_result(name):
 
 
 @needs_mlir
-@pytest.mark.parametrize("name", [name for name in APPLIED if not re.search("suppressed|propagated", name)])
+@pytest.mark.parametrize("name", [name for name in APPLIED if not re.search("suppressed|propagated|one handle", name)])
 def test_its_recipe_is_exported(name, tmp_path):
     result = exported(APPLIED[name], tmp_path)
     assert not isinstance(result, str), result

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
+from transform_dsl.dialects.builtin import Module
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op, Value
 from transform_dsl.recipe.declare import (
@@ -277,7 +278,7 @@ class Expect(Searching, name="expect", group="Control", effect="reads"):
     example = Example("dense", "- expect: {kind: contraction, count: 1}\n- expect: {op: linalg.pack, count: 0}")
     mlir = (
         _test("match.param.cmpi"),
-        _test("match.operation_name", "{target} {op}", single=["target"]),
+        _test("match.operation_name", "{target} {op}", single=["target"], requires={"op": "list at least one name"}),
         _test("match.operation_empty", when={"count": 0}),
         _test("match.structured"),
         _test("cast"),
@@ -354,6 +355,8 @@ class Annotate(Step, name="annotate", group="Control", effect="may edit"):
         if not fields["name"] or not as_attribute_text(fields.get("value", "unit")):
             cause = "'annotate' needs a name, and one attribute as its value"
             raise BadInput(cause, fix="write a value like '1 : i32'")
+        if fields["name"].startswith("linalg."):
+            raise BadInput(f"MLIR keeps names like '{fields['name']}' for its linalg dialect", fix="use another name")
         if {"value", "values"} <= fields.keys():
             raise BadInput("'annotate' takes 'value' or 'values', not both", fix="remove one")
 
@@ -361,6 +364,10 @@ class Annotate(Step, name="annotate", group="Control", effect="may edit"):
         if self.name_ in inherent_attributes(self.target):
             cause = f"'{self.name_}' is an inherent attribute of {self.target.name}"
             raise Refused(cause, self.target, "use another name")
+        if isinstance(self.target, Module) and "." not in self.name_:
+            raise Refused(
+                f"'{self.name_}' has no prefix, which a module's attributes need", self.target, f"use 'my.{self.name_}'"
+            )
         if isinstance(self.values, Op | Value):
             raise Refused(
                 f"'values' holds {entries_text([self.values])}, which is no attribute",

@@ -36,6 +36,7 @@ from transform_dsl.recipe.upstream import (
     Upstream,
     Verbatim,
     no_counterpart,
+    unexportable,
 )
 
 if TYPE_CHECKING:
@@ -164,7 +165,15 @@ def imported_sizes(fields: Fields) -> Fields:
 def _imported_forall(fields: Fields) -> Fields:
     if not any(listed(fields.get("threads") or fields.get("sizes"))):
         raise BadInput("MLIR cannot make an scf.forall of no dims", fix="give a size that is not 0")
-    return {key: value for key, value in imported_sizes(fields).items() if key != KEPT}
+    packed = {key: [fields[key]] for key in ("sizes", "threads") if isinstance(fields.get(key), str)}
+    fields = {key: value for key, value in imported_sizes(fields | packed).items() if key != KEPT}
+    return fields | {KEPT: {"packed": True}} if packed else fields
+
+
+def _exported_forall(fields: Fields) -> Fields:
+    if fields.get(KEPT, {}).get("packed"):
+        raise unexportable("one handle in place of the list of sizes")
+    return exported_mapping(fields)
 
 
 def count_loops(fields: Fields) -> int:
@@ -192,7 +201,21 @@ _TILE_USING_FORALL = replace(
     when={"loop": "forall"},
     count=lambda fields: 1,
     imported=_imported_forall,
-    exported=exported_mapping,
+    exported=_exported_forall,
+)
+# These choose the sizes themselves, by their rules in recipe/mlir. The step's own are those of a one-dim op.
+_CHOOSING_SIZES = (
+    Upstream("transform.structured.scalarize", implies={"sizes": [1]}, direction="import"),
+    Upstream(
+        "transform.structured.gpu.map_copy_to_threads",
+        ["{target}", "total_num_threads = {threads}", "desired_bit_alignment = {alignment}"],
+        results=["loops", "as"],
+        requires={"threads": "give a number"},
+        drops_attributes=REBUILT_BY_TILING,
+        imported=lambda f: {KEPT: {"alignment": f.pop("alignment")}, **f, "threads": [f["threads"]]},
+        exported=lambda f: {**f, "threads": listed(f["threads"])[0], "alignment": f[KEPT].get("alignment", 0)},
+        direction="import",
+    ),
 )
 
 
@@ -205,7 +228,12 @@ class Tile(Tiling, name="tile", group="Tile"):
     """
 
     example = Example("matmul_odd", MATCH_MATMUL + "- tile: {target: mm, sizes: {m: 6, n: 16}, remainder: peel}")
-    mlir = (TILE_USING_FOR, _TILE_USING_FORALL, replace(_TILE_USING_FORALL, when={"loop": "for"}, direction="export"))
+    mlir = (
+        TILE_USING_FOR,
+        _TILE_USING_FORALL,
+        replace(_TILE_USING_FORALL, when={"loop": "for"}, direction="export"),
+        *_CHOOSING_SIZES,
+    )
 
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.tiling.tile import tile

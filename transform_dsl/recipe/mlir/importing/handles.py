@@ -35,9 +35,17 @@ def cast(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
     return [t.handle(fields["target"])]
 
 
+@importer("verify", "{target}", bare_type=True)
+def verify(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    """No step makes IR that is not well formed."""
+    t.handle(fields["target"])
+    return []
+
+
 @importer("param.constant", "{value}", bare_type=True)
 def constant(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
-    value = fields["value"]
+    if (value := fields.get("value")) is None:
+        raise BadInput(f"{op.name} needs a value", fix="write it like '4 : i64 -> !transform.param<i64>'")
     fitting = [ANY_PARAMETER, f"!transform.param<{value.type}>" if isinstance(value, Scalar) else ""]
     fitting += ["!transform.type"] * isinstance(value, Type) + ["!transform.affine_map"] * isinstance(value, AffineMap)
     for type in [type for type in op.result_types if type not in fitting]:
@@ -142,6 +150,8 @@ def split_handle(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meanin
 
 @importer("annotate", "{target} {name}", "= {value}", bare_type=True)
 def annotate(t: Translator, op: ScriptOp, fields: Fields) -> Sequence[Meaning]:
+    if type(fields.get("name")) is not str:
+        raise BadInput(f"{op.name} needs the attribute's name", fix="give it in quotes, after the handle")
     if "value" in fields:
         value = t.meaning(fields.pop("value"), "parameters")
         is_plain = isinstance(value, Constant) and len(value.values) == 1

@@ -25,7 +25,7 @@ from transform_dsl.recipe.mlir.importing.translator import (
 )
 from transform_dsl.recipe.model.document import Row
 from transform_dsl.recipe.steps.queries import GROUP_COUNTS
-from transform_dsl.recipe.upstream import ANY_PARAMETER, KEPT, PREFIX, no_counterpart
+from transform_dsl.recipe.upstream import ANY_OP, ANY_PARAMETER, KEPT, PREFIX, no_counterpart
 
 _STRUCTURED = "match.structured"
 # Beside those whose names start with `match.`, the ops that MLIR lets stand in a matcher.
@@ -96,7 +96,7 @@ def _walk(
                 cause = f"{op.name} gathers {counted(len(outputs), 'result')}, but each match gives {len(yielded)}"
                 raise BadInput(cause, fix="make them agree")
             for meaning, old, (_, new) in zip(yielded, types, results):
-                _convert(t, op, meaning, old, new)
+                _convert(t, op, meaning, old, ANY_OP if sort_of(new) == "ops" else new)  # the op's results are checked
                 if not flattens and meaning != candidate:
                     t.emit(
                         op,

@@ -23,7 +23,9 @@ _RESULTS = re.compile(rf"{VALUE_NAME}\s*(:\s*\d+\s*)?(,\s*{VALUE_NAME}\s*(:\s*\d
 _KEYWORD = re.compile(rf"(?!(true|false|unit|array|dense|affine_map|tensor|vector|index|b?f\d+|i\d+)\b){BARE_NAME}")
 _DICTIONARY = re.compile(r'\{\s*(\}|("[^"\n]*"|(?!transform\.)[\w$.]+)\s*[=,}])')
 _LIST_IN_BRACES = re.compile(r"\{\s*\[")
-_HOLDS_REGIONS = {PREFIX + name for name in ("sequence", "foreach", "alternatives", "apply_patterns")}
+HOLDS_REGIONS = {
+    PREFIX + name for name in ("sequence", "foreach", "alternatives", "apply_patterns", "match.structured")
+}
 _YIELDS = (PREFIX + "yield", PREFIX + "match.structured.yield")
 _RESULTS_PER_TYPE = {PREFIX + "structured.multitile_sizes": 3, PREFIX + "structured.continuous_tile_sizes": 2}
 _MOST_RESULTS = 10_000
@@ -43,7 +45,11 @@ class Argument(NamedTuple):
 class Region:
     arguments: list[Argument] = field(default_factory=list)
     ops: list[ScriptOp] = field(default_factory=list)  # without the terminator
-    yielded: list[Use] = field(default_factory=list)
+    terminator: ScriptOp | None = None
+
+    @property
+    def yielded(self) -> list[Use]:
+        return self.terminator.uses if self.terminator else []
 
 
 @dataclass
@@ -101,6 +107,8 @@ class ScriptReader:
             parser.dictionary()
         if parser.peek("{"):
             op.regions.append(self.region(parser, arguments))
+            if not op.regions[0].terminator:
+                raise BadInput(f"@{op.items[0].name} does not end in {PREFIX}yield", op.location, "add it")
 
     def _parts(self, parser: Parser, op: ScriptOp, line: int) -> None:
         """Read the op's items, regions and types. Once it is complete, a token on a line after `line` ends it."""
@@ -139,7 +147,7 @@ class ScriptReader:
         while not parser.accept("}"):
             op = self.op(parser)
             if op.name in _YIELDS:
-                region.yielded = op.uses
+                region.terminator = op
                 if len(op.uses) != len(op.operand_types):
                     raise BadInput(f"{op.name} needs a type for each value", op.location, "add them after a colon")
                 parser.expect("}")
@@ -159,7 +167,7 @@ def _matchers_and_actions(parser: Parser) -> list[tuple[Symbol, Symbol]]:
 
 
 def _is_region(parser: Parser, op: ScriptOp) -> bool:
-    if op.name in _HOLDS_REGIONS and not op.regions:
+    if op.name in HOLDS_REGIONS and not op.regions:
         return op.items[-1:] != ["attributes"]
     is_value = _DICTIONARY.match(parser.text, parser.pos) or _LIST_IN_BRACES.match(parser.text, parser.pos)
     return not is_value or op.name == PREFIX + "alternatives"

@@ -17,7 +17,7 @@ from transform_dsl.recipe.declare import Fields, Step, listed
 from transform_dsl.recipe.declare.values import Names
 from transform_dsl.recipe.mlir.clauses import Use, read_clauses
 from transform_dsl.recipe.mlir.counterparts import importable, imported_from
-from transform_dsl.recipe.mlir.importing.script import Region, ScriptOp
+from transform_dsl.recipe.mlir.importing.script import HOLDS_REGIONS, Region, ScriptOp
 from transform_dsl.recipe.mlir.importing.tidy import ROOT
 from transform_dsl.recipe.model.document import Row
 from transform_dsl.recipe.model.recipe import located_at
@@ -214,6 +214,11 @@ class Translator:
             for inner in region.ops:
                 self._translate(inner)
             yielded = [self._look_up(use) for use in region.yielded]
+        if end := region.terminator:
+            with located_at(end.location):
+                if ("structured" in end.name) != ("structured" in op.name):
+                    raise BadInput(f"{end.name} cannot end the block of {op.name}", fix="use the yield of that op")
+                require_types(f"the operands of {end.name}", [type for _, type in yielded], end.operand_types)
         require_types(f"the values that {op.name}'s block yields", [type for _, type in yielded], op.result_types)
         self.regions.pop()
         return [meaning for meaning, _ in yielded]
@@ -241,7 +246,7 @@ class Translator:
         types = [self._look_up(use)[1] for use in op.uses]
         if not types and op.name not in _NEED_NO_OPERAND:
             raise BadInput(f"{op.name} needs a handle", fix=f"the syntax is: {' '.join(form.syntax)}")
-        if op.regions and op.name not in _IMPORTERS:
+        if op.regions and op.name not in HOLDS_REGIONS:
             raise BadInput(f"{op.name} takes no region", fix="remove the braces, or write an attribute in them")
         is_bare = not op.results if op.name in _SEMI_FUNCTIONS else form.bare_type
         if op.has_function_type == is_bare and op.name != PREFIX + "sequence":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from transform_dsl.dialects.scf import For, Forall
@@ -89,7 +89,7 @@ class MlirRules:
             self.consume(op.ops(key), allows_repeats=op.application.step.name == "fuse_producer")
         if "target" in op.form.results and "target" in op.fields:
             state.handles[op.fields["target"]] = state.binding(state.tracked(op.fields["target"]))
-        if op.form.op not in _SIZES_FOR_EACH_TARGET:
+        if op.form.op not in _SIZES_FOR_EACH_TARGET and "packed" not in op.kept:
             op.require_lone_numbers()
         for function in _CHECKS.get(op.form.op, ()):
             function(op)
@@ -143,6 +143,13 @@ class AppliedOp:
         if key not in self.fields and key in ("target", "within"):
             return [self.state.module]
         return [op for name in listed(self.fields.get(key)) for op in self.state.ops(name)]
+
+    def targets(self) -> Iterator[Op]:
+        """For a rule that applies the step to each target by itself. Raises `NoEffect` if there is none."""
+        for tracked in self.state.require_ops(self.fields["target"]):
+            for op in self.state.current_ops(tracked):
+                self.application.target = op
+                yield op
 
     def run(self) -> None:
         self.application.run()
