@@ -154,7 +154,7 @@ def test_a_concat_takes_two_tiles_of_one_loop_unless_the_loop_cuts_its_dim():
 @pytest.mark.parametrize(
     ("text", "fields", "expected"),
     [
-        (EXPAND, "sizes: [8]", (1, (None, 2))),
+        (EXPAND, "sizes: [8]", (1, (None, 4, 2))),
         (EXPAND, "sizes: [2]", (1, (1, 2, 2))),
         (EXPAND, "threads: [5]", (1, (None, 2))),
         (collapse("3x4x2", "12x2"), "sizes: [1, 3]", (2, (None, 2))),

@@ -42,7 +42,7 @@ def merging_kind(op: Structured, output: int) -> str | None:
 
 def updates_of(op: Structured, output: int) -> list[tuple[Arith, int]] | None:
     """The ops from an accumulator to its yield, each with the operand that carries it, if nothing else sees it."""
-    value, steps = op.output_arguments[output], []
+    value, steps = op.output_arguments[output], list[tuple[Arith, int]]()
     while len(value.uses) == 1:
         ((user, position),) = value.uses
         if user is op.body.terminator and position == output:

@@ -220,7 +220,7 @@ class _Merging:
 
     def finish(self, rw: Rewriter, name: str, piece: Structured, partials: Sequence[Value]) -> list[Structured]:
         """Replace the op by merges of the partial results into its inits. Gives the merge of each output."""
-        op, merges, values = self._op, {}, {}
+        op, merges, values = self._op, dict[int, Structured](), dict[int, Value]()
         bodies: dict[tuple[int, ...], Callable[[Rewriter, Sequence[Value]], Sequence[Value]]]
         bodies = {(output,): partial(_combine, kind) for output, kind in self._kinds.items()}
         if self._search.terms:
