@@ -67,7 +67,7 @@ class Upstream(Counterpart):
 
     `syntax` lists its clauses as MLIR prints them: "{target}", "interchange = {order}". `{*into}` is several handles,
     and in "deduplicate {unique?}" the word alone sets the field. A clause whose field is not set is left out.
-    `attributes` maps "name: kind" to a field, or to KEPT; the kinds are unit, bool, int, ints, str and array,
+    `attributes` maps "name: kind" to a field, or to KEPT; the kinds are unit, bool, int, i32, ints, str and array,
     and "negated" for a bool whose field says the opposite.
     """
 

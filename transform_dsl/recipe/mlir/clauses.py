@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import I64, UNIT, Attribute, Scalar
+from transform_dsl.ir import I32, I64, UNIT, Attribute, Scalar
 from transform_dsl.recipe.declare import Fields, listed
 from transform_dsl.recipe.upstream import KEPT, PATTERN_OPTIONS, PREFIX, Upstream, Verbatim, no_counterpart
 from transform_dsl.syntax import quoted
@@ -39,6 +39,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool], Callable[[Any], Any]]] = {
     "bool": ("true or false", lambda a: isinstance(a, bool), bool),
     "negated": ("true or false", lambda a: isinstance(a, bool), lambda a: not a),
     "int": ("an i64", _is_int, lambda a: a.value),
+    "i32": ("an i32", lambda a: isinstance(a, Scalar) and a.type == I32, lambda a: a.value),
     "ints": ("a list of i64", lambda a: type(a) is tuple and all(map(_is_int, a)), lambda a: [x.value for x in a]),
     "str": ("a string", lambda a: isinstance(a, str), str),
     "array": ("a list", lambda a: type(a) is tuple, list),
@@ -150,7 +151,7 @@ def write_clauses(form: Upstream, fields: Fields, operand: Callable[[str], str])
         value = fields.get(KEPT, {}).get(name) if field == KEPT else fields.get(field)
         if value is not None and (kind != "unit" or value):
             value = not value if kind == "negated" else value
-            entries.append(name if kind == "unit" else f"{name} = {value_text(value)}")
+            entries.append(name if kind == "unit" else f"{name} = {value_text(value)}" + " : i32" * (kind == "i32"))
     return " ".join(parts + [f"{{{', '.join(entries)}}}"] * bool(entries))
 
 
