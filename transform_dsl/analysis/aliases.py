@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from transform_dsl.dialects import bufferization, memref, scf
+from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.interfaces import Alias, Carrying
 from transform_dsl.ir import MemRefType, Op, Value
@@ -85,3 +86,13 @@ def root_of(value: Value) -> Value:
     while isinstance(value.owner, Alias):
         value = value.owner.source
     return value
+
+
+def uses_memory(op: Op) -> bool:
+    """Whether the op, or one in it, takes a memref or calls a function that may use a global. Then it cannot move."""
+    ops, module = op.walk(), op.enclosing(Module)
+    if any(is_memref(value) for inner in ops for value in inner.operands):
+        return True
+    return any(isinstance(inner, Call) for inner in ops) and any(
+        isinstance(other, memref.Global) and not other.is_constant for other in (module.body if module else ())
+    )

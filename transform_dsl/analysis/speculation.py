@@ -4,8 +4,15 @@ from __future__ import annotations
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import size_of
-from transform_dsl.ir import Op
+from transform_dsl.ir import MemRefType, Op
 from transform_dsl.ir.effects import Traps
+
+
+def allocates(op: Op) -> bool:
+    """Whether each run of the op may give new memory, so that no run can stand in for another."""
+    if op.effects.allocates:
+        return True
+    return bool(op.regions) and any(isinstance(result.type, MemRefType) for result in op.results)
 
 
 def can_speculate(op: Op) -> bool:

@@ -53,6 +53,7 @@ class _Block:
         kinds += [self.loop, self.branch, self.repeat, self.parallel] * (self.depth < 2)
         if self.is_tangled:
             kinds += [self.select, self.to_tensor, self.to_tensor, self.from_tensor, self.from_tensor, self.load]
+            kinds += [self.look_up, self.look_up]
             kinds += [self.rotate, self.choose] * (self.depth < 2)
         for _ in range(self.w.rng.randint(most // 2, most)):
             self.w.rng.choice(kinds)()
@@ -235,6 +236,24 @@ class _Block:
             tensor = self.w.emit(f"tensor.insert {self.number()} into {tensor}{self.point()} : {source.tensor}")
         self.tensors.append(Matrix(tensor, *source[1:3], root=tensor))
 
+    def look_up(self):
+        """A tensor op whose body loads, a write to what it loaded, and then ops that could take the first one in."""
+        w, source = self.w, self.pick()
+        type, load = source.tensor, f"%y = memref.load {source.name}[%i, %j] : {source.type}"
+        if w.chance(0.5):
+            table = w.emit(f"tensor.generate {{ ^bb0(%i: index, %j: index): {load} tensor.yield %y : i32 }} : {type}")
+        else:
+            body = f"%i = linalg.index 0 : index %j = linalg.index 1 : index {load} linalg.yield %y : i32"
+            self.line(generic(table := w.name(), [], [(w.emit(f"tensor.empty() : {type}"), type, "i, j")], body))
+        self.line(f"linalg.fill ins({self.number()} : i32) outs({source})")
+        if w.chance(0.3):
+            self.numbers.append(w.emit(f"tensor.extract {table}{self.point()} : {type}"))
+            return
+        empty = w.emit(f"tensor.empty() : {type}")
+        sum_ = w.emit(f"linalg.add ins({table}, {table} : {type}, {type}) outs({empty} : {type}) -> {type}")
+        self.tensors.append(Matrix(sum_, *source[1:3], root=sum_))
+        self.from_tensor()
+
     def from_tensor(self):
         if not self.tensors:
             self.to_tensor()
@@ -268,7 +287,7 @@ def tangled_statements(w, _):
 
 WHOLE_FUNCTION = (
     "canonicalize canonicalize cse cse dce licm licm hoist vectorize fuse_elementwise lower_vector unroll_vector "
-    "fold_constants fold_unit_dims"
+    "fold_constants fold_unit_dims fuse_elementwise fuse"
 )
 
 THEMES = {

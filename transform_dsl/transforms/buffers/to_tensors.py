@@ -5,6 +5,10 @@ Each memref that is no view becomes a chain of tensors, which the loops and bran
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
+
 from transform_dsl.analysis.aliases import is_memref, root_of, stored_to
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects import bufferization, linalg, memref, scf, tensor, vector
@@ -12,7 +16,7 @@ from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.interfaces import Alias, Counted
-from transform_dsl.ir import Block, Dense, MemRefType, Op, Value
+from transform_dsl.ir import Block, Dense, MemRefType, Op, TensorType, Value
 from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.buffers.accesses import lower_access
 from transform_dsl.transforms.buffers.contents import Contents, tensor_type_of
@@ -80,6 +84,15 @@ def _written_roots(op: Op) -> list[Value]:
     return [root for root in roots if not root.is_defined_in(op)]
 
 
+def _origins(block: Block, sources: Mapping[Value, int]) -> dict[Value, int]:
+    """For each result in the block, the union of the bits of the `sources` that it is computed from."""
+    found: dict[Value, int] = {}
+    for op in block:
+        bits = reduce(or_, (found.get(value, 0) for value in op.needs()), 0)
+        found |= {result: sources.get(result, bits) for result in op.results}
+    return found
+
+
 class _Lifter:
     """A root is visible if others can reach its memory: it is an argument or a global, or it is returned."""
 
@@ -87,7 +100,7 @@ class _Lifter:
         self.body, self.rw, self.contents = function.regions[0], rw, Contents()
         self.returned = {root_of(value) for value in self.body.yielded if is_memref(value)}
         self.written = {root_of(value): None for op in function.walk() for value in stored_to(op)}
-        self.visible: list[Value] = []
+        self.opened: dict[Value, Value] = {}  # the tensor that was read from each visible root
 
     def run(self) -> None:
         ops, top = list(self.body), self.rw.at_start(self.body)
@@ -95,16 +108,34 @@ class _Lifter:
             self._open(argument, top)
         for op in ops:
             self._lift(op)
-        end = self.rw.at_end(self.body)
-        for root in self.visible:
-            if root in self.written:
-                end.add(bufferization.Materialize(self.contents.of_root[root], root, writable=True))
+        self._write_back(self.rw.at_end(self.body))
+
+    def _write_back(self, rw: Rewriter) -> None:
+        """MLIR's bufferization does not see that a write-back overwrites the tensor that was read from that memref.
+
+        So a tensor that later steps might leave in that memory is written back earlier, or else is copied first.
+        """
+        roots = [root for root in self.opened if root in self.written]
+        origins = _origins(self.body, {self.opened[root]: 1 << place for place, root in enumerate(roots)})
+        finals = [self.contents.of_root[root] for root in roots]
+        order = sorted(range(len(roots)), key=lambda place: -(origins[finals[place]] | 1 << place).bit_count())
+        overwritten = 0
+
+        def kept(value: Value) -> Value:
+            is_at_risk = isinstance(value.type, TensorType) and origins.get(value, 0) & overwritten
+            return rw.emit(bufferization.AllocTensor(value.type, copy=value)) if is_at_risk else value
+
+        for place in order:
+            finals[place] = kept(finals[place])
+            overwritten |= 1 << place
+        rw.update(self.body.terminator, values=[kept(value) for value in self.body.yielded])
+        for place in order:
+            rw.add(bufferization.Materialize(finals[place], roots[place], writable=True))
 
     def _open(self, root: Value, rw: Rewriter) -> None:
         read = bufferization.ToTensor(root, tensor_type_of(root), restrict=True, writable=root in self.written)
-        self.contents.of_root[root] = rw.emit(read)
+        self.opened[root] = self.contents.of_root[root] = rw.emit(read)
         read.result.hint = root.hint and f"{root.hint}_tensor"
-        self.visible.append(root)
 
     def _lift_block(self, block: Block) -> None:
         for op in list(block):

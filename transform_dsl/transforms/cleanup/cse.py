@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from functools import cache
 
+from transform_dsl.analysis.speculation import allocates
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.dialects.vector import Mask
@@ -25,7 +26,7 @@ def cse(scope: Op, rw: Rewriter) -> list[Op]:
             if op.regions and not (op.has_implicit_body or isinstance(op, Mask)):
                 for region in op.regions:
                     visit(region, {} if op.is_isolated else available)
-            if not op.results or op.effects.allocates:
+            if not op.results or allocates(op):
                 continue
             # The full key costs much more, and most ops are the first with their name and operands.
             similar = available.setdefault((op.name, frozenset(op.operands)), op)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from transform_dsl.analysis.bounds import always_runs
-from transform_dsl.analysis.speculation import can_speculate
+from transform_dsl.analysis.speculation import allocates, can_speculate
 from transform_dsl.dialects.interfaces import LoopLike
+from transform_dsl.dialects.scf import While
 from transform_dsl.ir import Op
 from transform_dsl.rewrite import Rewriter
 
@@ -24,11 +25,11 @@ def hoist_invariants(loop: LoopLike, rw: Rewriter, where: Callable[[Op], bool]) 
     """Move invariant ops before the loop. One that may trap moves only if the first iteration provably reaches it."""
     moved, is_reached = [], True
     for op in loop.body.inner_ops:
-        if where(op) and _is_invariant(op) and op.is_pure and not op.effects.allocates:
+        if where(op) and _is_invariant(op) and op.is_pure and not allocates(op):
             if (is_reached and always_runs(loop)) or can_speculate(op):
                 moved.append(rw.before(loop).add(op))
         elif is_reached:
-            is_reached = op.is_pure
+            is_reached = op.is_pure and not op.find(While)  # which may never end
     return moved
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from transform_dsl.analysis.symbolic import keeps_shape
 from transform_dsl.dialects import memref, tensor
-from transform_dsl.dialects.bufferization import Materialize, ToTensor
+from transform_dsl.dialects.bufferization import AllocTensor, Materialize, ToTensor
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.interfaces import Carry, carry_of
@@ -84,7 +84,7 @@ def _is_final(read: Read) -> bool:
 
 def _successor(use: Use) -> Value | None:
     """The result that takes over the operand's buffer."""
-    if isinstance(use.user, memref.Cast | tensor.Cast | tensor.CollapseShape | tensor.ExpandShape):
+    if isinstance(use.user, AllocTensor | memref.Cast | tensor.Cast | tensor.CollapseShape | tensor.ExpandShape):
         return use.user.result
     carry = carry_of(use.result) if use.result else None
     return use.result if carry is None or has_one_shape(carry) else None
