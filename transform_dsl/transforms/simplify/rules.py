@@ -31,7 +31,7 @@ def simplify(scope: Op, rules: Sequence[str], wanted: Callable[[Op], bool], rw: 
     patterns = Patterns(*(groups[rule] for rule in rules or groups))
 
     def on_wanted(op: Op, rw: Rewriter) -> Outcome:
-        outcomes = (pattern(op, rw) for pattern in patterns.rooted_at(type(op)) if wanted(op) and not op.has_effects)
+        outcomes = (pattern(op, rw) for pattern in patterns.rooted_at(type(op)) if wanted(op))
         return next((outcome for outcome in outcomes if outcome is not None), None)
 
     return apply_patterns(scope, Patterns(on_wanted), rw).rewrites

@@ -75,7 +75,7 @@ def slice_of_reshape(op: ExtractSlice, rw: Rewriter) -> Outcome:
         return None
     if window.is_strided or op.type.rank != len(window):
         return None
-    if (source := regrouped(reshape, window, is_of_source=False, skips_unit_dims=True)) is None:
+    if (source := regrouped(reshape, window, is_of_source=False, is_thorough=True)) is None:
         return None
     part = Slicer(rw).slice(reshape.source, source)
     if isinstance(reshape, ExpandShape):
