@@ -2,13 +2,13 @@
 
 import kit
 import numpy as np
+import pytest
+from execute.memory_programs import memory_program
 from kit.makers.hazards import hazards
 from support import only_function
 
 import transform_dsl as td
 from transform_dsl.execute import Fault, Options, Program
-
-SEEDS = range(80)
 
 
 def outcome(program, inputs, **options):
@@ -19,10 +19,15 @@ def outcome(program, inputs, **options):
     return [(r.values.tolist(), None if r.undefined is None else r.undefined.tolist()) for r in results]
 
 
-def test_batched_equals_unbatched():
-    theme, finished = kit.Theme(makers=[kit.some([hazards])]), 0
-    for seed in SEEDS:
-        text, inputs = kit.program(theme, seed)
+def tensor_program(seed):
+    return kit.program(kit.Theme(makers=[kit.some([hazards])]), seed)
+
+
+@pytest.mark.parametrize(("write", "seeds"), [(tensor_program, range(80)), (memory_program, range(30))])
+def test_batched_equals_unbatched(write, seeds):
+    finished = 0
+    for seed in seeds:
+        text, inputs = write(seed)
         program, copies = Program(only_function(td.parse_module(text))), [array.copy() for array in inputs]
         expected = outcome(program, inputs, batching=False)
         assert outcome(program, inputs) == expected, text
@@ -30,4 +35,4 @@ def test_batched_equals_unbatched():
         assert outcome(program, inputs, memory_budget=64 * 40) == expected, f"in chunks:\n{text}"
         assert all(map(np.array_equal, inputs, copies))
         finished += expected != "fault"
-    assert len(SEEDS) // 2 < finished < len(SEEDS)
+    assert len(seeds) // 2 < finished < len(seeds)

@@ -58,3 +58,12 @@ def test_edge_values_are_not_spent_on_the_tiniest_sizes():
     tried = td.verify(before, after).functions[0].tried
     sizes = [int(label.rpartition("=")[2]) for label in tried if not label.startswith("mixed-sign")]
     assert min(sizes) > 2
+
+
+def test_sizes_meet_the_recorded_demands_of_a_tiled_original():
+    payload = td.build(lambda a, b: td.einsum("mk,kn->mn", a, b), (None, None), (None, None))
+    steps = "version: 1\nsteps: [match: {{op: linalg.matmul, as: mm}}, tile: {{target: mm, sizes: {}}}]"
+    first, second = (
+        td.apply(td.parse_recipe(steps.format(sizes)), payload, verify="none") for sizes in ([2, 2, 2], [3])
+    )
+    assert "at each proved" in str(td.verify(first.module, second.module))

@@ -73,6 +73,8 @@ class Clock:
             if now + needed / _MARGIN > self._abandon_at:
                 raise Abandoned
             if needed > _MARGIN * self.limit:
+                if self._ops_left < math.inf:
+                    raise Abandoned
                 raise self._exceeded(f"would take about {needed:.1g} s for its {trips:,} iterations, far past")
 
     def _exceeded(self, what: str) -> OutOfTime:

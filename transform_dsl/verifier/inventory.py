@@ -90,6 +90,17 @@ class Inventory:
         return {*self.reductions.values(), *maxima, *parallel}
 
     @cached_property
+    def constant_sums(self) -> int:
+        """How many of its float sums and products depend on no argument."""
+        varying, count = set(self.arguments), 0
+        for op in self.function.regions[0]:
+            if op.is_pure and varying.isdisjoint(op.needs()):
+                count += sum(each in self.reductions and self.reductions[each].source.is_float for each in op.walk())
+            else:
+                varying.update(op.results)
+        return count
+
+    @cached_property
     def long_recurrences(self) -> frozenset[object]:
         """The keys of those that would be slow to prove one step at a time."""
         return self.recurrences(_MANY_STEPS)
@@ -309,4 +320,4 @@ def freedom_for(before: Inventory, after: Inventory) -> Freedom:
     fused = sums | contracted | before.uses("fma") | after.uses("fma")
     updates = frozenset(op for op, each in before.reductions.items() if each.word in _ROUNDED_COMBINERS)
     approximate = frozenset(op for op in before.ops if isinstance(op, Arith) and _is_approximate(op))
-    return Freedom(sums, products, fused, updates, approximate)
+    return Freedom(sums, products, fused, updates, approximate, before.constant_sums > after.constant_sums)

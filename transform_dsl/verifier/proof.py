@@ -70,6 +70,8 @@ class Prover:
         if (long := self.original.long_recurrences) and (chained := long & self.after.recurrences()):
             yield self, self.laws._replace(chained=chained)
             yield self, self.laws._replace(chained=chained, folds_lanes=True)
+        if self.before.constant_sums > self.after.constant_sums:
+            yield self, self.laws._replace(orders_constants=True)
         yield self, self.laws
         yield self, self.laws._replace(folds_lanes=True)
         if rewritten := self._after_lemmas:

@@ -50,6 +50,7 @@ class Laws(NamedTuple):
     contracts: bool = True  # whether float products take the slower hash whose sums BLAS can compute
     folds_lanes: bool = False  # whether constants also fold among codes, as padding does
     folds_reductions: bool = True  # whether constant terms are combined as numbers, so that their order shows
+    orders_constants: bool = False  # whether constant float terms are combined one by one, as written
     chained: frozenset[object] = frozenset()  # the keys of the recurrences whose steps are hashed all at once
     cancels: bool = False  # whether an integer may leave no trace in a code, as p does in (a + p) - p
 
@@ -297,6 +298,8 @@ class Fingerprints(Domain):
     def order(self, op: Operation, start: Plane, factors: Sequence[Plane], count: int) -> Order:
         if not op.source.is_float and not any(map(is_code, [start, *factors])):
             return super().order(op, start, factors, count)
+        if self.laws.orders_constants and not any(map(is_code, [start, *factors])):
+            return Order.AS_WRITTEN
         op = self._canonical(op)
         return Order.ANY if self._is_linear(op) or op in self.laws.reordered else Order.AS_WRITTEN
 

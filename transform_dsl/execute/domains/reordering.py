@@ -31,6 +31,7 @@ class Freedom(NamedTuple):
     fused: frozenset[ScalarType]  # the types whose multiplications may be fused with additions
     updates: frozenset[Op]  # the original's ops that add to a sum, or multiply a product
     approximate: frozenset[Op]  # the original's ops that may round otherwise, as fast-math flags allow
+    folds_sums: bool = False  # whether the other program may hold a sum of constants that is already rounded
 
 
 def _magnitude(x: Plane) -> Plane:
@@ -124,6 +125,8 @@ class ExactSums(Jittered):
     """
 
     def _precision(self, element: ScalarType) -> tuple[float, float]:
+        if self.freedom.folds_sums:
+            return super()._precision(element)[0], largest_float(F64)
         return 2.0**-48, largest_float(F64)
 
     def _is_free(self, op: Operation) -> bool:

@@ -14,13 +14,15 @@ from typing import Any, Literal, NamedTuple
 
 import z3
 
-from transform_dsl.dialects import scf, tensor, vector
+from transform_dsl.dialects import affine, scf, tensor, twins, vector
 from transform_dsl.dialects.affine import Affine
+from transform_dsl.dialects.affine.maps import applied
 from transform_dsl.dialects.arith import Arith, constant_int
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.interfaces import Carrying, Counted
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.dialects.misc import Assert
+from transform_dsl.dialects.preconditions import preconditions, size_places
 from transform_dsl.ir import INDEX, Binary, Block, Const, Expr, Op, ScalarType, Size, Symbol, Value
 from transform_dsl.ir.requirements import at_most
 
@@ -87,6 +89,10 @@ class SizeModel:
         assert function.body is not None
         for (position, dim), variable in unknowns.items():
             self._sizes[function.body.arguments[position], dim] = self._named(variable)
+        sizes = [self.size_of(function.body.arguments[position], dim) for position, dim in size_places(function)]
+        for condition in preconditions(function):
+            if (slack := self._term(condition.slack.evaluate([], sizes))) is not None:
+                self.requirements.append(slack == 0 if condition.is_exact else slack >= 0)
         self._block(function.body, _DEEPEST_CALL)
 
     def size_of(self, size: Size, dim: int | None = None) -> Expr:
@@ -176,7 +182,7 @@ class SizeModel:
             self._copy(op.arguments, callee.body.arguments)
             self._block(callee.body, calls_left - 1)
             self._copy(callee.body.yielded, op.results)
-        if isinstance(op, scf.If):
+        if isinstance(op, scf.If | affine.If):
             self._branch(op, calls_left)
         else:
             for block in op.regions:
@@ -187,8 +193,17 @@ class SizeModel:
                 old, new = (self._term(self.size_of(value, dim)) for value in (carry.init, carry.yielded or carry.init))
                 self.requirements += [] if old is None or new is None else [old == new]
 
-    def _branch(self, op: scf.If, calls_left: int) -> None:
-        test = self._term(self.size_of(op.condition))
+    def _test(self, op: scf.If | affine.If) -> Any:
+        if isinstance(op, scf.If):
+            return self._term(self.size_of(op.condition))
+        slacks = [self._term(each) for each in applied(op.condition.map, op.inputs, self.size_of)]
+        if any(slack is None for slack in slacks):
+            return None
+        tests = (slack == 0 if is_exact else slack >= 0 for slack, is_exact in zip(slacks, op.condition.equalities))
+        return z3.If(z3.And(*tests, self.context), self._number(1), 0)
+
+    def _branch(self, op: scf.If | affine.If, calls_left: int) -> None:
+        test = self._test(op)
         self._want(*[] if test is None else [test == 1, test == 0])
         arms = [block for block in (op.then, op.otherwise) if block]
         for block, side in zip(arms, (1, 0)):
@@ -219,7 +234,7 @@ class SizeModel:
         if isinstance(op, vector.CreateMask):
             for active, lanes in zip(op.sizes, op.type.static_shape):
                 self._binary("min", self._term(self.size_of(active)), self._number(lanes))
-        offsets = op.offsets if isinstance(op, tensor.ExtractSlice | tensor.SliceWrite) else ()
+        offsets = op.offsets if isinstance(op, twins.Slice | tensor.SliceWrite) else ()
         starts = [at_most(0, self.size_of(offset), "even an empty slice starts at 0 or later") for offset in offsets]
         for needed in (*op.requirements(self.size_of), *starts):
             left, right, *waivers = terms = [

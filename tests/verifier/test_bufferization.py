@@ -1,0 +1,171 @@
+"""Comparing functions on memrefs with each other, and with the tensor functions that they came from."""
+
+import pytest
+from support import ROOT, mlir_opt, needs_mlir
+
+import transform_dsl as td
+
+T, M = "tensor<4xf32>", "memref<4xf32>"
+SQUARES = f"""func.func @f(%a: {T}) -> {T} {{
+  %r = linalg.square ins(%a : {T}) outs(%a : {T}) -> {T}
+  return %r : {T}
+}}"""
+
+
+def verdict(before, after, **options):
+    return td.verify(td.parse_module(before), td.parse_module(after), **options)
+
+
+def squares(signature, dest, end="return", start=""):
+    return f"func.func @f{signature} {{ {start} linalg.square ins(%a : {M}) outs({dest} : {M}) {end} }}"
+
+
+NEW = f"%m = memref.alloc() : {M}"
+IN_PLACE = squares(f"(%a: {M}) -> {M}", "%a", f"return %a : {M}")
+RETURNED = squares(f"(%a: {M}) -> {M}", "%m", f"return %m : {M}", NEW)
+OUT_PARAMETER = squares(f"(%a: {M}, %out: {M})", "%out")
+RESULT_DROPPED = squares(f"(%a: {M})", "%a")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        *[(SQUARES, after) for after in (IN_PLACE, RETURNED, OUT_PARAMETER, RESULT_DROPPED)],
+        (RETURNED, OUT_PARAMETER),
+        (IN_PLACE, RESULT_DROPPED),
+        (RETURNED, SQUARES),
+    ],
+)
+def test_signatures_that_stand_for_each_other(before, after):
+    assert verdict(before, after).basis == "proved"
+    assert verdict(before, after.replace("linalg.square", "linalg.abs")).status == "different"
+
+
+def test_an_out_parameter_of_dynamic_size_takes_the_shape_of_the_result():
+    before, after = (text.replace("<4x", "<?x") for text in (SQUARES, OUT_PARAMETER))
+    assert "at each proved" in str(verdict(before, after))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        (RETURNED, IN_PLACE, "argument 0 differs"),
+        (SQUARES.replace(f"%a: {T}", f"%a: {T} {{bufferization.writable = false}}"), IN_PLACE, "argument 0 differs"),
+        (SQUARES, squares(f"(%a: {M}, %out: {M})", "%a"), "got undefined"),
+        (SQUARES, RETURNED.replace("return", f"memref.dealloc %m : {M} return"), "was freed"),
+        (SQUARES, RETURNED.replace("return", f"memref.dealloc %a : {M} return"), "does not own"),
+        (RETURNED, RETURNED.replace("return", f"memref.dealloc %a : {M} return"), "argument 0 differs"),
+        (SQUARES, squares(f"(%a: {M}, %b: {M}, %c: {M})", "%b"), "its type changed"),
+    ],
+)
+def test_faults_of_bufferization(before, after, cause):
+    found = verdict(before, after)
+    assert found.status == "different"
+    assert cause in str(found)
+
+
+def with_global(kind, number, body):
+    return f"""memref.global {kind} @g : memref<f32> = dense<{number}>
+    func.func @f(%x: f32) -> f32 {{ %g = memref.get_global @g : memref<f32> {body} }}"""
+
+
+LOADED = "%r = memref.load %g[] : memref<f32> return %r : f32"
+FOLDED = "%r = arith.constant 2.0 : f32 return %r : f32"
+
+
+def test_globals():
+    assert verdict(with_global("constant", 2.0, LOADED), with_global("constant", 3.0, LOADED)).status == "different"
+    assert verdict(with_global("constant", 2.0, LOADED), with_global("constant", 2.0, FOLDED)).basis == "proved"
+    # Another function may have written it.
+    assert verdict(with_global("", 2.0, LOADED), with_global("", 2.0, FOLDED)).basis == "tested"
+    stored = with_global("", 2.0, "memref.store %x, %g[] : memref<f32>" + FOLDED)
+    assert "global @g differs" in str(verdict(stored, with_global("", 2.0, FOLDED)))
+
+
+def test_dynamic_strides_are_not_taken_to_be_contiguous():
+    loose = "memref<4xf32, strided<[?], offset: ?>>"
+
+    def through(stride):
+        return f"""func.func @f(%a: {loose}) -> {loose} {{
+          %base, %offset, %size, %stride = memref.extract_strided_metadata %a : {loose} -> memref<f32>, index, index, index
+          %one = arith.constant 1 : index
+          %v = memref.reinterpret_cast %base to offset: [%offset], sizes: [4], strides: [{stride}] : memref<f32> to {loose}
+          return %v : {loose}
+        }}"""
+
+    same = f"func.func @f(%a: {loose}) -> {loose} {{ return %a : {loose} }}"
+    right, wrong = verdict(same, through("%stride")), verdict(same, through("%one"))
+    assert (right.status, right.basis, wrong.status) == ("equal", "tested", "different")
+    assert "gaps between their elements" in str(wrong)
+
+
+def summed(order, word="addf"):
+    return f"""func.func @f(%a: memref<100xf32>, %s: memref<f32>) {{
+      affine.for %i = 0 to 100 {{
+        %x = affine.load %a[{order}] : memref<100xf32>
+        %old = affine.load %s[] : memref<f32>
+        %new = arith.{word} %x, %old : f32
+        affine.store %new, %s[] : memref<f32>
+      }}
+      return
+    }}"""
+
+
+def test_a_sum_through_memory_may_be_reordered():
+    found = verdict(summed("%i"), summed("99 - %i"))
+    assert found.basis == "proved"
+    assert "do not overlap" in str(found)
+    assert verdict(summed("%i", "subf"), summed("99 - %i", "subf")).status == "different"
+
+
+def test_a_store_that_data_guards():
+    def clamped(predicate, loop):
+        return f"""func.func @f(%a: {M}, %limit: f32) {{
+          {loop} {{
+            %x = affine.load %a[%i] : {M}
+            %over = arith.cmpf {predicate}, %x, %limit : f32
+            scf.if %over {{ affine.store %limit, %a[%i] : {M} }}
+          }}
+          return
+        }}"""
+
+    before, loop = clamped("ogt", "affine.for %i = 0 to 4"), "affine.parallel (%i) = (0) to (4)"
+    assert verdict(before, clamped("ogt", loop)).basis == "proved"
+    assert verdict(before, clamped("ugt", loop)).status == "different"
+
+
+BUFFERIZE = "--one-shot-bufferize=bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map"
+LOWERINGS = [
+    ["--convert-linalg-to-affine-loops", "--affine-loop-tile=tile-size=5"],
+    ["--convert-linalg-to-parallel-loops"],
+    [
+        "--buffer-results-to-out-params=modify-public-functions",
+        "--buffer-deallocation-pipeline",
+        "--convert-linalg-to-loops",
+    ],
+]
+
+
+@needs_mlir
+@pytest.mark.parametrize("lowering", LOWERINGS)
+@pytest.mark.parametrize("name", ["matmul_odd", "conv", "softmax"])
+def test_what_mlir_lowers_is_proved(name, lowering):
+    text = (ROOT / f"recipes/payloads/{name}.mlir").read_text()
+    lowered = mlir_opt(text, BUFFERIZE, *lowering)
+    assert verdict(text, lowered).basis == "proved"
+    assert verdict(text, lowered.replace("arith.addf", "arith.subf")).status == "different"
+
+
+def test_a_sum_of_constants_may_be_folded_in_any_order():
+    def folded(number):
+        return f"func.func @f() -> tensor<f32> {{ %r = arith.constant dense<{number}> : tensor<f32> return %r : tensor<f32> }}"
+
+    before = """func.func @f() -> tensor<f32> {
+      %terms = arith.constant dense<[16777216.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0]> : tensor<9xf32>
+      %zero = arith.constant dense<0.0> : tensor<f32>
+      %r = linalg.reduce { arith.addf } ins(%terms : tensor<9xf32>) outs(%zero : tensor<f32>) dimensions = [0]
+      return %r : tensor<f32>
+    }"""
+    assert verdict(before, folded("16777216.0")).basis == "proved"
+    assert verdict(before, folded("16777218.0")).status == "equal"
+    assert verdict(before, folded("16780000.0")).status == "different"
