@@ -252,6 +252,12 @@ def copies(shapes, threads, alignment):
     )
 
 
+def im2col(name, image, filter, result, attributes="strides = dense<2> : tensor<2xi64>"):
+    body = "%r = " + named(f"{name} {{{attributes}}}", [image, filter], [result])
+    main = '%g, %t = structured.convert_conv2d_to_img2col %all : (!h) -> (!h, !h); annotate %g "g" : !h; annotate %t "t" : !h'
+    return script(function(body, f"%r : tensor<{result}xf32>"), ALL + main)
+
+
 NUMBERS = "%a = param.constant 1 -> !p; %b = param.constant 2 -> !p; %ab = merge_handles %a, %b : !p;"
 UNARY = '%two = structured.match ops{["linalg.abs", "linalg.exp"]} in %f : (!h) -> !h;'
 PARTIAL = "%r:3 = match.structured failures(suppress) %mm : (!h) -> (!p, !h, !p) {; ^bb0(%s: !h):; %n = S.rank %s : (!h) -> !p; S.dim %s[all] {parallel} : !h; %m = S.num_inputs %s : (!h) -> !p; S.yield %n, %s, %m : !p, !h, !p; };"  # fmt: skip
@@ -283,6 +289,7 @@ APPLIED = {
     "one handle for the sizes": matmul_of(4, "%n = num_associations %mm : (!h) -> !p; %b = param.constant 2 -> !p; %nb = merge_handles %n, %b : !p; %t:2 = structured.tile_using_forall %mm tile_sizes *(%nb) : (!h, !p) -> (!h, !h)"),
     "copies": copies(["8", "20", "128", "3x16", "5x8", "16x3", "3x5x7", "4x8x16"], 32, 128),
     "unaligned copies": copies(["6x10", "2x3x4", "30x4x7"], 30, 48),
+    "depthwise im2col": im2col("depthwise_conv_2d_nhwc_hwc", "1x9x7x2", "3x3x2", "1x4x3x2"),
     "parts and a rest": matmul_of(9, NUMBERS + "%parts = structured.split %mm after %ab {dimension = 0, multiway} : !h, !p"),
 }  # fmt: skip
 
@@ -311,6 +318,8 @@ REJECTED = {
     "too few threads": (copies(["1024"], 32, 128), "too few threads"),
     "no names": (small(MM + "match.operation_name %mm [] : !h"), "needs 'op'"),
     "a yield of another type": (small("", sequence("m", ["%op: !h"], "yield %op : !p", "!h")).replace("%f =", "%x = transform.collect_matching @m in %root : (!h) -> !h\n%f ="), "have the types"),
+    "im2col with dilations": (im2col("conv_2d_nhwc_hwcf", "1x8x8x2", "3x3x2x4", "1x4x4x4", "dilations = dense<2> : tensor<2xi64>"), "dilations of 1"),
+    "im2col of a depthwise batch": (im2col("depthwise_conv_2d_nhwc_hwc", "2x9x7x2", "3x3x2", "2x4x3x2"), "batch is not 1"),
     "no divisor": (matmul_of(13, two_sizes("target_size = 4, divisor = 2")), "divisor of 13"),
 }  # fmt: skip
 
@@ -367,6 +376,12 @@ def test_sizes_of_a_dynamic_extent_keep_the_meaning(main):
     before, after = td.parse_module(text := matmul_of("?", main)), ours(text)
     assert len(ops_named(after, "scf.for")) >= 2
     assert td.verify(before, after).status == "equal"
+
+
+def test_a_depthwise_im2col_is_proved():
+    text = APPLIED["depthwise im2col"]
+    assert ops_named(ours(text), "linalg.batch_matvec")
+    assert td.verify(td.parse_module(text), ours(text), require="proved").status == "equal"
 
 
 def test_a_matcher_becomes_conditions():

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from transform_dsl.analysis.bounds import known_value
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.recipe.declare import Fields, kinds, listed
 from transform_dsl.recipe.declare.context import Datum
+from transform_dsl.recipe.declare.values import map_leaves
 from transform_dsl.recipe.mlir.counterparts import imported_from, is_among
 from transform_dsl.recipe.report import StepRecord
 from transform_dsl.recipe.run.application import Application
@@ -40,6 +42,10 @@ def check(*names: str) -> Callable[[Rule], None]:
 def requires(*names: str, silenceable: bool = False) -> Callable[[Requirement], None]:
     """As `check`, for a function that says why MLIR's op fails on one target, if it does."""
     return lambda function: check(*names)(lambda op: op.require(function, silenceable))
+
+
+def _replaced(old: object, new: object, value: object) -> object:
+    return new if value == old else value
 
 
 class MlirRules:
@@ -90,7 +96,7 @@ class MlirRules:
         if "target" in op.form.results and "target" in op.fields:
             state.handles[op.fields["target"]] = state.binding(state.tracked(op.fields["target"]))
         if op.form.op not in _SIZES_FOR_EACH_TARGET and "packed" not in op.kept:
-            op.require_lone_numbers()
+            op.put_in_numbers()
         for function in _CHECKS.get(op.form.op, ()):
             function(op)
         _RULES.get(op.form.op, AppliedOp.run)(op)
@@ -180,11 +186,13 @@ class AppliedOp:
         if reason := self.rules.unsure.get(self.state.record):
             raise self.refusal(f"depends on the exact list of ops, and {reason}")
 
-    def require_lone_numbers(self) -> None:
-        """A parameter that stands for a size must have one value, however many targets there are."""
-        for _, name in self.application.call.parts(kinds.SizeHandle, self.fields):
+    def put_in_numbers(self) -> None:
+        """Let the rules see a constant size in place of its handle. A parameter must have one value for all targets."""
+        for key, name in list(self.application.call.parts(kinds.SizeHandle, self.fields)):
             if len(held := self.state.held(name)) != 1 and all(isinstance(each, Datum) for each in held):
                 raise self.refusal(f"needs one value for a size, but '{name}' holds {len(held)}")
+            if len(held) == 1 and (number := known_value(self.application.size(name))) is not None:
+                self.fields = {**self.fields, key: map_leaves(self.fields[key], partial(_replaced, name, number))}
 
     def require_single(self, key: str) -> None:
         for name in listed(self.fields.get(key)):
