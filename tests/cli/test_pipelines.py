@@ -182,3 +182,5 @@ def test_mlir_opt_itself_from_python():
     passes = ["--pass-pipeline=builtin.module(func.func(canonicalize,cse),convert-func-to-llvm)"]
     verdict = td.verify_passes(module, passes, MLIR / "bin" / "mlir-opt")
     assert (verdict.status, verdict.checked, len(verdict.passes)) == ("undecided", 2, 3)
+    with pytest.raises(td.BadInput, match="give it an op to run on"):
+        td.verify_passes(module, "--affine-loop-unroll", MLIR / "bin" / "mlir-opt")

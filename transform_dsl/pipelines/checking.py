@@ -7,6 +7,7 @@ inputs on which the payload is valid and for elements that it defines, and small
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -54,10 +55,14 @@ class Pipeline:
         self.flags = split_flags(passes, self.tool.pass_names())
         try:
             self.tool.run([*self.flags.whole, "--dump-pass-pipeline"])
-        except ToolFailed as failure:  # once it has printed the pipeline, it fails only for want of a payload
+        except ToolFailed as failure:
+            if misplaced := re.search("unable to schedule pass .*", failure.output):
+                fix = "give it an op to run on, as in --pass-pipeline='builtin.module(func.func(PASS))'"
+                raise BadInput(f"{self.tool.name} is {misplaced[0]}", fix=fix) from None
+            # Once it has printed the pipeline, it fails only for want of a payload.
             if failure.is_refusal and "Pass Manager with" not in failure.output:
                 cause, fix = f"{self.tool.name} refuses the flags", f"see {self.tool.name} --help"
-                raise BadInput(cause, fix=fix, notes=failure.excerpt) from None
+                raise BadInput(cause, fix=fix, notes=failure.excerpt()) from None
 
     def check(self, source: Source, payload: Module, options: VerifyOptions, on_stage: OnStage) -> PipelineVerdict:
         """`payload` is what `source` was read as."""
@@ -76,7 +81,7 @@ class _Check:
         try:
             printed = self.tool.run(self.flags.common, "\n" * (source.first_line - 1) + source.text)
         except ToolFailed as failure:
-            notes = [line.replace("<stdin>", source.filename) for line in failure.excerpt]
+            notes = failure.excerpt(source.filename)
             cause = f"on this payload, and with no passes, {self.tool.name} {failure.how}"
             raise BadInput(cause, source.location, "mend the payload, or add the flags that it needs", notes) from None
         self.source, self.texts = source, [printed]
@@ -101,7 +106,9 @@ class _Check:
         try:
             after = self.tool.run(flags, text)
         except ToolFailed as failure:
-            finding = FunctionVerdict("", "undecided", "\n  ".join([f"it {failure.how}", *failure.excerpt]))
+            finding = FunctionVerdict(
+                "", "undecided", "\n  ".join([f"it {failure.how}", *failure.excerpt("before.mlir")])
+            )
             self._record(Stage(number, flag, True, Verdict((finding,))))
             reproducer = Reproducer((self.tool.name, *flags), text, None, finding, failure.output)
             return PipelineVerdict(tuple(self.flags.passes), tuple(self.stages), (), reproducer)

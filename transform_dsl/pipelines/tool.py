@@ -23,9 +23,10 @@ class ToolFailed(Exception):
         super().__init__(how)
         self.how, self.output, self.is_refusal = how, output, is_refusal
 
-    @property
-    def excerpt(self) -> list[str]:
-        return [line[:_COLUMNS_SHOWN] for line in self.output.strip().splitlines()[:_LINES_SHOWN]]
+    def excerpt(self, filename: str = "<stdin>") -> list[str]:
+        """The start of its messages, with that name for its input."""
+        lines = self.output.strip().splitlines()[:_LINES_SHOWN]
+        return [line.replace("<stdin>", filename)[:_COLUMNS_SHOWN] for line in lines]
 
 
 class Tool:
@@ -62,7 +63,7 @@ class Tool:
         try:
             listing = self.run(["--help"]).partition("Passes:\n")[2]
         except ToolFailed as failure:
-            raise BadInput(f"{self.name} --help {failure.how}", fix=fix, notes=failure.excerpt) from None
+            raise BadInput(f"{self.name} --help {failure.how}", fix=fix, notes=failure.excerpt()) from None
         if not (names := _LISTED_PASS.findall(listing)):
             raise BadInput(f"{self.name} --help lists no passes", fix=fix)
         return set(names)
