@@ -14,7 +14,8 @@ PACKAGE = ROOT / "transform_dsl"
 # Each imports only from those before it.
 LAYERS = [
     "errors", "resources", "files", "archives", "ir", "syntax", "dialects", "analysis", "rewrite", "transforms",
-    "execute", "verifier", "pipelines", "native", "recipe", "building", "running", "application", "tuning", "report",
+    "execute", "verifier", "pipelines", "native", "recipe", "building", "running", "application",
+    "shipping", "pytorch", "tuning", "report",
     "__init__", "cli", "__main__",
 ]  # fmt: skip
 # The executor judges the transforms, so it must share no arithmetic and no table with them.
