@@ -118,3 +118,14 @@ def test_resources_fold_unless_their_data_is_left_out():
     elided = td.parse_module(text.partition("{-#")[0])
     module = td.apply(td.parse_recipe(recipe("fold_constants: {}")), elided, verify="none").module
     assert len(ops_named(module, "linalg.transpose")) == 3
+
+
+def test_sums_keep_the_order_of_their_loops():
+    p = Program()
+    a, b = np.float32([[1e8, 1, -1e8, 0.1] * 4] * 2), np.float32([[1, 0.7]] * 16)
+    module = folded(p.text(p.named("matmul", constant(p, a.astype(int) + 0.5), constant(p, b), p.fill(0, 2, 2))))
+    expected = np.zeros((2, 2), np.float32)
+    for k in range(16):
+        expected += np.float32(a.astype(int) + 0.5)[:, k, None] * b[k]
+    assert names(module) == ""
+    assert np.array_equal(td.run(module), expected)
