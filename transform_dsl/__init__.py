@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from transform_dsl.errors import Refused as Refused
     from transform_dsl.execute import CannotRun as CannotRun
     from transform_dsl.execute import Fault as Fault
+    from transform_dsl.native.library.loading import load_kernel as load_kernel
     from transform_dsl.pipelines import PipelineVerdict as PipelineVerdict
     from transform_dsl.pipelines import verify_passes as verify_passes
+    from transform_dsl.pipelines.lowering import lowering_pipeline as lowering_pipeline
     from transform_dsl.recipe import Builder as Builder
     from transform_dsl.recipe import Handle as Handle
     from transform_dsl.recipe import Recipe as Recipe
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from transform_dsl.report.explanation import explain as explain
     from transform_dsl.running import compile as compile
     from transform_dsl.running import run as run
+    from transform_dsl.shipping import compile_library as compile_library
     from transform_dsl.syntax.source import Source as Source
     from transform_dsl.syntax.source import read_source as read_source
     from transform_dsl.tuning.benchmark import bench as bench
@@ -53,11 +56,14 @@ _HOMES = {
     "dialects.reading": "load_module parse_module",
     "errors": "BadInput Bug Error Refused",
     "execute": "CannotRun Fault",
+    "native.library.loading": "load_kernel",
     "pipelines": "PipelineVerdict verify_passes",
+    "pipelines.lowering": "lowering_pipeline",
     "recipe": "Builder Handle Recipe Session check_recipe export_script import_script "
     "load_recipe parse_recipe shipped_recipes",
     "report.explanation": "explain",
     "running": "compile run",
+    "shipping": "compile_library",
     "syntax.source": "Source read_source",
     "tuning.benchmark": "bench",
     "tuning.search": "tune",

@@ -86,6 +86,35 @@ def test_bad_out(add, out, message):
         add(A, A, out=out)
 
 
+class Foreign:
+    """An array of another library, which offers only DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_dlpack_arrays_are_read_and_filled_in_place(add, squares):
+    memory = np.zeros_like(A)
+    out = Foreign(memory)
+    assert add(Foreign(A), Foreign(np.asfortranarray(A)), out=out) is out
+    assert memory.tolist() == (2 * A).tolist()
+    assert squares(Foreign(np.array([2, 3], "i4"))).tolist() == [4, 9]
+    with pytest.raises(td.BadInput, match="shares memory"):
+        add(Foreign(memory), A, out=out)
+    with pytest.raises(td.BadInput, match="holds float64"):
+        add(A, Foreign(A.astype("f8")))
+    memory.flags.writeable = False
+    with pytest.raises(td.BadInput, match="writable"):
+        add(A, A, out=out)
+
+
+def test_unsigned_arrays_serve_for_integers_of_their_width():
+    kernel, out = compiled(ADD.replace("f32", "i8").replace("addf", "maxui")), np.empty((2, 3), "u1")
+    assert kernel(np.full((2, 3), 200, "u1"), A.astype("u1"), out=out).tolist() == [[200] * 3] * 2
+    with pytest.raises(td.BadInput, match="holds uint16"):
+        kernel(A.astype("u2"), A.astype("u1"))
+
+
 def test_a_failed_assert_is_an_error_and_the_kernel_goes_on_working(squares):
     with pytest.raises(Fault, match=r'<string>:9:5: cf.assert .*too large: \{0\} " %n'):
         squares([1] * 500 + [10])
@@ -130,9 +159,9 @@ def test_calls_from_several_threads():
 def test_the_first_kernels_of_a_process_can_be_compiled_on_several_threads():
     program = """import gc, sys, threading, transform_dsl as td
 from concurrent.futures import ThreadPoolExecutor
-from transform_dsl.native.runtime import library
-compiled, together = library._compiled, threading.Barrier(4, timeout=60)
-library._compiled = lambda *args, **numbers: (together.wait(), compiled(*args, **numbers))[1]  # all four load it
+from transform_dsl.native.link import services
+loaded, together = services._loaded, threading.Barrier(4, timeout=60)
+services._loaded = lambda *args: (together.wait(), loaded(*args))[1]  # all four load it
 module = td.parse_module(sys.argv[1])
 with ThreadPoolExecutor(4) as pool:
     kernels = list(pool.map(td.compile, [module] * 4))

@@ -77,7 +77,7 @@ def test_a_ragged_matmul_needs_no_check_no_copy_and_one_buffer():
     kernel = compiled(scheduled("matmul", workloads.matmul(250, 500, 123).text))
     assert kernel.llvm_ir.count("define internal i32") == 2  # the body and one loop nest
     assert kernel.llvm_ir.count("call ptr") == 1
-    assert [check.op for check in kernel._checks] == [None] * 3  # two arguments and the buffer
+    assert [check.op for check in kernel.interface.checks] == [None] * 3  # two arguments and the buffer
     assert "fast" not in kernel.llvm_ir
 
 

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from transform_dsl.cli import measuring, programs, recipes, verifying
+from transform_dsl.cli import measuring, programs, recipes, shipping, verifying
 from transform_dsl.cli.failures import report
 from transform_dsl.cli.terminal import progress_line
 from transform_dsl.errors import BadInput, Bug, Error
@@ -20,6 +20,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "apply": programs.apply,
     "verify": verifying.verify,
     "run": programs.run,
+    "compile": shipping.compile_library,
+    "passes": shipping.passes,
     "print": programs.print_payload,
     "check": recipes.check,
     "import": recipes.import_script,

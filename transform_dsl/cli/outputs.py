@@ -16,14 +16,15 @@ from transform_dsl.files import check_writable, is_same_file, write_file
 if TYPE_CHECKING:
     from transform_dsl.recipe import Recipe
 
-Kind = Literal["MLIR text", "a recipe", "NumPy arrays", "an HTML page"]
+Kind = Literal["MLIR text", "a recipe", "NumPy arrays", "an HTML page", "a library"]
 
 _SUFFIXES = {
     "MLIR text": (".mlir",),
     "a recipe": (".yaml", ".yml", ".json"),
     "NumPy arrays": (".npz", ".npy"),
     "an HTML page": (".html", ".htm"),
-    "another format": (".study", ".mlirbc", ".ll", ".so", ".o", ".csv", ".pt", ".onnx", ".gz", ".pdf", ".png", ".svg"),
+    "a library": (".so", ".o"),
+    "another format": (".study", ".mlirbc", ".ll", ".csv", ".pt", ".onnx", ".gz", ".pdf", ".png", ".svg"),
 }
 _CLOSED_PIPE_STATUS = 141  # as a shell reports SIGPIPE
 # In JSON text, a byte of a file name that is not UTF-8. Backslashes and surrogate pairs match only to be skipped.

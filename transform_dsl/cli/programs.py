@@ -34,7 +34,7 @@ class Backend(StrEnum):
     native = "native"
 
 
-def _step_printer() -> Callable[[StepRecord], None]:
+def step_printer() -> Callable[[StepRecord], None]:
     inner_steps = count()
 
     def show(step: StepRecord) -> None:
@@ -76,7 +76,7 @@ def apply(
     options = verify_options(
         module, functions, inputs, require, tolerance, seed, shared.run_options(sizes, memory, time_limit)
     )
-    result = td.apply(loaded, module, params, verify.value, on_step=None if as_json else _step_printer(), **options)
+    result = td.apply(loaded, module, params, verify.value, on_step=None if as_json else step_printer(), **options)
     if not as_json:
         say("not verified" if result.verdict is None else result.verdict)
     progress("printing")

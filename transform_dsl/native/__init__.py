@@ -1,7 +1,8 @@
 """The native back end: compiles a function to machine code through llvmlite.
 
 `codegen/` writes LLVM IR for a plain C function, `link/` compiles and loads it, and `runtime/` gives it memory and
-threads and passes it NumPy arrays. `abi` is what they agree on, and `kernel` puts them together.
+threads and passes it arrays. `abi` is what they agree on. `kernel` puts them together in this process, and `library/`
+in a file for C programs.
 """
 
 from __future__ import annotations
@@ -18,12 +19,16 @@ if TYPE_CHECKING:
 MAX_THREADS = 1024
 
 
-def compile_module(module: Module, function: str | None = None, threads: int = 1) -> Kernel:
-    """Compile a function of the module, which stays as it is. Its `scf.forall` loops run on `threads` threads."""
+def check_can_compile(threads: int) -> None:
     if os.name != "posix":
         raise BadInput("native code needs a POSIX system, such as Linux or macOS", fix="use the numpy backend, or WSL")
     if type(threads) is not int or not 1 <= threads <= MAX_THREADS:
         raise BadInput(f"cannot run on {threads!r} threads", fix=f"give a whole number from 1 to {MAX_THREADS}")
+
+
+def compile_module(module: Module, function: str | None = None, threads: int = 1) -> Kernel:
+    """Compile a function of the module, which stays as it is. Its `scf.forall` loops run on `threads` threads."""
+    check_can_compile(threads)
     from transform_dsl.dialects.func import entry_function
     from transform_dsl.native.kernel import Kernel
     from transform_dsl.native.link.objects import host_target

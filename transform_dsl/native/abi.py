@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from enum import IntEnum, auto
 from typing import Literal, NamedTuple
 
+from transform_dsl.errors import Location
 from transform_dsl.ir import Op
 
 PAIR = "[2 x i64]"  # the size of a td_tensor or a td_slot, as an LLVM type
@@ -28,12 +30,26 @@ class Field(IntEnum):
     WITH_STACK = auto()
 
 
+SERVICES = {
+    field: f"td_{field.name.lower()}" for field in (Field.RESERVE, Field.RELEASE, Field.PARALLEL_FOR, Field.WITH_STACK)
+}
+
+
 class Check(NamedTuple):
     """A reason for a kernel to stop. `message` has a `{}` for each number that the kernel reports."""
 
     kind: CheckKind
     op: Op | None
     message: str
+    location: Location | None = None  # of the op, where that is no longer at hand
+
+    def without_op(self) -> Check:
+        """The check as a library records it: the op is named in the message, and its file has no folder."""
+        if self.op is None:
+            return self
+        place = next((op.location for op in (self.op, *self.op.ancestors()) if op.location), None)
+        place = place and place._replace(file=os.path.basename(place.file))
+        return Check(self.kind, None, f"{self.op.name} {self.message}", place)
 
 
 class Generated(NamedTuple):

@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Literal
 
 Isa = Literal["avx512", "avx2", "neon", "sse"]
 
 _REGISTER_BYTES = {"avx512": 32 * 64, "avx2": 16 * 32, "neon": 32 * 16, "sse": 16 * 16}
+_target_isa: ContextVar[Isa | None] = ContextVar("target_isa", default=None)
+
+
+def vector_isa() -> Isa:
+    """The widest family of vector instructions that this processor has, or the one of `scheduling_for`."""
+    return _target_isa.get() or _own_isa()
+
+
+@contextmanager
+def scheduling_for(isa: Isa) -> Iterator[None]:
+    """Within this, recipes size their tiles for a processor with those vector instructions."""
+    token = _target_isa.set(isa)
+    try:
+        yield
+    finally:
+        _target_isa.reset(token)
 
 
 @cache
-def vector_isa() -> Isa:
-    """The widest family of vector instructions that the processor has."""
+def _own_isa() -> Isa:
     import numpy as np
 
     extensions = np.show_config(mode="dicts")["SIMD Extensions"]

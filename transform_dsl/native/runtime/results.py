@@ -15,6 +15,7 @@ from transform_dsl.errors import BadInput
 from transform_dsl.execute import CannotRun, dtype_of
 from transform_dsl.ir import Type
 from transform_dsl.native.arrays import Array, aligned_empty, data_address
+from transform_dsl.native.runtime.dlpack import numpy_views
 from transform_dsl.resources import usable_memory
 
 _MIN_ALIGNED_BYTES = 1 << 16  # on a smaller result, aligning costs more time than it saves
@@ -68,12 +69,13 @@ class ResultAllocator:
             return 0
 
 
-def checked_out(func: Func, out: object, arguments: Sequence[Any]) -> list[Any]:
-    """`out` as a list. A dynamic shape is checked later, once the kernel knows it."""
-    results, types = list(out) if isinstance(out, list | tuple) else [out], func.signature.results
-    if len(results) != len(types):
-        cause = f"@{func.symbol} has {len(types)} results, but `out` has {len(results)}"
+def checked_out(func: Func, out: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    """`out` as NumPy arrays. A dynamic shape is checked later, once the kernel knows it."""
+    types = func.signature.results
+    if len(out) != len(types):
+        cause = f"@{func.symbol} has {len(types)} results, but `out` has {len(out)}"
         raise BadInput(cause, func.location, "pass a tuple with an array for each result")
+    results = numpy_views(out, types)
     for position, (type, array) in enumerate(zip(types, results)):
         dtype = dtype_of(type.element)
         if not isinstance(array, np.ndarray) or array.dtype != dtype:

@@ -1,5 +1,5 @@
 ; The functions that abi.h declares: scratch memory, the thread pool, and large stacks.
-; library.py fills in the two numbers that start with a dollar sign.
+; services.py fills in the two numbers that start with a dollar sign.
 
 %slot = type { ptr, i64 }
 

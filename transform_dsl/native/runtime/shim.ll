@@ -1,6 +1,6 @@
 ; The NumPy shim: a built-in Python function that passes its arguments, which are arrays, to any td_kernel.
 ; It returns the kernel's status, or -1 if Python has to convert or refuse an array.
-; library.py fills in the size of the header. workspace.py makes the %call and %expected records.
+; services.py fills in the size of the header. workspace.py makes the %call and %expected records.
 
 ; The start of NumPy's PyArrayObject. This layout is its ABI: its headers compile it into every extension.
 %array = type {
@@ -14,7 +14,7 @@
   i32             ; 7 flags
 }
 %tensor = type { ptr, ptr }
-%expected = type { ptr, i64, i64 } ; dtype, rank and flags; a null dtype marks a result that the kernel allocates
+%expected = type { ptr, i64 } ; dtype and rank; a null dtype marks a result that the kernel allocates
 %call = type {
   ptr, ; 0 the td_kernel
   ptr, ; 1 its td_runtime
@@ -67,10 +67,8 @@ check.layout:
   %wanted.rank = extractvalue %expected %expected, 1
   %has.rank = icmp eq i64 %rank, %wanted.rank
   %flags = extractvalue %array %array, 7
-  %wide.flags = extractvalue %expected %expected, 2
-  %wanted.flags = trunc i64 %wide.flags to i32
-  %layout = and i32 %flags, %wanted.flags
-  %has.layout = icmp eq i32 %layout, %wanted.flags
+  %layout = and i32 %flags, u0x101 ; C_CONTIGUOUS and ALIGNED
+  %has.layout = icmp eq i32 %layout, u0x101
   %has.type = and i1 %has.dtype, %has.rank
   %fits = and i1 %has.type, %has.layout
   br i1 %fits, label %accept, label %answer

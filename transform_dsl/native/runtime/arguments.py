@@ -1,4 +1,4 @@
-"""The arrays that a call passes as memrefs: the caller's own where their layout fits, and else copies."""
+"""The arrays that a call passes, for tensors and memrefs: the caller's own where their layout fits, and else copies."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from transform_dsl.native.codegen.memory.layouts import chosen_strides, has_dyna
 from transform_dsl.native.runtime.results import result_maker
 
 
-class MemrefCall:
+class FittedArguments:
     """`passed` is an array for each argument, and then the strides of each memref that has dynamic ones."""
 
     def __init__(self, func: Func, written: Collection[int], arguments: Sequence[Any]) -> None:
@@ -40,7 +40,7 @@ def _check_writable(func: Func, position: int, argument: object, arrays: Sequenc
     subject = f"argument {position} of @{func.symbol} is a memref that the function writes"
     if not (isinstance(argument, np.ndarray) and argument.flags.writeable):
         raise BadInput(
-            f"{subject}, but its value is not a writable array", func.location, "pass a writable NumPy array"
+            f"{subject}, but its value is not a writable array", func.location, "pass a writable array"
         )
     for other, array in enumerate(arrays):
         if other != position and np.shares_memory(argument, array):
