@@ -8,6 +8,7 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import Extent, Term, expanded, expression, is_recorded, linearized, size_of
 from transform_dsl.dialects import tensor
 from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
+from transform_dsl.dialects.affine.control import AffineLoop
 from transform_dsl.dialects.arith import constant, constant_int
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.ir import Binary, Const, Expr, Size
@@ -57,8 +58,12 @@ def simplest_affine_form(op: Affine, rw: Rewriter) -> Outcome:
     if is_composed and simpler == results and len(bounds.deciding(op.extreme, results)) == len(results):
         return None
     expr = bounds.extreme(op.extreme, simpler) if len(simpler) > 1 else simpler[0]
-    if isinstance(expr, Binary) and affine_form(expr) == (op.name, op.map, list(map(expression, op.inputs))):
-        return None
+    if isinstance(expr, Binary):
+        name, new_map, inputs = affine_form(expr)
+        if (name, new_map, inputs) == (op.name, op.map, list(map(expression, op.inputs))):
+            return None
+        if any(map(bounds.induction_range, inputs[new_map.dim_count :])) and op.enclosing(AffineLoop):
+            return None  # MLIR does not take an affine loop's induction variable as a symbol
     value = emit_value(rw, expr)
     return value.owner if isinstance(value.owner, Affine) else value
 
