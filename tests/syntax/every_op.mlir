@@ -149,6 +149,12 @@ func.func @generics(%t: tensor<6x4xf32>, %r: tensor<6xf32>, %n: tensor<6xindex>,
   %1 = linalg.softmax dimension(1) ins(%t : tensor<6x4xf32>) outs(%t : tensor<6x4xf32>) -> tensor<6x4xf32>
   return
 }
+func.func @winograd(%w: tensor<2x3x3x5xf32>, %u: tensor<6x6x5x2xf32>, %x: tensor<1x6x6x5xf32>, %v: tensor<6x6x1x1x1x5xf32>, %y: tensor<1x4x4x5xf32>) {
+  %0 = linalg.winograd_filter_transform fmr(F_4_3) ins(%w : tensor<2x3x3x5xf32>) outs(%u : tensor<6x6x5x2xf32>) -> tensor<6x6x5x2xf32>
+  %1 = linalg.winograd_input_transform {note} fmr(F_4_3) ins(%x : tensor<1x6x6x5xf32>) outs(%v : tensor<6x6x1x1x1x5xf32>) -> tensor<6x6x1x1x1x5xf32>
+  %2 = linalg.winograd_output_transform fmr(F_4_3) ins(%v : tensor<6x6x1x1x1x5xf32>) outs(%y : tensor<1x4x4x5xf32>) -> tensor<1x4x4x5xf32>
+  return
+}
 func.func @bodies(%t: tensor<6x4xf32>, %r: tensor<6xf32>, %u: tensor<4x6xf32>, %f: f32) {
   %0 = linalg.map { arith.subf {fastmath = #arith.fastmath<fast>} } ins(%t, %t : tensor<6x4xf32>, tensor<6x4xf32>) outs(%t : tensor<6x4xf32>)
   %1 = linalg.map outs(%r : tensor<6xf32>) {note} (%init: f32) {

@@ -26,7 +26,8 @@ Runner: TypeAlias = Callable[[Domain], list[Tracked]]  # runs one program on the
 Masks: TypeAlias = list[Array]  # some elements of each result
 
 _F64_NOISE = 2.0**-40
-_NUDGE = 1 / 64  # the terms of a sum are larger than the sum, to which a bound is relative
+# Shares of a bound, which is relative to a sum and not to its larger terms. What comes later need not be monotonic.
+_NUDGES = (1 / 64, 1 / 211)
 
 
 def is_float(values: Array) -> bool:
@@ -168,8 +169,11 @@ def beyond_conditioning(
         gaps = list(map(distance, exact, after(ExactSums(freedom))))
     except Fault:
         return suspects
-    gaps = [np.where(mask & (gap > limit), gap, 0) for mask, gap, limit in zip(suspects, gaps, allowed)]
-    return _beyond_jitter(before, partial(_Nudged, bound * _NUDGE), freedom, exact, gaps)
+    suspects = [mask & (gap > limit) for mask, gap, limit in zip(suspects, gaps, allowed)]
+    for share in _NUDGES:
+        gaps = [np.where(mask, gap, 0) for mask, gap in zip(suspects, gaps)]
+        suspects = _beyond_jitter(before, partial(_Nudged, bound * share), freedom, exact, gaps)
+    return suspects
 
 
 def witnesses(before: Runner, after: Runner, freedom: Freedom, expected: list[Tracked], actual: list[Tracked]) -> Masks:

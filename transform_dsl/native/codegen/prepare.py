@@ -12,12 +12,14 @@ from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
+from transform_dsl.dialects.linalg.winograd import WinogradTransform
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import AffineMap, Block, Dense, MemRefType, Op, TensorType, Value, VectorType
 from transform_dsl.native.codegen.memory.liveness import is_tensor
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.buffers.accesses import ATOMICS, lower_access
 from transform_dsl.transforms.buffers.control import emit_if, lower_control
+from transform_dsl.transforms.algebra.winograd_ops import decompose_winograd
 from transform_dsl.transforms.cleanup.dce import dce
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
@@ -125,6 +127,8 @@ def _lower(op: Op, rw: Rewriter) -> None:
         lower_pack(op, rw)
     elif isinstance(op, Unpack):
         lower_unpack(op, rw, into_dest=False)
+    elif isinstance(op, WinogradTransform):
+        decompose_winograd(op, rw)
     elif isinstance(op, linalg.Softmax):
         decompose(_on_tensors(op, rw.before(op)) if op.has_effects else op, rw)
     elif isinstance(op, Arith) and is_memref(op.result):

@@ -297,11 +297,14 @@ class StepMethods(Adder):
             gather: str | None = ..., optional: Opt[bool] = ...) -> WithLastGather:
         """Write each convolution as a gather of its windows and a contraction. The sums keep their terms, so it is
         proved."""
-    def winograd(self, target: H, *, tile: Opt[int] = ..., as_: str | None = ..., last: str | None = ...,
-            filter: str | None = ..., image: str | None = ..., output: str | None = ...,
-            optional: Opt[bool] = ...) -> WithLastFilterImageOutput:
+    def winograd(self, target: H, *, tile: Opt[int] = ..., fmr: Opt[Literal['F_2_3', 'F_4_3', 'F_2_5']] = ...,
+            as_: str | None = ..., last: str | None = ..., filter: str | None = ..., image: str | None = ...,
+            output: str | None = ..., optional: Opt[bool] = ...) -> WithLastFilterImageOutput:
         """Compute each convolution by Winograd's method, with fewer multiplications. It holds for finite inputs only.
         (Uses algebra.)"""
+    def decompose_winograd(self, target: H, *, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
+        """Write each of MLIR's `linalg.winograd_*` ops as loops over its tiles, with two small matmuls for each
+        tile."""
     def fuse_reductions(self, target: H, *, sizes: PerDim[int | H | SizeRule] | P, as_: str | None = ...,
             reductions: str | None = ..., finals: str | None = ..., loops: str | Sequence[str] | None = ...,
             optional: Opt[bool] = ...) -> WithReductionsFinalsLoopsRow:

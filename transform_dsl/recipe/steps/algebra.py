@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.errors import counted
+from transform_dsl.dialects.linalg.winograd import WinogradTransform
+from transform_dsl.errors import BadInput, counted
 from transform_dsl.ir import Size
 from transform_dsl.recipe.declare import Done, Example, Fields, PerDim, Step, StepContext, option, result, results
-from transform_dsl.recipe.upstream import Upstream
+from transform_dsl.recipe.upstream import ANY_LINALG, Upstream
 
 _MATCH_CONVOLUTION = "- match: {kind: convolution, as: conv}\n"
+
+Variant = Literal["F_2_3", "F_4_3", "F_2_5"]
+_VARIANTS = get_args(Variant)  # in the order of MLIR's numbers for them
+
+
+def _imported_variant(fields: Fields) -> Fields:
+    if fields.get("fmr") not in range(len(_VARIANTS)):
+        raise BadInput(f"fmr is {fields.get('fmr', 'missing')}", fix=f"give 0, 1 or 2, for {', '.join(_VARIANTS)}")
+    return fields | {"fmr": _VARIANTS[fields["fmr"]]}
 
 
 class _ToContraction(Step):
@@ -72,20 +83,60 @@ class Winograd(_ToContraction, name="winograd", group="Algebra", uses_algebra=Tr
         default=4,
         minimum=2,
     )
+    fmr: Variant | None = option(
+        "In place of `tile`: write MLIR's `linalg.winograd_*` ops, for this tile and window. They take only a static "
+        "`linalg.conv_2d_nhwc_fhwc` in f32 or f64, and they cannot be tiled.",
+        default=None,
+    )
     filter = result("The ops that transform the filters. `fold_constants` folds them for constant weights.")
     image = result("The ops that gather and transform the tiles of the images.")
     output = result("The ops that transform the products back.")
 
     example = Example("conv", _MATCH_CONVOLUTION + "- winograd: {target: conv, tile: 4}")
+    mlir = Upstream(
+        "transform.structured.winograd_conv2d",
+        attributes={"fmr: i32": "fmr"},
+        results=["last"],
+        consumes={"target": ""},
+        requires={"fmr": "add 'fmr: F_4_3', for MLIR's own ops"},
+        imported=_imported_variant,
+        exported=lambda fields: fields | {"fmr": _VARIANTS.index(fields["fmr"])},
+    )
+
+    @classmethod
+    def check(cls, fields: Fields) -> None:
+        if "tile" in fields and "fmr" in fields:
+            raise BadInput("'fmr' sets the tile too", fix="give just one of 'tile' and 'fmr'")
 
     def run(self, context: StepContext) -> Done:
         from transform_dsl.transforms.algebra.winograd import winograd
+        from transform_dsl.transforms.algebra.winograd_ops import winograd_by_ops
 
-        made = winograd(self.target, self.tile, context.rw)
+        op, rw = self.target, context.rw
+        made = winograd_by_ops(op, self.fmr, rw) if self.fmr else winograd(op, self.tile, rw)
         context.name_roles(made.product, ["contraction"])
         context.record.error_growth = math.hypot(context.record.error_growth, made.error_growth)
-        summary = f"{self.target.name} in tiles of {self.tile}"
+        summary = f"{op.name} by {self.fmr}" if self.fmr else f"{op.name} in tiles of {self.tile}"
         return Done(summary, as_=made.product, filter=made.filter, image=made.image, output=made.output, last=made.last)
+
+
+class DecomposeWinograd(Step, name="decompose_winograd", group="Algebra"):
+    """Write each of MLIR's `linalg.winograd_*` ops as loops over its tiles, with two small matmuls for each tile."""
+
+    target: WinogradTransform = option("The ops.")
+    as_ = result("The outermost loops.")
+
+    example = Example(
+        "conv",
+        _MATCH_CONVOLUTION + "- transpose_operand: {target: conv, operand: 1, order: [3, 0, 1, 2]}\n"
+        "- winograd: {target: conv, fmr: F_4_3, filter: weights}\n- decompose_winograd: {target: weights}",
+    )
+    mlir = Upstream("transform.structured.decompose_winograd_op", drops_attributes=ANY_LINALG)
+
+    def run(self, context: StepContext) -> Done:
+        from transform_dsl.transforms.algebra.winograd_ops import decompose_winograd
+
+        return Done(self.target.name, as_=decompose_winograd(self.target, context.rw))
 
 
 class FuseReductions(Step, name="fuse_reductions", group="Algebra", uses_algebra=True):

@@ -1,12 +1,17 @@
-"""Scalar float arithmetic that the steps which use algebra share."""
+"""The float arithmetic that the steps which use algebra share."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from transform_dsl.analysis.symbolic import SizeLike
 from transform_dsl.dialects.arith import lanewise, uniform_constant
+from transform_dsl.dialects.linalg import fill
 from transform_dsl.ir import F32, Scalar, ScalarType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.cleanup.uniform import uniform_element
 from transform_dsl.transforms.common.reshapes import View
+from transform_dsl.transforms.common.tensors import emit_empty
 
 
 def working_type(element: ScalarType) -> ScalarType:
@@ -19,6 +24,15 @@ def emit_float_cast(rw: Rewriter, value: Value, element: ScalarType) -> Value:
     own = value.type.element
     name = "arith.extf" if own.width < element.width else "arith.truncf"
     return value if own == element else rw.emit(lanewise(name, value, to=element))
+
+
+def emit_zeros(rw: Rewriter, sizes: Sequence[SizeLike], element: ScalarType) -> Value:
+    return rw.emit(fill(rw.constant(0, element), emit_empty(rw, sizes, element)))
+
+
+def multiply_add(rw: Rewriter, elements: Sequence[Value]) -> list[Value]:
+    """The body of a contraction."""
+    return [rw.emit(lanewise("arith.addf", elements[2], rw.emit(lanewise("arith.mulf", *elements[:2]))))]
 
 
 def uniform_number(value: Value) -> Scalar | None:

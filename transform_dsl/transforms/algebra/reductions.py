@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
@@ -11,16 +11,17 @@ from transform_dsl.analysis.folding import simplify
 from transform_dsl.analysis.symbolic import extents, loop_extents
 from transform_dsl.analysis.windows import Window
 from transform_dsl.dialects.arith import Arith, lanewise, uniform_constant
-from transform_dsl.dialects.linalg import Softmax, Structured, fill
+from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.dialects.scf import Loop
-from transform_dsl.dialects.tensor import CollapseShape, ExpandShape
+from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, ExtractSlice
 from transform_dsl.errors import Refused
-from transform_dsl.ir import Dim, Op, Scalar, Size, Value
+from transform_dsl.ir import Dim, Op, Scalar, ScalarType, Size, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.algebra.floats import emit_float_cast, is_zero, working_type
+from transform_dsl.transforms.algebra.floats import emit_float_cast, emit_zeros, is_zero, working_type
 from transform_dsl.transforms.algebra.formulas import (
     Formula,
     Read,
+    Versions,
     as_float,
     call,
     emit_formula,
@@ -50,7 +51,7 @@ from transform_dsl.transforms.tiling.decompose import decompose
 from transform_dsl.transforms.tiling.nest import Nest, Plan, Schedule
 from transform_dsl.transforms.tiling.tileable import tiling_of
 
-ERROR_GROWTH = 256  # in roundings: each tile adds a few, and so does each unit of a score
+ERROR_GROWTH = 1024  # in roundings: each tile adds a few, and so does each unit of a score
 
 
 class FusedReductions(NamedTuple):
@@ -64,10 +65,7 @@ def fuse_reductions(op: Structured, sizes: Sequence[Size], rw: Rewriter) -> Fuse
     """Tile the one dim that has a size. The reductions along it that the op needs, or that share its inputs, join."""
     target = _target(op, sizes)
     with rw.transaction():
-        for stream in streams_of(upstream([target])):
-            softmax = stream.value.producer
-            if isinstance(softmax, Softmax) and softmax.dim == stream.axis and softmax.parent is op.parent:
-                decompose(softmax, rw)
+        _expose(target, rw)
         repairs = _checked([target], sizes[target.dim])
         for sibling in repairs.chain.siblings():
             try:
@@ -76,7 +74,7 @@ def fuse_reductions(op: Structured, sizes: Sequence[Size], rw: Rewriter) -> Fuse
                 rw.note(f"stays outside the loop: {refusal.cause}", sibling.op)
         if not repairs.of_result:
             cause = f"{op.name} needs no other reduction along its dim {target.dim} in its block, and none needs it"
-            fix = "use `tile` or `fuse` for one reduction; tile rows with `fuse`, so that the others come along"
+            fix = "for one reduction use `tile`; to keep a chain together, tile its rows by `fuse` with `innermost`"
             raise Refused(cause, op, fix)
     return _Emitter(repairs, rw).emit(target, sizes[target.dim])
 
@@ -89,6 +87,18 @@ def _target(op: Structured, sizes: Sequence[Size]) -> Along:
     if not (target := along_loop(op, dims[0])):
         raise Refused(f"{op.name} uses dim {dims[0]} in a sum of indices, twice in one operand, or in a result", op)
     return target
+
+
+def _expose(target: Along, rw: Rewriter) -> None:
+    """Make the chain plain to see: `fuse` gives each reader its own slice, and a softmax hides two reductions."""
+    block, slices = target.op.parent, dict[Hashable, Op]()
+    for op in [op for op in block or () if isinstance(op, ExtractSlice)]:
+        if (first := slices.setdefault((op.source, op.type, Window.of(op)), op)) is not op:
+            rw.replace(op, first)
+    for stream in streams_of(upstream([target])):
+        softmax = stream.value.producer
+        if isinstance(softmax, Softmax) and softmax.dim == stream.axis and softmax.parent is block:
+            decompose(softmax, rw)
 
 
 def _plan(reduction: Along, size: Size) -> Plan:
@@ -107,6 +117,7 @@ class _Emitter:
         self.repairs, self.chain, self.rw = repairs, repairs.chain, rw.before(repairs.chain.last)
         self.tiles: dict[Stream, Value] = {}
         self.pieces: dict[Op, Op] = {}
+        self.updated: dict[Value, Value] = {}  # what the loop yields for each result
         # The reductions' results and the row values from them, by whether they are from before the current tile.
         self.running: dict[bool, dict[Value, Value]] = {True: {}, False: {}}
 
@@ -121,7 +132,7 @@ class _Emitter:
         for member in body:
             self._emit_tile(member)
         for position, result in enumerate(results):
-            self.nest.write(position, self.running[False][result], None)
+            self.nest.write(position, self.updated[result], None)
         totals = dict(zip(results, self.nest.close()))
         loop = self.nest.loops[0]
         rw.erase_dead(list(loop.body))
@@ -133,16 +144,20 @@ class _Emitter:
                 finals.append(self._finish(result, totals, target))
                 totals[result] = emit_cast(rw.after(finals[-1]), finals[-1].result, result.type)
             rw.replace_uses(result, totals[result])
-        for op in reversed(replaced):
-            if op.parent is not None and op.is_dead:
-                if op in self.pieces and self.pieces[op].parent is not None:
-                    rw.follow(op, self.pieces[op])
-                operands = [value for value in op.needs() if value.producer not in self.pieces]
-                rw.erase(op)
-                rw.erase_dead(value for value in operands if value not in chain.sources)
+        self._erase_unused(replaced)
         return FusedReductions(
             self.pieces[target.op], loop, [self.pieces[each.op] for each in chain.reductions], finals
         )
+
+    def _erase_unused(self, ops: Sequence[Op]) -> None:
+        """Handles move to the tiles."""
+        operands: list[Value] = []
+        for op in (op for op in reversed(ops) if op.parent is not None and op.is_dead):
+            if op in self.pieces and self.pieces[op].parent is not None:
+                self.rw.follow(op, self.pieces[op])
+            operands += op.needs()
+            self.rw.erase(op)
+        self.rw.erase_dead(operands)
 
     def _start(self, result: Value) -> Value:
         """A repaired sum starts from 0, since its init must not be scaled."""
@@ -150,7 +165,7 @@ class _Emitter:
         element = working_type(init.type.element)
         if result not in self.repairs.of_result or (is_zero(init) and init.type.element == element):
             return init
-        return self.rw.emit(fill(self.rw.constant(0, element), emit_empty(self.rw, extents(init), element)))
+        return emit_zeros(self.rw, extents(init), element)
 
     # In the loop
 
@@ -179,8 +194,11 @@ class _Emitter:
                 source = emit_expand(rw, source, op.groups, sizes)
             values = [emit_collapse(rw, source, op.groups) if isinstance(op, CollapseShape) else source]
         self.tiles |= zip(member.results(), values)
-        if member.reduces:
-            self.running[False] |= zip(op.results, values)
+        for result, value in zip(op.results, values) if member.reduces else ():
+            self.updated[result] = value
+            if value.type.element != result.type.element:
+                value = _emit_as(rw, whole(value), value, result.type.element, self._row).result
+            self.running[False][result] = value
 
     def _emit_structured(self, op: Structured, member: Along) -> list[Value]:
         slicer, streams = self.nest.slicer, member.operands()
@@ -259,8 +277,13 @@ class _Emitter:
             formula = select(Read(is_empty), 0, formula)
         if not is_zero(init):
             formula = call("arith.addf", whole(init), formula)
-        dest = total if total.type.element == init.type.element else emit_empty(rw, extents(init), init.type.element)
-        return emit_formula(rw, as_float(formula, init.type.element), dest, lambda value, _: totals.get(value, value))
+        return _emit_as(rw, formula, total, init.type.element, lambda value, _: totals.get(value, value))
+
+
+def _emit_as(rw: Rewriter, formula: Formula, sums: Value, element: ScalarType, versions: Versions) -> Structured:
+    """The formula in the place of `sums`, or beside them if they have a wider type."""
+    dest = sums if sums.type.element == element else emit_empty(rw, extents(sums), element)
+    return emit_formula(rw, as_float(formula, element), dest, versions)
 
 
 def _init_of(result: Value) -> Value:

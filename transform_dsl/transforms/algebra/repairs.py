@@ -239,7 +239,11 @@ class Repairs:
 
     def _running_extreme(self, state: _State) -> _State | None:
         """If the state comes from just one maximum or minimum: the term of that."""
-        return self._extremes.get(next(iter(state.sources))) if isinstance(state, _Row) and len(state.sources) == 1 else None
+        return (
+            self._extremes.get(next(iter(state.sources)))
+            if isinstance(state, _Row) and len(state.sources) == 1
+            else None
+        )
 
     def _stand_ins_of(self, op: Arith) -> dict[int, StandIn]:
         return self.stand_ins.setdefault((self._member, op), {})

@@ -6,34 +6,38 @@ Every new op has some of the convolution's loops. An output loop then counts til
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.contraction import match_product
 from transform_dsl.analysis.roles import Slide, image_position, slides
-from transform_dsl.analysis.symbolic import extents, loop_extents
-from transform_dsl.dialects.arith import Arith, lanewise
-from transform_dsl.dialects.linalg import Index, IteratorKind, Structured, fill
+from transform_dsl.analysis.symbolic import SizeLike, expression, extents, loop_extents
+from transform_dsl.dialects.arith import lanewise
+from transform_dsl.dialects.linalg import Index, IteratorKind, Structured
+from transform_dsl.dialects.linalg.interpolation import Matrices, Matrix, matrices
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ZERO, AffineMap, Const, Dim, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
-from transform_dsl.transforms.algebra.floats import emit_float_cast, is_zero, working_type
+from transform_dsl.transforms.algebra.floats import emit_float_cast, emit_zeros, is_zero, multiply_add, working_type
 from transform_dsl.transforms.algebra.im2col import emit_gather, require_convolution
-from transform_dsl.transforms.algebra.interpolation import MOST_PRODUCTS, Combination, Matrix, matrices, sums_for
+from transform_dsl.transforms.algebra.sums import emit_matrix_product
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse
 from transform_dsl.transforms.common.slices import emit_slice
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty, emit_pad
 
+# Opposite points share partial sums, and powers of two multiply exactly. More points than these lose too many digits.
+_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
+_MOST_PRODUCTS = len(_POINTS) + 1  # the last point is infinity
 _ROUNDINGS = 128  # in the worst element of a result, each of the size of the terms that cancel
 
 
 class Winograd(NamedTuple):
-    filter: list[Structured]  # the ops of each transform, in order
-    image: list[Structured]
+    filter: Sequence[Op]  # the ops of each transform, in order
+    image: Sequence[Op]
     product: Structured
-    output: list[Structured]
+    output: Sequence[Op]
     last: Op  # gives the convolution's result
     error_growth: float  # in roundings
 
@@ -45,10 +49,10 @@ class _Tensor(NamedTuple):
 
 def winograd(op: Structured, tile: int, rw: Rewriter) -> Winograd:
     """Each tile has `tile` results along each dim whose window is longer than 1."""
-    return _Emitter(op, tile, _transformed_slides(op, tile), rw.before(op)).emit()
+    return _Emitter(op, tile, transformed_slides(op, tile), rw.before(op)).emit()
 
 
-def _transformed_slides(op: Structured, tile: int) -> dict[int, Slide]:
+def transformed_slides(op: Structured, tile: int) -> dict[int, Slide]:
     """The spatial dims whose window is longer than 1, by their window loops. Refuses what the method cannot do."""
     require_convolution(op)
     element, shape, fix = op.result.type.element, op.loop_shape, "use `im2col`, or tile it as it is"
@@ -69,11 +73,24 @@ def _transformed_slides(op: Structured, tile: int) -> dict[int, Slide]:
         if sum(bool(index.dims & own) for index in indices) > 1 or weights & own != {window}:
             cause = f"in {op.name}, loops {sorted(own)} must index one dim of the image, and only {window} the filter"
             raise Refused(cause, op, fix)
-        if tile + size - 1 > MOST_PRODUCTS:
+        if tile + size - 1 > _MOST_PRODUCTS:
             cause = f"a tile of {tile} with the window of {size} of {op.name} would lose too many digits"
-            largest = MOST_PRODUCTS + 1 - size
+            largest = _MOST_PRODUCTS + 1 - size
             raise Refused(cause, op, f"use a tile of at most {largest}" if largest > 1 else fix)
     return found
+
+
+def error_growth(along_each_dim: Iterable[Matrices]) -> float:
+    return _ROUNDINGS * math.prod(each.error_growth for each in along_each_dim)
+
+
+def emit_resized(rw: Rewriter, source: Value, kept: Sequence[SizeLike], sizes: Sequence[SizeLike]) -> Value:
+    """The first `kept` elements of the source, with zeros after them up to `sizes`."""
+    starts, missing = [0] * len(kept), [expression(size) - expression(own) for size, own in zip(sizes, kept)]
+    source = emit_slice(rw, source, starts, kept)
+    if all(size == ZERO for size in missing):
+        return source
+    return emit_pad(rw, source, starts, missing, rw.constant(0, source.type.element)).result
 
 
 class _Emitter:
@@ -81,7 +98,8 @@ class _Emitter:
         self.op, self.tile, self.slides, self.rw = op, tile, by_window, rw
         self.position, self.element = image_position(op), working_type(op.result.type.element)
         self.trips = loop_extents(op)
-        self.matrices = {window: matrices(tile, op.loop_shape[window] or 0) for window in by_window}
+        lengths = {window: op.loop_shape[window] or 0 for window in by_window}
+        self.matrices = {window: matrices(size, _POINTS[: tile + size - 2]) for window, size in lengths.items()}
         self.sizes = dict(enumerate(self.trips))  # of the loops of the product
         for window, slide in by_window.items():
             self.sizes[slide.loop] = bounds.folded(self.trips[slide.loop].ceildiv(tile))
@@ -119,7 +137,7 @@ class _Emitter:
         operands = list(op.operands)
         self.rw.replace(op, [result], successor=product)
         self.rw.erase_dead(operands)
-        growth = _ROUNDINGS * math.prod(each.error_growth for each in self.matrices.values())
+        growth = error_growth(self.matrices.values())
         return Winograd(filter, [gather, *image], product, output, result.producer or product, growth)
 
     def _caster(self, position: int) -> Callable[[Rewriter, Value], Value]:
@@ -143,17 +161,14 @@ class _Emitter:
         """The overlapping tiles of the image. Past what the convolution reads they hold 0, which stays finite."""
         rw, image = self.rw, self.op.inputs[self.position]
         points: list[Expr] = [Dim(loops.index(loop)) if loop in loops else ZERO for loop in range(self.op.loop_count)]
-        read, missing = extents(image), [ZERO] * image.type.rank
+        read, covered = extents(image), extents(image)
         for window, slide in self.slides.items():
             points[slide.loop] *= self.tile
             trips, overlap = self.trips[slide.loop], self.trips[window] - 1
             if not bounds.is_multiple(trips, self.tile):
                 read[slide.axis] = bounds.minimum(read[slide.axis], trips + overlap)
-                missing[slide.axis] = self.sizes[slide.loop] * self.tile + overlap - read[slide.axis]
-        if any(size != ZERO for size in missing):
-            zeros = [0] * len(read)
-            padding = rw.constant(0, image.type.element)
-            image = emit_pad(rw, emit_slice(rw, image, zeros, read), zeros, missing, padding).result
+                covered[slide.axis] = self.sizes[slide.loop] * self.tile + overlap
+        image = emit_resized(rw, image, read, covered)
         gather = emit_gather(rw, image, self.op.maps[self.position].apply(points), [self.sizes[i] for i in loops])
         rw.map_loops(self.op, gather, loops)
         return gather
@@ -188,10 +203,7 @@ class _Emitter:
         ]
 
         def compute(inside: Rewriter, elements: Sequence[Value]) -> list[Value]:
-            variables = [cast(inside, element) for element in elements[:-1]]
-            for combination in sums_for(matrix):
-                variables.append(_emit_sum(inside, combination, variables))
-            picked, *others = variables[-len(matrix) :]
+            picked, *others = emit_matrix_product(inside, matrix, [cast(inside, each) for each in elements[:-1]])
             row = inside.emit(Index(loops.index(window)))
             for number, value in enumerate(others, 1):
                 is_row = inside.emit(lanewise("arith.cmpi", row, inside.constant(number), predicate="eq"))
@@ -206,15 +218,9 @@ class _Emitter:
 
     def _product(self, factors: Sequence[_Tensor], kept: Sequence[int], reduced: Sequence[int]) -> Structured:
         rw, loops = self.rw, [*kept, *reduced]
-        empty = emit_empty(rw, [self.sizes[loop] for loop in kept], self.element)
-        zeros = rw.emit(fill(rw.constant(0, self.element), empty))
+        zeros = emit_zeros(rw, [self.sizes[loop] for loop in kept], self.element)
         maps = [AffineMap.projection(len(loops), map(loops.index, own)) for _, own in (*factors, (zeros, kept))]
         iterators: list[IteratorKind] = ["parallel" if loop in kept else "reduction" for loop in loops]
-
-        def multiply_add(inside: Rewriter, elements: Sequence[Value]) -> list[Value]:
-            term = inside.emit(lanewise("arith.mulf", *elements[:2]))
-            return [inside.emit(lanewise("arith.addf", elements[2], term))]
-
         op = emit_structured(rw, [each.value for each in factors], [zeros], maps, iterators, multiply_add)
         rw.map_loops(self.op, op, loops)
         return op
@@ -232,19 +238,3 @@ class _Emitter:
         op = emit_structured(rw, [sums], [init], [AffineMap.identity(rank)] * 2, ["parallel"] * rank, add)
         rw.map_loops(self.op, op, self.op.maps[2].positions)
         return op.result
-
-
-def _emit_sum(rw: Rewriter, combination: Combination, variables: Sequence[Value]) -> Value:
-    """It starts from a term with the factor 1 if there is one, so that each other term takes one fused multiply-add."""
-
-    def emit(name: str, left: Value, right: Value) -> Value:
-        return rw.emit(Arith(name, [left, right], left.type, fastmath="contract"))
-
-    total = None
-    for variable, factor in sorted(combination.items(), key=lambda term: (term[1] != 1, term[1] == -1)):
-        term, is_subtracted = variables[variable], factor == -1 and total is not None
-        if factor != 1 and not is_subtracted:
-            term = emit("arith.mulf", term, rw.constant(float(factor), term.type))
-        total = term if total is None else emit("arith.subf" if is_subtracted else "arith.addf", total, term)
-    assert total is not None
-    return total
