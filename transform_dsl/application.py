@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -58,6 +59,11 @@ class Result:
     module: Module
     report: Report
     verdict: Verdict | None  # None with verify="none"
+
+    @property
+    def error_growth(self) -> float:
+        """How many roundings' worth of error the steps that used algebra may add together."""
+        return math.hypot(*(step.error_growth for step in self.report.steps if step.changed and not step.rolled_back))
 
     def __repr__(self) -> str:
         status = "not verified" if self.verdict is None else self.verdict.status

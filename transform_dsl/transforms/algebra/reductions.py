@@ -163,7 +163,8 @@ class _Emitter:
         """A repaired sum starts from 0, since its init must not be scaled."""
         init = _init_of(result)
         element = working_type(init.type.element)
-        if result not in self.repairs.of_result or (is_zero(init) and init.type.element == element):
+        is_fit = is_zero(init) and init.type.element == element and init not in self.chain.sources
+        if is_fit or result not in self.repairs.of_result:
             return init
         return emit_zeros(self.rw, extents(init), element)
 

@@ -199,7 +199,7 @@ class Repairs:
         rows = [each for each in operands if isinstance(each, _Row)]
         if isinstance(op, Constant) and isinstance(op.value, Scalar):
             return _Row(op.value)
-        if isinstance(op, Arith) and len(rows) == len(operands) and can_speculate(op):
+        if isinstance(op, Arith) and len(rows) == len(operands) and can_speculate(op) and not op.rounding:
             numbers = [each.formula for each in rows if isinstance(each.formula, Scalar)]
             folded = fold_lanewise(op, numbers) if len(numbers) == len(rows) else None
             formula = folded or Call(op.name, [each.formula for each in rows], op.type.element, op.predicate)
