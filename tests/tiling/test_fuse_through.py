@@ -157,6 +157,7 @@ def test_a_concat_takes_two_tiles_of_one_loop_unless_the_loop_cuts_its_dim():
         (EXPAND, "sizes: [8]", (1, (None, 4, 2))),
         (EXPAND, "sizes: [2]", (1, (1, 2, 2))),
         (EXPAND, "threads: [5]", (1, (None, 2))),
+        (collapse("6x0x2", "0x2"), "threads: [3]", (1, (2, 0, 2))),
         (collapse("3x4x2", "12x2"), "sizes: [1, 3]", (2, (None, 2))),
         (collapse("?x?x2", "?x2"), "sizes: [2, 2]", (2, (None, None, 2))),
     ],

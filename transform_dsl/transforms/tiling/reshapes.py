@@ -37,7 +37,7 @@ class ReshapeTiling(Tiling[Reshape]):
                 self.op,
                 "aim at the op that uses its result, or choose tile sizes that fit the dims that it splits or merges",
             )
-        self._sources[tile] = window
+        self._sources.setdefault(tile, window)  # empty windows of several sizes give one tile
         return tile
 
     def emit(self, tile: Window, dests: Sequence[Value], slicer: Slicer) -> Piece:
