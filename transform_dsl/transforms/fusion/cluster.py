@@ -16,6 +16,7 @@ from transform_dsl.dialects.func import Call
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.ir import AffineMap, Dim, Op, Role, Use, Value, inverse_permutation
 from transform_dsl.transforms.cleanup.uniform import uniform_element
+from transform_dsl.transforms.fusion.motion import why_pinned
 
 
 @dataclass(frozen=True)
@@ -187,6 +188,8 @@ class Cluster:
             return f"it makes input {positions[0]}, which 'operand' does not name"
         if self.policy.generic_only and not producer.is_generic:
             return "it is a named op"
+        if reason := why_pinned(producer):
+            return reason
         if producer.reduction_dims:
             return "it is a reduction; tile the consumer with 'fuse' instead"
         if not all(indexing.is_permutation for indexing in producer.output_maps):

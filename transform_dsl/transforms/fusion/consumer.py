@@ -20,7 +20,7 @@ from transform_dsl.transforms.common.slices import Slicer, drop_whole_inputs
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like
 from transform_dsl.transforms.fusion.carried import AddedIterArg, TiledTensor
 from transform_dsl.transforms.fusion.coverage import Coverage
-from transform_dsl.transforms.fusion.motion import can_hoist_above, hoist_above
+from transform_dsl.transforms.fusion.motion import can_hoist_above, check_movable, hoist_above
 from transform_dsl.transforms.fusion.reshape_fusion import read_past
 from transform_dsl.transforms.tiling.interface import Tiling
 from transform_dsl.transforms.tiling.nest import check_no_race
@@ -104,6 +104,7 @@ def _before(reshapes: Sequence[Reshape], consumer: Op, rw: Rewriter) -> Op:
 
 def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: bool) -> Op:
     tiling = tiling_of(consumer)
+    check_movable(consumer)
     feeds = [value for value in dict.fromkeys(consumer.operands) if value.owner is loop]
     if not feeds or not isinstance(loop, Loop):
         raise Refused(

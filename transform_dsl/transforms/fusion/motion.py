@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TypeGuard
 
+from transform_dsl.analysis.aliases import uses_memory
 from transform_dsl.analysis.symbolic import expression, values_in
 from transform_dsl.dialects.tensor import DimOf
+from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Use, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
@@ -15,6 +17,16 @@ from transform_dsl.transforms.common.sizes import emit_value
 def place_in_program(op: Op) -> tuple[int, int]:
     """A sort key that puts an op after those whose results it can use."""
     return len(list(op.ancestors())), op.order
+
+
+def why_pinned(op: Op) -> str | None:
+    """Why a tensor op must run where it stands, if it must."""
+    return "its body uses a memref, so it cannot move" if not op.is_pure and uses_memory(op) else None
+
+
+def check_movable(op: Op) -> None:
+    if reason := why_pinned(op):
+        raise Refused(f"{op.name} cannot be fused: {reason}", op, "pass that data as a tensor; see `to_tensors`")
 
 
 def is_size_query(op: Op) -> TypeGuard[DimOf]:

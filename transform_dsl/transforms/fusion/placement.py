@@ -22,6 +22,7 @@ from transform_dsl.transforms.fusion.carried import AddedIterArg, TiledTensor, c
 from transform_dsl.transforms.fusion.coverage import Coverage
 from transform_dsl.transforms.fusion.motion import (
     bypass_for_sizes,
+    check_movable,
     is_size_query,
     move_all,
     place_in_program,
@@ -56,6 +57,7 @@ class Placement:
     """
 
     def __init__(self, producer: Op, coverage: Coverage, rw: Rewriter) -> None:
+        check_movable(producer)
         self.producer, self._coverage, self._rw = producer, coverage, rw
         self._tiling = tiling_of(producer)
         self._sites: dict[tuple[Block | None, Window], _Site] = {}
