@@ -14,12 +14,12 @@ from transform_dsl.syntax import script_ops
 
 CASES = int(os.environ.get("FUZZ_CASES", "1500"))
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
-TOKEN = re.compile(r"((?:tensor|vector)<[^<>]*>|[%#!@^]?[\w.]+|\S)")
-ODD = ["0", "-1", "9" * 30, "9" * 5000, "1.0e999", "0x", "?", '"', "é", "\0", "٣", "//", "{-#", "#-}", "loc(", "[]", "{}", "()", "tensor<f32>", "vector<f32>", "tensor<0xi1>", "index"]  # fmt: skip
+TOKEN = re.compile(r"((?:tensor|vector|memref)<[^<>]*>|[%#!@^]?[\w.]+|\S)")
+ODD = ["0", "-1", "9" * 30, "9" * 5000, "1.0e999", "0x", "?", '"', "é", "\0", "٣", "//", "{-#", "#-}", "loc(", "[]", "{}", "()", "memref<f32>", "tensor<f32>", "vector<f32>", "tensor<0xi1>", "index"]  # fmt: skip
 
 
 def seeds():
-    every_op = Path(__file__).with_name("every_op.mlir").read_text()
+    every_op = "".join(Path(__file__).with_name(f"every_{kind}.mlir").read_text() for kind in ("op", "buffer_op"))
     functions = re.findall(r"(?ms)^func\.func.*?^}", every_op) * 4
     if HAS_MLIR:
         generic = mlir_opt(every_op, "--mlir-print-op-generic", "--mlir-print-local-scope")
@@ -45,7 +45,7 @@ def mutated(text, rng):
             case 3:
                 parts[at] = rng.choice(ODD)
             case 4:  # everywhere at once, which gets past the parser to the ops' rules
-                new = rng.choice(alike + ODD[-4:])
+                new = rng.choice(alike + ODD[-5:])
                 parts = [new if part == old else part for part in parts]
             case _:
                 parts[at] = rng.choice(alike or tokens)

@@ -447,7 +447,9 @@ class Op:
 
 
 def _takes_memref(op: Op) -> bool:
-    return MemRefType in map(type, map(_type_of, op.operands))
+    if op.results and op.dest_group is not None:  # it updates tensors, and no such op also takes memrefs
+        return False
+    return MemRefType in [type(value.type) for value in op.operands]
 
 
 _ERASED = Op.from_parts("erased", [], (), {}, (), (), {})  # the owner of the values of erased ops

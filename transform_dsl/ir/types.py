@@ -123,7 +123,7 @@ class Strided:
 
 
 def static_product(first: int | None, second: int | None) -> int | None:
-    return None if first is None or second is None else first * second
+    return 0 if 0 in (first, second) else None if first is None or second is None else first * second
 
 
 class MemRefType(Type):

@@ -9,7 +9,6 @@ from itertools import pairwise
 from transform_dsl.dialects import twins
 from transform_dsl.dialects.interfaces import Alias
 from transform_dsl.dialects.shapes import (
-    are_compatible,
     memref_type,
     verify_count,
     verify_dynamic_sizes,
@@ -54,8 +53,11 @@ def _strides_of(op: Op, value: Value) -> Strided:
     return strided
 
 
-def _verify_view(op: Alias, layout: Strided | None = None) -> None:
-    """The result has the items and memory space of the source, and a type that does not contradict the layout."""
+def _verify_view(op: Alias, layout: Strided | None = None, may_refine: bool = False) -> None:
+    """The result has the items and memory space of the source, and a type that fits the layout.
+
+    With `may_refine`, the type may state what the layout leaves dynamic.
+    """
     type = memref_type(op.results[0])
     verify_item(op, type.item, op.source)
     if type.space != memref_type(op.source).space:
@@ -63,8 +65,9 @@ def _verify_view(op: Alias, layout: Strided | None = None) -> None:
     if layout:
         written = _strides_of(op, op.results[0])
         # The stride of a unit dim is never used, and MLIR picks it in several ways.
-        strides = [None if size in (0, 1) else stride for size, stride in zip(type.shape, layout.strides)]
-        if not are_compatible([written.offset, *written.strides], [layout.offset, *strides]):
+        used = [pair for size, *pair in zip(type.shape, written.strides, layout.strides) if size != 1]
+        pairs = [] if 0 in type.shape else [[written.offset, layout.offset], *used]
+        if any(stated not in (None, known) and not (may_refine and known is None) for stated, known in pairs):
             raise op.invalid(f"gives a view with the layout {layout}, not a {type}", "write that layout in the type")
 
 
@@ -81,7 +84,8 @@ class Cast(twins.Retype, Alias, names=["memref.cast", "memref.memory_space_cast"
         source = memref_type(self.source)
         verify_shape(self, self.type, source.shape, exact=self.name != "memref.cast")
         if self.name == "memref.cast":
-            return _verify_view(self, None if source.layout == self.type.layout else _strides_of(self, self.source))
+            layout = None if source.layout == self.type.layout else _strides_of(self, self.source)
+            return _verify_view(self, layout, may_refine=True)
         verify_item(self, self.type.item, self.source)
         if source.layout != self.type.layout:
             raise self.invalid(f"changes the layout from {source} to {self.type}", "use memref.cast for that")
@@ -113,7 +117,7 @@ class SubView(twins.Slice, Alias, name="memref.subview"):
         super().verify()
         whole = _strides_of(self, self.source)
         steps = zip(self.props["offsets"], whole.strides)
-        terms = [whole.offset, *(static_product(offset, stride) for offset, stride in steps if offset != 0)]
+        terms = [whole.offset, *(static_product(offset, stride) for offset, stride in steps)]
         strides = [static_product(self.props["strides"][dim], whole.strides[dim]) for dim in self.kept_dims]
         _verify_view(self, Strided(tuple(strides), None if None in terms else sum(term or 0 for term in terms)))
 
@@ -138,7 +142,7 @@ class CollapseShape(twins.CollapseShape, Alias, name="memref.collapse_shape"):
                     cause = f"collapses the dims {outer} and {inner} of {self.source.type}, which are not contiguous"
                     raise self.invalid(cause, "copy it to a memref with no layout first")
             strides.append(whole.strides[moving[-1]] if moving and shape[moving[-1]] else None)
-        _verify_view(self, Strided(tuple(strides), whole.offset))
+        _verify_view(self, Strided(tuple(strides), whole.offset), may_refine=True)
 
 
 class ExpandShape(twins.ExpandShape, Alias, name="memref.expand_shape"):
@@ -153,7 +157,7 @@ class ExpandShape(twins.ExpandShape, Alias, name="memref.expand_shape"):
             for group, stride in zip(self.groups, whole.strides)
             for inner in Strided.row_major([self.type.shape[dim] for dim in group]).strides
         ]
-        _verify_view(self, Strided(tuple(strides) or (None,) * self.type.rank, whole.offset))
+        _verify_view(self, Strided(tuple(strides) or (1,) * self.type.rank, whole.offset))
 
 
 class Reshape(twins.Reshape, Alias, name="memref.reshape"):
