@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ class Workspace:
         signature = interface.function.signature
         self._sizes = words([0] * max((type.rank for type in signature.results), default=0))  # of any dynamic result
         self.try_run: Callable[..., int] = lambda *_: UNFIT
-        if code.shim and not any(isinstance(type, MemRefType) for type in signature.inputs):
+        if code.shim and not any(isinstance(type, MemRefType) and type.layout for type in signature.inputs):
             passed = [*signature.inputs, *(type if type.is_static else None for type in signature.results)]
             expected = words([(id(dtype_of(type.element)), type.rank) if type else (0, 0) for type in passed])
             tensors = words([(0, data_address(self._sizes))] * len(passed))
@@ -69,6 +70,8 @@ class Workspace:
             method = words([ctypes.addressof(_BUILTIN_NAME), code.shim, _METH_FASTCALL, 0])
             new_builtin = _NewBuiltin(("PyCFunction_NewEx", ctypes.pythonapi))
             self.try_run = new_builtin(data_address(method), data_address(call), (method, call, expected, tensors))
+            if interface.written:
+                self.try_run = partial(_if_free_to_write, interface.written, self.try_run)
 
     def run(self, arguments: Sequence[Array], results: Sequence[Array | None]) -> int:
         """Pass arrays that are known to fit. A result of dynamic shape may be None."""
@@ -77,6 +80,19 @@ class Workspace:
         tensors = words([(0 if it is None else data_address(it), data_address(at)) for it, at in zip(arrays, sizes)])
         first = data_address(tensors)
         return int(self._entry(first, first + 16 * len(arguments), data_address(self.runtime)))
+
+
+def _if_free_to_write(written: Sequence[int], run: Callable[..., int], *arrays: Any) -> int:
+    """The shim only reads its arguments' layout. Those that the kernel writes must also be writable and apart."""
+    for position, array in enumerate(arrays):
+        if array is None:
+            continue
+        if type(array) is not np.ndarray or (position in written and not array.flags.writeable):
+            return UNFIT
+        for earlier in range(position):
+            if (position in written or earlier in written) and np.may_share_memory(array, arrays[earlier]):
+                return UNFIT
+    return run(*arrays)
 
 
 def _release(runtime: Array, scratch: Array) -> None:

@@ -1,0 +1,1 @@
+"""PyTorch models as payloads, and the back end for `torch.compile`."""

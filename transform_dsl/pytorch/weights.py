@@ -1,0 +1,40 @@
+"""Noticing that a weight has changed, without reading it.
+
+A tensor's version counter misses writes through `.data`. So a weight's storage is marked copy-on-write, with no copy
+kept. PyTorch removes that mark, at no cost, before it lets anything write there.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from transform_dsl.pytorch.extra import torch
+
+Fingerprint = tuple[str, int]
+
+_digests: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # of each storage, as it was when it was marked
+
+
+def is_weight(tensor: Any) -> bool:
+    """Whether an input of a graph is a parameter or a buffer."""
+    return isinstance(tensor, torch.nn.Parameter) or torch._dynamo.utils.get_static_address_type(tensor) is not None
+
+
+def fingerprint(tensor: Any) -> Fingerprint | None:
+    """Stands for the values of a tensor of known shape and strides. None if they could change unnoticed.
+
+    That is so for memory that PyTorch shares with NumPy, a file or another process.
+    """
+    storage = tensor.untyped_storage()
+    if not (torch._C._is_cow_tensor(tensor) and (digest := _digests.get(storage))):
+        _digests.pop(storage, None)
+        if tensor.device.type != "cpu" or not storage.resizable() or storage.is_shared():
+            return None
+        torch._lazy_clone(tensor.detach())
+        start = tensor.const_data_ptr() - tensor.storage_offset() * tensor.element_size()
+        contents = (ctypes.c_char * storage.nbytes()).from_address(start) if tensor.numel() else b""
+        digest = _digests[storage] = hashlib.sha256(contents).hexdigest()
+    return digest, tensor.storage_offset()
