@@ -17,9 +17,10 @@ steps:
   - tile: {target: large, sizes: {all_kept: 1, across: $lanes}, loop: forall, optional: true}
   # A reduction along memory keeps a partial result in each lane. One across memory has a result in each.
   - match: {target: reductions, extents: {across: 1}, as: along}
+  - match: {target: reductions, extents: {across: {at_least: 2}}, as: others}
   - tile: {target: along, sizes: {all_kept: 1}, optional: true}
-  - tile_reduction: {target: along, sizes: {all_reduced: 1, reduced: $lanes}, optional: true}
-  - match: {target: reductions, kind: reduction, as: others}
+  - match: {target: along, output_count: 1, as: sums} # not an argmax, whose split could not be proved
+  - tile_reduction: {target: sums, sizes: {all_reduced: 1, reduced: $lanes}, optional: true}
   - tile: {target: others, sizes: {all: 1, across: $lanes}, order: [all_kept], optional: true}
 
   # With their dims merged, short rows waste no lanes. An operand that is broadcast or transposed rules that out.

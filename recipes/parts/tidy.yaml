@@ -9,4 +9,13 @@ steps:
   - fold_unit_dims: {}
   - fold_constants: {}
   - fuse_elementwise: {avoid_recompute: true}
+  # torch-mlir broadcasts the weights of a batched layer. The product can read them as they are.
+  - match: {kind: contraction, as: products}
+  - foreach:
+      target: products
+      as: mm
+      steps:
+        - producer: {target: mm, operand: 1, as: b, optional: true}
+        - match: {target: b, body: passthrough, rank: {at_least: 3}, as: broadcast}
+        - foreach: {target: broadcast, steps: [{fuse_elementwise: {target: mm, operand: 1}}]}
   - canonicalize: {}

@@ -227,3 +227,8 @@ def test_a_step_on_memrefs_says_how_to_lift_them():
       linalg.matmul ins(%a, %a : memref<4x4xf32>, memref<4x4xf32>) outs(%a : memref<4x4xf32>)
       return }"""
     assert "to_tensors" in refusal(recipe(MM, "tile: {target: mm, sizes: [2]}"), text)
+
+
+def test_fuse_takes_the_producers_into_each_part():
+    steps = ["match: {kind: elementwise, as: relu}", "fuse: {target: relu, sizes: {rows: {two_sizes: 8}}}"]
+    assert tiles(applied(recipe(*steps), MATMUL)) == [(7, 45, 21), (8, 45, 21)]

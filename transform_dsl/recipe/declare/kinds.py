@@ -11,6 +11,7 @@ from functools import cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, get_origin
 
+from transform_dsl.analysis.bounds import known_value
 from transform_dsl.errors import Bug, Refused
 from transform_dsl.ir import Op, Value
 from transform_dsl.recipe.declare.dims import breadth
@@ -126,6 +127,15 @@ class AnyHandle(HandleName):
 class OneEntry(HandleName):
     def resolve(self, value: str, resolver: Resolver) -> Any:
         return resolver.entry(value)
+
+
+class NumberHandle(SizeHandle):
+    """A size that must be a constant: a handle to a number, or to the op that gives one."""
+
+    def resolve(self, value: str, resolver: Resolver) -> int:
+        if (number := known_value(resolver.size(value))) is None:
+            raise Refused(f"the size '{value}' is not a constant", fix="give a number")
+        return number
 
 
 class OpName(Plain):
@@ -348,6 +358,7 @@ def kind_of(annotation: Any, minimum: int | None = None, fill: object = 0) -> Ki
             return marker
         item = kind_of(get_args(inner)[0], minimum)
         is_size = "integer" in listed(item.schema()["type"])
+        item = Either(item, NumberHandle()) if marker is ByDim and get_args(inner)[0] is int else item
         return ByDim(item, fill, Rule() if is_size else None) if marker is ByDim else OneOrList(item)
     if origin is Literal:
         return choice(*arguments)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from transform_dsl.analysis.bounds import known_value
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Expr, Op, ScalarType, TensorType, VectorType
 from transform_dsl.recipe.declare.values import shown
@@ -61,7 +62,6 @@ class SizeRule:
 
     def size_for(self, op: Op, extent: Expr) -> int:
         """The size for a loop or dim of the op. If its extent is not a constant, that is the rule's own number."""
-        from transform_dsl.analysis.bounds import known_value
         from transform_dsl.transforms.tiling.split import Tiles, halving_sizes, two_sizes
 
         def amount(value: int | Mapping[str, int]) -> int:

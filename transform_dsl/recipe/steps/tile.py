@@ -90,7 +90,7 @@ class Scheduled(Step):
 class Tiling(Scheduled):
     """What `tile` and `fuse` share."""
 
-    target: Op = option("The ops to tile: structured ops, pack, unpack, pad or softmax.")
+    target: Op = option("The ops to tile: structured ops, pack, unpack, softmax, pad, concat or reshapes.")
     sizes: TileSizes = option(
         "The tile size for each dim; 0 keeps it whole. A handle stands for the index that its op computes. "
         "`two_sizes` and `halving` cover a dim with several loops, whose tiles are all static.",
@@ -126,7 +126,9 @@ class Tiling(Scheduled):
                 part, *later = split(rest, dim, size * number, context.rw)
                 parts.append({"target": part, "sizes": (*self.sizes[:dim], size, *self.sizes[dim + 1 :])})
                 rest = later[0] if later else part
-            return Done.joined([type(self)(**vars(self) | part).run(context) or Done() for part in parts], type(self))
+            # The parts share their producers, so `fuse` must leave each in place for the later parts.
+            steps = [type(self)(**vars(self) | part | {"shared": "recompute"}) for part in parts]
+            return Done.joined([step.run(context) or Done() for step in steps], type(self))
 
     def finish(self, summary: str, op: Op, loops: Sequence[Loop], rw: Rewriter, **others: Sequence[Op]) -> Done:
         """Peel if asked to, and name the results."""
