@@ -147,7 +147,7 @@ def _schedule(case, theme, module):
         nonlocal text
         if record.changed and not record.skipped and (new := str(module)) != text:
             case.result = text = new
-            case.changed_by.append(name_of(steps[int(record.number) - 1]))
+            case.changed_by.append(record.name)
             check(module)
 
     for draw in theme.steps:

@@ -56,7 +56,7 @@ class Chooser:
         if name in ("tile", "fuse", "tile_reduction", "pack", "split") and (
             size := self.computed_size(fields["target"])
         ):
-            for key in {"sizes", "threads"} & fields.keys():
+            for key in [key for key in ("sizes", "threads") if isinstance(fields.get(key), list)]:
                 fields[key] = [each and self.rng.choice([each, f"{handle}_size"]) for each in fields[key]]
             if "at" in fields:
                 fields["at"] = f"{handle}_size"

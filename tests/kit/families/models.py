@@ -2,6 +2,7 @@
 
 from kit.cases import VERIFIED, Theme, share, some
 from kit.makers.control import aliases
+from kit.makers.groups import COMPUTING, MOVING, START
 from kit.makers.models import below_row_maximum, convolution, dense, matrix, normalization
 from kit.makers.movement import (
     pad,
@@ -49,7 +50,17 @@ def _normalized(w, _):
     return normalization(w, *matrix(w, None))
 
 
+def _shipped_model(rng):
+    return [{"include": {"file": "model", "params": {"rows": rng.choice([2, 3]), "cols": 4, "lanes": 4}}}]
+
+
 THEMES = {
+    "shipped": Theme(
+        [START, some(COMPUTING * 2 + MOVING + [convolution, _dense_layer, _normalized] * 6, 1, 4)],
+        [_shipped_model],
+        ("f32",),
+        share=share(12, ("executor", "native"), vectorize=8, tile=6),
+    ),
     "layer": Theme(
         [some([_layer])],
         [_layer_schedule],

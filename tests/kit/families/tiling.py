@@ -15,10 +15,18 @@ from kit.makers.structured import (
 from kit.steps import FOR, FORALL, STRUCTURED, TILEABLE, dim_count, drawn
 
 
+def _by_rules(c, sizes):
+    """A rule for each size, in a mapping that counts from the end."""
+    rules = ["at_most", "balanced", "two_sizes", "halving"]
+    return {str(dim - len(sizes)): {c.rng.choice(rules): size} for dim, size in enumerate(sizes) if size}
+
+
 @drawn(9)
 def tile(c, test=lambda op: True):
     op = c.pick(TILEABLE, lambda op: dim_count(op) and test(op))
     fields = op and c.schedule(op)
+    if fields and "sizes" in fields and c.rng.random() < 0.2:
+        fields["sizes"] = _by_rules(c, fields["sizes"])
     return fields and fields | ({} if "loop" in fields else c.options(0.2, remainder=["peel"]))
 
 

@@ -283,7 +283,7 @@ class StepMethods(Adder):
             optional: Opt[bool] = ...) -> WithPadsReshapesSlicesEmpties:
         """Turn packs and unpacks into pads, reshapes, transposes and slices."""
     def pad(self, target: H, *, padding: Opt[float | List[float | Literal['auto']]] = ...,
-            multiple_of: Opt[PerDim[int | SizeRule]] = ..., sizes: Opt[PerDim[int | SizeRule]] = ...,
+            multiple_of: Opt[PerDim[int | H | SizeRule]] = ..., sizes: Opt[PerDim[int | H | SizeRule]] = ...,
             nofold: Opt[OneOrMore[int]] = ..., copy_back: Opt[Literal['none', 'copy', 'materialize']] = ...,
             as_: str | None = ..., pads: str | None = ..., copies: str | None = ...,
             optional: Opt[bool] = ...) -> WithPadsCopies:
@@ -310,7 +310,7 @@ class StepMethods(Adder):
             optional: Opt[bool] = ...) -> WithReductionsFinalsLoopsRow:
         """Tile a reduced dim of each target, and compute the reductions that it depends on in the same loop. (Uses
         algebra.)"""
-    def vectorize(self, target: H | None = ..., *, sizes: Opt[PerDim[int | SizeRule]] = ...,
+    def vectorize(self, target: H | None = ..., *, sizes: Opt[PerDim[int | H | SizeRule]] = ...,
             optional: Opt[bool] = ...) -> None:
         """Turn small ops into vector ops, and keep their values in registers."""
     def unroll(self, target: H, *, factor: Opt[int | SizeRule] = ..., remainder: str | None = ...,
