@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from transform_dsl.syntax.source import Source as Source
     from transform_dsl.syntax.source import read_source as read_source
     from transform_dsl.tuning.benchmark import bench as bench
+    from transform_dsl.tuning.profiling import profile as profile
     from transform_dsl.tuning.search import tune as tune
     from transform_dsl.verifier import Verdict as Verdict
     from transform_dsl.verifier import verify as verify
@@ -68,6 +69,7 @@ _HOMES = {
     "shipping": "compile_library",
     "syntax.source": "Source read_source",
     "tuning.benchmark": "bench",
+    "tuning.profiling": "profile",
     "tuning.search": "tune",
     "verifier": "Verdict verify",
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,9 @@ from transform_dsl.cli.terminal import say, show, unwinding_on_signals
 from transform_dsl.files import is_same_file
 
 
+_Profile = Annotated[bool, Option("--profile", help="Time each loop nest of the compiled kernel too.")]
+
+
 class Listing(StrEnum):
     llvm = "llvm"
     assembly = "assembly"
@@ -28,6 +32,9 @@ def explain(
     diff: Annotated[bool, Option("--diff", help="Show each step's change to the IR too.")] = False,
     html: Annotated[str | None, Option(metavar="FILE", help="Write an HTML page that shows each step.")] = None,
     verify: Annotated[bool, Option(help="Verify the result.")] = True,
+    profile: _Profile = False,
+    threads: shared.Threads = 1,
+    function: shared.Function = None,
     sizes: shared.Sizes = None,
     memory: shared.Memory = None,
     time_limit: shared.TimeLimit = None,
@@ -38,8 +45,8 @@ def explain(
     from transform_dsl.report.outline import outline
 
     if payload is None:
-        if html or diff or definitions:
-            raise td.BadInput("--html, --diff and -D need a recipe", fix="run: explain RECIPE PAYLOAD")
+        if html or diff or definitions or profile:
+            raise td.BadInput("--html, --diff, --profile and -D need a recipe", fix="run: explain RECIPE PAYLOAD")
         entries = outline(shared.load_payload(first))
         if as_json:
             emit_json({"ops": [entry._asdict() for entry in entries]})
@@ -49,7 +56,9 @@ def explain(
     recipe, module, params = shared.load_job(first, payload, definitions)
     check_output(html, "an HTML page", keep=[*shared.files_of(recipe, first), payload], with_json=as_json)
     options = shared.run_options(sizes, memory, time_limit)
-    explanation = td.explain(recipe, module, params, verify=verify, diffs=diff or bool(html), **options)
+    shown = {"diffs": diff or bool(html), "profile": profile, "threads": threads, "function": function}
+    with native_time_limit(time_limit, extra_seconds=1) if profile else nullcontext():
+        explanation = td.explain(recipe, module, params, verify=verify, **shown, **options)
     if html:
         emit(explanation.to_html(), html)
         say(f"wrote {html}")
@@ -73,13 +82,14 @@ def bench(
     time_limit: shared.TimeLimit = None,
     seconds: Annotated[float, Option(min=0, max=3600, help="How long to keep timing.")] = 1.0,
     show: Annotated[Listing | None, Option(help="Print the kernel's code too.")] = None,
+    profile: _Profile = False,
     as_json: shared.Json = False,
 ) -> None:
     """Time a recipe's verified kernel against that of the untransformed payload."""
     job = shared.load_job(recipe, payload, definitions)
     options = shared.run_options(sizes, memory, time_limit)
-    with native_time_limit(time_limit, extra_seconds=seconds):
-        result = td.bench(*job, threads=threads, function=function, seconds=seconds, **options)
+    with native_time_limit(time_limit, extra_seconds=seconds * (1 + profile)):
+        result = td.bench(*job, threads=threads, function=function, seconds=seconds, profile=profile, **options)
     code = {} if show is None else {"code": result.kernel.llvm_ir if show is Listing.llvm else result.kernel.assembly}
     if as_json:
         emit_json(result.to_json() | code)

@@ -11,6 +11,7 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.native.abi import SERVICES, Field, Target
 from transform_dsl.native.arrays import Array, aligned_copy, data_address
 from transform_dsl.native.codegen.entry import generate
+from transform_dsl.native.codegen.timers import Timers
 from transform_dsl.native.link.jit import LoadedObject
 from transform_dsl.native.link.objects import assembly_of, object_code
 from transform_dsl.native.link.services import loaded_runtime, loaded_shim
@@ -22,8 +23,8 @@ from transform_dsl.native.runtime.workspace import Code, words
 class Kernel(LoadedKernel):
     """A `LoadedKernel` that was compiled here. `llvm_ir` is the code as it was generated, before LLVM's passes."""
 
-    def __init__(self, func: Func, target: Target, threads: int) -> None:
-        generated = generate(func, target, threads, "kernel")
+    def __init__(self, func: Func, target: Target, threads: int, timers: Timers | None = None) -> None:
+        generated = generate(func, target, threads, "kernel", timers)
         self.target, self.threads, self.llvm_ir = target, threads, generated.text
         self.object_code = object_code(generated.text, target)
         self.constants = [aligned_copy(np.frombuffer(data, np.uint8)) for data in generated.constants]

@@ -61,7 +61,7 @@ def _stage_lines(stage: Stage, previous: Sequence[Line]) -> list[Text]:
     return lines
 
 
-def explanation_view(stages: Sequence[Stage], notes: Sequence[str], verdict: str) -> Text:
+def explanation_view(stages: Sequence[Stage], notes: Sequence[str], profile: str, verdict: str) -> Text:
     lines: list[Text] = []
     previous: Sequence[Line] = ()
     for stage in stages:
@@ -70,6 +70,8 @@ def explanation_view(stages: Sequence[Stage], notes: Sequence[str], verdict: str
     if notes:
         lines += [Text(), _line(("likely to be slow", "bold"))]
         lines += [_line((f"  - {note}", "yellow")) for note in notes]
+    if profile:
+        lines += [Text(), _line(("where the time goes", "bold")), Text(profile)]
     if verdict:
         lines += [Text(), _line((verdict, "bold green"))]
     return Text("\n").join(lines)

@@ -83,7 +83,10 @@ def _outcome(explanation: Explanation) -> str:
     tried = [label for function in verdict.functions for label in function.tried] if verdict is not None else []
     ending = error or ("not verified" if verdict is None else verdict)
     slowness = _items(explanation.notes) or f"<p>{'The recipe did not finish.' if error else 'Nothing stands out.'}</p>"
+    profile = (
+        f"<h2>where the time goes</h2><pre>{escape(str(explanation.profile))}</pre>" if explanation.profile else ""
+    )
     return (
         f"<div><h2>{'error' if error else 'verdict'}</h2><pre>{escape(str(ending))}</pre>{_items(tried)}</div>"
-        f"<div><h2>likely to be slow</h2>{slowness}</div>"
+        f"<div><h2>likely to be slow</h2>{slowness}{profile}</div>"
     )

@@ -56,6 +56,11 @@ def checked_call(kernel: Kernel, sample: Sample) -> Callable[[], object]:
     return lambda: kernel(*inputs)
 
 
+def check_seconds(seconds: float) -> None:
+    if not seconds >= 0:
+        raise BadInput(f"cannot time for {seconds} seconds", fix="give 0 or more")
+
+
 def time_calls(calls: Sequence[Callable[[], object]], seconds: float) -> list[Timing]:
     """Time the calls for about `seconds`. They take turns, so that noise from the machine affects all alike."""
     warm_ups = [_per_call(call, 1) for call in calls]

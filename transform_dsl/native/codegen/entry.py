@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 
 from transform_dsl.analysis.aliases import alias_sets, is_memref
@@ -27,13 +27,17 @@ from transform_dsl.native.codegen.rules.calls import MAX_CALL_DEPTH, load_memref
 from transform_dsl.native.codegen.rules.memrefs import laid_out, span
 from transform_dsl.native.codegen.rules.passing import send
 from transform_dsl.native.codegen.rules.transfers import read_whole, write_whole
+from transform_dsl.native.codegen.timers import Timers, TimingEmitter
 
 _MAX_ARGUMENT_SIZE = 2**48  # so that sums of sizes cannot overflow; only an empty array can have a larger one
 _MAX_CALLER_STACK = 128 << 10  # bytes; a kernel that may need more runs on a stack of its own
 
 
-def generate(func: Func, target: Target, threads: int, name: str) -> Generated:
-    """The function as a td_kernel with that name, whose outermost `scf.forall` loops run on `threads` threads."""
+def generate(func: Func, target: Target, threads: int, name: str, timers: Timers | None = None) -> Generated:
+    """The function as a td_kernel with that name, whose outermost `scf.forall` loops run on `threads` threads.
+
+    With `timers`, it times its loop nests.
+    """
     b = Builder(target)
     program = Program(threads, b.register("i64"), constants=[], callee_of={}, callees=[])
     arguments, results, slots = (b.register("ptr") for _ in range(3))
@@ -52,7 +56,8 @@ def generate(func: Func, target: Target, threads: int, name: str) -> Generated:
             written.extend(
                 each.index for each in copy.regions[0].arguments if each in aliases and aliases[each].is_written
             )
-        body = _Body(Emitter(b, program, scratch, aliases), copy, arguments, results, is_entry)
+        emitter = partial(TimingEmitter, timers=timers) if timers and is_entry else Emitter
+        body = _Body(emitter(b, program, scratch, aliases), copy, arguments, results, is_entry)
         return b.define([], body.emit, is_outermost=True), scratch.slot_count
 
     (main, slot_count), callee_stack = define_body(func, is_entry=True), 0
@@ -67,7 +72,7 @@ def generate(func: Func, target: Target, threads: int, name: str) -> Generated:
 
     stack_bytes = main.stack_bytes + MAX_CALL_DEPTH * callee_stack
     if threads > 1 and _with_margin(stack_bytes) > POOL_STACK_BYTES:
-        return generate(func, target, 1, name)
+        return generate(func, target, 1, name, timers)
     with b.named(f"i32 @{name}", [arguments, results, b.runtime]):
         b.store(literal(0, "i64"), b.runtime_field(Field.FAILED_CHECK))
         b.line(f"{slots.text} = load ptr, {b.runtime_field(Field.SCRATCH)}")
