@@ -107,11 +107,15 @@ def test_refusals(steps, message):
     assert message in refusal(steps, matmul())
 
 
-@pytest.mark.parametrize("dest", ["%scratch", "%d"])
-def test_hoist_finds_an_accumulator_that_is_written_to_another_tensor(dest):
+INSERT = "%y = tensor.insert_slice %t into %acc[0] [3] [1] : tensor<3xf32> into tensor<3xf32>"
+
+
+@pytest.mark.parametrize(("dest", "insert"), [("%scratch", ""), ("%d", ""), ("%scratch", INSERT)])
+def test_hoist_finds_an_accumulator_that_is_written_to_another_tensor(dest, insert):
     body = f"""%scratch = tensor.empty() : tensor<3xf32>
         %v = vector.transfer_read %acc[%c0], %zero {{in_bounds = [true]}} : tensor<3xf32>, vector<3xf32>
         %w = arith.addf %v, %v : vector<3xf32>
-        %y = vector.transfer_write %w, {dest}[%c0] {{in_bounds = [true]}} : vector<3xf32>, tensor<3xf32>"""
+        {"%t" if insert else "%y"} = vector.transfer_write %w, {dest}[%c0] : vector<3xf32>, tensor<3xf32>
+        {insert}"""
     (loop,) = ops_named(applied(recipe("hoist: {}"), in_loop(body)), "scf.for")
     assert [str(result.type) for result in loop.results] == ["vector<3xf32>"]

@@ -30,7 +30,7 @@ from transform_dsl.transforms.vectorize.access import (
     padding_of,
 )
 from transform_dsl.transforms.vectorize.chains import Version, is_invariant, versions, window_of
-from transform_dsl.transforms.vectorize.transfers import with_mask_operand
+from transform_dsl.transforms.vectorize.transfers import insert_of_writes, with_mask_operand
 
 _WRITES = Write | tensor.InsertSlice
 _MASKS_AND_CONSTANTS = Constant | Poison | vector.CreateMask | vector.ConstantMask
@@ -238,10 +238,24 @@ def hoist_updates(scope: Op, nests: Sequence[Op], rw: Rewriter, cleanups: Patter
     apply_patterns(scope, Patterns(cleanups, hoisting), rw, start=loops)
 
 
+def _puts_back_scratch(op: tensor.InsertSlice) -> bool:
+    """Whether, in a loop, it inserts a written tensor.empty into a tensor that is read as vectors or scalars."""
+    write = op.source.owner
+    is_scratch = isinstance(write, Write) and isinstance(write.dest.owner, tensor.Empty)
+    return is_scratch and isinstance(op.parent_op, For) and any(isinstance(user, Read) for user in op.dest.users)
+
+
+def _direct_writes(op: tensor.InsertSlice, rw: Rewriter) -> Outcome:
+    return insert_of_writes(op, rw) if _puts_back_scratch(op) else None
+
+
 def hoist(scope: Op, rw: Rewriter) -> None:
     """Hoist the windows that loops update, and the slices and reads that do not change between iterations."""
     for masked in scope.find(vector.Mask):
         if masked.enclosing(For):
             with_mask_operand(masked, rw)
+    apply_patterns(
+        scope, Patterns(_direct_writes), rw, start=filter(_puts_back_scratch, scope.find(tensor.InsertSlice))
+    )
     hoist_updates(scope.parent_op or scope, [scope], rw, Patterns())
     licm(scope, rw, lambda op: isinstance(op, Read | tensor.ExtractSlice))
