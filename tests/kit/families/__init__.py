@@ -23,7 +23,7 @@ def all_themes():
     anything = Theme(
         [START, some(COMPUTING + MOVING, 0, 2), some(COMPUTING), some(COMPUTING + MOVING, 0, 2)],
         [some(sorted(name for name, step in DRAWN.items() if step.anywhere), 1, 6)],
-        share=share(70, ALL, fuse=8, vectorize=8, tile=8, canonicalize=5, pack=4),
+        share=share(70, (*ALL, "bufferized"), fuse=8, vectorize=8, tile=8, canonicalize=5, pack=4),
     )
     themes = [("anything", anything), *(entry for family in families for entry in family.THEMES.items())]
     assert len(dict(themes)) == len(themes), "two themes have one name"

@@ -295,7 +295,7 @@ THEMES = {
         [some([statements])],
         [some("to_tensors"), some("canonicalize tile fuse vectorize fuse_elementwise hoist licm unroll", 0, 3)],
         optimized_every=4,
-        share=share(30, ALL, to_tensors=10, canonicalize=2),
+        share=share(24, (*ALL, "bufferized"), to_tensors=10, canonicalize=2),
     ),
     "memrefs": Theme(
         [some([statements, tangled_statements, tangled_statements])],

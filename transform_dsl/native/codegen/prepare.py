@@ -13,19 +13,21 @@ from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Call, Func
 from transform_dsl.dialects.linalg import Pack, Relayout, Unpack
 from transform_dsl.dialects.linalg.winograd import WinogradTransform
+from transform_dsl.dialects.scf import Forall
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import AffineMap, Block, Dense, MemRefType, Op, TensorType, Value, VectorType
 from transform_dsl.native.codegen.memory.liveness import is_tensor
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.algebra.winograd_ops import decompose_winograd
 from transform_dsl.transforms.buffers.accesses import ATOMICS, lower_access
 from transform_dsl.transforms.buffers.control import emit_if, lower_control
-from transform_dsl.transforms.algebra.winograd_ops import decompose_winograd
 from transform_dsl.transforms.cleanup.dce import dce
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
 from transform_dsl.transforms.layout.lower import lower_pack, lower_unpack
 from transform_dsl.transforms.preconditions import assert_preconditions
 from transform_dsl.transforms.tiling.decompose import decompose
+from transform_dsl.transforms.tiling.forall_to_for import forall_to_for
 
 _MAX_INLINED_OPS = 100_000
 _MAX_LANES = 1 << 18  # of one vector, or multiplications of one contraction: each is emitted on its own
@@ -36,7 +38,8 @@ def prepared(func: Func, inline: bool) -> tuple[Func, dict[Call, Func]]:
     rw, copy = Rewriter(), func.clone()
     assert_preconditions(copy, rw)
     calls = _inline_calls(copy, func, _MAX_INLINED_OPS if inline else 0, rw)
-    _check_signature(func, inline)
+    if inline:
+        _check_signature(func)
     _define_globals(copy, func, inline, rw)
     _lower_control_and_accesses(copy, rw)
     for op in copy.walk():
@@ -63,6 +66,11 @@ def _inline_calls(copy: Func, func: Func, max_ops: int, rw: Rewriter) -> dict[Ca
         if callee is None or callee.body is None:
             raise BadInput(f"@{call.callee} has no body, so it cannot be compiled", call.location, "give it one")
         if callee in callers or size >= max_ops:
+            if any(map(is_memref, call.results)):
+                cause = (
+                    f"@{call.callee} returns a memref, so native code must inline it, but it is recursive or too large"
+                )
+                raise BadInput(cause, call.location, "pass it a memref to fill, or run it with the numpy backend")
             left[call] = callee
             continue
         body = callee.clone()
@@ -74,13 +82,10 @@ def _inline_calls(copy: Func, func: Func, max_ops: int, rw: Rewriter) -> dict[Ca
     return left
 
 
-def _check_signature(func: Func, is_entry: bool) -> None:
+def _check_signature(func: Func) -> None:
     for type in (*func.signature.inputs, *func.signature.results):
-        if is_entry and isinstance(type, MemRefType) and type.lanes is not None:
+        if isinstance(type, MemRefType) and type.lanes is not None:
             raise BadInput(f"a kernel cannot take or give a {type}", func.location, "pass a memref of scalars")
-    if not is_entry and any(isinstance(type, MemRefType) for type in func.signature.results):
-        cause = f"@{func.symbol} returns a memref, so native code must inline it, but it is recursive or too large"
-        raise BadInput(cause, func.location, "pass it a memref to fill, or run it with the numpy backend")
 
 
 def _define_globals(copy: Func, func: Func, is_entry: bool, rw: Rewriter) -> None:
@@ -107,15 +112,16 @@ def _define_globals(copy: Func, func: Func, is_entry: bool, rw: Rewriter) -> Non
 
 
 def _lower_control_and_accesses(copy: Func, rw: Rewriter) -> None:
-    """Threads would have to share an atomic's memory, so the loops around one run in order."""
-    ops = copy.walk()
-    atomics = [op for op in ops if isinstance(op, ATOMICS) or (isinstance(op, Call) and stored_to(op))]
-    in_order = {loop for op in atomics for loop in op.ancestors()}
-    for op in ops[1:]:
+    """The loops around an atomic, or around a call that may hold one, run in order."""
+    for op in copy.walk()[1:]:
+        if op.regions:
+            lower_control(op, rw)
+    for op in copy.walk()[1:]:
+        is_shared = isinstance(op, ATOMICS) or (isinstance(op, Call) and stored_to(op))
+        while is_shared and (loop := op.enclosing(Forall)):
+            forall_to_for(loop, rw)
         if op.parent is not None:
             lower_access(op, rw)
-        if op.parent is not None and op.regions:
-            lower_control(op, rw, op in in_order)
 
 
 def _is_dynamic_relayout(op: Op) -> bool:

@@ -28,11 +28,12 @@ def lower_access(op: Op, rw: Rewriter) -> None:
         rw.erase(op)
     elif isinstance(op, ATOMICS):
         old = rw.emit(memref.Load(op.memref, op.indices))
-        is_generic = isinstance(op, memref.GenericAtomicRMW)
-        new = emit_atomic_kind(rw, op.kind, old, op.value) if isinstance(op, memref.AtomicRMW) else None
-        new = new or rw.inline(op.regions[0], [old])[0]
+        if isinstance(op, memref.AtomicRMW):
+            result, new = old, emit_atomic_kind(rw, op.kind, old, op.value)
+        else:
+            result = new = rw.inline(op.body, [old])[0]
         rw.add(memref.Store(new, op.memref, op.indices))
-        rw.replace(op, [new if is_generic else old])
+        rw.replace(op, [result])
     elif isinstance(op, vector.MaskedLoad | vector.MaskedStore):
         rw.replace(op, _masked(op, rw))
     elif isinstance(op, vector.Scatter):
@@ -68,12 +69,16 @@ def _store(op: Access, at: Sequence[Value], rw: Rewriter) -> Op:
 
 def _masked(op: vector.MaskedLoad | vector.MaskedStore, rw: Rewriter) -> Sequence[Value]:
     lanes, type = op.operands[-1], op.vector_type
-    if "masked" in op.name and 0 < type.rank <= op.memref.type.rank:
+    if "masked" in op.name and (rank := min(type.rank, op.memref.type.rank)):
+        shape = (math.prod(type.static_shape[: type.rank - rank + 1]), *type.static_shape[type.rank - rank + 1 :])
+        mask, lanes = _reshaped(rw, op.mask, shape), _reshaped(rw, lanes, shape)
+        layout = _last_dims(op, lanes.type)
         if isinstance(op, vector.MaskedStore):
-            return rw.add(vector.TransferWrite(lanes, op.memref, op.indices, *_last_dims(op, type), op.mask)).results
-        zero = rw.constant(0, type.element)
-        read = rw.emit(vector.TransferRead(op.memref, op.indices, zero, type, *_last_dims(op, type), op.mask))
-        return [rw.emit(lanewise("arith.select", op.mask, read, lanes))]
+            return rw.add(vector.TransferWrite(lanes, op.memref, op.indices, *layout, mask)).results
+        read = rw.emit(
+            vector.TransferRead(op.memref, op.indices, rw.constant(0, type.element), lanes.type, *layout, mask)
+        )
+        return [_reshaped(rw, rw.emit(lanewise("arith.select", mask, read, lanes)), type.static_shape)]
 
     def move(inside: Rewriter, lane: Value, carried: Sequence[Value]) -> list[Value]:
         count, held = carried
@@ -85,7 +90,7 @@ def _masked(op: vector.MaskedLoad | vector.MaskedStore, rw: Rewriter) -> Sequenc
         return [inside.emit(lanewise("arith.addi", count, rw.constant(1))), held]
 
     _, moved = _for_active_lanes(rw, op.mask, [rw.constant(0), _flat(rw, lanes)], move)
-    return [rw.emit(vector.ShapeCast(moved, type))] if op.results else []
+    return [_reshaped(rw, moved, type.static_shape)] if op.results else []
 
 
 def _scatter(op: vector.Scatter, rw: Rewriter) -> Sequence[Value]:
@@ -104,8 +109,14 @@ def _scatter(op: vector.Scatter, rw: Rewriter) -> Sequence[Value]:
     return _for_active_lanes(rw, op.mask, [] if is_memref(op.dest) else [op.dest], move)
 
 
+def _reshaped(rw: Rewriter, lanes: Value, shape: tuple[int, ...]) -> Value:
+    return (
+        lanes if lanes.type.shape == shape else rw.emit(vector.ShapeCast(lanes, VectorType(shape, lanes.type.element)))
+    )
+
+
 def _flat(rw: Rewriter, lanes: Value) -> Value:
-    return rw.emit(vector.ShapeCast(lanes, VectorType((math.prod(lanes.type.static_shape),), lanes.type.element)))
+    return _reshaped(rw, lanes, (math.prod(lanes.type.static_shape),))
 
 
 def _for_active_lanes(

@@ -13,23 +13,20 @@ from transform_dsl.dialects.memref.accesses import atomic_op
 from transform_dsl.ir import I1, AffineMap, Block, Const, Dim, Expr, Op, Scalar, Symbol, Type, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.loops import close_nest, open_nest
-from transform_dsl.transforms.tiling.forall_to_for import forall_to_for
 
 Arm = Callable[[Rewriter], Sequence[Value]]  # emits one side of a branch, and gives what that yields
 Limits = tuple[Value, Value, Value]  # lower bound, upper bound and step
 
 
-def lower_control(op: Op, rw: Rewriter, in_order: bool) -> None:
-    """Any other op stays. A parallel loop becomes an scf.forall, unless it reduces or is to run `in_order`."""
+def lower_control(op: Op, rw: Rewriter) -> None:
+    """Any other op stays. A parallel loop becomes an scf.forall, unless it reduces."""
     rw = rw.before(op)
     if isinstance(op, affine.For):
         nest, inside, carried = open_nest(rw, _affine_limits(op, rw), op.inits)
         rw.replace(op, close_nest(rw, nest, inside.inline(op.body, [nest[0].induction, *carried])), nest[0])
     elif isinstance(op, affine.Parallel | scf.Parallel):
         limits = _affine_limits(op, rw) if isinstance(op, affine.Parallel) else op.ranges
-        (_to_nest if op.results or in_order else _to_forall)(op, limits, rw)
-    elif isinstance(op, scf.Forall) and in_order:
-        forall_to_for(op, rw)
+        (_to_nest if op.results else _to_forall)(op, limits, rw)
     elif isinstance(op, affine.If):
         arms = [_inlining(block) for block in (op.then, op.otherwise)]
         rw.replace(op, emit_if(rw, _is_in_set(op, rw), op.types, *arms))

@@ -15,7 +15,7 @@ from transform_dsl.dialects import bufferization, linalg, memref, scf, tensor, v
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.func import Func
-from transform_dsl.dialects.interfaces import Alias, Counted
+from transform_dsl.dialects.interfaces import Alias
 from transform_dsl.ir import Block, Dense, MemRefType, Op, TensorType, Value
 from transform_dsl.rewrite import Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.buffers.accesses import lower_access
@@ -26,8 +26,9 @@ from transform_dsl.transforms.cleanup.control import branches_that_agree
 from transform_dsl.transforms.cleanup.dce import UNUSED_RESULTS
 from transform_dsl.transforms.common.sizes import emit_value
 from transform_dsl.transforms.common.tensors import emit_cast
+from transform_dsl.transforms.tiling.forall_to_for import forall_to_for
 
-_BOUNDARY = (bufferization.ToTensor, bufferization.Materialize, memref.DimOf, memref.Rank, Yield)
+_BOUNDARY = (bufferization.ToTensor, bufferization.Materialize, memref.DimOf, memref.Rank, Alias, Yield)
 _FORWARDED = Patterns(branches_that_agree, UNUSED_RESULTS)
 
 
@@ -61,11 +62,11 @@ def _lower(function: Func, rw: Rewriter) -> None:
         elif not isinstance(op, vector.Scatter) or op.has_effects:
             lower_access(op, rw)
         if op.parent is not None and op.regions:
-            in_order = isinstance(op, Counted) and op.is_parallel and any(_written_roots(op))
-            if in_order:
-                rw.note("its iterations now run in order; 'tile' with 'loop: forall' makes a parallel loop", op)
-            lower_control(op, rw, in_order)
+            lower_control(op, rw)
     apply_patterns(function, _FORWARDED, rw)  # bufferization leaves loops that carry a memref unchanged
+    for loop in filter(_written_roots, function.find(scf.Forall)):
+        rw.note("its iterations now run in order; 'tile' with 'loop: forall' makes a parallel loop", loop)
+        forall_to_for(loop, rw)
 
 
 def _emit_clone(op: bufferization.Clone, rw: Rewriter) -> Value:

@@ -12,7 +12,7 @@ from transform_dsl.dialects.bufferization import AllocTensor, Materialize, ToTen
 from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.interfaces import Carry, carry_of
-from transform_dsl.dialects.scf import If
+from transform_dsl.dialects.scf import If, While
 from transform_dsl.ir import Block, MemRefType, Op, Role, TensorType, Use, Value
 
 
@@ -112,6 +112,14 @@ def has_one_shape(carry: Carry) -> bool:
     """Whether a tensor that a loop carries has the same shape in every iteration."""
     is_fixed = carry.argument.type.is_static or keeps_shape(carry.loop, carry.position)
     return is_fixed or _origin(carry.yielded, carry.loop.body) is carry.argument
+
+
+def stays_in_place(loop: While, position: int) -> bool:
+    """Whether both blocks take a tensor of one type and shape at the position, and so can update it in place."""
+    if [init.type for init in loop.inits] != list(loop.types) or not is_tensor(loop.results[position]):
+        return False
+    passed = (_origin(block.yielded[position - len(loop.results)], block) for block in loop.regions)
+    return loop.types[position].is_static or list(passed) == [block.arguments[position] for block in loop.regions]
 
 
 def _origin(value: Value | None, block: Block) -> Value | None:

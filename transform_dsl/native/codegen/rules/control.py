@@ -20,7 +20,7 @@ from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
 from transform_dsl.native.codegen.emitter import Emitter, rule
-from transform_dsl.native.codegen.memory.liveness import has_one_shape, is_tensor, updated_by
+from transform_dsl.native.codegen.memory.liveness import has_one_shape, is_tensor, stays_in_place, updated_by
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
 from transform_dsl.native.codegen.registers import Reg, literal
@@ -120,12 +120,11 @@ def _loop_channel(e: Emitter, carry: Carry) -> Channel:
 
 @rule(While)
 def while_loop(op: While, e: Emitter) -> None:
-    """If both blocks take the same types, a tensor of static shape stays in one place. Any other is copied."""
-    is_regular = [init.type for init in op.inits] == list(op.types)
+    """A tensor that cannot stay in one place is copied from block to block."""
     in_place = {
         result.index: e.placement.destination(result, [Use(op, result.index)]).view
         for result in op.results
-        if is_regular and is_tensor(result) and result.type.is_static
+        if stays_in_place(op, result.index)
     }
 
     def channels_for(values: Sequence[Value]) -> list[Channel]:
