@@ -18,8 +18,10 @@ PASSES = "replace", "idle", "crash", "refuse", "hang", "only-together"
 flags = [word.lstrip("-").partition("=")[::2] for word in sys.argv[1:]]
 if ("help", "") in flags:
     sys.exit(print("  --quiet\\n    Passes:", *(f"      --{name}" for name in PASSES), sep="\\n"))
+if ("version", "") in flags:
+    sys.exit(print("LLVM version 22.1.0"))
 for name, _ in flags:
-    if name not in (*PASSES, "quiet", "dump-pass-pipeline"):
+    if name not in (*PASSES, "quiet", "dump-pass-pipeline", "mlir-print-op-generic"):
         sys.exit(f"Unknown command line argument '--{name}'")
 if ("dump-pass-pipeline", "") in flags:
     sys.exit()
@@ -167,6 +169,12 @@ def test_each_part_gets_the_pipeline_and_its_other_flags(check):
     parts = json.loads(check(f"--quiet {BREAK}", "--split-input-file", "--json").out)["parts"]
     assert [(part["line"], part["status"]) for part in parts] == [(1, "different"), (8, "equal")]
     assert "in.mlir:9:1: error: too loud" in check(SWAP, "--split-input-file").err
+
+
+def test_another_version_of_mlir_prints_the_generic_form(check):
+    Path("opt").write_text(Path("opt").read_text().replace("version 22", "version 24"))
+    assert check(BREAK).status == 1
+    assert Path("bug-replace/report.txt").read_text().startswith("./opt --mlir-print-op-generic '--replace")
 
 
 def test_a_pass_pipeline_is_split_with_its_nesting():

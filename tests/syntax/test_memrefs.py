@@ -76,6 +76,7 @@ INVALID = [
     ("bufferization.dealloc (%r : memref<4xf32>) if (%c, %c)", "2 conditions for 1 memrefs"),
     ("linalg.copy ins(%t : tensor<4xf32>) outs(%r : memref<4xf32>)", "mixes tensors and memrefs"),
     ("linalg.fill ins(%f : f32) outs(%r : memref<4xf32>) -> tensor<4xf32>", r"operands give \(\)"),
+    ("linalg.pack %r inner_dims_pos = [] inner_tiles = [] into %r : memref<4xf32> -> memref<4xf32>", "not supported"),
     ("arith.addf %r, %r : memref<4xf32>", "on a memref<4xf32> is not supported"),
     ("vector.load %r[%i] : memref<4xf32>, vector<4xi32>", "mixes the element types"),
     ("vector.type_cast %m : !m to memref<vector<6x4xf32>>", "keep the sizes"),

@@ -52,7 +52,7 @@ class Pipeline:
         self, passes: str | Sequence[str], mlir_opt: str | os.PathLike[str] | None, time_limit: float | None
     ) -> None:
         self.tool = Tool(mlir_opt, Clock(time_limit).limit)
-        self.flags = split_flags(passes, self.tool.pass_names())
+        self.flags = split_flags(passes, self.tool.pass_names(), self.tool.printing_flags())
         try:
             self.tool.run([*self.flags.whole, "--dump-pass-pipeline"])
         except ToolFailed as failure:

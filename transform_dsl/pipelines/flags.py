@@ -26,13 +26,13 @@ class Flags(NamedTuple):
     whole: list[str]  # all of them, for one run
 
 
-def split_flags(flags: str | Sequence[str], pass_names: Collection[str]) -> Flags:
-    """Text is split into words as a shell does."""
+def split_flags(flags: str | Sequence[str], pass_names: Collection[str], common: Sequence[str] = ()) -> Flags:
+    """Text is split into words as a shell does. `common` are further flags for each run."""
     try:
         words = iter(shlex.split(flags.replace("\\\n", " ")) if isinstance(flags, str) else flags)
     except ValueError as error:
         raise BadInput(f"cannot split the passes into flags: {str(error).lower()}", fix="balance the quotes") from None
-    split = Flags([], [], [])
+    split = Flags([], [*common], [*common])
     for word in words:
         name, has_value, value = word.lstrip("-").partition("=")
         if not word.startswith("-") or not name:

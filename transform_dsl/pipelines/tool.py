@@ -13,6 +13,7 @@ from transform_dsl.errors import BadInput, Location
 
 _USUAL_NAMES = ("mlir-opt", "mlir-opt-22")
 _LISTED_PASS = re.compile(r"^ {6}--?([\w-]+)", re.M)
+_USE_MLIR_OPT = "give mlir-opt, or a tool with the same flags, such as iree-opt"
 _LINES_SHOWN, _COLUMNS_SHOWN = 8, 200
 
 
@@ -59,11 +60,16 @@ class Tool:
 
     def pass_names(self) -> set[str]:
         """The flags, without their dashes, that run a pass or a named pipeline."""
-        fix = "give mlir-opt, or a tool with the same flags, such as iree-opt"
-        try:
-            listing = self.run(["--help"]).partition("Passes:\n")[2]
-        except ToolFailed as failure:
-            raise BadInput(f"{self.name} --help {failure.how}", fix=fix, notes=failure.excerpt()) from None
-        if not (names := _LISTED_PASS.findall(listing)):
-            raise BadInput(f"{self.name} --help lists no passes", fix=fix)
+        if not (names := _LISTED_PASS.findall(self._ask("--help").partition("Passes:\n")[2])):
+            raise BadInput(f"{self.name} --help lists no passes", fix=_USE_MLIR_OPT)
         return set(names)
+
+    def printing_flags(self) -> list[str]:
+        """Other versions of MLIR than 22 must print the generic form, which changes less than the custom one."""
+        return [] if "LLVM version 22." in self._ask("--version") else ["--mlir-print-op-generic"]
+
+    def _ask(self, flag: str) -> str:
+        try:
+            return self.run([flag])
+        except ToolFailed as failure:
+            raise BadInput(f"{self.name} {flag} {failure.how}", fix=_USE_MLIR_OPT, notes=failure.excerpt()) from None

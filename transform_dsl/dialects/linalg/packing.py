@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from transform_dsl.dialects.arith import constant_int
 from transform_dsl.dialects.shapes import verify_dims, verify_permutation, verify_same_element, verify_shape
-from transform_dsl.ir import Role, ScalarType, Size, SizeOf, TensorType, Value, shape_of
+from transform_dsl.errors import Unsupported
+from transform_dsl.ir import MemRefType, Role, ScalarType, Size, SizeOf, TensorType, Value, shape_of
 from transform_dsl.ir.effects import CHECKED
 from transform_dsl.ir.fields import mixed, operand, optional_operand, prop
 from transform_dsl.ir.requirements import Requirements, at_most, equal, same_sizes
@@ -23,8 +24,8 @@ class Relayout(TextOp):
 
     effects = CHECKED
 
-    source: Value = operand(TensorType)
-    dest: Value = operand(TensorType, role=Role.DEST)
+    source: Value = operand(TensorType | MemRefType)
+    dest: Value = operand(TensorType | MemRefType, role=Role.DEST)
 
     @property
     def plain(self) -> Value:
@@ -104,6 +105,8 @@ def _layout_requirements(op: Pack | Unpack, size_of: SizeOf) -> Requirements:
 
 def _verify_layout(op: Pack | Unpack) -> None:
     plain, packed = op.plain.type, op.packed.type
+    if MemRefType in (type(plain), type(packed)):  # valid after MLIR 22
+        raise Unsupported(f"{op.name} on memrefs is not supported", op.location, "lower it before bufferization")
     verify_same_element(op, plain, packed)
     verify_dims(op, "inner_dims_pos", op.tiled_dims, plain.rank)
     if op.outer_perm:
