@@ -51,6 +51,8 @@ def test_callers_of_an_unread_function_are_undecided_unless_nothing_changed():
         return alias + function("g", FOREIGN, "private") + function("f", call + " : (f32, f32) -> f32")
 
     assert statuses(program(), "// a comment\n" + program())[0] == {"f": "equal"}
+    with pytest.raises(td.BadInput, match=r"test\.op is in the test dialect"):
+        td.run(td.parse_module(program(), keep_unread=True), 1.0, 2.0)
     for changed in (program(call="call @g(%b, %a)"), program(MAP.replace("> (d0)", "> (d0 + 1)"))):
         found, text = statuses(program(), changed)
         assert (found, "it needs @g, which cannot be read" in text) == ({"f": "undecided"}, True)

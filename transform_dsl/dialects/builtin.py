@@ -106,6 +106,15 @@ class Yield(TextOp, names=_ATTRS_FIRST + _ATTRS_LAST):
         return f"{values + attrs if self.name in _ATTRS_LAST else attrs + values} : {printer.types_of(self.operands)}"
 
 
+def definition(user: Op, symbol: str) -> Op | None:
+    """The op that a symbol means where `user` is. If that op was not read, this raises the cause."""
+    module = user.enclosing(Module)
+    found = module.lookup(symbol) if module else None
+    if isinstance(found, Unread):
+        raise found.cause
+    return found
+
+
 def qualified_name(op: Op) -> str:
     """The op's symbol, after those of the named nested modules around it: `inner::f`."""
     modules = [outer.symbol for outer in op.ancestors() if isinstance(outer, Module) and outer.parent and outer.symbol]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from transform_dsl.dialects.builtin import Module, Unread, qualified_name, require_module
+from transform_dsl.dialects.builtin import Module, Unread, definition, qualified_name, require_module
 from transform_dsl.errors import BadInput, did_you_mean, require_type
 from transform_dsl.ir import Attribute, Block, Dictionary, FunctionType, Op, Type, Value
 from transform_dsl.ir.checker import check_block, listed
@@ -127,17 +127,18 @@ class Call(TextOp, name="func.call"):
     types: Sequence[Type] = result_types()
 
     def resolve(self) -> Func | None:
-        module = self.enclosing(Module)
-        found = module.lookup(self.callee) if module else None
+        found = definition(self, self.callee)
         return found if isinstance(found, Func) else None
 
     def verify(self) -> None:
-        module, callee = self.enclosing(Module), self.resolve()
-        if module and callee is None and not isinstance(module.lookup(self.callee), Unread):
+        module = self.enclosing(Module)
+        if module is None or isinstance(module.lookup(self.callee), Unread):
+            return
+        if (callee := self.resolve()) is None:
             fix = did_you_mean(self.callee, (op.symbol for op in module.body if isinstance(op, Func)))
             raise self.invalid(f"names @{self.callee}, which this module lacks", fix or "define or declare it")
         written = FunctionType(tuple(value.type for value in self.operands), tuple(self.types))
-        if callee and written != callee.signature:
+        if written != callee.signature:
             raise self.invalid(f"has the type {written}, but @{self.callee} has the type {callee.signature}")
 
 

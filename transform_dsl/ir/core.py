@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from operator import attrgetter
-from types import UnionType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
 from transform_dsl.errors import BadInput, Bug, Location
 from transform_dsl.ir import fields
-from transform_dsl.ir.effects import Effects, Traps
+from transform_dsl.ir.effects import Effects, Traps, has_effects_of, memrefs_in
 from transform_dsl.ir.fields import Role
 from transform_dsl.ir.order import assign_order
 from transform_dsl.ir.types import MemRefType, Type
@@ -157,12 +156,7 @@ class Op:
         if name or names:
             if not hasattr(cls, "effects"):
                 raise Bug(f"the op class {cls.__name__} does not declare its `effects`")
-            buffers = {*cls.effects.reads, *cls.effects.writes}
-            if unknown := buffers - {field.name for field in cls.operand_fields}:
-                raise Bug(f"the effects of {cls.__name__} name {sorted(unknown)}, which are not among its operands")
-            may_take_tensors = any(f.name in buffers and isinstance(f.accepts, UnionType) for f in cls.operand_fields)
-            has_effects: Any = property(_takes_memref) if may_take_tensors else bool(buffers) or cls.effects.is_opaque
-            cls.has_effects = has_effects
+            cls.has_effects = has_effects_of(cls)
         if name:
             cls.name = name
         Op.registry.update(dict.fromkeys([name] if name else names, cls))
@@ -253,16 +247,12 @@ class Op:
 
     @property
     def memrefs_read(self) -> list[Value]:
-        return self._memrefs_in(self.effects.reads)
+        return memrefs_in(self, self.effects.reads)
 
     @property
     def memrefs_written(self) -> list[Value]:
         """The memrefs that it writes or frees."""
-        return self._memrefs_in(self.effects.writes)
-
-    def _memrefs_in(self, names: tuple[str, ...]) -> list[Value]:
-        owners = [field.name for field, size in zip(self.operand_fields, self.segments) for _ in range(size)]
-        return [it for it, name in zip(self.operands, owners) if name in names and isinstance(it.type, MemRefType)]
+        return memrefs_in(self, self.effects.writes)
 
     @property
     def traps(self) -> Traps:
@@ -444,12 +434,6 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<{self.name}{f' at {self.location}' if self.location else ''}>"
-
-
-def _takes_memref(op: Op) -> bool:
-    if op.results and op.dest_group is not None:  # it updates tensors, and no such op also takes memrefs
-        return False
-    return MemRefType in [type(value.type) for value in op.operands]
 
 
 _ERASED = Op.from_parts("erased", [], (), {}, (), (), {})  # the owner of the values of erased ops

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import NamedTuple
+from types import UnionType
+from typing import Any, NamedTuple
+
+from transform_dsl.errors import Bug
+from transform_dsl.ir.types import MemRefType
 
 
 class Traps(Enum):
@@ -31,3 +35,25 @@ SAFE = Effects(Traps.NEVER)
 CHECKED = Effects(Traps.IF_UNMET)
 MAY_TRAP = Effects(Traps.MAYBE)
 OPAQUE = Effects(is_opaque=True)
+
+
+def has_effects_of(kind: Any) -> Any:
+    """An op class's `has_effects`. It is a property if the op's buffers may also be tensors."""
+    buffers = {*kind.effects.reads, *kind.effects.writes}
+    if unknown := buffers - {field.name for field in kind.operand_fields}:
+        raise Bug(f"the effects of {kind.__name__} name {sorted(unknown)}, which are not among its operands")
+    if any(field.name in buffers and isinstance(field.accepts, UnionType) for field in kind.operand_fields):
+        return property(_takes_memref)
+    return bool(buffers) or kind.effects.is_opaque
+
+
+def _takes_memref(op: Any) -> bool:
+    if op.results and op.dest_group is not None:  # it updates tensors, and no such op also takes memrefs
+        return False
+    return MemRefType in [type(value.type) for value in op.operands]
+
+
+def memrefs_in(op: Any, names: tuple[str, ...]) -> list[Any]:
+    """The memrefs in those operand fields of the op."""
+    owners = [field.name for field, size in zip(op.operand_fields, op.segments) for _ in range(size)]
+    return [value for value, name in zip(op.operands, owners) if name in names and isinstance(value.type, MemRefType)]

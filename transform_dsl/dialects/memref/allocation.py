@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from transform_dsl.dialects import twins
-from transform_dsl.dialects.builtin import Module, Unread, Yield
+from transform_dsl.dialects.builtin import Module, Unread, Yield, definition
 from transform_dsl.dialects.shapes import memref_type, verify_dynamic_sizes, verify_item
 from transform_dsl.errors import Unsupported, did_you_mean
 from transform_dsl.ir import INDEX, UNIT, AffineMap, Attribute, Block, Dense, MemRefType, Op, TensorType, Type, Value
@@ -156,14 +156,15 @@ class GetGlobal(TextOp, name="memref.get_global"):
     type: MemRefType = result_type(MemRefType)
 
     def resolve(self) -> Global | None:
-        module = self.enclosing(Module)
-        found = module.lookup(self.global_name) if module else None
+        found = definition(self, self.global_name)
         return found if isinstance(found, Global) else None
 
     def verify(self) -> None:
-        module, found = self.enclosing(Module), self.resolve()
-        if module and found is None and not isinstance(module.lookup(self.global_name), Unread):
+        module = self.enclosing(Module)
+        if module is None or isinstance(module.lookup(self.global_name), Unread):
+            return
+        if (found := self.resolve()) is None:
             fix = did_you_mean(self.global_name, (op.symbol for op in module.body if isinstance(op, Global)))
             raise self.invalid(f"names @{self.global_name}, which this module lacks", fix or "add a memref.global")
-        if found and found.type != self.type:
+        if found.type != self.type:
             raise self.invalid(f"gives a {self.type}, but @{self.global_name} is a {found.type}")
