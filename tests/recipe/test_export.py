@@ -18,6 +18,9 @@ CONV = "match: {op: linalg.conv_2d, as: c}; "
 SIBLINGS = "match: {op: linalg.abs, as: x}; match: {op: linalg.ceil, as: y}; tile: {target: x, sizes: [4], loops: [i]}; tile: {target: y, sizes: [4], loops: [j]}; "  # fmt: skip
 
 EXPORTED = {
+    "by structure": ("dense", "match: {body: [arith.mulf, arith.addf], reduced: -1, as: mm}; expect: {target: mm, iterators: [parallel, parallel, reduction]}; tile: {target: mm, sizes: [4]}"),
+    "by counts and maps": ("dense", "match: {input_count: {at_most: 1}, input_maps: {permutation: all}, function: f, as: g}; tile: {target: g, sizes: [4]}"),
+    "dims from the end": ("dense", MM + "tile: {target: mm, sizes: {-1: 4}}; split: {target: mm, dim: -2, at: 3}"),
     "named dims": ("dense", MNK + "tile: {target: mm, sizes: {n: 4}}; interchange: {target: mm, order: [k]}; tile: {target: mm, sizes: {m: 2}}"),
     "partial loop order": ("dense", MNK + "tile: {target: mm, sizes: [2, 4, 4], order: [n], loops: [l]}; unroll: {target: l, factor: 2}"),
     "dims after pack": ("dense", MNK + "pack: {target: mm, sizes: {n: 4}, outer_order: [n, k]}; tile: {target: mm, sizes: {n_inner: 2}}"),
@@ -66,6 +69,10 @@ EXPORTED = {
 }  # fmt: skip
 
 REFUSED = {
+    "a size rule": ("tile: {target: mm, sizes: {0: {at_most: 4}}}", "depends on the payload"),
+    "a handle as a multiple": ("pad: {target: mm, multiple_of: [mm]}", "as a constant size"),
+    "extents": ("match: {extents: {0: 8}}", "counts dynamic sizes"),
+    "a query": ("query: {target: mm, get: extents}", "without 'mlir_rules'"),
     "no op": ("to_loops: {target: mm}", "the step 'to_loops'"),
     "one loop twice": (MNK + "tile: {target: mm, sizes: {m: 2, 0: 4}}", "are the same loop"),
     "parallel dim in a partial reduction": ("tile_reduction: {target: mm, sizes: {k: 4, m: 2}}", "only reduced dims"),

@@ -289,6 +289,9 @@ APPLIED = {
     "one handle for the sizes": matmul_of(4, "%n = num_associations %mm : (!h) -> !p; %b = param.constant 2 -> !p; %nb = merge_handles %n, %b : !p; %t:2 = structured.tile_using_forall %mm tile_sizes *(%nb) : (!h, !p) -> (!h, !h)"),
     "copies": copies(["8", "20", "128", "3x16", "5x8", "16x3", "3x5x7", "4x8x16"], 32, 128),
     "unaligned copies": copies(["6x10", "2x3x4", "30x4x7"], 30, 48),
+    "remarks": small(MM + f'%v = get_result %mm[0] : (!h) -> {V}; debug.emit_remark_at %v, "v" : {V}; %n = num_associations %v : ({V}) -> !p; debug.emit_param_as_remark %n, "n" at %mm : !p, !h'),
+    "a computed multiple": matmul_of(5, '%v = get_operand %mm[all] : (!h) -> !transform.any_value; %n = num_associations %v : (!transform.any_value) -> !p; %p:3 = structured.pad %mm pad_to_multiple_of [%n] {padding_dimensions = [0], padding_values = [0.0 : f32, 0.0 : f32, 0.0 : f32], copy_back_op = "none"} : (!h, !p) -> (!h, !h, !h)'),
+    "computed vector sizes": matmul_of(5, "%n = match.structured %mm : (!h) -> !p {; ^bb0(%s: !h):; %d = S.dim %s[1] : (!h) -> !p; S.yield %d : !p; }; structured.vectorize %mm vector_sizes [%n, %n, 6] : !h, !p, !p"),
     "depthwise im2col": im2col("depthwise_conv_2d_nhwc_hwc", "1x9x7x2", "3x3x2", "1x4x3x2"),
     "parts and a rest": matmul_of(9, NUMBERS + "%parts = structured.split %mm after %ab {dimension = 0, multiway} : !h, !p"),
 }  # fmt: skip
@@ -332,7 +335,8 @@ def theirs(name):
 
 
 def same(module, expected):
-    if "scf.for" not in str(expected) and "extract_slice" not in str(expected):
+    """If the script only marks ops, each op must have the same marks. If not, so must the marked ones, in order."""
+    if not re.search(r"scf\.for|extract_slice|vector\.", str(expected)):
         assert marks(module) == marks(expected)
     assert [mark for mark in marks(module) if mark[1]] == [mark for mark in marks(expected) if mark[1]]
     assert outline(module) == outline(expected)

@@ -27,8 +27,8 @@ from transform_dsl.recipe.declare.context import Binding, TrackedOp, check_handl
 from transform_dsl.recipe.declare.kinds import AnyValue, Entries, Ops
 from transform_dsl.recipe.declare.values import describe
 from transform_dsl.recipe.steps.filters import Filtered, Searching, as_attribute_text, census, inherent_attributes
-from transform_dsl.recipe.upstream import KEPT, Upstream, without_results
-from transform_dsl.syntax import Parser, print_op
+from transform_dsl.recipe.upstream import KEPT, Upstream, Verbatim, without_results
+from transform_dsl.syntax import Parser, print_op, quoted
 
 if TYPE_CHECKING:
     from transform_dsl.rewrite import Rewriter
@@ -39,6 +39,11 @@ _PRINT_FLAGS = {f"{flag}: unit": KEPT for flag in ("assume_verified", "use_local
 
 def _test(name: str, *syntax: str, **details: Any) -> Upstream:
     return without_results(f"transform.{name}", *syntax, direction="import", **details)
+
+
+def _quoted_message(fields: Fields) -> Fields:
+    """In a clause, a plain string would be a handle."""
+    return fields | {"message": Verbatim(quoted(fields.get("message", "")))}
 
 
 class _Gathered:
@@ -325,15 +330,15 @@ class Print(Step, name="print", group="Control", effect="reads"):
     example = Example("matmul", "- match: {op: linalg.matmul, as: mm}\n- print: {target: mm, message: before tiling}")
     mlir = (
         without_results("transform.print", attributes={"name: str": "message"} | _PRINT_FLAGS),
-        _test("debug.emit_remark_at", "{target}, {message}"),
-        _test("debug.emit_param_as_remark"),
+        _test("debug.emit_remark_at", "{target}, {message}", exported=_quoted_message),
+        _test("debug.emit_param_as_remark", "{target}", ", {message}", exported=_quoted_message),
     )
 
     def run(self, context: StepContext) -> Done:
         ops = [context.module] if self.target is None else self.target
         if not all(isinstance(op, Op) for op in ops):
-            context.rw.note(text := f"{self.message} {entries_text(ops)}".strip())
-            return Done(text)
+            context.rw.note(f"{self.message} {entries_text(ops)}".strip())
+            return Done(self.message)
         for op in ops:
             context.rw.note(print_op(op).rstrip())
         return Done(self.message or census(ops))

@@ -120,6 +120,8 @@ class Exporter(HandleKeeper):
             return self._numbered(kind.members[0], kind.as_list(by_position, count or 0), target)
         if isinstance(kind, kinds.Rule) and not isinstance(kind, kinds.PassedRule):
             raise unexportable(f"the size {shown(value)}, which depends on the payload,", "give a number")
+        if isinstance(kind, kinds.NumberHandle) and not self.is_imported:
+            raise unexportable(f"the handle '{value}' as a constant size", "give the number")
         if isinstance(kind, kinds.Either):
             return self._numbered(kind.member_for(value), value, target)
         if isinstance(kind, kinds.ListOf):

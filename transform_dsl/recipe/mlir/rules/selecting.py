@@ -173,7 +173,7 @@ def walk(op: AppliedOp) -> None:
     _note_dead_producers(op, roots)
     try:
         if op.application.step.name == "match":  # an op comes once for each root that is around it
-            op.application.record(Done())
+            op.application.made["as", 0] = []
             for root in roots:
                 with suppress(NoEffect):
                     op.application.apply(within=[root])
