@@ -97,7 +97,6 @@ def apply(
         raise BadInput("a proof is required, but verification is off", fix="drop --verify none or --require proved")
     working, run = module.clone(), VerifiedRun(recipe, module, params, verify, options)
     report = run.on(working, lambda step, _: on_step and on_step(step))
-    _record_preconditions(module, working)
     return Result(working, report, run.verdict(working))
 
 
@@ -140,7 +139,9 @@ class VerifiedRun:
                 if self._when == "each":
                     self._verified(self._versions[-1].module, step, lambda: self._versions)
 
-        return run_recipe(self._recipe, working, self._params, after, before)
+        report = run_recipe(self._recipe, working, self._params, after, before)
+        _record_preconditions(self._original, working)
+        return report
 
     def verdict(self, outcome: Module) -> Verdict | None:
         """The verdict on what the run made. If that is wrong, a replay finds the step to blame."""

@@ -72,6 +72,31 @@ def softmax_op():
     return chain.mix("p_ij").returning("out_ik")
 
 
+def named_ops():
+    chain, wide, row = Chain("x_ij", "v_jk"), "tensor<3x12xf32>", "tensor<3xf32>"
+    chain.op("low_i", "", "arith.addf %lowest, %zero").op("nil_i", "", "arith.addf %zero, %zero")
+    chain.lines.append(f"""%e = tensor.empty() : {wide}
+      %max = linalg.reduce {{arith.maxnumf}} ins(%x_ij : {wide}) outs(%low_i : {row}) dimensions = [1]
+      %top = linalg.broadcast ins(%max : {row}) outs(%e : {wide}) dimensions = [1]
+      %d = linalg.sub ins(%x_ij, %top : {wide}, {wide}) outs(%top : {wide}) -> {wide}
+      %exp = linalg.map {{math.exp}} ins(%d : {wide}) outs(%d : {wide})
+      %sum = linalg.reduce {{arith.addf}} ins(%exp : {wide}) outs(%nil_i : {row}) dimensions = [1]
+      %all = linalg.broadcast ins(%sum : {row}) outs(%e : {wide}) dimensions = [1]
+      %inverse = linalg.reciprocal ins(%all : {wide}) outs(%e : {wide}) -> {wide}
+      %p_ij = linalg.mul ins(%inverse, %exp : {wide}, {wide}) outs(%exp : {wide}) -> {wide}""")
+    return chain.mix("p_ij").returning("out_ik")
+
+
+def one_row():
+    """Its maximum and its sum are scalars, which the bodies capture."""
+    chain = Chain("x_j", "v_jk").op("max_", "x_j", "arith.maximumf %o0, %x0", start="lowest")
+    chain.lines.append("%top = tensor.extract %max_[] : tensor<f32>")
+    chain.op("e_j", "x_j", "arith.subf %x0, %top", "math.exp %t0").sum("sum_", "e_j")
+    chain.lines.append("%all = tensor.extract %sum_[] : tensor<f32>")
+    body = "arith.divf %x0, %all", "arith.mulf %t0, %x1", "arith.addf %o0, %t1"
+    return chain.op("out_k", "e_j v_jk", *body, start="zero").returning("out_k")
+
+
 CHAINS = {
     "attention": attention(),
     "f16": attention(element="f16"),
@@ -83,7 +108,7 @@ CHAINS = {
         make.__name__: make()
         for make in (
             log_sum_exp, scaled_norm, norm_before_a_product, broadcast_results, temperature_after_the_shift,
-            masked_again, softmax_op,
+            masked_again, softmax_op, named_ops, one_row,
         )
     },
 }  # fmt: skip

@@ -9,11 +9,12 @@ import pytest
 from algebra.chains import Chain, attention
 from algebra.test_convolutions import MATCH, convolution
 from algebra.test_reductions import FUSE, LAST, masked_again
-from support import recipe
+from support import only_function, recipe
 
 import transform_dsl as td
 from transform_dsl.transforms.algebra import repairs, winograd
 from transform_dsl.transforms.tiling import structured
+from transform_dsl.verifier.samples import sample_for
 
 CONVOLUTION = convolution("conv_2d_nhwc_hwcf", "1x10x10x4", "3x3x4x4", "1x8x8x4")
 WINOGRAD, TILE = "winograd: {target: conv}", "tile: {target: conv, sizes: {filters: 2}}"
@@ -146,6 +147,13 @@ def test_the_callers_tolerance_and_inputs_hold():
         apply(MATCH, WINOGRAD, tolerance=1e-9)
     inputs = [np.ones(shape, np.float32) for shape in ((1, 10, 10, 4), (3, 3, 4, 4), (1, 8, 8, 4))]
     assert "tested on the given inputs" in str(apply(MATCH, WINOGRAD, inputs=inputs).verdict)
+
+
+def test_the_check_of_a_kernel_allows_for_its_algebra():
+    result, sample = apply(MATCH, WINOGRAD), sample_for(only_function(td.parse_module(CONVOLUTION)))
+    off = [(each.values * (1 + 3e-4)).astype(np.float32) for each in sample.expected]
+    assert sample.departure(off) and not replace(sample, error_growth=result.error_growth).departure(off)
+    assert apply(MATCH, TILE).error_growth == 0
 
 
 def test_a_result_that_is_never_finite_is_undecided():

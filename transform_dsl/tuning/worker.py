@@ -9,11 +9,11 @@ import math
 import os
 import pickle
 import sys
+from dataclasses import replace
 from functools import lru_cache
 from typing import IO
 
-from transform_dsl.application import apply
-from transform_dsl.dialects.builtin import Module
+from transform_dsl.application import Result, apply
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import Bug, Error
@@ -37,15 +37,17 @@ class _Bench:
         entry = entry_function(self.module, problem.function)  # the search has already run it within its time limit
         self.sample = timing_sample(entry, dict(problem.sizes), problem.memory_budget, math.inf)
 
-    def _transformed(self, params: str) -> Module:
-        return apply(self.recipe, self.module, json.loads(params), verify="none").module
+    def _transformed(self, params: str) -> Result:
+        return apply(self.recipe, self.module, json.loads(params), verify="none")
 
     def answer(self, job: Job) -> Answer:
-        modules = [self.transformed(json.dumps(params)) for params in job.candidates]
+        results = [self.transformed(json.dumps(params)) for params in job.candidates]
         if job.task == "apply":
-            return Answer("ok", hashlib.sha256(str(modules[0]).encode()).hexdigest())
-        kernels = [compile_module(module, self.problem.function, self.problem.threads) for module in modules]
-        timings = time_calls([checked_call(kernel, self.sample) for kernel in kernels], job.seconds)
+            return Answer("ok", hashlib.sha256(str(results[0].module).encode()).hexdigest())
+        kernels = [compile_module(each.module, self.problem.function, self.problem.threads) for each in results]
+        growth = max(each.error_growth for each in results)
+        sample = replace(self.sample, error_growth=growth) if growth else self.sample
+        timings = time_calls([checked_call(kernel, sample) for kernel in kernels], job.seconds)
         return Answer("ok", times=tuple(timing.median for timing in timings))
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from transform_dsl.dialects.func import Func
 from transform_dsl.errors import counted
 from transform_dsl.execute import Options, Tracked, checked_arguments
-from transform_dsl.execute.domains.arithmetic import DIGITS
 from transform_dsl.ir import F32, ScalarType
 from transform_dsl.verifier import compare
 from transform_dsl.verifier.inputs import LARGE_SETS, Array, InputSet, masked_sets
@@ -32,14 +31,11 @@ class Method(NamedTuple):
     holds_for_infinities: bool
 
 
-def _unit(element: ScalarType) -> float:
-    """The most that one rounding moves a number, relative to it."""
-    return 2.0 ** -DIGITS[element.name]
-
-
 def _narrowest_float(function: Inventory) -> ScalarType:
     values = (*function.arguments, *(result for op in function.ops for result in op.results))
-    return max({value.type.element for value in values if value.type.element.is_float}, key=_unit, default=F32)
+    return max(
+        {value.type.element for value in values if value.type.element.is_float}, key=compare.rounding_unit, default=F32
+    )
 
 
 class _BoundedSearch(Search):
@@ -83,8 +79,8 @@ class AlgebraicPair(Pair):
     ) -> None:
         super().__init__(name, before, after, settings, stages)
         self.method, self.element = method, _narrowest_float(self.before)
-        unit = _unit(self.element)
-        bound = (method.error_growth or _UNSTATED_GROWTH) * min(unit, _unit(F32)) + _ROUNDINGS * unit
+        bound = (method.error_growth or _UNSTATED_GROWTH) * compare.growth_unit(self.element)
+        bound += _ROUNDINGS * compare.rounding_unit(self.element)
         bound = bound if settings.tolerance is None else settings.tolerance
         self.search = self._bounded = _BoundedSearch(self.before, self.after, self.options, settings.seed, bound)
 

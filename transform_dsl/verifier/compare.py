@@ -19,6 +19,7 @@ from transform_dsl.execute.domains.arithmetic import DIGITS
 from transform_dsl.execute.domains.numbers import Computed
 from transform_dsl.execute.domains.reordering import ExactSums, Freedom, Jittered, Signs
 from transform_dsl.execute.dtypes import Plane
+from transform_dsl.ir import F32, ScalarType
 from transform_dsl.verifier.inputs import Array
 from transform_dsl.verifier.verdict import Mismatch
 
@@ -71,6 +72,16 @@ def size_of(result: Tracked) -> Array:
     values = np.array(result.values, np.float64)
     values[~(np.isfinite(values) & is_float(result.values))] = 0
     return np.asarray(np.abs(values, out=values))
+
+
+def rounding_unit(element: ScalarType) -> float:
+    """The most that one rounding moves a number, relative to it."""
+    return 2.0 ** -DIGITS[element.name]
+
+
+def growth_unit(element: ScalarType) -> float:
+    """The rounding in which a step counts the error of its algebra. It computes in f32 or a wider type."""
+    return min(rounding_unit(element), rounding_unit(F32))
 
 
 def finite_part(result: Tracked) -> Tracked:

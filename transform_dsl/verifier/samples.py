@@ -14,7 +14,7 @@ from transform_dsl.errors import BadInput
 from transform_dsl.execute import Clock, Fault, Options, Tracked, run_function
 from transform_dsl.execute.convention import own_convention
 from transform_dsl.execute.domains.widened import Widened
-from transform_dsl.verifier.compare import distance, first_mismatch, size_of
+from transform_dsl.verifier.compare import distance, first_mismatch, growth_unit, size_of
 from transform_dsl.verifier.inputs import ORDINARY_SETS, Array, integer_fallbacks, make_inputs
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, afford_inputs, choices
 
@@ -28,6 +28,7 @@ class Sample:
     sizes: Assignment
     inputs: list[Array]
     expected: list[Tracked]  # floats in f64
+    error_growth: float = 0.0  # the roundings' worth of error that a kernel's algebra may add
 
     @staticmethod
     def on(function: Func, inputs: list[Array]) -> Sample:
@@ -45,7 +46,9 @@ class Sample:
         for index, (want, got, output) in enumerate(zip(self.expected, results, outputs)):
             if want.values.shape != got.shape:
                 return f"{output} has shape {list(got.shape)}, expected {list(want.values.shape)}"
-            actual, relative = Tracked(got, None), _KERNEL_TOLERANCE.get(output.type.element.name, 0.0)
+            actual, element = Tracked(got, None), output.type.element
+            relative = _KERNEL_TOLERANCE.get(element.name, 0.0)
+            relative += self.error_growth * growth_unit(element) if element.is_float else 0
             allowed = relative * _with_typical(size_of(want))
             if (distance(want, actual) <= allowed).all():
                 continue

@@ -31,7 +31,8 @@ def _polynomial(roots: Iterable[Fraction]) -> list[Fraction]:
     """The coefficients of the product of each x - root, lowest first."""
     coefficients = [Fraction(1)]
     for root in roots:
-        coefficients = [lower - root * own for lower, own in zip([0, *coefficients], [*coefficients, 0])]
+        raised, own = [Fraction(0), *coefficients], [*coefficients, Fraction(0)]
+        coefficients = [higher - root * same for higher, same in zip(raised, own)]
     return coefficients
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 from transform_dsl.analysis.combiners import Combiner, match_combiner
@@ -125,11 +126,12 @@ class Repairs:
         for op in chain.dependents:
             if not op.is_pure:
                 raise Refused(f"{op.name} has effects, and it needs a reduction's result before the last one", op, _FIX)
-        for self._member in chain.members:
-            if isinstance(op := self._member.op, View):
-                state = self._of_stream(self._member.operands()[0])
-                state = state if isinstance(op, Cast) else _mapped(state, lambda each, op=op: through(each, op))  # type: ignore[misc]
-                self._streams[self._member.results()[0]] = state
+        for member in chain.members:
+            self._member = member  # the one whose body the rules are reading
+            if isinstance(op := member.op, View):
+                state = self._of_stream(member.operands()[0])
+                state = state if isinstance(op, Cast) else _mapped(state, partial(through, view=op))
+                self._streams[member.results()[0]] = state
             elif isinstance(op, Structured):
                 self._visit(op)
 
@@ -154,7 +156,7 @@ class Repairs:
         for position, (argument, value, indexing) in enumerate(zip(op.body.arguments, op.operands, op.maps)):
             if position in streams:
                 state = self._of_stream(streams[position])
-                states[argument] = _mapped(state, lambda each, point=indexing.results: at(each, point))  # type: ignore[misc]
+                states[argument] = _mapped(state, partial(at, point=indexing.results))
             elif position < op.input_count:
                 states[argument] = self._of_row(Read(value, indexing.results), value)
             elif not is_overwritten(op, position):
@@ -171,7 +173,7 @@ class Repairs:
                 )
                 states |= dict.fromkeys(inner.results, state)
         for stream, value, indexing in zip(member.results(), op.body.yielded, op.output_maps):
-            self._streams[stream] = _mapped(state_of(value), lambda each, own=indexing: over_results(each, own))  # type: ignore[misc]
+            self._streams[stream] = _mapped(state_of(value), partial(over_results, indexing=indexing))
         for output, combiner in enumerate(combiners) if member.reduces else ():
             term = combiner.term if combiner else op.body.yielded[output]
             if _is_dependent(state_of(term)):
@@ -273,9 +275,9 @@ class Repairs:
         return _combined(op.name, *changes)
 
     def _product(self, op: Arith, operands: Sequence[_State]) -> Change | None:
-        for shifted, factor in (operands, operands[::-1])[: 2 if op.scalar.kind else 1]:
-            if isinstance(shifted, Change) and shifted.kind == "shift" and isinstance(factor, _Row):
-                return None if factor.sources else shifted.mapped(lambda each: call(op.name, each, factor.formula))  # noqa: B023
+        first, factor = operands[::-1] if op.scalar.kind and isinstance(operands[0], _Row) else operands
+        if isinstance(first, Change) and first.kind == "shift" and isinstance(factor, _Row):
+            return None if factor.sources else first.mapped(lambda each: call(op.name, each, factor.formula))
         changes = []
         for position, state in enumerate(operands):
             if isinstance(state, _Row) and state.sources:
