@@ -254,8 +254,7 @@ def hoist(scope: Op, rw: Rewriter) -> None:
     for masked in scope.find(vector.Mask):
         if masked.enclosing(For):
             with_mask_operand(masked, rw)
-    apply_patterns(
-        scope, Patterns(_direct_writes), rw, start=filter(_puts_back_scratch, scope.find(tensor.InsertSlice))
-    )
+    inserts = [op for op in scope.find(tensor.InsertSlice) if _puts_back_scratch(op)]
+    apply_patterns(scope, Patterns(_direct_writes), rw, start=inserts)
     hoist_updates(scope.parent_op or scope, [scope], rw, Patterns())
     licm(scope, rw, lambda op: isinstance(op, Read | tensor.ExtractSlice))
