@@ -14,7 +14,7 @@ PACKAGE = ROOT / "transform_dsl"
 # Each imports only from those before it.
 LAYERS = [
     "errors", "resources", "files", "archives", "ir", "syntax", "dialects", "analysis", "rewrite", "transforms",
-    "execute", "verifier", "pipelines", "native", "recipe", "building", "running", "application",
+    "execute", "verifier", "pipelines", "native", "recipe", "proposing", "building", "running", "application",
     "shipping", "pytorch", "tuning", "report",
     "__init__", "cli", "__main__",
 ]  # fmt: skip

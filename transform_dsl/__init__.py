@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from transform_dsl.pipelines import PipelineVerdict as PipelineVerdict
     from transform_dsl.pipelines import verify_passes as verify_passes
     from transform_dsl.pipelines.lowering import lowering_pipeline as lowering_pipeline
+    from transform_dsl.proposing import propose as propose
     from transform_dsl.pytorch.exporting import from_torch as from_torch
     from transform_dsl.recipe import Builder as Builder
     from transform_dsl.recipe import Handle as Handle
@@ -61,6 +62,7 @@ _HOMES = {
     "native.library.loading": "load_kernel",
     "pipelines": "PipelineVerdict verify_passes",
     "pipelines.lowering": "lowering_pipeline",
+    "proposing": "propose",
     "pytorch.exporting": "from_torch",
     "recipe": "Builder Handle Recipe Session check_recipe export_script import_script "
     "load_recipe parse_recipe shipped_recipes",

@@ -11,12 +11,13 @@ from typing import Annotated
 
 import typer
 
-from transform_dsl.cli import measuring, programs, recipes, shipping, verifying
+from transform_dsl.cli import measuring, programs, proposing, recipes, shipping, verifying
 from transform_dsl.cli.failures import report
 from transform_dsl.cli.terminal import progress_line
 from transform_dsl.errors import BadInput, Bug, Error
 
 _COMMANDS: dict[str, Callable[..., None]] = {
+    "propose": proposing.propose,
     "apply": programs.apply,
     "verify": verifying.verify,
     "run": programs.run,

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from typer import Argument, Option
@@ -24,9 +25,13 @@ class Basis(StrEnum):
     proved = "proved"
 
 
+AUTO = "auto"  # in place of a recipe: propose one
+
 RecipePath = Annotated[
     str,
-    Argument(metavar="RECIPE", help="A YAML or JSON recipe, a transform-dialect script, or a shipped recipe's name."),
+    Argument(
+        metavar="RECIPE", help="A YAML or JSON recipe, a transform-dialect script, a shipped recipe's name, or auto."
+    ),
 ]
 PayloadPath = Annotated[str, Argument(metavar="PAYLOAD", help="An MLIR file, or - for standard input.")]
 # Names of outputs stay strings, since Path would drop a trailing slash.
@@ -88,6 +93,8 @@ def check_one_stdin(*paths: str) -> None:
 
 
 def load_recipe(path: str, definitions: list[str] | None) -> tuple[td.Recipe, dict[str, Any]]:
+    if path == AUTO and not Path(path).is_file():
+        raise BadInput("'auto' needs a payload", fix="write the recipe with 'transform-dsl propose PAYLOAD -o FILE'")
     _announce_reading(path)
     recipe = td.load_recipe(path)
     return recipe, recipe.parse_definitions(definitions or ())
@@ -101,6 +108,11 @@ def files_of(recipe: td.Recipe, argument: str) -> list[str]:
 def load_job(recipe: str, payload: str, definitions: list[str] | None) -> tuple[td.Recipe, td.Module, dict[str, Any]]:
     check_one_stdin(recipe, payload)
     _check_is_payload(payload)
+    if recipe == AUTO and not Path(recipe).is_file():
+        module = load_payload(payload)
+        progress("proposing a recipe")
+        proposed = td.propose(module)
+        return proposed, module, proposed.parse_definitions(definitions or ())
     loaded, params = load_recipe(recipe, definitions)
     return loaded, load_payload(payload), params
 

@@ -78,9 +78,9 @@ def emit_json(data: object, path: str | None = None) -> None:
     emit(_STRAY_BYTE.sub(lambda match: rf"\\x{match[1]}" if match[1] else match[0], json.dumps(data, indent=2)), path)
 
 
-def emit_recipe(recipe: Recipe, path: str | None) -> None:
-    """Write a recipe with its includes copied in: as JSON if the name asks for that, and otherwise as YAML."""
+def emit_recipe(recipe: Recipe, path: str | None, standalone: bool = True) -> None:
+    """Write a recipe, by default with its includes copied in: as JSON if the name asks for that, or else as YAML."""
     if path and path.lower().endswith(".json"):
-        emit_json(recipe.to_data(standalone=True), path)
+        emit_json(recipe.to_data(standalone), path)
     else:
-        emit(recipe.to_yaml(standalone=True), path)
+        emit(recipe.to_yaml(standalone), path)

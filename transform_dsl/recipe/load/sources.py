@@ -24,13 +24,15 @@ def shipped_recipes() -> dict[str, Path]:
 
 
 def find_recipe(name: str, folder: Path = Path()) -> Path:
-    """The file at `name`, or else the shipped recipe of that name."""
+    """The file at `name`, or else the shipped recipe or part of that name."""
     path = folder / name
     try:
         if path.exists() and not path.is_dir():
             return path
         if name in (shipped := shipped_recipes()):
             return shipped[name]
+        if name in (parts := {f"parts/{each.stem}": each for each in shipped_folder().glob("parts/*.yaml")}):
+            return parts[name]
         neighbours = [str(Path(name).with_name(file.name)) for file in path.parent.glob("*.*")] if path.name else []
         cause = f"'{path}' is a folder, not a recipe" if path.is_dir() else f"there is no recipe file '{path}'"
     except (OSError, ValueError) as error:
