@@ -143,19 +143,13 @@ class Op:
         cls.declared = tuple({field.name: field for field in (*cls.declared, *own)}.values())
         cls.operand_fields = tuple(f for f in cls.declared if isinstance(f, fields.OperandField))
         cls.result_fields = tuple(f for f in cls.declared if isinstance(f, fields.ResultField))
-        for group, operand in enumerate(cls.operand_fields):
-            operand.group = group
-            operand.start = group if all(earlier.arity == "one" for earlier in cls.operand_fields[:group]) else None
-        for index, region in enumerate(f for f in cls.declared if isinstance(f, fields.RegionField)):
-            region.index = index
+        fields.assign_positions(cls.declared)
         for field in own:
             if getter := field.getter():
                 setattr(cls, field.name, property(getter))
         cls.__init__, cls.store = Op.__init__, Op.store  # type: ignore[method-assign]
         cls.dest_group = next((f.group for f in cls.operand_fields if f.operand_role is Role.DEST), None)
         if name or names:
-            if not hasattr(cls, "effects"):
-                raise Bug(f"the op class {cls.__name__} does not declare its `effects`")
             cls.has_effects = has_effects_of(cls)
         if name:
             cls.name = name

@@ -39,6 +39,8 @@ OPAQUE = Effects(is_opaque=True)
 
 def has_effects_of(kind: Any) -> Any:
     """An op class's `has_effects`. It is a property if the op's buffers may also be tensors."""
+    if not hasattr(kind, "effects"):
+        raise Bug(f"the op class {kind.__name__} does not declare its `effects`")
     buffers = {*kind.effects.reads, *kind.effects.writes}
     if unknown := buffers - {field.name for field in kind.operand_fields}:
         raise Bug(f"the effects of {kind.__name__} name {sorted(unknown)}, which are not among its operands")

@@ -162,6 +162,16 @@ class NameField(Field):
         return f"_op.name = {self.name}"
 
 
+def assign_positions(declared: Sequence[Field]) -> None:
+    """Tell each operand field and each region field where an op stores it."""
+    groups = [field for field in declared if isinstance(field, OperandField)]
+    for position, group in enumerate(groups):
+        group.group = position
+        group.start = position if all(earlier.arity == "one" for earlier in groups[:position]) else None
+    for position, block in enumerate(field for field in declared if isinstance(field, RegionField)):
+        block.index = position
+
+
 def compiled(declared: Sequence[Field]) -> tuple[Any, Any]:
     """An op class's `__init__`, and a method that only stores the same arguments.
 
