@@ -63,5 +63,5 @@ def judged(theme, seeds, judges=("executor", "mlir-opt"), only=()):
     elif HAS_MLIR and "mlir-opt" in judges:
         mlir_judge.accept(cases.scheduled)
     if HAS_MLIR and "bufferized" in judges:
-        bufferized_judge.judge(cases.scheduled)
+        bufferized_judge.judge(cases.scheduled, theme.proved)
     return cases

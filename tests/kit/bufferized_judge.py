@@ -7,6 +7,7 @@ BUFFERIZE = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map}"
 )
+SECONDS = 20  # for one verdict
 THEN = [
     "",
     ",convert-linalg-to-loops,canonicalize",
@@ -15,23 +16,23 @@ THEN = [
 ]
 
 
-def judge(cases):
-    """The seed picks the passes that follow bufferization."""
+def judge(cases, proved=True):
+    """The seed picks the passes that follow. If the steps are not `proved`, their result stands in for the payload."""
     for turn, passes in enumerate(THEN):
         group = [case for case in cases if case.seed % len(THEN) == turn]
         texts = [mlir_judge.without_dynamic_expansions(case.result) for case in group]
         for case, text in zip(
             group, mlir_judge.each_through("mlir-opt", texts, mlir_judge.pipeline(BUFFERIZE + passes))
         ):
-            _judge(case, text)
+            _judge(case, case.payload if proved else case.result, text)
 
 
-def _judge(case, text):
+def _judge(case, original, text):
     if text is None:
         case.counts["bufferized: MLIR could not"] += 1
         return
     try:
-        verdict = td.verify(td.parse_module(case.payload), td.parse_module(text))
+        verdict = td.verify(td.parse_module(original), td.parse_module(text), time_limit=SECONDS)
     except Exception as error:
         return case.fail(f"bufferized: {type(error).__name__}", f"{text}\n{error}")
     if verdict.status == "equal":
