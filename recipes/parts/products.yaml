@@ -6,6 +6,7 @@ params:
   rows: 6
   cols: {default: {vectors: 2}}
   height: 528 # rows of the result in one parallel task
+  panels: {default: 2, by_cpu: {avx512: 1}} # of B in one task; they share each read of A
   unroll: 1
 allow_noop: true
 steps:
@@ -19,9 +20,9 @@ steps:
       steps:
         - producer: {target: mm, operand: 1, as: b, optional: true}
         - match: {target: b, op: linalg.pack, as: panel}
-        # Each task packs one panel, which then stays in its cache while the rows of A stream past.
-        - tile: {target: mm, sizes: {all_parallel: 1, m: $height, n_inner: 0}, loop: forall, loops: [tasks]}
+        # Each task packs its own panels, which then stay in its cache while the rows of A stream past.
+        - tile: {target: mm, sizes: {all_parallel: 1, m: $height, n: $panels, n_inner: 0}, loop: forall, loops: [tasks]}
         - fuse_producer: {target: panel, into: tasks, shared: recompute}
-        - tile: {target: panel, sizes: {all: 1, -1: {vectors: 1}}}
-        - tile: {target: mm, sizes: {m: {balanced: $rows}}}
+        - tile: {target: panel, sizes: {all: 1, -1: {vectors: 1}}, order: [-1]}
+        - tile: {target: mm, sizes: {m: {balanced: $rows}, n: 1}, order: [m, n]}
         - include: {file: registers.yaml, inputs: {op: mm, tasks: tasks}, params: {unroll: $unroll}}

@@ -8,7 +8,6 @@ from support import PAYLOADS, layers
 import transform_dsl as td
 from transform_dsl.dialects.linalg import Relayout, Structured
 from transform_dsl.dialects.scf import For, Forall
-from transform_dsl.recipe.declare import sizes
 
 DYNAMIC = None
 
@@ -17,7 +16,6 @@ DYNAMIC = None
 def _avx2(monkeypatch):
     """The expected tiles are those for 8 lanes of f32."""
     monkeypatch.setattr("transform_dsl.native.host.vector_isa", lambda: "avx2")
-    assert sizes.lanes_of(td.parse_module(layers.product("m,m->m", m=1)).find(Structured)[0]) == 8
 
 
 def scheduled(recipe, text, **params):
@@ -53,7 +51,7 @@ def nests(module):
     ],
 )
 def test_products_run_in_register_tiles_with_their_activation(recipe, einsum, loops, given, tile):
-    extents = {"a": 2, "b": 3, "j": 2, "m": 12, "n": 19, "k": 5} | given
+    extents = {"a": 2, "b": 3, "j": 2, "m": 12, "n": 35, "k": 5} | given
     module = scheduled(recipe, layers.product(einsum, loops, **{dim: extents[dim] for dim in einsum if dim.isalpha()}))
     assert accumulators(module) == {tile}
     assert len(nests(module)) == 1 or "n" not in einsum
@@ -154,3 +152,13 @@ def test_the_report_names_a_large_op_that_stays_scalar():
     report = td.apply(td.load_recipe("model"), td.parse_module(text), verify="none").report
     assert "left scalar: the body of linalg.generic holds func.call" in str(report)
     assert len(str(report).splitlines()) < len(report.steps) / 3  # the steps that found nothing to do are left out
+
+
+def test_broadcast_weights_are_not_copied_for_each_entry_of_the_batch():
+    x, w, wide, y = (layers.tensor(shape) for shape in ((None, 12, 5), (5, 35), (None, 5, 35), (None, 12, 35)))
+    text = f"""func.func @f(%x: {x}, %w: {w}, %e: {wide}, %y: {y}) -> {y} {{
+      %b = linalg.broadcast ins(%w : {w}) outs(%e : {wide}) dimensions = [0]
+      %r = linalg.batch_matmul ins(%x, %b : {x}, {wide}) outs(%y : {y}) -> {y}
+      return %r : {y}
+    }}"""
+    assert len(nests(scheduled("mlp", text))) == 1

@@ -87,7 +87,8 @@ def tune(
     fixed, entry = dict(params or {}), entry_function(module, function)
     start = recipe.with_defaults(recipe.bind(fixed))  # this machine's defaults, wherever the trials run
     free = [p for name, p in start.params.items() if len(p.choices) > 1 and name not in fixed]
-    space = {p.name: _ordered([*p.choices, p.default]) for p in free}  # a size's default need not be a choice
+    # A size's default need not be one of its choices.
+    space = {p.name: _ordered(p.choices if p.default in p.choices else [*p.choices, p.default]) for p in free}
     if not space:
         fix = "give a parameter choices, as in 'rows: {default: 4, choices: [2, 4, 6, 8]}'"
         raise BadInput("there is nothing to tune: no free parameter has choices", recipe.location, fix)
