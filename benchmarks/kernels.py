@@ -3,6 +3,7 @@
 Usage: python benchmarks/kernels.py [SECTION]...
 
   peers     the example payloads against NumPy and, if MLIR 22 is installed, against MLIR's own schedules
+  lowering  the recipes' output through `transform-dsl passes` and MLIR, against our own back end
   sizes     other sizes against NumPy: primes and skinny shapes too
   threads   two threads against one
   overhead  the cost of a call
@@ -85,13 +86,12 @@ def checked_call(workload, threads=1):
     return partial(kernel, *inputs), inputs, seconds
 
 
-def scheduled_by_mlir(name, arrays):
-    """The last of the arrays takes the result."""
+def compiled_by_mlir(script, arrays):
+    """The payload after its own transform script, if it has one. The last of the arrays takes the result."""
     from support import real_mlir as mlir
 
-    script = (ROOT / "tests" / "vectorize" / "schedules" / f"{name}.sched.mlir").read_text()
-    passes = "".join(map(str.strip, Path(__file__).with_name("mlir_pipeline.txt").read_text().splitlines()))
-    lowered = mlir.opt(mlir.payload_of(script, "--transform-interpreter"), f"--pass-pipeline={passes}")
+    payload = mlir.payload_of(script, "--transform-interpreter") if "transform." in script else script
+    lowered = mlir.opt(payload, f"--pass-pipeline={td.lowering_pipeline()}")
     engine = mlir.jit(mlir.tool("mlir-translate", lowered, "--mlir-to-llvmir"), optimise=True)
     function = ctypes.CFUNCTYPE(None)(engine.get_function_address("_mlir_ciface_f"))
     arguments = [ctypes.byref(mlir.describe(array)) for array in arrays]
@@ -108,11 +108,26 @@ def peers():
     for name, workload in EXAMPLES.items():
         call, inputs, seconds = checked_call(workload)
         others = [partial(workload.reference, *inputs)]
-        others += [scheduled_by_mlir(name, [*inputs, call()])] if HAS_MLIR else []
+        script = (ROOT / "tests" / "vectorize" / "schedules" / f"{name}.sched.mlir").read_text()
+        others += [compiled_by_mlir(script, [*inputs, call()])] if HAS_MLIR else []
         ours, *theirs = best_times([call, *others])
         speedups.append(min(theirs) / ours)
         print(f"{name:12}{ours * 1e3:8.3f}{seconds:11.2f}" + "".join(f"{peer / ours:7.2f}x" for peer in theirs))
     summarize(speedups)
+
+
+def lowering():
+    if not HAS_MLIR:
+        print("MLIR 22 is not installed")
+        return
+    speeds = []
+    for name, workload in EXAMPLES.items():
+        call, inputs, _ = checked_call(workload)
+        module = td.apply(td.load_recipe(workload.recipe), td.parse_module(workload.text), verify="none").module
+        ours, theirs = best_times([call, compiled_by_mlir(str(module), [*inputs, call()])])
+        speeds.append(ours / theirs)
+        print(f"{name:12}{theirs * 1e3:8.3f} ms{speeds[-1]:7.2f}x")
+    summarize(speeds)
 
 
 def sizes():
@@ -182,7 +197,14 @@ def models_beside_pytorch():
             print(f"{workload.recipe:12}{count:8}{ours * 1e3:8.2f}{seconds:11.2f}{theirs / ours:8.2f}x")
 
 
-SECTIONS = {"peers": peers, "sizes": sizes, "threads": threads, "overhead": overhead, "models": models_beside_pytorch}
+SECTIONS = {
+    "peers": peers,
+    "lowering": lowering,
+    "sizes": sizes,
+    "threads": threads,
+    "overhead": overhead,
+    "models": models_beside_pytorch,
+}
 
 
 def main():

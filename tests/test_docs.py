@@ -50,7 +50,12 @@ def add_to_package(name, text, monkeypatch):
     "page", [page for page in PAGES if FENCE.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
+    if re.search("^import torch$", page.read_text("utf-8"), re.M):
+        pytest.importorskip("torch_mlir")
+    if "$ cc " in page.read_text("utf-8") and not (sys.platform == "linux" and shutil.which("cc")):
+        pytest.skip("needs Linux and cc")
     shutil.copytree(ROOT / "recipes", tmp_path / "recipes")
+    monkeypatch.setenv("TRANSFORM_DSL_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     folders = Path(sys.executable).parent, Path(os.environ.get("MLIR_PREFIX", "/usr/lib/llvm-22"), "bin")
     monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)), prepend=os.pathsep)

@@ -26,7 +26,11 @@ steps:
   # With their dims merged, short rows waste no lanes. An operand that is broadcast or transposed rules that out.
   - match: {kind: elementwise, in_loop: false, as: outer}
   - match: {target: outer, extents: {cols: {at_most: 511}}, as: short}
-  - collapse: {target: short, optional: true}
+  # MLIR cannot lower a reshape into two dynamic dims, so only a matrix may have a dynamic size here.
+  - match: {target: short, extents: {all: {at_most: 1000000000}}, as: bounded}
+  - match: {target: short, loop_count: 2, as: matrices}
+  - merge_handles: {handles: [bounded, matrices], as: mergeable}
+  - collapse: {target: mergeable, optional: true}
   - match: {target: outer, kind: elementwise, extents: {all: {at_least: $block}}, as: large}
   - tile: {target: large, sizes: {all: 1, cols: $block, transposed: {vectors: 2}}, loop: forall, optional: true}
   - match: {kind: elementwise, as: maps}

@@ -35,8 +35,12 @@ def compile_library(
     as_json: shared.Json = False,
 ) -> None:
     """Apply a recipe, verify the result, and write it as a library for C programs, with a header."""
+    from transform_dsl.native.host import scheduling_for
+    from transform_dsl.native.library.processors import isa_of, library_target
+
     shared.check_one_stdin(recipe, payload, *inputs or ())
-    loaded, module, params = shared.load_job(recipe, payload, definitions)
+    with scheduling_for(isa_of(library_target(cpu))):  # `auto` proposes here
+        loaded, module, params = shared.load_job(recipe, payload, definitions)
     check_output(output, "a library", keep=[payload, *shared.files_of(loaded, recipe), *(inputs or ())])
     common = shared.run_options(sizes, memory, time_limit)
     options = verify_options(module, [function] if function else None, inputs, require, tolerance, seed, common)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 _PASSES = (
-    'transform-preload-library{transform-library-paths="SCRIPT"}',
+    'transform-preload-library{transform-library-paths="{SCRIPT}"}',
     "canonicalize",
     "transform-interpreter{entry-point=decompose}",
-    "canonicalize",
-    "cse",
+    "canonicalize",  # but no cse, after which tensors that share a destination would be copied, or refused
     "convert-elementwise-to-linalg",
     "eliminate-empty-tensors",
     "transform-interpreter{entry-point=bufferize}",

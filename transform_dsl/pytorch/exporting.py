@@ -72,7 +72,7 @@ def _traced(model: Any, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> A
 
     if not isinstance(model, torch.nn.Module):
         function, model = model, torch.nn.Module()
-        model.forward = function
+        model.forward = lambda *inputs, **named: function(*inputs, **named)  # a built-in has no signature
     try:
         with torch.no_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch warns about its own code
@@ -99,7 +99,8 @@ def _check_is_pure(program: Any) -> None:
                 raise BadInput(f"{origin} is a {kind}", fix="use dense tensors of real numbers on the CPU")
     for node, spec in zip(program.graph.output_node().args[0], program.graph_signature.output_specs):
         if spec.kind.name != "USER_OUTPUT":
-            cause = f"{_origin(node)} changes {spec.target or 'the state of the program'} in place"
+            changed = "an input" if spec.kind.name == "USER_INPUT_MUTATION" else spec.target or "some state"
+            cause = f"{_origin(node)} changes {changed} in place"
             raise BadInput(cause, fix="call model.eval(), and return new values in place of changing inputs or buffers")
 
 
@@ -108,7 +109,7 @@ def _origin(node: Any) -> str:
     if node.op == "placeholder":
         return f"the input {node.name}"
     sources = node.meta.get("from_node") or ()
-    return re.sub(r"\.default$", "", str(sources[0].target if sources else node.target))
+    return ".".join(str(sources[0].target if sources else node.target).split(".")[:2])  # with no overload
 
 
 def _lowered(graph: Any) -> Module:

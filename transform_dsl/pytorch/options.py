@@ -61,7 +61,7 @@ class Options:
 
     def scheduled(self, module: Module) -> Module:
         from transform_dsl.application import apply
-        from transform_dsl.recipe import load_recipe
+        from transform_dsl.proposing import propose
 
-        recipe = self.recipe or load_recipe("model")
+        recipe = self.recipe or propose(module, self.algebraic)
         return apply(recipe, module, self.params, "final" if self.verify else "none").module
