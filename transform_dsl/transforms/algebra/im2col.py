@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from transform_dsl.analysis import bounds
 from transform_dsl.analysis.contraction import is_convolution
 from transform_dsl.analysis.roles import image_position, slides
 from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.tensor import Extract
 from transform_dsl.errors import Refused
-from transform_dsl.ir import ONE, ZERO, AffineMap, Dim, Expr, Op, Value
+from transform_dsl.ir import ONE, AffineMap, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_index, emit_structured
 from transform_dsl.transforms.common.rebuild import emit_rebuilt
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse, emit_expand
 from transform_dsl.transforms.common.tensors import emit_cast, emit_empty
+from transform_dsl.transforms.fusion.reshape_loops import delinearized
 
 Run = tuple[int, ...]  # loops that become one
 
@@ -61,7 +61,7 @@ def im2col(op: Structured, rw: Rewriter, is_flat: bool = False) -> Unfolded:
         source = gather.result if index == position else value
         operands.append(emit_collapse(rw, source, consecutive_groups(map(len, own))))
         maps.append(AffineMap.projection(len(runs), map(runs.index, own)))
-    indices = _split_indices(runs, sizes)
+    indices = delinearized(runs, sizes)
     product = emit_rebuilt(rw, op, operands, maps, [run[-1] for run in runs], indices)
     kept = [run for run in runs if op.iterators[run[0]] == "parallel"]
     shape = [sizes[loop] for run in kept for loop in run]
@@ -95,21 +95,9 @@ def _place(op: Structured, run: Run) -> tuple[int, bool]:
     return last, op.iterators[run[0]] == "parallel"
 
 
-def _split_indices(runs: Sequence[Run], sizes: Sequence[Expr]) -> list[Expr]:
-    """Each old loop in terms of a new one for each run; 0 if it is in none."""
-    indices = [ZERO] * len(sizes)
-    for new, run in enumerate(runs):
-        rest: Expr = Dim(new)
-        for loop in reversed(run[1:]):
-            size = bounds.maximum(sizes[loop], ONE)
-            indices[loop], rest = rest % size, rest // size
-        indices[run[0]] = rest
-    return indices
-
-
 def _emit_window_gather(rw: Rewriter, op: Structured, runs: Sequence[Run]) -> Structured:
     position, sizes, loops = image_position(op), loop_extents(op), [loop for run in runs for loop in run]
-    indices = op.maps[position].apply(_split_indices([(loop,) for loop in loops], sizes))
+    indices = op.maps[position].apply(delinearized([(loop,) for loop in loops], sizes))
     gather = emit_gather(rw, op.inputs[position], indices, [sizes[loop] for loop in loops])
     rw.map_loops(op, gather, loops)
     return gather
@@ -118,7 +106,7 @@ def _emit_window_gather(rw: Rewriter, op: Structured, runs: Sequence[Run]) -> St
 def _emit_flat_gather(rw: Rewriter, op: Structured, runs: Sequence[Run]) -> Structured:
     """It looks each element up, since an indexing map that divides could not be tiled."""
     position, sizes, rank = image_position(op), loop_extents(op), len(runs)
-    image, indices = op.inputs[position], op.maps[position].apply(_split_indices(runs, sizes))
+    image, indices = op.inputs[position], op.maps[position].apply(delinearized(runs, sizes))
     dest = emit_empty(rw, [math.prod((sizes[loop] for loop in run), start=ONE) for run in runs], image.type.element)
 
     def look_up(inside: Rewriter, _: Sequence[Value]) -> list[Value]:

@@ -70,7 +70,7 @@ def merge_loops(op: Structured, groups: Sequence[LoopGroup], rw: Rewriter) -> St
     operands = [emit_collapse(rw, value, dims) for value, dims in zip(op.operands, dim_groups)]
     origins = [group[0] for group in groups]
     is_plain = all(indexing.is_identity or not indexing.results for indexing in op.maps) and not op.reduction_dims
-    indices = _delinearized(groups, loop_extents(op))
+    indices = delinearized(groups, loop_extents(op))
     merged = emit_rebuilt(rw, op, operands, maps, origins, indices, keeps_name=is_plain or op.name == TRANSPOSE)
     results = [
         emit_cast(rw, emit_expand(rw, result, dims, extents(init)), init.type)
@@ -80,15 +80,16 @@ def merge_loops(op: Structured, groups: Sequence[LoopGroup], rw: Rewriter) -> St
     return merged
 
 
-def _delinearized(groups: Sequence[LoopGroup], sizes: Sequence[Expr]) -> list[Expr]:
-    indices: dict[int, Expr] = {}
+def delinearized(groups: Sequence[LoopGroup], sizes: Sequence[Expr]) -> list[Expr]:
+    """Each old loop in terms of a new one for each group; 0 if it is in none."""
+    indices = [ZERO] * len(sizes)
     for new, group in enumerate(groups):
         rest: Expr = Dim(new)
         for loop in reversed(group[1:]):
             size = ONE if sizes[loop] == ZERO else sizes[loop]  # then the body never runs
             indices[loop], rest = rest % size, rest // size
         indices[group[0]] = rest
-    return [indices[loop] for loop in range(len(sizes))]
+    return indices
 
 
 def split_loops(op: Structured, splits: Mapping[int, Sequence[Expr]], rw: Rewriter) -> Structured:
