@@ -142,3 +142,43 @@ def test_a_reduction_that_skips_nans_sees_the_last_elements(name, sign, size):
     assert kernel(x, 0.0) == x[-1]
     x[-1] = math.nan
     assert kernel(x, 0.0) == x[-2]
+
+
+def with_constants(name, x, constants, element, target, exponent_type=None):
+    """The op on a vector and each of the constants, and the kernel. None stands for the vector reversed."""
+    type, other = f"vector<{len(x)}x{element}>", f"vector<{len(x)}x{exponent_type or element}>"
+    lines = [
+        f"%k{i} = {f'arith.constant dense<{number}> : {other}' if number is not None else f'math.copysign %y, %y : {type}'}"
+        f" %r{i} = {name} %x, %k{i} : {type}{f', {other}' * bool(exponent_type)}"
+        for i, number in enumerate(constants)
+    ]
+    kernel = compiled(function(f"%x: {type}, %y: {type}", " ".join(lines), *[type] * len(lines)), target=target)
+    return kernel(x, x[::-1]), kernel
+
+
+@pytest.mark.parametrize("target", narrower_targets(), ids=lambda target: target.cpu)
+@pytest.mark.parametrize(("name", "sign"), [("maximumf", 1), ("minimumf", -1)])
+def test_extremes_of_vectors_keep_nan_and_order_zeros(name, sign, target):
+    numbers = np.array([0.0, -0.0, 6, -1, np.inf, -np.inf, np.nan], "f4")
+    x = np.concatenate([np.repeat(numbers, 7), np.tile(numbers, 7)[::-1]])
+    results, _ = with_constants(f"arith.{name}", x, ["0.0", "-0.0", "6.0", "0x7FC00000", None], "f32", target)
+    for got, y in zip(results, [0.0, -0.0, 6, np.nan, x[::-1]]):
+        y = np.broadcast_to(np.float32(y), x.shape)
+        want = np.where(x == y, np.where(np.signbit(x) == (sign < 0), x, y), sign * np.maximum(sign * x, sign * y))
+        np.testing.assert_array_equal(got, want)
+        assert (np.signbit(got) == np.signbit(want))[want == 0].all()
+
+
+@pytest.mark.parametrize(("name", "exponent_type"), [("fpowi", "i64"), ("powf", None)])
+@pytest.mark.parametrize(("element", "exponents"), [("f32", [-7, -2, -1, 0, 1, 2, 3, 4, 37]), ("f64", [-1, 0, 2, 3])])
+def test_whole_powers_are_multiplied_out_within_two_ulp(name, exponent_type, element, exponents):
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-15, -3e19, 1e-21]
+    x = np.array([*special, *np.random.default_rng(0).normal(size=24)], f"f{int(element[1:]) // 8}")
+    constants = exponents if exponent_type else map(float, exponents)
+    results, kernel = with_constants(f"math.{name}", x, constants, element, None, exponent_type)
+    assert "@pow" not in kernel.llvm_ir
+    for got, exponent in zip(results, exponents):
+        with np.errstate(all="ignore"):
+            want = (x.astype(np.longdouble) ** exponent).astype(x.dtype)
+        np.testing.assert_array_max_ulp(got, want, 1)
+        assert (np.signbit(got) == np.signbit(want))[want == 0].all()

@@ -74,6 +74,10 @@ class Target(NamedTuple):
         return f"+{feature}," in f"{self.features},"
 
     @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
     def lanes(self) -> int:
         """How many 32-bit elements a vector register holds."""
         return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
@@ -81,4 +85,4 @@ class Target(NamedTuple):
     @property
     def has_f16(self) -> bool:
         """Whether it converts between f16 and f32. Every AArch64 processor does."""
-        return self.has("f16c") or not self.triple.startswith("x86")
+        return self.has("f16c") or not self.is_x86

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from transform_dsl.native.codegen.conversions import convert, narrowed, rounded,
 from transform_dsl.native.codegen.registers import FALSE, Reg, like, literal, llvm_type, register_type
 
 _SAFE_FAST_MATH = ("reassoc", "nsz", "arcp", "contract")  # the other flags let a NaN become poison
+_MAX_MULTIPLIED_POWER = 1 << 16
 
 
 class _Instance(NamedTuple):
@@ -90,6 +92,27 @@ def _preferring_numbers(wins: str, b: Builder, x: Reg, y: Reg) -> Reg:
     return b.select(b.binary("or", b.compare(wins, x, y), b.compare("uno", y, y)), x, y)
 
 
+def _extreme(is_maximum: bool, b: Builder, x: Reg, y: Reg) -> Reg:
+    """The greater or the lesser. A NaN wins, and -0 is less than 0.
+
+    x86's instruction gives its second operand for a NaN or a tie, and LLVM mends that with three slow blends.
+    """
+    x, y = (y, x) if x.is_literal else (x, y)
+    wins, bound = "gt" if is_maximum else "lt", y.number
+    if not b.target.is_x86 or (x.lanes == 1 if bound is None else math.isnan(bound)):
+        return b.intrinsic("maximum" if is_maximum else "minimum", x, y)  # LLVM can vectorize a reduction of this
+    if bound == 0 and (math.copysign(1, bound) > 0) == is_maximum:
+        return b.select(b.compare(f"u{wins}", x, y), x, y)
+    either = [b.select(b.compare(f"o{wins}", first, second), first, second) for first, second in ((y, x), (x, y))]
+    if bound is not None:
+        return either[0]
+    # The two differ only for a NaN, whose bits survive an `or`, and for zeros, whose signs an `and` or an `or` settles.
+    bits = b.binary("and" if is_maximum else "or", *(b.cast("bitcast", each, f"i{x.bits}") for each in either))
+    if is_maximum:
+        bits = b.binary("or", bits, b.resize(b.compare("uno", x, y), x.bits))
+    return b.cast("bitcast", bits, x.element)
+
+
 def _class_test(classes: int, op: _Instance, value: Reg) -> Reg:
     b, x = op.b, widened(op.b, value, op.source)
     text = b.call_text(f"llvm.is.fpclass.{x.overload}", llvm_type("i1", x.lanes), x, literal(classes, "i32"))
@@ -122,8 +145,28 @@ def _division(opcode: str, op: _Instance, numerator: Reg, divisor: Reg, rounding
 
 def _float_power(op: _Instance, base: Reg, exponent: Reg) -> Reg:
     b, x = op.b, widened(op.b, base, op.source)
-    power = _libm("pow", b, b.cast("fpext", x, "double"), b.cast("sitofp", exponent, "double"))
-    return narrowed(b, power, op.result)
+    if (whole := exponent.number) is not None and (power := _multiplied_out(b, x, int(whole))):
+        return narrowed(b, power, op.result)
+    return narrowed(b, _libm("pow", b, b.cast("fpext", x, "double"), b.cast("sitofp", exponent, "double")), op.result)
+
+
+def _power(b: Builder, x: Reg, exponent: Reg) -> Reg:
+    number = exponent.number
+    multiplied = _multiplied_out(b, x, int(number)) if number is not None and number % 1 == 0 else None
+    return b.cast("fptrunc", multiplied, x.element) if multiplied else _libm("pow", b, x, exponent)
+
+
+def _multiplied_out(b: Builder, x: Reg, exponent: int) -> Reg | None:
+    """A whole power, if multiplying keeps it within 2 units in the last place. For that it may come as a double."""
+    if not -1 <= exponent <= 3:
+        if x.element == "double" or abs(exponent) > _MAX_MULTIPLIED_POWER:
+            return None
+        x = b.cast("fpext", x, "double")
+    power = x if exponent else like(x, 1)
+    for bit in f"{abs(exponent):b}"[1:]:
+        power = b.binary("fmul", power, power)
+        power = b.binary("fmul", power, x) if bit == "1" else power
+    return b.binary("fdiv", like(x, 1), power) if exponent < 0 else power
 
 
 def _integer_power(op: _Instance, base: Reg, exponent: Reg) -> Reg:
@@ -161,8 +204,7 @@ _INSTRUCTIONS = {
 }  # fmt: skip
 _DIVISIONS = {"divsi": "sdiv", "divui": "udiv", "remsi": "srem", "remui": "urem"}
 _INTRINSICS = {
-    "absf": "fabs", "maximumf": "maximum", "minimumf": "minimum",
-    "maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin",
+    "absf": "fabs", "maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin",
     **{word: word for word in ("ceil", "copysign", "ctpop", "floor", "round", "sqrt", "trunc")},
     "roundeven": "rint",  # without SSE4.1 it is a call, and not every C library has roundeven
 }  # fmt: skip
@@ -193,11 +235,13 @@ LOWERINGS: dict[str, Callable[..., Reg]] = {
     "cttz": _intrinsic("cttz", FALSE),
     "ipowi": _integer_power,
     "fpowi": _float_power,
-    "powf": _promoted(partial(_libm, "pow")),
+    "powf": _promoted(_power),
     "fma": _fma,
-    "negf": _promoted(lambda b, x: b.pure(f"fneg {x}", x.element, x.lanes)),
+    "negf": _promoted(Builder.negated),
     "rsqrt": _promoted(lambda b, x: b.binary("fdiv", like(x, 1), b.intrinsic("sqrt", x))),
-    "clampf": _promoted(lambda b, x, low, high: b.intrinsic("maximum", b.intrinsic("minimum", x, high), low)),
+    "clampf": _promoted(lambda b, x, low, high: _extreme(True, b, _extreme(False, b, x, high), low)),
+    "maximumf": _promoted(partial(_extreme, True)),
+    "minimumf": _promoted(partial(_extreme, False)),
     "maxnumf": _promoted(partial(_preferring_numbers, "ogt")),
     "minnumf": _promoted(partial(_preferring_numbers, "olt")),
     "isnan": partial(_class_test, 0x003),

@@ -99,6 +99,9 @@ class Builder:
     def binary(self, opcode: str, left: Reg, right: Reg | float) -> Reg:
         return self.pure(f"{opcode} {left}, {like(left, right).text}", left.element, left.lanes)
 
+    def negated(self, value: Reg) -> Reg:
+        return self.pure(f"fneg {value}", value.element, value.lanes)
+
     def compare(self, predicate: str, left: Reg, right: Reg | float) -> Reg:
         opcode = "fcmp" if left.element in ("float", "double") else "icmp"
         return self.pure(f"{opcode} {predicate} {left}, {like(left, right).text}", "i1", left.lanes)

@@ -20,12 +20,16 @@ _LOG = (-0.07623957, 0.12906969, -0.13243385, 0.14181472, -0.16608995, 0.2000198
 _TANH = (-0.0057049864, 0.020639086, -0.053739715, 0.13331442, -0.3333328)
 # erf(x) / x - 1 in x^2, for |x| <= 1
 _ERF = (7.853861e-05, -0.00080101937, 0.0051883277, -0.026853813, 0.112835854, -0.37612626, 0.12837917)
-# log(1 - erf(x)) for 1 <= x <= 4
-_LOG_ERFC = (0.00013394127, -0.002411517, 0.019626511, -0.09838362, -0.6436658, -1.1237329, -0.0011721923)
+# (1 - erf(x))^(1/4) in x - 1, for 1 <= x <= 4
+_ROOT_ERFC = (-0.0001508915, 0.0017845045, -0.0060816826, -0.0033333339, 0.0506744, 0.0043461737, -0.4154868, 0.6297695)
+# (2^r - 1) / r for |r| <= 1/2
+_EXP2 = (0.001323595, 0.009667478, 0.055508103, 0.2402233, 0.69314694)
 
 _LN2_HIGH = 0.693359375  # has so few bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23 + 2 * 127  # adding it rounds to an integer, which sits in the low bits with two exponent biases
+_BIAS = 127
+_ROUNDER = 1.5 * 2**23 + 2 * _BIAS  # adding it rounds to an integer, which sits in the low bits with two biases
+_VANISHING = -176  # for exp of this, both halves of the power of two have the bits of 0
 _FRACTION_BITS = 23
 _SQRT_HALF_BITS = 0x3F3504F3
 
@@ -37,31 +41,33 @@ def _polynomial(b: Builder, x: Reg, coefficients: Sequence[float]) -> Reg:
     return total
 
 
-def _capped(b: Builder, x: Reg, beyond: str, limit: float) -> Reg:
+def _capped(b: Builder, x: Reg, limit: float) -> Reg:
     """A NaN stays, since it compares false."""
-    return b.select(b.compare(beyond, x, limit), limit, x)
+    return b.select(b.compare("ogt", x, limit), limit, x)
 
 
-def _exp_in_range(b: Builder, x: Reg) -> Reg:
+def exp(b: Builder, x: Reg) -> Reg:
+    """A masked score gives 0 without an underflow, which takes some processors over a hundred cycles."""
+    x = _capped(b, x, 89)
+    vanishes = b.compare("olt", x, _VANISHING)
+    x = b.select(vanishes, _VANISHING, x)
     shifted = b.intrinsic("fmuladd", x, 1 / math.log(2), _ROUNDER)
     n = b.binary("fsub", shifted, _ROUNDER)
     r = b.intrinsic("fmuladd", n, -_LN2_LOW, b.intrinsic("fmuladd", n, -_LN2_HIGH, x))
     result = _polynomial(b, r, (*_EXP, 1, 1))
     if x.lanes == 16 and b.target.has("avx512f"):
-        every_lane, current_rounding = literal(-1, "i16"), literal(4, "i32")
-        scale = b.call_text("llvm.x86.avx512.mask.scalef.ps.512", x.type, result, n, n, every_lane, current_rounding)
-        return b.pure(scale, x.element, x.lanes)
-    # 2^n is applied in two halves, so that each is a normal number. The shift drops the rounder's high bits.
+        arguments = b.select(vanishes, 0, result), n, n, literal(-1, "i16"), literal(4, "i32")  # any lane and rounding
+        return b.pure(b.call_text("llvm.x86.avx512.mask.scalef.ps.512", x.type, *arguments), x.element, x.lanes)
+    # 2^n is applied in two halves, so that neither is subnormal. The shift drops the rounder's high bits.
     biased = b.cast("bitcast", shifted, "i32")
     half = b.binary("lshr", biased, 1)
     for exponent in (half, b.binary("sub", biased, half)):
-        power = b.binary("shl", exponent, _FRACTION_BITS)
-        result = b.binary("fmul", result, b.cast("bitcast", power, "float"))
+        result = b.binary("fmul", result, _power_of_two(b, exponent))
     return result
 
 
-def exp(b: Builder, x: Reg) -> Reg:
-    return _exp_in_range(b, _capped(b, _capped(b, x, "ogt", 89), "olt", -104))
+def _power_of_two(b: Builder, biased_exponent: Reg) -> Reg:
+    return b.cast("bitcast", b.binary("shl", biased_exponent, _FRACTION_BITS), "float")
 
 
 def log(b: Builder, x: Reg) -> Reg:
@@ -79,18 +85,25 @@ def log(b: Builder, x: Reg) -> Reg:
 
 
 def tanh(b: Builder, x: Reg) -> Reg:
-    size = _capped(b, b.intrinsic("fabs", x), "ogt", 10)
+    size = _capped(b, b.intrinsic("fabs", x), 10)
     square = b.binary("fmul", size, size)
     near = b.intrinsic("fmuladd", b.binary("fmul", _polynomial(b, square, _TANH), square), size, size)
-    denominator = b.binary("fadd", _exp_in_range(b, b.binary("fadd", size, size)), 1)
+    # 1 - 2 / (exp(2x) + 1) damps the error of the exponential, so a cheap one serves.
+    rounder, to_exponent = _ROUNDER - _BIAS, 2 / math.log(2)
+    shifted = b.intrinsic("fmuladd", size, to_exponent, rounder)
+    r = b.intrinsic("fmuladd", size, to_exponent, b.binary("fsub", like(x, rounder), shifted))
+    power = _power_of_two(b, b.cast("bitcast", shifted, "i32"))
+    denominator = b.intrinsic("fmuladd", _polynomial(b, r, (*_EXP2, 1)), power, 1)
     far = b.binary("fsub", like(x, 1), b.binary("fdiv", like(x, 2), denominator))
-    return b.intrinsic("copysign", b.select(b.compare("olt", size, 0.625), near, far), x)
+    return b.intrinsic("copysign", b.select(b.compare("ult", size, 0.625), near, far), x)
 
 
 def erf(b: Builder, x: Reg) -> Reg:
-    size = _capped(b, b.intrinsic("fabs", x), "ogt", 4)
+    size = _capped(b, b.intrinsic("fabs", x), 4)
     near = b.intrinsic("fmuladd", _polynomial(b, b.binary("fmul", size, size), _ERF), size, size)
-    far = b.binary("fsub", like(x, 1), _exp_in_range(b, _polynomial(b, size, _LOG_ERFC)))
+    root = _polynomial(b, b.binary("fsub", size, 1), _ROOT_ERFC)
+    square = b.binary("fmul", root, root)
+    far = b.intrinsic("fmuladd", b.negated(square), square, 1)
     return b.intrinsic("copysign", b.select(b.compare("olt", size, 1), near, far), x)
 
 

@@ -39,6 +39,14 @@ class Reg(NamedTuple):
         return self.text[0] != "%"
 
     @property
+    def number(self) -> float | None:
+        """The number in every lane, if it is such a literal."""
+        text = self.text.removeprefix(f"splat ({self.element} ").removesuffix(")")
+        if text.startswith("0x"):
+            return float(struct.unpack(">d", bytes.fromhex(text[2:]))[0])
+        return int(text) if text.removeprefix("-").isdigit() else None
+
+    @property
     def overload(self) -> str:
         """How the name of an intrinsic spells its type."""
         return ("" if self.lanes == 1 else f"v{self.lanes}") + _OVERLOADS.get(self.element, self.element)
