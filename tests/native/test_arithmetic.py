@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 import pytest
-from native.agreement import assert_agrees, compiled, narrower_targets
+from native.agreement import assert_agrees, compiled, function, narrower_targets
 
 from transform_dsl.dialects.scalar_ops import SCALAR_OPS
 from transform_dsl.execute import dtype_of
@@ -147,11 +147,11 @@ def test_a_reduction_that_skips_nans_sees_the_last_elements(name, sign, size):
 def with_constants(name, x, constants, element, target, exponent_type=None):
     """The op on a vector and each of the constants, and the kernel. None stands for the vector reversed."""
     type, other = f"vector<{len(x)}x{element}>", f"vector<{len(x)}x{exponent_type or element}>"
-    lines = [
-        f"%k{i} = {f'arith.constant dense<{number}> : {other}' if number is not None else f'math.copysign %y, %y : {type}'}"
-        f" %r{i} = {name} %x, %k{i} : {type}{f', {other}' * bool(exponent_type)}"
-        for i, number in enumerate(constants)
-    ]
+    lines = []
+    for i, number in enumerate(constants):
+        constant = "" if number is None else f"%k{i} = arith.constant dense<{number}> : {other}"
+        types = f"{type}, {other}" if exponent_type else type
+        lines.append(f"{constant} %r{i} = {name} %x, {f'%k{i}' if constant else '%y'} : {types}")
     kernel = compiled(function(f"%x: {type}, %y: {type}", " ".join(lines), *[type] * len(lines)), target=target)
     return kernel(x, x[::-1]), kernel
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from transform_dsl.application import VerifiedRun
+from transform_dsl.application import Result, VerifiedRun
 from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.dialects.func import entry_function
 from transform_dsl.errors import counted
@@ -90,11 +90,12 @@ def bench(
     )
     working, run = module.clone(), VerifiedRun(recipe, module, params, "final", options)
     profiler = Profiler(module, working, threads, options) if profile else None
-    run.on(working, lambda step, _: profiler and profiler.after_step(step))
+    report = run.on(working, lambda step, _: profiler and profiler.after_step(step))
     verdict = run.verdict(working)
     assert verdict is not None
     tell(f"running @{name}")
-    sample = timing_sample(entry, sizes, memory_budget, time_limit)
+    growth = Result(working, report, verdict).error_growth
+    sample = replace(timing_sample(entry, sizes, memory_budget, time_limit), error_growth=growth)
     tell(f"compiling @{name}")
     kernels = [compile_module(each, name, threads) for each in (module, working)]
     tell(f"timing @{name}")
