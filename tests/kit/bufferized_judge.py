@@ -1,12 +1,13 @@
 """Our verifier's verdict on a payload and on what MLIR's bufferization makes of the scheduled program."""
 
+from collections import defaultdict
+
 import transform_dsl as td
 from kit import mlir_judge
 
-BUFFERIZE = (
-    "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "
-    "function-boundary-type-conversion=identity-layout-map}"
-)
+BUFFERIZE = "one-shot-bufferize{{bufferize-function-boundaries allow-return-allocs-from-loops {}}}"
+# With dynamic sizes, this makes MLIR cast a result that has gaps to a type that has none.
+ROW_MAJOR = "function-boundary-type-conversion=identity-layout-map"
 SECONDS = 20  # for one verdict
 THEN = [
     "",
@@ -18,13 +19,20 @@ THEN = [
 
 def judge(cases, proved=True):
     """The seed picks the passes that follow. If the steps are not `proved`, their result stands in for the payload."""
-    for turn, passes in enumerate(THEN):
-        group = [case for case in cases if case.seed % len(THEN) == turn]
+    groups = defaultdict(list)
+    for case in cases:
+        groups[BUFFERIZE.format(ROW_MAJOR * case.is_static) + THEN[case.seed % len(THEN)]].append(case)
+    for passes, group in groups.items():
         texts = [mlir_judge.without_dynamic_expansions(case.result) for case in group]
-        for case, text in zip(
-            group, mlir_judge.each_through("mlir-opt", texts, mlir_judge.pipeline(BUFFERIZE + passes))
-        ):
+        for case, text in zip(group, mlir_judge.each_through("mlir-opt", texts, mlir_judge.pipeline(passes))):
             _judge(case, case.payload if proved else case.result, text)
+
+
+def _is_mlirs_fault(case, text):
+    """Whether the scheduled program is right, and MLIR's own run of the bufferized one is not."""
+    if td.verify(td.parse_module(case.result), td.parse_module(text), time_limit=SECONDS).status != "different":
+        return False
+    return mlir_judge.departures([text], [case])[0] not in (None, mlir_judge.NOT_LOWERED)
 
 
 def _judge(case, original, text):
@@ -40,10 +48,7 @@ def _judge(case, original, text):
         case.counts["bufferized: proved"] += verdict.basis == "proved"
     elif verdict.status == "undecided" and not case.is_static:
         case.counts["bufferized: undecided"] += 1
-    elif verdict.status == "different" and mlir_judge.departures([text], [case])[0] not in (
-        None,
-        mlir_judge.NOT_LOWERED,
-    ):
+    elif verdict.status == "different" and _is_mlirs_fault(case, text):
         case.counts["bufferized: different, and so are MLIR's own results"] += 1
     else:
         case.fail(f"bufferized: {verdict.status}", f"{text}\n{verdict}")

@@ -84,7 +84,7 @@ class Case:
     @property
     def is_static(self):
         """No size, offset or bound depends on the arguments."""
-        return "?" not in self.payload and " : index" not in self.payload.partition("\n")[0]
+        return "?x" not in self.payload and " : index" not in self.payload.partition("\n")[0]
 
     @property
     def input_types(self):

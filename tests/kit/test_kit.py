@@ -8,7 +8,7 @@ from support import needs_mlir
 
 import kit
 import transform_dsl as td
-from kit import mlir_judge
+from kit import bufferized_judge, mlir_judge
 from kit.cases import judge_case
 from kit.makers.structured import apply
 from transform_dsl.recipe import run_recipe
@@ -48,6 +48,15 @@ def test_mlir_catches_a_wrong_result_and_invalid_ir():
     mlir_judge.judge([wrong, invalid])
     mlir_judge.accept([unread])
     assert [each.failure[0] for each in (wrong, invalid, unread)] == ["mlir: different", *["mlir: rejected"] * 2]
+
+
+@needs_mlir
+def test_the_verifier_judges_what_mlir_bufferizes():
+    right, wrong = kit.run_case(SUMS, 1), kit.run_case(SUMS, 1)
+    wrong.result = wrong.result.replace("arith.addi", "arith.muli")
+    bufferized_judge.judge([right, wrong])
+    assert right.counts["bufferized: proved"] == 1 and not right.failure
+    assert wrong.failure[0] == "bufferized: different"
 
 
 def test_the_recorded_recipe_makes_the_result():

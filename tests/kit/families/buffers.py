@@ -295,12 +295,12 @@ THEMES = {
         [some([statements])],
         [some("to_tensors"), some("canonicalize tile fuse vectorize fuse_elementwise hoist licm unroll", 0, 3)],
         optimized_every=4,
-        share=share(24, (*ALL, "bufferized"), to_tensors=10, canonicalize=2),
+        share=share(20, ("verifier", "native", "mlir", "bufferized"), to_tensors=10, canonicalize=2),
     ),
     "memrefs": Theme(
         [some([statements, tangled_statements, tangled_statements])],
         [some(WHOLE_FUNCTION, 1, 3)],
         optimized_every=2,
-        share=share(30, ("executor", "native", "mlir-opt"), canonicalize=8, cse=3, licm=2),
+        share=share(30, ("executor", "native", "mlir-opt"), canonicalize=8, cse=1),
     ),
 }
