@@ -119,6 +119,7 @@ REJECTED = {
     "sibling past an operand": ("twins", "%x = linalg.abs; %p, %q = split_handle %x; %s = tile %p [4]; %t = tile %q [2]; %u = loop.fuse_sibling %t#1 into %s#1", "fuse_sibling|bounds"),
     "siblings with bounds of their own": ("fork", SIBLINGS + "%u = loop.fuse_sibling %s#1 into %t#1", "same SSA values"),
     "padding of a window": ("conv", "%x = linalg.conv_2d; %p:3 = structured.pad %x pad_to_multiple_of [4] {padding_dimensions = [0]}", "sliding window"),
+    "decompose a generic": ("conv", "%x = linalg.conv_2d; %t = tile %x [1, 0, 1]; %y = structured.generalize %t#0; %z = structured.decompose %y", "cannot lower linalg.generic"),
     "licm of a function": ("dense", FN + "apply_licm to %fn", "cannot be applied"),
     "a missing equals sign": ("dense", MM + "%p = structured.pack %mm packed_sizes [4, 4, 4]", "packed_sizes"),
     "dead producer counts": ("dense", G + "%t:2 = structured.fuse %g tile_sizes [4];" + MM + "%x = split_handle %mm", "leaves behind"),

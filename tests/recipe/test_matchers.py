@@ -323,6 +323,7 @@ REJECTED = {
     "a yield of another type": (small("", sequence("m", ["%op: !h"], "yield %op : !p", "!h")).replace("%f =", "%x = transform.collect_matching @m in %root : (!h) -> !h\n%f ="), "have the types"),
     "im2col with dilations": (im2col("conv_2d_nhwc_hwcf", "1x8x8x2", "3x3x2x4", "1x4x4x4", "dilations = dense<2> : tensor<2xi64>"), "dilations of 1"),
     "im2col of a depthwise batch": (im2col("depthwise_conv_2d_nhwc_hwc", "2x9x7x2", "3x3x2", "2x4x3x2"), "batch is not 1"),
+    "a pad with no bound": (matmul_of("?", "%p:3 = structured.pad %mm {padding_dimensions = [0], padding_values = [0.0 : f32, 0.0 : f32, 0.0 : f32]} : (!h) -> (!h, !h, !h)"), "upper bound for dim 0"),
     "no divisor": (matmul_of(13, two_sizes("target_size = 4, divisor = 2")), "divisor of 13"),
 }  # fmt: skip
 

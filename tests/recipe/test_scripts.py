@@ -86,6 +86,7 @@ def test_a_cast_checks_the_ops(layer):
         ("%t = transform.structured.generalize %mm quickly : (!h) -> !h", "'quickly' of"),
         ("%t = transform.structured.generalise %mm : (!h) -> !h", "did you mean 'transform.structured.generalize'"),
         ("%r = transform.foreach_match in %root @a -> @b : (!h) -> !h", "the sequence @a is not defined"),
+        ("transform.structured.vectorize %mm vector_sizes [4, [4], 1] : !h", "a scalable size"),
         ("transform.apply_cse to %m : !h", "%m is not defined"),
         ("transform.include @__transform_main failures(propagate) (%mm) : (!h) -> ()", "cycle"),
         ('"transform.apply_cse"(%mm) : (!h) -> ()', "generic form"),

@@ -163,6 +163,8 @@ class Translator:
 
     def resolved(self, item: Any, in_list: bool = False) -> Any:
         """An item with handles' names and integers in place of SSA values."""
+        if isinstance(item, list) and in_list:
+            raise no_counterpart("a scalable size, in brackets of its own,", "give a plain size")
         if isinstance(item, list):
             return [self.resolved(entry, in_list=True) for entry in item]
         if not isinstance(item, Use):

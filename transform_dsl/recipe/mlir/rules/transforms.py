@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from transform_dsl.analysis import bounds
+from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.dialects.arith import constant_int
-from transform_dsl.dialects.linalg import GENERIC, Softmax, Structured
+from transform_dsl.dialects.linalg import GENERIC, Pack, Softmax, Structured
 from transform_dsl.dialects.scf import For, Forall
 from transform_dsl.errors import counted
 from transform_dsl.ir import Dim, Op
@@ -197,7 +198,14 @@ def elementwise(op: AppliedOp, target: Op) -> str | None:
 
 @requires("structured.decompose", silenceable=True)
 def decompose(op: AppliedOp, target: Op) -> str | None:
-    return _unless("3d" not in target.name and "ndhwc" not in target.name, f"cannot lower {target.name}")
+    is_known = target.name != GENERIC and "3d" not in target.name and "ndhwc" not in target.name
+    return _unless(is_known, f"cannot lower {target.name}")
+
+
+@requires("structured.lower_pack", silenceable=True)
+def static_tiles(op: AppliedOp, target: Op) -> str | None:
+    is_static = not isinstance(target, Pack) or None not in target.result.type.shape[target.source.type.rank :]
+    return _unless(is_static, f"needs static tile sizes, which the {target.name} lacks")
 
 
 @check("structured.pack_transpose")
@@ -205,6 +213,9 @@ def pack_transpose(op: AppliedOp) -> None:
     (target,), (packed,) = op.ops(), op.ops("packed_op")
     if any(value.producer is target for value in getattr(packed, "outputs", ())):
         raise op.refusal("transposes an init only when it is given the result's unpack", target)
+    inits = zip(packed.results, getattr(packed, "outputs", ()))
+    if any(result in target.operands[:1] and not isinstance(init.owner, Pack) for result, init in inits):
+        raise op.refusal(f"needs the init of {packed.name} to come from a linalg.pack", packed, Silenceable)
 
 
 @requires("structured.pad")
@@ -226,6 +237,13 @@ def no_window(op: AppliedOp, target: Op) -> str | None:
     indices = [index for indexing in getattr(target, "maps", ()) for index in indexing.results]
     dims = rounded & {dim for index in indices if not isinstance(index, Dim) for dim in index.dims}
     return f"cannot round up dim {min(dims)} of {target.name}, which is part of a sliding window" if dims else None
+
+
+@requires("structured.pad")
+def bounded(op: AppliedOp, target: Op) -> str | None:
+    extents = zip(loop_extents(target), op.fields.get("multiple_of", ()))
+    dims = [dim for dim, (size, multiple) in enumerate(extents) if multiple == 1 and bounds.upper_bound(size) is None]
+    return f"needs an upper bound for dim {dims[0]} of {target.name}" if dims else None
 
 
 @rule("structured.pad")
