@@ -93,6 +93,11 @@ def test_from_torch_holds_the_weights_and_survives_printing():
     assert best.tolist() == want["best"].tolist()
 
 
+def test_constants_that_torch_mlir_makes_keep_their_data():
+    x = torch.arange(12.0).reshape(3, 4)
+    assert td.run(td.from_torch(lambda x: x.as_strided((2, 2), (1, 5)) + 1, x), x.numpy()).tolist() == [[1, 6], [2, 7]]
+
+
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_the_fused_layers_of_torch_nn(norm_first, compilations):
     layer = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu" if norm_first else "relu", batch_first=True, norm_first=norm_first).eval()  # fmt: skip
@@ -187,6 +192,12 @@ def test_a_wrong_lowering_is_caught(monkeypatch):
     monkeypatch.setattr(backend, "exported", lambda _, *rest: exported(torch.cos, *rest))
     with pytest.warns(UserWarning, match="sin differs from PyTorch's"):
         assert_same(compiled(lambda x: x.sin())(torch.zeros(3)), torch.zeros(3))
+
+
+def test_a_bug_in_a_step_leaves_the_graph_to_pytorch(monkeypatch):
+    monkeypatch.setattr(backend.Options, "scheduled", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="internal error: ZeroDivisionError"):
+        assert_same(compiled(lambda x: x + 1)(torch.zeros(3)), torch.ones(3))
 
 
 def test_shapes_past_the_limit_run_in_pytorch(compilations):

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from transform_dsl.errors import BadInput, Error
+from transform_dsl.errors import BadInput, Bug, Error
 from transform_dsl.native import MAX_THREADS, compile_module
 from transform_dsl.native.runtime.calling import LoadedKernel
 from transform_dsl.native.runtime.dlpack import numpy_view
@@ -133,7 +133,12 @@ class CompiledGraph:
         module = exported(self._on_tensors(inputs, tensors), [inputs[position] for position in tensors], {}, frozen)
         expected = self.graph(*inputs)  # the export has shown that this changes nothing
         _check_are_new(self.graph, inputs, expected)
-        kernel = compile_module(self.options.scheduled(module), threads=threads)
+        try:
+            kernel = compile_module(self.options.scheduled(module), threads=threads)
+        except Error:
+            raise
+        except Exception as error:  # the model still runs, in PyTorch
+            raise Bug(f"internal error: {error!r}", fix="please report it with the model") from error
         specialized = _Specialized(kernel, passed, [_described(output) for output in expected])
         _check_agree(self.graph, specialized(inputs), expected)
         if cache:

@@ -127,7 +127,7 @@ def _lowered(graph: Any) -> Module:
         raise BadInput(f"torch-mlir cannot read the graph: {_summary(error)}", fix=_LEAVE_IT_OUT) from error
     # In a process of its own, since it aborts on some graphs.
     tool = str(files("torch_mlir._mlir_libs").joinpath("torch-mlir-opt"))
-    command = [tool, f"--pass-pipeline={_PIPELINE}", "--mlir-print-debuginfo", "--mlir-print-local-scope"]
+    command = [tool, f"--pass-pipeline={_PIPELINE}", "--mlir-print-debuginfo"]
     text = importer.module.operation.get_asm(enable_debug_info=True)
     done = subprocess.run(command, input=text, capture_output=True, text=True, errors="replace")
     if done.returncode:
@@ -142,8 +142,9 @@ def _lowered(graph: Any) -> Module:
         return parse_module(done.stdout, "<torch-mlir>")
     except BadInput as error:
         rest = "\n".join(done.stdout.splitlines()[error.location.line - 1 if error.location else 0 :])
-        named = _OP_IN_LOCATION.search(rest)
-        cause = f"cannot read what torch-mlir writes for {named[1] if named else 'the model'}: {error.cause}"
+        origins = dict(re.findall(rf'(?m)^(#loc\d*) = loc\("{_OP_IN_LOCATION.pattern}', done.stdout))
+        origin = next((origins[alias] for alias in re.findall(r"#loc\d*", rest) if alias in origins), "the model")
+        cause = f"cannot read what torch-mlir writes for {origin}: {error.cause}"
         raise BadInput(cause, fix=_LEAVE_IT_OUT) from None
 
 
