@@ -24,8 +24,14 @@ def judge(cases, proved=True):
         groups[BUFFERIZE.format(ROW_MAJOR * case.is_static) + THEN[case.seed % len(THEN)]].append(case)
     for passes, group in groups.items():
         texts = [mlir_judge.without_dynamic_expansions(case.result) for case in group]
-        for case, text in zip(group, mlir_judge.each_through("mlir-opt", texts, mlir_judge.pipeline(passes))):
-            _judge(case, case.payload if proved else case.result, text)
+        originals = [case.payload for case in group] if proved else _through(texts, "cse")
+        for case, original, text in zip(group, originals, _through(texts, passes)):
+            _judge(case, original, text)
+
+
+def _through(texts, passes):
+    """MLIR first decomposes the ops that it cannot bufferize. Its Winograd tables are less exact than ours."""
+    return mlir_judge.each_through("mlir-opt", texts, mlir_judge.pipeline(passes))
 
 
 def _is_mlirs_fault(case, text):
