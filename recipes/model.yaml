@@ -37,3 +37,4 @@ steps:
   - match: {kind: normalization, as: norms}
   - include: {file: parts/norms.yaml, inputs: {norms: norms}, params: {lanes: $lanes}}
   - include: {file: parts/rest.yaml, params: {lanes: $lanes}}
+  - prefetch: {}

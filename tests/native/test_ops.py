@@ -182,7 +182,7 @@ def test_every_op_has_a_rule_or_is_lowered_first():
         "linalg.softmax", "affine.for", "affine.if", "affine.parallel", "affine.load", "affine.store",
         "affine.prefetch", "affine.vector_load", "affine.vector_store", "scf.parallel", "scf.index_switch",
         "scf.execute_region", "memref.alloca_scope", "memref.atomic_rmw", "memref.generic_atomic_rmw",
-        "memref.get_global", "memref.prefetch", "vector.load", "vector.store", "vector.maskedload",
+        "memref.get_global", "vector.load", "vector.store", "vector.maskedload",
         "vector.maskedstore", "vector.expandload", "vector.compressstore", "vector.scatter",
     }  # fmt: skip
     structural = {"builtin.module", "func.func", "memref.global", "tensor.parallel_insert_slice"}

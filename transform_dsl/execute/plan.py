@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from transform_dsl.dialects import affine, scf, tensor, vector
+from transform_dsl.dialects import affine, memref, scf, tensor, vector
 from transform_dsl.dialects.interfaces import Counted, carry_fed_by
 from transform_dsl.dialects.linalg import Relayout, Softmax, Structured
 from transform_dsl.execute.batching.carrying import Carry
@@ -48,6 +48,8 @@ def schedule(block: Block, inherited: Collection[Value] = (), wanted: Sequence[V
     _, movable = last_uses(outputs)
     steps = []
     for op in reversed(ops):
+        if isinstance(op, memref.Prefetch | affine.Prefetch):
+            continue
         if op.is_pinned or not live.isdisjoint(op.results) or not op.is_pure:
             dying, used_once = last_uses(op.needs())
             steps.append(Step(op, dying + [result for result in op.results if result not in live], used_once))

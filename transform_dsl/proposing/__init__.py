@@ -35,4 +35,5 @@ def propose(module: Module, algebraic: bool = False) -> Recipe:
         [lanes],
     )
     draft.add("Tile what is left into vectors.", "- include: {file: parts/rest, params: {lanes: $lanes}}", [lanes])
+    draft.add("While a task runs, fetch the weights of the next.", "- prefetch: {}")
     return draft.recipe()

@@ -120,7 +120,7 @@ def _lower_control_and_accesses(copy: Func, rw: Rewriter) -> None:
         is_shared = isinstance(op, ATOMICS) or (isinstance(op, Call) and stored_to(op))
         while is_shared and (loop := op.enclosing(Forall)):
             forall_to_for(loop, rw)
-        if op.parent is not None:
+        if op.parent is not None and not isinstance(op, memref.Prefetch):
             lower_access(op, rw)
 
 

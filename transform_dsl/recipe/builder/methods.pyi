@@ -332,6 +332,8 @@ class StepMethods(Adder):
         """Write vector ops as simpler ones, down to arithmetic on rows, and extractions and insertions."""
     def hoist(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Move loop-invariant slices and vector transfers out of their loops."""
+    def prefetch(self, target: H | None = ..., *, least_bytes: Opt[int] = ..., optional: Opt[bool] = ...) -> None:
+        """Fetch the weights that a loop's next iteration reads, a little in each innermost step of the present one."""
     def canonicalize(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:
         """Fold constants, simplify index arithmetic, make sizes static, and remove what does nothing."""
     def cse(self, target: H | None = ..., *, optional: Opt[bool] = ...) -> None:

@@ -321,3 +321,26 @@ class Hoist(Step, name="hoist", group="Unroll"):
         from transform_dsl.transforms.vectorize.hoist import hoist
 
         hoist(self.target, rw)
+
+
+class Prefetch(Step, name="prefetch", group="Unroll"):
+    """Fetch the weights that a loop's next iteration reads, a little in each innermost step of the present one.
+
+    It serves vector reads of constants whose parts are read one after another, as packed panels are. It adds
+    `memref.prefetch` ops, which change no value. They pin the loops, so make it the last step.
+    """
+
+    target: Scope = option("The loops, or the functions whose outermost loops, to fetch for.")
+    least_bytes: int = option("Pass over a constant of which one iteration reads less.", default=2048, minimum=1)
+
+    example = Example(
+        "torch/mlp",
+        "- match: {kind: contraction, as: mm}\n"
+        "- include: {file: parts/products, inputs: {products: mm}, params: {cols: 4}}\n"
+        "- prefetch: {least_bytes: 64}",
+    )
+
+    def apply(self, rw: Rewriter) -> Done:
+        from transform_dsl.transforms.unroll.prefetch import prefetch
+
+        return Done(counted(prefetch(self.target, self.least_bytes, rw), "stream"))

@@ -12,14 +12,14 @@ from transform_dsl.analysis import bounds
 from transform_dsl.dialects import bufferization, memref, twins, vector
 from transform_dsl.dialects.interfaces import LoopLike
 from transform_dsl.dialects.shapes import memref_type
-from transform_dsl.ir import ONE, ZERO, AffineMap, Const, Expr, Op, Value, VectorType
+from transform_dsl.ir import ONE, ZERO, AffineMap, Const, Expr, Op, Scalar, Value, VectorType
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.memory import views
 from transform_dsl.native.codegen.memory.layouts import chosen_strides, reach, stated_layout
 from transform_dsl.native.codegen.memory.placement import Allocation, Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
-from transform_dsl.native.codegen.registers import TRUE, Reg
+from transform_dsl.native.codegen.registers import TRUE, Reg, literal
 from transform_dsl.native.codegen.rules.tensors import collapsed_sizes, expanded_sizes, reshaped_sizes, typed_sizes
 from transform_dsl.native.codegen.rules.transfers import read_whole, write_whole
 
@@ -260,6 +260,14 @@ def _item(op: memref.Load | memref.Store, e: Emitter) -> View:
     view, rank = e.view(op.memref), op.memref.type.rank
     point = e.checked_point(op, view, e.indices(op.indices))
     return view.with_dims(range(rank, len(view.sizes)))._replace(offset=view.position(point))
+
+
+@rule(memref.Prefetch)
+def prefetch(op: memref.Prefetch, e: Emitter) -> None:
+    locality = op.attrs.get("localityHint")
+    hints = [op.attrs.get("isWrite") is True, locality.bits if isinstance(locality, Scalar) else 3, 1]
+    address = e.view(op.memref).address(e.b, e.indices(op.indices))
+    e.b.line(e.b.call_text("llvm.prefetch.p0", "void", address, *(literal(int(hint) & 3, "i32") for hint in hints)))
 
 
 @rule(memref.Load)
