@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import combinations
 
 from transform_dsl.analysis import bounds
@@ -144,12 +145,12 @@ def _check_callers(function: Func) -> None:
     """Its arguments are taken not to overlap, but the module's own calls can be seen."""
     module = function.enclosing(Module)
     calls = module.find(Call) if module else []
-    functions, has_variables = [function], bool(_variables(function))
+    functions, has_variables, sets_of = [function], bool(_variables(function)), cache(alias_sets)
     for callee in functions:
         for call in calls:
             if call.resolve() is not callee or (caller := call.enclosing(Func)) is None:
                 continue
-            sets, passed = alias_sets(caller), list(filter(is_memref, call.operands))
+            sets, passed = sets_of(caller), list(filter(is_memref, call.operands))
             overlapping = [first for first, second in combinations(passed, 2) if sets[first] is sets[second]]
             globals_ = [
                 each for each in passed if any(isinstance(v.owner, memref.GetGlobal) for v in sets[each].members)
