@@ -132,11 +132,14 @@ class Placement:
 
     def final_or_temporary(self, result: Value, sizes: Sequence[Expr]) -> Tensor:
         """The result's final buffer if that is free now, or a temporary."""
-        final_use = self._frames[-1].liveness.final_use.get(result)
-        final = self._final_buffer(final_use, sizes) if final_use else None
+        final = self._final(result, sizes)
         if final and self._is_exclusive(final, ()) and (view := final.view.reshaped(sizes)):
             return final._replace(view=view)
         return self.temporary(result.type.element, sizes)
+
+    def _final(self, result: Value, sizes: Sequence[Expr]) -> Tensor | None:
+        final_use = self._frames[-1].liveness.final_use.get(result)
+        return self._final_buffer(final_use, sizes) if final_use else None
 
     def destination(self, result: Value, harmless: Sequence[Use], keep: bool = True) -> Tensor:
         """Bind a result to writable memory that holds its destination, or if not `keep` just has that shape.
@@ -145,7 +148,7 @@ class Placement:
         destination.
         """
         old = self.tensors[harmless[0].value]
-        if self._is_exclusive(old, harmless) or (keep and self._move_slices_out(old, harmless)):
+        if self._is_exclusive(old, harmless) or (keep and self._make_room(result, old, harmless)):
             return self.bind(result, old)
         new = self.fresh(result, old.view.sizes)
         if keep and not old.is_undefined:
@@ -168,18 +171,27 @@ class Placement:
     def _is_exclusive(self, target: Tensor, harmless: Collection[Use]) -> bool:
         return target.buffer.block is self._frames[-1].block and not any(self._conflicts(target, harmless))
 
-    def _move_slices_out(self, target: Tensor, harmless: Collection[Use]) -> bool:
-        """If only slices of the target conflict with updating it, copy them: that is cheaper than copying the whole."""
+    def _make_room(self, result: Value, target: Tensor, harmless: Collection[Use]) -> bool:
+        """Copy out what conflicts with updating the target, if that is cheaper than updating a copy.
+
+        It is for slices of the target, and for the target itself if the result would be copied back to it.
+        """
         if target.buffer.block is not self._frames[-1].block:
             return False
-        slices = []
+        holders = []
         for holder in self._conflicts(target, harmless):
-            if len(self.tensors[holder].parents) <= len(target.parents) or holder.owner is self._frames[-1].now:
+            held = self.tensors[holder]
+            is_cheap = len(held.parents) > len(target.parents) or (held is target and self._returns_to(result, target))
+            if not is_cheap or holder.owner is self._frames[-1].now:
                 return False
-            slices.append(holder)
-        for holder in slices:
+            holders.append(holder)
+        for holder in holders:
             self._move_out(holder)
         return True
+
+    def _returns_to(self, result: Value, target: Tensor) -> bool:
+        final = self._final(result, target.view.sizes)
+        return final is not None and final.buffer is target.buffer and final.view == target.view
 
     def _conflicts(self, target: Tensor, harmless: Collection[Use]) -> Iterator[Value]:
         frame = self._frames[-1]
