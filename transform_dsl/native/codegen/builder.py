@@ -122,6 +122,11 @@ class Builder:
             return value
         return self.pure(f"{opcode} {value} to {llvm_type(element, value.lanes)}", element, value.lanes)
 
+    def reinterpret(self, value: Reg, element: str) -> Reg:
+        """The same bits, cut into lanes of another width."""
+        lanes = value.lanes * value.bits // Reg("", element).bits
+        return self.pure(f"bitcast {value} to {llvm_type(element, lanes)}", element, lanes)
+
     def resize(self, value: Reg, bits: int, signed: bool = True) -> Reg:
         """An integer in another width."""
         return self.cast("trunc" if bits < value.bits else "sext" if signed else "zext", value, f"i{bits}")

@@ -18,7 +18,7 @@ from transform_dsl.native.codegen.registers import Reg
 
 Lanes: TypeAlias = NDArray[np.int64]  # register number * _SPAN + lane
 
-_SPAN = 64  # more than any register's lanes
+_SPAN = 64  # the most lanes that a register has
 _ANY = -1
 
 
@@ -38,9 +38,10 @@ class Registers:
         self._all: list[Reg] = []
         self._numbers: dict[Reg, int] = {}
 
-    def cuts(self, length: int) -> list[tuple[int, int]]:
+    def cuts(self, length: int, width: int | None = None) -> list[tuple[int, int]]:
         """The start and count of each piece of a row."""
-        return [(start, min(self.width, length - start)) for start in range(0, length, self.width)]
+        width = width or self.width
+        return [(start, min(width, length - start)) for start in range(0, length, width)]
 
     def scalar(self, reg: Reg) -> Lanes:
         return np.array(self._first_lane(reg))
@@ -97,7 +98,7 @@ class Registers:
             moves = []
             for target, group in zip(moved, groups):
                 wanted = [i for i, lane in enumerate(group) if lane // _SPAN in half]
-                if len(staged[-1]) + len(wanted) > self.width:
+                if len(staged[-1]) + len(wanted) > max(self.width, len(group)):
                     staged.append([])
                 moves += [(target, i, len(staged) - 1, len(staged[-1]) + k) for k, i in enumerate(wanted)]
                 staged[-1] += [group[i] for i in wanted]
@@ -126,8 +127,9 @@ class Registers:
         picks = [lane % _SPAN + (0 if lane // _SPAN == numbers[0] else common) for lane in group]
         if first.lanes == width and picks == list(range(len(group))):
             return first
-        widened = (self._widened(source, common) for source in sources)
+        widened = (self.widened(source, common) for source in sources)
         return b.shuffle(picks + [_ANY] * (width - len(group)), *widened)
 
-    def _widened(self, reg: Reg, width: int) -> Reg:
+    def widened(self, reg: Reg, width: int) -> Reg:
+        """With more lanes, which are unspecified."""
         return reg if reg.lanes == width else self.b.shuffle([*range(reg.lanes), *[_ANY] * (width - reg.lanes)], reg)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from transform_dsl.ir import Scalar, ScalarType
 
 _FLOAT_TYPES = {"f32": "float", "f64": "double"}
-_WIDTHS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
+_WIDTHS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
 _OVERLOADS = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 

@@ -17,6 +17,7 @@ from transform_dsl.native.codegen.conversions import convert
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.lanes import Lanes
 from transform_dsl.native.codegen.registers import Reg, scalar_literal
+from transform_dsl.native.codegen.rules.grouped import grouped_contraction
 from transform_dsl.transforms.lowering import products
 
 
@@ -114,6 +115,8 @@ def outer_product(op: vector.OuterProduct, e: Emitter) -> Lowered:
 @rule(vector.Contract)
 def contract(op: vector.Contract, e: Emitter) -> Lowered:
     narrow, element, lhs, rhs = op.lhs.type.element, op.acc.type.element, e.vector(op.lhs), e.vector(op.rhs)
+    if (total := grouped_contraction(_InRegisters(e, element), op, e, mask_around(op))) is not None:
+        return total
     if narrow != element:
         lhs, rhs = (e.registers.map(lambda piece: convert(e.b, piece, narrow, element), lanes) for lanes in (lhs, rhs))
     return products.contraction(_InRegisters(e, element), op, lhs, rhs, e.vector(op.acc), _active_lanes(op, e))

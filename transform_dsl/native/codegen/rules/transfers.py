@@ -18,6 +18,7 @@ from transform_dsl.native.codegen.lanes import Lanes, register_width
 from transform_dsl.native.codegen.memory import views
 from transform_dsl.native.codegen.memory.views import View, from_memory, to_memory
 from transform_dsl.native.codegen.registers import FALSE, TRUE, Reg, literal, memory_type, register_type
+from transform_dsl.native.codegen.rules.grouped import is_only_broadcast
 from transform_dsl.native.codegen.rules.reductions import mask_around, reduce_all
 from transform_dsl.native.codegen.rules.vectors import counting
 
@@ -31,6 +32,7 @@ class _Region(NamedTuple):
     shape: tuple[int, ...]
     limits: Sequence[Expr]
     mask: Lanes | None = None  # a further mask, of any form
+    width: int | None = None  # the most elements in one load or store, if that is not a register's count of 32-bit lanes
 
 
 class _Piece(NamedTuple):
@@ -65,6 +67,21 @@ def _region(op: vector.TransferRead | vector.TransferWrite, e: Emitter, view: Vi
     return _Region(view.window(point, view.sizes).with_dims(dims), sizes, limits, mask)
 
 
+def _with_groups_merged(e: Emitter, region: _Region) -> _Region:
+    """Rows of narrow elements that fill 32 bits each, and follow each other in memory, as one row."""
+    view, shape, limits = region.view, list(region.shape), list(region.limits)
+    dims = [dim for dim, size in enumerate(shape) if size != 1][-2:]
+    if len(dims) < 2 or region.mask is not None or shape[dims[1]] * view.element.byte_size != 4:
+        return region
+    outer, inner = dims
+    group = Const(shape[inner])
+    if (view.strides[outer], view.strides[inner], limits[inner]) != (group, ONE, group):
+        return region
+    shape[inner], limits[inner] = shape[outer] * group.value, limits[outer] * group.value
+    shape[outer], limits[outer] = 1, ONE
+    return _Region(view, tuple(shape), limits, width=e.registers.width * group.value)
+
+
 def _mask_extents(e: Emitter, mask: Lanes) -> Iterator[Expr]:
     """For each dim, one more than the last index at which the mask is set."""
     for dim, size in enumerate(mask.shape):
@@ -84,7 +101,7 @@ def _pieces(e: Emitter, region: _Region) -> Iterator[_Piece]:
     for number, row in enumerate(np.ndindex(*rows)):
         active = e.below(row, limits)
         distance = sum((stride * index for stride, index in zip(view.strides, row)), ZERO)
-        for start, count in e.registers.cuts(length):
+        for start, count in e.registers.cuts(length, region.width):
             if active == FALSE or indices.at_most(b, limit, Const(start)) == TRUE:
                 continue
             used, mask, first = count, None, number * length + start
@@ -158,7 +175,9 @@ def _axes_in_memory_order(op: vector.TransferRead | vector.TransferWrite) -> lis
 @rule(vector.TransferRead)
 def transfer_read(op: vector.TransferRead, e: Emitter) -> Lowered:
     padding = None if isinstance(op.padding.owner, Poison) else e.scalar(op.padding)
-    return _as_read(op, _read(e, _region(op, e, e.view(op.source), op.type.static_shape), padding))
+    region = _region(op, e, e.view(op.source), op.type.static_shape)
+    merged = region if is_only_broadcast(op.result) else _with_groups_merged(e, region)
+    return _as_read(op, _read(e, merged, padding).reshape(region.shape))
 
 
 def _as_read(op: vector.TransferRead, lanes: Lanes) -> Lanes:
@@ -173,7 +192,8 @@ def transfer_write(op: vector.TransferWrite, e: Emitter) -> None:
     covers = op.mask is None and op.dest.type.shape == lanes.shape and op.map.is_identity
     keep = not (covers and all(index == ZERO for index in e.indices(op.indices)))
     view = e.placement.destination(op.result, op.operand_uses(Role.DEST), keep).view if op.results else e.view(op.dest)
-    _write(e, _region(op, e, view, lanes.shape), lanes.transpose(_axes_in_memory_order(op)))
+    region = _with_groups_merged(e, _region(op, e, view, lanes.shape))
+    _write(e, region, lanes.transpose(_axes_in_memory_order(op)))
 
 
 @rule(vector.Gather)
