@@ -3,6 +3,8 @@ version: 1
 description: Keeps the tile of a product or convolution in registers, from its initial value to the elementwise ops after it.
 inputs: [op, tasks] # an op that is tiled to fit the registers, and the parallel loop around it
 params:
+  depth: 1 # steps of a product's k in one vector op
+  group: 1 # and of its k_inner
   unroll: 1
 allow_noop: true
 sequences:
@@ -31,7 +33,7 @@ steps:
   # Twice, for an unpack and an activation in either order.
   - include: {sequence: epilogue, inputs: {tasks: tasks, tiles: tiles}}
   - include: {sequence: epilogue, inputs: {tasks: tasks, tiles: tiles}}
-  - tile: {target: op, sizes: {all_reduction: 1}}
+  - tile: {target: op, sizes: {all_reduction: 1, k: {at_most: $depth}, k_inner: $group}}
   - parent: {target: op, kind: loop, as: depth}
   - vectorize: {target: tiles}
   - unroll: {target: depth, factor: $unroll, optional: true}

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from native.agreement import assert_agrees, function, narrower_targets
+from support import recipe
 
 import transform_dsl as td
 from transform_dsl.dialects.func import entry_function
@@ -68,7 +69,9 @@ def with_vnni_spelled_out(text):
         picks = ", ".join(f"i32 {4 * lane + i}" for lane in range(lanes))
         lines += [f"%p{i} = shufflevector {wide} %p, {wide} poison, {words} <{picks}>", f"%t{i + 1} = add {words} %t{i}, %p{i}"]  # fmt: skip
     body = "\n".join([*lines, f"ret {words} %t4"])
-    text = re.sub(r"declare .*vpdpbusd.*", f"define {words} @vnni({words} %t0, {bytes} %x, {bytes} %y) {{ {body} }}", text)
+    text = re.sub(
+        r"declare .*vpdpbusd.*", f"define {words} @vnni({words} %t0, {bytes} %x, {bytes} %y) {{ {body} }}", text
+    )
     return re.sub(r"@llvm\S*vpdpbusd\.\d+", "@vnni", text)
 
 
@@ -96,3 +99,16 @@ def test_each_processor_gets_its_instruction(architecture, features, kind, instr
     target = Target(f"{architecture}-unknown-linux-gnu", "generic" if architecture == "aarch64" else "x86-64", features)
     text = generate(entry_function(contraction(*kind, depth=1)), target, 1, "f").text
     assert instruction in assembly_of(text, target)
+
+
+@pytest.mark.parametrize(("element", "wide", "group"), [("i8", "i32", 4), ("bf16", "f32", 2)])
+def test_the_part_for_dot_products_takes_ragged_sizes(element, wide, group):
+    a, b, c = f"tensor<7x37x{element}>", f"tensor<37x21x{element}>", f"tensor<7x21x{wide}>"
+    module = td.parse_module(
+        function(f"%a: {a}, %b: {b}, %c: {c}", f"%r0 = linalg.matmul ins(%a, %b : {a}, {b}) outs(%c : {c}) -> {c}", c)
+    )
+    part = f"include: {{file: parts/dots, inputs: {{products: mm}}, params: {{group: {group}, depth: 2}}}}"
+    result = td.apply(td.parse_recipe(recipe("match: {kind: contraction, as: mm}", part)), module)
+    assert result.verdict.basis == "proved"
+    code = assert_agrees(result.module, *extreme_inputs(module)).llvm_ir
+    assert not (host_target().is_x86 and "= mul <" in code)

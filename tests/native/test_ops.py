@@ -190,3 +190,11 @@ def test_every_op_has_a_rule_or_is_lowered_first():
     assert {
         name for name in missing if Op.registry[name].__module__.startswith("transform_dsl")
     } == lowered | structural
+
+
+@pytest.mark.parametrize("target", narrower_targets(), ids=lambda target: target.cpu)
+@pytest.mark.parametrize("shape", [(4, 4), (8, 8), (16, 32), (24, 5)])
+def test_squares_of_registers_are_transposed(shape, target):
+    source, result = (f"vector<{rows}x{cols}xf32>" for rows, cols in (shape, shape[::-1]))
+    text = function(f"%x: {source}", f"%r0 = vector.transpose %x, [1, 0] : {source} to {result}", result)
+    assert_agrees(text, np.arange(shape[0] * shape[1], dtype="f4").reshape(shape), target=target)

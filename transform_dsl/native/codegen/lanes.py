@@ -91,6 +91,8 @@ class Registers:
 
     def _interleave(self, groups: list[Sequence[int]], numbers: tuple[int, ...]) -> list[Reg]:
         """Gather from many registers, half at a time. The groups share shuffles, so a transpose takes n log n."""
+        if columns := self._columns(groups):
+            return columns
         moved = [list(group) for group in groups]
         middle = len(numbers) // 2
         for half in (set(numbers[:middle]), set(numbers[middle:])):
@@ -106,6 +108,28 @@ class Registers:
             for target, i, stage, lane in moves:
                 target[i] = firsts[stage] + lane
         return self.gather(moved)
+
+    def _columns(self, groups: list[Sequence[int]]) -> list[Reg] | None:
+        """The groups, if each is one lane of the same square of registers.
+
+        Every shuffle here is one instruction, and only the last ones cross the 128-bit blocks of a register.
+        """
+        numbers, width = [lane // _SPAN for lane in groups[0]], len(groups[0])
+        rows = [self._all[number] for number in numbers]
+        if width < 4 or any((row.lanes, row.bits) != (width, 32) for row in rows):
+            return None
+        if any(list(group) != [number * _SPAN + group[0] % _SPAN for number in numbers] for group in groups):
+            return None
+        lanes = np.arange(2 * width).reshape(2, width)
+        for distance in (1 << power for power in range(width.bit_length() - 1)):
+            # Two registers trade runs of `distance` lanes: the first gets the low ones, the other the high ones.
+            # Single lanes are traded two at a time, which leaves columns 1 and 2 of each four in each other's place.
+            picks = lanes.reshape(2, -1, 2, 2 if distance == 1 else 1, distance).transpose(2, 1, 3, 0, 4).reshape(2, -1)
+            rows = [
+                self.b.shuffle(picks[int(i & distance > 0)].tolist(), rows[i & ~distance], rows[i | distance])
+                for i in range(width)
+            ]
+        return [rows[column & ~3 | (0, 2, 1, 3)[column & 3]] for column in (group[0] % _SPAN for group in groups)]
 
     def _pick(self, group: Sequence[int], numbers: Sequence[int]) -> Reg:
         b, width = self.b, register_width(len(group))
