@@ -184,6 +184,7 @@ def test_every_op_has_a_rule_or_is_lowered_first():
         "scf.execute_region", "memref.alloca_scope", "memref.atomic_rmw", "memref.generic_atomic_rmw",
         "memref.get_global", "vector.load", "vector.store", "vector.maskedload",
         "vector.maskedstore", "vector.expandload", "vector.compressstore", "vector.scatter",
+            "linalg.winograd_filter_transform", "linalg.winograd_input_transform", "linalg.winograd_output_transform",
     }  # fmt: skip
     structural = {"builtin.module", "func.func", "memref.global", "tensor.parallel_insert_slice"}
     missing = {name for name, kind in Op.registry.items() if kind not in RULES and not kind.is_terminator}
