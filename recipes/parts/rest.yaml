@@ -12,6 +12,7 @@ steps:
   - generalize: {target: copies} # so that those which change nothing go
   - canonicalize: {}
 
+  - include: {file: transposes.yaml}
   - match: {kind: reduction, as: reductions}
   - match: {target: reductions, in_loop: false, extents: {all: {at_least: $block}}, as: large}
   - tile: {target: large, sizes: {all_kept: 1, across: $lanes}, loop: forall, optional: true}

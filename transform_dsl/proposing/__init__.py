@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from transform_dsl.dialects.builtin import Module, require_module
 from transform_dsl.errors import require_type
-from transform_dsl.proposing import attention, convolutions, products
+from transform_dsl.proposing import attention, convolutions, narrow, products
 from transform_dsl.proposing.draft import Draft
 from transform_dsl.recipe import Recipe
 
@@ -22,6 +22,7 @@ def propose(module: Module, algebraic: bool = False) -> Recipe:
     draft.add(
         "Drop unit dims, do the arithmetic on weights now, and merge elementwise ops.", "- include: {file: parts/tidy}"
     )
+    narrow.schedule(draft)
     products.schedule(draft, "layers", {"all_batch": 1})  # before attention, which would pull them into its loops
     attention.schedule(draft)
     products.schedule(draft, "batched")
