@@ -93,6 +93,18 @@ def test_from_torch_holds_the_weights_and_survives_printing():
     assert best.tolist() == want["best"].tolist()
 
 
+def test_a_linear_layer_is_one_matmul_for_any_layout():
+    layer, x = nn.Linear(4, 5).requires_grad_(False), torch.randn(2, 3, 4)
+    for function in (
+        layer,
+        lambda x: layer(x.transpose(0, 1)),
+        lambda x: nn.functional.linear(x[0, 0], layer.weight[0]),
+    ):
+        module = td.from_torch(function, x)
+        assert "batch_matmul" not in str(module)
+        np.testing.assert_allclose(td.run(module, x.numpy()), function(x), atol=1e-5)
+
+
 def test_constants_that_torch_mlir_makes_keep_their_data():
     x = torch.arange(12.0).reshape(3, 4)
     assert td.run(td.from_torch(lambda x: x.as_strided((2, 2), (1, 5)) + 1, x), x.numpy()).tolist() == [[1, 6], [2, 7]]

@@ -19,8 +19,8 @@ from transform_dsl.dialects.func import Func, entry_function
 from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Block, Dense, FunctionType
+from transform_dsl.pytorch.decompositions import decompositions
 from transform_dsl.pytorch.extra import require_extra, torch
-from transform_dsl.pytorch.fused import decompositions
 
 _PIPELINE = (
     "builtin.module(func.func(torch-match-quantized-custom-ops),torchdynamo-export-to-torch-backend-pipeline,"

@@ -51,7 +51,7 @@ ARCHITECTURES = {
         "generic",
         {
             Word(16): "neon:1 lse:8 fullfp16:10 rdm:12 complxnum:14 rcpc:15 sha3:17 dotprod:20 sve:22 fp16fml:23 "
-            "lse2:25 rcpc-immo:26",
+            "rcpc-immo:26",
             Word(26): "sve2:1 fptoint:8 i8mm:13 bf16:14 cssc:34 sve2p1:36 mops:43 hbc:44 rcpc3:46 lse128:47",
         },
         "sme faminmax cmpbr cpa fprcvt lsfe sve-b16b16 sve2p2",

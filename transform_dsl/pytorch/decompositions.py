@@ -1,4 +1,7 @@
-"""Decompositions of the fused ops that `torch.nn`'s attention layers use for inference. torch-mlir has none."""
+"""Decompositions that are added to torch-mlir's.
+
+It has none for the fused ops that `torch.nn`'s attention layers use for inference.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,16 @@ from typing import Any
 from transform_dsl.pytorch.extra import torch
 
 _KEY_PADDING = 1  # the `mask_type` of a mask of shape (batch, keys)
+
+
+def _linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    """One matmul. For an input that is not contiguous, PyTorch's own would broadcast the weight to a batch of them."""
+    rows, shape = x.reshape(x.shape[:-1].numel(), x.shape[-1]), (*x.shape[:-1], *weight.shape[:-1])
+    matrix = torch.atleast_2d(weight).t()
+    if bias is not None and bias.dim() == 1:
+        return torch.addmm(bias, rows, matrix).reshape(shape)
+    product = torch.mm(rows, matrix).reshape(shape)
+    return product if bias is None else product + bias
 
 
 def _attention(
@@ -47,6 +60,7 @@ def _encoder_layer(
 
 def decompositions() -> dict[Any, Any]:
     return {
+        torch.ops.aten.linear.default: _linear,
         torch.ops.aten._native_multi_head_attention.default: _attention,
         torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }
