@@ -199,3 +199,13 @@ def test_squares_of_registers_are_transposed(shape, target):
     source, result = (f"vector<{rows}x{cols}xf32>" for rows, cols in (shape, shape[::-1]))
     text = function(f"%x: {source}", f"%r0 = vector.transpose %x, [1, 0] : {source} to {result}", result)
     assert_agrees(text, np.arange(shape[0] * shape[1], dtype="f4").reshape(shape), target=target)
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_large_pads_and_copies_between_loops_run_on_the_threads(threads):
+    body = """%p = tensor.pad %x low[0, 0, 1, 90] high[0, 0, 2, 0] {
+      ^bb0(%i: index, %j: index, %k: index, %l: index): tensor.yield %pad : f32
+    } : tensor<1x3x40x70xf32> to tensor<1x3x43x160xf32>
+    %r0 = tensor.concat dim(2) %p, %p : (tensor<1x3x43x160xf32>, tensor<1x3x43x160xf32>) -> tensor<1x3x86x160xf32>"""
+    text = function("%x: tensor<1x3x40x70xf32>", body, "tensor<1x3x86x160xf32>")
+    assert f"i64 3, i64 {threads})" in assert_agrees(text, threads=threads).llvm_ir

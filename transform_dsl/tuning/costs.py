@@ -16,6 +16,7 @@ from transform_dsl.dialects.func import Call
 from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.scf import While
+from transform_dsl.dialects.twins import Slice
 from transform_dsl.ir import INDEX, Const, Expr, MemRefType, Op, Role, TensorType, Value
 
 
@@ -61,16 +62,18 @@ class Costs:
         read = [value for value in dict.fromkeys(op.needs()) if _is_in_memory(value) and value not in overwritten]
         weights, others = 0.0, sum(map(self._bytes, results))
         for value in read:
-            users = [user for user in value.users if user is op or op in user.ancestors()]
-            if isinstance(value.owner, tensor.Empty):
-                continue
-            if all(isinstance(user, tensor.Extract | vector.Gather) for user in users):  # a table, read in part
-                others += min(self._bytes(value), sum(map(self._bytes, results)))
-            elif isinstance(value.owner, Constant):
-                weights += self._bytes(value)
-            else:
-                others += self._bytes(value)
+            if isinstance(value.owner, Constant):
+                weights += self._bytes_read(value, op)
+            elif not isinstance(value.owner, tensor.Empty):
+                others += self._bytes_read(value, op)
         return Traffic(weights, others)
+
+    def _bytes_read(self, value: Value, op: Op) -> float:
+        """All of it, unless the op only looks up fewer elements than that."""
+        users = [user for user in value.users if user is op or op in user.ancestors()]
+        if all(isinstance(user, tensor.Extract | vector.Gather | vector.TransferRead | Slice) for user in users):
+            return min(self._bytes(value), sum(self._bytes(user.result) * self.runs(user) for user in users))
+        return self._bytes(value)
 
     def _bytes(self, value: Value) -> float:
         return math.prod(map(self._largest, extents(value))) * value.type.element.byte_size

@@ -57,8 +57,8 @@ class Part(NamedTuple):
 
 
 class Builder:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, threads: int) -> None:
+        self.target, self.threads = target, threads
         self.checks: list[Check] = []
         self.op: Op | None = None  # the op being emitted, which is blamed for a limit that is passed
         self.pointers_are_distinct = True  # whether each block of memory is reached through just one register
@@ -362,6 +362,13 @@ class Builder:
         task = self.define([closure, *(part.parameters or [self.register("i64") for _ in range(3)])], forward)
         self.function.callee_bytes = max(self.function.callee_bytes, task.stack_bytes)
         return Reg(task.name, "ptr"), self.stored(part.captures)
+
+    def on_threads(self, count: Reg, run_range: Callable[[Reg, Reg, Reg], object]) -> None:
+        """Share the numbers below `count` among the threads. `run_range` takes a thread, a first number and an end."""
+        parameters = [self.register("i64") for _ in range(3)]
+        part = self.define(parameters, lambda: run_range(*parameters))
+        arguments = *self.as_task(part), count, literal(self.threads, "i64")
+        self.pass_on(self.effect(self.runtime_call(Field.PARALLEL_FOR, "i32", *arguments), "i32"), part)
 
     def outline(self, body: Callable[[], Sequence[Reg] | None]) -> list[Reg]:
         """Emit `body` as a separate function and call it. Returns the values of the registers that `body` returned.

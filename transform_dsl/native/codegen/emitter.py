@@ -55,7 +55,6 @@ def rule(*kinds: type[Op]) -> Callable[[Rule[OpT]], Rule[OpT]]:
 class Program(NamedTuple):
     """What the functions of one kernel share."""
 
-    threads: int
     depth: Reg  # how many calls deep the running function is
     constants: list[bytes]
     callee_of: dict[Call, Func]

@@ -38,8 +38,8 @@ def generate(func: Func, target: Target, threads: int, name: str, timers: Timers
 
     With `timers`, it times its loop nests.
     """
-    b = Builder(target)
-    program = Program(threads, b.register("i64"), constants=[], callee_of={}, callees=[])
+    b = Builder(target, threads)
+    program = Program(b.register("i64"), constants=[], callee_of={}, callees=[])
     arguments, results, slots = (b.register("ptr") for _ in range(3))
     written: list[int] = []
 

@@ -7,6 +7,7 @@ from importlib.resources import files
 from string import Template
 from typing import TypeVar
 
+from transform_dsl.native import MAX_THREADS
 from transform_dsl.native.abi import POOL_STACK_BYTES, SERVICES, Field
 from transform_dsl.native.link.jit import LoadedObject
 from transform_dsl.native.link.objects import host_target, object_code
@@ -30,7 +31,8 @@ def llvm_file(path: str, **values: object) -> str:
 
 def runtime_text() -> str:
     """The functions that `abi.h` declares. They need only the C library and pthreads."""
-    return llvm_file("runtime/runtime.ll", pool_stack=POOL_STACK_BYTES, memory_left=Field.MEMORY_LEFT.value)
+    numbers = {"pool_stack": POOL_STACK_BYTES, "memory_left": Field.MEMORY_LEFT.value, "most_threads": MAX_THREADS}
+    return llvm_file("runtime/runtime.ll", **numbers)
 
 
 @permanent

@@ -1,28 +1,29 @@
 ; The functions that abi.h declares: scratch memory, the thread pool, and large stacks.
-; services.py fills in the two numbers that start with a dollar sign.
+; services.py fills in the numbers that start with a dollar sign.
 
 %slot = type { ptr, i64 }
 
-; A parallel loop offers seats. The threads that take one, and the caller, claim iterations until none is left.
-; The caller waits only for threads that took a seat, so the loop ends even if no thread is awake.
+; A parallel loop gives each thread the same range of its iterations every time, so a thread finds in its own cache what it
+; wrote in the last loop. One that has finished its range helps with the others. The caller is thread 0. It waits only
+; for threads that joined in, so the loop ends even if no thread is awake.
+%range = type { i64, i64, [112 x i8] } ; the next iteration and the end, on cache lines of their own
 %pool = type {
   i64,        ; 0 whether a loop is under way
-  i64,        ; 1 seats on offer; a seat's number is the `thread` of its tasks
-  i64,        ; 2 seated threads that have finished
+  i64,        ; 1 the offer: from bit 32 the loop's serial, from bit 16 the last thread wanted, below that how many joined
+  i64,        ; 2 threads that joined and have finished
   i64,        ; 3 threads asleep
-  i64,        ; 4 the next iteration
-  i64,        ; 5 how many iterations there are
-  i64,        ; 6 how many threads may share them
-  ptr,        ; 7 the td_task
-  ptr,        ; 8 its closure
-  i32,        ; 9 the status of a task that failed, or 0
-  [16 x i64], ; 10 a pthread mutex
-  [16 x i64], ; 11 a pthread condition variable
-  i64,        ; 12 how many threads there are
-  i32,        ; 13 the process that started them: a forked child has none
-  i8          ; 14 how many loops have run, modulo 256
+  i64,        ; 4 how many ranges there are
+  ptr,        ; 5 the td_task
+  ptr,        ; 6 its closure
+  i32,        ; 7 the status of a task that failed, or 0
+  [16 x i64], ; 8 a pthread mutex
+  [16 x i64], ; 9 a pthread condition variable
+  i64,        ; 10 how many threads there are, without the caller
+  i32,        ; 11 the process that started them: a forked child has none
+  i32         ; 12 how many loops have run
 }
 @pool = internal global %pool zeroinitializer, align 64
+@ranges = internal global [$most_threads x %range] zeroinitializer, align 128
 
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
@@ -149,14 +150,13 @@ done:
 
 ; Starts threads until the pool has `wanted`, or the system refuses one.
 ; Noticing a fork takes a system call, so a full pool whose threads are all awake looks only every 256th time.
-define internal void @grow(ptr %p, i64 %wanted) nounwind {
-  %asleep.at = getelementptr %pool, ptr %p, i32 0, i32 3
-  %mutex = getelementptr %pool, ptr %p, i32 0, i32 10
-  %wake = getelementptr %pool, ptr %p, i32 0, i32 11
-  %size.at = getelementptr %pool, ptr %p, i32 0, i32 12
-  %process.at = getelementptr %pool, ptr %p, i32 0, i32 13
-  %loops.at = getelementptr %pool, ptr %p, i32 0, i32 14
-  %loops = atomicrmw add ptr %loops.at, i8 1 monotonic
+define internal void @grow(i64 %wanted, i32 %serial) nounwind {
+  %asleep.at = getelementptr %pool, ptr @pool, i32 0, i32 3
+  %mutex = getelementptr %pool, ptr @pool, i32 0, i32 8
+  %wake = getelementptr %pool, ptr @pool, i32 0, i32 9
+  %size.at = getelementptr %pool, ptr @pool, i32 0, i32 10
+  %process.at = getelementptr %pool, ptr @pool, i32 0, i32 11
+  %loops = trunc i32 %serial to i8
   %is.early = icmp ne i8 %loops, 0
   %old.size = load i64, ptr %size.at
   %is.full = icmp sge i64 %old.size, %wanted
@@ -182,85 +182,130 @@ count:
   %is.short = icmp slt i64 %size, %wanted
   br i1 %is.short, label %start, label %done
 start:
-  %thread = call ptr @start_thread(ptr @serve, ptr %p, i64 $pool_stack)
+  %larger = add i64 %size, 1
+  %number = inttoptr i64 %larger to ptr
+  %thread = call ptr @start_thread(ptr @serve, ptr %number, i64 $pool_stack)
   %failed = icmp eq ptr %thread, null
   br i1 %failed, label %done, label %started
 started:
-  %larger = add i64 %size, 1
   store i64 %larger, ptr %size.at
   br label %count
 done:
   ret void
 }
 
-; Each claim is a share of what is left, so claims are few and the threads still finish together.
-define internal void @work(ptr %p, i64 %seat) nounwind {
-  %next.at = getelementptr %pool, ptr %p, i32 0, i32 4
-  %count.at = getelementptr %pool, ptr %p, i32 0, i32 5
-  %threads.at = getelementptr %pool, ptr %p, i32 0, i32 6
-  %task.at = getelementptr %pool, ptr %p, i32 0, i32 7
-  %closure.at = getelementptr %pool, ptr %p, i32 0, i32 8
-  %status.at = getelementptr %pool, ptr %p, i32 0, i32 9
-  %count = load i64, ptr %count.at
-  %threads = load i64, ptr %threads.at
+; Goes through the ranges, its own first. Each claim is a share of what is left of one, so claims are few and the threads
+; still finish together.
+define internal void @work(i64 %thread) nounwind {
+entry:
+  %ranges.at = getelementptr %pool, ptr @pool, i32 0, i32 4
+  %task.at = getelementptr %pool, ptr @pool, i32 0, i32 5
+  %closure.at = getelementptr %pool, ptr @pool, i32 0, i32 6
+  %status.at = getelementptr %pool, ptr @pool, i32 0, i32 7
+  %ranges = load i64, ptr %ranges.at
   %task = load ptr, ptr %task.at
   %closure = load ptr, ptr %closure.at
-  %shares = mul i64 %threads, 4
+  br label %visit
+visit:
+  %visited = phi i64 [0, %entry], [%more.visited, %move.on]
+  %unwrapped = add i64 %thread, %visited
+  %number = urem i64 %unwrapped, %ranges
+  %next.at = getelementptr %range, ptr @ranges, i64 %number
+  %stop.at = getelementptr %range, ptr %next.at, i32 0, i32 1
+  %stop = load i64, ptr %stop.at
   br label %look
 look:
   %begin = load atomic i64, ptr %next.at seq_cst, align 8
-  %left = sub i64 %count, %begin
+  %left = sub i64 %stop, %begin
   %any = icmp sgt i64 %left, 0
-  br i1 %any, label %claim, label %done
+  br i1 %any, label %check, label %move.on
+check:
+  %earlier.status = load atomic i32, ptr %status.at monotonic, align 4
+  %goes.on = icmp eq i32 %earlier.status, 0
+  br i1 %goes.on, label %claim, label %done
 claim:
-  %share = udiv i64 %left, %shares
+  %share = udiv i64 %left, 3
   %length = call i64 @llvm.umax.i64(i64 %share, i64 1)
   %end = add i64 %begin, %length
   %attempt = cmpxchg ptr %next.at, i64 %begin, i64 %end seq_cst seq_cst
   %claimed = extractvalue { i64, i1 } %attempt, 1
   br i1 %claimed, label %start, label %look
 start:
-  %status = call i32 %task(ptr %closure, i64 %seat, i64 %begin, i64 %end)
+  %status = call i32 %task(ptr %closure, i64 %thread, i64 %begin, i64 %end)
   %succeeded = icmp eq i32 %status, 0
   br i1 %succeeded, label %look, label %failed
 failed:
   store atomic i32 %status, ptr %status.at seq_cst, align 4
-  store atomic i64 %count, ptr %next.at seq_cst, align 8
   br label %done
+move.on:
+  %more.visited = add i64 %visited, 1
+  %has.more = icmp ult i64 %more.visited, %ranges
+  br i1 %has.more, label %visit, label %done
+done:
+  ret void
+}
+
+; Cuts `count` iterations into ranges whose lengths differ by at most one.
+define internal void @share_out(i64 %count, i64 %ranges) nounwind {
+entry:
+  br label %cut
+cut:
+  %number = phi i64 [0, %entry], [%following, %cut]
+  %begin = phi i64 [0, %entry], [%end, %cut]
+  %left = sub i64 %count, %begin
+  %sharers = sub i64 %ranges, %number
+  %length = udiv i64 %left, %sharers
+  %end = add i64 %begin, %length
+  %next.at = getelementptr %range, ptr @ranges, i64 %number
+  %stop.at = getelementptr %range, ptr %next.at, i32 0, i32 1
+  store i64 %begin, ptr %next.at
+  store i64 %end, ptr %stop.at
+  %following = add i64 %number, 1
+  %has.more = icmp ult i64 %following, %ranges
+  br i1 %has.more, label %cut, label %done
 done:
   ret void
 }
 
 define i32 @td_parallel_for(ptr %task, ptr %closure, i64 %count, i64 %threads) nounwind {
-  %p = getelementptr %pool, ptr @pool, i32 0
-  %seats.at = getelementptr %pool, ptr %p, i32 0, i32 1
-  %finished.at = getelementptr %pool, ptr %p, i32 0, i32 2
-  %asleep.at = getelementptr %pool, ptr %p, i32 0, i32 3
-  %next.at = getelementptr %pool, ptr %p, i32 0, i32 4
-  %count.at = getelementptr %pool, ptr %p, i32 0, i32 5
-  %threads.at = getelementptr %pool, ptr %p, i32 0, i32 6
-  %task.at = getelementptr %pool, ptr %p, i32 0, i32 7
-  %closure.at = getelementptr %pool, ptr %p, i32 0, i32 8
-  %status.at = getelementptr %pool, ptr %p, i32 0, i32 9
-  %mutex = getelementptr %pool, ptr %p, i32 0, i32 10
-  %wake = getelementptr %pool, ptr %p, i32 0, i32 11
-  %attempt = cmpxchg ptr %p, i64 0, i64 1 seq_cst seq_cst
+  %offer.at = getelementptr %pool, ptr @pool, i32 0, i32 1
+  %finished.at = getelementptr %pool, ptr @pool, i32 0, i32 2
+  %asleep.at = getelementptr %pool, ptr @pool, i32 0, i32 3
+  %ranges.at = getelementptr %pool, ptr @pool, i32 0, i32 4
+  %task.at = getelementptr %pool, ptr @pool, i32 0, i32 5
+  %closure.at = getelementptr %pool, ptr @pool, i32 0, i32 6
+  %status.at = getelementptr %pool, ptr @pool, i32 0, i32 7
+  %mutex = getelementptr %pool, ptr @pool, i32 0, i32 8
+  %wake = getelementptr %pool, ptr @pool, i32 0, i32 9
+  %loops.at = getelementptr %pool, ptr @pool, i32 0, i32 12
+  %useful = call i64 @llvm.smin.i64(i64 %threads, i64 %count)
+  %ranges = call i64 @llvm.smin.i64(i64 %useful, i64 $most_threads)
+  %is.shared = icmp sgt i64 %ranges, 1
+  br i1 %is.shared, label %take.pool, label %alone
+take.pool:
+  %attempt = cmpxchg ptr @pool, i64 0, i64 1 seq_cst seq_cst
   %ours = extractvalue { i64, i1 } %attempt, 1
-  br i1 %ours, label %offer, label %alone
+  br i1 %ours, label %prepare, label %alone
 alone:
   %own.status = call i32 %task(ptr %closure, i64 0, i64 0, i64 %count)
   ret i32 %own.status
-offer:
+prepare:
+  %loops = load i32, ptr %loops.at
+  %serial = add i32 %loops, 1
+  store i32 %serial, ptr %loops.at
+  %last = sub i64 %ranges, 1
+  call void @grow(i64 %last, i32 %serial)
+  call void @share_out(i64 %count, i64 %ranges)
   store i64 0, ptr %finished.at
-  store i64 0, ptr %next.at
-  store i64 %count, ptr %count.at
-  store i64 %threads, ptr %threads.at
+  store i64 %ranges, ptr %ranges.at
   store ptr %task, ptr %task.at
   store ptr %closure, ptr %closure.at
   store i32 0, ptr %status.at
-  %offered = sub i64 %threads, 1
-  call void @grow(ptr %p, i64 %offered)
-  store atomic i64 %offered, ptr %seats.at seq_cst, align 8
+  %wide.serial = zext i32 %serial to i64
+  %high = shl i64 %wide.serial, 32
+  %middle = shl i64 %last, 16
+  %offer = or i64 %high, %middle
+  store atomic i64 %offer, ptr %offer.at seq_cst, align 8
   %asleep = load atomic i64, ptr %asleep.at seq_cst, align 8
   %all.awake = icmp eq i64 %asleep, 0
   br i1 %all.awake, label %join.in, label %rouse
@@ -270,46 +315,62 @@ rouse:
   call i32 @pthread_cond_broadcast(ptr %wake)
   br label %join.in
 join.in:
-  call void @work(ptr %p, i64 0)
-  %untaken = atomicrmw xchg ptr %seats.at, i64 0 seq_cst
-  %taken = sub i64 %offered, %untaken
+  call void @work(i64 0)
+  %closed = atomicrmw xchg ptr %offer.at, i64 0 seq_cst
+  %joined = and i64 %closed, u0xFFFF
   br label %count.finished
 count.finished:
   %finished = load atomic i64, ptr %finished.at seq_cst, align 8
-  %all.finished = icmp eq i64 %finished, %taken
+  %all.finished = icmp eq i64 %finished, %joined
   br i1 %all.finished, label %done, label %wait
 wait:
   call i32 @sched_yield()
   br label %count.finished
 done:
   %status = load i32, ptr %status.at
-  store atomic i64 0, ptr %p seq_cst, align 8
+  store atomic i64 0, ptr @pool seq_cst, align 8
   ret i32 %status
 }
 
-; A pool thread's whole life. It looks for a seat a thousand times, under a millisecond, before it sleeps.
-define internal ptr @serve(ptr %p) nounwind {
+; Whether an offer is for that thread, and is not the one whose serial it has served.
+define internal i1 @is_wanted(i64 %offer, i64 %thread, i64 %served) nounwind {
+  %upper = lshr i64 %offer, 16
+  %last = and i64 %upper, u0xFFFF
+  %is.included = icmp ule i64 %thread, %last
+  %serial = lshr i64 %offer, 32
+  %is.new = icmp ne i64 %serial, %served
+  %is.wanted = and i1 %is.included, %is.new
+  ret i1 %is.wanted
+}
+
+; A pool thread's whole life. It looks for an offer a thousand times, under a millisecond, before it sleeps.
+define internal ptr @serve(ptr %number) nounwind {
 entry:
-  %seats.at = getelementptr %pool, ptr %p, i32 0, i32 1
-  %finished.at = getelementptr %pool, ptr %p, i32 0, i32 2
-  %asleep.at = getelementptr %pool, ptr %p, i32 0, i32 3
-  %mutex = getelementptr %pool, ptr %p, i32 0, i32 10
-  %wake = getelementptr %pool, ptr %p, i32 0, i32 11
+  %thread = ptrtoint ptr %number to i64
+  %offer.at = getelementptr %pool, ptr @pool, i32 0, i32 1
+  %finished.at = getelementptr %pool, ptr @pool, i32 0, i32 2
+  %asleep.at = getelementptr %pool, ptr @pool, i32 0, i32 3
+  %mutex = getelementptr %pool, ptr @pool, i32 0, i32 8
+  %wake = getelementptr %pool, ptr @pool, i32 0, i32 9
+  br label %rest
+rest:
+  %served = phi i64 [-1, %entry], [%serial, %joined]
   br label %look
 look:
-  %looks = phi i64 [0, %entry], [0, %sit], [0, %seated], [%more.looks, %idle], [0, %get.up]
-  %seat = load atomic i64, ptr %seats.at seq_cst, align 8
-  %none = icmp eq i64 %seat, 0
-  br i1 %none, label %idle, label %sit
-sit:
-  %fewer = sub i64 %seat, 1
-  %attempt = cmpxchg ptr %seats.at, i64 %seat, i64 %fewer seq_cst seq_cst
+  %looks = phi i64 [0, %rest], [0, %join], [%more.looks, %idle], [0, %get.up]
+  %offer = load atomic i64, ptr %offer.at seq_cst, align 8
+  %is.wanted = call i1 @is_wanted(i64 %offer, i64 %thread, i64 %served)
+  br i1 %is.wanted, label %join, label %idle
+join:
+  %one.more = add i64 %offer, 1
+  %attempt = cmpxchg ptr %offer.at, i64 %offer, i64 %one.more seq_cst seq_cst
   %ours = extractvalue { i64, i1 } %attempt, 1
-  br i1 %ours, label %seated, label %look
-seated:
-  call void @work(ptr %p, i64 %seat)
+  br i1 %ours, label %joined, label %look
+joined:
+  call void @work(i64 %thread)
   atomicrmw add ptr %finished.at, i64 1 seq_cst
-  br label %look
+  %serial = lshr i64 %offer, 32
+  br label %rest
 idle:
   call i32 @sched_yield()
   %more.looks = add i64 %looks, 1
@@ -318,9 +379,9 @@ idle:
 lie.down:
   call i32 @pthread_mutex_lock(ptr %mutex)
   atomicrmw add ptr %asleep.at, i64 1 seq_cst
-  %seats = load atomic i64, ptr %seats.at seq_cst, align 8
-  %still.none = icmp eq i64 %seats, 0
-  br i1 %still.none, label %sleep, label %get.up
+  %last.offer = load atomic i64, ptr %offer.at seq_cst, align 8
+  %is.now.wanted = call i1 @is_wanted(i64 %last.offer, i64 %thread, i64 %served)
+  br i1 %is.now.wanted, label %get.up, label %sleep
 sleep:
   call i32 @pthread_cond_wait(ptr %wake, ptr %mutex)
   br label %get.up

@@ -10,6 +10,8 @@ from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
 from transform_dsl.native.codegen.registers import Reg, memory_type, register_type
 
+_LEAST_SHARED_MOVE = 8192  # elements
+
 
 def from_memory(b: Builder, stored: Reg, element: ScalarType) -> Reg:
     return b.compare("ne", stored, 0) if element.width == 1 else b.cast("trunc", stored, register_type(element))
@@ -99,8 +101,26 @@ def advance(b: Builder, pointer: Reg, element: ScalarType, distance: Expr) -> Re
     return b.offset(pointer, memory_type(element), steps)
 
 
-def fill(b: Builder, view: View, element_at: Callable[[list[Expr]], Reg]) -> None:
-    b.outline(lambda: indices.nest(b, view.sizes, lambda point: view.store(b, element_at(point), point)))
+def fill(b: Builder, view: View, element_at: Callable[[list[Expr]], Reg], is_move: bool = True) -> None:
+    """`is_move` says that `element_at` only reads. The threads share a large move that is between loop nests."""
+    dim = next((dim for dim, size in enumerate(view.sizes) if size != ONE), 0)
+    size = indices.product(view.sizes)
+    is_large = isinstance(size, Const) and _LEAST_SHARED_MOVE <= size.value <= indices.GREATEST
+
+    def box(start: list[Expr]) -> list[Reg]:
+        def store(rest: list[Expr]) -> None:
+            view.store(b, element_at([*start, *rest]), [*start, *rest])
+
+        indices.nest(b, view.sizes[len(start) :], store)
+        return []
+
+    def run_range(_: Reg, begin: Reg, end: Reg) -> None:
+        b.loop(begin, end, [], lambda index, _: box([*[ZERO] * dim, indices.between(index, ZERO, view.sizes[dim])]))
+
+    if is_move and is_large and b.threads > 1 and b.function.is_outermost:
+        b.outline(lambda: b.on_threads(indices.emit(b, view.sizes[dim]), run_range))
+    else:
+        b.outline(lambda: box([]))
 
 
 def copy(b: Builder, source: View, dest: View) -> None:

@@ -16,14 +16,13 @@ from transform_dsl.dialects.affine import Affine
 from transform_dsl.dialects.interfaces import Carry, Counted
 from transform_dsl.dialects.scf import For, Forall, If, While
 from transform_dsl.ir import INDEX, ONE, ZERO, Block, Const, Expr, Op, Use, Value, VectorType
-from transform_dsl.native.abi import Field
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.builder import Builder
 from transform_dsl.native.codegen.emitter import Emitter, rule
 from transform_dsl.native.codegen.memory.liveness import has_one_shape, is_tensor, stays_in_place, updated_by
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
-from transform_dsl.native.codegen.registers import Reg, literal
+from transform_dsl.native.codegen.registers import Reg
 from transform_dsl.native.codegen.rules.passing import Channel, bind_results, receive, send
 from transform_dsl.native.codegen.rules.tensors import insertion_window
 
@@ -186,7 +185,7 @@ def forall(op: Forall, e: Emitter) -> None:
 
     counts = [bounds.maximum(trips.total, ZERO) for trips in ranges]
     total = indices.product(counts)
-    if e.program.threads > 1 and e.placement.scratch.outer is None and total not in (ZERO, ONE):
+    if b.threads > 1 and e.placement.scratch.outer is None and total not in (ZERO, ONE):
         _in_own_function(e, lambda: _run_on_threads(e, total, lambda n: task(indices.digits(b, n, counts[1:]), [])))
     else:
         _in_own_function(e, lambda: b.only_if(indices.all_positive(b, counts[1:]), lambda: loops([])))
@@ -196,17 +195,14 @@ def _run_on_threads(e: Emitter, count: Expr, task: Callable[[Expr], list[Reg]]) 
     """Run `task` for each number below `count`, on any thread, with that thread's own scratch memory."""
     b, outer = e.b, e.placement.scratch
     indices.require_at_most(b, count, Const(indices.GREATEST))
-    thread, begin, end = parameters = [b.register("i64") for _ in range(3)]
 
-    def run_range() -> None:
+    def run_range(thread: Reg, begin: Reg, end: Reg) -> None:
         e.placement.scratch = outer.for_thread(thread)
         with e.placement.scratch.reserved():
             b.loop(begin, end, [], lambda number, _: task(indices.between(number, ZERO, count)))
         e.placement.scratch = outer
 
-    part = b.define(parameters, run_range)
-    arguments = *b.as_task(part), indices.emit(b, count), literal(e.program.threads, "i64")
-    b.pass_on(b.effect(b.runtime_call(Field.PARALLEL_FOR, "i32", *arguments), "i32"), part)
+    b.on_threads(indices.emit(b, count), run_range)
 
 
 @rule(If)

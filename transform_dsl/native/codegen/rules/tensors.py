@@ -16,7 +16,7 @@ from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.memory import views
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
-from transform_dsl.native.codegen.registers import literal
+from transform_dsl.native.codegen.registers import Reg, literal
 
 
 def undefined(e: Emitter, element: ScalarType, sizes: Sequence[Expr]) -> Tensor:
@@ -62,7 +62,8 @@ def splat(op: tensor.Splat, e: Emitter) -> None:
 
 @rule(tensor.Generate)
 def generate(op: tensor.Generate, e: Emitter) -> None:
-    views.fill(e.b, _new_result(op, e, _stated_sizes(op, e)), lambda point: e.compute(op.body, point)[0])
+    view = _new_result(op, e, _stated_sizes(op, e))
+    views.fill(e.b, view, lambda point: e.compute(op.body, point)[0], is_move=not op.body.inner_ops)
 
 
 @rule(tensor.FromElements)
@@ -218,7 +219,11 @@ def pad(op: tensor.Pad, e: Emitter) -> None:
 
 def _fill_slab(op: tensor.Pad, e: Emitter, slab: View, corner: Sequence[Expr]) -> None:
     if ZERO not in slab.sizes:
-        views.fill(e.b, slab, lambda point: e.compute(op.body, [a + b for a, b in zip(corner, point)])[0])
+
+        def padding(point: list[Expr]) -> Reg:
+            return e.compute(op.body, [a + b for a, b in zip(corner, point)])[0]
+
+        views.fill(e.b, slab, padding, is_move=not op.body.inner_ops)
 
 
 def _move_slices(op: tensor.Gather | tensor.Scatter, e: Emitter, whole: View, slices: View) -> None:
