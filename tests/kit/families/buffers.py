@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kit.cases import ALL, Theme, share, some
+from kit.cases import Theme, share, some
 from kit.steps import drawn
 from kit.writer import generic
 
@@ -38,20 +38,20 @@ class Matrix(NamedTuple):
 class _Block:
     """One block, with the memrefs, indices (0 or 1) and numbers that it sees."""
 
-    def __init__(self, w, is_tangled, matrices, indices, numbers, depth=0):
-        self.w, self.is_tangled, self.depth = w, is_tangled, depth
+    def __init__(self, w, features, matrices, indices, numbers, depth=0):
+        self.w, self.features, self.depth = w, features, depth
         self.matrices, self.indices, self.numbers = matrices, indices, numbers
         self.tensors = []
 
     def inner(self, matrices=(), indices=()):
         seen = [*self.matrices, *matrices], [*self.indices, *indices], [*self.numbers]
-        return _Block(self.w, self.is_tangled, *seen, self.depth + 1)
+        return _Block(self.w, self.features, *seen, self.depth + 1)
 
     def write(self, most):
         kinds = [self.view, self.view, self.alloc, self.fill, self.copy, self.update, self.update, self.matmul]
         kinds += [self.load, self.store, self.transfer, self.flat_store]
         kinds += [self.loop, self.branch, self.repeat, self.parallel] * (self.depth < 2)
-        if self.is_tangled:
+        if "tangles" in self.features:
             kinds += [self.select, self.to_tensor, self.to_tensor, self.from_tensor, self.from_tensor, self.load]
             kinds += [self.look_up, self.look_up]
             kinds += [self.rotate, self.choose] * (self.depth < 2)
@@ -172,6 +172,8 @@ class _Block:
         self.line("}")
 
     def condition(self):
+        if "branches on data" not in self.features:
+            return self.w.emit(f"arith.cmpi eq, {self.indices[-1]}, {self.w.rng.choice(self.indices)} : index")
         return self.w.emit(f"arith.cmpi slt, {self.number()}, {self.w.rng.choice(self.numbers)} : i32")
 
     def branch(self):
@@ -266,23 +268,27 @@ class _Block:
             self.line(f"bufferization.materialize_in_destination {tensor.name} in writable {dest.name} : {signature}")
 
 
-def _program(w, is_tangled):
+def _program(w, *features):
     """It updates its memref arguments, and returns the last numbers that it loaded."""
     arguments = [w.argument([4, size], "i32", [4, size], kind="memref") for size in (4, 4, w.rng.choice([2, 4]))]
     matrices = [Matrix(each.name, *each.sizes, root=each.name) for each in arguments]
     numbers = [w.emit(f"arith.constant {number} : i32") for number in (3, -2)]
-    block = _Block(w, is_tangled, matrices, [w.constant(0), w.constant(1)], numbers).write(7)
+    block = _Block(w, features, matrices, [w.constant(0), w.constant(1)], numbers).write(7)
     result = w.tensor([2], "i32", [2])
     return [w.define(result, f"tensor.from_elements {', '.join(block.numbers[-2:])} : {result.type}")]
 
 
 def statements(w, _):
-    return _program(w, is_tangled=False)
+    return _program(w)
+
+
+def steered_statements(w, _):
+    return _program(w, "branches on data")
 
 
 def tangled_statements(w, _):
     """Also memrefs that are picked at run time, and tensors that are read from memrefs and written back."""
-    return _program(w, is_tangled=True)
+    return _program(w, "branches on data", "tangles")
 
 
 WHOLE_FUNCTION = (
@@ -290,15 +296,21 @@ WHOLE_FUNCTION = (
     "fold_constants fold_unit_dims fuse_elementwise fuse"
 )
 
+LIFTING = [some("to_tensors"), some("canonicalize tile fuse vectorize fuse_elementwise hoist licm unroll", 0, 3)]
+
 THEMES = {
     "lifted": Theme(
-        [some([statements])],
-        [some("to_tensors"), some("canonicalize tile fuse vectorize fuse_elementwise hoist licm unroll", 0, 3)],
+        [some([statements])], LIFTING, share=share(16, ("verifier", "mlir-opt", "bufferized"), to_tensors=8, tile=1)
+    ),
+    # The verifier may only test a branch on data that stores against one that yields tensors.
+    "lifted_branches": Theme(
+        [some([steered_statements])],
+        LIFTING,
         optimized_every=4,
-        share=share(20, ("verifier", "native", "mlir", "bufferized"), to_tensors=10, canonicalize=2),
+        share=share(16, ("executor", "native", "mlir"), to_tensors=8),
     ),
     "memrefs": Theme(
-        [some([statements, tangled_statements, tangled_statements])],
+        [some([steered_statements, tangled_statements, tangled_statements])],
         [some(WHOLE_FUNCTION, 1, 3)],
         optimized_every=2,
         share=share(30, ("executor", "native", "mlir-opt"), canonicalize=8, cse=1),
