@@ -10,15 +10,19 @@ from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from transform_dsl.errors import BadInput, Bug, Error
+from transform_dsl.execute import dtype_of
+from transform_dsl.ir import Type
 from transform_dsl.native import MAX_THREADS, compile_module
+from transform_dsl.native.arrays import Array
 from transform_dsl.native.runtime.calling import LoadedKernel
-from transform_dsl.native.runtime.dlpack import numpy_view
 from transform_dsl.pytorch.cache import KernelCache, key_of
 from transform_dsl.pytorch.exporting import exported
 from transform_dsl.pytorch.extra import require_extra, torch
 from transform_dsl.pytorch.options import Options
-from transform_dsl.pytorch.weights import Fingerprint, fingerprint, is_weight
+from transform_dsl.pytorch.weights import Fingerprint, fingerprint, is_weight, memory_of, row_major
 
 _MOST_CHANGES = 1  # a weight that changes more often becomes an argument
 _TRUSTED_MODULES = ("torch", "_operator", "math", "builtins")
@@ -42,8 +46,8 @@ class _Specialized(NamedTuple):
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         tensors = [each for each in self.outputs if isinstance(each, dict)]
         results = [torch.empty(it["shape"], dtype=getattr(torch, it["dtype"]), device="cpu") for it in tensors]
-        arguments = [numpy_view(inputs[position].detach().resolve_neg()) for position in self.passed]
-        self.kernel(*arguments, out=results)
+        arguments, types = [row_major(inputs[position]) for position in self.passed], self.kernel.function.signature
+        self.kernel(*map(_array, arguments, types.inputs), out=[*map(_array, results, types.results)])
         laid_out = (
             result
             if result.stride() == (*it["strides"],)
@@ -51,6 +55,11 @@ class _Specialized(NamedTuple):
             for result, it in zip(results, tensors)
         )
         return [next(laid_out) if isinstance(each, dict) else each for each in self.outputs]
+
+
+def _array(tensor: Any, type: Type) -> Array:
+    """A view that is valid while the tensor lives. DLPack would add much to the time of a small graph."""
+    return np.ndarray(tensor.shape, dtype_of(type.element), memory_of(tensor))
 
 
 class CompiledGraph:
@@ -85,9 +94,13 @@ class CompiledGraph:
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             raise BadInput("it needs gradients", fix="for inference, call the model under torch.no_grad()")
         for tensor in tensors:
-            if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
-                kind = f"{type(tensor).__name__} of layout {tensor.layout}"
-                raise BadInput(f"one of its inputs is a {kind}", fix="use plain, dense tensors")
+            if (
+                type(tensor) not in (torch.Tensor, torch.nn.Parameter)
+                or tensor.layout != torch.strided
+                or not tensor.is_cpu
+            ):
+                kind = f"{type(tensor).__name__} of layout {tensor.layout} on {tensor.device}"
+                raise BadInput(f"one of its inputs is a {kind}", fix="use plain, dense tensors on the CPU")
         threads = self.options.threads or min(torch.get_num_threads(), MAX_THREADS)
         signature = (threads, *(self._signature(position, value) for position, value in enumerate(inputs)))
         with self._lock:
@@ -135,12 +148,12 @@ class CompiledGraph:
         _check_are_new(self.graph, inputs, expected)
         try:
             kernel = compile_module(self.options.scheduled(module), threads=threads)
+            specialized = _Specialized(kernel, passed, [_described(output) for output in expected])
+            _check_agree(self.graph, specialized(inputs), expected)
         except Error:
             raise
         except Exception as error:  # the model still runs, in PyTorch
             raise Bug(f"internal error: {error!r}", fix="please report it with the model") from error
-        specialized = _Specialized(kernel, passed, [_described(output) for output in expected])
-        _check_agree(self.graph, specialized(inputs), expected)
         if cache:
             cache.save(key, kernel, specialized.outputs)
         return specialized

@@ -5,7 +5,6 @@ The weights pass through torch-mlir as arguments and become constants afterwards
 
 from __future__ import annotations
 
-import ctypes
 import re
 import subprocess
 import warnings
@@ -21,6 +20,7 @@ from transform_dsl.errors import BadInput
 from transform_dsl.ir import Block, Dense, FunctionType
 from transform_dsl.pytorch.decompositions import decompositions
 from transform_dsl.pytorch.extra import require_extra, torch
+from transform_dsl.pytorch.weights import memory_of, row_major
 
 _PIPELINE = (
     "builtin.module(func.func(torch-match-quantized-custom-ops),torchdynamo-export-to-torch-backend-pipeline,"
@@ -157,9 +157,8 @@ def _freeze(module: Module, weights: Mapping[int, Any]) -> None:
     values = dict(zip(kept, body.arguments))
     for argument in old.body.arguments:
         if argument.index in weights and argument.users:
-            dense = weights[argument.index].detach().resolve_neg().contiguous()
-            # ctypes.string_at takes less than 2 GiB.
-            data = bytes((ctypes.c_char * dense.nbytes).from_address(dense.const_data_ptr()))
+            dense = row_major(weights[argument.index])
+            data = bytes(memory_of(dense))
             body.insert(constant := Constant(Dense(argument.type, data, f"weight{argument.index}" if data else None)))
             values[argument] = constant.result
     for op in old.body:

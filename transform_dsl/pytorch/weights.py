@@ -23,6 +23,16 @@ def is_weight(tensor: Any) -> bool:
     return isinstance(tensor, torch.nn.Parameter) or torch._dynamo.utils.get_static_address_type(tensor) is not None
 
 
+def row_major(tensor: Any) -> Any:
+    """The tensor, or a copy if its memory does not hold just its values in order."""
+    return tensor if tensor.is_contiguous() and not tensor.is_neg() else tensor.detach().resolve_neg().contiguous()
+
+
+def memory_of(tensor: Any) -> Any:
+    """The bytes of a row-major tensor, in place. Taking them leaves the mark."""
+    return (ctypes.c_char * tensor.nbytes).from_address(tensor.const_data_ptr()) if tensor.nbytes else bytearray()
+
+
 def fingerprint(tensor: Any) -> Fingerprint | None:
     """Stands for the values of a tensor of known shape and strides. None if they could change unnoticed.
 
@@ -31,7 +41,7 @@ def fingerprint(tensor: Any) -> Fingerprint | None:
     storage = tensor.untyped_storage()
     if not (torch._C._is_cow_tensor(tensor) and (digest := _digests.get(storage))):
         _digests.pop(storage, None)
-        if tensor.device.type != "cpu" or not storage.resizable() or storage.is_shared():
+        if not storage.resizable() or storage.is_shared():
             return None
         torch._lazy_clone(tensor.detach())
         start = tensor.const_data_ptr() - tensor.storage_offset() * tensor.element_size()
