@@ -11,12 +11,11 @@ import os
 from typing import TYPE_CHECKING
 
 from transform_dsl.errors import BadInput
+from transform_dsl.native.abi import MAX_THREADS as MAX_THREADS
 
 if TYPE_CHECKING:
     from transform_dsl.dialects.builtin import Module
     from transform_dsl.native.kernel import Kernel
-
-MAX_THREADS = 1024
 
 
 def check_can_compile(threads: int) -> None:

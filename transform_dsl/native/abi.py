@@ -10,6 +10,7 @@ from transform_dsl.errors import Location
 from transform_dsl.ir import Op
 
 PAIR = "[2 x i64]"  # the size of a td_tensor or a td_slot, as an LLVM type
+MAX_THREADS = 1024
 POOL_STACK_BYTES = 16 << 20
 
 CheckKind = Literal["bounds", "shape", "assertion", "undefined", "limit"]

@@ -7,8 +7,7 @@ from importlib.resources import files
 from string import Template
 from typing import TypeVar
 
-from transform_dsl.native import MAX_THREADS
-from transform_dsl.native.abi import POOL_STACK_BYTES, SERVICES, Field
+from transform_dsl.native.abi import MAX_THREADS, POOL_STACK_BYTES, SERVICES, Field
 from transform_dsl.native.link.jit import LoadedObject
 from transform_dsl.native.link.objects import host_target, object_code
 
