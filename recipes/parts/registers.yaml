@@ -33,7 +33,10 @@ steps:
   # Twice, for an unpack and an activation in either order.
   - include: {sequence: epilogue, inputs: {tasks: tasks, tiles: tiles}}
   - include: {sequence: epilogue, inputs: {tasks: tasks, tiles: tiles}}
-  - tile: {target: op, sizes: {all_reduction: 1, k: {at_most: $depth}, k_inner: $group}}
+  - alternatives:
+      options:
+        - - tile: {target: op, sizes: {all_reduction: 1, k: {at_most: $depth}, k_inner: $group}}
+        - - tile: {target: op, sizes: {all_reduction: 1}} # a convolution has no k
   - parent: {target: op, kind: loop, as: depth}
   - vectorize: {target: tiles}
   - unroll: {target: depth, factor: $unroll, optional: true}

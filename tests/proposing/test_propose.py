@@ -89,3 +89,10 @@ def test_random_payloads(theme):
         assert result.verdict.status == "equal"
         changed += bool(result.report.functions)
     assert changed > 4
+
+
+def test_a_block_that_is_refused_leaves_a_comment():
+    draft = Draft(network(8, 8), algebraic=False)
+    steps = "- match: {kind: contraction, as: mm}\n- tile: {target: mm, sizes: {k: 2}, loop: forall}"
+    assert not draft.add("Split the sums.", steps)
+    assert "# Left out: Split the sums. It was refused at step 2 (tile)" in draft.recipe().to_yaml()

@@ -49,19 +49,25 @@ class Draft:
         self._interpreter = Interpreter(self.module, Frame({}, allow_noop=True))
         self._params: dict[str, Any] = {}
         self._blocks: list[str] = []
+        self._is_empty = True
 
     def add(self, comment: str, steps: str, tunables: Iterable[Tunable] = (), selects: bool = False) -> bool:
-        """Keep a block of steps, given as YAML, unless it is refused or changes nothing. With `selects`, it need not."""
+        """Keep a block of steps, given as YAML, unless it is refused or changes nothing.
+
+        With `selects`, it is kept even if it changes nothing.
+        """
         steps, edits = textwrap.dedent(steps).strip(), self._interpreter.tracker.edits
         params = self._params | {name: _declaration(default, choices) for name, default, choices in tunables}
         try:
             self._run(read_document(steps, FILE), params)
-        except Refused:
+        except Refused as refusal:
+            cause = "".join(each if each.isprintable() else " " for each in refusal.cause[:300])
+            self._blocks.append(_commented(f"Left out: {comment} It was refused at {cause}"))
             return False
         if not (selects or self._interpreter.tracker.edits > edits):
             return False
-        lines = [f"# {line}" for line in textwrap.wrap(comment, _WIDTH)]
-        self._blocks.append(textwrap.indent("\n".join([*lines, steps]), "  "))
+        self._blocks.append(f"{_commented(comment)}\n{textwrap.indent(steps, '  ')}")
+        self._is_empty = False
         self._params = params
         return True
 
@@ -91,10 +97,14 @@ class Draft:
     def recipe(self) -> Recipe:
         description = f"Proposed for {self.processor.name}." + " It may use algebra." * self.algebraic
         params = [f"  {name}: {flow(declaration)}" for name, declaration in self._params.items()]
-        steps = "\n\n".join(self._blocks) or "  # There is nothing to schedule.\n  - canonicalize: {}"
+        steps = "\n\n".join(self._blocks + ["  # Nothing is scheduled.\n  - canonicalize: {}"] * self._is_empty)
         head = [f"version: {VERSION}", f"description: {description}", *["params:"] * bool(params), *params]
         text = "\n".join([*head, "allow_noop: true", "steps:", steps, ""])
         return Proposal(**vars(parse_recipe(text, FILE)) | {"name": "auto"}, text=text)
+
+
+def _commented(text: str) -> str:
+    return "\n".join(f"  # {line}" for line in textwrap.wrap(text, _WIDTH))
 
 
 def _declaration(default: Any, choices: Sequence[Any]) -> dict[str, Any]:
