@@ -257,3 +257,29 @@ def test_a_failure_changes_neither_file(monkeypatch):
 def test_abi_h_has_the_layout_that_the_code_uses():
     fields = " && ".join(f"offsetof(td_runtime, {field.name.lower()}) == {8 * field}" for field in abi.Field)
     run_c([], f"assert({fields});", f'#include <stddef.h>\n#include "{Path(abi.__file__).with_suffix(".h")}"')
+
+
+@pytest.mark.parametrize(("element", "wide", "instruction"), [("i8", "i32", "sdot"), ("bf16", "f32", "bfdot")])
+def test_dot_products_on_aarch64(element, wide, instruction):
+    if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
+        pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
+    a, b, c = f"tensor<7x37x{element}>", f"tensor<37x21x{element}>", f"tensor<7x21x{wide}>"
+    text = f"""func.func @f(%a: {a}, %b: {b}, %c: {c}) -> {c} {{
+      %r = linalg.matmul ins(%a, %b : {a}, {b}) outs(%c : {c}) -> {c} return %r : {c} }}"""
+    part = f"{{file: parts/dots, inputs: {{products: mm}}, params: {{group: {4 if element == 'i8' else 2}}}}}"
+    recipe = td.parse_recipe(f"version: 1\nsteps: [match: {{kind: contraction, as: mm}}, include: {part}]")
+    build("dots.o", text, recipe, verify="none", cpu="neoverse-v1")
+    assert instruction in shell("aarch64-linux-gnu-objdump -d dots.o")
+    narrow, result = ("int8_t", "int32_t") if element == "i8" else ("uint16_t", "float")
+    stored = "n" if element == "i8" else "((union { float f; uint32_t u; }){n}).u >> 16"
+    before = f"""static int number(int i) {{ return i * 37 % 256 - 128; }}
+    static {narrow} element(int i) {{ int n = number(i); return {stored}; }}"""
+    main = f"""{narrow} a[7 * 37], b[37 * 21]; {result} c[7 * 21] = {{0}}, got[7 * 21]; int wrong = 0;
+    for (int i = 0; i < 37 * 21; i++) a[i % (7 * 37)] = element(i % (7 * 37)), b[i] = element(i + 5);
+    printf("%d ", dots(a, b, c, got));
+    for (int i = 0; i < 7 * 21; i++) {{
+      for (int k = 0; k < 37; k++) c[i] += number(i / 21 * 37 + k) * number(k * 21 + i % 21 + 5);
+      wrong += c[i] != got[i];
+    }}
+    printf("%d", wrong);"""
+    assert run_c(["dots.o"], main, before, "aarch64-linux-gnu-gcc -static", "qemu-aarch64 -cpu max") == "0 0"
