@@ -199,6 +199,45 @@ def maximum_of_other_scores():
     return chain.op("e_ij", "x_ij max_i", "arith.subf %x0, %x1", "math.exp %t0").sum("r_i", "e_ij").returning("r_i")
 
 
+def shifted(shift, compared="arith.mulf %x0, %one", update="arith.addf"):
+    """A sum of exponentials, whose argument the `shift` lines compute from x and the maximum of `compared`."""
+    chain = Chain("x_ij")
+    chain.lines += ["%one = arith.constant 1.0 : f32", "%two = arith.constant 2.0 : f32"]
+    chain.op("max_i", "x_ij", compared, "arith.maximumf %o0, %t0", start="lowest")
+    last = len(shift)
+    body = *shift, f"math.exp %t{last - 1}", f"{update} %o0, %t{last}"
+    return chain.op("r_i", "x_ij max_i", *body, start="zero").returning("r_i")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        shifted(["arith.negf %x1", "arith.addf %x0, %t0"]),
+        shifted(["arith.negf %x0", "arith.subf %t0, %x1"], compared="arith.negf %x0"),
+        shifted(["arith.divf %x0, %two", "arith.divf %x1, %two", "arith.subf %t0, %t1"]),
+        shifted(["arith.subf %x0, %x1"], update="arith.subf"),
+    ],
+    ids=["the negated maximum added", "of the negated scores", "both halved", "a sum that subtracts"],
+)
+def test_a_maximum_may_cancel_its_scores_in_any_way(text):
+    assert "with 1 other reduction" in str(fused(text).report)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        shifted(["arith.subf %x0, %x1"], compared="arith.negf %x0"),
+        shifted(["arith.addf %x0, %x1"]),
+        shifted(["arith.mulf %x1, %two", "arith.subf %x0, %t0"]),
+        shifted(["arith.subf %x0, %x1"], compared="arith.divf %one, %x0"),
+    ],
+    ids=["of the negated scores", "added", "doubled", "of the reciprocals"],
+)
+def test_a_maximum_that_does_not_cancel_its_scores_is_refused(text):
+    """Part of the way through a row, the exponential could overflow or vanish where the original's does not."""
+    assert "no repair is known" in refusal(recipe(LAST, FUSE), text)
+
+
 @pytest.mark.parametrize(
     ("text", "step", "message"),
     [

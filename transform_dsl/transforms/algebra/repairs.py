@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
-from transform_dsl.analysis.combiners import Combiner, match_combiner
+from transform_dsl.analysis.combiners import Combiner, match_combiner, merging_kind, updates_of
 from transform_dsl.analysis.folding import fold_lanewise
 from transform_dsl.analysis.speculation import can_speculate
 from transform_dsl.dialects.arith import Arith, Constant
@@ -40,7 +40,9 @@ from transform_dsl.transforms.algebra.formulas import (
 from transform_dsl.transforms.algebra.streams import Along, Chain, Stream, View, is_overwritten
 
 _EXTREMES = ("maximumf", "minimumf", "maxnumf", "minnumf")
+_SCALINGS = ("arith.extf", "arith.truncf", "arith.negf", "arith.mulf", "arith.divf")
 _ONE, _ZERO = Scalar.of(1, F32), Scalar.of(0, F32)
+_FACTOR_TOLERANCE = 0.01  # a product of factors may have been rounded to a half float
 _FIX = "leave this reduction in a loop of its own, with `tile`"
 
 StandIn: TypeAlias = Callable[[Formula], Formula]  # gives it from the running value
@@ -50,6 +52,7 @@ class _Free(NamedTuple):
     """It varies along the dim, and depends on no reduction. Values that differ only by a row's factor share a key."""
 
     key: int
+    factor: float | None = 1.0  # None unless it is a constant
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,14 @@ def _is_dependent(state: _State) -> bool:
 
 def _number(state: _State) -> float | None:
     return state.formula.value if isinstance(state, _Row) and isinstance(state.formula, Scalar) else None
+
+
+def _factor_after(name: str, factors: Sequence[float | None]) -> float | None:
+    """The constant factor in the result of one of the `_SCALINGS`, given those in its operands."""
+    known = [factor for factor in factors if factor]
+    if name not in _SCALINGS or len(known) < len(factors):
+        return None
+    return known[0] / known[1] if name == "arith.divf" else math.prod(known) * (-1 if name == "arith.negf" else 1)
 
 
 def _mapped(state: _State, function: Callable[[Formula], Formula]) -> _State:
@@ -165,7 +176,7 @@ class Repairs:
         def state_of(value: Value) -> _State:
             return states.get(value) or self._of_row(Read(value), value)
 
-        combiners = [match_combiner(op, output) if member.reduces else None for output in range(len(op.results))]
+        combiners = [_combiner(op, output) if member.reduces else None for output in range(len(op.results))]
         for inner in op.body.inner_ops:
             if all(combiner is None or combiner.op is not inner for combiner in combiners):
                 state = self._result(
@@ -208,14 +219,15 @@ class Repairs:
             return _Row(formula, frozenset().union(*(each.sources for each in rows)))
         if not any(map(_is_dependent, operands)):
             free = [each for each in operands if isinstance(each, _Free)]
-            if len(free) == 1 and op.name in ("arith.extf", "arith.truncf", "arith.negf", "arith.mulf", "arith.divf"):
-                return free[0]
+            if len(free) == 1 and op.name in _SCALINGS and (op.name != "arith.divf" or operands[0] is free[0]):
+                factors = [each.factor if isinstance(each, _Free) else _number(each) for each in operands]
+                return _Free(free[0].key, _factor_after(op.name, factors))
             return self._free(op.name, op.dim == self._member.dim if isinstance(op, Index) else None, *free)
         if isinstance(op, Arith) and (change := self._changed(op, operands)):
             return change
         owner = self._member.op
         cause = f"no repair is known for {op.name} in {owner.name}, where it meets the result of an earlier reduction"
-        works = "that result may scale the terms of a sum, or be a maximum that is subtracted before math.exp"
+        works = "that result may scale the terms of a sum, or be the maximum of x in math.exp(x - maximum)"
         raise Refused(cause, owner, f"{works}; otherwise {_FIX}")
 
     def _changed(self, op: Arith, operands: Sequence[_State]) -> Change | None:
@@ -266,13 +278,31 @@ class Repairs:
         row, other = operands[position], operands[1 - position]
         if not isinstance(row, _Row):
             return None
-        is_shifted, term = isinstance(other, Change) and other.kind == "shift", self._running_extreme(row)
-        if term is not None if is_shifted else term != other:
+        if isinstance(other, Change) and other.kind == "shift":
+            if self._running_extreme(row) is not None:
+                return None
+        elif not self._cancels(op, other, row):
             return None
         unchanged = Change("shift", _ZERO, _ZERO)
         changes = [other if isinstance(other, Change) else unchanged] * 2
         changes[position] = self._standing_in(op, position, row, "shift") if row.sources else unchanged
         return _combined(op.name, *changes)
+
+    def _cancels(self, op: Arith, value: _State, row: _Row) -> bool:
+        """Whether the op gives 0 where the value has its extreme, as far as the factors of both are constants."""
+        term = self._running_extreme(row)
+        if not (isinstance(term, _Free) and isinstance(value, _Free)):
+            return term == value
+        sign = 1 if op.scalar.word == "subf" else -1
+        needed = _factor_after("arith.mulf", [sign, term.factor, self._factor_in(row.formula)])
+        agree = needed is None or value.factor is None or math.isclose(value.factor, needed, rel_tol=_FACTOR_TOLERANCE)
+        return agree and term.key == value.key
+
+    def _factor_in(self, formula: Formula) -> float | None:
+        """The constant by which the formula multiplies a maximum or a minimum."""
+        if isinstance(formula, Call):
+            return _factor_after(formula.name, list(map(self._factor_in, formula.operands)))
+        return formula.value if isinstance(formula, Scalar) else 1.0 if formula.source in self._extremes else None
 
     def _product(self, op: Arith, operands: Sequence[_State]) -> Change | None:
         first, factor = operands[::-1] if op.scalar.kind and isinstance(operands[0], _Row) else operands
@@ -298,6 +328,14 @@ class Repairs:
             is_dropped = condition.formula if kept else Call("arith.xori", [condition.formula, Scalar.of(1, I1)], I1)
             return replace(change, last=select(is_dropped, 0, change.last), is_masked=True)
         return None if _is_dependent(condition) else replace(change, is_masked=True)
+
+
+def _combiner(op: Structured, output: int) -> Combiner | None:
+    """As `match_combiner`, but `accumulator - term` is a sum too: a factor scales it alike."""
+    steps = updates_of(op, output) or ()
+    if len(steps) == 1 and (update := steps[0][0]).scalar.word == "subf" and merging_kind(op, output):
+        return Combiner(update, "add", update.inputs[1])
+    return match_combiner(op, output)
 
 
 def _compared_term(op: Structured, output: int) -> Value | None:
