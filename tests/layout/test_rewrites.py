@@ -90,6 +90,15 @@ class TestSpecialize:
         text = p.text(p.generic(spec, body, *(p.argument(*shape) for shape in shapes)))
         assert names(after(text, MATCH, "specialize: {target: op}")) == name
 
+    def test_loops_are_reordered_only_if_the_updates_may_come_in_any_order(self):
+        def turned(update):
+            p = Program()
+            text = p.text(p.generic("ijk->k", f"%r = {update} %x, %acc : T", p.argument(2, 3, 2), p.argument(2)))
+            return text.replace("affine_map<(i, j, k)", "affine_map<(j, i, k)")
+
+        assert names(after(turned("arith.addf"), MATCH, "specialize: {target: op}")) == "reduce"
+        assert "no named linalg op" in refusal(recipe(MATCH, "specialize: {target: op}"), turned("arith.subf"))
+
     def test_a_body_that_no_named_op_has_is_refused(self):
         p = Program()
         text = p.text(p.generic("i->i", "%r = math.sin %x : T", p.argument(3), p.empty(3)))
@@ -153,7 +162,7 @@ class TestLayouts:
         p = Program()
         return p.text(p.named("matmul", p.argument(rows, 5), p.argument(5, 9), p.argument(rows, 9)))
 
-    @pytest.mark.parametrize("operand, expected", [(1, "transpose matmul"), (2, "transpose matmul transpose")])
+    @pytest.mark.parametrize("operand, expected", [(1, "transpose matmul"), (-1, "transpose matmul transpose")])
     def test_a_matmul_stays_named_on_a_transposed_operand(self, operand, expected):
         step = f"transpose_operand: {{target: mm, operand: {operand}}}"
         assert names(after(self.matmul("%n"), self.MATMUL, step)) == expected
@@ -163,6 +172,17 @@ class TestLayouts:
         conv = p.named("conv_2d_nhwc_fhwc", p.argument(1, 4, 4, 2), p.argument(3, 2, 2, 2), p.argument(1, 3, 3, 3))
         steps = "match: {kind: convolution, as: c}", "transpose_operand: {target: c, operand: 1, order: [1, 2, 3, 0]}"
         assert names(after(p.text(conv), *steps)) == "transpose conv_2d_nhwc_hwcf"
+
+    def test_the_operand_to_pack_may_count_from_the_end(self):
+        assert packed_shapes(after(self.matmul(), self.MATMUL, "pack: {target: mm, sizes: [0, 3], operand: -2}")) == [
+            (5, 3, 3)
+        ]
+
+    def test_a_transposed_reduction_keeps_the_order_of_its_updates(self):
+        p = Program()
+        text = p.text(p.generic("ijk->k", "%r = arith.subf %x, %acc : T", p.argument(2, 3, 2), p.argument(2)))
+        steps = MATCH, "specialize: {target: op}", "transpose_operand: {target: op, operand: 0, order: [1, 0, 2]}"
+        assert names(after(text, *steps)) == "transpose generic"
 
     def test_a_bad_order_is_refused(self):
         step = "transpose_operand: {target: mm, operand: 0, order: [0, 0]}"

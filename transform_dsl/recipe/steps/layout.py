@@ -58,7 +58,7 @@ class Pack(Padding, name="pack", group="Layout"):
 
     sizes: PerDim[Size] = option("Tile size per dim; 0 leaves it unpacked.", minimum=0)
     operand: OneOrMore[int] = option(
-        "Pack only these operands, counted from 0. The others are just reshaped.", default=(), minimum=0
+        "Pack only these operands, counted from 0; -1 is the last. The others are just reshaped.", default=()
     )
     outer_order: tuple[Dim, ...] = option(
         "The order of these dims among each operand's outer dims: `[n, k]` makes panels of a matmul's B.", default=()
@@ -167,7 +167,7 @@ class TransposeOperand(Step, name="transpose_operand", group="Layout"):
     """
 
     target: Structured = option("The structured ops.")
-    operand: int = option("The operand, counted from 0.", minimum=0)
+    operand: int = option("The operand, counted from 0; -1 is the last.")
     order: tuple[int, ...] = option(
         "Its present dims, in their new order. By default the last two swap.", default=(), minimum=0
     )

@@ -61,7 +61,7 @@ def pack(
 ) -> Packed:
     """Pack the op by a tile size for each loop, 0 for none. With `operands`, the others are only reshaped."""
     check_sizes(op, sizes)
-    check_operands(op, operands)
+    operands = check_operands(op, operands)
     for order in (outer_order, inner_order):
         if len(set(order)) < len(order) or not set(order) <= set(range(op.loop_count)):
             raise Refused(f"{list(order)} are not distinct loops of {op.name}", op, "name each loop at most once")
@@ -93,9 +93,12 @@ def check_sizes(op: Structured, sizes: Sequence[Size], largest: int | None = _LA
             raise Refused(f"the size for loop {loop} of {op.name} is {known.value}", op, fix)
 
 
-def check_operands(op: Structured, indices: Collection[int]) -> None:
-    if wrong := set(indices) - set(range(len(op.operands))):
-        raise Refused(f"{op.name} has no operand {min(wrong)}", op, f"it has operands 0 to {len(op.operands) - 1} only")
+def check_operands(op: Structured, indices: Collection[int]) -> list[int]:
+    """The positions counted from the start, where -1 was the last. Refuses one that the op lacks."""
+    count = len(op.operands)
+    if wrong := set(indices) - set(range(-count, count)):
+        raise Refused(f"{op.name} has no operand {min(wrong)}", op, f"it has operands 0 to {count - 1} only")
+    return [index % count for index in indices]
 
 
 def plan_packing(

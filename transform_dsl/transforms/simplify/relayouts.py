@@ -21,7 +21,7 @@ from transform_dsl.transforms.tiling.generalize import interchange
 
 def transpose_operand(op: Structured, index: int, order: Sequence[int], rw: Rewriter) -> tuple[Structured, Op]:
     """The op on a transposed copy of an operand, and that transpose. With no `order`, the last two dims swap."""
-    check_operands(op, [index])
+    (index,) = check_operands(op, [index])
     old, rank = op.operands[index], op.operands[index].type.rank
     if rank < 2 or (isinstance(old.type, TensorType) and old.type.encoding):
         cause = f"operand {index} of {op.name} is a {old.type}, which cannot be transposed"

@@ -13,6 +13,7 @@ from transform_dsl.dialects.linalg.named import ARITIES, DEFINITIONS, HAVE_BODIE
 from transform_dsl.errors import BadInput, Refused
 from transform_dsl.ir import I64, AffineMap, Block, Dense, Dim, Opaque, Scalar, TensorType, Value, inverse_permutation
 from transform_dsl.rewrite import Rewriter
+from transform_dsl.transforms.tiling.structured import StructuredTiling
 
 _UNSIGNED: Options = (("cast", Opaque("#linalg.type_fn<cast_unsigned>")),)
 _KINDS: list[Options] = [(("kind", Opaque(f"#linalg.elementwise_kind<{kind}>")),) for kind in ARITIES]
@@ -70,8 +71,16 @@ def _named_forms(op: Structured, preferred: str | None) -> Iterator[tuple[Struct
         for inputs in permutations(range(count)) if is_reordered else [range(count)]:
             order = [*inputs, *range(count, len(op.operands))]
             loops = _loop_order(op, name, own_maps, order)
-            if loops is not None and (named := _built(op, name, order, loops)):
+            if loops is not None and _may_reorder(op, loops) and (named := _built(op, name, order, loops)):
                 yield named, loops
+
+
+def _may_reorder(op: Structured, loops: Sequence[int]) -> bool:
+    try:
+        StructuredTiling(op).check_order(loops)
+    except Refused:
+        return False
+    return True
 
 
 def _may_be(op: Structured, name: str, own_maps: bool) -> bool:
