@@ -141,6 +141,8 @@ def _value_fix(error: ValidationError) -> str | None:
         return close or f"the keys that can stand here are: {', '.join(known)}"
     if value is None:
         return "give it a value, or remove it"
+    if error.validator == "minimum" and len(error.path) > 1:  # the field's own words do not go that deep
+        return f"give at least {error.validator_value}"
     if error.validator == "const":
         return f"write {error.validator_value}; a later format needs a later transform-dsl"
     if error.validator != "type":

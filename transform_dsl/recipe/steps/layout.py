@@ -351,7 +351,8 @@ class LowerPack(Step, name="lower_pack", group="Layout"):
 
         op, shortcut = self.target, not self.always_transpose
         if self.only and op.name != f"linalg.{self.only}":
-            raise Refused(f"the target is a {op.name}, but `only` is {self.only}", op)
+            cause = f"the target is a {op.name}, but `only` is {self.only}"
+            raise Refused(cause, op, "remove `only`, or aim at the other op")
         if not self.single_tile:
             made = lower_pack(op, rw, shortcut) if isinstance(op, linalg.Pack) else lower_unpack(op, rw, shortcut)
         elif is_single_tile(op):

@@ -110,7 +110,8 @@ class Tiling(Scheduled):
         if self.remainder == "peel" and schedule.parallel:
             raise Refused(f"the scf.forall over {op.name} cannot be peeled", op, "peel in a second, inner `tile`")
         if self.remainder == "peel" and sum(size != 0 for size in self.sizes) > _MAX_PEELED_DIMS:
-            raise Refused(f"at most {_MAX_PEELED_DIMS} dims of {op.name} can be peeled: each doubles the code", op)
+            cause = f"at most {_MAX_PEELED_DIMS} dims of {op.name} can be peeled: each doubles the code"
+            raise Refused(cause, op, "peel the other dims in a second `tile`")
         return schedule
 
     def run(self, context: StepContext) -> Done | None:

@@ -85,7 +85,8 @@ def _target(op: Structured, sizes: Sequence[Size]) -> Along:
         cause = f"exactly one reduced dim of {op.name} needs a size, not dims {dims}; it reduces {op.reduction_dims}"
         raise Refused(cause, op, "tile the other dims before, with `fuse`")
     if not (target := along_loop(op, dims[0])):
-        raise Refused(f"{op.name} uses dim {dims[0]} in a sum of indices, twice in one operand, or in a result", op)
+        cause = f"{op.name} uses dim {dims[0]} in a sum of indices, twice in one operand, or in a result"
+        raise Refused(cause, op, "give the size to another reduced dim, or `tile` this one")
     return target
 
 

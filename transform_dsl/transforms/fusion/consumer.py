@@ -118,10 +118,12 @@ def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: b
     nests = {tuple(tiled.loops[: tiled.depth]) for tiled in carried.values()}
     needs = [value for value in consumer.operands if value not in carried] + consumer.captures()
     if len(nests) > 1:
-        raise Refused(f"the operands of {consumer.name} are finished in {len(nests)} different inner loops", consumer)
+        cause = f"the operands of {consumer.name} are finished in {len(nests)} different inner loops"
+        raise Refused(cause, consumer, "fuse it before tiling the inner loops")
     if not can_hoist_above(loop, needs):
         late = next(value for value in needs if not can_hoist_above(loop, [value]))
-        raise Refused(f"{consumer.name} also needs a {late.type} that is ready only after the loop", consumer)
+        cause = f"{consumer.name} also needs a {late.type} that is ready only after the loop"
+        raise Refused(cause, consumer, "fuse the op that computes that first, or `fuse` from this op instead")
     (loops,) = nests
     slicer = Slicer(rw.at_end(loops[-1].body))
     tile = _checked_tile(tiling, carried, loops[-1].is_parallel)
@@ -170,7 +172,8 @@ def _tile_reading(tiling: Tiling[Op], windows: dict[Value, Window]) -> Window:
     consumer = tiling.op
     uses = [(index, windows[value]) for index, value in enumerate(consumer.operands) if value in windows]
     if (tile := tiling.joined([tiling.tile_for_operand(*use) for use in uses])) is None:
-        raise Refused(f"{consumer.name} reads the loop's results at different places in one iteration", consumer)
+        cause = f"{consumer.name} reads the loop's results at different places in one iteration"
+        raise Refused(cause, consumer, "`fuse` from this op instead")
     return tile
 
 
@@ -188,7 +191,8 @@ def _checked_rest(tiling: Tiling[Op], written: dict[Value, Window]) -> list[Wind
     """The consumer's tiles that read nothing that the loop writes, such as the borders of a pad."""
     consumer, inside = tiling.op, _tile_reading(tiling, written)
     if reduced := sorted(set(tiling.cut_dims(inside)) & set(tiling.accumulating_dims())):
-        raise Refused(f"{consumer.name} reduces along dim {reduced[0]}, of which the loop writes only a part", consumer)
+        cause = f"{consumer.name} reduces along dim {reduced[0]}, of which the loop writes only a part"
+        raise Refused(cause, consumer, "`fuse` from this op instead")
     for index, value in enumerate(consumer.operands):
         for window in _around(written[value], extents(value)) if value in written else ():
             tiling.tile_for_operand(index, window)  # refuses if a tile would straddle the edge

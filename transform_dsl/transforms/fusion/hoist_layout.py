@@ -44,9 +44,11 @@ def hoist_layout(op: Pack | Pad, loops_out: int, transpose: Sequence[int], rw: R
     accumulator = _accumulator(op, loops)
     order = list(transpose or range(op.result.type.rank))
     if sorted(order) != list(range(op.result.type.rank)):
-        raise Refused(f"{order} is no order of the dims of the {op.result.type} that {op.name} gives", op)
+        cause = f"{order} is no order of the dims of the {op.result.type} that {op.name} gives"
+        raise Refused(cause, op, f"list each of {list(range(op.result.type.rank))} once in 'transpose'")
     if accumulator and transpose:
-        raise Refused(f"the loops update the result of {op.name}, so it cannot be stored as {order}", op, "drop that")
+        cause = f"the loops update the result of {op.name}, so it cannot be stored as {order}"
+        raise Refused(cause, op, "remove 'transpose'")
     plan = _Plan(op, loops, accumulator)
     if accumulator:
         _check_disjoint(op, accumulator, plan)

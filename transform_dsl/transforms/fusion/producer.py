@@ -129,7 +129,8 @@ def _copy_into(producer: Op, loops: Collection[Counted], rw: Rewriter) -> list[O
             "fuse the ops between them first; for an op that uses the loop's result, use `fuse_consumer`",
         )
     if not producer.is_pure:
-        raise Refused(f"{producer.name} has effects, so it cannot run in each iteration", producer)
+        cause = f"{producer.name} has effects, so it cannot run in each iteration"
+        raise Refused(cause, producer, "leave it outside the loop")
     copies = []
     for loop, inside in users.items():
         first = min((op for user in inside if (op := user.ancestor_in(loop.body))), key=lambda op: op.order)

@@ -36,9 +36,11 @@ def fuse_sibling(loop: Loop, into: Loop, rw: Rewriter) -> None:
 
 def _check_alike(loop: Loop, into: Loop) -> None:
     if loop is into or loop.parent is not into.parent:
-        raise Refused(f"this {loop.name} and the one to fuse it into must be different loops in one block", loop)
+        cause = f"this {loop.name} and the one to fuse it into must be different loops in one block"
+        raise Refused(cause, loop, "name the outermost loop of each nest")
     if effect := next((op for op in (*loop.walk(), *into.walk()) if op.has_effects), None):
-        raise Refused(f"the {effect.name} in one {loop.name} has effects, whose order would change", loop)
+        cause = f"the {effect.name} in one {loop.name} has effects, whose order would change"
+        raise Refused(cause, loop, "leave the two loops apart")
     kinds = [(type(op), op.props.get("mapping"), op.is_signed, [i.type for i in op.inductions]) for op in (loop, into)]
     if kinds[0] != kinds[1] or not bounds.all_equal(sum(loop.ranges, ()), sum(into.ranges, ())):
         cause = f"{_header(loop)} and {_header(into)} are not known to have the same kind, bounds and steps"

@@ -123,12 +123,14 @@ def plan_packing(
 
 def _check_loops(op: Structured, loops: Collection[int]) -> None:
     if not op.is_pure:
-        raise Refused(f"the body of {op.name} has side effects, which packing would reorder", op)
+        cause = f"the body of {op.name} has side effects, which packing would reorder"
+        raise Refused(cause, op, "leave this op unpacked")
     if fault := _map_fault(tuple(op.maps), tuple(loops)):
         raise Refused(f"{op.name} {fault[0]}", op, fault[1])
     for index, (operand, indexing) in enumerate(zip(op.operands, op.maps)):
         if not (isinstance(operand.type, TensorType) and not operand.type.encoding) and indexing.dims & set(loops):
-            raise Refused(f"operand {index} of {op.name} is a {operand.type}, which cannot be packed", op)
+            cause = f"operand {index} of {op.name} is a {operand.type}, which cannot be packed"
+            raise Refused(cause, op, "pack only dims that do not index it")
     always_written = set(range(op.loop_count)).intersection(*[indexing.positions for indexing in op.output_maps])
     revisiting = [loop for loop in range(op.loop_count) if loop not in always_written]
     reordered = [loop for loop in revisiting[:-1] if loop in loops]

@@ -9,8 +9,8 @@ from transform_dsl.analysis import bounds
 from transform_dsl.analysis.padding import find_padding
 from transform_dsl.analysis.symbolic import extents, loop_extents
 from transform_dsl.dialects import linalg
-from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.bufferization import Materialize
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.errors import Refused
 from transform_dsl.ir import AffineMap, Const, Dim, Expr, Op, TensorType, Value
 from transform_dsl.rewrite import Rewriter
@@ -94,7 +94,8 @@ def _check_paddable(op: Structured, loops: Collection[int], nofold: Collection[i
     for index, (operand, indexing) in enumerate(zip(op.operands, op.maps)):
         growing = [result for result in indexing.results if result.dims & set(loops)]
         if (growing or index in nofold) and (not isinstance(operand.type, TensorType) or operand.type.encoding):
-            raise Refused(f"operand {index} of {op.name} is a {operand.type}, which cannot be padded", op)
+            cause = f"operand {index} of {op.name} is a {operand.type}, which cannot be padded"
+            raise Refused(cause, op, "pad only dims that do not index it")
         for result in growing:
             if not all(isinstance(atom, Dim) and factor > 0 for atom, factor in result.linear().terms.items()):
                 cause = f"{op.name} indexes operand {index} by {result}, which padding at the high end does not cover"

@@ -41,7 +41,8 @@ def pack_transpose(
     unpack = _only_unpack(result) if result else None
     if pack and unpack and len(pack.tiles) != len(unpack.tiles):
         counts = f"{len(pack.tiles)} and {len(unpack.tiles)}"
-        raise Refused(f"the pack and the unpack around {op.name} have different numbers of tiles: {counts}", op)
+        cause = f"the pack and the unpack around {op.name} have different numbers of tiles: {counts}"
+        raise Refused(cause, op, "use `pack_transpose` right after `pack`")
 
     rw = rw.before(op)
     new_pack = emit_pack(rw, pack.source, Layout.of(pack).transposed(outer, inner), pack.padding) if pack else None

@@ -139,7 +139,7 @@ def split_reduction(
 def reduced_dim(op: Structured, dim: int | None) -> int:
     """The dim, which the op must reduce; by default the first that it does."""
     if dim is None and not op.reduction_dims:
-        raise Refused(f"{op.name} has no reduction", op)
+        raise Refused(f"{op.name} has no reduction", op, "use `tile`, or aim at an op that `kind: reduction` finds")
     dim = op.reduction_dims[0] if dim is None else dim
     if dim not in op.reduction_dims:
         raise Refused(f"dim {dim} of {op.name} is not a reduction", op, f"name one of {op.reduction_dims}")
@@ -156,7 +156,8 @@ def _check_split(op: Structured, factor: int, dim: int, position: int) -> None:
     if any(dim in index.dims and index != Dim(dim) for indexing in op.maps for index in indexing.results):
         raise Refused(f"{op.name} indexes an operand by an expression of dim {dim}", op, "use `tile_reduction`")
     if position > (rank := min(out.type.rank for out in op.outputs)):
-        raise Refused(f"a result of {op.name} has {rank} dims, so no new one can go at {position}", op)
+        cause = f"a result of {op.name} has {rank} dims, so no new one can go at {position}"
+        raise Refused(cause, op, f"give a position from 0 to {rank}")
 
 
 class _Merging:
@@ -167,7 +168,7 @@ class _Merging:
             raise Refused(f"no dim that {op.name} reduces is tiled", op, f"give a size to one of {op.reduction_dims}")
         for output, indexing in enumerate(op.output_maps):
             if kept := sorted(indexing.dims.intersection(dims)):
-                raise Refused(f"result {output} of {op.name} is not reduced along dim {kept[0]}", op)
+                raise Refused(f"result {output} of {op.name} is not reduced along dim {kept[0]}", op, "`tile` that dim")
         self._op = op
         self._spread: dict[int, range] = {}  # by output, the dims that its partial results add to it
         self._positions: list[int] = []

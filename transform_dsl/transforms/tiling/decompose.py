@@ -31,7 +31,8 @@ def decompose(op: Op, rw: Rewriter) -> list[Structured]:
 def _decompose_softmax(op: Softmax, rw: Rewriter) -> list[Structured]:
     rank, element = op.source.type.rank, op.source.type.element
     if not element.is_float or op.dest.type.element != element:
-        raise Refused(f"{op.name} needs one float type to be decomposed, not {element} and {op.dest.type.element}", op)
+        cause = f"{op.name} needs one float type to be decomposed, not {element} and {op.dest.type.element}"
+        raise Refused(cause, op, "cast its input first")
     others = [dim for dim in range(rank) if dim != op.dim]
     maps = {rank: AffineMap.identity(rank), rank - 1: AffineMap.projection(rank, others)}
     made: list[Structured] = []

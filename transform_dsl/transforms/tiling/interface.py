@@ -67,7 +67,8 @@ class Tiling(ABC, Generic[OpT_co]):
 
     def tile_for_operand(self, index: int, window: Window) -> Window:
         """The tile that reads exactly this window of an operand. The caller's windows must partition the operand."""
-        raise Refused(f"{self.op.name} cannot work on a tile of its operand {index}", self.op)
+        cause = f"{self.op.name} cannot work on a tile of its operand {index}"
+        raise Refused(cause, self.op, "leave it outside the loop")
 
     def joined(self, tiles: Sequence[Window]) -> Window | None:
         """The one tile that does the work of those that `tile_for_operand` gave for several operands, if any."""

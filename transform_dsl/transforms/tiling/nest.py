@@ -61,9 +61,8 @@ class Plan:
         self.tiling, self.schedule = tiling, schedule
         self.cuts = [Cut(dim, sizes[dim]) for dim in order if dim < len(sizes) and sizes[dim] != 0]
         if schedule.mapping is not None and len(schedule.mapping) != len(self.cuts):
-            raise Refused(
-                f"the mapping has {len(schedule.mapping)} entries for the {len(self.cuts)} tiled dims of {op.name}", op
-            )
+            cause = f"the mapping has {len(schedule.mapping)} entries for the {len(self.cuts)} tiled dims of {op.name}"
+            raise Refused(cause, op, "give one for each dim that has a size")
         self.split_dims = [cut.dim for cut in self.cuts if not self._is_single_tile(cut)]  # may have several tiles
 
     def make_sizes_positive(self, rw: Rewriter) -> None:
@@ -125,9 +124,11 @@ def check_size(size: Size, op: Op) -> None:
         if size < 0:
             raise Refused(f"the size {size} for {op.name} is negative", op, "give 0 to leave a dim whole")
     elif size.type != INDEX:
-        raise Refused(f"a size for {op.name} must be an index, not {size.type}", op)
+        cause = f"a size for {op.name} must be an index, not {size.type}"
+        raise Refused(cause, op, "give a number, or a handle to an op that computes an index")
     elif not size.dominates(op):
-        raise Refused(f"a size for {op.name} is defined where it does not dominate that op", op)
+        cause = f"a size for {op.name} is defined where it does not dominate that op"
+        raise Refused(cause, op, "use a size that is computed before it")
 
 
 def completed_order(order: Sequence[int], count: int, op: Op) -> list[int]:

@@ -75,7 +75,8 @@ def peel_nest(nest: Sequence[For], watched: Sequence[Op], rw: Rewriter) -> dict[
 def _check_index(loop: For) -> None:
     if loop.induction.type != INDEX or loop.unsigned:
         kind = "unsigned" if loop.unsigned else f"over {loop.induction.type}"
-        raise Refused(f"{loop.name} must be a signed loop over index to be peeled, but is {kind}", loop)
+        cause = f"{loop.name} must be a signed loop over index to be peeled, but is {kind}"
+        raise Refused(cause, loop, "peel a loop that `tile` made")
 
 
 def _has_remainder(loop: For) -> bool:

@@ -46,7 +46,7 @@ def split(op: Op, dim: int, point: Size, rw: Rewriter) -> list[Op]:
     """Split the op at iteration `point` of `dim`, and give both parts. If one is provably empty, nothing changes."""
     tiling = tiling_of(op)
     if not 0 <= dim < len(tiling.extents):
-        raise Refused(f"{op.name} has {len(tiling.extents)} loops, so no dim {dim}", op)
+        raise Refused(f"{op.name} has {len(tiling.extents)} loops, so no dim {dim}", op, "dims count from 0")
     check_size(point, op)
     entire, extent = Window.spanning(tiling.extents), tiling.extents[dim]
     if bounds.at_most(point, 0) or bounds.at_most(extent, point):

@@ -76,9 +76,8 @@ class StructuredTiling(Tiling[Structured]):
             needed = {dim for index in indexing.results if not isinstance(index, Dim) for dim in index.dims}
             needed |= _revisiting_dims(indexing) if is_read else set()
             if dims := needed.intersection(self.cut_dims(tile)):
-                raise Refused(
-                    f"{op.name} accumulates result {output} along dims {sorted(dims)}, which the tile cuts", op
-                )
+                cause = f"{op.name} accumulates result {output} along dims {sorted(dims)}, which the tile cuts"
+                raise Refused(cause, op, "leave those dims whole")
         return tile
 
     def tile_for_operand(self, index: int, window: Window) -> Window:

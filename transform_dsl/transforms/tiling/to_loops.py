@@ -16,7 +16,7 @@ from transform_dsl.transforms.common.sizes import emit_value
 def to_loops(op: Structured, rw: Rewriter) -> list[For]:
     """One loop for each of the op's, outermost first, around its body."""
     if any(isinstance(value.type, VectorType) for value in op.operands):
-        raise Refused(f"{op.name} has a vector operand", op)
+        raise Refused(f"{op.name} has a vector operand", op, "leave this op out of the target")
     rw = rw.before(op)
     loops, rw, outputs = open_nest(rw, [(0, emit_value(rw, extent), 1) for extent in loop_extents(op)], op.outputs)
 

@@ -107,7 +107,7 @@ def plan_split(op: Op, given: Sequence[PieceSize], order: Sequence[int]) -> Spli
         raise Refused(f"{op.name} cannot be split into smaller vectors", op, fix)
     rank, wrapper = len(space.shape), op.parent_op
     if isinstance(wrapper, vector.Mask) and (wrapper.passthru or not isinstance(op, Transfer | Reducing)):
-        raise Refused(f"{op.name} cannot be split inside this vector.mask", op)
+        raise Refused(f"{op.name} cannot be split inside this vector.mask", op, "leave this op out of the target")
     if len(given) > rank:
         return None
     shape = [size_along(op, Const(size)) for size_along, size in zip(given, space.shape[rank - len(given) :])]
@@ -115,7 +115,8 @@ def plan_split(op: Op, given: Sequence[PieceSize], order: Sequence[int]) -> Spli
     if all(size <= piece for size, piece in zip(space.shape, full)):
         return None
     if order and sorted(order) != list(range(rank)):
-        raise Refused(f"the order {list(order)} does not name each of the {rank} dims of {op.name} once", op)
+        cause = f"the order {list(order)} does not name each of the {rank} dims of {op.name} once"
+        raise Refused(cause, op, f"list each of {list(range(rank))} once")
     count = math.prod(-(-size // piece) for size, piece in zip(space.shape, full))
     if count * _OPS_PER_PIECE > MAX_OPS:
         cause = f"{count:,} pieces of {op.name} would be over the limit of {MAX_OPS:,} ops"

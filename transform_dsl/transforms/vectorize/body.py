@@ -37,7 +37,8 @@ def check_body(op: Op) -> None:
             or isinstance(inner, Constant)
             or (isinstance(inner, _SCALAR_OPS) and is_scalar)
         ):
-            raise Refused(f"the body of {op.name} holds {inner.name}, which has no vector form", op)
+            cause = f"the body of {op.name} holds {inner.name}, which has no vector form"
+            raise Refused(cause, op, "leave this op out of the target, or use `to_loops`")
 
 
 class Body:

@@ -133,7 +133,8 @@ def plan_padding(op: tensor.Pad | tensor.Generate, sizes: Sequence[int]) -> Padd
     if isinstance(op, tensor.Generate):
         return PaddingPlan(op, grid, ())
     if unsafe := next((inner for inner in op.body if not can_speculate(inner)), None):
-        raise Refused(f"the body of {op.name} holds {unsafe.name}, which may trap outside the padding", op)
+        cause = f"the body of {op.name} holds {unsafe.name}, which may trap outside the padding"
+        raise Refused(cause, op, "leave this pad out of the target")
     # Where nothing comes before the source, it takes the result's lanes, so the two writes merge with no shuffle.
     source_lanes = [
         count if low == Const(0) else max(1, min(count, bounds.upper_bound(size) or count))

@@ -92,7 +92,7 @@ def plan_structured(op: Structured, sizes: Sequence[int]) -> StructuredPlan:
     sizes = given_sizes(op, sizes, op.loop_count)
     check_body(op)
     if not all(isinstance(value.type, TensorType | ScalarType) for value in op.operands):
-        raise Refused(f"{op.name} already has a vector operand", op)
+        raise Refused(f"{op.name} already has a vector operand", op, "leave this op out of the target")
     extents = loop_extents(op)
     if any(bounds.at_most(extent, ZERO) for extent in extents):
         return StructuredPlan(op, Grid(extents, {}), ())
