@@ -1,10 +1,68 @@
-"""Schedules for attention."""
+"""Schedules for attention. A layer is the product of a softmax with the values: `m` counts queries, and `k` keys."""
 
 from __future__ import annotations
 
-from transform_dsl.proposing.draft import Draft
+from typing import NamedTuple
+
+from transform_dsl.proposing.draft import Draft, flow
+from transform_dsl.proposing.layers import DYNAMIC, Layer, kinds_of_layer
+from transform_dsl.proposing.processor import Processor
+
+_FIND_MIXES = "- include: {file: parts/heads, sequence: mixes, outputs: {mixes: mixes}}"
+_TYPICAL = {"m": 384, "n": 64}  # what dynamic extents are taken to be
+_SOFTMAX_CYCLES = 16  # for one vector of scores
+_TASKS, _LEAST_QUERIES = 8, 256  # a head is cut into tasks of at least that many queries, until there are that many
+
+
+class Tiles(NamedTuple):
+    vectors: int  # of queries in a panel
+    rows: int
+    keys: int
+    panels: int
+
+
+def _tiles(processor: Processor, layer: Layer) -> Tiles | None:
+    queries, depth = (_TYPICAL[role] if layer[role] >= DYNAMIC else layer[role] for role in "mn")
+    lanes = processor.lanes(layer.result.byte_size)
+    if 2 * queries < lanes or depth < 2:  # most lanes would be padding
+        return None
+    cached = processor._replace(l2_bytes_per_cycle=2 * processor.vector_bytes)  # both read B from the first level
+
+    def cycles(tile: tuple[int, int]) -> float:
+        rows, vectors = tile
+        size, longer = divmod(depth, count := -(-depth // rows))
+        mixing = longer * cached.step_cycles(size + 1, vectors) + (count - longer) * cached.step_cycles(size, vectors)
+        scoring = depth * cached.step_cycles(rows, vectors) / rows
+        return -(-queries // (vectors * lanes)) * (scoring + mixing + _SOFTMAX_CYCLES * vectors)
+
+    # With one vector, each multiply-add needs a load of its own.
+    rows, vectors = min((tile for tile in processor.register_tiles() if tile[1] > 1 or queries <= lanes), key=cycles)
+    parts = max(1, min(-(-_TASKS // layer["all_batch"]), queries // _LEAST_QUERIES))
+    block = 1 << (3 * processor.l1_bytes // (4 * vectors * processor.vector_bytes)).bit_length() - 1
+    return Tiles(vectors, rows, block, -(-queries // (parts * vectors * lanes)))
 
 
 def schedule(draft: Draft) -> None:
-    if draft.find(kind="contraction", extents={"all_batch": {"at_least": 2}}) and draft.find(kind="normalization"):
-        draft.add("Attention runs by head and by block of queries.", "- include: {file: parts/heads}")
+    if not draft.find(kind="contraction", extents={"all_batch": {"at_least": 2}}):
+        return
+    draft.add("", _FIND_MIXES)  # it edits nothing, so it binds the handle and is not kept
+    match = {"target": "mixes", "kind": "contraction"}
+    for kind in kinds_of_layer(draft, match, lambda layer: _tiles(draft.processor, layer)):
+        (vectors, rows, keys, panels), own = kind.schedule, "attention" + kind.suffix
+        draft.add(
+            f"{kind.described('attention', 'all_batch', 'm', 'k', 'n')}: by head, and by panel of queries.",
+            f"""
+            {_FIND_MIXES}
+            - match: {flow(kind.conditions | {"as": own})}
+            - include:
+                file: parts/attention
+                inputs: {{mixes: {own}}}
+                params: {{queries: ${own}_queries, rows: ${own}_rows, keys: ${own}_keys, panels: {panels}}}
+            """,
+            [
+                (f"{own}_queries", {"vectors": vectors}, [{"vectors": count} for count in (1, 2, 3, 4)]),
+                (f"{own}_rows", rows, (3, 4, 5, 6, 8, 12)),
+                (f"{own}_keys", keys, (64, 128, 256, 512)),
+            ],
+        )
+    draft.add("Attention with few queries runs by head.", "- include: {file: parts/heads}")

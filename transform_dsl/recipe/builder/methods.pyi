@@ -110,8 +110,8 @@ class StepMethods(Adder):
             function: Opt[OneOrMore[str]] = ..., within: H | None = ..., count: Opt[int] = ..., index: Opt[int] = ...,
             dims: Sequence[str] | None = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Find the ops that meet every condition given."""
-    def producer(self, target: H, *, operand: Opt[int] = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
-            optional: Opt[bool] = ...) -> Handle:
+    def producer(self, target: H, *, operand: Opt[int] = ..., nearest: Opt[Literal['contraction', 'reduction']] = ...,
+            dims: Sequence[str] | None = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Find the op that computes an operand of each target."""
     def consumers(self, target: H, *, result: Opt[int] = ..., dims: Sequence[str] | None = ..., as_: str | None = ...,
             optional: Opt[bool] = ...) -> Handle:
@@ -231,8 +231,9 @@ class StepMethods(Adder):
             loop: Opt[Literal['for', 'forall']] = ..., mapping: Opt[List[str]] = ...,
             remainder: Opt[Literal['ragged', 'peel']] = ..., stop_at: Opt[OneOrMore[str]] = ...,
             keep_out: H | None = ..., shared: Opt[Literal['yield', 'recompute']] = ..., innermost: Opt[bool] = ...,
-            gather: Opt[Literal['auto', 'always', 'never']] = ..., as_: str | None = ..., full: str | None = ...,
-            edges: str | None = ..., loops: str | Sequence[str] | None = ..., producers: str | None = ...,
+            gather: Opt[Literal['auto', 'always', 'never']] = ..., avoid_recompute: Opt[bool] = ...,
+            as_: str | None = ..., full: str | None = ..., edges: str | None = ...,
+            loops: str | Sequence[str] | None = ..., producers: str | None = ...,
             optional: Opt[bool] = ...) -> WithFullEdgesLoopsRowProducers:
         """Tile each target, and compute its producers, and theirs, tile by tile in the same loops."""
     def fuse_producer(self, target: H, *, into: H, shared: Opt[Literal['yield', 'recompute', 'mlir']] = ...,

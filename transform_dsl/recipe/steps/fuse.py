@@ -61,6 +61,7 @@ class Fuse(Tiling, name="fuse", group="Fuse"):
         "merges. `auto`: for as long as no work is repeated.",
         default="auto",
     )
+    avoid_recompute: bool = option("Leave a producer outside if the loops would repeat its work.", default=False)
     producers = result("The tiles of the fused producers, last first.")
 
     example = Example("dense", _MATCH_RELU + "- fuse: {target: relu, sizes: [32, 64]}")
@@ -81,7 +82,8 @@ class Fuse(Tiling, name="fuse", group="Fuse"):
     def apply(self, rw: Rewriter) -> Done:
         from transform_dsl.transforms.fusion.tile_and_fuse import Policy, tile_and_fuse
 
-        policy = Policy(self.stop_at, set(self.keep_out or ()), self.shared == "recompute", self.innermost, self.gather)
+        outside, recompute = set(self.keep_out or ()), self.shared == "recompute"
+        policy = Policy(self.stop_at, outside, recompute, self.innermost, self.gather, self.avoid_recompute)
         fused = tile_and_fuse(self.target, self.schedule(self.target), rw, policy)
         summary = f"{self.summary(self.target)}, with {counted(len(fused.producers), 'producer')}"
         return self.finish(summary, fused.op, fused.loops, rw, producers=fused.producers)

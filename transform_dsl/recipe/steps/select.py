@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
+from transform_dsl.analysis.roles import FAMILIES
+from transform_dsl.dialects.scf import Loop
 from transform_dsl.errors import BadInput, Refused, counted
 from transform_dsl.ir import Op
 from transform_dsl.ir.order import in_program_order
@@ -144,6 +146,10 @@ class Producer(Selecting, name="producer", group="Select", effect="reads"):
 
     target: Op = option("The ops whose operand it is.")
     operand: int = option("The operand's position: inputs first, then outputs; -1 is the last.", default=0)
+    nearest: Literal["contraction", "reduction"] | None = option(
+        "Go on through the operands of producers, up to the nearest op of this kind. Loops end the search.",
+        default=None,
+    )
 
     example = Example("dense", "- match: {op: linalg.matmul, as: mm}\n- producer: {target: mm, operand: 2, as: fill}")
     mlir = _by_position("transform.get_producer_of_operand", "operand")
@@ -154,11 +160,22 @@ class Producer(Selecting, name="producer", group="Select", effect="reads"):
             cause = f"{self.target.name} has {len(operands)} operands, so there is no operand {self.operand}"
             raise Refused(cause, self.target, "operands count from 0")
         if producer := operands[self.operand].producer:
-            return [producer]
+            return [self._nearest(producer, self.nearest) if self.nearest else producer]
         computed = [f"{i} ({value.producer.name})" for i, value in enumerate(operands) if value.producer]
         fix = f"the operands with a producer are: {', '.join(computed)}" if computed else "remove the step"
         cause = f"operand {self.operand} is an argument of a function or loop: no op computes it"
         raise Refused(cause, self.target, fix)
+
+    def _nearest(self, producer: Op, kind: str) -> Op:
+        queue, seen = [producer], {producer}
+        for op in queue:
+            if FAMILIES[kind].includes(op):
+                return op
+            sources = () if isinstance(op, Loop) else (value.producer for value in op.operands)
+            queue += (new := [source for source in dict.fromkeys(sources) if source and source not in seen])
+            seen.update(new)
+        cause = f"operand {self.operand} of {self.target.name} is computed from no op of the kind '{kind}'"
+        raise NoEffect(cause, self.target, "give another kind, or add 'optional: true'")
 
 
 class Consumers(Selecting, name="consumers", group="Select", effect="reads"):

@@ -40,6 +40,7 @@ class Policy:
     innermost: bool = False  # a tile is not hoisted out of the loops in which it is invariant
     # Whether to go on through concats, and reshapes that `trace_read` stops at. "auto": while no work is repeated.
     gather: Literal["auto", "always", "never"] = "auto"
+    avoid_recompute: bool = False  # a producer stays outside if its tiles overlap or repeat
 
     def admits(self, op: Op) -> bool:
         return op.name not in self.stop_at and op not in self.keep_out
@@ -194,6 +195,8 @@ class _Puller:
             raise Refused("it has other users, and the loops cannot yield all of it before they need it")
         if demand.is_gathered and policy.gather == "auto" and (repetition := placement.repetition()):
             raise Refused(f"its work would be done {repetition}; 'gather: always' allows that")
+        if policy.avoid_recompute and not is_fill(producer) and (repetition := placement.repetition()):
+            raise Refused(f"its work would be done {repetition}, and 'avoid_recompute' is set")
         return placement
 
     def _anchor(self, read: Read) -> Op:
