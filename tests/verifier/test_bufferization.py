@@ -76,10 +76,60 @@ FOLDED = "%r = arith.constant 2.0 : f32 return %r : f32"
 def test_globals():
     assert verdict(with_global("constant", 2.0, LOADED), with_global("constant", 3.0, LOADED)).status == "different"
     assert verdict(with_global("constant", 2.0, LOADED), with_global("constant", 2.0, FOLDED)).basis == "proved"
-    # Another function may have written it.
-    assert verdict(with_global("", 2.0, LOADED), with_global("", 2.0, FOLDED)).basis == "tested"
+    assert verdict(with_global("", 2.0, LOADED), with_global("", 3.0, LOADED)).status == "different"
+    assert "if @g had been written" in str(verdict(with_global("", 2.0, LOADED), with_global("", 2.0, FOLDED)))
+    unwritten = verdict(with_global('"private"', 2.0, LOADED), with_global('"private"', 2.0, FOLDED))
+    assert (unwritten.status, unwritten.basis) == ("equal", "tested")
     stored = with_global("", 2.0, "memref.store %x, %g[] : memref<f32>" + FOLDED)
     assert "global @g differs" in str(verdict(stored, with_global("", 2.0, FOLDED)))
+
+
+def test_a_public_global_must_stay():
+    body, without = "memref.store %x, %g[] : memref<f32>" + FOLDED, f"func.func @f(%x: f32) -> f32 {{ {FOLDED} }}"
+    assert verdict(with_global("", 2.0, body), without).status == "different"
+    assert verdict(with_global('"private"', 2.0, body), without).basis == "proved"
+
+
+@pytest.mark.parametrize("initial", ["uninitialized", "dense<0.0>"])
+def test_a_wrong_index_into_a_global_that_another_function_fills(initial):
+    def reading(index):
+        return f"""memref.global "private" @g : {M} = {initial}
+        func.func @fill(%a: {M}) {{ %g = memref.get_global @g : {M} memref.copy %a, %g : {M} to {M} return }}
+        func.func @f() -> f32 {{ %g = memref.get_global @g : {M} %r = affine.load %g[{index}] : {M} return %r : f32 }}"""
+
+    assert verdict(reading(0), reading(1)).status == "different"
+
+
+def test_the_types_may_not_tell_which_result_is_gone():
+    before = f"""func.func @f(%a: {T}, %b: {T}) -> ({T}, {T}) {{
+      %r = linalg.abs ins(%a : {T}) outs(%b : {T}) -> {T}
+      %s = linalg.square ins(%a : {T}) outs(%b : {T}) -> {T}
+      return %r, %s : {T}, {T}
+    }}"""
+    after = squares(
+        f"(%a: {M}, %b: {M}) -> {M}", "%b", f"return %m : {M}", f"{NEW} linalg.abs ins(%a : {M}) outs(%m : {M})"
+    )
+    assert verdict(before, after).basis == "proved"
+    assert verdict(before, after.replace("linalg.square", "linalg.abs")).status == "different"
+
+
+def test_a_result_of_a_branch_may_be_gone():
+    before = f"""func.func @f(%a: {T}, %c: i1) -> {T} {{
+      %r = scf.if %c -> {T} {{
+        %s = linalg.square ins(%a : {T}) outs(%a : {T}) -> {T}
+        scf.yield %s : {T}
+      }} else {{ scf.yield %a : {T} }}
+      return %r : {T}
+    }}"""
+    assert verdict(before, squares(f"(%a: {M}, %c: i1)", "%a", "} return", "scf.if %c {")).basis == "proved"
+
+
+@pytest.mark.parametrize("layout", ["strided<[1, 2]>", "strided<[2, 1], offset: 1>", "affine_map<(i, j) -> (j, i)>"])
+def test_another_layout_is_another_type(layout):
+    def storing(type):
+        return f"func.func @f(%a: {type}, %x: f32) {{ affine.store %x, %a[0, 1] : {type} return }}"
+
+    assert "its type changed" in str(verdict(storing(f"memref<2x2xf32, {layout}>"), storing("memref<2x2xf32>")))
 
 
 def test_dynamic_strides_are_not_taken_to_be_contiguous():
@@ -116,6 +166,33 @@ def test_a_sum_through_memory_may_be_reordered():
     assert found.basis == "proved"
     assert "do not overlap" in str(found)
     assert verdict(summed("%i", "subf"), summed("99 - %i", "subf")).status == "different"
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ("scf.for %i = %c0 to %c4 step %c1 { %p = arith.divsi %i, %c2 : index %q = arith.remsi %i, %c2 : index", "}"),
+        (
+            "%p = arith.constant 0 : index scf.for %i = %c0 to %c2 step %c1 iter_args(%q = %c0) -> index {",
+            "%next = arith.addi %q, %c1 : index scf.yield %next : index }",
+        ),
+        ("affine.for %once = 0 to 1 { affine.for %p = 0 to 2 { affine.for %q = 0 to 2 {", "} } }"),
+    ],
+    ids=["coalesced", "counter", "one trip"],
+)
+def test_a_loop_that_updates_each_element_once_gives_no_licence_to_reorder(start, end):
+    def adding(first, second, third):
+        return f"""func.func @f(%a: memref<2x2xf32>, %x: f32, %y: f32) {{
+          {" ".join(f"%c{n} = arith.constant {n} : index" for n in range(5))}
+          {start}
+          %old = memref.load %a[%p, %q] : memref<2x2xf32>
+          %sum = arith.addf {first}, {second} : f32
+          %new = arith.addf %sum, {third} : f32
+          memref.store %new, %a[%p, %q] : memref<2x2xf32>
+          {end} return
+        }}"""
+
+    assert verdict(adding("%old", "%x", "%y"), adding("%x", "%y", "%old")).status == "different"
 
 
 def test_a_store_that_data_guards():

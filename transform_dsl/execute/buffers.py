@@ -210,6 +210,9 @@ def store(batch: Batch, view: View, window: Window, source: Array, is_atomic: bo
     buffer.check_carried(batch)
     buffer.check_private(source)
     dest = _without_race_logs(buffer.contents) if is_atomic else buffer.contents
+    for log in buffer.contents.logs if is_atomic else ():
+        if log.level is None:
+            log.add(batch, flat, writes=True, is_atomic=True)
     buffer.contents = write(batch, dest, flat, source).with_logs(buffer.contents.logs)
 
 

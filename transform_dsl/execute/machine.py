@@ -32,6 +32,8 @@ class Options:
     batching: bool = True  # off, every loop runs in turn, and every structured op one element at a time
     check_iterators: bool = True  # off, a "parallel" loop that reduces is no fault, and runs in order
     spreads_arguments: bool = False  # on, a memref argument has gaps wherever its strides and offset are dynamic
+    reverses_parallel_loops: bool = False  # on, their iterations run from the last to the first
+    changed_globals: Collection[str] = ()  # these start with arbitrary numbers, in place of their initial values
     memory_budget: int = DEFAULT_BUDGET  # bytes that the live values may take together
     progress: Callable[[], object] | None = None  # called after each block that runs
     domain: Domain | None = None  # what an element is, if not a number

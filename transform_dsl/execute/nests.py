@@ -12,7 +12,7 @@ from transform_dsl.execute import stores
 from transform_dsl.execute.batching.arrays import Array
 from transform_dsl.execute.batching.carrying import Carry
 from transform_dsl.execute.batching.loops import Body, Dimension
-from transform_dsl.execute.batching.overlap import find_clash, runs_keep_apart
+from transform_dsl.execute.batching.overlap import find_atomic_clash, find_clash, runs_keep_apart
 from transform_dsl.execute.batching.windows import FlatWindow, Log
 from transform_dsl.execute.buffers import Buffer
 from transform_dsl.execute.dtypes import Plane
@@ -23,24 +23,33 @@ from transform_dsl.ir import Op, Value
 Written = Mapping[Buffer, Sequence[Carry]]  # with a guess for each loop
 
 
-def run_loop(m: Machine, op: Counted, trips: list[int], carries: Sequence[Carry], inits: list[Array], body: Body) -> list[Array]:
+def run_loop(
+    m: Machine, op: Counted, trips: list[int], carries: Sequence[Carry], inits: list[Array], body: Body
+) -> list[Array]:
     written = _written(m, op) if m.batch.has_buffers else {}
     parallel = range(len(trips)) if op.is_parallel else ()
     return run_loops(m, op, trips, carries, inits, body, written, parallel)
 
 
 def _written(m: Machine, op: Counted) -> Written:
+    return {buffer: m.fact(_guesses, op, memrefs) for buffer, memrefs in stored_to(m, op).items()}
+
+
+def stored_to(m: Machine, op: Op) -> dict[Buffer, tuple[Value | None, ...]]:
+    """The buffers that the ops inside it may write, each with the memrefs through which they reach it."""
     views: dict[Buffer, dict[Value | None, bool]] = defaultdict(dict)
     for memref, writes in m.fact(_touched, op).items():
         for view in m.globals.values() if memref is stores.GLOBALS else [m.view(memref)]:
             views[view.buffer][memref] = writes
-    return {buffer: m.fact(_guesses, op, tuple(each)) for buffer, each in views.items() if any(each.values())}
+    return {buffer: tuple(each) for buffer, each in views.items() if any(each.values())}
 
 
 def _touched(op: Op) -> dict[Value | None, bool]:
     """Whether each memref that it uses is written."""
     found = stores.touches(op)
-    return dict.fromkeys((touch.memref for touch in found), False) | {each.memref: True for each in found if each.writes}
+    return dict.fromkeys((touch.memref for touch in found), False) | {
+        each.memref: True for each in found if each.writes
+    }
 
 
 def _guesses(op: Counted, of_buffer: tuple[Value | None, ...]) -> list[Carry]:
@@ -102,7 +111,8 @@ def _run_watched(
 
     def check() -> None:
         for at, log in logs.items():
-            if not runs_keep_apart(log) and (clash := find_clash(log, depth, starts[at])):
+            clash = None if runs_keep_apart(log) else find_clash(log, depth, starts[at])
+            if clash := clash or find_atomic_clash(log, depth, starts[at]):
                 writer, other = ([int(i) for i in np.unravel_index(number, trips)] for number in clash[:2])
                 verb = "writes" if clash.both_write else "reads"
                 whole = "a memref" if isinstance(log.accesses[0].window, FlatWindow) else f"result {at}"

@@ -14,7 +14,7 @@ from transform_dsl.dialects.interfaces import Access, Alias, Counted, carry_of
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.execute import plan
 from transform_dsl.execute.batching.carrying import Carry
-from transform_dsl.ir import INDEX, MemRefType, Op, Value
+from transform_dsl.ir import INDEX, MemRefType, Op, ScalarType, Value
 
 GLOBALS = None  # stands for all the globals, in place of a memref
 
@@ -90,6 +90,9 @@ def _passes_on(yielded: Value, argument: Value) -> bool:
 def guess(loop: Counted, induction: Value, of_buffer: tuple[Value | None, ...], found: list[Touch]) -> Carry:
     """For the buffer that these memrefs are views of."""
     own, moving = [touch for touch in found if touch.memref in of_buffer], plan.dependents(induction)
+    for carried, yielded in zip(loop.carried, loop.body.yielded) if isinstance(loop, scf.For | affine.For) else ():
+        if yielded is not carried and isinstance(carried.type, ScalarType) and not carried.type.is_float:  # a counter
+            moving |= plan.dependents(carried)
     if any(touch.writes and not moving.isdisjoint(touch.indices) for touch in own):
         return Carry.TILED
     if loop.is_parallel:  # only an atomic op may update one place from several iterations

@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from itertools import combinations, islice
+
+from transform_dsl.dialects import scf
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.interfaces import Alias, carry_of
 from transform_dsl.execute.convention import Convention, Output, own_convention, variables_of
 from transform_dsl.ir import Block, Dictionary, MemRefType, TensorType, Type, Value
 
+_MOST_PAIRINGS = 64
 
-def paired(before: Func, after: Func) -> tuple[Convention, Convention] | None:
-    """Conventions with the same inputs and outputs, or None if the signatures cannot stand for each other."""
+
+def pairings(before: Func, after: Func) -> list[tuple[Convention, Convention]]:
+    """Conventions with the same inputs and outputs. There are several if it is open which results are gone."""
+    old, new = before.signature, after.signature
+    gone = len(old.inputs) + len(old.results) - len(new.inputs) - len(new.results)
+    if gone < 0 or len(new.inputs) < len(old.inputs) or not all(map(_stands_for, new.inputs, old.inputs)):
+        return []
+    homes = ((position, _returned_argument(before, position)) for position in range(len(old.results)) if gone)
+    choices = combinations([(position, home) for position, home in homes if home is not None], gone)
+    return list(filter(None, (_paired(before, after, dict(each)) for each in islice(choices, _MOST_PAIRINGS))))
+
+
+def _paired(before: Func, after: Func, dropped: Mapping[int, int]) -> tuple[Convention, Convention] | None:
+    """`dropped` has the argument that holds each result that is gone."""
     old, new = before.signature, after.signature
     given = len(old.inputs)
-    if len(new.inputs) < given or not all(map(_stands_for, new.inputs, old.inputs)):
-        return None
     results = [Output("result", position, type) for position, type in enumerate(new.results)]
     parameters = [Output("argument", position, new.inputs[position]) for position in range(given, len(new.inputs))]
-    dropped, twins = len(old.results) - len(results) - len(parameters), []
+    twins = []
     for position, type in enumerate(old.results):
-        if dropped > 0 and (argument := _returned_argument(before, position)) is not None:
-            twin, dropped = Output("argument", argument, new.inputs[argument]), dropped - 1
+        if position in dropped:
+            twin = Output("argument", dropped[position], new.inputs[dropped[position]])
         elif parameters and (isinstance(type, TensorType | MemRefType) or not results):
             twin = parameters.pop(0)
-        elif results:
-            twin = results.pop(0)
         else:
-            return None
+            twin = results.pop(0)
         is_given_back = twin.kind == "result" or isinstance(twin.type, MemRefType)
         if not (is_given_back and _stands_for(twin.type, type, may_refine=True)):
             return None
         twins.append(twin)
-    if results or parameters:
-        return None
     own = own_convention(before).outputs
     kept = [Output("argument", at, type) for at, type in enumerate(old.inputs) if _is_read_only(before, at)]
     shared = [Output("global", *each) for each in _variables(before) if each in _variables(after)]
@@ -47,7 +58,16 @@ def _stands_for(new: Type, old: Type, may_refine: bool = False) -> bool:
         all(isinstance(each, TensorType | MemRefType) for each in (new, old))
         and (new.element, new.rank, lanes[0]) == (old.element, old.rank, lanes[1])
         and all(a == b or (may_refine and None in (a, b)) for a, b in zip(new.shape, old.shape))
+        and not (isinstance(new, MemRefType) and isinstance(old, MemRefType) and _layouts_conflict(new, old))
     )
+
+
+def _layouts_conflict(first: MemRefType, second: MemRefType) -> bool:
+    """Whether the same indices are at another place in memory, so that a caller of one could not call the other."""
+    if first.strided is None or second.strided is None:
+        return first.layout != second.layout
+    strides = [pair for size, *pair in zip(first.shape, first.strided.strides, second.strided.strides) if size != 1]
+    return any(None not in (a, b) and a != b for a, b in [(first.strided.offset, second.strided.offset), *strides])
 
 
 def _returned_argument(function: Func, position: int) -> int | None:
@@ -57,7 +77,9 @@ def _returned_argument(function: Func, position: int) -> int | None:
         if carry := carry_of(value):
             value = carry.init
         elif isinstance(maker := value.owner, Block):
-            return value.index
+            return value.index if maker is function.body else None
+        elif isinstance(maker, scf.If):
+            value = maker.then.yielded[value.index]
         else:
             value = maker.source if isinstance(maker, Alias) else maker.same_shape_as(value)
     return None

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import permutations
 
+from transform_dsl.analysis.aliases import alias_sets
+from transform_dsl.analysis.work import trip_counts
 from transform_dsl.dialects import affine, memref, scf, shapes, tensor, vector
 from transform_dsl.dialects.arith import Arith, Constant
 from transform_dsl.dialects.func import Call, Func
@@ -13,7 +16,7 @@ from transform_dsl.dialects.interfaces import Access, Counted, carry_fed_by
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.execute import Program, plan, stores
 from transform_dsl.execute.batching.carrying import Carry
-from transform_dsl.execute.convention import Convention, own_convention
+from transform_dsl.execute.convention import Convention, own_convention, variables_of
 from transform_dsl.execute.domains.arithmetic import INEXACT
 from transform_dsl.execute.domains.fingerprints import Laws
 from transform_dsl.execute.domains.operations import (
@@ -62,10 +65,35 @@ class Inventory:
         return any(isinstance(value.type, MemRefType) for op in self.ops for value in op.operands)
 
     @cached_property
+    def variables(self) -> list[memref.Global]:
+        """The globals that it uses and that are not constant."""
+        used = {op.global_name for op in self.ops if isinstance(op, memref.GetGlobal)}
+        return [each for each in variables_of(self.function) if each.symbol in used] if used else []
+
+    @cached_property
+    def changeable_globals(self) -> list[str]:
+        """Those of its variables that may have been written before it is called."""
+        beside = (op for op in self.function.parent or () if isinstance(op, Func) and self.variables)
+        written = {
+            value.owner.global_name
+            for function in beside
+            for value, aliases in alias_sets(function).items()
+            if aliases.is_written and isinstance(value.owner, memref.GetGlobal)
+        }
+        return [each.symbol for each in self.variables if each.visibility != "private" or each.symbol in written]
+
+    @cached_property
     def may_see_layout(self) -> bool:
         """Whether it may matter where the elements of an argument with dynamic strides are."""
         is_open = any(map(_has_open_layout, self.function.signature.inputs))
         return is_open and any(_sees_layout(op) and _has_open_layout(op.operands[0].type) for op in self.ops)
+
+    @cached_property
+    def may_see_order(self) -> bool:
+        """Whether the order of a parallel loop's iterations may matter though they do not race."""
+        inside = [inner for op in self.ops if isinstance(op, Counted) and op.is_parallel for inner in op.walk()]
+        ops = self.ops if any(isinstance(op, Call) for op in inside) else inside
+        return len({op.kind for op in ops if isinstance(op, memref.AtomicRMW)}) > 1 or any(map(_sees_order, ops))
 
     @cached_property
     def operations(self) -> set[Operation]:
@@ -205,14 +233,27 @@ def _may_repeat(index: Value) -> bool:
     return isinstance(op, tensor.Extract | Access)
 
 
+def _undivided(indices: Sequence[Value]) -> list[Value]:
+    """With each quotient and its remainder replaced by the dividend, as in a coalesced loop."""
+    for first, second in permutations(indices, 2):
+        quotient, remainder = first.owner, second.owner
+        if isinstance(quotient, Arith) and isinstance(remainder, Arith) and [*quotient.inputs] == [*remainder.inputs]:
+            words = quotient.scalar.word, remainder.scalar.word
+            if words[0].startswith(("div", "floordiv")) and words[1].startswith("rem"):
+                return _undivided([quotient.inputs[0], *(each for each in indices if each not in (first, second))])
+    return list(indices)
+
+
 def _updates_in_memory(loop: Counted) -> dict[Op, Operation]:
     """The ops that combine an element of a memref with terms from several iterations."""
     found: dict[Op, Operation] = {}
     touches = stores.touches(loop)
+    repeating = [each for each, trips in zip(loop.inductions, trip_counts(loop)) if trips is None or trips > 1]
     for whole in dict.fromkeys(touch.memref for touch in touches if touch.writes):
         writes = [touch for touch in touches if touch.writes and touch.memref is whole]
-        guesses = [stores.guess(loop, induction, (whole,), touches) for induction in loop.inductions]
-        if whole and (Carry.ACCUMULATED in guesses or any(_may_repeat(i) for each in writes for i in each.indices)):
+        guesses = [stores.guess(loop, induction, (whole,), touches) for induction in repeating]
+        indices = (index for each in writes if repeating for index in _undivided(each.indices))
+        if whole and (Carry.ACCUMULATED in guesses or any(map(_may_repeat, indices))):
             found |= _updates(whole, loop, {touch.op for touch in writes})
             atomic = (touch.op for touch in writes if isinstance(touch.op, memref.AtomicRMW))
             found |= {op: combiner for op in atomic for combiner in _operations(op)}
@@ -234,6 +275,19 @@ def _sees_layout(op: Op) -> bool:
         return any(source is None and result is not None for source, result in entries)
     kinds = (memref.ExtractStridedMetadata, memref.ReinterpretCast, memref.CollapseShape, vector.TypeCast)
     return isinstance(op, kinds)
+
+
+def _sees_order(op: Op) -> bool:
+    if isinstance(op, scf.Reduce):
+        return not all(map(_is_one_combiner, op.combiners))
+    if isinstance(op, memref.AtomicRMW):
+        return bool(op.result.uses) or not _operations(op)
+    return isinstance(op, memref.GenericAtomicRMW)
+
+
+def _is_one_combiner(block: Block) -> bool:
+    op = block.yielded[0].owner
+    return isinstance(op, Arith) and op.scalar.word in COMBINERS and set(op.inputs) == set(block.arguments)
 
 
 def _updates(accumulator: Value, loop: Op, writers: Collection[Op] = ()) -> dict[Op, Operation]:

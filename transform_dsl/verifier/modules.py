@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import TypedDict, Unpack, cast
 
 from numpy.typing import ArrayLike
@@ -14,7 +16,7 @@ from transform_dsl.dialects.builtin import Module, Unread, qualified_name, requi
 from transform_dsl.dialects.func import Func, functions
 from transform_dsl.errors import BadInput, did_you_mean
 from transform_dsl.execute import Clock, Options
-from transform_dsl.verifier.conventions import paired
+from transform_dsl.verifier.conventions import pairings
 from transform_dsl.verifier.pairs import Pair, Settings
 from transform_dsl.verifier.sizes import GivenSizes
 from transform_dsl.verifier.verdict import Basis, FunctionVerdict, Verdict
@@ -114,7 +116,7 @@ def _check(
 ) -> FunctionVerdict:
     if after is None or (before.body and not after.body):
         return FunctionVerdict(name, "different", "the second program does not define it")
-    if paired(before, after) is None:
+    if not (ways := len(pairings(before, after))):
         return FunctionVerdict(name, "different", f"its type changed from {before.signature} to {after.signature}")
     if before.body is None:
         return FunctionVerdict(name, "undecided", "the original only declares it", "give it a body")
@@ -122,4 +124,6 @@ def _check(
     def versions() -> list[Func]:
         return [each for stage in stages() for each in functions(stage) if each.qualified_name == name]
 
-    return pair(name, before, after, settings, versions).verdict()
+    verdicts = (pair(name, before, after, replace(settings, pairing=way), versions).verdict() for way in range(ways))
+    first = next(verdicts)
+    return next((each for each in chain([first], verdicts) if each.status != "different"), first)

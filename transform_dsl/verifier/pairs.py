@@ -16,7 +16,7 @@ from transform_dsl.errors import counted
 from transform_dsl.execute import CannotRun, Clock, Options, checked_arguments
 from transform_dsl.execute.clock import Abandoned, OutOfTime
 from transform_dsl.ir import F32, I1, MemRefType, Op
-from transform_dsl.verifier.conventions import paired
+from transform_dsl.verifier.conventions import pairings
 from transform_dsl.verifier.inventory import Inventory, freedom_for
 from transform_dsl.verifier.proof import CHANCE_OF_ERROR, Invalid, Prover, Unproved
 from transform_dsl.verifier.search import Differs, Search
@@ -40,6 +40,9 @@ class Settings:
     memory_budget: int
     clock: Clock
     spreads_arguments: bool = False
+    reverses_parallel_loops: bool = False
+    changed_globals: Sequence[str] = ()
+    pairing: int = 0  # which of `pairings` to use
 
 
 class Pair:
@@ -49,11 +52,15 @@ class Pair:
         self, name: str, before: Func, after: Func, settings: Settings, stages: Callable[[], list[Func]]
     ) -> None:
         self.name, self.settings, self._stages = name, settings, stages
-        old, new = paired(before, after) or (None, None)
+        old, new = pairings(before, after)[settings.pairing]
         self.before = Inventory(before, old)
         self.after = Inventory(after, new, self.before)
         self.options = Options(
-            spreads_arguments=settings.spreads_arguments, memory_budget=settings.memory_budget, clock=settings.clock
+            spreads_arguments=settings.spreads_arguments,
+            reverses_parallel_loops=settings.reverses_parallel_loops,
+            changed_globals=settings.changed_globals,
+            memory_budget=settings.memory_budget,
+            clock=settings.clock,
         )
         self.prover = self._prover(self.before, self.after)
         self.search = Search(self.before, self.after, self.options, settings.seed, settings.tolerance)
@@ -65,8 +72,16 @@ class Pair:
         return Prover(self.before, before, after, self.options, self.settings.seed)
 
     def verdict(self) -> FunctionVerdict:
+        compared = {output.key for output in self.before.outputs}
+        for each in self.before.variables:
+            if each.visibility != "private" and each.symbol not in compared:
+                return self._ending("different", f"the second program has no {each.type} @{each.symbol} to write")
         try:
             is_proved = self._check()
+            if self.obstacle and not is_proved and (found := self._difference_with_changed_globals()):
+                return found
+            if self.after.may_see_order and not (self.before.may_see_order or self.settings.reverses_parallel_loops):
+                return self._with_another_order(is_proved)
             if (self.before.may_see_layout or self.after.may_see_layout) and not self.settings.spreads_arguments:
                 return self._with_another_layout(is_proved)
             return self._proved() if is_proved else self._tested()
@@ -78,10 +93,30 @@ class Pair:
         except CannotRun as error:
             return self._ending("undecided", error.described, error.fix)
 
+    def _again(self, settings: Settings) -> FunctionVerdict:
+        settings = replace(settings, must_prove=False)
+        return Pair(self.name, self.before.function, self.after.function, settings, self._stages).verdict()
+
+    def _difference_with_changed_globals(self) -> FunctionVerdict | None:
+        """So far the search had their initial values, which are often all alike or undefined."""
+        if self.settings.changed_globals or not (names := self.before.changeable_globals):
+            return None
+        found = self._again(replace(self.settings, changed_globals=names))
+        reason = f"if @{' and @'.join(names)} had been written before the call, {found.reason}"
+        return replace(found, reason=reason) if found.status == "different" else None
+
+    def _with_another_order(self, is_proved: bool) -> FunctionVerdict:
+        """So far parallel loops ran from their first iteration to their last, which they do not promise."""
+        backwards = self._again(replace(self.settings, reverses_parallel_loops=True))
+        if backwards.status == "different":
+            return replace(backwards, reason=f"if its parallel loops run backwards, {backwards.reason}")
+        if not is_proved:
+            return self._tested()
+        return self._only(f"tested with its parallel loops in two orders, and in one proved{self._assumptions()}")
+
     def _with_another_layout(self, is_proved: bool) -> FunctionVerdict:
         """So far the memref arguments were contiguous, which dynamic strides do not promise."""
-        settings = replace(self.settings, spreads_arguments=True, must_prove=False)
-        spread = Pair(self.name, self.before.function, self.after.function, settings, self._stages).verdict()
+        spread = self._again(replace(self.settings, spreads_arguments=True))
         if spread.status == "different":
             return replace(spread, reason=f"if its memref arguments have gaps between their elements, {spread.reason}")
         if not is_proved:
@@ -184,11 +219,11 @@ class Pair:
 
     @cached_property
     def _chain(self) -> list[Prover]:
-        paired_stages = ((stage, paired(self.before.function, stage)) for stage in self._stages())
         stages = [
-            Inventory(stage, pair[1], self.before)
-            for stage, pair in paired_stages
-            if pair and pair[0] == self.before.convention
+            Inventory(stage, new, self.before)
+            for stage in self._stages()
+            for old, new in pairings(self.before.function, stage)[:1]
+            if old == self.before.convention
         ]
         return [self._prover(*pair) for pair in pairwise([self.before, *stages, self.after])] if stages else []
 

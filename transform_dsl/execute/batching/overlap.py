@@ -50,18 +50,39 @@ def find_clash(log: Log, depth: int, buffer: Array) -> Clash | None:
     writes = [access for access in log.accesses if access.writes]
     if not writes:
         return None
-    shared = {outer.level for outer in buffer.logs}
-    private = {
-        k: n for access in log.accesses for k, n in access.window.levels.items() if k < depth and k not in shared
-    }
-    highest = max(int(access.iteration.max()) for access in log.accesses)
-    writers = np.zeros(batch_shape(private) + buffer.shape, np.min_scalar_type(highest))
+    writers = _no_marks(log.accesses, depth, buffer)
     for window, _, iteration in writes:
         # Iterations that all have the same window leave the mark of the first.
         firsts = tuple(slice(None if level in window.levels else 1) for level in reversed(range(iteration.ndim)))
         view, key = window.locate(writers)
         view[key] = iteration[(*firsts, ..., *[None] * len(window.sizes))]
-    for window, is_write, iteration in log.accesses:
+    return _first_clash(log.accesses, writers)
+
+
+def find_atomic_clash(log: Log, depth: int, buffer: Array) -> Clash | None:
+    """Whether an iteration loads or stores an element that another updates atomically."""
+    if not (log.atomics and log.accesses):
+        return None
+    last = _no_marks(log.accesses + log.atomics, depth, buffer)
+    first = np.full_like(last, np.iinfo(last.dtype).max)
+    places = np.arange(last.size).reshape(last.shape)
+    for window, _, iteration in log.atomics:
+        where, writer = np.broadcast_arrays(window.get(places), iteration[(..., *[None] * len(window.sizes))])
+        np.maximum.at(last.reshape(-1), where, writer.astype(last.dtype))
+        np.minimum.at(first.reshape(-1), where, writer.astype(last.dtype))
+    return _first_clash(log.accesses, last) or _first_clash(log.accesses, np.minimum(first, last))
+
+
+def _no_marks(accesses: Sequence[Access], depth: int, buffer: Array) -> Plane:
+    """A zero for each element of each copy of the buffer, in a type that can hold an iteration's number."""
+    shared = {outer.level for outer in buffer.logs}
+    private = {k: n for access in accesses for k, n in access.window.levels.items() if k < depth and k not in shared}
+    highest = max(int(access.iteration.max()) for access in accesses)
+    return np.zeros(batch_shape(private) + buffer.shape, np.min_scalar_type(highest))
+
+
+def _first_clash(accesses: Sequence[Access], writers: Plane) -> Clash | None:
+    for window, is_write, iteration in accesses:
         rank = len(window.sizes)
         seen, reader = window.get(writers), iteration[(..., *[None] * rank)]
         if math.prod(joint_shape([seen, reader])) > seen.size:  # many iterations see the same marks: test the extremes

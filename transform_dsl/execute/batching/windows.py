@@ -209,10 +209,12 @@ class Log:
     born: int
     iteration: Plane  # the numbers, from 1, of the iterations that are running
     accesses: list[Access] = field(default_factory=list)
+    atomics: list[Access] = field(default_factory=list)  # they race with `accesses`, but not with each other
 
-    def add(self, batch: Batch, window: Window, writes: bool) -> None:
-        self.accesses.append(Access(window, writes, self.iteration))
-        batch.record(self.born, self.accesses.pop)
+    def add(self, batch: Batch, window: Window, writes: bool, is_atomic: bool = False) -> None:
+        entries = self.atomics if is_atomic else self.accesses
+        entries.append(Access(window, writes, self.iteration))
+        batch.record(self.born, entries.pop)
 
 
 def read(batch: Batch, source: Array, window: Window, copy: bool = False) -> Array:

@@ -43,7 +43,9 @@ def _ranges(op: Counted, m: Machine) -> list[Bounds]:
         ]
     assert isinstance(op, scf.For | scf.Forall | scf.Parallel)
     read = signed if op.is_signed else unsigned
-    return [[read(m.indices(size), each.type.element) for size in bounds] for each, bounds in zip(op.inductions, op.ranges)]
+    return [
+        [read(m.indices(size), each.type.element) for size in bounds] for each, bounds in zip(op.inductions, op.ranges)
+    ]
 
 
 def _iterate(
@@ -59,12 +61,15 @@ def _iterate(
         (lower.astype(np.int64), step.astype(np.int64), induction.type.element)
         for induction, (lower, _, step) in zip(op.inductions, ranges)
     ]
+    trips = [_trips(*bounds) for bounds in ranges]
 
     def body(numbers: list[Plane], carried: list[Array]) -> list[Array]:
+        if op.is_parallel and m.options.reverses_parallel_loops:
+            numbers = [np.asarray(count - 1 - number) for count, number in zip(trips, numbers)]
         inductions = [scalar(wrapped(first + step * n, element)) for (first, step, element), n in zip(starts, numbers)]
         return iteration(inductions, carried)
 
-    return run_loop(m, op, [_trips(*bounds) for bounds in ranges], carries, inits, body)
+    return run_loop(m, op, trips, carries, inits, body)
 
 
 @rule(scf.For, affine.For, scf.Forall)

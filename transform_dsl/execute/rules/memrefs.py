@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from hashlib import blake2b
+
 import numpy as np
 
 from transform_dsl.dialects import affine, bufferization, memref
-from transform_dsl.execute.batching.arrays import Array
+from transform_dsl.execute.batching.arrays import Array, Sizes
 from transform_dsl.execute.batching.batch import uniform
 from transform_dsl.execute.batching.windows import Window
-from transform_dsl.execute.buffers import Storage, View, allocate, holding, load, overlap
+from transform_dsl.execute.buffers import Storage, View, allocate, holding, overlap
+from transform_dsl.execute.dtypes import Plane, dtype_of, wrapped
 from transform_dsl.execute.faults import CannotRun, Fault
 from transform_dsl.execute.machine import Machine, check_shape, rule
 from transform_dsl.execute.rules.scalars import decoded
@@ -64,8 +67,17 @@ def global_memory(op: memref.Global, m: Machine) -> View:
         elements = m.undefined(op.type, shape)
     if op.is_constant:
         return holding(m.batch, op.type, elements, Storage.CONSTANT)
-    known = m.domain.unknown(("global", op.symbol), shape)
+    if op.symbol in m.options.changed_globals:
+        elements = Array(_arbitrary(op, shape), shape)
+    # Earlier calls may have written it, but only programs that start it alike can be taken to find the same in it.
+    start = blake2b(op.initial.data).digest() if isinstance(op.initial, Dense) else None
+    known = m.domain.unknown(("global", op.symbol, str(op.type), start), shape)
     return holding(m.batch, op.type, elements if known is None else Array(known, shape), Storage.BORROWED)
+
+
+def _arbitrary(op: memref.Global, shape: Sizes) -> Plane:
+    numbers, element = np.asarray(np.random.default_rng([*op.symbol.encode()]).integers(1, 100, shape)), op.type.element
+    return numbers.astype(dtype_of(element)) if element.is_float else wrapped(numbers, element)
 
 
 @rule(memref.GetGlobal)
@@ -92,7 +104,9 @@ def copy(op: memref.Copy, m: Machine) -> list[Array]:
 @rule(bufferization.Clone, bufferization.ToBuffer)
 def clone(op: bufferization.Clone | bufferization.ToBuffer, m: Machine) -> Array:
     check_shape(m.shape(op.source), op.type.shape, "a source")
-    storage = Storage.HEAP if isinstance(op, bufferization.Clone) else Storage.CONSTANT if op.read_only else Storage.BORROWED
+    storage = (
+        Storage.HEAP if isinstance(op, bufferization.Clone) else Storage.CONSTANT if op.read_only else Storage.BORROWED
+    )
     return holding(m.batch, op.type, m.whole(op.source), storage)
 
 

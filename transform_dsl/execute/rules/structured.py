@@ -26,7 +26,7 @@ from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.lanewise import apply
 from transform_dsl.execute.machine import Machine, check_shape, rule
-from transform_dsl.execute.nests import run_loops
+from transform_dsl.execute.nests import run_loops, stored_to
 from transform_dsl.execute.reductions import accumulate, neutral
 from transform_dsl.ir import AffineMap, Const, MemRefType, Op, Value, inverse_permutation
 
@@ -106,8 +106,10 @@ def _is_apart(op: linalg.Structured, m: Machine) -> bool:
 def _in_memory(op: linalg.Structured, operands: list[_Operand], extents: list[int], m: Machine) -> list[Array]:
     """As the nest of loads and stores that it stands for."""
     nest, outputs = _Nest(op, operands, [], extents, m), operands[op.input_count :]
-    written = {
-        m.view(value).buffer: [Carry.TILED if loop in output.dims else Carry.ACCUMULATED for loop in range(len(extents))]
+    written = {buffer: [Carry.TILED] * len(extents) for buffer in stored_to(m, op)} | {
+        m.view(value).buffer: [
+            Carry.TILED if loop in output.dims else Carry.ACCUMULATED for loop in range(len(extents))
+        ]
         for value, output in zip(op.outputs, outputs)
     }
 
