@@ -119,3 +119,12 @@ def test_hoist_finds_an_accumulator_that_is_written_to_another_tensor(dest, inse
         {insert}"""
     (loop,) = ops_named(applied(recipe("hoist: {}"), in_loop(body)), "scf.for")
     assert [str(result.type) for result in loop.results] == ["vector<3xf32>"]
+
+
+def test_a_whole_accumulator_of_dynamic_size_is_hoisted_with_the_fix_that_its_refusal_gives():
+    def padded(fields):
+        return hoisting("sizes: {k: 4}", f"pad: {{target: mm, multiple_of: {{m: 5}}, {fields}}}", -1, "loops_out: 1")
+
+    with pytest.raises(td.Refused, match="copy_back: copy"):
+        applied(padded("copy_back: none"), matmul(m="?"))
+    assert ops_named(applied(padded("copy_back: copy"), matmul(m="?")), "tensor.pad")[0].parent_op.name == "func.func"

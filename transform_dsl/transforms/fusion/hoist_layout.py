@@ -131,7 +131,9 @@ def _accumulator(op: Pack | Pad, loops: Sequence[Loop]) -> _Accumulator | None:
             raise refusal(f"the {loop.name} around them does not just pass that on")
         carries.insert(0, outer)
     if (writes := _writes_back(op, read, carry)) is None:
-        raise refusal("what they yield is not the same window with that layout undone", "hoist before vectorizing")
+        hides_sizes = isinstance(op, Pad) and not read and not argument.type.is_static
+        fix = "give `pad` the field 'copy_back: copy', and " * hides_sizes + "hoist before vectorizing"
+        raise refusal("what they yield is not the same window with that layout undone", fix)
     slices = [user for user in argument.users if isinstance(user, ExtractSlice) and user.parent is op.parent]
     reads: list[Op] = [each for each in slices if read and Window.of(each) == Window.of(read)]
     private = {argument, *(each.result for each in (*reads, *writes))}
