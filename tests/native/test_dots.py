@@ -46,7 +46,7 @@ def extreme_inputs(module):
     rng, arrays = np.random.default_rng(0), []
     for type in entry_function(module).signature.inputs:
         least = -16 if type.element.is_float else -(1 << type.element.width - 1)
-        numbers = np.maximum(rng.integers(2 * least, -least, type.shape), least)
+        numbers = np.maximum(rng.integers(2 * least, -least, [size or 37 for size in type.shape]), least)
         arrays.append(numbers.astype(dtype_of(type.element)))
     return arrays
 
@@ -102,13 +102,14 @@ def test_each_processor_gets_its_instruction(architecture, features, kind, instr
 
 
 @pytest.mark.parametrize(("element", "wide", "group"), [("i8", "i32", 4), ("bf16", "f32", 2)])
-def test_the_part_for_dot_products_takes_ragged_sizes(element, wide, group):
-    a, b, c = f"tensor<7x37x{element}>", f"tensor<37x21x{element}>", f"tensor<7x21x{wide}>"
+@pytest.mark.parametrize("k", ["37", "?"])
+def test_the_part_for_dot_products_takes_ragged_sizes(element, wide, group, k):
+    a, b, c = f"tensor<7x{k}x{element}>", f"tensor<{k}x21x{element}>", f"tensor<7x21x{wide}>"
     module = td.parse_module(
         function(f"%a: {a}, %b: {b}, %c: {c}", f"%r0 = linalg.matmul ins(%a, %b : {a}, {b}) outs(%c : {c}) -> {c}", c)
     )
     part = f"include: {{file: parts/dots, inputs: {{products: mm}}, params: {{group: {group}, depth: 2}}}}"
     result = td.apply(td.parse_recipe(recipe("match: {kind: contraction, as: mm}", part)), module)
-    assert result.verdict.basis == "proved"
+    assert result.verdict.basis == "proved" or k == "?"
     code = assert_agrees(result.module, *extreme_inputs(module)).llvm_ir
-    assert not (host_target().is_x86 and "= mul <" in code)
+    assert "pmadd" in code or "vpdpbusd" in code or not (host_target().is_x86 and element == "i8")

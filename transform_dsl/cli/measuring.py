@@ -16,7 +16,6 @@ from transform_dsl.cli.outputs import check_output, emit, emit_json, emit_recipe
 from transform_dsl.cli.terminal import say, show, unwinding_on_signals
 from transform_dsl.files import is_same_file
 
-
 _Profile = Annotated[bool, Option("--profile", help="Time each loop nest of the compiled kernel too.")]
 
 
@@ -56,9 +55,18 @@ def explain(
     recipe, module, params = shared.load_job(first, payload, definitions)
     check_output(html, "an HTML page", keep=[*shared.files_of(recipe, first), payload], with_json=as_json)
     options = shared.run_options(sizes, memory, time_limit)
-    shown = {"diffs": diff or bool(html), "profile": profile, "threads": threads, "function": function}
     with native_time_limit(time_limit, extra_seconds=1) if profile else nullcontext():
-        explanation = td.explain(recipe, module, params, verify=verify, **shown, **options)
+        explanation = td.explain(
+            recipe,
+            module,
+            params,
+            verify=verify,
+            diffs=diff or bool(html),
+            profile=profile,
+            threads=threads,
+            function=function,
+            **options,
+        )
     if html:
         emit(explanation.to_html(), html)
         say(f"wrote {html}")

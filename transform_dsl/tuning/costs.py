@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from transform_dsl.analysis.bounds import upper_bound
 from transform_dsl.analysis.symbolic import expression, extents, loop_extents, size_of
@@ -30,7 +30,7 @@ class Traffic(NamedTuple):
 class Costs:
     """Counts for one run of an op, at the given dynamic sizes. A count is NaN if it depends on the data."""
 
-    def __init__(self, sizes: Mapping[Expr, int]) -> None:
+    def __init__(self, sizes: Mapping[Any, int]) -> None:
         self._sizes: dict[Expr, Expr] = {leaf: Const(size) for leaf, size in sizes.items()}
         self._operations: dict[Op, float] = {}
 

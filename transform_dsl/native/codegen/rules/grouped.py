@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
+from transform_dsl.analysis import bounds
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.arith import Arith
-from transform_dsl.ir import Const, Value
+from transform_dsl.ir import Value
 from transform_dsl.native.codegen.dots import Dot, Narrow, dot_for
 from transform_dsl.native.codegen.emitter import Emitter
 from transform_dsl.native.codegen.lanes import Lanes, row_length
@@ -31,7 +32,20 @@ def _extension(op: object) -> Arith | None:
     return op if isinstance(op, Arith) and op.name in _EXTENSIONS else None
 
 
-def _operand(op: vector.Contract, value: Value, loops: Sequence[int]) -> _Operand:
+def _is_select(op: object) -> TypeGuard[Arith]:
+    return isinstance(op, Arith) and op.name == "arith.select"
+
+
+def _is_set(e: Emitter, mask: Value, dims: Iterable[int]) -> bool:
+    """Whether the mask is known to leave out nothing along those dims."""
+    prefix, shape = e.prefix_mask(mask) if mask.type.rank else None, mask.type.static_shape
+    return bool(prefix and all(bounds.at_most(shape[dim], prefix.limits[dim]) for dim in dims))
+
+
+def _operand(e: Emitter, op: vector.Contract, value: Value, loops: Sequence[int]) -> _Operand:
+    # A ragged reduction zeroes its operands with a select, which does nothing in a whole tile.
+    if _is_select(select := value.owner) and _is_set(e, select.inputs[0], range(value.type.rank)):
+        value = select.inputs[1]
     extension = _extension(value.owner) if value.type.element == op.acc.type.element else None
     source = extension.inputs[0] if extension else value
     return _Operand(source, Narrow(source.type.element, not (extension and extension.name == "arith.extui")), loops)
@@ -47,22 +61,24 @@ def is_only_broadcast(value: Value) -> bool:
     """Whether all its uses are contractions that spread each of its elements, or groups, over a register."""
     return all(
         is_only_broadcast(user.result)
-        if _extension(user)
+        if _extension(user) or _is_select(user)
         else isinstance(user, vector.Contract) and operand < 2 and _row_loop(user) not in user.maps[operand].dims
         for user, operand in value.uses
     )
 
 
-def grouped_contraction(on: products.Vectors[Lanes], op: vector.Contract, e: Emitter, mask: Value | None) -> Lanes | None:
+def grouped_contraction(
+    on: products.Vectors[Lanes], op: vector.Contract, e: Emitter, mask: Value | None
+) -> Lanes | None:
     """The result, or None if the op is not of that kind or the processor has no instructions for it."""
     sizes, (lhs_loops, rhs_loops, kept, every), reduced = products.loops_of(op)
-    operands = [_operand(op, op.lhs, lhs_loops), _operand(op, op.rhs, rhs_loops)]
+    operands = [_operand(e, op, op.lhs, lhs_loops), _operand(e, op, op.rhs, rhs_loops)]
     left, right = sorted(operands, key=lambda operand: _row_loop(op) in operand.loops)
     group, shape = row_length([sizes[loop] for loop in reduced]), op.acc.type.static_shape
     dot = dot_for(e.b.target, left.narrow, right.narrow, op.acc.type.element)
     if not dot or op.kind != "add" or group * left.narrow.element.width != 32 or row_length(shape) < 4:
         return None
-    if mask and not ((m := e.prefix_mask(mask)) and all(m.limits[loop] == Const(sizes[loop]) for loop in reduced)):
+    if mask and not _is_set(e, mask, reduced):
         return None
     if dot.is_biased and _row_loop(op) in left.loops:
         return None
@@ -84,7 +100,7 @@ def grouped_contraction(on: products.Vectors[Lanes], op: vector.Contract, e: Emi
 
 
 def _accumulated(e: Emitter, dot: Dot, lhs: Lanes, rhs: Lanes, acc: Lanes) -> list[Reg]:
-    """The operands have the axes: row of the accumulator, lane in the row, step of the reduction, number in the group."""
+    """The operands' axes are the accumulator's rows and columns, the steps of the reduction, and a group."""
     rows, length, steps, _ = lhs.shape
     places = [(row, slice(start, start + count)) for row in range(rows) for start, count in e.registers.cuts(length)]
     pieces = [e.registers.widened(piece, e.registers.width) for piece in e.registers.split(acc)]
@@ -106,10 +122,7 @@ def _groups(e: Emitter, lanes: Lanes) -> Reg:
 
 def _biased_sum(on: products.Vectors[Lanes], e: Emitter, dot: Dot, groups: Lanes) -> Lanes:
     """What a biased instruction adds to a row of the accumulator: the product of the row's numbers with zeros."""
-    zero, lanes = literal(0, "i32", e.registers.width), []
+    zero, lanes = literal(0, "i32", e.registers.width), list[int]()
     for start, count in e.registers.cuts(len(groups)):
-        words = np.array([e.registers.scalar(e.b.extract(_groups(e, g[None]), 0)) for g in groups[start : start + count]])
-        (left,) = e.registers.split(words)
-        left = e.b.splat(left, zero.lanes) if count == 1 else e.registers.widened(left, zero.lanes)
-        lanes += e.registers.lanes(dot.add(e.b, zero, left, zero), count)
+        lanes += e.registers.lanes(dot.add(e.b, zero, _groups(e, groups[start : start + count]), zero), count)
     return on.reduced("add", np.array(lanes), [0], e.registers.scalar(literal(0, "i32")), None)
