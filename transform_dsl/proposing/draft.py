@@ -100,7 +100,8 @@ class Draft:
         steps = "\n\n".join(self._blocks + ["  # Nothing is scheduled.\n  - canonicalize: {}"] * self._is_empty)
         head = [f"version: {VERSION}", f"description: {description}", *["params:"] * bool(params), *params]
         text = "\n".join([*head, "allow_noop: true", "steps:", steps, ""])
-        return Proposal(**vars(parse_recipe(text, FILE)) | {"name": "auto"}, text=text)
+        fields: dict[str, Any] = vars(parse_recipe(text, FILE)) | {"name": "auto", "text": text}
+        return Proposal(**fields)
 
 
 def _commented(text: str) -> str:

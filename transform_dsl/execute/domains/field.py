@@ -25,8 +25,8 @@ _MASK = (1 << _BITS) - 1
 _BLOCK = 1 << 15  # elements hashed at a time, so that they stay in cache
 _PIECE = 1 << 18  # elements of a factor, or of its sums of products, that may always go to BLAS at a time
 _MIXERS = ((32, 0xBF58476D1CE4E5B9), (29, 0x94D049BB133111EB))  # the multipliers of SplitMix64
-_LIMB_BITS = 21  # signed, so that 2^13 products sum exactly in f64
-_LONGEST_EXACT_SUM = 1 << 13
+_LIMB_BITS = 22  # signed, so that 2^11 products sum exactly in f64
+_LONGEST_EXACT_SUM = 1 << 11
 _HIGH_LIMB_SHIFT = 19
 
 _Factor = list[Plane]  # its codes, or else its two limbs

@@ -32,7 +32,7 @@ from transform_dsl.execute.dtypes import DType, Plane, bits_of, dtype_of, wrappe
 from transform_dsl.ir import I1, INDEX, ScalarType
 
 # The chance that one op gives two different operands one result.
-_PRODUCT_COLLISION = 2.0**-40
+_PRODUCT_COLLISION = 2.0**-42
 _OTHER_COLLISION = 2.0**-45
 
 _FORBIDDEN = {"nnan": [math.nan], "ninf": [-math.inf, math.inf]}

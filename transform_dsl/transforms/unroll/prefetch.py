@@ -11,13 +11,13 @@ from transform_dsl.analysis.work import enclosing_loops, product, trip_counts
 from transform_dsl.dialects import bufferization, memref, vector
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.interfaces import Counted
-from transform_dsl.ir import I32, ZERO, Const, Expr, MemRefType, Op, Scalar, Value
+from transform_dsl.ir import I32, ZERO, Attribute, Const, Expr, MemRefType, Op, Scalar, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
 
 _LINE_BYTES = 64
 _MOST_LINES = 2  # in one step; a loop that needs more is bound by memory, with or without prefetches
-_HINTS = {"isWrite": False, "localityHint": Scalar.of(2, I32), "isDataCache": True}
+_HINTS: dict[str, Attribute] = {"isWrite": False, "localityHint": Scalar.of(2, I32), "isDataCache": True}
 
 
 class _Stream(NamedTuple):
