@@ -35,7 +35,7 @@ def test_a_permutation_has_its_inverse():
     assert (permuted != codes).all() and (FIELD.permuted("p", permuted, backwards=True) == codes).all()
 
 
-@pytest.mark.parametrize("length", [1, 5, 8192, 8193, 20_001])
+@pytest.mark.parametrize("length", [1, 5, 2048, 2049, 20_001])
 @pytest.mark.parametrize("repeats", [False, True])
 def test_a_contraction_is_the_sum_of_its_products(length, repeats):
     a, b = FIELD.random("a", (3, 1, length)), FIELD.random("b", (1, 2, length))
