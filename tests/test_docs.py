@@ -50,8 +50,6 @@ def add_to_package(name, text, monkeypatch):
     "page", [page for page in PAGES if FENCE.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
-    if re.search("^import torch$", page.read_text("utf-8"), re.M):
-        pytest.importorskip("torch_mlir")
     if "$ cc " in page.read_text("utf-8") and not (sys.platform == "linux" and shutil.which("cc")):
         pytest.skip("needs Linux and cc")
     shutil.copytree(ROOT / "recipes", tmp_path / "recipes")
@@ -62,6 +60,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     namespace = {"__name__": "example"}
     for language, title, text in FENCE.findall(page.read_text("utf-8")):
         text = textwrap.dedent(text)
+        if re.search("^import torch$", text, re.M):
+            pytest.importorskip("torch_mlir")
         if title.startswith("transform_dsl/"):
             add_to_package(title, text, monkeypatch)
         elif title:
