@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +24,13 @@ def data_address(array: Array) -> int:
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     raw = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -data_address(raw) % CACHE_LINE)
+
+
+def aligned_blocks(sizes: Sequence[int]) -> list[Array]:
+    """Arrays of that many bytes, in one allocation, since NumPy asks for huge pages only for a large one."""
+    starts = [*accumulate((size + -size % CACHE_LINE for size in sizes), initial=0)]
+    whole = aligned_empty((starts[-1],), np.dtype(np.uint8))
+    return [whole[start : start + size] for start, size in zip(starts, sizes)]
 
 
 def aligned_copy(array: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from transform_dsl.dialects.func import Func
 from transform_dsl.native.abi import SERVICES, Field, Target
-from transform_dsl.native.arrays import Array, aligned_copy, data_address
+from transform_dsl.native.arrays import Array, aligned_blocks, data_address
 from transform_dsl.native.codegen.entry import generate
 from transform_dsl.native.codegen.timers import Timers
 from transform_dsl.native.link.jit import LoadedObject
@@ -27,7 +27,9 @@ class Kernel(LoadedKernel):
         generated = generate(func, target, threads, "kernel", timers)
         self.target, self.threads, self.llvm_ir = target, threads, generated.text
         self.object_code = object_code(generated.text, target)
-        self.constants = [aligned_copy(np.frombuffer(data, np.uint8)) for data in generated.constants]
+        self.constants = aligned_blocks([len(data) for data in generated.constants])
+        for block, data in zip(self.constants, generated.constants):
+            block[:] = np.frombuffer(data, np.uint8)
         interface = Interface(func, generated.checks, generated.slot_count, generated.written)
         super().__init__(interface, load_code(self.object_code, self.constants))
 

@@ -17,9 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from transform_dsl.native.arrays import aligned_empty
+from transform_dsl.native.arrays import aligned_blocks
 from transform_dsl.native.kernel import Kernel, load_code
 from transform_dsl.native.link.objects import host_target, llvm
 from transform_dsl.native.runtime.calling import LoadedKernel
@@ -66,7 +64,7 @@ class KernelCache(NamedTuple):
                 if checksum != b"%d\n" % zlib.crc32(head, zlib.crc32(key.encode())):
                     return None
                 interface, notes, blobs = json.loads(head)
-                arrays = [aligned_empty((size,), np.dtype(np.uint8)) for size, _ in blobs]
+                arrays = aligned_blocks([size for size, _ in blobs])
                 if [[file.readinto(array.data), zlib.crc32(array.data)] for array in arrays] != blobs:
                     return None
         except OSError:
