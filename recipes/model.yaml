@@ -14,14 +14,9 @@ params:
 allow_noop: true
 steps:
   # Convolutions come before tidy.yaml, which would turn those with a 1x1 window into contractions.
-  - canonicalize: {}
-  - fold_constants: {}
-  - fuse_elementwise: {avoid_recompute: true}
-  - match: {kind: [convolution, pooling], as: convs}
-  - include:
-      file: parts/convolutions.yaml
-      inputs: {convs: convs}
-      params: {pixels: $rows, filters: $cols, band: $band, unroll: $unroll}
+  - include: {file: parts/blocks.yaml, params: {block: $cols}, outputs: {dense: convs, per_channel: windows}}
+  - include: {file: parts/convolutions.yaml, inputs: {convs: convs}, params: {pixels: $rows, band: $band, unroll: $unroll}}
+  - include: {file: parts/depthwise.yaml, inputs: {convs: windows}, params: {band: $band}}
   - include: {file: parts/tidy.yaml}
 
   # Linear layers come before attention, which would pull them into its loops.

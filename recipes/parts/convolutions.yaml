@@ -1,43 +1,61 @@
 # yaml-language-server: $schema=../../schemas/recipe.schema.json
 version: 1
-description: Convolutions and pools of any layout and rank, in register tiles of pixels x filters, with channels in blocks.
+description: Convolutions of any rank that blocks.yaml has laid out, in register tiles of pixels x filters.
 inputs: [convs] # matched by kind, so that their dims have roles
 params:
-  pixels: 6
-  filters: {default: {vectors: 2}} # also the size of a block of channels
+  pixels: 6 # in a register tile, along a row
   band: 4 # image rows in one parallel task
+  span: 0 # columns in one task, or 0 for all
   unroll: 1
 allow_noop: true
+sequences:
+  tasks:
+    description: A band of the image stays in the cache while the panels of weights pass.
+    inputs: [conv]
+    params: {band: 4, span: 0}
+    outputs: [tasks]
+    steps:
+      - tile:
+          target: conv
+          sizes: {all_parallel: 1, rows: {balanced: $band}, cols: $span, filters_inner: 0, groups_inner: 0}
+          order: [batch, planes, rows, cols]
+          loop: forall
+          loops: [tasks]
+  sums:
+    inputs: [conv, tasks]
+    params: {unroll: 1}
+    steps:
+      - tile: {target: conv, sizes: {all_reduction: 1}}
+      - parent: {target: conv, kind: loop, as: depth}
+      - include: {file: ends.yaml, sequence: vectors, inputs: {tasks: tasks}}
+      - unroll: {target: depth, factor: $unroll, optional: true}
+  narrow:
+    description: For rows that tiles of `pixels` fit badly. The columns from `edge` on take tiles of several rows.
+    inputs: [convs]
+    params: {pixels: 6, band: 8, edge: 6, edge_rows: 6, depth: 0}
+    steps:
+      - foreach:
+          target: convs
+          as: conv
+          steps:
+            - include: {sequence: tasks, inputs: {conv: conv}, params: {band: $band}, outputs: {tasks: tasks}}
+            - include: {file: ends.yaml, inputs: {tasks: tasks, tiles: tasks}}
+            - tile: {target: conv, sizes: {channels: $depth}} # so many blocks' weights stay in the first-level cache
+            - split: {target: conv, dim: cols, at: $edge, first: left, second: right}
+            - tile: {target: left, sizes: {rows: 1, cols: $pixels}}
+            - tile: {target: right, sizes: {rows: {balanced: $edge_rows}}}
+            - include: {sequence: sums, inputs: {conv: conv, tasks: tasks}}
 steps:
-  # What is blocked depends on what there is enough of. The ops that fit none of these are left to rest.yaml.
-  - match: {target: convs, extents: {filters: {at_least: 8}, channels: {at_least: 16}}, as: deep}
-  - match: {target: convs, extents: {filters: {at_least: 8}, channels: {at_most: 15}}, as: shallow}
-  - match: {target: convs, extents: {filters: {at_most: 7}, groups: {at_least: 4}}, as: per_group}
-  - match: {target: convs, kind: [depthwise, pooling], extents: {channels: {at_least: 4}}, as: per_channel}
-  # The weights of each block of filters become one panel, in the order in which they are read.
-  - pack:
-      target: deep
-      sizes: {filters: $filters, channels: $filters}
-      outer_order: [groups, filters, all_reduction]
-      inner_order: [channels, filters]
-  - pack: {target: shallow, sizes: {filters: $filters}, outer_order: [groups, filters, all_reduction]}
-  - pack: {target: per_group, sizes: {groups: $filters}}
-  - pack: {target: per_channel, sizes: {channels: $filters}}
-  # The ops between the layers take the blocked layout too, so each layer reads what the last one wrote.
-  - pack_propagate: {}
-  - canonicalize: {}
-  - fold_constants: {}
-  - fuse_elementwise: {avoid_recompute: true}
-  - merge_handles: {handles: [deep, shallow, per_group, per_channel], as: blocked}
   - foreach:
-      target: blocked
+      target: convs
       as: conv
       steps:
-        - tile:
-            target: conv
-            sizes: {all_parallel: 1, rows: $band, cols: 0, filters_inner: 0, groups_inner: 0, channels_inner: 0}
-            order: [batch, planes, rows] # a band of the image stays in the cache while the panels pass
-            loop: forall
-            loops: [tasks]
+        - include:
+            sequence: tasks
+            inputs: {conv: conv}
+            params: {band: $band, span: $span}
+            outputs: {tasks: tasks}
         - tile: {target: conv, sizes: {rows: 1, cols: {balanced: $pixels}}}
-        - include: {file: registers.yaml, inputs: {op: conv, tasks: tasks}, params: {unroll: $unroll}}
+        - parent: {target: conv, kind: loop, as: tiles}
+        - include: {file: ends.yaml, inputs: {tasks: tasks, tiles: tiles}}
+        - include: {sequence: sums, inputs: {conv: conv, tasks: tasks}, params: {unroll: $unroll}}

@@ -56,21 +56,25 @@ class Kind(Generic[Schedule]):
         return f"{len(self.layers)} {noun}{'s' * (len(self.layers) != 1)} with {names} = {shown}"
 
 
-def layer_of(op: Structured, kinds: Sequence[str]) -> Layer:
+def layer_of(op: Structured, kinds: Sequence[str], keys: Sequence[str] = ()) -> Layer:
     bounds = [DYNAMIC if (most := upper_bound(size)) is None else max(most, 1) for size in loop_extents(op)]
     extents = {}
     for role, loops in roles_of(op, kinds).items():
         extents[role] = bounds[loops[-1]] if loops else 1
         extents[f"all_{role}"] = min(DYNAMIC, math.prod(bounds[loop] for loop in loops))
-    return Layer(tuple(extents.items()), op.operands[0].type.element, op.operands[-1].type.element)
+    kept = tuple(entry for entry in extents.items() if not keys or entry[0] in keys)
+    return Layer(kept, op.operands[0].type.element, op.operands[-1].type.element)
 
 
 def kinds_of_layer(
-    draft: Draft, match: Mapping[str, Any], choose: Callable[[Layer], Schedule | None]
+    draft: Draft, match: Mapping[str, Any], choose: Callable[[Layer], Schedule | None], keys: Sequence[str] = ()
 ) -> list[Kind[Schedule]]:
-    """The ops of a `match` by `kind`, grouped by what `choose` gives. Those for which it gives None are left out."""
+    """The ops of a `match` by `kind`, grouped by what `choose` gives. Those for which it gives None are left out.
+
+    With `keys`, only those extents count. A packed op needs that: to a `match`, `filters` is then the outer loop.
+    """
     kinds = [match["kind"]] if isinstance(match["kind"], str) else match["kind"]
-    layers = [layer_of(op, kinds) for op in draft.find(**match) if isinstance(op, Structured) and op.results]
+    layers = [layer_of(op, kinds, keys) for op in draft.find(**match) if isinstance(op, Structured) and op.results]
     schedules = {layer: choose(layer) for layer in dict.fromkeys(layers)}
     groups: dict[Schedule, list[Layer]] = defaultdict(list)
     for layer, schedule in schedules.items():

@@ -6,18 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.symbolic import extents
+from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.analysis.windows import Span, Window
+from transform_dsl.dialects.builtin import Yield
 from transform_dsl.dialects.interfaces import Carrying
 from transform_dsl.dialects.linalg import Structured
-from transform_dsl.dialects.scf import Loop
-from transform_dsl.dialects.tensor import ExtractSlice
+from transform_dsl.dialects.scf import Forall, Loop
+from transform_dsl.dialects.tensor import ExtractSlice, Pad
 from transform_dsl.errors import Refused
-from transform_dsl.ir import ZERO, Expr, Op, Value
+from transform_dsl.ir import INDEX, ONE, ZERO, Block, Expr, Op, Value, tensor_type
 from transform_dsl.rewrite import Declined, Rewriter
 from transform_dsl.transforms.common.reshapes import Reshape, emit_expand, groups_keeping
 from transform_dsl.transforms.common.slices import Slicer, drop_whole_inputs
-from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like
+from transform_dsl.transforms.common.tensors import emit_cast, emit_empty_like, emit_sizes
 from transform_dsl.transforms.fusion.carried import AddedIterArg, TiledTensor
 from transform_dsl.transforms.fusion.coverage import Coverage
 from transform_dsl.transforms.fusion.motion import can_hoist_above, check_movable, hoist_above
@@ -27,11 +28,13 @@ from transform_dsl.transforms.tiling.nest import check_no_race
 from transform_dsl.transforms.tiling.tileable import tiling_of
 
 
-def fuse_consumer(consumer: Op, into: Loop | None, rw: Rewriter, keep_results: bool = False) -> Op:
+def fuse_consumer(
+    consumer: Op, into: Loop | None, rw: Rewriter, keep_results: bool = False, borders: bool = False
+) -> Op:
     """Apply the consumer to each finished tile of a loop nest, and return the op that does so.
 
     The nest is the one around `into`, or else the last one that gives an operand. Unless `keep_results` is set, it
-    stops carrying the tensors that only the consumer used.
+    stops carrying the tensors that only the consumer used. With `borders`, a forall also fills the borders of a pad.
     """
     while True:
         block = consumer.parent
@@ -39,10 +42,50 @@ def fuse_consumer(consumer: Op, into: Loop | None, rw: Rewriter, keep_results: b
         loop = into.ancestor_in(block) if into else _last_nest(consumer)
         if reshapes := _reshapes_between(loop, consumer):
             consumer = _fuse_past(reshapes, consumer, loop, rw, keep_results)
+        elif borders and isinstance(consumer, Pad) and isinstance(loop, Forall):
+            consumer = _fuse_with_borders(consumer, loop, rw, keep_results)
         else:
             consumer = _fuse_into_nest(consumer, loop, rw, keep_results)
         if into is None or into.contains(consumer):  # otherwise, go on into the next nest inwards
             return consumer
+
+
+def _fuse_with_borders(pad: Pad, loop: Forall, rw: Rewriter, keep_results: bool) -> Op:
+    """Pad each tile of the loop's result with the part of the borders beside it, and return the pad that does so."""
+    check_movable(pad)
+    source, fix = pad.source, "leave `borders` out"
+    if source.owner is not loop or any(index.uses for index in pad.body.arguments):
+        raise Refused("tensor.pad must pad a result of the loop, with one value", pad, fix)
+    if not can_hoist_above(loop, pad.captures()):
+        raise Refused("the padding value of tensor.pad is ready only after the loop", pad, fix)
+    tiled, written = _finished_tiles(source, pad)
+    tile, lows, highs = tiled.write.source, [], []
+    if written != Window.whole(source) or tile.type.rank != pad.type.rank:
+        raise Refused(f"the loop does not write all of the {source.type} in tiles of that rank", pad, fix)
+    for dim, (span, extent, low, high) in enumerate(zip(tiled.window, extents(source), pad.low, pad.high)):
+        if not (isinstance(low, int) and isinstance(high, int)):
+            raise Refused(f"tensor.pad pads dim {dim} by a dynamic amount", pad, fix)
+        if (low or high) and not (bounds.at_most(1, extent) and bounds.at_most(1, span.size)):
+            raise Refused(f"dim {dim} of the {source.type} or of a tile may be empty, so no tile pads it", pad, fix)
+        lows.append(bounds.folded(bounds.maximum(ZERO, (ONE - span.offset) * low)))
+        highs.append(bounds.folded(bounds.maximum(ZERO, (span.end - extent + 1) * high)))
+    window = Window(
+        Span(span.offset + expression(whole) - low, span.size + low + high)
+        for span, whole, low, high in zip(tiled.window, pad.low, lows, highs)
+    )
+    dest = tiling_of(pad).destination(0, rw.before(pad))
+    hoist_above(loop, [*pad.captures(), dest], rw)
+    added, inside = AddedIterArg([loop], dest, rw), rw.at_end(loop.body)
+    type = tensor_type(list(map(bounds.known_value, window.sizes)), pad.type.element)
+    low_sizes, high_sizes, body = emit_sizes(inside, lows), emit_sizes(inside, highs), Block([INDEX] * type.rank)
+    piece = inside.add(pad.copy_with(source=tile, low=low_sizes, high=high_sizes, type=type, body=body))
+    within = rw.at_end(piece.body)
+    within.add(Yield("tensor.yield", within.clone_body(pad.body, piece.body.arguments)))
+    added.write(piece.result, window, Slicer(inside))
+    rw.replace(pad, [added.result], successor=piece)
+    if not source.uses and not keep_results and (unused := TiledTensor.of(source)):
+        unused.remove(rw)
+    return piece
 
 
 def _reshapes_of(value: Value) -> list[Reshape]:
