@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../../schemas/recipe.schema.json
 version: 1
-description: Keeps the tile of a product or convolution in registers, from its initial value to the elementwise ops after it.
+description: Keeps the tile of a product in registers, from its initial value to the elementwise ops after it.
 inputs: [op, tasks] # an op that is tiled to fit the registers, and the parallel loop around it
 params:
   depth: 1 # steps of a product's k in one vector op
@@ -33,10 +33,7 @@ steps:
   # Twice, for an unpack and an activation in either order.
   - include: {sequence: epilogue, inputs: {tasks: tasks, tiles: tiles}}
   - include: {sequence: epilogue, inputs: {tasks: tasks, tiles: tiles}}
-  - alternatives:
-      options:
-        - - tile: {target: op, sizes: {all_reduction: 1, k: {at_most: $depth}, k_inner: $group}}
-        - - tile: {target: op, sizes: {all_reduction: 1}} # a convolution has no k
+  - tile: {target: op, sizes: {all_reduction: 1, k: {at_most: $depth}, k_inner: $group}}
   - parent: {target: op, kind: loop, as: depth}
   - vectorize: {target: tiles}
   - unroll: {target: depth, factor: $unroll, optional: true}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from transform_dsl.native.host import vector_isa
 
-_FMAS_PER_CYCLE = _LOADS_PER_CYCLE = 2
+_FMAS_PER_CYCLE, _LOADS_PER_CYCLE = 2, 1.75  # as sustained
 _FMA_LATENCY = 4  # cycles
 
 
