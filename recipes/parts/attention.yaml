@@ -20,7 +20,7 @@ sequences:
       - merge_handles: {handles: [scores, mix], as: both}
       - fuse_reshapes: {target: both} # torch merges the batch and the heads around each product
       - pack: {target: scores, sizes: {m: $queries}, outer_order: [all_batch, m, n, k], unpacks: unpacked}
-      - pack: {target: mix, sizes: {m: $queries}, outer_order: [all_batch, m, k, n]}
+      - pack: {target: mix, sizes: {m: $queries}, outer_order: [all_batch, m, n, k]}
       - pack_propagate: {target: unpacked}
   epilogue:
     description: Applies the ops that read a loop's scores to each tile, while it is in registers.
@@ -71,11 +71,13 @@ steps:
         - match: {within: panel, kind: reduction, input_count: 1, as: sums}
         - fuse: {target: sums, sizes: {reduced: $step}, avoid_recompute: true, loops: [passes]}
         - vectorize: {target: passes}
-        # A block of weights is divided by the sum just before it meets its values.
-        - fuse: {target: mix, sizes: {k: {balanced: $keys}}, avoid_recompute: true}
-        - tile: {target: mix, sizes: {n: {two_sizes: $rows}}, loops: [columns]}
+        # The weights of a block are divided by the sum as the first tile reads them, beside its multiply-adds.
+        - fuse: {target: mix, sizes: {k: {balanced: $keys}}, avoid_recompute: true, loops: [blocks]}
+        - split: {target: mix, dim: n, at: $rows, first: first, second: others, optional: true}
+        - fuse: {target: first, sizes: {k: 1}, avoid_recompute: true}
+        - tile: {target: others, sizes: {n: {two_sizes: $rows}}}
         - tile: {target: mix, sizes: {k: 1}}
-        - vectorize: {target: columns}
+        - vectorize: {target: blocks}
 
         - match: {within: panel, op: linalg.pack, as: packs}
         - tile: {target: packs, sizes: {all: 1, -1: {vectors: 1}}}

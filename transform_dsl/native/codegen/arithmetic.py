@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from transform_dsl.dialects.arith import Arith
@@ -111,6 +111,15 @@ def _extreme(is_maximum: bool, b: Builder, x: Reg, y: Reg) -> Reg:
     if is_maximum:
         bits = b.binary("or", bits, b.resize(b.compare("uno", x, y), x.bits))
     return b.cast("bitcast", bits, x.element)
+
+
+def greatest(b: Builder, *inputs: Reg) -> Reg:
+    """The `maximumf` of several f32, from their bits. On x86 that takes half the instructions of `_extreme`."""
+    bits = [b.cast("bitcast", each, "i32") for each in inputs]
+    positive, negative, last = (reduce(partial(b.intrinsic, name), bits) for name in ("smax", "umin", "umax"))
+    best = b.select(b.compare("slt", positive, 0), negative, positive)  # a positive NaN has the greatest signed bits
+    last = b.cast("bitcast", last, "float")  # and a negative one the greatest unsigned bits
+    return b.cast("bitcast", b.binary("or", best, b.resize(b.compare("uno", last, last), 32)), "float")
 
 
 def _class_test(classes: int, op: _Instance, value: Reg) -> Reg:

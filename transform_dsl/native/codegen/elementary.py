@@ -1,4 +1,4 @@
-"""exp, log, tanh and erf of f32 as branch-free polynomials, on scalars and vectors alike.
+"""exp, log, tanh and erf of f32 as polynomials, on scalars and vectors alike.
 
 Each is within 2 units in the last place, and gives what C gives for NaN, infinities and zeros.
 The coefficients, highest degree first, are minimax fits over the ranges named beside them.
@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from transform_dsl.native.codegen.builder import Builder
-from transform_dsl.native.codegen.registers import Reg, like, literal
+from transform_dsl.native.codegen.registers import FALSE, Reg, like, literal
 
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2
 _EXP = (0.0013814559, 0.008368735, 0.04166839, 0.16666521, 0.49999994)
@@ -30,6 +31,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _BIAS = 127
 _ROUNDER = 1.5 * 2**23 + 2 * _BIAS  # adding it rounds to an integer, which sits in the low bits with two biases
 _VANISHING = -176  # for exp of this, both halves of the power of two have the bits of 0
+_NORMAL_EXP_BITS = 0x42AC0000  # of 86, up to which exp(x) and exp(-x) are normal
 _FRACTION_BITS = 23
 _SQRT_HALF_BITS = 0x3F3504F3
 
@@ -46,15 +48,38 @@ def _capped(b: Builder, x: Reg, limit: float) -> Reg:
     return b.select(b.compare("ogt", x, limit), limit, x)
 
 
+def _reduced_exp(b: Builder, x: Reg, rounder: float) -> tuple[Reg, Reg, Reg]:
+    """exp(x) / 2^n, which is near 1; the whole number n; and n + rounder."""
+    shifted = b.intrinsic("fmuladd", x, 1 / math.log(2), rounder)
+    n = b.binary("fsub", shifted, rounder)
+    r = b.intrinsic("fmuladd", n, -_LN2_LOW, b.intrinsic("fmuladd", n, -_LN2_HIGH, x))
+    return _polynomial(b, r, (*_EXP, 1, 1)), n, shifted
+
+
+def exps(b: Builder, xs: Sequence[Reg]) -> list[Reg]:
+    """`exp` of registers of one type, with short cuts for where all results are normal, or all are 0."""
+    bits = [b.cast("bitcast", x, "i32") for x in xs]
+
+    def normal() -> list[Reg]:
+        parts = [_reduced_exp(b, x, _ROUNDER - 2 * _BIAS) for x in xs]
+        pairs = [(b.cast("bitcast", near, "i32"), b.cast("bitcast", shifted, "i32")) for near, _, shifted in parts]
+        return [b.cast("bitcast", b.binary("add", y, b.binary("shl", n, _FRACTION_BITS)), "float") for y, n in pairs]
+
+    def others() -> list[Reg]:
+        some_stay = _any_lane(b, reduce(partial(b.binary, "or"), (b.compare("uge", x, _VANISHING) for x in xs)))
+        return b.branch(some_stay, lambda: [exp(b, x) for x in xs], lambda: [like(x, 0) for x in xs])
+
+    largest = reduce(partial(b.intrinsic, "smax"), (b.binary("and", each, 0x7FFFFFFF) for each in bits))
+    is_rare = b.intrinsic("expect", _any_lane(b, b.compare("sgt", largest, _NORMAL_EXP_BITS)), FALSE)
+    return b.branch(is_rare, others, normal)
+
+
 def exp(b: Builder, x: Reg) -> Reg:
     """A masked score gives 0 without an underflow, which takes some processors over a hundred cycles."""
     x = _capped(b, x, 89)
     vanishes = b.compare("olt", x, _VANISHING)
     x = b.select(vanishes, _VANISHING, x)
-    shifted = b.intrinsic("fmuladd", x, 1 / math.log(2), _ROUNDER)
-    n = b.binary("fsub", shifted, _ROUNDER)
-    r = b.intrinsic("fmuladd", n, -_LN2_LOW, b.intrinsic("fmuladd", n, -_LN2_HIGH, x))
-    result = _polynomial(b, r, (*_EXP, 1, 1))
+    result, n, shifted = _reduced_exp(b, x, _ROUNDER)
     if x.lanes == 16 and b.target.has("avx512f"):
         arguments = b.select(vanishes, 0, result), n, n, literal(-1, "i16"), literal(4, "i32")  # any lane and rounding
         return b.pure(b.call_text("llvm.x86.avx512.mask.scalef.ps.512", x.type, *arguments), x.element, x.lanes)
@@ -64,6 +89,10 @@ def exp(b: Builder, x: Reg) -> Reg:
     for exponent in (half, b.binary("sub", biased, half)):
         result = b.binary("fmul", result, _power_of_two(b, exponent))
     return result
+
+
+def _any_lane(b: Builder, flags: Reg) -> Reg:
+    return b.compare("ne", b.pure(f"bitcast {flags} to i{flags.lanes}", f"i{flags.lanes}"), 0)
 
 
 def _power_of_two(b: Builder, biased_exponent: Reg) -> Reg:

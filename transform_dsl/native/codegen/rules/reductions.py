@@ -11,7 +11,7 @@ import numpy as np
 
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.scalar_ops import combining_op, neutral_element
-from transform_dsl.ir import Op, ScalarType, Value
+from transform_dsl.ir import F32, Op, ScalarType, Value
 from transform_dsl.native.codegen import arithmetic
 from transform_dsl.native.codegen.conversions import convert
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
@@ -23,6 +23,10 @@ from transform_dsl.transforms.lowering import products
 
 def _combiner(e: Emitter, kind: str, element: ScalarType) -> Callable[..., Reg]:
     return partial(arithmetic.apply, e.b, combining_op(kind, element), element)
+
+
+def _has_quick_maximum(e: Emitter, kind: str, element: ScalarType) -> bool:
+    return kind == "maximumf" and element == F32 and e.b.target.has("avx2")
 
 
 def _fold_rows(e: Emitter, kind: str, element: ScalarType, rows: Lanes) -> Lanes:
@@ -47,6 +51,8 @@ def _reduced(e: Emitter, kind: str, element: ScalarType, lanes: Lanes, dims: Seq
             lanes = _fold_rows(e, kind, element, np.moveaxis(lanes, axis, -1))
             continue
         lanes, *others = np.moveaxis(lanes, axis, 0)
+        if _has_quick_maximum(e, kind, element) and len(others) > 1:
+            lanes, others = e.registers.map(partial(arithmetic.greatest, e.b), lanes, *others), []
         for other in others:
             lanes = e.registers.map(_combiner(e, kind, element), lanes, other)
     return np.asarray(lanes)
@@ -83,6 +89,8 @@ class _InRegisters(NamedTuple):
         if mask is not None:
             neutral = self.e.registers.scalar(scalar_literal(neutral_element(kind, self.element)))
             lanes = self.selected(mask, lanes, neutral)
+        if acc is not None and list(dims) == [0] and acc.size > 1 and _has_quick_maximum(self.e, kind, self.element):
+            lanes, acc = np.concatenate([lanes, acc[None]]), None
         total = _reduced(self.e, kind, self.element, lanes, dims)
         return total if acc is None else self.combined(kind, acc, total.reshape(acc.shape))
 

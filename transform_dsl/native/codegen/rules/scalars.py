@@ -12,9 +12,9 @@ from transform_dsl.dialects.affine import Affine, Delinearize, Linearize
 from transform_dsl.dialects.arith import Arith, Constant, Extended, SinCos
 from transform_dsl.dialects.misc import Assert, Poison
 from transform_dsl.errors import BadInput
-from transform_dsl.ir import INDEX, ONE, Const, Dense, MemRefType, Scalar, ScalarType, TensorType, VectorType
+from transform_dsl.ir import F32, INDEX, ONE, Const, Dense, MemRefType, Scalar, ScalarType, TensorType, VectorType
 from transform_dsl.native.abi import Field
-from transform_dsl.native.codegen import arithmetic, indices
+from transform_dsl.native.codegen import arithmetic, elementary, indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
 from transform_dsl.native.codegen.memory.placement import Buffer, Tensor
 from transform_dsl.native.codegen.memory.views import View
@@ -22,6 +22,8 @@ from transform_dsl.native.codegen.registers import Reg, scalar_literal
 from transform_dsl.native.codegen.rules.memrefs import allocate
 from transform_dsl.native.codegen.rules.tensors import undefined
 from transform_dsl.native.codegen.rules.transfers import read_whole
+
+_EXPS_TOGETHER = 6  # registers that share one test of their range
 
 
 @rule(Constant)
@@ -63,6 +65,11 @@ def lanewise(op: Arith, e: Emitter) -> Lowered:
         return indices.wrapped(e.b, exact)
     if isinstance(op.type, ScalarType):
         return arithmetic.evaluate(e.b, op, *map(e.scalar, op.inputs))
+    if op.name == "math.exp" and op.type.element == F32 and e.b.target.has("avx2") and not e.b.target.has("avx512f"):
+        pieces = e.registers.split(e.vector(op.inputs[0]))
+        if {piece.lanes for piece in pieces} == {e.registers.width}:
+            groups = (pieces[first : first + _EXPS_TOGETHER] for first in range(0, len(pieces), _EXPS_TOGETHER))
+            return e.registers.join([y for group in groups for y in elementary.exps(e.b, group)], op.type.static_shape)
     return e.registers.map(partial(arithmetic.evaluate, e.b, op), *map(e.vector, op.inputs))
 
 

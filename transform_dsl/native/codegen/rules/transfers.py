@@ -32,7 +32,9 @@ class _Region(NamedTuple):
     shape: tuple[int, ...]
     limits: Sequence[Expr]
     mask: Lanes | None = None  # a further mask, of any form
-    width: int | None = None  # the most elements in one load or store, if that is not a register's count of 32-bit lanes
+    width: int | None = (
+        None  # the most elements in one load or store, if that is not a register's count of 32-bit lanes
+    )
 
 
 class _Piece(NamedTuple):
@@ -176,7 +178,12 @@ def _axes_in_memory_order(op: vector.TransferRead | vector.TransferWrite) -> lis
 def transfer_read(op: vector.TransferRead, e: Emitter) -> Lowered:
     padding = None if isinstance(op.padding.owner, Poison) else e.scalar(op.padding)
     region = _region(op, e, e.view(op.source), op.type.static_shape)
-    merged = region if is_only_broadcast(op.result) else _with_groups_merged(e, region)
+    if not is_only_broadcast(op.result):
+        merged = _with_groups_merged(e, region)
+    elif op.type.element.width >= 32 and e.b.target.is_x86:
+        merged = region._replace(width=1)  # a broadcast from memory is a plain load, and one from a register a shuffle
+    else:
+        merged = region
     return _as_read(op, _read(e, merged, padding).reshape(region.shape))
 
 
