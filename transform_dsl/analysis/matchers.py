@@ -7,14 +7,30 @@ from collections.abc import Collection
 
 from transform_dsl.dialects.arith import Arith
 from transform_dsl.dialects.linalg import Structured
+from transform_dsl.dialects.tensor import Empty
 from transform_dsl.ir import AffineMap, Binary, Const, Dim, Op, ScalarType, Value
 
 _SCALAR_OPS = ("arith.constant", "tensor.extract", "linalg.index", "affine.apply")
+
+_MOST_OPS_FROM_CONSTANT = 64  # how far back `is_from_constants` looks, so that its cost is bounded
 
 
 def static_extents(op: Structured) -> list[int | None]:
     """The size of the first operand dim that each loop indexes, even if a later one is static and it is not."""
     return [value.type.shape[dim] for (value, dim), *_ in op.loop_sources()]
+
+
+def is_from_constants(operand: Value) -> bool:
+    """Whether it is computed from constants alone."""
+    pending = [operand]
+    for value in pending:
+        producer = value.producer
+        if producer is None or len(pending) > _MOST_OPS_FROM_CONSTANT or producer.effects.is_opaque:
+            return False
+        inside = producer.walk()
+        own = {block for inner in inside for block in inner.regions}
+        pending += {used for inner in inside for used in inner.operands if used.block not in own}.difference(pending)
+    return not isinstance(operand.owner, Empty)
 
 
 def passes_inputs_through(op: Structured) -> bool:

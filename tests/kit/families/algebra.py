@@ -1,5 +1,9 @@
 """Other algorithms for convolutions and for chains of reductions, and ordinary steps around them."""
 
+import math
+
+import numpy as np
+
 from kit.cases import ALL, VERIFIED, Theme, share, some
 from kit.makers.groups import EXACT
 from kit.steps import STRUCTURED, drawn
@@ -26,6 +30,11 @@ def winograd(c):
 @drawn(6, anywhere=False)
 def decompose_winograd(c):
     return {"target": c.pick(test=lambda op: op.name.startswith("linalg.winograd"))}
+
+
+@drawn(6, anywhere=False)
+def fold_scales(c):
+    return {"target": c.pick(STRUCTURED, lambda op: op.reduction_dims)}
 
 
 @drawn(6, anywhere=False)
@@ -84,6 +93,42 @@ def fhwc_convolution(w, _):
     shapes = [2, *(size + reach - 1 for size, reach in zip(sizes, window)), 2], [3, *window, 2], [2, *sizes, 3]
     image, kernel, out = (w.argument(shape, element, shape) for shape in shapes)
     return [w.define(out, f"linalg.conv_2d_nhwc_fhwc ins({listed([image, kernel])}) outs({out}) -> {out.type}")]
+
+
+def scaled_layer(w, _):
+    """A product or a convolution with constant weights, and arithmetic by channel, by row or by element after it."""
+    sizes = {loop: w.rng.randint(1, 3) for loop in "xfcu"}
+    sizes["x + u"] = sizes["x"] + sizes["u"] - 1
+
+    def like(indices):
+        own = [sizes[index] for index in indices]
+        return own, w.element, own
+
+    def constant(indices):
+        out = w.tensor(*like(indices))
+        numbers = np.reshape(
+            [w.rng.choice([-1.5, 0.5, 0.75, 2.0, 3.0]) for _ in range(math.prod(out.sizes))], out.sizes
+        )
+        return w.define(out, f"arith.constant dense<{numbers.tolist()}> : {out.type}"), ", ".join(indices)
+
+    image, order, lines = w.shuffled(w.rng.choice([["x + u", "c"], "xuc"])), w.shuffled("xf"), []
+    lines.append(f"linalg.yield {_multiply_add(w, w.element, lines)} : {w.element}")
+    ins = w.shuffled([(w.argument(*like(image)), ", ".join(image)), constant(w.shuffled("fcu"))])
+    out = w.filled(*like(order))
+    if w.chance(0.5):
+        body = [f"linalg.yield %x0 : {w.element}"]
+        (out,) = w.generic([constant("f")], [(w.empty(*like(order)), ", ".join(order))], body, "xf")
+    (value,) = w.generic(ins, [(out, ", ".join(order))], lines, w.shuffled("xfcu"), "cu")
+    for _ in range(w.rng.randint(1, 3)):
+        ins, lines, current = [(value, ", ".join(order))], [], "%x0"
+        for count in range(1, w.rng.randint(2, 4)):
+            ins.append(constant(w.rng.choice(["f"] * 6 + ["", "x", "xf"])))
+            name = w.rng.choice(["addf", "subf", "mulf", "mulf", "divf", "maximumf"])
+            pair = w.shuffled([current, f"%x{count}"], 0 if name == "divf" else 1)
+            current = w.emit(f"arith.{name} {', '.join(pair)} : {w.element}", lines)
+        order, lines = w.shuffled(order, 0.2), [*lines, f"linalg.yield {current} : {w.element}"]
+        (value,) = w.generic(ins, [(w.empty(*like(order)), ", ".join(order))], lines, w.shuffled("xf"))
+    return [value]
 
 
 def normalized_sum(w, _):
@@ -147,6 +192,13 @@ THEMES = {
         [some("winograd"), some("decompose_winograd", 1, 3)],
         ("f32", "f64"),
         share=share(6, VERIFIED, decompose_winograd=2),
+        proved=False,
+    ),
+    "fold_scales": Theme(
+        [some([scaled_layer])],
+        [some("fold_scales"), some("fold_constants", 0, 1), AFTERWARDS],
+        ("f32", "f64"),
+        share=share(16, VERIFIED, fold_scales=4),
         proved=False,
     ),
     "fuse_reductions": Theme(

@@ -1,4 +1,4 @@
-"""Steps that compute a convolution, or a chain of reductions, by another algorithm."""
+"""Steps that compute a layer, or a chain of reductions, by another algorithm."""
 
 from __future__ import annotations
 
@@ -137,6 +137,25 @@ class DecomposeWinograd(Step, name="decompose_winograd", group="Algebra"):
         from transform_dsl.transforms.algebra.winograd_ops import decompose_winograd
 
         return Done(self.target.name, as_=decompose_winograd(self.target, context.rw))
+
+
+class FoldScales(Step, name="fold_scales", group="Algebra", uses_algebra=True):
+    """Fold a constant scale and shift for each channel, such as a batch norm, into the weights and bias before it.
+
+    It takes the additions, subtractions, multiplications and divisions that follow a contraction or convolution with
+    constant weights. The bias becomes its init. `fold_constants` then computes the new weights.
+    """
+
+    target: Structured = option("The contractions and convolutions.")
+
+    example = Example("torch/conv_block", _MATCH_CONVOLUTION + "- fold_scales: {target: conv}\n- fold_constants: {}")
+
+    def run(self, context: StepContext) -> Done:
+        from transform_dsl.transforms.algebra.scales import ERROR_GROWTH, fold_scales
+
+        count = fold_scales(self.target, context.rw)
+        context.record.error_growth = math.hypot(context.record.error_growth, ERROR_GROWTH)
+        return Done(f"{counted(count, 'op')} into {self.target.name}")
 
 
 class FuseReductions(Step, name="fuse_reductions", group="Algebra", uses_algebra=True):

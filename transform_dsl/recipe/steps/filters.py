@@ -18,7 +18,7 @@ from transform_dsl.dialects.interfaces import Counted
 from transform_dsl.dialects.linalg import Relayout, Softmax, Structured
 from transform_dsl.dialects.linalg.named import DEFINITIONS
 from transform_dsl.dialects.scf import For, Forall
-from transform_dsl.dialects.tensor import Empty, Pad
+from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import BadInput, Refused, did_you_mean
 from transform_dsl.ir import AffineMap, Attribute, Const, Expr, Op, Scalar, Type
 from transform_dsl.recipe.declare import Fields, Step, kinds, listed, option, shown
@@ -43,7 +43,6 @@ _CLASSES: dict[str, tuple[type[Op], ...]] = {
 
 _LIMITS = {"at_least": kinds.integer(0), "at_most": kinds.integer(0), "multiple_of": kinds.integer(1)}
 _AMOUNT = kinds.Either(kinds.integer(0), kinds.choice("?"), kinds.Record(_LIMITS))
-_MOST_OPS_FROM_CONSTANT = 64  # how far back `constant` looks, so that its cost is bounded
 
 Wanted = int | str | Mapping[str, int]
 Amount = Annotated[Wanted, _AMOUNT]
@@ -262,17 +261,7 @@ def _is_amount(factors: Sequence[Expr], wanted: Wanted) -> bool:
 
 
 def _is_constant_operand(op: Op, position: int) -> bool:
-    if not -len(op.operands) <= position < len(op.operands):
-        return False
-    pending = [op.operands[position]]
-    for value in pending:
-        producer = value.producer
-        if producer is None or len(pending) > _MOST_OPS_FROM_CONSTANT or producer.effects.is_opaque:
-            return False
-        inside = producer.walk()
-        own = {block for inner in inside for block in inner.regions}
-        pending += {used for inner in inside for used in inner.operands if used.block not in own}.difference(pending)
-    return not isinstance(pending[0].owner, Empty)
+    return -len(op.operands) <= position < len(op.operands) and matchers.is_from_constants(op.operands[position])
 
 
 def _is_in_function(op: Op, names: Sequence[str]) -> bool:
