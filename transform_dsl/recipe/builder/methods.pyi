@@ -306,6 +306,9 @@ class StepMethods(Adder):
     def decompose_winograd(self, target: H, *, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Write each of MLIR's `linalg.winograd_*` ops as loops over its tiles, with two small matmuls for each
         tile."""
+    def fold_scales(self, target: H, *, optional: Opt[bool] = ...) -> None:
+        """Fold a constant scale and shift for each channel, such as a batch norm, into the weights and bias before it.
+        (Uses algebra.)"""
     def fuse_reductions(self, target: H, *, sizes: PerDim[int | H | SizeRule] | P, as_: str | None = ...,
             reductions: str | None = ..., finals: str | None = ..., loops: str | Sequence[str] | None = ...,
             optional: Opt[bool] = ...) -> WithReductionsFinalsLoopsRow:

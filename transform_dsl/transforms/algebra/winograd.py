@@ -16,6 +16,7 @@ from transform_dsl.analysis.symbolic import SizeLike, expression, extents, loop_
 from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.linalg import Index, IteratorKind, Structured
 from transform_dsl.dialects.linalg.interpolation import Matrices, Matrix, matrices
+from transform_dsl.dialects.tensor import Pad
 from transform_dsl.errors import Refused
 from transform_dsl.ir import ZERO, AffineMap, Const, Dim, Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
@@ -25,7 +26,7 @@ from transform_dsl.transforms.algebra.sums import emit_matrix_product
 from transform_dsl.transforms.common.bodies import emit_structured
 from transform_dsl.transforms.common.reshapes import consecutive_groups, emit_collapse
 from transform_dsl.transforms.common.slices import emit_slice
-from transform_dsl.transforms.common.tensors import emit_cast, emit_empty, emit_pad
+from transform_dsl.transforms.common.tensors import emit_empty, emit_pad
 
 # Opposite points share partial sums, and powers of two multiply exactly. More points than these lose too many digits.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -86,10 +87,14 @@ def error_growth(along_each_dim: Iterable[Matrices]) -> float:
 
 def emit_resized(rw: Rewriter, source: Value, kept: Sequence[SizeLike], sizes: Sequence[SizeLike]) -> Value:
     """The first `kept` elements of the source, with zeros after them up to `sizes`."""
-    starts, missing = [0] * len(kept), [expression(size) - expression(own) for size, own in zip(sizes, kept)]
+    starts: list[SizeLike] = [0] * len(kept)
+    missing = [expression(size) - expression(own) for size, own in zip(sizes, kept)]
     source = emit_slice(rw, source, starts, kept)
     if all(size == ZERO for size in missing):
         return source
+    if isinstance(pad := source.owner, Pad) and not pad.nofold and pad.uniform_value and is_zero(pad.uniform_value):
+        source, starts = pad.source, list(pad.low)  # one copy, where two pads would make two
+        missing = [expression(size) + more for size, more in zip(pad.high, missing)]
     return emit_pad(rw, source, starts, missing, rw.constant(0, source.type.element)).result
 
 
@@ -115,9 +120,9 @@ class _Emitter:
         filters = [loop for loop in output_loops if loop in filter_map.dims - image_map.dims]
         channels = [loop for loop in op.reduction_dims if loop not in self.slides]
         first, last = ([*self.slides, *shared], []) if filters else (list(self.slides), shared)
-        order = [*first, *tiles, *channels, *last, *filters]
-
-        panels = [*first, *filters[:-1], *channels, *last, *filters[-1:]]  # a block of filters stays contiguous
+        # Blocks of channels and of filters stay contiguous.
+        order = [*channels[:-1], *first, *tiles, *channels[-1:], *last, *filters]
+        panels = [*filters[:-1], *first, *channels, *last, *filters[-1:]]
         panels, patches = [i for i in panels if i in filter_map.dims], [i for i in order if i in image_map.dims]
 
         weights = _Tensor(op.inputs[1 - self.position], filter_loops)
@@ -226,9 +231,8 @@ class _Emitter:
         return op
 
     def _added_to_init(self, sums: Value) -> Value:
+        """Even to zeros, so that every result ends in an elementwise op with the convolution's dim names."""
         rw, (init,) = self.rw, self.op.outputs
-        if is_zero(init) and init.type.element == self.element:
-            return emit_cast(rw, sums, init.type)
 
         def add(inside: Rewriter, elements: Sequence[Value]) -> list[Value]:
             total = inside.emit(lanewise("arith.addf", emit_float_cast(inside, elements[1], self.element), elements[0]))
