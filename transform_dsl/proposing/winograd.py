@@ -16,6 +16,17 @@ from transform_dsl.proposing.layers import DYNAMIC, Kind, Layer, kinds_of_layer,
 from transform_dsl.proposing.processor import Processor
 
 _STAGES = ("image", "output", "last")
+_KEYS = (
+    "batch",
+    "rows",
+    "cols",
+    "window_rows",
+    "window_cols",
+    "all_planes",
+    "all_groups",
+    "all_channels",
+    "all_filters",
+)
 _TILES = (2, 3, 4, 6)
 _MOST_PLACES = 8  # in a tile, along one dim
 _TYPICAL_SIDE = 56  # what a dynamic height or width is taken to be
@@ -48,13 +59,14 @@ def fold_scales(draft: Draft) -> None:
         )
 
 
-def schedule(draft: Draft) -> None:
-    """Takes the convolutions for which the method pays. Their filters must be packed into blocks by now."""
+def schedule(draft: Draft, vectors: int) -> None:
+    """Takes the convolutions for which the method pays. By now their channels are in blocks of so many vectors."""
     if not draft.algebraic:
         return
     match = {"kind": "convolution", "constant": 1, "extents": {"channels_inner": {"at_least": 2}}}
     fit = {_layer(op) for op in draft.find(**match) if isinstance(op, Structured) and _is_fit(op)}
-    kinds = kinds_of_layer(draft, match, lambda layer: _plan(draft.processor, layer) if layer in fit else None)
+    plans = {layer: _plan(draft.processor, vectors, layer) for layer in fit}
+    kinds = kinds_of_layer(draft, match, plans.get, _KEYS)
     # All the algebra comes first, since the steps between two that use it would need a proof of their own.
     for kind in [kind for kind in kinds if _add_algebra(draft, kind)]:
         plan, own = kind.schedule, "winograd" + kind.suffix
@@ -86,14 +98,14 @@ def _add_algebra(draft: Draft, kind: Kind[Plan]) -> bool:
 
 
 def _layer(op: Structured) -> Layer:
-    return layer_of(op, ["convolution"])
+    return layer_of(op, ["convolution"], _KEYS)
 
 
 def _is_dense(op: Op | None) -> TypeGuard[Structured]:
     """Whether it is a convolution with a window, and with no gaps between its windows or in them."""
     if not isinstance(op, Structured) or not is_convolution(op) or not op.results:
         return False
-    is_wide = _layer(op)["all_window_rows"] * _layer(op)["all_window_cols"] > 1
+    is_wide = _layer(op)["window_rows"] * _layer(op)["window_cols"] > 1
     return is_wide and all(slide.stride == slide.dilation == 1 for slide in slides(op))
 
 
@@ -105,13 +117,11 @@ def _is_fit(op: Structured) -> bool:
     return all(_layer(first) == _layer(op) for first in firsts)
 
 
-def _plan(processor: Processor, layer: Layer) -> Plan | None:
+def _plan(processor: Processor, vectors: int, layer: Layer) -> Plan | None:
     """None if the direct schedule is about as fast."""
     if layer.input.name not in ("f32", "f64") or layer["all_groups"] * layer["all_planes"] > 1:
         return None
-    if min(layer["filters"], layer["channels"]) < processor.lanes(layer.input.byte_size):
-        return None  # the transforms would waste lanes
-    model = _Model(processor, layer)
+    model = _Model(processor, vectors, layer)
     best = min(model.plans(), key=model.cycles, default=None)
     return best if best and _LEAST_GAIN * model.cycles(best) < model.direct_cycles() else None
 
@@ -119,11 +129,10 @@ def _plan(processor: Processor, layer: Layer) -> Plan | None:
 class _Model:
     """The cycles that a layer takes."""
 
-    def __init__(self, processor: Processor, layer: Layer) -> None:
-        self.processor, self.size = processor, layer.input.byte_size
-        self.lanes = processor.lanes(self.size)
-        self.channels, self.filters, self.block = layer["all_channels"], layer["all_filters"], layer["filters"]
-        self.vectors = -(-self.block // self.lanes)
+    def __init__(self, processor: Processor, vectors: int, layer: Layer) -> None:
+        self.processor, self.vectors, self.size = processor, vectors, layer.input.byte_size
+        self.channels, self.filters = layer["all_channels"], layer["all_filters"]
+        self.blocks = -(-self.filters // (vectors * processor.lanes(self.size)))
         self.batch = 1 if layer["batch"] >= DYNAMIC else layer["batch"]
         self.sides = [_TYPICAL_SIDE if layer[role] >= DYNAMIC else layer[role] for role in ("rows", "cols")]
         self.window = [layer["window_rows"], layer["window_cols"]]
@@ -143,7 +152,7 @@ class _Model:
         counts, spans = self._counts(plan.tile), [1 if size == 1 else plan.tile + size - 1 for size in self.window]
         cuts = zip((self.batch, *counts), (plan.images, plan.rows, plan.cols))
         groups, tiles = math.prod(-(-whole // part) for whole, part in cuts), plan.images * plan.rows * plan.cols
-        places, blocks = math.prod(spans), self.filters // self.block
+        places, blocks = math.prod(spans), self.blocks
         steps = self.processor.tile_cycles(plan.height, self.vectors, tiles, blocks * self.vectors)
         weights = places * self.channels * self.filters * self.size
         patches, sums = (places * tiles * depth * self.size for depth in (self.channels, self.filters))
@@ -164,7 +173,7 @@ class _Model:
         return total * (1 + idling + _THREADS / tasks / 4) / 2
 
     def direct_cycles(self) -> float:
-        pixels, width = self.batch * math.prod(self.sides), -(-self.filters // self.lanes)
+        pixels, width = self.batch * math.prod(self.sides), self.blocks * self.vectors
         steps = self.processor.tile_cycles(*self.processor.best_tile(pixels, width), pixels, width)
         return math.prod(self.window) * self.channels * steps
 
