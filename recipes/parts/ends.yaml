@@ -17,8 +17,9 @@ sequences:
           steps:
             - alternatives:
                 options:
-                  - - fuse_consumer: {target: next, into: tiles, as: piece}
+                  - - fuse_consumer: {target: next, into: tiles, borders: true, as: piece}
                     - expect: {target: piece, extents: {all: {at_most: 2048}}, message: it would not fit the registers}
+                  - - fuse_consumer: {target: next, into: tasks, borders: true}
                   - - fuse_consumer: {target: next, into: tasks}
                   - []
   vectors:

@@ -12,12 +12,24 @@ from transform_dsl.proposing.draft import Draft, flow
 from transform_dsl.proposing.layers import DYNAMIC, Layer, kinds_of_layer, layer_of
 from transform_dsl.proposing.processor import Processor
 
-_BLOCK_VECTORS = (1, 2, 4)
+_BLOCK_VECTORS = (2, 1, 4)  # the first is taken if nothing speaks for another
 _TYPICAL = 48  # what a dynamic number of rows or columns is taken to be
-_BAND, _SPAN = 4, 512  # the most rows and columns of a task
+_BANDS = (8, 7, 6, 5, 4)  # rows in a task
+_SPAN = 512  # the most columns in a task
 _SMALL_IMAGE = 16  # rows and columns
 _SPLIT_COST = 1.05  # a split row finishes its sums in the cache, not in registers
 _KEYS = ("rows", "cols", "window_rows", "window_cols", "all_channels", "all_filters", "all_groups")
+
+
+class Plan(NamedTuple):
+    """What the layers share, so that each finds its input in the layout and in the cache where the last one left it."""
+
+    processor: Processor
+    vectors: int  # in a block of channels
+    band: int
+
+    def block(self, layer: Layer) -> int:
+        return self.vectors * self.processor.lanes(layer.result.byte_size)
 
 
 class Tiles(NamedTuple):
@@ -45,60 +57,68 @@ def _span(layer: Layer, pixels: int, most: int) -> int:
     return 0 if layer["cols"] <= most else pixels * _power_of_two(most // pixels)
 
 
-def _register_tiles(processor: Processor, vectors: int, layer: Layer) -> Iterator[tuple[float, Tiles]]:
+def _register_tiles(plan: Plan, layer: Layer) -> Iterator[tuple[float, Tiles]]:
     """The ways to cover the image with register tiles, each after its cycles for one step of one block's sums."""
-    rows, cols = _image(layer)
+    (rows, cols), (processor, vectors, band) = _image(layer), plan
     pixels = max(count for count, width in processor.register_tiles() if width == vectors)
     cycles = partial(processor.tile_cycles, vectors=vectors, width=vectors)
-    yield rows * cycles(pixels, height=cols), Tiles(pixels, _BAND)
+    yield rows * cycles(pixels, height=cols), Tiles(pixels, band)
     if cols > pixels and (rest := cols % pixels) and max(layer["rows"], layer["cols"]) <= _SMALL_IMAGE:
         edge, edge_rows = cols - rest, pixels // rest
         split = rows * cycles(pixels, height=edge) + cycles(edge_rows * rest, height=rows * rest)
         yield split * _SPLIT_COST, Tiles(pixels, _SMALL_IMAGE, 0, edge, edge_rows)
 
 
-def _layer_cycles(processor: Processor, vectors: int, layer: Layer) -> float:
-    """Of a convolution that is not yet in blocks of so many vectors. The last block is padded."""
-    block = vectors * processor.lanes(layer.result.byte_size)
+def _layer_cycles(plan: Plan, layer: Layer) -> float:
+    """Of a convolution that is not yet in blocks. The last block is padded."""
+    block = plan.block(layer)
     channels = layer["channels"] if layer["channels"] < 16 else -(-layer["channels"] // block) * block
     steps = math.prod([layer["groups"], layer["window_rows"], layer["window_cols"], channels])
-    return -(-layer["filters"] // block) * steps * min(_register_tiles(processor, vectors, layer))[0]
+    return -(-layer["filters"] // block) * steps * min(_register_tiles(plan, layer))[0]
 
 
-def _block_vectors(draft: Draft) -> int:
-    """The width of the blocks with which the convolutions together take least time."""
+def _imbalance(layer: Layer, band: int) -> float:
+    """How far the first half of the bands is from half of the rows. Two threads then each keep their own rows."""
+    rows = _image(layer)[0]
+    count = -(-rows // band)
+    return abs(count // 2 * -(-rows // count) / rows - 0.5)
+
+
+def _plan(draft: Draft) -> Plan:
     found = draft.find(kind="convolution", extents={"filters": {"at_least": 8}})
     layers = [layer_of(op, ["convolution"]) for op in found if isinstance(op, Structured)]
-    return min(_BLOCK_VECTORS, key=lambda n: (sum(_layer_cycles(draft.processor, n, each) for each in layers), n != 2))
+    band = min(_BANDS, key=lambda band: sum(_imbalance(layer, band) for layer in layers if layer["rows"] > _BANDS[0]))
+    plans = [Plan(draft.processor, vectors, band) for vectors in _BLOCK_VECTORS]
+    return min(plans, key=lambda plan: sum(_layer_cycles(plan, layer) for layer in layers))
 
 
-def _dense_tiles(processor: Processor, vectors: int, layer: Layer) -> Tiles | None:
+def _dense_tiles(plan: Plan, layer: Layer) -> Tiles | None:
     if layer["all_filters"] < 8 and layer["all_groups"] < 4:  # parts/blocks.yaml has passed it over
         return None
-    _, tiles = min(_register_tiles(processor, vectors, layer))
+    _, tiles = min(_register_tiles(plan, layer))
     if tiles.edge:
-        block = vectors * processor.lanes(layer.result.byte_size)
-        weights = block * block * layer["window_rows"] * layer["window_cols"] * layer.input.byte_size
-        return tiles._replace(depth=_power_of_two(processor.l1_bytes // weights))
+        weights = plan.block(layer) ** 2 * layer["window_rows"] * layer["window_cols"] * layer.input.byte_size
+        return tiles._replace(depth=_power_of_two(plan.processor.l1_bytes // weights))
     # A band is read once for each panel of weights, and shares the cache with the present panel and the next.
-    cached = processor.l2_bytes // 2 // (layer["all_channels"] * layer.input.byte_size)  # pixels
+    cached = plan.processor.l2_bytes // 2 // (layer["all_channels"] * layer.input.byte_size)  # pixels
     span = _span(layer, tiles.pixels, min(_SPAN, max(cached, 8 * tiles.pixels)))
-    return tiles._replace(band=min(_power_of_two(cached // _image(layer)[1]), _BAND) if not span else 1, span=span)
+    rows = 1 if span else cached // _image(layer)[1]
+    return tiles._replace(band=plan.band if rows >= plan.band else _power_of_two(rows), span=span)
 
 
-def _per_channel_tiles(processor: Processor, vectors: int, layer: Layer) -> Tiles | None:
+def _per_channel_tiles(plan: Plan, layer: Layer) -> Tiles | None:
     """Half of the registers are left for a row of the window and the pixels under it."""
-    pixels = processor.registers // 2 // vectors
-    return Tiles(pixels, _BAND, _span(layer, pixels, _SPAN)) if layer["all_channels"] >= 4 else None
+    pixels = plan.processor.registers // 2 // plan.vectors
+    return Tiles(pixels, plan.band, _span(layer, pixels, _SPAN)) if layer["all_channels"] >= 4 else None
 
 
 def schedule(draft: Draft) -> None:
     if not draft.find(kind=["convolution", "pooling"]):
         return
-    vectors = _block_vectors(draft)
+    plan = _plan(draft)
     if not draft.add(
         "Convolutions and pools keep their channels in blocks from layer to layer.",
-        f"- include: {flow({'file': 'parts/blocks', 'params': {'block': {'vectors': vectors}}})}",
+        f"- include: {flow({'file': 'parts/blocks', 'params': {'block': {'vectors': plan.vectors}}})}",
     ):
         return
     for name, kinds, part, noun, choose in (
@@ -106,7 +126,7 @@ def schedule(draft: Draft) -> None:
         ("windows", ["depthwise", "pooling"], "depthwise", "per-channel layer", _per_channel_tiles),
     ):
         match = {"kind": kinds, "in_loop": False}
-        for kind in kinds_of_layer(draft, match, partial(choose, draft.processor, vectors), _KEYS):
+        for kind in kinds_of_layer(draft, match, partial(choose, plan), _KEYS):
             tiles, own = kind.schedule, name + kind.suffix
             params: dict[str, Any] = {key: value for key, value in tiles._asdict().items() if value}
             tunables = [] if tiles.edge else [(f"{own}_band", tiles.band, (1, 2, 4, 8, 16, 32))]

@@ -145,6 +145,9 @@ class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
         "The loop, or the loops of a nest, outermost first. By default, the loop that gives an operand.", default=()
     )
     keep_results: bool = option("Keep a result of the loop even if nothing uses it afterwards.", default=False)
+    borders: bool = option(
+        "For a pad after a forall: the tiles at the edges fill the borders beside them, in the loop.", default=False
+    )
     as_ = result("The tiles of the consumers.")
     loops = results("The loops of `into`.")
 
@@ -169,7 +172,7 @@ class FuseConsumer(Step, name="fuse_consumer", group="Fuse"):
         from transform_dsl.transforms.fusion.consumer import fuse_consumer
 
         into = self.into[-1] if self.into else None
-        piece = fuse_consumer(self.target, into, rw, self.keep_results)
+        piece = fuse_consumer(self.target, into, rw, self.keep_results, self.borders)
         return Done(self.target.name, as_=piece, loops=self.into)
 
 
