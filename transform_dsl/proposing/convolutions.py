@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from transform_dsl.dialects.linalg import Structured
+from transform_dsl.proposing import winograd
 from transform_dsl.proposing.draft import Draft, flow
 from transform_dsl.proposing.layers import DYNAMIC, Layer, kinds_of_layer, layer_of
 from transform_dsl.proposing.processor import Processor
@@ -115,12 +116,14 @@ def _per_channel_tiles(plan: Plan, layer: Layer) -> Tiles | None:
 def schedule(draft: Draft) -> None:
     if not draft.find(kind=["convolution", "pooling"]):
         return
+    winograd.fold_scales(draft)
     plan = _plan(draft)
     if not draft.add(
         "Convolutions and pools keep their channels in blocks from layer to layer.",
         f"- include: {flow({'file': 'parts/blocks', 'params': {'block': {'vectors': plan.vectors}}})}",
     ):
         return
+    winograd.schedule(draft, plan.vectors)
     for name, kinds, part, noun, choose in (
         ("convs", "convolution", "convolutions", "convolution", _dense_tiles),
         ("windows", ["depthwise", "pooling"], "depthwise", "per-channel layer", _per_channel_tiles),

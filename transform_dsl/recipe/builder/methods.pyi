@@ -240,7 +240,8 @@ class StepMethods(Adder):
             innermost: Opt[bool] = ..., as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Compute each target inside a loop, on just the part that one iteration of that loop reads."""
     def fuse_consumer(self, target: H, *, into: H | Sequence[H] | None = ..., keep_results: Opt[bool] = ...,
-            as_: str | None = ..., loops: str | Sequence[str] | None = ..., optional: Opt[bool] = ...) -> WithLoopsRow:
+            borders: Opt[bool] = ..., as_: str | None = ..., loops: str | Sequence[str] | None = ...,
+            optional: Opt[bool] = ...) -> WithLoopsRow:
         """Apply each target, which uses a loop's result, to each finished tile inside that loop."""
     def fuse_sibling(self, target: H, *, into: H, as_: str | None = ..., optional: Opt[bool] = ...) -> Handle:
         """Merge a loop into another of the same kind and range, if neither uses the other's results."""
