@@ -15,7 +15,7 @@ from transform_dsl.proposing.processor import Processor
 
 _BLOCK_VECTORS = (2, 1, 4)  # the first is taken if nothing speaks for another
 _TYPICAL = 48  # what a dynamic number of rows or columns is taken to be
-_BANDS = (8, 7, 6, 5, 4)  # rows in a task
+_BANDS = (7, 6, 5, 4)  # rows in a task
 _SPAN = 512  # the most columns in a task
 _SMALL_IMAGE = 16  # rows and columns
 _SPLIT_COST = 1.05  # a split row finishes its sums in the cache, not in registers
