@@ -32,6 +32,27 @@ UPDATES = {
         memref.store %k0, %t[%c0, %c1] : memref<2x2xi32, strided<[1, 2]>>""",
         [1, 2, 0, 4],
     ),
+    "a collapsed view of one element": (
+        f"""%s = memref.expand_shape %a [[0, 1]] output_shape [2, 2] : {ROW} into memref<2x2xi32>
+        %u = memref.subview %s[1, 0] [1, 1] [1, 1] : memref<2x2xi32> to memref<1x1xi32, strided<[2, 1], offset: 2>>
+        %v = memref.collapse_shape %u [[0, 1]] : memref<1x1xi32, strided<[2, 1], offset: 2>> into memref<1xi32, strided<[2], offset: 2>>
+        memref.store %k0, %v[%c0] : memref<1xi32, strided<[2], offset: 2>>""",
+        [1, 2, 0, 4],
+    ),
+    "a copy into one cell": (
+        f"""%m = memref.alloc() : memref<i32>
+        %v = memref.reinterpret_cast %m to offset: [0], sizes: [4], strides: [0] : memref<i32> to memref<4xi32, strided<[0]>>
+        memref.copy %a, %v : {ROW} to memref<4xi32, strided<[0]>>
+        memref.copy %v, %a : memref<4xi32, strided<[0]>> to {ROW}""",
+        [4, 4, 4, 4],
+    ),
+    "a view of bytes that a parallel loop writes first": (
+        f"""%m = memref.alloc() : memref<16xi8>
+        %v = memref.view %m[%c0][] : memref<16xi8> to {ROW}
+        affine.parallel (%i) = (0) to (4) {{ %x = affine.load %a[3 - %i] : {ROW} affine.store %x, %v[%i] : {ROW} }}
+        memref.copy %v, %a : {ROW} to {ROW}""",
+        [4, 3, 2, 1],
+    ),
     "a view from the base": (
         f"""%v = memref.subview %a[2] [2] [1] : {ROW} to {HALF(1, 2)}
         %base, %offset, %size, %stride = memref.extract_strided_metadata %v : {HALF(1, 2)} -> memref<i32>, index, index, index

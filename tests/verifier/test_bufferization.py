@@ -1,9 +1,17 @@
 """Comparing functions on memrefs with each other, and with the tensor functions that they came from."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 from support import ROOT, mlir_opt, needs_mlir
 
 import transform_dsl as td
+from transform_dsl.dialects.func import entry_function
+from transform_dsl.execute import Options
+from transform_dsl.execute.domains.fingerprints import Fingerprints
+from transform_dsl.verifier.inventory import Inventory, laws_for
+from transform_dsl.verifier.proof import coded_inputs
 
 T, M = "tensor<4xf32>", "memref<4xf32>"
 SQUARES = f"""func.func @f(%a: {T}) -> {T} {{
@@ -246,3 +254,22 @@ def test_a_sum_of_constants_may_be_folded_in_any_order():
     assert verdict(before, folded("16777216.0")).basis == "proved"
     assert verdict(before, folded("16777218.0")).status == "equal"
     assert verdict(before, folded("16780000.0")).status == "different"
+
+
+def test_a_loop_is_batched_at_a_known_index_though_it_was_not_at_an_unknown_one():
+    text = """func.func @f(%a: memref<100xf32>, %b: memref<1xf32>, %at: index) {
+      affine.for %i = 0 to 100 {
+        %x = affine.load %a[%i] : memref<100xf32>
+        memref.store %x, %b[%at] : memref<1xf32>
+      }
+      return
+    }"""
+    function = Inventory(entry_function(td.parse_module(text), "f"))
+    program, domain = function.program(), Fingerprints(laws_for(function, function, function), "0")
+    *memrefs, unknown = coded_inputs(function, {}, domain)
+    counts = []
+    for index in (unknown, np.asarray(0)):
+        blocks = []
+        program.fingerprint([*memrefs, index], Options(domain=domain, progress=partial(blocks.append, None)))
+        counts.append(len(blocks))
+    assert counts[0] > 100 > 10 * counts[1]

@@ -79,3 +79,22 @@ def test_a_size_of_zero_can_be_given():
     )
     assert td.verify(before, after).status == "different"
     assert td.verify(before, after, sizes={0: (0,)}).functions[0].tried[0].endswith("arg0=0, arg1=0")
+
+
+def test_a_folded_multiplication_by_one_is_no_difference_in_a_reordered_sum():
+    def adding(order, scaled):
+        return td.parse_module(f"""func.func @f(%a: memref<3xf32>, %k: f32) -> f32 {{
+          %one = arith.constant 1.0 : f32
+          %zero = arith.constant 0.0 : f32
+          %sum = affine.for %i = 0 to 3 iter_args(%s = %zero) -> f32 {{
+            %x = affine.load %a[{order}] : memref<3xf32>
+            %t = arith.addf %s, %x : f32
+            affine.yield %t : f32
+          }}
+          %same = arith.mulf %sum, %one : f32
+          %r = arith.subf {scaled}, %k : f32
+          return %r : f32
+        }}""")
+
+    inputs = [np.float32([1, 0.75 * 2**-24, 0.75 * 2**-24]), np.float32(0.75)]
+    assert td.verify(adding("%i", "%same"), adding("2 - %i", "%sum"), inputs=inputs).status == "equal"

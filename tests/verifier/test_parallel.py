@@ -82,3 +82,10 @@ def test_the_body_of_a_linalg_op_may_race():
           outs(%a : {ROW}) {{ ^bb0(%x: i32): memref.store %x, %sum[] : {CELL} linalg.yield %x : i32 }}""")
 
     assert "has a race" in str(td.verify(storing("reduction"), storing("parallel")))
+
+
+def test_freeing_races_with_a_use():
+    last = in_iteration(3, f"memref.dealloc %m : {CELL}")
+    start = f"%m = memref.alloc() : {CELL} memref.store %k, %m[] : {CELL}"
+    body = f"%x = memref.load %m[] : {CELL} memref.store %x, %a[%i] : {ROW} {last}"
+    assert "has a race" in str(td.verify(*(function(f"{start} {loop} {{ {body} }}") for loop in (IN_ORDER, PARALLEL))))

@@ -173,13 +173,18 @@ def holding(batch: Batch, type: MemRefType, elements: Array, storage: Storage, i
     return view
 
 
-def _located(batch: Batch, view: View, window: Window) -> FlatWindow:
-    view.buffer.check_alive()
-    window.check(view.shape)
+def retype(batch: Batch, view: View) -> None:
+    """Make its buffer hold elements of its type."""
     if view.element != view.buffer.element:
         view.buffer.check_carried(batch)
         view.buffer.contents = _reinterpreted(batch, view.buffer, view.element)
         view.buffer.element = view.element
+
+
+def _located(batch: Batch, view: View, window: Window) -> FlatWindow:
+    view.buffer.check_alive()
+    window.check(view.shape)
+    retype(batch, view)
     steps = [outer * inner for outer, inner in zip(view.strides, window.strides)]
     axes = zip(window.sizes + view.lanes, (*steps, *row_major(view.lanes)))
     sizes, strides = zip(*[axis for axis in axes if axis[0] != 1] or [(1, 1)])
@@ -209,6 +214,11 @@ def store(batch: Batch, view: View, window: Window, source: Array, is_atomic: bo
         raise Fault("memory", "writes to a constant")
     buffer.check_carried(batch)
     buffer.check_private(source)
+    if 0 in flat.strides and 0 not in flat.sizes:  # of the elements that go to one place, the last stays
+        sizes = [size if stride else 1 for size, stride in zip(flat.sizes, flat.strides)]
+        corner = [size - kept for size, kept in zip(flat.sizes, sizes)]
+        source = read(batch, source.reshaped(flat.sizes), Window(corner, sizes))
+        flat = FlatWindow(flat.offsets, sizes, flat.strides)
     dest = _without_race_logs(buffer.contents) if is_atomic else buffer.contents
     for log in buffer.contents.logs if is_atomic else ():
         if log.level is None:
@@ -223,6 +233,8 @@ def free(batch: Batch, buffer: Buffer) -> None:
         raise Fault("memory", "frees memory that is on the stack, or that the function does not own")
     if buffer.lifetime.end:
         raise Fault("memory", "frees memory that was already freed")
+    for log in buffer.contents.logs:
+        log.add(batch, FlatWindow([0], buffer.contents.shape), writes=True)
     buffer.lifetime.end = "was freed"
     buffer.contents = undefined_array(buffer.contents.shape, dtype_of(buffer.element)).with_logs(buffer.contents.logs)
 

@@ -14,7 +14,7 @@ from transform_dsl.execute.batching.carrying import Carry
 from transform_dsl.execute.batching.loops import Body, Dimension
 from transform_dsl.execute.batching.overlap import find_atomic_clash, find_clash, runs_keep_apart
 from transform_dsl.execute.batching.windows import FlatWindow, Log
-from transform_dsl.execute.buffers import Buffer
+from transform_dsl.execute.buffers import Buffer, retype
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.machine import Machine
@@ -32,7 +32,11 @@ def run_loop(
 
 
 def _written(m: Machine, op: Counted) -> Written:
-    return {buffer: m.fact(_guesses, op, memrefs) for buffer, memrefs in stored_to(m, op).items()}
+    found = stored_to(m, op)
+    for view in (m.view(memref) for memrefs in found.values() for memref in memrefs[:1] if memref):
+        if view.element.byte_size > 1:  # what memref.view gave; a buffer cannot change its type in a parallel loop
+            retype(m.batch, view)
+    return {buffer: m.fact(_guesses, op, memrefs) for buffer, memrefs in found.items()}
 
 
 def stored_to(m: Machine, op: Op) -> dict[Buffer, tuple[Value | None, ...]]:

@@ -97,7 +97,8 @@ class Program:
         domain = options.domain or (Widened() if options.widen else Domain())
         chunk = max(SMALLEST_CHUNK, 2 * largest if domain.holds_numbers else largest // 8)  # codes are wide
         chunk = min(chunk, max(1, options.memory_budget // 64))
-        history = self._histories.setdefault((type(domain), domain.is_strict, chunk), {})
+        dtypes = (array.dtype for array in map(np.asarray, inputs))  # loops may batch only if an index is no code
+        history = self._histories.setdefault((type(domain), domain.is_strict, chunk, *dtypes), {})
         batch = Batch(domain, options.clock or Clock(), options.batching, chunk, options.memory_budget)
         machine = kind(options, batch, self._facts, history)
         try:

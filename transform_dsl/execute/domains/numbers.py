@@ -43,6 +43,7 @@ class Domain:
     """
 
     holds_numbers = True
+    keeps_sums_wide = False  # until another op takes them, and rounds them
 
     def __init__(self, is_strict: bool = False) -> None:
         """If strict, a broken flag such as nsw or nnan gives poison, and library functions round correctly."""

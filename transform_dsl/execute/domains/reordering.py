@@ -124,6 +124,8 @@ class ExactSums(Jittered):
     Two programs that differ only in the order of their sums then round alike, but for ties that jitter shows.
     """
 
+    keeps_sums_wide = True
+
     def _precision(self, element: ScalarType) -> tuple[float, float]:
         if self.freedom.folds_sums:
             return super()._precision(element)[0], largest_float(F64)

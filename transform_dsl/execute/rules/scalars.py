@@ -72,6 +72,14 @@ def _only_feeds_selects(op: arith.Arith) -> bool:
     return all(isinstance(user, arith.Arith) and user.scalar.word == "select" for user in op.result.users)
 
 
+def _scaled_by_one(op: arith.Arith) -> Value | None:
+    """The x of `x * 1`, `1 * x` or `x / 1`."""
+    for position in {"mulf": (0, 1), "divf": (1,)}.get(op.scalar.word, ()):
+        if arith.uniform_constant(op.inputs[position]) == Scalar.of(1, op.type.element):
+            return op.inputs[1 - position]
+    return None
+
+
 @rule(arith.Arith)
 def lanewise(op: arith.Arith, m: Machine) -> Array | Deferred:
     inputs, operation = op.operands, m.fact(Operation.of, op)
@@ -83,6 +91,8 @@ def lanewise(op: arith.Arith, m: Machine) -> Array | Deferred:
                 check_shape(m.shape(value), m.shape(inputs[-1]), "an operand")
     if operation.word == "select":
         return _select(inputs[0], inputs[1], inputs[2], m)
+    if m.domain.keeps_sums_wide and (same := m.fact(_scaled_by_one, op)):  # which the other program may have folded
+        return m.operand(same)
     for position, value in enumerate(inputs):
         held = m.values[value]
         is_accumulator = isinstance(held, Update) or (isinstance(held, Array) and held.tag)

@@ -62,7 +62,7 @@ def transpose(op: memref.Transpose, m: Machine) -> Array:
 def collapse_shape(op: memref.CollapseShape, m: Machine) -> Array:
     source, shape, strides = m.view(op.source), [], []
     for group in op.groups:
-        real = [dim for dim in group if source.shape[dim] != 1] or group
+        real = [dim for dim in group if source.shape[dim] != 1] or group[-1:]
         sizes, step = [source.shape[dim] for dim in real], source.strides[real[-1]]
         if 0 not in source.shape and [source.strides[dim] for dim in real] != [
             step * each for each in row_major(sizes)
