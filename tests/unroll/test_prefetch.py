@@ -41,3 +41,7 @@ def test_the_kernel_prefetches_past_the_last_panel_unharmed():
 
 def test_a_loop_that_has_prefetches_gets_no_more():
     assert "prefetch" in str(refusal(recipe(*PANELS, "prefetch: {}", "prefetch: {}"), LAYER))
+
+
+def test_weights_that_are_read_once_are_left_to_the_processor():
+    assert "prefetch" in str(refusal(recipe(*PANELS, "prefetch: {}"), LAYER.replace("<24x", "<6x")))

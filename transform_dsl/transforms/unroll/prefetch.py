@@ -80,6 +80,8 @@ def _stream(loop: Counted, read: vector.TransferRead, least_bytes: int) -> _Stre
     pace = -(-share // steps)
     if share * size < least_bytes or pace * size > _MOST_LINES * _LINE_BYTES:
         return None
+    if steps * math.prod(read.type.static_shape) <= share:  # read once and in order, which the processor foresees
+        return None
     step = ZERO
     for each in inner:
         for induction, (lower, _, by), count in zip(each.inductions, each.loop_ranges(size_of), trip_counts(each)):
