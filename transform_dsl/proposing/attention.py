@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from transform_dsl.proposing.draft import Draft, flow
+from transform_dsl.proposing.draft import Draft, Tunable, flow
 from transform_dsl.proposing.layers import DYNAMIC, Layer, kinds_of_layer
 from transform_dsl.proposing.processor import Processor
 
 _FIND_MIXES = "- include: {file: parts/heads, sequence: mixes, outputs: {mixes: mixes}}"
-_TYPICAL = {"m": 384, "n": 64}  # what dynamic extents are taken to be
+_TYPICAL = {"m": 384, "k": 384, "n": 64}  # what dynamic extents are taken to be
 _SOFTMAX_CYCLES = 16  # for one vector of scores
 _TASKS, _LEAST_QUERIES = 8, 256  # a head is cut into tasks of at least that many queries, until there are that many
 
@@ -19,10 +19,11 @@ class Tiles(NamedTuple):
     rows: int
     keys: int
     panels: int
+    is_long: bool  # whether a panel's scores would crowd the keys and values out of the second-level cache
 
 
 def _tiles(processor: Processor, layer: Layer) -> Tiles | None:
-    queries, depth = (_TYPICAL[role] if layer[role] >= DYNAMIC else layer[role] for role in "mn")
+    queries, keys, depth = (_TYPICAL[role] if layer[role] >= DYNAMIC else layer[role] for role in "mkn")
     lanes = processor.lanes(layer.result.byte_size)
     if 2 * queries < lanes or depth < 2:  # most lanes would be padding
         return None
@@ -39,7 +40,8 @@ def _tiles(processor: Processor, layer: Layer) -> Tiles | None:
     rows, vectors = min((tile for tile in processor.register_tiles() if tile[1] > 1 or queries <= lanes), key=cycles)
     parts = max(1, min(-(-_TASKS // layer["all_batch"]), queries // _LEAST_QUERIES))
     block = 1 << (3 * processor.l1_bytes // (4 * vectors * processor.vector_bytes)).bit_length() - 1
-    return Tiles(vectors, rows, block, -(-queries // (parts * vectors * lanes)))
+    is_long = 4 * keys * vectors * processor.vector_bytes >= processor.l2_bytes
+    return Tiles(vectors, rows, block, -(-queries // (parts * vectors * lanes)), is_long)
 
 
 def schedule(draft: Draft) -> None:
@@ -48,21 +50,21 @@ def schedule(draft: Draft) -> None:
     draft.add("", _FIND_MIXES)  # it edits nothing, so it binds the handle and is not kept
     match = {"target": "mixes", "kind": "contraction"}
     for kind in kinds_of_layer(draft, match, lambda layer: _tiles(draft.processor, layer)):
-        (vectors, rows, keys, panels), own = kind.schedule, "attention" + kind.suffix
-        draft.add(
-            f"{kind.described('attention', 'all_batch', 'm', 'k', 'n')}: by head, and by panel of queries.",
-            f"""
-            {_FIND_MIXES}
-            - match: {flow(kind.conditions | {"as": own})}
-            - include:
-                file: parts/attention
-                inputs: {{mixes: {own}}}
-                params: {{queries: ${own}_queries, rows: ${own}_rows, keys: ${own}_keys, panels: {panels}}}
-            """,
-            [
-                (f"{own}_queries", {"vectors": vectors}, [{"vectors": count} for count in (1, 2, 3, 4)]),
-                (f"{own}_rows", rows, (3, 4, 5, 6, 8, 12)),
-                (f"{own}_keys", keys, (64, 128, 256, 512)),
-            ],
-        )
+        (vectors, rows, keys, panels, is_long), own = kind.schedule, "attention" + kind.suffix
+        comment = f"{kind.described('attention', 'all_batch', 'm', 'k', 'n')}: by head, and by panel of queries."
+        inputs = f"inputs: {{mixes: {own}}}"
+        layout = [
+            _FIND_MIXES,
+            f"- match: {flow(kind.conditions | {'as': own})}",
+            f"- include: {{file: parts/queries, {inputs}, params: {{queries: ${own}_queries, panels: {panels}}}}}",
+        ]
+        online = f"- fuse_reductions: {{target: {own}, sizes: {{k: ${own}_keys}}}} # the online softmax"
+        tiles = f"- include: {{file: parts/attention, {inputs}, params: {{rows: ${own}_rows, keys: ${own}_keys}}}}"
+        tunables: list[Tunable] = [
+            (f"{own}_queries", {"vectors": vectors}, [{"vectors": count} for count in (1, 2, 3, 4)]),
+            (f"{own}_rows", rows, (3, 4, 5, 6, 8, 12)),
+            (f"{own}_keys", keys, (64, 128, 256, 512)),
+        ]
+        if not (draft.algebraic and is_long and draft.add(comment, "\n".join([*layout, online, tiles]), tunables)):
+            draft.add(comment, "\n".join([*layout, tiles]), tunables)
     draft.add("Attention with few queries runs by head.", "- include: {file: parts/heads}")
