@@ -34,3 +34,21 @@ def test_the_maximum_of_rows_keeps_nans_and_the_sign_of_zero(target):
             got, want = kernel(rows[1:], rows[0]), rows.max(axis=0)
         np.testing.assert_array_equal(got, want)
         assert (np.signbit(got) == np.signbit(rows).all(axis=0))[want == 0].all()
+
+
+@TARGETS
+@pytest.mark.parametrize("count", [2, 3])
+def test_columns_that_are_all_minus_infinity(target, count):
+    body = f"""%wide = arith.extf %x : vector<3x12xf32> to vector<3x12xf64>
+      %bound = arith.constant dense<0xFFF0000000000000> : vector<3x12xf64>
+      %flags = arith.cmpf oeq, %wide, %bound : vector<3x12xf64>
+      %mask = vector.constant_mask [{count}, 12] : vector<3x12xi1>
+      %true = arith.constant dense<true> : vector<3x12xi1>
+      %kept = arith.select %mask, %flags, %true : vector<3x12xi1>, vector<3x12xi1>
+      %r0 = vector.multi_reduction <and>, %kept, %first [0] : vector<3x12xi1> to vector<12xi1>"""
+    kernel = compiled(function("%x: vector<3x12xf32>, %first: vector<12xi1>", body, "vector<12xi1>"), 1, target)
+    first = np.arange(12) > 0
+    for row in range(3):
+        x = np.full((3, 12), -np.inf, "f4")
+        x[row, 3:] = [0.0, -0.0, 1, -3e38, np.inf, *NANS]
+        np.testing.assert_array_equal(kernel(x, first), first & (x[:count] == -np.inf).all(axis=0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from transform_dsl.native.codegen.conversions import convert, narrowed, rounded,
 from transform_dsl.native.codegen.registers import FALSE, Reg, like, literal, llvm_type, register_type
 
 _SAFE_FAST_MATH = ("reassoc", "nsz", "arcp", "contract")  # the other flags let a NaN become poison
+_MINUS_INFINITY_BITS = -1 << 23
 _MAX_MULTIPLIED_POWER = 1 << 16
 
 
@@ -113,10 +114,19 @@ def _extreme(is_maximum: bool, b: Builder, x: Reg, y: Reg) -> Reg:
     return b.cast("bitcast", bits, x.element)
 
 
+def _of_bits(b: Builder, extreme: str, inputs: Sequence[Reg]) -> Reg:
+    return reduce(partial(b.intrinsic, extreme), (b.cast("bitcast", each, "i32") for each in inputs))
+
+
+def all_minus_infinity(b: Builder, *inputs: Reg) -> Reg:
+    """Of several f32. It needs only what `greatest` computes for them anyway."""
+    least, most = (b.compare("eq", _of_bits(b, name, inputs), _MINUS_INFINITY_BITS) for name in ("umin", "umax"))
+    return b.both(least, most)
+
+
 def greatest(b: Builder, *inputs: Reg) -> Reg:
     """The `maximumf` of several f32, from their bits. On x86 that takes half the instructions of `_extreme`."""
-    bits = [b.cast("bitcast", each, "i32") for each in inputs]
-    positive, negative, last = (reduce(partial(b.intrinsic, name), bits) for name in ("smax", "umin", "umax"))
+    positive, negative, last = (_of_bits(b, name, inputs) for name in ("smax", "umin", "umax"))
     best = b.select(b.compare("slt", positive, 0), negative, positive)  # a positive NaN has the greatest signed bits
     last = b.cast("bitcast", last, "float")  # and a negative one the greatest unsigned bits
     return b.cast("bitcast", b.binary("or", best, b.resize(b.compare("uno", last, last), 32)), "float")

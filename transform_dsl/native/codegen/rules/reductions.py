@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from transform_dsl.dialects import vector
+from transform_dsl.dialects.arith import Arith, uniform_constant
 from transform_dsl.dialects.scalar_ops import combining_op, neutral_element
-from transform_dsl.ir import F32, Op, ScalarType, Value
+from transform_dsl.ir import F32, Op, Scalar, ScalarType, Value
 from transform_dsl.native.codegen import arithmetic
 from transform_dsl.native.codegen.conversions import convert
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
@@ -110,8 +111,27 @@ def reduction(op: vector.Reduction | vector.MultiReduction, e: Emitter) -> Lower
     dims = op.dims if isinstance(op, vector.MultiReduction) else range(source.ndim)
     if isinstance(op, vector.MultiReduction) and not dims and source.ndim == 1:
         return source  # as in MLIR and the executor, which ignore the accumulator here
-    acc = e.vector(op.acc) if op.acc else None
-    return _InRegisters(e, op.source.type.element).reduced(op.kind, source, dims, acc, _active_lanes(op, e))
+    acc, mask = e.vector(op.acc) if op.acc else None, _active_lanes(op, e)
+    is_and_of_rows = op.kind == "and" and list(dims) == [0] and source.ndim > 1 and mask is None
+    if is_and_of_rows and (rows := _tested_for_minus_infinity(op.source, e)) is not None:
+        source = e.registers.map(partial(arithmetic.all_minus_infinity, e.b), *rows)[None]
+    return _InRegisters(e, op.source.type.element).reduced(op.kind, source, dims, acc, mask)
+
+
+def _tested_for_minus_infinity(flags: Value, e: Emitter) -> Lanes | None:
+    """F32 lanes that are -inf just where the flags are set. PyTorch tests that beside each softmax's maximum."""
+    op = flags.owner
+    if not isinstance(op, Arith) or not (last := uniform_constant(op.inputs[-1])):
+        return None
+    first = op.inputs[0]
+    if op.name == "arith.select" and last.value and first.type == flags.type:  # as for a ragged tile
+        if (rows := _tested_for_minus_infinity(op.inputs[1], e)) is None:
+            return None
+        bound = e.registers.scalar(scalar_literal(Scalar.of(-math.inf, F32)))
+        return e.registers.map(e.b.select, e.vector(first), rows, bound)
+    if isinstance(first.owner, Arith) and first.owner.name == "arith.extf":
+        first = first.owner.inputs[0]
+    return e.vector(first) if op.predicate == "oeq" and last.value == -math.inf and first.type.element == F32 else None
 
 
 @rule(vector.OuterProduct)
