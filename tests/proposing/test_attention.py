@@ -98,3 +98,17 @@ def test_fuse_can_leave_out_what_it_would_repeat(avoid):
     s = td.Session(td.build(scaled, (8, 16), (16,)))
     s.fuse(s.match("linalg.generic", index=-1), sizes=[2, 4], avoid_recompute=avoid)
     assert s.ops(s.match(contains="math.exp", in_loop=not avoid))
+
+
+@pytest.mark.parametrize(
+    ("keys", "algebraic", "is_online"), [(3000, True, True), (3000, False, False), (99, True, False)]
+)
+def test_the_online_softmax_is_for_long_sequences_and_needs_algebra(keys, algebraic, is_online):
+    module = attention(2, 16, keys, 4)
+    with scheduling_for("avx2"):
+        recipe = td.propose(module, algebraic)
+    assert ("fuse_reductions" in recipe.to_yaml()) == is_online
+    if is_online:
+        result = td.apply(recipe, module)
+        assert (result.verdict.status, result.verdict.basis) == ("equal", "tested")
+        assert "linalg." not in str(result.module)

@@ -36,8 +36,10 @@ def _tiles(processor: Processor, layer: Layer) -> Tiles | None:
         scoring = depth * cached.step_cycles(rows, vectors) / rows
         return -(-queries // (vectors * lanes)) * (scoring + mixing + _SOFTMAX_CYCLES * vectors)
 
-    # With one vector, each multiply-add needs a load of its own.
-    rows, vectors = min((tile for tile in processor.register_tiles() if tile[1] > 1 or queries <= lanes), key=cycles)
+    # With one vector, or two rows, the loads hold up the multiply-adds. The queries must stay in the first level.
+    fewest, most = 1 if queries <= lanes else 2, max(2, processor.l1_bytes // (2 * depth * processor.vector_bytes))
+    tiles = ((rows, vectors) for rows, vectors in processor.register_tiles() if rows > 2 and fewest <= vectors <= most)
+    rows, vectors = min(tiles, key=cycles)
     parts = max(1, min(-(-_TASKS // layer["all_batch"]), queries // _LEAST_QUERIES))
     block = 1 << (3 * processor.l1_bytes // (4 * vectors * processor.vector_bytes)).bit_length() - 1
     is_long = 4 * keys * vectors * processor.vector_bytes >= processor.l2_bytes
