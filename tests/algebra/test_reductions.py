@@ -199,6 +199,30 @@ def maximum_of_other_scores():
     return chain.op("e_ij", "x_ij max_i", "arith.subf %x0, %x1", "math.exp %t0").sum("r_i", "e_ij").returning("r_i")
 
 
+def test_a_sum_may_be_written_with_fma():
+    chain = Chain("x_ij", "v_jk").softmax().op("out_ik", "p_ij v_jk", "math.fma %x0, %x1, %o0", start="zero")
+    result = fused(chain.returning("out_ik"))
+    assert whole_rows(result.module) == [] and result.verdict.error < 2e-6
+
+
+def apart(compared, maximum, scores):
+    """As `shifted`, with an op of its own for each step. Each argument is that op's inputs and its body."""
+    chain = Chain("x_ij", "a_i", "b_i")
+    chain.lines += ["%two = arith.constant 2.0 : f32", "%nearly = arith.constant 2.001 : f32"]
+    chain.op("y_ij", *compared).op("max_i", "y_ij", "arith.maximumf %o0, %x0", start="lowest")
+    chain.op("top_i", *maximum).op("z_ij", *scores).op("e_ij", "z_ij top_i", "arith.subf %x0, %x1", "math.exp %t0")
+    return chain.sum("r_i", "e_ij").returning("r_i")
+
+
+def of_another_row():
+    text = Chain("x_ij").exponentials().sum("r_i", "e_ij").returning("r_i")
+    head, shift = text.split("%e_ij = ")
+    return f"{head}%e_ij = {shift.replace('-> (i)', '-> (2 - i)', 1)}"
+
+
+TIMES, PLUS = "arith.mulf %x0, %x1", "arith.addf %x0, %x1"
+
+
 def shifted(shift, compared="arith.mulf %x0, %one", update="arith.addf"):
     """A sum of exponentials, whose argument the `shift` lines compute from x and the maximum of `compared`."""
     chain = Chain("x_ij")
@@ -216,8 +240,10 @@ def shifted(shift, compared="arith.mulf %x0, %one", update="arith.addf"):
         shifted(["arith.negf %x0", "arith.subf %t0, %x1"], compared="arith.negf %x0"),
         shifted(["arith.divf %x0, %two", "arith.divf %x1, %two", "arith.subf %t0, %t1"]),
         shifted(["arith.subf %x0, %x1"], update="arith.subf"),
+        apart(["x_ij"], ["max_i a_i", TIMES], ["a_i x_ij", TIMES]),
+        apart(["x_ij a_i", PLUS], ["max_i"], ["a_i x_ij", PLUS]),
     ],
-    ids=["the negated maximum added", "of the negated scores", "both halved", "a sum that subtracts"],
+    ids=["the negated maximum added", "of the negated scores", "both halved", "a sum that subtracts", "factor", "bias"],
 )
 def test_a_maximum_may_cancel_its_scores_in_any_way(text):
     assert "with 1 other reduction" in str(fused(text).report)
@@ -230,19 +256,30 @@ def test_a_maximum_may_cancel_its_scores_in_any_way(text):
         shifted(["arith.addf %x0, %x1"]),
         shifted(["arith.mulf %x1, %two", "arith.subf %x0, %t0"]),
         shifted(["arith.subf %x0, %x1"], compared="arith.divf %one, %x0"),
+        apart(["x_ij a_i", TIMES], ["max_i"], ["x_ij b_i", TIMES]),
+        apart(["x_ij"], ["max_i a_i", TIMES], ["x_ij"]),
+        apart(["x_ij"], ["max_i", "arith.mulf %x0, %two"], ["x_ij"]),
+        apart(["x_ij"], ["max_i", "arith.mulf %x0, %two"], ["x_ij", "arith.mulf %x0, %nearly"]),
+        apart(["x_ij a_i", PLUS], ["max_i"], ["x_ij b_i", PLUS]),
+        apart(["x_ij"], ["max_i", "arith.mulf %x0, %x0"], ["x_ij", "arith.mulf %x0, %x0"]),
+        apart(["x_ij"], ["max_i", "math.absf %x0"], ["x_ij", "math.absf %x0"]),
+        of_another_row(),
+        maximum_of_other_scores(),
     ],
-    ids=["of the negated scores", "added", "doubled", "of the reciprocals"],
-)
+    ids=[
+        "of the negated scores", "added", "doubled", "of the reciprocals", "two factors", "a factor on one side",
+        "doubled apart", "nearly one factor", "two biases", "squares", "sizes", "of another row", "of masked scores",
+    ],
+)  # fmt: skip
 def test_a_maximum_that_does_not_cancel_its_scores_is_refused(text):
     """Part of the way through a row, the exponential could overflow or vanish where the original's does not."""
-    assert "no repair is known" in refusal(recipe(LAST, FUSE), text)
+    assert "is not known to cancel" in refusal(recipe(LAST, FUSE), text)
 
 
 @pytest.mark.parametrize(
     ("text", "step", "message"),
     [
         (variance(), FUSE, "no repair is known for arith.subf"),
-        (maximum_of_other_scores(), FUSE, "no repair is known for arith.subf"),
         (
             Chain("x_ij").softmax().op("r_i", "p_ij", "arith.maximumf %o0, %x0", start="zero").returning("r_i"),
             FUSE,
@@ -251,7 +288,7 @@ def test_a_maximum_that_does_not_cancel_its_scores_is_refused(text):
         (Chain("x_ij").sum("r_i", "x_ij").returning("r_i"), FUSE, "needs no other reduction"),
         (attention(), "fuse_reductions: {target: last, sizes: [2, 4]}", r"not dims \[0, 1\]"),
     ],
-    ids=["variance", "another maximum", "a maximum of weights", "alone", "two dims"],
+    ids=["variance", "a maximum of weights", "alone", "two dims"],
 )
 def test_refusals(text, step, message):
     assert re.search(message, refusal(recipe(LAST, step), text))

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from transform_dsl.analysis import bounds
-from transform_dsl.analysis.combiners import Combiner
+from transform_dsl.analysis.combiners import Combiner, updates_of
 from transform_dsl.analysis.folding import simplify
 from transform_dsl.analysis.symbolic import extents, loop_extents
 from transform_dsl.analysis.windows import Window
@@ -66,10 +66,11 @@ def fuse_reductions(op: Structured, sizes: Sequence[Size], rw: Rewriter) -> Fuse
     target = _target(op, sizes)
     with rw.transaction():
         _expose(target, rw)
-        repairs = _checked([target], sizes[target.dim])
+        repairs = _checked([target], sizes[target.dim], rw)
         for sibling in repairs.chain.siblings():
             try:
-                repairs = _checked([*repairs.chain.reductions, sibling], sizes[target.dim])
+                with rw.transaction():
+                    repairs = _checked([*repairs.chain.reductions, sibling], sizes[target.dim], rw)
             except Refused as refusal:
                 rw.note(f"stays outside the loop: {refusal.cause}", sibling.op)
         if not repairs.of_result:
@@ -106,11 +107,22 @@ def _plan(reduction: Along, size: Size) -> Plan:
     return Plan(tiling_of(reduction.op), Schedule([*[0] * reduction.dim, size]))
 
 
-def _checked(reductions: Sequence[Along], size: Size) -> Repairs:
+def _checked(reductions: Sequence[Along], size: Size, rw: Rewriter) -> Repairs:
     chain = Chain(with_needed(reductions))
     for each in chain.reductions:
         _plan(each, size if isinstance(size, int) else 2).check()
+        if isinstance(each.op, Structured) and chain.is_dependent(each.op):
+            _split_fused_sums(each.op, rw)
     return Repairs(chain)
+
+
+def _split_fused_sums(op: Structured, rw: Rewriter) -> None:
+    """`fma(x, y, sum)` becomes `sum + x * y`, whose term has a value of its own."""
+    for output in range(len(op.results)):
+        for update, position in updates_of(op, output) or ():
+            if (update.scalar.word, position) == ("fma", 2):
+                term = rw.before(update).emit(lanewise("arith.mulf", *update.inputs[:2]))
+                rw.replace(update, [rw.before(update).emit(lanewise("arith.addf", update.inputs[2], term))])
 
 
 class _Emitter:

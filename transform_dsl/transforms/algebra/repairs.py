@@ -9,7 +9,7 @@ each term of a sum is scaled, so is the sum. That factor is the repair.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
@@ -18,10 +18,11 @@ from transform_dsl.analysis.combiners import Combiner, match_combiner, merging_k
 from transform_dsl.analysis.folding import fold_lanewise
 from transform_dsl.analysis.speculation import can_speculate
 from transform_dsl.dialects.arith import Arith, Constant
-from transform_dsl.dialects.linalg import Index, Structured
+from transform_dsl.dialects.linalg import Structured
 from transform_dsl.dialects.tensor import Cast
 from transform_dsl.errors import Refused
 from transform_dsl.ir import F32, I1, Op, Scalar, Value
+from transform_dsl.transforms.algebra.cancelling import cancels
 from transform_dsl.transforms.algebra.floats import uniform_number
 from transform_dsl.transforms.algebra.formulas import (
     Call,
@@ -40,19 +41,15 @@ from transform_dsl.transforms.algebra.formulas import (
 from transform_dsl.transforms.algebra.streams import Along, Chain, Stream, View, is_overwritten
 
 _EXTREMES = ("maximumf", "minimumf", "maxnumf", "minnumf")
-_SCALINGS = ("arith.extf", "arith.truncf", "arith.negf", "arith.mulf", "arith.divf")
+_ORDERINGS = ("gt", "ge", "lt", "le")
 _ONE, _ZERO = Scalar.of(1, F32), Scalar.of(0, F32)
-_FACTOR_TOLERANCE = 0.01  # a product of factors may have been rounded to a half float
 _FIX = "leave this reduction in a loop of its own, with `tile`"
 
 StandIn: TypeAlias = Callable[[Formula], Formula]  # gives it from the running value
 
 
-class _Free(NamedTuple):
-    """It varies along the dim, and depends on no reduction. Values that differ only by a row's factor share a key."""
-
-    key: int
-    factor: float | None = 1.0  # None unless it is a constant
+class _Free:
+    """It varies along the dim, and depends on no reduction."""
 
 
 @dataclass(frozen=True)
@@ -105,14 +102,6 @@ def _number(state: _State) -> float | None:
     return state.formula.value if isinstance(state, _Row) and isinstance(state.formula, Scalar) else None
 
 
-def _factor_after(name: str, factors: Sequence[float | None]) -> float | None:
-    """The constant factor in the result of one of the `_SCALINGS`, given those in its operands."""
-    known = [factor for factor in factors if factor]
-    if name not in _SCALINGS or len(known) < len(factors):
-        return None
-    return known[0] / known[1] if name == "arith.divf" else math.prod(known) * (-1 if name == "arith.negf" else 1)
-
-
 def _mapped(state: _State, function: Callable[[Formula], Formula]) -> _State:
     if isinstance(state, _Row):
         return replace(state, formula=function(state.formula))
@@ -132,8 +121,7 @@ class Repairs:
         self.of_result: dict[Value, Repair] = {}
         self.stand_ins: dict[tuple[Along, Op], dict[int, StandIn]] = {}  # of a scalar op's operands, by position
         self._streams: dict[Stream, _State] = {}
-        self._keys: dict[Hashable, int] = {}
-        self._extremes: dict[Value, _State] = {}  # the results that are a maximum or a minimum, with their terms
+        self._extremes: dict[Value, Value] = {}  # the results that are a maximum or a minimum, with what they compare
         for op in chain.dependents:
             if not op.is_pure:
                 raise Refused(f"{op.name} has effects, and it needs a reduction's result before the last one", op, _FIX)
@@ -146,16 +134,13 @@ class Repairs:
             elif isinstance(op, Structured):
                 self._visit(op)
 
-    def _free(self, *key: Hashable) -> _Free:
-        return _Free(self._keys.setdefault(key, len(self._keys)))
-
     def _of_stream(self, stream: Stream) -> _State:
         if stream not in self._streams and stream.value in self.chain.sources:
             op = stream.value.producer
             cause = f"{op.name if op else 'an op'} is between the reductions, and it is not elementwise along their dim"
             raise Refused(cause, op, _FIX)
         number = uniform_number(stream.value)
-        return self._streams.get(stream) or (self._free(stream) if number is None else _Row(number))
+        return self._streams.get(stream) or (_Free() if number is None else _Row(number))
 
     def _of_row(self, read: Read, value: Value) -> _State:
         number = uniform_number(value)
@@ -171,7 +156,7 @@ class Repairs:
             elif position < op.input_count:
                 states[argument] = self._of_row(Read(value, indexing.results), value)
             elif not is_overwritten(op, position):
-                states[argument] = self._free(argument)
+                states[argument] = _Free()
 
         def state_of(value: Value) -> _State:
             return states.get(value) or self._of_row(Read(value), value)
@@ -192,7 +177,7 @@ class Repairs:
             elif op.outputs[output] in self.chain.sources:
                 raise Refused(f"{op.name} starts from the result of another reduction along the same dim", op, _FIX)
             elif compared := _compared_term(op, output):
-                self._extremes[op.results[output]] = state_of(compared)
+                self._extremes[op.results[output]] = compared
 
     def _repair(self, op: Structured, output: int, combiner: Combiner | None, term: _State) -> None:
         if not (combiner and combiner.kind == "add" and isinstance(term, Change) and term.kind == "scale"):
@@ -218,11 +203,7 @@ class Repairs:
             formula = folded or Call(op.name, [each.formula for each in rows], op.type.element, op.predicate)
             return _Row(formula, frozenset().union(*(each.sources for each in rows)))
         if not any(map(_is_dependent, operands)):
-            free = [each for each in operands if isinstance(each, _Free)]
-            if len(free) == 1 and op.name in _SCALINGS and (op.name != "arith.divf" or operands[0] is free[0]):
-                factors = [each.factor if isinstance(each, _Free) else _number(each) for each in operands]
-                return _Free(free[0].key, _factor_after(op.name, factors))
-            return self._free(op.name, op.dim == self._member.dim if isinstance(op, Index) else None, *free)
+            return _Free()
         if isinstance(op, Arith) and (change := self._changed(op, operands)):
             return change
         owner = self._member.op
@@ -251,13 +232,9 @@ class Repairs:
                 return first.mapped(lambda each: call("math.powf", each, Scalar.of(power, F32)))
         return None
 
-    def _running_extreme(self, state: _State) -> _State | None:
-        """If the state comes from just one maximum or minimum: the term of that."""
-        return (
-            self._extremes.get(next(iter(state.sources)))
-            if isinstance(state, _Row) and len(state.sources) == 1
-            else None
-        )
+    def _running_extreme(self, row: _Row) -> Value | None:
+        """The maximum or the minimum, if the row value comes from just one."""
+        return next(iter(row.sources & self._extremes.keys()), None) if len(row.sources) == 1 else None
 
     def _stand_ins_of(self, op: Arith) -> dict[int, StandIn]:
         return self.stand_ins.setdefault((self._member, op), {})
@@ -278,31 +255,20 @@ class Repairs:
         row, other = operands[position], operands[1 - position]
         if not isinstance(row, _Row):
             return None
+        extreme = self._running_extreme(row)
         if isinstance(other, Change) and other.kind == "shift":
-            if self._running_extreme(row) is not None:
+            if extreme is not None:
                 return None
-        elif not self._cancels(op, other, row):
+        elif not isinstance(other, _Free) or extreme is None:
             return None
+        elif not cancels(self.chain, self._member, op, position, extreme, self._extremes[extreme]):
+            cause = f"the maximum or minimum in {op.name} is not known to cancel the value that it shifts"
+            fix = f"take it of exactly that value, or scale both in the same way; otherwise {_FIX}"
+            raise Refused(f"{cause}, so an exponential could overflow", self._member.op, fix)
         unchanged = Change("shift", _ZERO, _ZERO)
         changes = [other if isinstance(other, Change) else unchanged] * 2
         changes[position] = self._standing_in(op, position, row, "shift") if row.sources else unchanged
         return _combined(op.name, *changes)
-
-    def _cancels(self, op: Arith, value: _State, row: _Row) -> bool:
-        """Whether the op gives 0 where the value has its extreme, as far as the factors of both are constants."""
-        term = self._running_extreme(row)
-        if not (isinstance(term, _Free) and isinstance(value, _Free)):
-            return term == value
-        sign = 1 if op.scalar.word == "subf" else -1
-        needed = _factor_after("arith.mulf", [sign, term.factor, self._factor_in(row.formula)])
-        agree = needed is None or value.factor is None or math.isclose(value.factor, needed, rel_tol=_FACTOR_TOLERANCE)
-        return agree and term.key == value.key
-
-    def _factor_in(self, formula: Formula) -> float | None:
-        """The constant by which the formula multiplies a maximum or a minimum."""
-        if isinstance(formula, Call):
-            return _factor_after(formula.name, list(map(self._factor_in, formula.operands)))
-        return formula.value if isinstance(formula, Scalar) else 1.0 if formula.source in self._extremes else None
 
     def _product(self, op: Arith, operands: Sequence[_State]) -> Change | None:
         first, factor = operands[::-1] if op.scalar.kind and isinstance(operands[0], _Row) else operands
@@ -344,6 +310,7 @@ def _compared_term(op: Structured, output: int) -> Value | None:
     if not isinstance(update, Arith):
         return None
     sides, test = set(update.inputs[-2:]), update.inputs[0].owner
-    compares = update.scalar.word == "select" and isinstance(test, Arith) and set(test.inputs) == sides
+    orders = isinstance(test, Arith) and set(test.inputs) == sides and (test.predicate or "").endswith(_ORDERINGS)
+    compares = update.scalar.word == "select" and orders
     others = [value for value in sides if value is not accumulator]
     return others[0] if (compares or update.scalar.kind in _EXTREMES) and len(others) == 1 < len(sides) else None
