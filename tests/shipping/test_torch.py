@@ -93,6 +93,28 @@ def test_from_torch_holds_the_weights_and_survives_printing():
     assert best.tolist() == want["best"].tolist()
 
 
+def test_examples_that_are_one_tensor_stay_separate_inputs():
+    layer, x, y = nn.Linear(3, 3), torch.randn(3, 3), torch.randn(3, 3)
+    module = td.from_torch(lambda a, b: a - 2 * b, x, b=x)
+    np.testing.assert_allclose(td.run(module, x.numpy(), y.numpy()), x - 2 * y, atol=1e-5)
+    np.testing.assert_allclose(td.run(td.from_torch(layer, layer.weight), y.numpy()), layer(y), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int64], ids=str)
+def test_clamps_and_extremes_keep_a_nan(dtype):
+    def model(x, y):
+        clamps = x.clamp(-1, 2), x.clamp(3, 1), x.clamp(min=0.5), x.clamp_min(0), x.clamp_max(0), x.clamp(y, -y)
+        indices = x.argmax(), x.argmin(keepdim=True), x.argmax(-1), *x.max(0), *x.min(1, keepdim=True)
+        activations = nn.functional.relu6(x), nn.functional.hardtanh(x), nn.functional.hardsigmoid(x.float())
+        return *clamps, *indices, *activations, x.maximum(y), x.minimum(y[0].double()), x.clamp_min(y)
+
+    x = torch.tensor([[1, torch.nan, 9, torch.nan], [-7, 2, 9, 9], [-7, -torch.inf, torch.inf, 0]])
+    x = (x if dtype.is_floating_point else x.nan_to_num(0, 99, -99)).to(dtype)
+    y = x.roll(1)
+    for got, want in zip(td.run(td.from_torch(model, x, y), x.numpy(), y.numpy()), model(x, y), strict=True):
+        torch.testing.assert_close(torch.as_tensor(got), want, equal_nan=True)
+
+
 def test_a_linear_layer_is_one_matmul_for_any_layout():
     layer, x = nn.Linear(4, 5).requires_grad_(False), torch.randn(2, 3, 4)
     for function in (
@@ -197,6 +219,44 @@ def test_gradients_and_bad_indices_are_left_to_pytorch():
     with torch.enable_grad(), pytest.warns(UserWarning, match="no_grad"):
         fast(torch.tensor([1, 1])).sum().backward()
     assert table.weight.grad[1].tolist() == [2] * 3
+
+
+def test_a_tangent_is_not_lost():
+    fast, dual = compiled(lambda x: x * 2), torch.autograd.forward_ad
+    fast(torch.ones(3))
+    with dual.dual_level(), pytest.warns(UserWarning, match="forward-mode"):
+        assert dual.unpack_dual(fast(dual.make_dual(torch.ones(3), torch.ones(3)))).tangent.tolist() == [2] * 3
+
+
+def test_as_strided_counts_from_the_start_of_the_storage():
+    fast, x = compiled(lambda x: x.as_strided((2,), (1,), 1) * 2), torch.arange(8.0)
+    assert fast(x[:4]).tolist() == [2, 4]
+    with pytest.warns(UserWarning, match="as_strided"):
+        assert fast(x[3:7]).tolist() == [2, 4]
+
+
+def test_an_assertion_still_fails():
+    def model(x):
+        torch._assert_async((x > 0).all(), "not positive")
+        return x * 2
+
+    fast = compiled(model)
+    with pytest.warns(UserWarning, match="asserts"):
+        assert fast(torch.ones(2)).tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="not positive"):
+        fast(-torch.ones(2))
+
+
+def test_a_switch_of_the_gradient_mode_lasts(compilations):
+    fast = compiled(lambda x: (torch.set_grad_enabled(False), x * 2)[1])
+    with pytest.warns(UserWarning, match="set_grad_enabled"):
+        for _ in range(2):
+            with torch.enable_grad():
+                fast(torch.ones(2))
+                assert not torch.is_grad_enabled()
+    with torch.enable_grad():
+        assert compiled(torch.no_grad()(lambda x: x * 3))(torch.ones(2)).tolist() == [3, 3]
+    assert compilations == [1]
 
 
 def test_a_wrong_lowering_is_caught(monkeypatch):

@@ -75,6 +75,7 @@ class CompiledGraph:
         }
         self._constants: dict[int, Fingerprint | None] = {i: None for i, it in enumerate(examples) if is_weight(it)}
         self._changes: Counter[int] = Counter()
+        self._called = {_name_of(node) for node in graph.graph.nodes if node.op.startswith("call_")}
         self._lock, self._has_warned = threading.Lock(), False
 
     def __call__(self, *inputs: Any) -> Any:
@@ -93,6 +94,10 @@ class CompiledGraph:
         tensors = [it for it in inputs if isinstance(it, torch.Tensor)]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             raise BadInput("it needs gradients", fix="for inference, call the model under torch.no_grad()")
+        if torch.autograd.forward_ad._current_level >= 0:
+            raise BadInput("it needs forward-mode gradients", fix="for inference, call the model outside dual_level()")
+        if "as_strided" in self._called and any(tensor.storage_offset() for tensor in tensors):
+            raise BadInput("as_strided may read the memory before an input, which is a slice", fix="pass its clone()")
         for tensor in tensors:
             if (
                 type(tensor) not in (torch.Tensor, torch.nn.Parameter)
@@ -132,6 +137,7 @@ class CompiledGraph:
                     del self._constants[position]
 
     def _cached_or_compiled(self, inputs: Sequence[Any], signature: Hashable, threads: int) -> _Specialized:
+        _check_has_no_effects(self.graph)
         tensors = [i for i, it in enumerate(inputs) if isinstance(it, torch.Tensor) and i not in self._floats]
         passed = [position for position in tensors if position not in self._constants]
         folder = self.options.cache if _is_self_contained(self.graph) else None
@@ -184,9 +190,23 @@ def _described(output: Any) -> Any:
     return {"shape": output.shape, "strides": strides, "dtype": str(output.dtype).removeprefix("torch.")}
 
 
+def _name_of(node: Any) -> str:
+    """The function or method that it calls, with no overload."""
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+
+
 def _output_op(graph: Any, position: int) -> str:
-    target = graph.graph.output_node().args[0][position].target
-    return str(getattr(target, "__name__", target))
+    return _name_of(graph.graph.output_node().args[0][position])
+
+
+def _check_has_no_effects(graph: Any) -> None:
+    """These effects are dropped on the way to a module."""
+    fix = "move that into a function marked @torch.compiler.disable"
+    if any(_name_of(node) == "_assert_async" for node in graph.graph.nodes):  # what `assert tensor` becomes
+        raise BadInput("it asserts something about a tensor's values", fix=fix)
+    modes = [node.args[0] for node in graph.graph.nodes if _name_of(node) == "_set_grad_enabled"]
+    if modes and modes[-1] != torch.is_grad_enabled():
+        raise BadInput("set_grad_enabled changes the mode for the code after it", fix=fix)
 
 
 def _check_are_new(graph: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:

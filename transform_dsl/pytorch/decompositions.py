@@ -1,10 +1,12 @@
 """Decompositions that are added to torch-mlir's.
 
-It has none for the fused ops that `torch.nn`'s attention layers use for inference.
+It has none for the fused ops that `torch.nn`'s attention layers use for inference. And its clamps, maxima and
+minima drop a NaN that PyTorch's keep.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from transform_dsl.pytorch.extra import torch
@@ -58,9 +60,56 @@ def _encoder_layer(
     return x
 
 
+def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
+    """The bounds are numbers or tensors."""
+    if not any(torch.result_type(x, bound).is_floating_point for bound in (min, max) if bound is not None):
+        return NotImplemented
+    for bound, is_past in ((min, torch.lt), (max, torch.gt)):
+        if isinstance(bound, torch.Tensor):
+            x = torch.where(is_past(x, bound) | (bound != bound), bound, x)
+        elif bound is not None:
+            x = torch.where(is_past(x, bound) if bound == bound else x == x, bound, x)
+    return x
+
+
+def _hardtanh(x: Any, min_val: float = -1, max_val: float = 1) -> Any:
+    """Unlike a clamp, it leaves integers integers."""
+    return _clamp(x, min_val, max_val) if x.is_floating_point() else NotImplemented
+
+
+def _extreme(sign: int, x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The greatest of `sign * x` along a dim or among all, and its first index. A NaN beats every number."""
+    if not (x.is_floating_point() and x.dim()):
+        return NotImplemented
+    rows = (x.flatten() if dim is None else x.movedim(dim, -1)) * sign
+    top, length = rows.amax(-1, keepdim=True), rows.shape[-1]
+    index = length - torch.where((rows == top) | (rows != rows), length - torch.arange(length), 0).amax(-1)
+    kept = [1 if dim is None or each == dim % x.dim() else size for each, size in enumerate(x.shape)]
+    shape = kept if keepdim else index.shape
+    return (top * sign).reshape(shape), index.reshape(shape)
+
+
+def _extreme_index(sign: int, *arguments: Any, **named: Any) -> Any:
+    found = _extreme(sign, *arguments, **named)
+    return found if found is NotImplemented else found[1]
+
+
 def decompositions() -> dict[Any, Any]:
+    aten = torch.ops.aten
     return {
-        torch.ops.aten.linear.default: _linear,
-        torch.ops.aten._native_multi_head_attention.default: _attention,
-        torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+        **dict.fromkeys([aten.clamp.default, aten.clamp.Tensor], _clamp),
+        **dict.fromkeys([aten.clamp_min.default, aten.clamp_min.Tensor, aten.maximum.default], _clamp),
+        **dict.fromkeys(
+            [aten.clamp_max.default, aten.clamp_max.Tensor, aten.minimum.default], lambda x, max: _clamp(x, None, max)
+        ),
+        aten.hardtanh.default: _hardtanh,
+        aten.relu6.default: lambda x: _clamp(x, 0, 6),
+        aten.hardsigmoid.default: lambda x: _clamp(x + 3, 0, 6) / 6,
+        aten.max.dim: partial(_extreme, 1),
+        aten.min.dim: partial(_extreme, -1),
+        aten.argmax.default: partial(_extreme_index, 1),
+        aten.argmin.default: partial(_extreme_index, -1),
+        aten.linear.default: _linear,
+        aten._native_multi_head_attention.default: _attention,
+        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }

@@ -73,10 +73,12 @@ def _traced(model: Any, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> A
     if not isinstance(model, torch.nn.Module):
         function, model = model, torch.nn.Module()
         model.forward = lambda *inputs, **named: function(*inputs, **named)  # a built-in has no signature
+    # Export takes a tensor that it meets twice, as in attention(x, x, x), for one input.
+    inputs, keywords = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, (tuple(inputs), dict(keywords)))
     try:
         with torch.no_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch warns about its own code
-            program = torch.export.export(model, tuple(inputs), dict(keywords))
+            program = torch.export.export(model, inputs, keywords)
             return program.run_decompositions(get_decomposition_table() | decompositions())
     except Exception as error:  # the model's own code runs here
         fix = "check that the model runs on these inputs, and that its control flow does not depend on their values"
