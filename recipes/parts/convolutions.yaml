@@ -32,7 +32,7 @@ sequences:
   narrow:
     description: For rows that tiles of `pixels` fit badly. The columns from `edge` on take tiles of several rows.
     inputs: [convs]
-    params: {pixels: 6, band: 8, edge: 6, edge_rows: 6, depth: 0}
+    params: {pixels: 6, band: 8, edge: 6, edge_rows: 6, depth: 0, unroll: 1}
     steps:
       - foreach:
           target: convs
@@ -44,7 +44,7 @@ sequences:
             - split: {target: conv, dim: cols, at: $edge, first: left, second: right}
             - tile: {target: left, sizes: {rows: 1, cols: $pixels}}
             - tile: {target: right, sizes: {rows: {balanced: $edge_rows}}}
-            - include: {sequence: sums, inputs: {conv: conv, tasks: tasks}}
+            - include: {sequence: sums, inputs: {conv: conv, tasks: tasks}, params: {unroll: $unroll}}
 steps:
   - foreach:
       target: convs

@@ -10,7 +10,7 @@ sequences:
     steps:
       - consumers: {target: tasks, result: -1, as: users}
       - match: {target: users, kind: elementwise, as: maps}
-      - match: {target: users, op: [linalg.unpack, tensor.pad], as: moves}
+      - match: {target: users, op: [linalg.unpack, tensor.pad, tensor.concat], as: moves}
       - merge_handles: {handles: [maps, moves], as: next}
       - foreach:
           target: next

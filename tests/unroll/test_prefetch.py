@@ -45,3 +45,8 @@ def test_a_loop_that_has_prefetches_gets_no_more():
 
 def test_weights_that_are_read_once_are_left_to_the_processor():
     assert "prefetch" in str(refusal(recipe(*PANELS, "prefetch: {}"), LAYER.replace("<24x", "<6x")))
+
+
+def test_an_unrolled_step_fetches_several_lines():
+    unrolled = PANELS[1].replace("panels: 1", "panels: 1, unroll: 16")
+    assert len(ops_named(applied(recipe(PANELS[0], unrolled, "prefetch: {}"), LAYER), "memref.prefetch")) == 4

@@ -18,6 +18,7 @@ _TYPICAL = 48  # what a dynamic number of rows or columns is taken to be
 _BANDS = (7, 6, 5, 4)  # rows in a task
 _SPAN = 512  # the most columns in a task
 _SMALL_IMAGE = 16  # rows and columns
+_MOST_STREAMS = 32  # blocks of an image that can be read side by side at full speed
 _SPLIT_COST = 1.05  # a split row finishes its sums in the cache, not in registers
 _KEYS = ("rows", "cols", "window_rows", "window_cols", "all_channels", "all_filters", "all_groups")
 
@@ -42,6 +43,7 @@ class Tiles(NamedTuple):
     edge: int = 0
     edge_rows: int = 0
     depth: int = 0
+    unroll: int = 0
 
 
 def _image(layer: Layer) -> tuple[int, int]:
@@ -97,9 +99,12 @@ def _dense_tiles(plan: Plan, layer: Layer) -> Tiles | None:
     if layer["all_filters"] < 8 and layer["all_groups"] < 4:  # parts/blocks.yaml has passed it over
         return None
     _, tiles = min(_register_tiles(plan, layer))
+    block, window = plan.block(layer), layer["window_rows"] * layer["window_cols"]
+    if window == 1 and layer["all_channels"] >= _MOST_STREAMS * block:
+        tiles = tiles._replace(unroll=block)  # each load then has one stride, which the processor's prefetcher finds
     if tiles.edge:
-        weights = plan.block(layer) ** 2 * layer["window_rows"] * layer["window_cols"] * layer.input.byte_size
-        return tiles._replace(depth=_power_of_two(plan.processor.l1_bytes // weights))
+        blocks = plan.processor.l1_bytes // (block * block * window * layer.input.byte_size)
+        return tiles._replace(depth=_power_of_two(blocks) if window > 1 else 0)
     # A band is read once for each panel of weights, and shares the cache with the present panel and the next.
     cached = plan.processor.l2_bytes // 2 // (layer["all_channels"] * layer.input.byte_size)  # pixels
     span = _span(layer, tiles.pixels, min(_SPAN, max(cached, 8 * tiles.pixels)))
@@ -111,6 +116,12 @@ def _per_channel_tiles(plan: Plan, layer: Layer) -> Tiles | None:
     """Half of the registers are left for a row of the window and the pixels under it."""
     pixels = plan.processor.registers // 2 // plan.vectors
     return Tiles(pixels, plan.band, _span(layer, pixels, _SPAN)) if layer["all_channels"] >= 4 else None
+
+
+def _described(tiles: Tiles) -> str:
+    if tiles.edge:
+        return f"whole images, with the columns from {tiles.edge} on in tiles of several rows"
+    return f"{'pieces' if tiles.span else 'bands'} of rows, with up to {tiles.pixels} pixels in registers"
 
 
 def schedule(draft: Draft) -> None:
@@ -136,7 +147,7 @@ def schedule(draft: Draft) -> None:
             params |= {} if tiles.edge else {"band": f"${own}_band"}
             source = {"file": f"parts/{part}", **({"sequence": "narrow"} if tiles.edge else {})}
             draft.add(
-                f"{kind.described(noun, 'rows', 'cols', 'all_channels')}.",
+                f"{kind.described(noun, 'rows', 'cols', 'all_channels')}: {_described(tiles)}.",
                 f"""
                 - match: {flow(kind.conditions | {"as": own})}
                 - include: {flow(source | {"inputs": {"convs": own}, "params": params})}

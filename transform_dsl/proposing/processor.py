@@ -46,7 +46,9 @@ class Processor(NamedTuple):
 
     def best_tile(self, height: int, width: int) -> tuple[int, int]:
         """The rows and vectors of the cheapest register tile for `height` rows of `width` vectors."""
-        return min(self.register_tiles(), key=lambda tile: (self.tile_cycles(tile[0], tile[1], height, width), -tile[0]))
+        return min(
+            self.register_tiles(), key=lambda tile: (self.tile_cycles(tile[0], tile[1], height, width), -tile[0])
+        )
 
 
 _PROCESSORS = {

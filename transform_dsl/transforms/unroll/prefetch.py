@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,12 +12,12 @@ from transform_dsl.analysis.work import enclosing_loops, product, trip_counts
 from transform_dsl.dialects import bufferization, memref, vector
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.interfaces import Counted
-from transform_dsl.ir import I32, ZERO, Attribute, Const, Expr, MemRefType, Op, Scalar, Value
+from transform_dsl.ir import I32, ZERO, Attribute, Block, Const, Expr, MemRefType, Op, Scalar, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.sizes import emit_value
 
 _LINE_BYTES = 64
-_MOST_LINES = 2  # in one step; a loop that needs more is bound by memory, with or without prefetches
+_MOST_LINES = 2  # for each read; a loop that needs more is bound by memory, with or without prefetches
 _HINTS: dict[str, Attribute] = {"isWrite": False, "localityHint": Scalar.of(2, I32), "isDataCache": True}
 
 
@@ -58,16 +59,19 @@ def _flat_buffer(constant: Value, rw: Rewriter) -> Value:
 
 
 def _streams(loop: Counted, least_bytes: int) -> Iterator[_Stream]:
-    """One for each constant and each innermost block that reads it."""
-    seen = set()
+    """One for each constant, in the innermost block that reads it most often."""
+    reads: dict[tuple[Value, Block | None], list[vector.TransferRead]] = defaultdict(list)
     for read in loop.find(vector.TransferRead):
         if isinstance(read.source.owner, Constant) and read.source.dominates(loop):
-            if (key := (read.source, read.parent)) not in seen and (stream := _stream(loop, read, least_bytes)):
-                yield stream
-            seen.add(key)
+            reads[read.source, read.parent].append(read)
+    best: dict[Value, _Stream] = {}
+    for (constant, _), alike in reads.items():
+        if stream := _stream(loop, alike[0], len(alike), least_bytes):
+            best[constant] = min(best.get(constant, stream), stream, key=lambda each: each.lines)
+    return iter(best.values())
 
 
-def _stream(loop: Counted, read: vector.TransferRead, least_bytes: int) -> _Stream | None:
+def _stream(loop: Counted, read: vector.TransferRead, copies: int, least_bytes: int) -> _Stream | None:
     """The next iteration's share is taken to follow this one's, and to be as long as the distance between the two."""
     around = enclosing_loops(read)
     inner = around[: around.index(loop)][::-1]
@@ -78,10 +82,10 @@ def _stream(loop: Counted, read: vector.TransferRead, least_bytes: int) -> _Stre
         return None
     share, size = terms.get(own, 0) * stride.value, read.type.element.byte_size
     pace = -(-share // steps)
-    if share * size < least_bytes or pace * size > _MOST_LINES * _LINE_BYTES:
+    if share * size < least_bytes or pace * size > copies * _MOST_LINES * _LINE_BYTES:
         return None
-    if steps * math.prod(read.type.static_shape) <= share:  # read once and in order, which the processor foresees
-        return None
+    if steps * copies * math.prod(read.type.static_shape) <= share:
+        return None  # it is read once and in order, which the processor foresees
     step = ZERO
     for each in inner:
         for induction, (lower, _, by), count in zip(each.inductions, each.loop_ranges(size_of), trip_counts(each)):
