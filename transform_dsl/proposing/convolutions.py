@@ -19,6 +19,7 @@ _BANDS = (7, 6, 5, 4)  # rows in a task
 _SPAN = 512  # the most columns in a task
 _SMALL_IMAGE = 16  # rows and columns
 _MOST_STREAMS = 32  # blocks of an image that can be read side by side at full speed
+_LEAST_REUSE = 10  # register tiles that read a panel of weights in one task
 _SPLIT_COST = 1.05  # a split row finishes its sums in the cache, not in registers
 _KEYS = ("rows", "cols", "window_rows", "window_cols", "all_channels", "all_filters", "all_groups")
 
@@ -105,9 +106,12 @@ def _dense_tiles(plan: Plan, layer: Layer) -> Tiles | None:
     if tiles.edge:
         blocks = plan.processor.l1_bytes // (block * block * window * layer.input.byte_size)
         return tiles._replace(depth=_power_of_two(blocks) if window > 1 else 0)
-    # A band is read once for each panel of weights, and shares the cache with the present panel and the next.
-    cached = plan.processor.l2_bytes // 2 // (layer["all_channels"] * layer.input.byte_size)  # pixels
-    span = _span(layer, tiles.pixels, min(_SPAN, max(cached, 8 * tiles.pixels)))
+    # A band is read once for each panel of weights, and shares the cache with the present panel and the next. A window
+    # reads more than the band's own pixels. A band that few panels read loses little if it overflows.
+    parts = 8 if window > 1 else 2 if 4 * layer["all_filters"] < layer["all_channels"] else 4
+    fitting = plan.processor.l2_bytes // parts // (layer["all_channels"] * layer.input.byte_size)
+    cached = max(fitting, _LEAST_REUSE * tiles.pixels)  # pixels
+    span = _span(layer, tiles.pixels, min(_SPAN, cached))
     rows = 1 if span else cached // _image(layer)[1]
     return tiles._replace(band=plan.band if rows >= plan.band else _power_of_two(rows), span=span)
 
