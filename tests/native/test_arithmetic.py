@@ -129,6 +129,8 @@ def test_polynomials_are_within_two_ulp_and_keep_special_values(name, target):
     assert (np.abs(got[ordinary] - exact[ordinary]) <= 2 * np.spacing(np.abs(rounded[ordinary])).astype("f8")).all()
     np.testing.assert_array_equal(got[~ordinary], rounded[~ordinary])
     assert (np.signbit(got) == np.signbit(rounded))[exact == 0].all()
+    if name in ("tanh", "erf"):  # a GELU multiplies the distance from 1 by its argument
+        np.testing.assert_array_equal(got[np.abs(x) > 10], np.sign(x[np.abs(x) > 10]))
 
 
 @pytest.mark.parametrize(("name", "sign"), [("maxnumf", 1), ("minnumf", -1)])

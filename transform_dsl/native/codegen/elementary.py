@@ -128,7 +128,7 @@ def tanh(b: Builder, x: Reg) -> Reg:
 
 
 def erf(b: Builder, x: Reg) -> Reg:
-    size = _capped(b, b.intrinsic("fabs", x), 4)
+    size = _capped(b, b.intrinsic("fabs", x), 4.125)  # where the result has rounded to 1
     near = b.intrinsic("fmuladd", _polynomial(b, b.binary("fmul", size, size), _ERF), size, size)
     root = _polynomial(b, b.binary("fsub", size, 1), _ROOT_ERFC)
     square = b.binary("fmul", root, root)
