@@ -69,7 +69,8 @@ def explain(
 ) -> Explanation:
     """What each step does to the module. A failure is not raised: it ends the stages, and is kept in `error`.
 
-    With `profile`, the result is compiled for `threads` threads and its loop nests are timed. `options` go to `td.verify`.
+    With `profile`, the result is compiled for `threads` threads and its loop nests are timed.
+    `options` go to `td.verify`.
     """
     require_recipe(recipe)
     require_module(module)

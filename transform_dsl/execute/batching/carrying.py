@@ -14,7 +14,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from transform_dsl.execute.batching.arrays import NO_ORIGIN, AccumulatorTag, Array, Sizes, deepened, read_only, selected, tidied, undefined_array
+from transform_dsl.execute.batching.arrays import (
+    NO_ORIGIN,
+    AccumulatorTag,
+    Array,
+    Sizes,
+    deepened,
+    read_only,
+    selected,
+    tidied,
+    undefined_array,
+)
 from transform_dsl.execute.batching.batch import Batch, in_turn
 from transform_dsl.execute.batching.overlap import are_independent
 from transform_dsl.execute.batching.windows import Log

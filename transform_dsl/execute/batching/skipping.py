@@ -27,7 +27,10 @@ def run_length(batch: Batch) -> int:
 
 
 def are_plain_scalars(values: list[Array]) -> bool:
-    return not any(type(value) is not Array or value.shape or value.tag or value.logs or value.undefined is not None for value in values)
+    return not any(
+        type(value) is not Array or value.shape or value.tag or value.logs or value.undefined is not None
+        for value in values
+    )
 
 
 def skip_ahead(

@@ -115,7 +115,9 @@ def scatter(op: vector.Scatter, m: Machine) -> Array:
         place = start + signed(m.steering(_lane(offsets, lane, m).reshaped(())), op.offsets.type.element)
         if place.min() < 0 or place.max() >= math.prod(shape):
             raise Fault("bounds", f"is out of bounds: lane {lane} is outside the {math.prod(shape)} elements")
-        places[lane] = Window([Offset.of(np.asarray(index)) for index in np.unravel_index(place, shape)], [1] * len(shape))
+        places[lane] = Window(
+            [Offset.of(np.asarray(index)) for index in np.unravel_index(place, shape)], [1] * len(shape)
+        )
     dest = m.take(op.dest)
     for lane, window in places.items():
         dest = m.write(dest, window, _lane(value, lane, m))

@@ -11,7 +11,7 @@ import numpy as np
 from transform_dsl.dialects import vector
 from transform_dsl.execute.batching.arrays import Array, Sizes, deepened, expanded, reserve_joint, selected
 from transform_dsl.execute.batching.batch import uniform, uniform_if_cheap
-from transform_dsl.execute.batching.windows import Offset, Window, padded, read, write
+from transform_dsl.execute.batching.windows import Offset, Window, padded, read
 from transform_dsl.execute.buffers import View
 from transform_dsl.execute.dtypes import Plane
 from transform_dsl.execute.faults import Fault

@@ -20,7 +20,7 @@ class Narrow(NamedTuple):
 
 
 class Dot(NamedTuple):
-    """`add(b, acc, left, right)` takes whole registers, and adds to each lane the products of the groups in that lane."""
+    """`add(b, acc, left, right)` takes whole registers, and adds to each lane the products of its groups."""
 
     add: Callable[[Builder, Reg, Reg, Reg], Reg]
     is_biased: bool = False  # whether it takes each number of `right` to be 128 greater
@@ -33,7 +33,9 @@ def dot_for(target: Target, left: Narrow, right: Narrow, result: ScalarType) -> 
     if (left.element, result) == (BF16, F32):
         if target.has("avx512bf16"):
             return Dot(partial(_instruction, f"x86.avx512bf16.dpbf16ps.{32 * target.lanes}", "bfloat"))
-        return Dot(partial(_instruction, "aarch64.neon.bfdot.v4f32.v8bf16", "bfloat") if target.has("bf16") else _halves)
+        return Dot(
+            partial(_instruction, "aarch64.neon.bfdot.v4f32.v8bf16", "bfloat") if target.has("bf16") else _halves
+        )
     if left.element.is_float or result != I32:
         return None
     has_pairs = target.is_x86 and (target.lanes == 4 or target.has("avx2" if target.lanes == 8 else "avx512bw"))

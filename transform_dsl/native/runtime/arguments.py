@@ -39,9 +39,7 @@ class FittedArguments:
 def _check_writable(func: Func, position: int, argument: object, arrays: Sequence[Array]) -> None:
     subject = f"argument {position} of @{func.symbol} is a memref that the function writes"
     if not (isinstance(argument, np.ndarray) and argument.flags.writeable):
-        raise BadInput(
-            f"{subject}, but its value is not a writable array", func.location, "pass a writable array"
-        )
+        raise BadInput(f"{subject}, but its value is not a writable array", func.location, "pass a writable array")
     for other, array in enumerate(arrays):
         if other != position and np.shares_memory(argument, array):
             raise BadInput(f"{subject}, but it overlaps argument {other}", func.location, "pass a copy of one of them")

@@ -96,4 +96,6 @@ def move_of_uniform(op: Structured, rw: Rewriter) -> Outcome:
     return None
 
 
-UNIFORM = Patterns(view_of_empty, concat_of_empties, view_of_splat, view_of_fill, element_of_uniform, pad_of_fill, move_of_uniform)
+UNIFORM = Patterns(
+    view_of_empty, concat_of_empties, view_of_splat, view_of_fill, element_of_uniform, pad_of_fill, move_of_uniform
+)

@@ -25,8 +25,9 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "round": lambda x: np.where(abs(x - np.trunc(x)) == 0.5, x + np.copysign(0.5, x), np.rint(x)),
 }  # fmt: skip
 _LIBRARY: dict[str, Callable[..., Any]] = {
-    **{word: getattr(np, word) for word in "cbrt cos cosh exp exp2 expm1 log log10 log1p log2 sin sinh tan tanh".split()},
-    **{f"a{word}": getattr(np, f"arc{word}") for word in "cos cosh sin sinh tan tan2 tanh".split()},
+    **{word: getattr(np, word) for word in ["cbrt", "cos", "cosh", "exp", "exp2", "expm1", "log", "log10", "log1p"]},
+    **{word: getattr(np, word) for word in ["log2", "sin", "sinh", "tan", "tanh"]},
+    **{f"a{word}": getattr(np, f"arc{word}") for word in ["cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh"]},
     "powf": np.power,
 }  # fmt: skip
 _INTEGER: dict[str, Callable[..., Any]] = {

@@ -28,7 +28,6 @@ from transform_dsl.transforms.common.tensors import (
 )
 from transform_dsl.transforms.layout.layouts import Layout, padded_dims, permuted
 
-
 NewlyMade = tensor.Pad | tensor.Concat | tensor.Generate | tensor.FromElements
 
 

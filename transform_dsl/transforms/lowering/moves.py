@@ -26,7 +26,9 @@ def lower_transpose(op: vector.Transpose, on: Emitter, strategy: TransposeAs) ->
     points = list(product(*map(range, result[:moved])))
     sources = [permuted(point, inverse_permutation(order[:moved])) for point in points]
     if strategy == "elements" or moved < len(shape):
-        return on.assembled(op.result.type, ((point, on.extracted(op.source, at)) for point, at in zip(points, sources)))
+        return on.assembled(
+            op.result.type, ((point, on.extracted(op.source, at)) for point, at in zip(points, sources))
+        )
     flat = on.reshaped(op.source, [len(points)])
     picks = [sum(index * math.prod(shape[dim + 1 :]) for dim, index in enumerate(at)) for at in sources]
     return on.reshaped(on.rw.emit(vector.Shuffle(flat, flat, picks)), result)
@@ -56,7 +58,9 @@ def lower_shape_cast(op: vector.ShapeCast, on: Emitter) -> Value:
     for position in product(*map(range, old[:-1])):
         row = on.extracted(op.source, position)
         starts = range(0, old[-1], length)
-        runs += [row] if length == old[-1] else [rw.emit(vector.ExtractStridedSlice(row, [i], [length])) for i in starts]
+        runs += (
+            [row] if length == old[-1] else [rw.emit(vector.ExtractStridedSlice(row, [i], [length])) for i in starts]
+        )
     whole = rw.constant(0, op.type)
     for run, offsets in zip(runs, product(*map(range, new[:-1]), range(0, new[-1], length))):
         whole = rw.emit(vector.InsertStridedSlice(run, whole, offsets))

@@ -1,4 +1,4 @@
-"""Contractions and outer products as lanewise arithmetic. `lower_vector` runs this on IR, and native code on registers."""
+"""Contractions and outer products as lanewise arithmetic, on IR for `lower_vector` and on native registers."""
 
 from __future__ import annotations
 

@@ -134,7 +134,7 @@ def _narrow_structured(op: Structured, views: _Views) -> Op | None:
 
 
 def _read_window(op: Structured, position: int, loops: Sequence[Expr], origins: Sequence[int]) -> Window | None:
-    """The part of an operand to keep, unless that is all. A dim whose index becomes a bare loop must have its extent."""
+    """The part of an operand to keep, unless that is all. A dim indexed by a bare loop must have its extent."""
     indexing, whole = op.maps[position], extents(op.operands[position])
     sizes = [
         loop_extents(op)[origins[new.position]] if old is None and isinstance(new, Dim) else size
