@@ -184,6 +184,15 @@ def test_changed_weights_are_never_stale(change, compilations):
     assert len(compilations) <= 4
 
 
+@pytest.mark.parametrize("is_detached", [True, False])
+def test_a_weight_that_a_dlpack_view_holds(is_detached):
+    layer, x = nn.Linear(4, 4).requires_grad_(is_detached), torch.randn(2, 4)
+    view, fast = np.from_dlpack(layer.weight.detach() if is_detached else layer.weight), compiled(layer)
+    for _ in range(2):
+        assert_same(fast(x), layer(x))
+        view += 1
+
+
 def test_a_weight_that_two_graphs_share_or_that_numpy_holds():
     layer, x = nn.Linear(4, 4), torch.randn(2, 4)
     bias, functions = layer.bias.detach().numpy(), [lambda x: layer(x) + 1, lambda x: layer(x) * 2]

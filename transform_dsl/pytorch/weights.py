@@ -33,15 +33,21 @@ def memory_of(tensor: Any) -> Any:
     return (ctypes.c_char * tensor.nbytes).from_address(tensor.const_data_ptr()) if tensor.nbytes else bytearray()
 
 
+def _has_other_holders(tensor: Any, storage: Any) -> bool:
+    own = 2  # the tensor and `storage`
+    return bool(torch._C._storage_Use_Count(storage._cdata) > own or tensor._use_count() > 1)
+
+
 def fingerprint(tensor: Any) -> Fingerprint | None:
     """Stands for the values of a tensor of known shape and strides. None if they could change unnoticed.
 
-    That is so for memory that PyTorch shares with NumPy, a file or another process.
+    That is so for memory that PyTorch shares with NumPy, a file or another process, and for memory that another tensor
+    holds before it is marked: that one may be behind a DLPack view, whose writes PyTorch does not see.
     """
     storage = tensor.untyped_storage()
     if not (torch._C._is_cow_tensor(tensor) and (digest := _digests.get(storage))):
         _digests.pop(storage, None)
-        if not storage.resizable() or storage.is_shared():
+        if not storage.resizable() or storage.is_shared() or _has_other_holders(tensor, storage):
             return None
         torch._lazy_clone(tensor.detach())
         start = tensor.const_data_ptr() - tensor.storage_offset() * tensor.element_size()
