@@ -78,7 +78,37 @@ UNTIDY = """
   }
   %hiddenN = tensor.cast %loopN : !t to tensor<?x8xf32>
   %xM = tensor.cast %hiddenN : tensor<?x8xf32> to !t"""
+CONVOLVED = """
+  %imageN = tensor.expand_shape %xN [[0, 1], [2, 3]] output_shape [1, 8, 8, 1] : !t into tensor<1x8x8x1xf32>
+  %paddedN = tensor.pad %imageN low[0, 1, 1, 0] high[0, 1, 1, 0] {
+    ^bb0(%n: index, %i: index, %j: index, %c: index):
+      tensor.yield %zero : f32
+  } : tensor<1x8x8x1xf32> to tensor<1x10x10x1xf32>
+  %filterN = arith.constant dense<N.5> : tensor<1x3x3x1xf32>
+  %convN = linalg.conv_2d_nhwc_fhwc ins(%paddedN, %filterN : tensor<1x10x10x1xf32>, tensor<1x3x3x1xf32>)
+      outs(%imageN : tensor<1x8x8x1xf32>) -> tensor<1x8x8x1xf32>
+  %xM = tensor.collapse_shape %convN [[0, 1], [2, 3]] : tensor<1x8x8x1xf32> into !t"""
+WEIGHTS = ", ".join(["[N.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]"] * 8)
+WEIGHTED = f"""
+  %wN = arith.constant dense<[{WEIGHTS}]> : !t
+  %tN = linalg.transpose ins(%wN : !t) outs(%empty : !t) permutation = [1, 0]
+  %fN = linalg.fill ins(%zero : f32) outs(%empty : !t) -> !t
+  %yN = linalg.matmul ins(%xN, %tN : !t, !t) outs(%fN : !t) -> !t
+  %xM = linalg.map ins(%yN : !t) outs(%empty : !t) (%y: f32, %out: f32) {{
+    %scaled = arith.mulf %y, %gain : f32
+    linalg.yield %scaled : f32
+  }}"""
+ATTENDED = """
+  %pN = linalg.softmax dimension(1) ins(%xN : !t) outs(%empty : !t) -> !t
+  %fN = linalg.fill ins(%zero : f32) outs(%empty : !t) -> !t
+  %xM = linalg.matmul ins(%pN, %w : !t, !t) outs(%fN : !t) -> !t"""
+BUFFERED = """
+  %mN = memref.alloc() : memref<8x8xf32>
+  bufferization.materialize_in_destination %xN in writable %mN : (!t, memref<8x8xf32>) -> ()
+  linalg.tanh ins(%mN : memref<8x8xf32>) outs(%mN : memref<8x8xf32>)
+  %xM = bufferization.to_tensor %mN restrict : memref<8x8xf32> to !t"""
 
+CONV = "match: {kind: convolution, as: conv}"
 MM = "match: {op: linalg.matmul, as: mm}"
 ACT = "match: {op: linalg.generic, as: act}"
 LOOPS = "match: {kind: loop, as: loops}"
@@ -169,6 +199,9 @@ STAGES = [
         ),
         "collapse": applying(ACT, "collapse: {target: act}"),
         "pack": applying(MM, PACK),
+        "pack_greedily": applying(MM, "pack_greedily: {target: mm, sizes: [4, 4, 4]}"),
+        "transpose_operand": applying(MM, "transpose_operand: {target: mm, operand: 1}"),
+        "specialize": applying(MM, "generalize: {target: mm}", "specialize: {target: mm}"),
         "pad": applying(MM, "pad: {target: mm, multiple_of: [3]}"),
         "vectorize": applying("vectorize: {}"),
         "cse": applying("cse: {}"),
@@ -191,6 +224,12 @@ STAGES = [
         ),
         "vectorize (in loops)": applying("vectorize: {}"),
         "hoist": applying("hoist: {}"),
+        "coalesce": applying(MM, "parent: {target: mm, kind: loop, level: 2, as: outer}", "coalesce: {target: outer}"),
+        "hoist_layout": applying(
+            MM,
+            "pack: {target: mm, sizes: [0, 4], operand: 1, packs: packs}",
+            "hoist_layout: {target: packs, loops_out: 2}",
+        ),
         "licm": applying("licm: {}"),
     }),
     Stage(DENSE, [MM, "tile: {target: mm, sizes: [4], loop: forall}"], {
@@ -208,10 +247,33 @@ STAGES = [
         "fold_packs": applying("fold_packs: {}"),
     }),
     Stage(DENSE, [MM, "vectorize: {target: mm}"], {
+        "lower_vector": applying("lower_vector: {}"),
         "unroll_vector": applying(
             "match: {op: vector.contract, as: ops}", "unroll_vector: {target: ops, shape: [4, 8, 8]}"
         ),
     }),
+    Stage(CONVOLVED, [], {
+        "fold_unit_dims": applying("fold_unit_dims: {}"),
+        "im2col": applying(CONV, "im2col: {target: conv}"),
+        "winograd": applying(CONV, "winograd: {target: conv, tile: 2}"),
+        "decompose_winograd": applying(
+            CONV, "winograd: {target: conv, fmr: F_2_3, filter: filters}", "decompose_winograd: {target: filters}"
+        ),
+    }),
+    Stage(WEIGHTED, [], {
+        "fold_constants": applying("fold_constants: {}"),
+        "fold_scales": applying(MM, "fold_scales: {target: mm}"),
+    }),
+    Stage(WEIGHTED, ["fold_constants", MM, "tile: {target: mm, sizes: [4, 4, 1], order: [2, 0, 1]}", "vectorize"], {
+        "prefetch": applying("prefetch: {least_bytes: 1}"),
+    }),
+    Stage(DENSE, [MM, "tile: {target: mm, sizes: [4]}", "tile: {target: mm, sizes: [0, 4]}"], {
+        "simplify": applying("simplify: {rules: [inputs, slices]}"),
+    }),
+    Stage(ATTENDED, ["match: {op: linalg.softmax, as: ops}", "decompose: {target: ops}"], {
+        "fuse_reductions": applying(MM, "fuse_reductions: {target: mm, sizes: [0, 0, 4]}"),
+    }),
+    Stage(BUFFERED, [], {"to_tensors": applying("to_tensors: {}")}),
     Stage(RESHAPED, [], {"fuse_reshapes": applying("fuse_reshapes: {}")}),
     Stage(BRANCHED, [], {"fuse_elementwise": applying("fuse_elementwise: {}")}),
     Stage(BRANCHED, ["match: {op: [linalg.exp, linalg.tanh], as: ops}", "tile: {target: ops, threads: [2]}"], {

@@ -28,10 +28,10 @@ def test_bench_wants_a_size_for_a_dynamic_argument(command, payload):
 
 
 def test_bench_times_no_kernel_that_is_wrong(command, payload, monkeypatch):
-    from transform_dsl.tuning import benchmark
+    from transform_dsl.native.kernel import Kernel
 
-    real = benchmark.compile_module
-    monkeypatch.setattr(benchmark, "compile_module", lambda *job: lambda *arrays: real(*job)(*arrays) * 1.01)
+    real = Kernel.outputs
+    monkeypatch.setattr(Kernel, "outputs", lambda *call: [each * 1.01 for each in real(*call)])
     done = command(f"bench matmul {payload} --size 0=30x40")
     assert done.status == 1
     assert "disagrees with the executor" in done.err

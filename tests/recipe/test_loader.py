@@ -231,6 +231,7 @@ def test_a_recipe_lists_the_files_that_it_was_read_from():
         "products.yaml",
         "registers.yaml",
         "rest.yaml",
+        "transposes.yaml",
     ]
     assert td.parse_recipe(GOOD).files == []
 

@@ -94,7 +94,10 @@ def _target(op: Structured, sizes: Sequence[Size]) -> Along:
 def _expose(target: Along, rw: Rewriter) -> None:
     """Make the chain plain to see: `fuse` gives each reader its own slice, and a softmax hides two reductions."""
     block, slices = target.op.parent, dict[Hashable, Op]()
-    for op in [op for op in block or () if isinstance(op, ExtractSlice)]:
+    read = (value.owner for member in upstream([target]) for value in member.op.operands)
+    sources = dict.fromkeys(op.source for op in read if isinstance(op, ExtractSlice))
+    twins = {op for source in sources for op in source.users if isinstance(op, ExtractSlice) and op.parent is block}
+    for op in sorted(twins, key=lambda op: op.order):
         if (first := slices.setdefault((op.source, op.type, Window.of(op)), op)) is not op:
             rw.replace(op, first)
     for stream in streams_of(upstream([target])):
