@@ -7,4 +7,5 @@ params:
 allow_noop: true
 steps:
   # Where the rows lie across memory, a task takes one for each lane. rest.yaml then tiles the ops in the task.
-  - fuse: {target: norms, sizes: {all_kept: 1, across: $lanes}, loop: forall}
+  # Behind a concat, a constant row such as a class token would be computed as numbers, which is slow to prove.
+  - fuse: {target: norms, sizes: {all_kept: 1, across: $lanes}, loop: forall, stop_at: tensor.concat}

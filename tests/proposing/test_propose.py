@@ -96,3 +96,15 @@ def test_a_block_that_is_refused_leaves_a_comment():
     steps = "- match: {kind: contraction, as: mm}\n- tile: {target: mm, sizes: {k: 2}, loop: forall}"
     assert not draft.add("Split the sums.", steps)
     assert "# Left out: Split the sums. It was refused at step 2 (tile)" in draft.recipe().to_yaml()
+
+
+def test_a_norm_is_not_fused_through_the_concat_of_a_class_token():
+    module = td.parse_module("""func.func @f(%x: tensor<4x32xf32>) -> tensor<5x32xf32> {
+      %token = arith.constant dense<0.5> : tensor<1x32xf32>
+      %all = tensor.concat dim(0) %token, %x : (tensor<1x32xf32>, tensor<4x32xf32>) -> tensor<5x32xf32>
+      %r = linalg.softmax dimension(1) ins(%all : tensor<5x32xf32>) outs(%all : tensor<5x32xf32>) -> tensor<5x32xf32>
+      return %r : tensor<5x32xf32>
+    }""")
+    result = td.apply(td.propose(module), module)
+    assert result.verdict.basis == "proved"
+    assert [op.parent_op.name for op in ops_named(result.module, "tensor.concat")] == ["func.func"]

@@ -71,6 +71,7 @@ class Fingerprints(Domain):
         self.broken_flags: set[tuple[str, str]] = set()  # the float ops that met a constant which their flag forbids
         self.poison_sources: list[Plane] = []  # codes for the data that could make a shift or a cast poison
         self._constants: dict[DType, dict[int, int]] = {}  # the bits of each constant, by its code
+        self._tables: dict[ScalarType, tuple[int, Plane]] = {}  # those, sorted, and how many there were
         self._conjunctions: list[tuple[Plane, Plane]] = []
         self._scalar_codes: dict[tuple[DType, bytes], Plane] = {}
 
@@ -122,8 +123,13 @@ class Fingerprints(Domain):
         dtype = dtype_of(element)
         if not is_code(plane):
             return np.asarray(True), plane
-        table = {0: 1 << element.width - 1, self.field.prime: 0} if element.is_float else {0: 0}
-        codes, bits = np.array(sorted((table | self._constants.get(dtype, {})).items()), CODE).T
+        known = self._constants.get(dtype, {})
+        if self._tables.get(element, (None,))[0] != len(known):
+            zeros = {0: 1 << element.width - 1, self.field.prime: 0} if element.is_float else {0: 0}
+            table = zeros | known
+            pairs = np.stack([np.fromiter(each, CODE, len(table)) for each in (table, table.values())])
+            self._tables[element] = len(known), pairs[:, np.argsort(pairs[0])]
+        codes, bits = self._tables[element][1]
         places = np.minimum(np.searchsorted(codes, plane), len(codes) - 1)
         is_known, numbers = np.asarray(codes[places] == plane), np.asarray(bits[places]).astype(f"u{dtype.itemsize}")
         if element.is_float:
