@@ -53,7 +53,7 @@ class Processor(NamedTuple):
 
 _PROCESSORS = {
     "sse": Processor("x86-64 with SSE", 16, 16, 32 << 10, 256 << 10, 12),
-    "avx2": Processor("x86-64 with AVX2", 16, 32, 32 << 10, 512 << 10, 14),
+    "avx2": Processor("x86-64 with AVX2", 16, 32, 32 << 10, 512 << 10, 16),
     "avx512": Processor("x86-64 with AVX-512", 32, 64, 32 << 10, 1 << 20, 24),
     "neon": Processor("AArch64 with NEON", 32, 16, 64 << 10, 512 << 10, 14),
 }
