@@ -113,7 +113,7 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
                     inside.update(owner.regions)
                 elif not isinstance(op, CONSTANTS):  # those that the patterns use are at the function's start
                     continue
-            if op.is_dead or _is_unused_read(op):
+            if op.is_dead or (op.effects.reads and _is_unused_read(op)):
                 rw.erase(op)
             elif (candidates := patterns.rooted_at(type(op))) and _rewrite(op, candidates, rw, applied, pending):
                 applied.rewrites += 1
@@ -124,10 +124,10 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
 
 
 def _is_unused_read(op: Op) -> bool:
-    """Whether it only reads memory, into a result that nothing uses."""
+    """Whether an op that reads memory does only that, into a result that nothing uses."""
     if len(op.results) != 1 or op.results[0].uses or op.regions or isinstance(op.parent_op, Mask):
         return False
-    return bool(op.effects.reads) and not op.effects.writes
+    return not op.effects.writes
 
 
 def _rewrite(op: Op, candidates: list[Pattern], rw: Rewriter, applied: Applied, pending: dict[Op, None]) -> bool:

@@ -265,6 +265,7 @@ class Either(Kind):
         self.words, self.plural = (" or ".join(getattr(m, part) for m in members) for part in ("words", "plural"))
         self.python = " | ".join(dict.fromkeys(member.python for member in members))
         self._types = {member: listed(member.schema()["type"]) for member in members}
+        self._members: dict[type, Kind] = {}
 
     def own_schema(self, parameters: bool) -> Schema:
         merged: Schema = {}
@@ -275,7 +276,9 @@ class Either(Kind):
         return merged | {"type": list(dict.fromkeys(name for names in self._types.values() for name in names))}
 
     def member_for(self, value: Any) -> Kind:
-        return next(member for member, names in self._types.items() if has_type(value, names))
+        if (kind := type(value)) not in self._members:  # steps resolve their fields for each op
+            self._members[kind] = next(member for member, names in self._types.items() if has_type(value, names))
+        return self._members[kind]
 
     def parts(self, value: Any) -> Iterator[tuple[Kind, Any]]:
         return self.member_for(value).parts(value)

@@ -26,11 +26,11 @@ def cse(scope: Op, rw: Rewriter) -> list[Op]:
             if op.regions and not (op.has_implicit_body or isinstance(op, Mask)):
                 for region in op.regions:
                     visit(region, {} if op.is_isolated else available)
-            if not op.results or allocates(op):
+            if not op.results:
                 continue
             # The full key costs much more, and most ops are the first with their name and operands.
             similar = available.setdefault((op.name, frozenset(op.operands)), op)
-            if similar is not op and op.is_pure:
+            if similar is not op and op.is_pure and not allocates(op):
                 available.setdefault(first_key(similar), similar)
                 if (twin := available.setdefault(_key(op), op)) is not op:
                     rw.replace(op, twin)

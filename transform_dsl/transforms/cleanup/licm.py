@@ -29,7 +29,7 @@ def hoist_invariants(loop: LoopLike, rw: Rewriter, where: Callable[[Op], bool]) 
             if (is_reached and always_runs(loop)) or can_speculate(op):
                 moved.append(rw.before(loop).add(op))
         elif is_reached:
-            is_reached = op.is_pure and not op.find(While)  # which may never end
+            is_reached = op.is_pure and not (op.regions and op.find(While))  # which may never end
     return moved
 
 
