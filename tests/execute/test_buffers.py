@@ -75,6 +75,14 @@ UPDATES = {
         }}""",
         [1, 3, 6, 10],
     ),
+    "a copy of what the last iteration overwrote": (
+        f"""%b = memref.alloc() : {ROW} linalg.fill ins(%k1 : i32) outs(%b : {ROW})
+        scf.for %i = %c0 to %c3 step %c1 {{
+          memref.copy %b, %a : {ROW} to {ROW}
+          linalg.fill ins(%k4 : i32) outs(%b : {ROW})
+        }}""",
+        [4, 4, 4, 4],
+    ),
     "a reduction into its own input": (
         f"""%v = memref.subview %a[0] [1] [1] : {ROW} to memref<i32, strided<[]>>
         linalg.dot ins(%a, %a : {ROW}, {ROW}) outs(%v : memref<i32, strided<[]>>)""",

@@ -139,7 +139,10 @@ def _by_class(
                 if len(pending) * _SMALLEST_CLASS > len(run):
                     raise in_turn(level) from None
                 continue
-            if any(state.is_overwritten for state in states) and (is_final or not is_whole):
+            overwritten = {carry for carry, state in zip(carries, states) if state.is_overwritten}
+            if overwritten >= {Carry.ACCUMULATED, Carry.PRIVATE}:  # the last iteration would copy wrong elements
+                raise in_turn(level)
+            if overwritten and (is_final or not is_whole):
                 raise _Overwrites if is_whole else in_turn(level)
             for state, value in zip(states, values):
                 state.value = value
