@@ -194,7 +194,7 @@ def test_every_op_has_a_rule_or_is_lowered_first():
 
 
 @pytest.mark.parametrize("target", narrower_targets(), ids=lambda target: target.cpu)
-@pytest.mark.parametrize("shape", [(4, 4), (8, 8), (16, 32), (24, 5)])
+@pytest.mark.parametrize("shape", [(4, 4), (8, 8), (16, 32), (24, 5), (5, 5), (6, 6), (7, 7)])
 def test_squares_of_registers_are_transposed(shape, target):
     source, result = (f"vector<{rows}x{cols}xf32>" for rows, cols in (shape, shape[::-1]))
     text = function(f"%x: {source}", f"%r0 = vector.transpose %x, [1, 0] : {source} to {result}", result)

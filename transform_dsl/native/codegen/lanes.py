@@ -116,7 +116,7 @@ class Registers:
         """
         numbers, width = [lane // _SPAN for lane in groups[0]], len(groups[0])
         rows = [self._all[number] for number in numbers]
-        if width < 4 or any((row.lanes, row.bits) != (width, 32) for row in rows):
+        if width < 4 or width.bit_count() > 1 or any((row.lanes, row.bits) != (width, 32) for row in rows):
             return None
         if any(list(group) != [number * _SPAN + group[0] % _SPAN for number in numbers] for group in groups):
             return None
