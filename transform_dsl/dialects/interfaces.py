@@ -76,7 +76,7 @@ class Carrying(LoopLike):
     @property
     def carried(self) -> list[Value]:
         """The block argument of each init."""
-        return self.body.arguments[len(self.body.arguments) - len(self.results) :]
+        return self.regions[0].arguments[-len(self.results) :] if self.results else []
 
     @property
     def carries(self) -> list[Carry]:

@@ -137,7 +137,8 @@ class RegionField(Field):
     index: int
 
     def getter(self) -> Getter:
-        index = self.index
+        if not (index := self.index):
+            return lambda op: op.regions[0] if op.regions else None
         return lambda op: op.regions[index] if index < len(op.regions) else None
 
     def store(self) -> str:

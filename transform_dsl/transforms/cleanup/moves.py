@@ -11,7 +11,7 @@ from transform_dsl.transforms.common.tensors import emit_cast
 
 def identity_move(op: Structured, rw: Rewriter) -> Outcome:
     """Remove an op whose results equal its operands. A linalg.copy into another tensor is deliberate, and stays."""
-    if op.body.first is not op.body.last or op.reduction_dims or not op.results:
+    if (body := op.body).first is not body.last or op.reduction_dims or not op.results:
         return None
     sources = []
     for yielded, output, indexing in zip(op.body.yielded, op.outputs, op.output_maps):
@@ -25,8 +25,8 @@ def identity_move(op: Structured, rw: Rewriter) -> Outcome:
 
 
 def transpose_of_transpose(op: Structured, rw: Rewriter) -> Outcome:
-    first = op.inputs[0].owner if op.inputs else None
-    if not isinstance(first, Structured) or not op.name == first.name == TRANSPOSE:
+    first = op.operands[0].owner if op.name == TRANSPOSE else None
+    if not isinstance(first, Structured) or first.name != TRANSPOSE:
         return None
     loops = first.maps[0].after(op.maps[0]).projected_dims
     if loops is None:

@@ -29,11 +29,11 @@ def emit_size(rw: Rewriter, size: SizeLike) -> Size:
 
 def emit_value(rw: Rewriter, size: SizeLike) -> Value:
     """As `emit_size`, for the places that take no int."""
+    if isinstance(size, Const):
+        return rw.constant(size.value)
     if isinstance(size, Value):
         return size
-    if isinstance(size, int):
-        return rw.constant(size)
-    return rw.constant(size.value) if isinstance(size, Const) else _emit(rw, size)
+    return rw.constant(size) if isinstance(size, int) else _emit(rw, size)
 
 
 def _existing(rw: Rewriter, expr: Expr) -> Value | None:
