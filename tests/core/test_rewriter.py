@@ -3,13 +3,13 @@ import random
 import numpy as np
 import pytest
 from support import only_function, ops_named
+from support.links import check
 
 import transform_dsl as td
 from transform_dsl.analysis import bounds
 from transform_dsl.analysis.symbolic import extents
 from transform_dsl.dialects.arith import Arith, constant
 from transform_dsl.ir import F32, Block
-from transform_dsl.ir.checker import check
 from transform_dsl.rewrite import EDITED, Declined, Listener, Outcome, Patterns, Rewriter, apply_patterns
 from transform_dsl.transforms.canonicalize import canonicalize
 from transform_dsl.transforms.tiling.peel import peel_last

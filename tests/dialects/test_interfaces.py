@@ -41,7 +41,7 @@ def test_uses_know_their_roles():
     loop = only_function(td.parse_module(LOOP)).body.inner_ops[-1]
     dim, insert = loop.body.inner_ops
     assert [use.role for use in loop.operand_uses()] == [Role.INDEX] * 3 + [Role.INIT] * 2
-    assert [(use.user, use.role, use.result) for use in loop.carried[1].uses] == [
+    assert [(use.user, use.role, use.result) for use in loop.carried[1].each_use()] == [
         (dim, Role.SHAPE, None),
         (insert, Role.DEST, insert.result),
     ]
@@ -54,7 +54,7 @@ def test_a_carry_is_found_from_each_of_its_places():
     carry = loop.carries[1]
     assert (carry.init, carry.yielded) == (function.body.arguments[0], loop.body.inner_ops[1].result)
     assert carry_of(loop.body.arguments[2]) == carry_of(loop.results[1]) == carry
-    assert carry_fed_by(carry.init_use) == carry_fed_by(*carry.yielded.uses) == carry
+    assert carry_fed_by(carry.init_use) == carry_fed_by(*carry.yielded.each_use()) == carry
     assert carry_of(loop.induction) is carry_fed_by(loop.operand_uses()[0]) is None
 
 

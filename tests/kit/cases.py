@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from support import only_function
+from support.links import check
 
 import transform_dsl as td
 from kit import native_judge
@@ -20,7 +21,6 @@ from kit.makers.structured import generic
 from kit.steps import Chooser
 from kit.writer import ELEMENTS, SIZES, Writer
 from transform_dsl.errors import Refused
-from transform_dsl.ir.checker import check
 from transform_dsl.recipe import run_recipe
 from transform_dsl.verifier.samples import Sample
 

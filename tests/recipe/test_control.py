@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_same_meaning, ops_named
+from support.links import check
 
 import transform_dsl as td
-from transform_dsl.ir.checker import check
 from transform_dsl.recipe import limits, run_recipe
 
 MATCH = "- match: {op: linalg.matmul, as: mm, dims: [m, n, k]}\n"

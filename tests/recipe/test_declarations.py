@@ -5,9 +5,9 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 from support import PAYLOADS, ROOT
+from support.links import check
 
 import transform_dsl as td
-from transform_dsl.ir.checker import check
 from transform_dsl.recipe import recipe_schema, run_recipe
 from transform_dsl.recipe.declare import fields_of
 from transform_dsl.recipe.generate import generated_files

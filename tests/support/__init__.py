@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import transform_dsl as td
+from support.links import check
 from transform_dsl.dialects.func import functions
 from transform_dsl.errors import BadInput, Refused
-from transform_dsl.ir.checker import check
 from transform_dsl.rewrite import Rewriter
 
 ROOT = Path(__file__).resolve().parents[2]

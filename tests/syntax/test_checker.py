@@ -2,12 +2,12 @@
 
 import pytest
 from support import ops_named
+from support.links import check
 
 from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import F16
-from transform_dsl.ir.checker import check
 from transform_dsl.rewrite import Rewriter
 
 TEXT = """

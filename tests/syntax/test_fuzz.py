@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 from support import HAS_MLIR, PAYLOADS, TRAPS, mlir_opt
+from support.links import check
 
 from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import BadInput
-from transform_dsl.ir.checker import check
 from transform_dsl.syntax import script_ops
 
 CASES = int(os.environ.get("FUZZ_CASES", "1500"))

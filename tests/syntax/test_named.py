@@ -2,6 +2,7 @@
 
 import pytest
 from support import mlir_opt, needs_mlir, ops_named
+from support.links import check
 
 from transform_dsl.dialects.builtin import Module, Yield
 from transform_dsl.dialects.func import Func
@@ -10,7 +11,6 @@ from transform_dsl.dialects.linalg.named import ARITIES, DEFINITIONS, KIND, loop
 from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import F16, F32, F64, I1, I8, I32, I64, Block, Dense, FunctionType, TensorType
-from transform_dsl.ir.checker import check
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.syntax import print_op
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 from support import PAYLOADS, ROOT, mlir_opt, needs_mlir, only_function, ops_named
+from support.links import check
 
 import transform_dsl as td
 from transform_dsl.dialects.arith import Constant
 from transform_dsl.dialects.reading import load_module, parse_module
 from transform_dsl.ir import F32, Dense, Op, Scalar, TensorType
-from transform_dsl.ir.checker import check
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.syntax import TextOp, print_op
 

@@ -74,12 +74,12 @@ def may_be_updated(value: Value) -> bool:
         or use.role is Role.INIT
         or isinstance(use.user, tensor.Cast)
         or _written_at(use.user, value) is not None
-        for use in value.uses
+        for use in value.each_use()
     )
 
 
 def gives_only_shape(value: Value) -> bool:
-    return not any(map(_reads, value.uses))
+    return not any(map(_reads, value.each_use()))
 
 
 def _reads(use: Use) -> bool:
@@ -139,7 +139,7 @@ def _is_tiled(carried: Value, moving: set[Value]) -> bool:
         if value in seen:
             continue
         seen.add(value)
-        for use in value.uses:
+        for use in value.each_use():
             user, parent = use.user, use.user.parent_op
             if (offsets := _written_at(user, value)) is not None:
                 if any(isinstance(offset, Value) and offset in moving for offset in offsets):

@@ -12,23 +12,21 @@ from transform_dsl.ir.core import Block, Op, Value
 from transform_dsl.ir.fields import Accepts, OperandField
 from transform_dsl.ir.types import Type
 
-_type_of, _uses_of, _operands_of = attrgetter("type"), attrgetter("uses"), attrgetter("operands")
+_type_of = attrgetter("type")
 
 
 def check(op: Op) -> None:
-    """Raise `BadInput` unless the op and all that it holds are well formed."""
-    outer = {value for value in op.needs() if value.dominates(op)} if op.parent else op.operands
+    """Raise `BadInput` unless the op and all that it holds are well formed. The rewriter keeps the use lists right."""
+    outer = {value for value in op.needs() if value.dominates(op)} if op.parent else set(op.operands)
+    if not outer.issuperset(op.operands):
+        raise _undefined(op, outer)
     ops: list[Op] = []
-    values = list(op.results)
-    _check_links(op, set(outer), ops, values)
-    # Each operand is among its value's uses, so if the counts agree, no use is listed that does not exist.
-    if op.parent or sum(map(len, map(_uses_of, values))) != sum(map(len, map(_operands_of, ops))):
-        _check_uses(op, values)
-    check_rules(ops)
+    _check_dominance(op, outer, ops)
+    check_rules([*ops, op])
 
 
 def check_rules(ops: Iterable[Op]) -> None:
-    """Check types, terminators and each op's own rules. Dominance and use lists are taken on trust."""
+    """Check types, terminators and each op's own rules. Dominance is taken on trust."""
     valid: set[object] = set()  # most ops have the types and properties of an earlier one
     for op in ops:
         if op.is_terminator and op.next is not None:
@@ -113,43 +111,24 @@ def _check_terminator(op: Op, last: Op | None, wanted: str | None) -> None:
         raise op.invalid(f"has a block that does not end with {wanted}", f"end it with {wanted}")
 
 
-def _check_links(op: Op, visible: set[Value], ops: list[Op], values: list[Value]) -> None:
-    """Check dominance, parents, order and use lists. Lists the ops in post-order, and the values that they define."""
-    if sum(op.segments) != len(op.operands):
-        raise op.invalid("has operands that belong to none of its fields")
-    for index, value in enumerate(op.operands):
-        if value not in visible:
-            raise op.invalid(f"uses {value!r} as operand {index}, which is not defined before it in this function")
-        if (op, index) not in value.uses:
-            _check_uses(op, visible)  # a stray use elsewhere says more
-            raise op.invalid(f"is missing from the uses of its operand {index}")
-    for value in op.results:
-        if value.owner is not op or op.results[value.index] is not value:
-            raise op.invalid(f"defines {value!r}, which records another place")
+def _check_dominance(op: Op, visible: set[Value], ops: list[Op]) -> None:
+    """Lists the ops inside `op` in post-order. An op's own rules cover its implicit body."""
     for block in op.regions:
         inside, defined = set() if op.is_isolated else visible, block.arguments.copy()
-        if block.parent is not op or [v for v in defined if v.owner is not block or defined[v.index] is not v]:
-            raise op.invalid("has a block or a block argument that records another place")
         inside.update(defined)
-        previous, inner = None, block.first
+        inner = block.first
         while inner is not None:
-            is_ordered = previous is None or previous.order < inner.order
-            if inner.parent is not block or inner.previous is not previous or not is_ordered:
-                raise inner.invalid("is not linked into its block")
-            _check_links(inner, inside, ops, values)
-            inside.update(inner.results)
-            defined += inner.results
-            previous, inner = inner, inner.next
+            if not inside.issuperset(inner.operands):
+                raise _undefined(inner, inside)
+            if inner.regions and not inner.has_implicit_body:
+                _check_dominance(inner, inside, ops)
+            inside.update(results := inner.results)
+            defined += results
+            ops.append(inner)
+            inner = inner.next
         inside.difference_update(defined)
-        values += defined
-    ops.append(op)
 
 
-def _check_uses(op: Op, values: Iterable[Value]) -> None:
-    for value in values:
-        for user, position in value.uses:
-            where = value.producer or op
-            if user.operands[position : position + 1] != [value]:
-                raise where.invalid(f"defines {value!r}, whose uses wrongly list {user.name}")
-            if user.parent is None:
-                raise where.invalid(f"defines {value!r}, which is used by a {user.name} that is in no block")
+def _undefined(op: Op, visible: set[Value]) -> BadInput:
+    index, value = next((index, value) for index, value in enumerate(op.operands) if value not in visible)
+    return op.invalid(f"uses {value!r} as operand {index}, which is not defined before it in this function")

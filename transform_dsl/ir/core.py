@@ -6,7 +6,7 @@ Edit IR only through a `Rewriter`, which can undo the edits and tells its listen
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import count
+from itertools import count, repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
@@ -38,7 +38,7 @@ class Value:
         self.type = type
         self.owner = owner
         self.index = index
-        self.uses: dict[Use, None] = {}  # an ordered set
+        self.uses: dict[tuple[Op, int], None] = {}  # an ordered set of users and operand indices
         self.hint: str | None = None  # a name to print it by
         self.serial = next(_serials)
         self.leaves: dict[int | None, Any] | None = None  # interns the expressions for it and for its dims
@@ -55,6 +55,10 @@ class Value:
     @property
     def users(self) -> list[Op]:
         return list({user: None for user, _ in self.uses})
+
+    def each_use(self) -> Iterator[Use]:
+        """`uses` holds plain tuples, which cost much less to make and to free."""
+        return map(Use._make, self.uses)
 
     def is_defined_in(self, op: Op) -> bool:
         """Whether it is defined inside one of the op's regions."""
@@ -84,9 +88,6 @@ class SizeOf(Protocol):
 
 def shape_of(value: Value, size_of: SizeOf) -> list[Expr]:
     return [size_of(value, dim) for dim in range(value.type.rank)]
-
-
-_new_tuple = tuple.__new__  # makes a `Use` three times as fast as its constructor
 
 
 def values_made() -> int:
@@ -205,14 +206,14 @@ class Op:
     def link(self) -> None:
         """Record its uses, and take its regions as its own."""
         for index, value in enumerate(self.operands):
-            value.uses[_new_tuple(Use, (self, index))] = None
+            value.uses[self, index] = None
         for block in self.regions:
             block.parent = self
 
     def unlink(self) -> None:
         """Drop its uses."""
         for index, value in enumerate(self.operands):
-            value.uses.pop((self, index), None)  # type: ignore[call-overload]  # a plain tuple is made faster
+            value.uses.pop((self, index), None)
 
     def infer_types(self) -> Sequence[Type]:
         """The result types of an op that has no result field. By default they are those of its destination values."""
@@ -378,8 +379,8 @@ class Op:
         copy.parent = copy.previous = copy.next = None
         copy.location, copy.order = self.location, 0
         copy.operands = list(map(mapping.get, self.operands, self.operands))
-        copy.regions = tuple([block.clone(mapping) for block in self.regions]) if self.regions else ()
-        copy.results = _cloned(self.results, copy, mapping)
+        copy.regions = tuple(map(Block.clone, self.regions, repeat(mapping))) if self.regions else ()
+        copy.results = _cloned(self.results, copy, mapping) if self.results else []
         copy.link()
         return copy
 
@@ -484,9 +485,13 @@ class Block:
     def clone(self, mapping: dict[Value, Value]) -> Block:
         copy, op = Block(), self.first
         copy.arguments = _cloned(self.arguments, copy, mapping)
-        while op is not None:
-            copy.insert(op.clone(mapping))
-            op = op.next
+        while op is not None:  # `insert` would double the calls, and number the ops again
+            new, last = op.clone(mapping), copy.last
+            new.parent, new.previous, new.order, copy.last, op = copy, last, op.order, new, op.next
+            if last is None:
+                copy.first = new
+            else:
+                last.next = new
         return copy
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from transform_dsl.ir import Block, Op, Type, Use, Value
+from transform_dsl.ir import Block, Op, Type, Value
 
 
 def forget_traced(op: Op, operand: int | None = None) -> None:
@@ -31,7 +31,7 @@ def forget_traced(op: Op, operand: int | None = None) -> None:
 def set_operand(op: Op, index: int, value: Value) -> None:
     if len(op.results) != 1 or op.results[0].traced is not None or (op.regions and op.dest_group is None):
         forget_traced(op, index)
-    use = tuple.__new__(Use, (op, index))  # three times as fast as the constructor
+    use = op, index
     del op.operands[index].uses[use]
     op.operands[index] = value
     value.uses[use] = None
@@ -49,9 +49,9 @@ def resize_operands(op: Op, count: int, values: Iterable[Value] = ()) -> None:
     """Keep `count` operands and append `values`, all in the op's last group. The cost is that of the change."""
     operands, before = op.operands, len(op.operands)
     while len(operands) > count:
-        del operands.pop().uses[Use(op, len(operands))]
+        del operands.pop().uses[op, len(operands)]
     for value in values:
-        value.uses[Use(op, len(operands))] = None
+        value.uses[op, len(operands)] = None
         operands.append(value)
     op.segments = (*op.segments[:-1], op.segments[-1] + len(operands) - before)
 

@@ -66,6 +66,18 @@ class Applied:
     declined: dict[Op, str] = field(default_factory=dict)  # of the ops that remain
 
 
+def _written_in(scope: Op, found: list[Op]) -> list[Op]:
+    """Adds the ops inside `scope` to `found`, in pre-order, without those of implicit bodies."""
+    for block in () if scope.has_implicit_body else scope.regions:
+        op = block.first
+        while op is not None:
+            found.append(op)
+            if op.regions:
+                _written_in(op, found)
+            op = op.next
+    return found
+
+
 class _Worklist(Listener):
     """Queues the ops that an edit may have given a new match."""
 
@@ -73,7 +85,7 @@ class _Worklist(Listener):
         self.pending = dict.fromkeys(reversed(list(ops)))
 
     def inserted(self, op: Op) -> None:
-        for nested in reversed(op.walk()):
+        for nested in reversed(_written_in(op, [op])):
             self.pending[nested] = None
 
     def modified(self, op: Op) -> None:
@@ -100,7 +112,7 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
 
     With `start`, only those ops and the ones that edits touch are visited, so the cost is that of the edits.
     """
-    worklist, applied = _Worklist(scope.walk()[1:] if start is None else start), Applied()
+    worklist, applied = _Worklist(_written_in(scope, []) if start is None else start), Applied()
     pending, inside = worklist.pending, set(scope.regions)
     budget = _REWRITES_PER_OP * (len(pending) + 1000)
     with rw.listening(worklist):
@@ -113,7 +125,8 @@ def apply_patterns(scope: Op, patterns: Patterns, rw: Rewriter, start: Iterable[
                     inside.update(owner.regions)
                 elif not isinstance(op, CONSTANTS):  # those that the patterns use are at the function's start
                     continue
-            if op.is_dead or (op.effects.reads and _is_unused_read(op)):
+            is_used = op.results[0].uses if op.results else op.is_terminator
+            if not is_used and (op.is_dead or (op.effects.reads and _is_unused_read(op))):
                 rw.erase(op)
             elif (candidates := patterns.rooted_at(type(op))) and _rewrite(op, candidates, rw, applied, pending):
                 applied.rewrites += 1

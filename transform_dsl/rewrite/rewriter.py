@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from typing import Any, TypeVar
 
 from transform_dsl.dialects.arith import Constant, constant
@@ -125,26 +124,26 @@ class Rewriter:
     def constant(self, value: float | Scalar, type: Type = INDEX) -> Value:
         """A scalar constant, or a splat. A function holds one of each, at its start."""
         if type is INDEX and isinstance(value, int):
-            return self._pooled(value, partial(constant, value))
+            return self._pooled(value, constant)
         op = constant(value, type)
-        return self._pooled(_pool_key(op), lambda: op)
+        return self._pooled(_pool_key(op), lambda _: op)
 
     def poison(self, type: Type) -> Value:
-        return self._pooled(type, partial(Poison, type))
+        return self._pooled(type, Poison)
 
-    def _pooled(self, key: Hashable, make: Callable[[], Op]) -> Value:
+    def _pooled(self, key: Hashable, make: Callable[[Any], Op]) -> Value:
         body, limit = self.block, self._anchor  # the constant must come before `limit`
         while body is not None and (owner := body.parent) is not None and not owner.is_isolated:
             body, limit = owner.parent, owner
         if body is None:
-            return self.emit(make())
+            return self.emit(make(key))
         if (pool := self._pools.get(body)) is None:
             pool = self._pools[body] = _Pool(body)
         op = pool.ops.get(key)
         if op is None or not _precedes(op, body, limit):
             last = pool.last
             start = self._at(body, last.next if last and _precedes(last, body, limit) else body.first)
-            op = pool.ops[key] = pool.last = start.add(make())
+            op = pool.ops[key] = pool.last = start.add(make(key))
         return op.results[0]
 
     def clone(self, op: OpT, mapping: dict[Value, Value] | None = None) -> OpT:
@@ -258,7 +257,7 @@ class Rewriter:
         for result in op.results:
             if result.uses:
                 raise Bug(f"{op.name} was erased while in use", op.location)
-        for nested in op.walk(post_order=True):
+        for nested in op.walk(post_order=True) if op.regions else (op,):
             for listener in self._listeners:
                 listener.erasing(nested)
         if self.journal.is_recording:

@@ -102,7 +102,7 @@ class Printer(AttributeWriter):
     def op(self, op: Op) -> str:
         results = op.results
         if len(results) <= 1:
-            return f"{self.value(results[0])} = {self.unnamed_op(op)}" if results else self.unnamed_op(op)
+            return f"{self._names[results[0]]} = {self.unnamed_op(op)}" if results else self.unnamed_op(op)
         if not all(result.hint for result in results):
             group = self.value(results[0])
             self._names.update({result: f"{group}#{result.index}" for result in results})

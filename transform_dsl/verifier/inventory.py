@@ -302,7 +302,7 @@ def _updates(accumulator: Value, loop: Op, writers: Collection[Op] = ()) -> dict
         if (value := pending.pop()) in seen:
             continue
         seen.add(value)
-        for use in value.uses:
+        for use in value.each_use():
             user, parent = use.user, use.user.parent_op
             if writers and value is accumulator and user is not loop and loop not in user.ancestors():
                 continue

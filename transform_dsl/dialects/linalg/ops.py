@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import TypeGuard
 
 from transform_dsl.dialects.builtin import Yield
@@ -37,6 +38,7 @@ from transform_dsl.ir.requirements import Requirements, equal, in_bounds, same_s
 from transform_dsl.syntax import GenericForm, Printer, Reader, TextOp, spellings
 
 FILL, COPY, TRANSPOSE = "linalg.fill", "linalg.copy", "linalg.transpose"
+_IMPLIED = frozenset(DEFINITIONS).difference(HAVE_BODIES)
 
 
 class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
@@ -63,7 +65,7 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
 
     @property
     def has_implicit_body(self) -> bool:  # type: ignore[override]
-        return self.name != GENERIC and self.name not in HAVE_BODIES
+        return self.name in _IMPLIED
 
     @property
     def input_count(self) -> int:
@@ -91,7 +93,7 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
 
     @property
     def index_ops(self) -> list[Index]:
-        return [op for op in self.find(Index) if op.enclosing(Structured) is self]
+        return [] if self.has_implicit_body else [op for op in self.find(Index) if op.enclosing(Structured) is self]
 
     def loop_sources(self) -> list[list[tuple[Value, int]]]:
         """For each loop, the operand dims that are indexed by just that loop, and so have its extent."""
@@ -110,7 +112,7 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
 
     def loop_extents(self, size_of: SizeOf) -> list[Expr]:
         if self.is_static:
-            return [Const(value.type.static_shape[dim]) for (value, dim), *_ in self.loop_sources()]
+            return list(_static_extents(self.props["maps"], tuple([value.type for value in self.operands])))
         found: dict[int | None, Expr] = {}
         for value, indexing in zip(self.operands, self.maps):
             for dim, loop in enumerate(indexing.positions):
@@ -181,6 +183,14 @@ class Structured(TextOp, names=[GENERIC, *DEFINITIONS]):
 
     def verify(self) -> None:
         verify_structured(self)
+
+
+@lru_cache(maxsize=1024)
+def _static_extents(maps: Sequence[AffineMap], types: Sequence[Type]) -> list[Expr]:
+    sizes = {
+        loop: size for indexing, type in zip(maps, types) for loop, size in zip(indexing.positions, type.static_shape)
+    }
+    return [Const(sizes[loop]) for loop in range(maps[0].dim_count)]
 
 
 class Index(TextOp, name="linalg.index"):

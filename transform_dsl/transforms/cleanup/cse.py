@@ -53,20 +53,24 @@ def _key(op: Op) -> Hashable:
     """Equal for ops that compute the same. Inner values count by position, outer ones by identity."""
     if isinstance(op, Index):
         return op.enclosing(Structured), op.dim
+    if not op.regions or op.has_implicit_body:
+        return _own_key(op, op.operands)
     numbers: dict[Value, int] = {}
     key: list[Hashable] = []
-    for inner in [op] if op.has_implicit_body else op.walk():
-        operands = map(numbers.get, inner.operands, inner.operands)
-        key += inner.name, inner.segments, len(inner.regions), *inner.props, *inner.props.values()
-        key += inner.attrs.items()
-        key += [frozenset(operands)] if isinstance(inner, Arith) and inner.scalar.kind else operands  # these commute
+    for inner in op.walk():
+        key.append(_own_key(inner, map(numbers.get, inner.operands, inner.operands)))
         for result in inner.results:
-            key.append(result.type)
             numbers[result] = len(numbers)
         for block in inner.regions:
             for argument in block.arguments:
                 numbers[argument] = len(numbers)
     return tuple(key)
+
+
+def _own_key(op: Op, operands: Iterable[Hashable]) -> Hashable:
+    commutes = isinstance(op, Arith) and op.scalar.kind
+    used = frozenset(operands) if commutes else tuple(operands)
+    return op.form(), used, len(op.regions), *op.attrs.items()
 
 
 def hoist_constants(scope: Op, rw: Rewriter) -> None:

@@ -41,7 +41,7 @@ def _escapes(loop: For, position: int) -> bool:
     pending = [loop.carried[position]]
     seen = set(pending)
     while pending:
-        for use in pending.pop().uses:
+        for use in pending.pop().each_use():
             if use.user is loop.body.last:
                 if use.operand != position:
                     return True

@@ -23,13 +23,17 @@ def licm(scope: Op, rw: Rewriter, where: Callable[[Op], bool] = lambda op: True)
 
 def hoist_invariants(loop: LoopLike, rw: Rewriter, where: Callable[[Op], bool]) -> list[Op]:
     """Move invariant ops before the loop. One that may trap moves only if the first iteration provably reaches it."""
-    moved, is_reached = [], True
+    moved: list[Op] = []
+    staying: list[Op] = []  # looked into only when a later op may move: one with an effect or a While may not end
+    is_reached = True
     for op in loop.body.inner_ops:
         if where(op) and _is_invariant(op) and op.is_pure and not allocates(op):
+            is_reached = is_reached and all(other.is_pure and not other.find(While) for other in staying)
+            staying.clear()
             if (is_reached and always_runs(loop)) or can_speculate(op):
                 moved.append(rw.before(loop).add(op))
-        elif is_reached:
-            is_reached = op.is_pure and not (op.regions and op.find(While))  # which may never end
+        else:
+            staying.append(op)
     return moved
 
 

@@ -59,7 +59,7 @@ def strip_shape_cast(value: Value) -> Value:
 
 def _retype(value: Value, type: Type, rw: Rewriter, keeps: Callable[[Op, int], bool] | None = None) -> None:
     """Change the type of a value. Its uses, but for those that `keeps` picks, see the old type."""
-    old, uses = value.type, [use for use in value.uses if keeps is None or not keeps(*use)]
+    old, uses = value.type, [use for use in value.each_use() if keeps is None or not keeps(*use)]
     if type == old:
         return
     rw.set_type(value, type)

@@ -29,10 +29,10 @@ def emit_size(rw: Rewriter, size: SizeLike) -> Size:
 
 def emit_value(rw: Rewriter, size: SizeLike) -> Value:
     """As `emit_size`, for the places that take no int."""
-    if isinstance(size, Const):
-        return rw.constant(size.value)
     if isinstance(size, Value):
         return size
+    if isinstance(size, Const):
+        return rw.constant(size.value)
     return rw.constant(size) if isinstance(size, int) else _emit(rw, size)
 
 

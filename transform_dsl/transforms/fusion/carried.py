@@ -37,7 +37,7 @@ class TiledTensor:
             *_, argument, yielded, _ = loop.carry(result.index)
             loops.append(loop)
             arguments.append(argument)
-            uses = [use for use in argument.uses if not is_size_query(use.user)]
+            uses = [use for use in argument.each_use() if not is_size_query(use.user)]
             if yielded and (len(yielded.uses) != 1 or yielded.block is not loop.body):
                 return None
             if not yielded or not (inner := carry_of(yielded)):
@@ -59,7 +59,7 @@ class TiledTensor:
         tiles = [self.write.source, *(read.result for read in self.reads)]
         if not isinstance(self.write, InsertSlice) or any(tile.type.rank != len(self.window) for tile in tiles):
             return len(self.loops)
-        is_measured = any(use.role is Role.SHAPE for value in self.arguments for use in value.uses)
+        is_measured = any(use.role is Role.SHAPE for value in self.arguments for use in value.each_use())
         return len(self.loops) if is_measured else max(count_moving(self.window, self.loops), 1)
 
     def is_partitioned(self, coverage: Coverage) -> bool:

@@ -207,7 +207,7 @@ class Cluster:
 
     def _other_users(self, result: Value) -> Iterator[Op]:
         """The ops that need the result's elements, and would not get them inside the fused body."""
-        for use in result.uses:
+        for use in result.each_use():
             is_inside = use.user in self.producers or (use.user is self.consumer.op and use.role is Role.INPUT)
             if not (is_inside or needs_only_shape(use)):
                 yield use.user

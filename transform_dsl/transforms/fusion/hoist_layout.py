@@ -139,7 +139,7 @@ def _accumulator(op: Pack | Pad, loops: Sequence[Loop]) -> _Accumulator | None:
     private = {argument, *(each.result for each in (*reads, *writes))}
     private |= {value for outer, inner in pairwise(carries) for value in (outer.argument, inner.result)}
     passing = {use for each in carries for use in (each.init_use, Use(each.loop.body.terminator, each.position))}
-    for use in (use for value in private for use in value.uses if not is_size_query(use.user)):
+    for use in (use for value in private for use in value.each_use() if not is_size_query(use.user)):
         if use.user not in (op, *reads, *writes) and use not in passing:
             raise refusal(f"{use.user.name} needs that in its plain layout too")
     updated = writes[0].operands[0] if writes else carry.yielded
@@ -198,7 +198,7 @@ def _only_updates(value: Value, end: Value | None) -> bool:
     """Whether the value becomes `end` by updates in place, in which each of its elements affects only itself."""
     while value is not end:
         user = _user(value)
-        use = next((use for use in value.uses if use.user is user), None)
+        use = next((use for use in value.each_use() if use.user is user), None)
         if use is None or use.result is None:
             return False
         if isinstance(user, Structured):

@@ -58,7 +58,7 @@ def users_before(users: Iterable[Op], barrier: Op, is_ignored: Callable[[Use], b
         if op.order < barrier.order and op not in found:
             found[op] = None
             pending += [
-                use.user for result in op.results for use in result.uses if not (is_ignored and is_ignored(use))
+                use.user for result in op.results for use in result.each_use() if not (is_ignored and is_ignored(use))
             ]
     return sorted(found, key=lambda op: op.order)
 

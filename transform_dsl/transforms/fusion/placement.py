@@ -116,7 +116,7 @@ class Placement:
 
     def other_users(self, value: Value) -> Iterable[Op]:
         """The users that will still need the elements of one of the producer's results."""
-        return (use.user for use in value.uses if not self._will_vanish(use))
+        return (use.user for use in value.each_use() if not self._will_vanish(use))
 
     def _will_vanish(self, use: Use) -> bool:
         if is_size_query(user := use.user):

@@ -95,7 +95,7 @@ def _reads_in(producer: Op, loops: Collection[Counted]) -> Iterator[tuple[Read, 
 def _inits_of(producer: Op, loops: Collection[Counted]) -> Iterator[Value]:
     """The results, of the loops or of others around them, that start from a result of the producer."""
     for result in producer.results:
-        for use in result.uses:
+        for use in result.each_use():
             if use.role is Role.INIT and any(op in loops for op in use.user.walk()):
                 yield use.user.results[use.position]
 

@@ -106,7 +106,7 @@ def padded_dims(pack: Pack) -> list[int]:
 
 def readers(value: Value) -> Iterator[Use]:
     """The uses that read the tensor's elements. A pack or unpack needs only the shape of its destination."""
-    for use in value.uses:
+    for use in value.each_use():
         if (role := use.role) is not Role.SHAPE and not (role is Role.DEST and isinstance(use.user, Relayout)):
             yield use
 

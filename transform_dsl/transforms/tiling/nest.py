@@ -164,7 +164,7 @@ class Nest:
         for cut, (upper, step) in zip(cuts, limits):
             loop = emit_for(self.slicer.rw, zero, upper, step, inits)
             self._enter(loop)
-            self._set_span(cut, expression(loop.induction), expression(step))
+            self._set_span(cut, Term(loop.induction), expression(cut.amount))
             inits = loop.carried
 
     def _open_forall(self, cuts: Sequence[Cut], inits: Sequence[Value]) -> None:
@@ -187,8 +187,10 @@ class Nest:
         if plan.schedule.by_threads:  # the last threads may get nothing
             self._tile[cut.dim] = Span(offset, size).clamped(extent)
         elif isinstance(size, Const) and isinstance(extent, Const):  # the same, with no need for proofs
-            is_even = extent.value % size.value == 0
-            self._tile[cut.dim] = Span(offset, size if is_even else calculate("min", size, extent - offset))
+            if extent.value % size.value == 0:
+                self._tile[cut.dim] = Span(offset, size)
+                return
+            self._tile[cut.dim] = Span(offset, calculate("min", size, extent - offset))
         else:
             self._tile[cut.dim] = Span(offset, bounds.minimum(size, extent - offset))
         self.slicer.sizes(Window([self._tile[cut.dim]]))  # emits the size here, outside the inner loops

@@ -41,7 +41,7 @@ def versions(loop: For, position: int) -> list[Version] | None:
     while True:
         reads: list[Op] = []
         others: list[Use] = []
-        for use in value.uses:
+        for use in value.each_use():
             if isinstance(use.user, _READS) and use.user.source is value:
                 reads.append(use.user)
             elif not isinstance(use.user, tensor.DimOf):

@@ -187,13 +187,15 @@ def _stays_in_place(write: Write | tensor.InsertSlice, loop: Op) -> bool:
 
 def _detour(carry: Carry) -> Use | None:
     """Where the writes that make the yielded tensor start, if the carried one would do as well as the tensor there."""
-    value, first = carry.yielded, None
+    value, writes = carry.yielded, []
     while value and isinstance(write := value.owner, _WRITES) and write.parent is carry.loop.body:
-        if not _stays_in_place(write, carry.loop):
-            return None
-        (first,), value = write.operand_uses(Role.DEST), write.dest
-    if first is None or value is None or value is carry.argument:
+        writes.append(write)
+        value = write.dest
+    if not writes or value is None or value is carry.argument:
         return None
+    if not all(_stays_in_place(write, carry.loop) for write in writes):
+        return None
+    (first,) = writes[-1].operand_uses(Role.DEST)
     if not any(isinstance(user, Read | tensor.ExtractSlice) for user in carry.argument.users):
         return None
     window, sizes = window_of(first.user), extents(value)

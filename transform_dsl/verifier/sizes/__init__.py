@@ -49,7 +49,7 @@ def _steers(argument: Value) -> bool:
         return False
     seen, pending = {argument}, [argument]
     while pending:
-        for use in pending.pop().uses:
+        for use in pending.pop().each_use():
             if isinstance(use.user, Arith | Affine):
                 results = [each for each in use.user.results if each not in seen and not each.type.element.is_float]
                 pending += [each for each in results if each.type != I1 or argument.type == INDEX]

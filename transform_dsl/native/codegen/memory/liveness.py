@@ -69,7 +69,7 @@ def _order(read: Read) -> int:
 
 
 def _reads_of(value: Value, block: Block) -> Iterator[Read]:
-    for use in value.uses:
+    for use in value.each_use():
         if use.role is not Role.SHAPE and (anchor := use.user.ancestor_in(block)) is not None:
             yield Read(anchor, use)
 
@@ -95,7 +95,7 @@ def first_access_if_rewritten(memref: Value) -> Op | None:
 
     Between the two, nothing can tell what its memory holds. Gives the first of them.
     """
-    users = [use.user for use in memref.uses if use.role is not Role.SHAPE and use.user.name != "func.return"]
+    users = [use.user for use in memref.each_use() if use.role is not Role.SHAPE and use.user.name != "func.return"]
     users.sort(key=lambda user: user.order)
     is_plain = list(map(type, users)) in ([Materialize], [ToTensor, Materialize])
     is_outermost = all(user.parent is memref.block and isinstance(user.parent_op, Func) for user in users)

@@ -227,7 +227,7 @@ def _branch_channel(op: If, e: Emitter, result: Value, origin: Value | None) -> 
     if not is_tensor(result):
         return None
     if origin:
-        uses = [use for use in origin.uses if op in use.user.ancestors()]
+        uses = [use for use in origin.each_use() if op in use.user.ancestors()]
         return e.placement.destination(result, uses).view
     if result.type.is_static:
         return e.placement.fresh(result, e.indices(result.type.static_shape)).view
