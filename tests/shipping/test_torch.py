@@ -115,6 +115,25 @@ def test_clamps_and_extremes_keep_a_nan(dtype):
         torch.testing.assert_close(torch.as_tensor(got), want, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8], ids=str)
+def test_integer_divisions_are_exact(dtype):
+    def model(x, y):
+        truncated = [torch.div(x, it, rounding_mode="trunc") for it in (y, 200, y.short())]
+        return x // y, x % y, x.fmod(y), x // 3, x % 200, x.fmod(3), 7 // y, 7 % y, x.float() // 2, *truncated
+
+    x, y = torch.tensor([[2**62 + 1, -7, 7, -8, 2**24 + 1, -6], [3, 2, -2, -3, 1, 3]]).to(dtype)
+    torch.testing.assert_close(compiled(model)(x, y), model(x, y))
+
+
+@pytest.mark.parametrize("divide", [torch.floor_divide, torch.remainder])
+def test_an_integer_division_by_zero_raises(divide, compilations):
+    fast, x = compiled(lambda x, y: divide(x, y) + 1, recipe=None), torch.arange(1, 71)
+    assert_same(fast(x, x.flip(0)), divide(x, x.flip(0)) + 1)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        fast(x, x - 40)
+    assert compilations == [2]
+
+
 def test_a_linear_layer_is_one_matmul_for_any_layout():
     layer, x = nn.Linear(4, 5).requires_grad_(False), torch.randn(2, 3, 4)
     for function in (

@@ -1,7 +1,7 @@
 """Decompositions that are added to torch-mlir's.
 
 It has none for the fused ops that `torch.nn`'s attention layers use for inference. And its clamps, maxima and
-minima drop a NaN that PyTorch's keep.
+minima drop a NaN that PyTorch's keep. It divides integers as floats, and bytes as if they had a sign.
 """
 
 from __future__ import annotations
@@ -94,6 +94,24 @@ def _extreme_index(sign: int, *arguments: Any, **named: Any) -> Any:
     return found if found is NotImplemented else found[1]
 
 
+def _divided(x: Any, y: Any, rounding_mode: str | None, part: int = 0) -> Any:
+    """The quotient of integers, or as part 1 their remainder. Each operand is a number or a tensor."""
+    dtype = torch.result_type(x, y)
+    if rounding_mode is None or dtype.is_floating_point or dtype.is_complex:
+        return NotImplemented
+    if (rounding_mode, part) == ("trunc", 0) and dtype.is_signed and getattr(y, "dtype", None) == x.dtype:
+        return NotImplemented  # the one that torch-mlir gets right
+    x, y = (it.to(dtype) if isinstance(it, torch.Tensor) else torch.full((), it, dtype=dtype) for it in (x, y))
+    if not dtype.is_signed:
+        x, y = x.int(), y.int()
+    quotient = torch.div(x, y, rounding_mode="trunc")
+    rest = x - quotient * y
+    if rounding_mode == "floor":
+        is_above = (rest != 0) & ((rest < 0) != (y < 0))
+        quotient, rest = torch.where(is_above, quotient - 1, quotient), torch.where(is_above, rest + y, rest)
+    return (quotient, rest)[part].to(dtype)
+
+
 def decompositions() -> dict[Any, Any]:
     aten = torch.ops.aten
     return {
@@ -109,6 +127,13 @@ def decompositions() -> dict[Any, Any]:
         aten.min.dim: partial(_extreme, -1),
         aten.argmax.default: partial(_extreme_index, 1),
         aten.argmin.default: partial(_extreme_index, -1),
+        **dict.fromkeys([aten.div.Tensor_mode, aten.div.Scalar_mode], _divided),
+        **dict.fromkeys([aten.floor_divide.default, aten.floor_divide.Scalar], lambda x, y: _divided(x, y, "floor")),
+        **dict.fromkeys([aten.fmod.Tensor, aten.fmod.Scalar], lambda x, y: _divided(x, y, "trunc", 1)),
+        **dict.fromkeys(
+            [aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor],
+            lambda x, y: _divided(x, y, "floor", 1),
+        ),
         aten.linear.default: _linear,
         aten._native_multi_head_attention.default: _attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,

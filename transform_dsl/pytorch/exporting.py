@@ -12,15 +12,17 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
-from transform_dsl.dialects.arith import Constant
+from transform_dsl.dialects.arith import Arith, Constant, constant_int, lanewise
 from transform_dsl.dialects.builtin import Module
 from transform_dsl.dialects.func import Func, entry_function
+from transform_dsl.dialects.misc import Assert
 from transform_dsl.dialects.reading import parse_module
 from transform_dsl.errors import BadInput
 from transform_dsl.ir import Block, Dense, FunctionType
 from transform_dsl.pytorch.decompositions import decompositions
 from transform_dsl.pytorch.extra import require_extra, torch
 from transform_dsl.pytorch.weights import memory_of, row_major
+from transform_dsl.rewrite import Rewriter
 
 _PIPELINE = (
     "builtin.module(func.func(torch-match-quantized-custom-ops),torchdynamo-export-to-torch-backend-pipeline,"
@@ -63,6 +65,7 @@ def exported(model: Any, inputs: Sequence[Any], keywords: Mapping[str, Any], fro
     if not output.args[0]:
         raise BadInput("the model gives no tensor", fix="return the tensors that are wanted")
     module = _lowered(graph)
+    _check_divisors(module)
     _freeze(module, weights)
     return module
 
@@ -148,6 +151,15 @@ def _lowered(graph: Any) -> Module:
         origin = next((origins[alias] for alias in re.findall(r"#loc\d*", rest) if alias in origins), "the model")
         cause = f"cannot read what torch-mlir writes for {origin}: {error.cause}"
         raise BadInput(cause, fix=_LEAVE_IT_OUT) from None
+
+
+def _check_divisors(module: Module) -> None:
+    """PyTorch raises an error for an integer division by zero, which MLIR leaves undefined."""
+    for op in list(module.walk()):
+        if isinstance(op, Arith) and op.name == "arith.divsi" and not constant_int(divisor := op.inputs[1]):
+            rw = Rewriter().before(op)
+            is_valid = rw.emit(lanewise("arith.cmpi", divisor, rw.constant(0, divisor.type), predicate="ne"))
+            rw.add(Assert(is_valid, "integer division by zero"))
 
 
 def _freeze(module: Module, weights: Mapping[int, Any]) -> None:
