@@ -212,6 +212,23 @@ def test_a_weight_that_a_dlpack_view_holds(is_detached):
         view += 1
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/pagemap"), reason="needs Linux")
+@pytest.mark.parametrize("change", ["the tensor", "the array", "the file", "a shared mapping"])
+def test_a_weight_that_is_mapped_from_a_file(change, compilations, tmp_path):
+    layer, x, path = nn.Linear(64, 64, bias=False), torch.randn(2, 64), tmp_path / "the weights"
+    layer.weight.numpy().tofile(path)
+    array = np.memmap(path, np.float32, "r+" if change == "a shared mapping" else "c", shape=(64, 64))
+    layer.weight, fast = nn.Parameter(torch.from_numpy(array)), compiled(layer)
+    for _ in range(3):
+        for _ in range(2):
+            assert_same(fast(x), layer(x))
+        if change == "the file":
+            np.memmap(path, np.float32, "r+")[-1] += 5
+        else:
+            (layer.weight.data if change == "the tensor" else array)[-1, -1] += 5
+    assert compilations == {"the file": [1, 1, 2], "a shared mapping": [2]}.get(change, [1, 2])
+
+
 def test_a_weight_that_two_graphs_share_or_that_numpy_holds():
     layer, x = nn.Linear(4, 4), torch.randn(2, 4)
     bias, functions = layer.bias.detach().numpy(), [lambda x: layer(x) + 1, lambda x: layer(x) * 2]

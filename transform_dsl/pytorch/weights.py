@@ -1,21 +1,34 @@
 """Noticing that a weight has changed, without reading it.
 
 A tensor's version counter misses writes through `.data`. So a weight's storage is marked copy-on-write, with no copy
-kept. PyTorch removes that mark, at no cost, before it lets anything write there.
+kept. PyTorch removes that mark, at no cost, before it lets anything write there. Memory that is mapped from a file
+cannot be marked, so there the operating system is asked.
 """
 
 from __future__ import annotations
 
 import ctypes
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from transform_dsl.pytorch.extra import torch
+from transform_dsl.pytorch.mappings import FilePages, file_pages
 
 Fingerprint = tuple[str, int]
 
-_digests: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # of each storage, as it was when it was marked
+
+class _Watched(NamedTuple):
+    digest: str  # of a storage, as it was when the watch began
+    pages: FilePages | None  # None if it is marked
+
+    def is_current(self, tensor: Any) -> bool:
+        if self.pages is None:
+            return bool(torch._C._is_cow_tensor(tensor))
+        return self.pages.start == _start_of(tensor) and self.pages.are_unchanged()
+
+
+_storages: WeakKeyDictionary[Any, _Watched] = WeakKeyDictionary()
 
 
 def is_weight(tensor: Any) -> bool:
@@ -38,19 +51,32 @@ def _has_other_holders(tensor: Any, storage: Any) -> bool:
     return bool(torch._C._storage_Use_Count(storage._cdata) > own or tensor._use_count() > 1)
 
 
-def fingerprint(tensor: Any) -> Fingerprint | None:
-    """Stands for the values of a tensor of known shape and strides. None if they could change unnoticed.
-
-    That is so for memory that PyTorch shares with NumPy, a file or another process, and for memory that another tensor
-    holds before it is marked: that one may be behind a DLPack view, whose writes PyTorch does not see.
-    """
-    storage = tensor.untyped_storage()
-    if not (torch._C._is_cow_tensor(tensor) and (digest := _digests.get(storage))):
-        _digests.pop(storage, None)
+def _watched(tensor: Any, storage: Any) -> _Watched | None:
+    start = _start_of(tensor)
+    if not (pages := None if storage.resizable() else file_pages(start, storage.nbytes())):
         if not storage.resizable() or storage.is_shared() or _has_other_holders(tensor, storage):
             return None
         torch._lazy_clone(tensor.detach())
-        start = tensor.const_data_ptr() - tensor.storage_offset() * tensor.element_size()
-        contents = (ctypes.c_char * storage.nbytes()).from_address(start) if tensor.numel() else b""
-        digest = _digests[storage] = hashlib.sha256(contents).hexdigest()
-    return digest, tensor.storage_offset()
+    contents = (ctypes.c_char * storage.nbytes()).from_address(start) if tensor.numel() else b""
+    return _Watched(hashlib.sha256(contents).hexdigest(), pages)
+
+
+def _start_of(tensor: Any) -> int:
+    """The address of its storage."""
+    return int(tensor.const_data_ptr() - tensor.storage_offset() * tensor.element_size())
+
+
+def fingerprint(tensor: Any) -> Fingerprint | None:
+    """Stands for the values of a tensor of known shape and strides. None if they could change unnoticed.
+
+    That is so for memory that PyTorch shares with NumPy or another process, and for memory that another tensor holds
+    before it is marked: that one may be behind a DLPack view, whose writes PyTorch does not see.
+    """
+    storage = tensor.untyped_storage()
+    watched = _storages.get(storage)
+    if not (watched and watched.is_current(tensor)):
+        _storages.pop(storage, None)
+        if not (watched := _watched(tensor, storage)):
+            return None
+        _storages[storage] = watched
+    return watched.digest, tensor.storage_offset()
