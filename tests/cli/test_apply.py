@@ -32,6 +32,13 @@ def test_real_mlir_gets_the_payloads_values_from_the_main_job(command, rows):
     np.testing.assert_array_equal(got, np.maximum(a @ b + bias, 0))
 
 
+def test_a_shipped_part_is_one_line_of_the_steps_and_json_lists_those_inside(command):
+    job = "apply auto recipes/payloads/dense.mlir --verify none -o out.mlir"
+    steps = [line.split()[:2] for line in command(job).err.splitlines() if line[0].isdigit()]
+    assert steps == [["1", "include"], ["2", "match"], ["3", "include"], ["4", "include"]]
+    assert "vectorize" in [step["name"] for step in json.loads(command(f"{job} --json").out)["steps"]]
+
+
 def test_ir_goes_to_standard_output_and_a_line_per_step_to_standard_error(command, small_job):
     done = command(small_job)
     assert [line.split()[:2] for line in done.err.splitlines()] == [

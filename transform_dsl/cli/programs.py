@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import StrEnum
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -35,15 +36,21 @@ class Backend(StrEnum):
 
 
 def step_printer() -> Callable[[StepRecord], None]:
-    inner_steps = count()
+    """A shipped part is one line, its `include`. Steps that use algebra or leave ops scalar are always shown."""
+    from transform_dsl.recipe.load.sources import shipped_folder
+
+    inner_steps, parts = count(), shipped_folder() / "parts"
 
     def show(step: StepRecord) -> None:
         if step.is_idle:
             return
-        if step.depth and not step.leaves_ops_scalar and (shown := next(inner_steps)) >= _INNER_STEPS_SHOWN:
-            if shown == _INNER_STEPS_SHOWN:
-                say("      (further inner steps are not shown; --json lists them)")
-            return
+        if step.depth and not (step.leaves_ops_scalar or step.uses_algebra):
+            if Path(step.location.file).parent == parts:
+                return
+            if (shown := next(inner_steps)) >= _INNER_STEPS_SHOWN:
+                if shown == _INNER_STEPS_SHOWN:
+                    say("      (further inner steps are not shown; --json lists them)")
+                return
         say(step)
         hidden = len(step.notes) - _NOTES_SHOWN
         for note in step.notes[:_NOTES_SHOWN] + [f"and {hidden} more; --json lists them"] * (hidden > 0):
