@@ -140,6 +140,40 @@ def test_another_layout_is_another_type(layout):
     assert "its type changed" in str(verdict(storing(f"memref<2x2xf32, {layout}>"), storing("memref<2x2xf32>")))
 
 
+def storing_through(type, cast=None):
+    """A store to an argument, after a cast if one is given."""
+    cast = cast or type
+    return f"""func.func @f(%a: memref<{type}>, %x: f32) {{
+      %b = memref.cast %a : memref<{type}> to memref<{cast}>
+      affine.store %x, %b[1, 1] : memref<{cast}>
+      return
+    }}"""
+
+
+WIDER_AND_NARROWER = [
+    ("4x4xf32, strided<[?, ?], offset: ?>", "4x4xf32"),
+    ("4x4xf32, strided<[4, 1], offset: ?>", "4x4xf32"),
+    ("4x4xf32, strided<[?, ?]>", "4x4xf32, strided<[?, 1]>"),
+    ("4x4xf32, strided<[?, 1], offset: ?>", "4x4xf32, strided<[8, 1], offset: 2>"),
+    ("4x?xf32, strided<[?, 1]>", "4x?xf32"),
+]
+
+
+@pytest.mark.parametrize(("wide", "narrow"), WIDER_AND_NARROWER)
+def test_an_argument_must_take_every_layout_that_it_took(wide, narrow):
+    narrowed, cast = (verdict(storing_through(wide), storing_through(type, narrow)) for type in (narrow, wide))
+    assert (narrowed.status, cast.status) == ("different", "different")
+    assert "its type changed" in str(narrowed)
+
+
+@pytest.mark.parametrize(("wide", "narrow"), WIDER_AND_NARROWER)
+def test_an_argument_that_takes_more_layouts_is_given_those_of_the_original(wide, narrow):
+    for after in (storing_through(wide), storing_through(wide, narrow)):
+        found = verdict(storing_through(narrow), after)
+        assert found.status == "equal"
+        assert found.basis == "proved" or "?" in narrow
+
+
 def test_dynamic_strides_are_not_taken_to_be_contiguous():
     loose = "memref<4xf32, strided<[?], offset: ?>>"
 

@@ -32,6 +32,15 @@ def variables_of(function: Func) -> list[Global]:
     ]
 
 
+def given_types(function: Func, original: Func | None) -> list[Type]:
+    """Of the arguments that it is called with. A memref keeps the layout that the original has for it."""
+    types = list(function.signature.inputs)
+    for position, old in enumerate(original.signature.inputs if original else ()):
+        if isinstance(old, MemRefType) and isinstance(types[position], MemRefType):
+            types[position] = old
+    return types
+
+
 def own_convention(function: Func) -> Convention:
     """Its results, and then each memref argument."""
     inputs = function.signature.inputs

@@ -20,7 +20,7 @@ from transform_dsl.execute.batching.loops import SplitHistory
 from transform_dsl.execute.batching.windows import Window
 from transform_dsl.execute.buffers import Storage, View, holding, load
 from transform_dsl.execute.clock import Clock
-from transform_dsl.execute.convention import Convention, Output, own_convention, variables_of
+from transform_dsl.execute.convention import Convention, Output, given_types, own_convention, variables_of
 from transform_dsl.execute.domains.field import CODE, all_codes
 from transform_dsl.execute.domains.numbers import Domain
 from transform_dsl.execute.domains.widened import Widened
@@ -63,7 +63,7 @@ class Hazards(NamedTuple):
 class Program:
     """A function to be run several times, and not to be edited meanwhile. Each run learns from those before.
 
-    Out-parameters of dynamic size are made as large as the outputs of `reference`.
+    Memref arguments are laid out as those of `reference`, and out-parameters are made as large as its outputs.
     """
 
     def __init__(self, func: Func, convention: Convention | None = None, reference: Program | None = None) -> None:
@@ -123,7 +123,7 @@ class Program:
             raise CannotRun("its calls or loops nest too deeply", "write a recursion as a loop") from None
 
     def _arguments(self, machine: Machine, inputs: Sequence[Plane], overwrites: bool) -> list[Array]:
-        types, outputs = self.func.signature.inputs, self.convention.outputs
+        types, outputs = given_types(self.func, self.reference and self.reference.func), self.convention.outputs
         watched = {output.key: place for place, output in enumerate(outputs) if output.kind == "argument"}
         arguments: list[Array] = []
         for position, (given, type) in enumerate(zip(inputs, types[: self.convention.given], strict=True)):

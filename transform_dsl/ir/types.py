@@ -155,6 +155,14 @@ class MemRefType(Type):
         self.strided = _strides_of(layout) if isinstance(layout, AffineMap) else layout or Strided.row_major(self.shape)
         super()._derive()
 
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether the type says that its items follow one another in row-major order, from any offset."""
+        if self.layout is None or self.strided is None:
+            return self.layout is None
+        strides = zip(self.shape, self.strided.strides, Strided.row_major(self.shape).strides)
+        return all(size == 1 or (own is not None and own == packed) for size, own, packed in strides)
+
     def with_element(self, element: ScalarType) -> MemRefType:
         return MemRefType(self.shape, element, self.layout, self.space, self.lanes)
 

@@ -18,7 +18,7 @@ def pairings(before: Func, after: Func) -> list[tuple[Convention, Convention]]:
     """Conventions with the same inputs and outputs. There are several if it is open which results are gone."""
     old, new = before.signature, after.signature
     gone = len(old.inputs) + len(old.results) - len(new.inputs) - len(new.results)
-    if gone < 0 or len(new.inputs) < len(old.inputs) or not all(map(_stands_for, new.inputs, old.inputs)):
+    if gone < 0 or len(new.inputs) < len(old.inputs) or not all(map(_takes, new.inputs, old.inputs)):
         return []
     homes = ((position, _returned_argument(before, position)) for position in range(len(old.results)) if gone)
     choices = combinations([(position, home) for position, home in homes if home is not None], gone)
@@ -50,6 +50,15 @@ def _paired(before: Func, after: Func, dropped: Mapping[int, int]) -> tuple[Conv
     return Convention((*own[: len(twins)], *state), given), Convention((*twins, *state), given)
 
 
+def _takes(new: Type, old: Type) -> bool:
+    """Whether an argument of the new type takes all that one of the old type does."""
+    if not (isinstance(new, MemRefType) and isinstance(old, MemRefType) and new.strided and old.strided):
+        return _stands_for(new, old)
+    is_narrower = any(a is not None and b is None for a, b in _layout_entries(new, old))
+    # The identity fixes even the strides that depend on dynamic sizes.
+    return _stands_for(new, old) and not is_narrower and (new.layout is not None or old.is_contiguous)
+
+
 def _stands_for(new: Type, old: Type, may_refine: bool = False) -> bool:
     if not (isinstance(new, MemRefType) or isinstance(old, MemRefType)):
         return new == old
@@ -66,8 +75,14 @@ def _layouts_conflict(first: MemRefType, second: MemRefType) -> bool:
     """Whether the same indices are at another place in memory, so that a caller of one could not call the other."""
     if first.strided is None or second.strided is None:
         return first.layout != second.layout
-    strides = [pair for size, *pair in zip(first.shape, first.strided.strides, second.strided.strides) if size != 1]
-    return any(None not in (a, b) and a != b for a, b in [(first.strided.offset, second.strided.offset), *strides])
+    return any(None not in (a, b) and a != b for a, b in _layout_entries(first, second))
+
+
+def _layout_entries(first: MemRefType, second: MemRefType) -> list[tuple[int | None, int | None]]:
+    """Their offsets, and their strides in each dim where it matters."""
+    assert first.strided and second.strided
+    strides = zip(first.shape, first.strided.strides, second.strided.strides)
+    return [(first.strided.offset, second.strided.offset), *((a, b) for size, a, b in strides if size != 1)]
 
 
 def _returned_argument(function: Func, position: int) -> int | None:

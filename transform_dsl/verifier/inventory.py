@@ -16,7 +16,7 @@ from transform_dsl.dialects.interfaces import Access, Counted, carry_fed_by
 from transform_dsl.dialects.linalg import Softmax, Structured
 from transform_dsl.execute import Program, plan, stores
 from transform_dsl.execute.batching.carrying import Carry
-from transform_dsl.execute.convention import Convention, own_convention, variables_of
+from transform_dsl.execute.convention import Convention, given_types, own_convention, variables_of
 from transform_dsl.execute.domains.arithmetic import INEXACT
 from transform_dsl.execute.domains.fingerprints import Laws
 from transform_dsl.execute.domains.operations import (
@@ -85,7 +85,7 @@ class Inventory:
     @cached_property
     def may_see_layout(self) -> bool:
         """Whether it may matter where the elements of an argument with dynamic strides are."""
-        is_open = any(map(_has_open_layout, self.function.signature.inputs))
+        is_open = any(map(_has_open_layout, given_types(self.function, self._original and self._original.function)))
         return is_open and any(_sees_layout(op) and _has_open_layout(op.operands[0].type) for op in self.ops)
 
     @cached_property
