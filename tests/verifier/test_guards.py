@@ -210,3 +210,18 @@ def test_poison_that_cancels_in_a_sum_is_still_poison():
       return HOLE : i32
     }"""
     assert "got undefined" in str(verdict(text, "%old", "%back"))
+
+
+DIVIDED = """func.func @f(%a: index, %d: index) -> index {
+  %c0 = arith.constant 0 : index
+  %q = affine.apply affine_map<()[s0, s1] -> (s0 floordiv s1)>()[%a, %d]
+  %fits = arith.cmpi sgt, %d, %c0 : index
+  %safe = arith.select %fits, %q, %c0 : index
+  HOLE
+}"""
+
+
+def test_an_affine_division_by_zero_is_poison_and_not_the_number_that_it_gives():
+    guarded, plain = "return %safe : index", "return %q : index"
+    assert "got undefined" in str(verdict(DIVIDED, guarded, plain))
+    assert verdict(DIVIDED, plain, guarded).status == "equal"

@@ -18,6 +18,7 @@ import numpy as np
 from transform_dsl.dialects import affine, arith, memref, misc, scf, tensor, tm_tensor, vector
 from transform_dsl.dialects.arith import uniform_constant
 from transform_dsl.dialects.func import Func
+from transform_dsl.dialects.vector.transfers import keeps_to_row
 from transform_dsl.execute.batching.arrays import Array, Sizes, deepened, either, reserve_joint, selected
 from transform_dsl.execute.batching.windows import Window
 from transform_dsl.execute.buffers import View, load
@@ -309,14 +310,20 @@ def _gather(op: vector.Gather, m: SymbolicMachine, outer_mask: Value | None = No
         try:
             found = gathered(op, m, np.asarray(mask.data != 0))
         except _NeedsNumbers:
-            offsets, sizes = m.operand(op.offsets), m.shape(op.source)
-            if op.offsets.type.element != INDEX:
-                offsets = apply(m, Operation("index_cast", op.offsets.type.element, INDEX), offsets)
-            start = _address(m, [_index(index, m) for index in op.indices], sizes, offsets.shape)
-            address = _defined(m, apply(m, _ADD, start, offsets))
-            _require_below(m, address, math.prod(sizes))
-            found = _looked_up(m, op.source, address)
+            found = _gathered_by_data(op, m)
     return _either_of(m, mask, found, m.operand(op.passthru))
+
+
+def _gathered_by_data(op: vector.Gather, m: SymbolicMachine) -> Array:
+    offsets, sizes = m.operand(op.offsets), m.shape(op.source)
+    if op.offsets.type.element != INDEX:
+        offsets = apply(m, Operation("index_cast", op.offsets.type.element, INDEX), offsets)
+    point = [_index(index, m).broadcast(offsets.shape) for index in op.indices]
+    if keeps_to_row(op.source.type):
+        return _elements(m, op.source, [*point[:-1], _defined(m, apply(m, _ADD, point[-1], offsets))], offsets.shape)
+    address = _defined(m, apply(m, _ADD, _address(m, point, sizes, offsets.shape), offsets))
+    _require_below(m, address, math.prod(sizes))
+    return _looked_up(m, op.source, address)
 
 
 def _affine(op: affine.Affine, m: SymbolicMachine) -> Outcome:

@@ -177,6 +177,15 @@ class Scatter(TextOp, name="vector.scatter"):
         _verify_scattered(self, self.dest.type, self.value.type)
 
 
+def keeps_to_row(whole: Type) -> bool:
+    """Whether the offsets of a gather or scatter must stay within the last dim, as MLIR defines them.
+
+    MLIR's own passes also count on into the next rows. That reaches the same elements in each of its lowerings only if
+    the rows follow one another in memory.
+    """
+    return isinstance(whole, MemRefType) and whole.rank > 1 and not whole.is_contiguous
+
+
 def _verify_scattered(op: Gather | Scatter, whole: Type, vector: Type) -> None:
     verify_ranked(op, vector)
     verify_scalar_items(op, whole)

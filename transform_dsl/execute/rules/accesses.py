@@ -15,11 +15,10 @@ from transform_dsl.execute.batching.windows import Offset, Window, placed, read,
 from transform_dsl.execute.buffers import load
 from transform_dsl.execute.domains.operations import atomic_operation
 from transform_dsl.execute.dtypes import signed
-from transform_dsl.execute.faults import Fault
 from transform_dsl.execute.machine import Machine, rule
 from transform_dsl.execute.reductions import accumulate
 from transform_dsl.execute.rules.indexing import positions
-from transform_dsl.execute.rules.transfers import Lanes, active_window, mask_of, write_lanes
+from transform_dsl.execute.rules.transfers import Lanes, active_window, mask_of, scattered_places, write_lanes
 
 
 def _box(op: Access, extent: Sizes) -> Sizes:
@@ -106,15 +105,11 @@ def masked_store(op: vector.MaskedStore, m: Machine) -> Array | list[Array]:
 
 @rule(vector.Scatter)
 def scatter(op: vector.Scatter, m: Machine) -> Array:
-    """Offsets count elements as those of a gather do. Of two lanes with one offset, the later wins."""
-    shape, offsets, value = m.shape(op.dest), m.operand(op.offsets), m.whole(op.value)
-    start, places = np.asarray(0), {}
-    for index, size in zip(op.indices, shape):
-        start = np.asarray(start * size + m.control_values(index))
+    """Of two lanes with one offset, the later wins."""
+    shape, offsets, value, places = m.shape(op.dest), m.operand(op.offsets), m.whole(op.value), {}
     for lane in _active_lanes(op, m):
-        place = start + signed(m.steering(_lane(offsets, lane, m).reshaped(())), op.offsets.type.element)
-        if place.min() < 0 or place.max() >= math.prod(shape):
-            raise Fault("bounds", f"is out of bounds: lane {lane} is outside the {math.prod(shape)} elements")
+        offset = signed(m.steering(_lane(offsets, lane, m).reshaped(())), op.offsets.type.element)
+        place = scattered_places(op.dest, op.indices, Array(offset), np.asarray(True), m)
         places[lane] = Window(
             [Offset.of(np.asarray(index)) for index in np.unravel_index(place, shape)], [1] * len(shape)
         )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from transform_dsl.dialects import vector
+from transform_dsl.dialects.vector.transfers import keeps_to_row
 from transform_dsl.execute.batching.arrays import Array, Sizes, deepened, expanded, reserve_joint, selected
 from transform_dsl.execute.batching.batch import uniform, uniform_if_cheap
 from transform_dsl.execute.batching.windows import Offset, Window, padded, read
@@ -111,21 +112,34 @@ def gather(op: vector.Gather, m: Machine, outer_mask: Array | None = None) -> Ar
     return gathered(op, m, lanes if outer_mask is None else np.asarray(lanes & outer_mask.data))
 
 
+def scattered_places(whole: Value, indices: Sequence[Value], offsets: Array, active: Plane, m: Machine) -> Plane:
+    """The row-major position of each active lane of a gather or scatter. Offsets count from the indices on."""
+    sizes, rank = m.shape(whole), len(offsets.shape)
+    point = [m.control_values(index)[(..., *[None] * rank)] for index in indices]
+    reserve_joint(m.batch, [*point, offsets.data, active], rank)
+
+    def checked(point: Sequence[Plane], sizes: Sizes) -> list[Plane]:
+        lanes = [np.where(active, index, 0) for index in point]
+        Window([Offset(int(each.min()), int(each.max()), 0) for each in lanes], [1] * len(sizes)).check(sizes)
+        return lanes
+
+    if keeps_to_row(whole.type):
+        checked([*point[:-1], point[-1] + offsets.data], sizes)
+    start = np.asarray(0)
+    for index, size in zip(point, sizes):
+        start = np.asarray(start * size + index)
+    return checked([start + offsets.data], (math.prod(sizes),))[0]
+
+
 def gathered(op: vector.Gather, m: Machine, active: Plane) -> Array:
-    """Offsets count elements in row-major order from the place that the indices give."""
     source, offsets, passthru = m.operand(op.source), m.integers(op.offsets), m.operand(op.passthru)
     shape = offsets.shape
     if not active.any():
         return passthru
     if offsets.undefined is not None and (offsets.undefined & active).any():
         raise Fault("undefined", "has an undefined offset in an active lane")
-    start, count = np.asarray(0), 1
-    for index, size in zip(op.indices, source.shape):
-        start, count = np.asarray(start * size + m.control_values(index)), count * size
-    start = start[(..., *[None] * len(shape))]
-    reserve_joint(m.batch, [start, offsets.data, active], len(shape))
-    places = Array(np.where(active, start + offsets.data, 0), shape).reshaped([math.prod(shape)]).data
-    Window([Offset(int(places.min()), int(places.max()), 0)], [1]).check((count,))
+    places = scattered_places(op.source, op.indices, Array(offsets.data, shape), active, m)
+    places, count = Array(places, shape).reshaped([math.prod(shape)]).data, math.prod(source.shape)
 
     def picked(plane: Plane) -> Plane:
         ndim = max(plane.ndim, places.ndim)

@@ -12,6 +12,7 @@ from transform_dsl.dialects.affine.accesses import AffineAccess
 from transform_dsl.dialects.arith import lanewise
 from transform_dsl.dialects.interfaces import Access
 from transform_dsl.dialects.shapes import memref_type
+from transform_dsl.dialects.vector.transfers import keeps_to_row
 from transform_dsl.ir import INDEX, AffineMap, Op, Type, Value, VectorType
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.buffers.control import emit_atomic_kind, emit_if, emit_results
@@ -96,14 +97,16 @@ def _masked(op: vector.MaskedLoad | vector.MaskedStore, rw: Rewriter) -> Sequenc
 def _scatter(op: vector.Scatter, rw: Rewriter) -> Sequence[Value]:
     """Offsets count elements in row-major order, as those of a gather do."""
     basis, offsets, values = emit_sizes(rw, extents(op.dest)[1:]), _flat(rw, op.offsets), _flat(rw, op.value)
-    start = rw.emit(affine.Linearize(op.indices, basis)) if op.indices else None
+    row = [*op.indices[:-1]] if keeps_to_row(op.dest.type) else []
+    moving, basis = op.indices[len(row) :], basis[len(row) :]
+    start = rw.emit(affine.Linearize(moving, basis)) if moving else None
 
     def move(inside: Rewriter, lane: Value, carried: Sequence[Value]) -> Sequence[Value]:
         offset, value = (inside.emit(vector.Extract(each, [lane])) for each in (offsets, values))
         if offset.type != INDEX:
             offset = inside.emit(lanewise("arith.index_cast", offset, to=INDEX))
         position = inside.emit(lanewise("arith.addi", start, offset)) if start else offset
-        at = inside.add(affine.Delinearize(position, basis, len(op.indices))).results if start else []
+        at = [*row, *inside.add(affine.Delinearize(position, basis, len(moving))).results] if start else []
         return inside.add(tensor.Insert(value, carried[0], at) if carried else memref.Store(value, op.dest, at)).results
 
     return _for_active_lanes(rw, op.mask, [] if is_memref(op.dest) else [op.dest], move)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from transform_dsl.analysis import bounds
 from transform_dsl.dialects import vector
 from transform_dsl.dialects.misc import Poison
+from transform_dsl.dialects.vector.transfers import keeps_to_row
 from transform_dsl.ir import I1, I32, ONE, ZERO, Const, Expr, Role, inverse_permutation
 from transform_dsl.native.codegen import indices
 from transform_dsl.native.codegen.emitter import Emitter, Lowered, rule
@@ -210,12 +211,19 @@ def gather(op: vector.Gather, e: Emitter) -> Lowered:
     if around := mask_around(op):
         mask = e.registers.map(b.both, mask, e.vector(around))
     mask = e.registers.map(b.freeze, mask)
+    point = e.indices(op.indices)
+    if keeps_to_row(op.source.type):
+        # A row that is out of bounds counts as empty, so that only an active lane fails.
+        fits = (indices.fits(b, index, ONE, size) for index, size in zip(point[:-1], view.sizes))
+        length = b.select(reduce(b.both, fits), indices.emit(b, view.sizes[-1]), literal(0, "i64"))
+        view = view.window([*point[:-1], ZERO], [*view.sizes[:-1], indices.as_size(length)]).with_dims([-1])
+        point = point[-1:]
     flat = view.collapsed([range(len(view.sizes))])
     copy = None if flat else e.placement.copy_of(view)
     if copy:
         flat = View.contiguous(copy.view.base, view.element, [indices.product(view.sizes)])
     assert flat is not None
-    start = View.contiguous(view.base, view.element, view.sizes).position(e.indices(op.indices))
+    start = View.contiguous(view.base, view.element, view.sizes).position(point)
     for magnitude in (start, -start, flat.sizes[0]):
         indices.require_at_most(b, magnitude, Const(indices.GREATEST))
     first, size = (e.registers.scalar(indices.emit(b, expr)) for expr in (start, flat.sizes[0]))
