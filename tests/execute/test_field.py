@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 from transform_dsl.execute.domains.field import CODE, LARGEST_FACTOR, Field, in_blocks
+from transform_dsl.execute.domains.fingerprints import Fingerprints, Laws
+from transform_dsl.execute.domains.operations import Operation
+from transform_dsl.execute.dtypes import dtype_of
+from transform_dsl.ir import F32, I32
 
 FIELD = Field("test")
 PRIME = FIELD.prime
@@ -81,3 +85,23 @@ def test_blocks_give_what_one_call_gives():
 
 def test_the_sum_of_a_lone_code_is_that_code():
     assert Field("seed").sum(np.asarray(5, np.uint64), ()) == 5
+
+
+@pytest.mark.parametrize("element", [F32, I32], ids=str)
+@pytest.mark.parametrize("holds_data", [True, False])
+@np.errstate(invalid="ignore")
+def test_constants_fold_in_a_contraction_as_they_do_in_its_products(element, holds_data):
+    add, dtype = Operation.on("addf" if element.is_float else "addi", element), dtype_of(element)
+    domain = Fingerprints(Laws(frozenset([add]), frozenset(), True, folds_lanes=True), "0")
+    rng = np.random.default_rng(0)
+    numbers = np.array([0, 0, 0, 0, 0, 0, 1, 3, -7, *[-0.0, np.inf, np.nan] * element.is_float], dtype)
+
+    def mixed(name, shape):
+        return np.where(
+            rng.random(shape) < 0.3, domain.encoded(rng.choice(numbers, shape)), domain.field.random(name, shape)
+        )
+
+    a = mixed("a", (3, 20, 1, 4))
+    b = mixed("b", (3, 1, 30, 4)) if holds_data else rng.choice(numbers, (3, 1, 30, 4))
+    products = domain.compute(add.multiplication, [a, b]).values
+    np.testing.assert_array_equal(domain.contract(add, a, b, (3,)).values, domain.reduce(add, products, (3,)).values)

@@ -30,6 +30,7 @@ _LONGEST_EXACT_SUM = 1 << 11
 _HIGH_LIMB_SHIFT = 19
 
 _Factor = list[Plane]  # its codes, or else its two limbs
+_Test = Callable[[Plane], Plane]
 
 
 def _is_prime(number: int) -> bool:
@@ -222,9 +223,9 @@ class Field:
         return self.from_signed(total)
 
     def sum_of_products(
-        self, label: object, a: Plane, b: Plane, axes: tuple[int, ...], keeps_zero: bool, among: int | None = None
+        self, label: object, a: Plane, b: Plane, axes: tuple[int, ...], keeps_zero: bool, among: _Test | None = None
     ) -> Plane:
-        """The sum of `product` along the axes. With `among`, of the products of multiples of that number alone."""
+        """The sum of `product` along the axes. With `among`, of the products whose factors both pass that test."""
 
         def limbs(factor: _Factor) -> _Factor:
             if len(factor) == 2:
@@ -233,7 +234,7 @@ class Field:
             low, high = np.empty_like(codes, np.float64), np.empty_like(codes, np.float64)
             for block in _blocks(codes.shape, _memory_order(codes)):
                 found = _limbs(self._mixed(label, codes[block], keeps_zero))
-                low[block], high[block] = found if among is None else found * (codes[block] % among == 0)
+                low[block], high[block] = found if among is None else found * among(codes[block])
             return [view(low), view(high)]
 
         # The elements that a view repeats are hashed once, before it is cut.

@@ -7,6 +7,7 @@ Values that depend on no input, such as indices, masks and constants, stay numbe
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
@@ -15,7 +16,8 @@ import numpy as np
 
 from transform_dsl.execute.domains import arithmetic
 from transform_dsl.execute.domains.contraction import mapped, underlying
-from transform_dsl.execute.domains.field import CODE, LARGEST_FACTOR, Field, in_blocks
+from transform_dsl.execute.domains.field import CODE, LARGEST_FACTOR, Field, all_codes, in_blocks
+from transform_dsl.execute.domains.known import KnownConstants
 from transform_dsl.execute.domains.numbers import Axes, Computed, Domain, Order
 from transform_dsl.execute.domains.operations import (
     COMBINERS,
@@ -39,6 +41,8 @@ _FORBIDDEN = {"nnan": [math.nan], "ninf": [-math.inf, math.inf]}
 
 SMALL_INTEGER = 1 << 18  # a code this near 0 is taken for that integer
 _MOST_REMEMBERED = 4096  # elements of a constant whose codes can be read back
+_PRODUCTS_AT_A_TIME = 1 << 18
+_NO_CODE = np.asarray(1 << 63, CODE)
 
 
 class Laws(NamedTuple):
@@ -53,6 +57,19 @@ class Laws(NamedTuple):
     orders_constants: bool = False  # whether constant float terms are combined one by one, as written
     chained: frozenset[object] = frozenset()  # the keys of the recurrences whose steps are hashed all at once
     cancels: bool = False  # whether an integer may leave no trace in a code, as p does in (a + p) - p
+
+
+class _Factors(NamedTuple):
+    """For each sum of products: whether the factors from one side include a constant of each kind."""
+
+    known: Plane
+    nonzero: Plane
+    one: Plane
+    not_finite: Plane
+
+    def folds_with(self, other: _Factors) -> Plane:
+        """The sums in which a product may fold to something other than 0."""
+        return np.asarray(self.one | (self.nonzero & other.nonzero) | (self.not_finite & other.known))
 
 
 def is_code(plane: Plane) -> bool:
@@ -70,8 +87,7 @@ class Fingerprints(Domain):
         self.collision_chance = 0.0  # a bound for any path through the ops so far
         self.broken_flags: set[tuple[str, str]] = set()  # the float ops that met a constant which their flag forbids
         self.poison_sources: list[Plane] = []  # codes for the data that could make a shift or a cast poison
-        self._constants: dict[DType, dict[int, int]] = {}  # the bits of each constant, by its code
-        self._tables: dict[ScalarType, tuple[int, Plane]] = {}  # those, sorted, and how many there were
+        self._constants: defaultdict[DType, KnownConstants] = defaultdict(KnownConstants)
         self._conjunctions: list[tuple[Plane, Plane]] = []
         self._scalar_codes: dict[tuple[DType, bytes], Plane] = {}
 
@@ -114,8 +130,7 @@ class Fingerprints(Domain):
             if (is_zero := numbers == 0).any():
                 codes[is_zero] = np.where(np.signbit(numbers[is_zero]), 0, self.field.prime)
         if numbers.size <= _MOST_REMEMBERED:
-            pairs = zip(codes.ravel().tolist(), bits_of(numbers).ravel().tolist())
-            self._constants.setdefault(numbers.dtype, {}).update(pairs)
+            self._constants[numbers.dtype].add(codes, bits_of(numbers))
         return codes
 
     def decoded(self, plane: Plane, element: ScalarType) -> tuple[Plane, Plane]:
@@ -123,15 +138,12 @@ class Fingerprints(Domain):
         dtype = dtype_of(element)
         if not is_code(plane):
             return np.asarray(True), plane
-        known = self._constants.get(dtype, {})
-        if self._tables.get(element, (None,))[0] != len(known):
-            zeros = {0: 1 << element.width - 1, self.field.prime: 0} if element.is_float else {0: 0}
-            table = zeros | known
-            pairs = np.stack([np.fromiter(each, CODE, len(table)) for each in (table, table.values())])
-            self._tables[element] = len(known), pairs[:, np.argsort(pairs[0])]
-        codes, bits = self._tables[element][1]
-        places = np.minimum(np.searchsorted(codes, plane), len(codes) - 1)
-        is_known, numbers = np.asarray(codes[places] == plane), np.asarray(bits[places]).astype(f"u{dtype.itemsize}")
+        if element.is_float:  # arithmetic on codes can give a zero
+            for zero in (0.0, -0.0):
+                self.encoded(np.asarray(zero, dtype))
+        is_known, numbers = np.zeros(plane.shape, bool), np.zeros(plane.shape, f"u{dtype.itemsize}")
+        places, bits = self._constants[dtype].find(plane)
+        is_known.reshape(-1)[places], numbers.reshape(-1)[places] = True, bits
         if element.is_float:
             return is_known, numbers.view(dtype)
         small = np.where(plane < SMALL_INTEGER, plane, plane - self.field.prime).view(np.int64)
@@ -247,9 +259,8 @@ class Fingerprints(Domain):
             return codes
         known, numbers = zip(*(self.decoded(plane, op.source) for plane in planes))
         if len(planes) == 2 and not op.flags:
-            codes = self._simplified(op, list(map(self.encoded, planes)), known, numbers, codes)
-        is_constant = np.asarray(reduce(np.logical_and, known))
-        if not is_constant.any():
+            codes = self._simplified(op, planes, known, numbers, codes)
+        if not (all(map(np.any, known)) and (is_constant := np.asarray(reduce(np.logical_and, known))).any()):
             return codes
         codes, is_constant = np.array(codes), np.broadcast_to(is_constant, np.shape(codes))
         lanes = [np.broadcast_to(plane, codes.shape)[is_constant] for plane in numbers]
@@ -260,15 +271,15 @@ class Fingerprints(Domain):
         return codes
 
     def _simplified(
-        self, op: Operation, operands: Sequence[Plane], known: Sequence[Plane], numbers: Sequence[Plane], codes: Plane
+        self, op: Operation, planes: Sequence[Plane], known: Sequence[Plane], numbers: Sequence[Plane], codes: Plane
     ) -> Plane:
         """The lanes in which one operand is neutral or decides the result, or in which the two are the same."""
         for side in (1, 0) if op.word in COMBINERS else (1,):
-            for constant, result in identities(op):
-                has_it = known[side] & (bits_of(numbers[side]) == bits_of(constant))
-                codes = np.where(has_it, operands[1 - side] if result is None else self.encoded(result), codes)
+            for constant, result in identities(op) if known[side].any() else ():
+                if (has_it := known[side] & (bits_of(numbers[side]) == bits_of(constant))).any():
+                    codes = np.where(has_it, self.encoded(planes[1 - side] if result is None else result), codes)
         if op.word in IDEMPOTENT or op.word in ("xori", "cmpi"):
-            zero = np.zeros((), dtype_of(op.source))
+            operands, zero = list(map(self.encoded, planes)), np.zeros((), dtype_of(op.source))
             same = operands[0] if op.word in IDEMPOTENT else self.encoded(self._folded(op, [zero, zero]).values)
             codes = np.where(operands[0] == operands[1], same, codes)
         return codes
@@ -347,19 +358,42 @@ class Fingerprints(Domain):
             or (op.source.is_float and not self.laws.contracts)
         ):
             return None
-        if self.laws.folds_lanes and self._may_fold(a, b, op.source):
-            return None
-        a, b = self.encoded(a), self.encoded(b)
+        codes = self.encoded(a), self.encoded(b)
+        summed = partial(self.field.sum_of_products, times, axes=axes, keeps_zero=not op.source.is_float)
+        total, prime = summed(*codes), self.field.prime
+        factors = [self._constants_in(x, op.source, axes) for x in (a, b)] if self.laws.folds_lanes else []
+        # 0 * 0 vanishes. So does 0 times a finite constant, if lanes fold; any other pair of constants is redone below.
+        if op.source.is_float and factors and all(each.known.any() for each in factors):
+            known = (self._known_codes(x, op.source) for x in (a, b))
+            total = self.field.add(total, prime - summed(*known, among=lambda x: x != _NO_CODE))
+        elif op.source.is_float and self._both_hold_zeros(*codes):
+            total = self.field.add(total, prime - summed(*codes, among=lambda x: x % prime == 0))
         self.collision_chance += _PRODUCT_COLLISION
-        total = self.field.sum_of_products(times, a, b, axes, keeps_zero=not op.source.is_float)
-        if op.source.is_float and self._both_hold_zeros(a, b):
-            zeros = self.field.sum_of_products(times, a, b, axes, keeps_zero=False, among=self.field.prime)
-            total = self.field.add(total, self.field.prime - zeros)
+        if factors and (folds := factors[0].folds_with(factors[1]) | factors[1].folds_with(factors[0])).any():
+            total = np.array(total)
+            total[folds] = self._sums_by_lane(op, a, b, axes, folds)
         return Computed(total)
 
-    def _may_fold(self, a: Plane, b: Plane, element: ScalarType) -> bool:
-        """Whether some product of the two is a constant other than 0 * 0, or has a factor of 1."""
-        decoded = [self.decoded(underlying(plane)[0], element) for plane in (a, b)]
-        has_one = any((is_known & (numbers == 1)).any() for is_known, numbers in decoded)
-        has_nonzero = any((is_known & (numbers != 0)).any() for is_known, numbers in decoded)
-        return has_one or (has_nonzero and all(is_known.any() for is_known, _ in decoded))
+    def _constants_in(self, factor: Plane, element: ScalarType, axes: Axes) -> _Factors:
+        elements, view = underlying(factor)
+        is_known, numbers = self.decoded(elements, element)
+        kinds = np.ones(numbers.shape, bool), numbers != 0, numbers == 1, ~np.isfinite(numbers)
+        none = np.zeros([1 if axis in axes else length for axis, length in enumerate(factor.shape)], bool)
+        masks = (is_known & kind for kind in kinds)
+        return _Factors(*(np.asarray(view(mask).any(axes, keepdims=True)) if mask.any() else none for mask in masks))
+
+    def _known_codes(self, factor: Plane, element: ScalarType) -> Plane:
+        return mapped(factor, lambda x: np.where(self.decoded(x, element)[0], self.encoded(x), _NO_CODE))
+
+    def _sums_by_lane(self, op: Operation, a: Plane, b: Plane, axes: Axes, wanted: Plane) -> Plane:
+        """Some sums of a contraction, from products that are each made, and so may fold."""
+        last = tuple(range(-len(axes), 0))
+        a, b, wanted = (np.moveaxis(x, axes, last)[np.newaxis] for x in (*np.broadcast_arrays(a, b), wanted))
+        places, sums = np.argwhere(wanted)[:, : -len(axes)], []
+        step, chance = max(1, _PRODUCTS_AT_A_TIME // math.prod(a.shape[-len(axes) :])), self.collision_chance
+        for start in range(0, len(places), step):
+            self.collision_chance = chance  # no path goes through two of the pieces
+            rows = tuple(places[start : start + step].T)
+            products = self.compute(op.multiplication, [a[rows], b[rows]]).values
+            sums.append(self.reduce(op, self.encoded(products), tuple(range(1, products.ndim))).values.ravel())
+        return all_codes(sums)
