@@ -32,10 +32,10 @@ def variables_of(function: Func) -> list[Global]:
     ]
 
 
-def given_types(function: Func, original: Func | None) -> list[Type]:
+def given_types(function: Func, original: Func) -> list[Type]:
     """Of the arguments that it is called with. A memref keeps the layout that the original has for it."""
     types = list(function.signature.inputs)
-    for position, old in enumerate(original.signature.inputs if original else ()):
+    for position, old in enumerate(original.signature.inputs):
         if isinstance(old, MemRefType) and isinstance(types[position], MemRefType):
             types[position] = old
     return types

@@ -123,7 +123,7 @@ class Program:
             raise CannotRun("its calls or loops nest too deeply", "write a recursion as a loop") from None
 
     def _arguments(self, machine: Machine, inputs: Sequence[Plane], overwrites: bool) -> list[Array]:
-        types, outputs = given_types(self.func, self.reference and self.reference.func), self.convention.outputs
+        types, outputs = given_types(self.func, (self.reference or self).func), self.convention.outputs
         watched = {output.key: place for place, output in enumerate(outputs) if output.kind == "argument"}
         arguments: list[Array] = []
         for position, (given, type) in enumerate(zip(inputs, types[: self.convention.given], strict=True)):

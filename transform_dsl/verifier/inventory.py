@@ -31,6 +31,7 @@ from transform_dsl.execute.domains.operations import (
 from transform_dsl.execute.domains.reordering import Freedom
 from transform_dsl.execute.recurrences import recurrence_of
 from transform_dsl.ir import Block, Dense, MemRefType, Op, Role, Scalar, ScalarType, Type, Value
+from transform_dsl.verifier.additions import nested_additions, plain_additions
 
 _ROUNDED_COMBINERS = ("addf", "mulf")
 _MERGING = ("rem", "div", "floordiv", "and", "shr", "min", "max")
@@ -85,7 +86,7 @@ class Inventory:
     @cached_property
     def may_see_layout(self) -> bool:
         """Whether it may matter where the elements of an argument with dynamic strides are."""
-        is_open = any(map(_has_open_layout, given_types(self.function, self._original and self._original.function)))
+        is_open = any(map(_has_open_layout, given_types(self.function, (self._original or self).function)))
         return is_open and any(_sees_layout(op) and _has_open_layout(op.operands[0].type) for op in self.ops)
 
     @cached_property
@@ -116,6 +117,12 @@ class Inventory:
         maxima = (Operation.on("maxnumf", op.source.type.element) for op in self.ops if isinstance(op, Softmax))
         parallel = (each for op in self.ops if isinstance(op, affine.Parallel) for each in _operations(op))
         return {*self.reductions.values(), *maxima, *parallel}
+
+    @cached_property
+    def grouped_additions(self) -> frozenset[Op]:
+        """Those whose grouping should stay. A later stage has none, since it may have unrolled a reduction."""
+        sums = {op for op, each in self.reductions.items() if each.word == "addf"}
+        return frozenset(nested_additions(self.ops, sums) if sums and not self._original else ())
 
     @cached_property
     def constant_sums(self) -> int:
@@ -358,12 +365,14 @@ def laws_for(original: Inventory, before: Inventory, after: Inventory) -> Laws:
     exact = {each.unflagged for each in combiners if each.word not in _ROUNDED_COMBINERS}
     reordered = exact | rounded_combiners(original) | (flagged & original.combiners)
     sees_nan_bits = any(side.uses("bitcast", "copysign") for side in (before, after))
+    checked = plain_additions(after.ops, after.reductions) if before.grouped_additions else ()
     return Laws(
         frozenset(reordered),
         frozenset(flagged),
         not sees_nan_bits,
         original.may_contract,
         cancels=bool(after.uses("subi", "xori", "muli", "andi", "ori")),
+        grouped=(before.grouped_additions, frozenset(checked)),
     )
 
 
@@ -375,3 +384,7 @@ def freedom_for(before: Inventory, after: Inventory) -> Freedom:
     updates = frozenset(op for op, each in before.reductions.items() if each.word in _ROUNDED_COMBINERS)
     approximate = frozenset(op for op in before.ops if isinstance(op, Arith) and _is_approximate(op))
     return Freedom(sums, products, fused, updates, approximate, before.constant_sums > after.constant_sums)
+
+
+def place_of(op: Op) -> str:
+    return str(next((each.location for each in (op, *op.ancestors()) if each.location), op.name))

@@ -15,9 +15,9 @@ from transform_dsl.dialects.func import Func
 from transform_dsl.errors import counted
 from transform_dsl.execute import CannotRun, Clock, Options, checked_arguments
 from transform_dsl.execute.clock import Abandoned, OutOfTime
-from transform_dsl.ir import F32, I1, MemRefType, Op
+from transform_dsl.ir import F32, I1, MemRefType
 from transform_dsl.verifier.conventions import pairings
-from transform_dsl.verifier.inventory import Inventory, freedom_for
+from transform_dsl.verifier.inventory import Inventory, freedom_for, place_of
 from transform_dsl.verifier.proof import CHANCE_OF_ERROR, Invalid, Prover, Unproved
 from transform_dsl.verifier.search import Differs, Search
 from transform_dsl.verifier.sizes import Assignment, GivenSizes, afford_inputs, choices, described
@@ -245,7 +245,7 @@ class Pair:
         parts += ["the sign of a zero sum"] * has_additions
         text = f", up to {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}" if parts else ""
         narrow = [
-            f"the {each.source} sum at {_place(op)}"
+            f"the {each.source} sum at {place_of(op)}"
             for op, each in self.before.reductions.items()
             if each.word == "addf" and each.source.width < F32.width
         ]
@@ -288,8 +288,8 @@ class Pair:
         if self.settings.inputs is None:
             for proved, searched in zip(self.prover.programs, self.search.programs):
                 missed = proved.blocks_run - searched.blocks_run if not self.proved_sizes else ()
-                for op in sorted((block.parent for block in missed if block.parent), key=_place):
-                    return f"no input that was tried enters a region of {op.name} at {_place(op)}"
+                for op in sorted((block.parent for block in missed if block.parent), key=place_of):
+                    return f"no input that was tried enters a region of {op.name} at {place_of(op)}"
         return None
 
 
@@ -307,7 +307,3 @@ def _if_it_fits() -> Iterator[None]:
 def _obstacle(failure: Unproved | Abandoned, sizes: Assignment) -> str:
     reason = failure.reason if isinstance(failure, Unproved) else "too many iterations depend on each other"
     return reason + f" (with {', '.join(described(sizes))})" * bool(sizes)
-
-
-def _place(op: Op) -> str:
-    return str(next((each.location for each in (op, *op.ancestors()) if each.location), op.name))

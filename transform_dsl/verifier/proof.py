@@ -18,7 +18,7 @@ from transform_dsl.execute.domains.field import all_codes
 from transform_dsl.execute.domains.fingerprints import Fingerprints, Laws
 from transform_dsl.execute.program import Hazards
 from transform_dsl.verifier.inputs import Array
-from transform_dsl.verifier.inventory import Inventory, laws_for, new_poison
+from transform_dsl.verifier.inventory import Inventory, laws_for, new_poison, place_of
 from transform_dsl.verifier.sizes import Assignment, shape_of
 
 CHANCE_OF_ERROR = 1e-9
@@ -113,6 +113,8 @@ class Prover:
             raise failure(fault.described) from None
         for triple in zip(self.original.outputs, expected, actual):
             _compare(*triple)
+        if addition := domain.groupings.changed:
+            raise Unproved(f"the addition at {place_of(addition)} groups its terms in another way, outside a reduction")
         _compare_hazards(hazards, new_hazards)
         old, new = all_codes(domain.poison_sources[:sources]), all_codes(domain.poison_sources[sources:])
         if not np.isin(new, old).all():

@@ -17,7 +17,7 @@ import numpy as np
 from transform_dsl.execute.domains import arithmetic
 from transform_dsl.execute.domains.contraction import mapped, underlying
 from transform_dsl.execute.domains.field import CODE, LARGEST_FACTOR, Field, all_codes, in_blocks
-from transform_dsl.execute.domains.known import KnownConstants
+from transform_dsl.execute.domains.groupings import Groupings
 from transform_dsl.execute.domains.numbers import Axes, Computed, Domain, Order
 from transform_dsl.execute.domains.operations import (
     COMBINERS,
@@ -30,8 +30,9 @@ from transform_dsl.execute.domains.operations import (
     identities,
     neutral_value,
 )
+from transform_dsl.execute.domains.tables import CodeTable
 from transform_dsl.execute.dtypes import DType, Plane, bits_of, dtype_of, wrapped
-from transform_dsl.ir import I1, INDEX, ScalarType
+from transform_dsl.ir import I1, INDEX, Op, ScalarType
 
 # The chance that one op gives two different operands one result.
 _PRODUCT_COLLISION = 2.0**-42
@@ -57,6 +58,7 @@ class Laws(NamedTuple):
     orders_constants: bool = False  # whether constant float terms are combined one by one, as written
     chained: frozenset[object] = frozenset()  # the keys of the recurrences whose steps are hashed all at once
     cancels: bool = False  # whether an integer may leave no trace in a code, as p does in (a + p) - p
+    grouped: tuple[frozenset[Op], frozenset[Op]] = (frozenset(), frozenset())  # the additions that `Groupings` compares
 
 
 class _Factors(NamedTuple):
@@ -84,10 +86,11 @@ class Fingerprints(Domain):
     def __init__(self, laws: Laws, seed: str) -> None:
         super().__init__(is_strict=True)
         self.laws, self.field = laws, Field(seed)
+        self.groupings = Groupings(self.field, *laws.grouped)
         self.collision_chance = 0.0  # a bound for any path through the ops so far
         self.broken_flags: set[tuple[str, str]] = set()  # the float ops that met a constant which their flag forbids
         self.poison_sources: list[Plane] = []  # codes for the data that could make a shift or a cast poison
-        self._constants: defaultdict[DType, KnownConstants] = defaultdict(KnownConstants)
+        self._constants: defaultdict[DType, CodeTable] = defaultdict(CodeTable)  # the bits of each, by its code
         self._conjunctions: list[tuple[Plane, Plane]] = []
         self._scalar_codes: dict[tuple[DType, bytes], Plane] = {}
 
@@ -186,13 +189,15 @@ class Fingerprints(Domain):
             return self.compute(op.addition, [self.compute(op.multiplication, planes[:2]).values, planes[2]])
         if op.word == "subf" and self.laws.folds_lanes and self.laws.merges_nans:
             return self.compute(op.addition, [planes[0], self.compute(op._replace(word="negf"), planes[1:]).values])
-        op = self._canonical(op)
+        site, op = op.site, self._canonical(op)
         if op.word in POISONING and self.laws.cancels and is_code(planes[-1]):
             data = planes[-1][~self.decoded(planes[-1], op.source)[0]]
             self.poison_sources.append(self.field.hashed(("poison", op.source, op.result), data))
         is_weak = op.word in PRODUCTS or op.word in ("subf", "negf")
         self.collision_chance += _PRODUCT_COLLISION if is_weak else _OTHER_COLLISION
         codes = in_blocks(partial(self._lanewise, op), *planes)
+        if self.groupings.watches(site) and op.word in ("addf", "subf") and self._is_linear(op.addition):
+            self.groupings.note(site, codes, self.encoded(planes[0]))
         return Computed(
             self._with_folded_lanes(op, planes, codes) if self.laws.folds_lanes and not self._keeps_terms(op) else codes
         )
@@ -313,6 +318,7 @@ class Fingerprints(Domain):
     # Reductions
 
     def order(self, op: Operation, start: Plane, factors: Sequence[Plane], count: int) -> Order:
+        self.groupings.forget(op.site)
         if not op.source.is_float and not any(map(is_code, [start, *factors])):
             return super().order(op, start, factors, count)
         if self.laws.orders_constants and not any(map(is_code, [start, *factors])):

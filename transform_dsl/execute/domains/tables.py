@@ -1,4 +1,4 @@
-"""Reading constants back from their codes."""
+"""Finding a few codes among many."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ def _slots(codes: Plane, shift: int) -> Plane:
     return np.asarray(codes >> shift & (1 << _SIEVE_BITS) - 1).view(np.int64)
 
 
-class KnownConstants:
-    """Those of one type. Nearly every lane holds data, so a Bloom filter spares most of them the look-up."""
+class CodeTable:
+    """Up to 64 bits for each of some codes. Few lanes hold one, so a Bloom filter spares most of them the look-up."""
 
     def __init__(self) -> None:
         self._bits: dict[int, int] = {}
@@ -33,7 +33,7 @@ class KnownConstants:
         self._bits.update(zip(codes.ravel().tolist(), bits.ravel().tolist()))
 
     def find(self, codes: Plane) -> tuple[Plane, Plane]:
-        """The flat positions of the lanes that hold a constant, and its bits in each."""
+        """The flat positions of the lanes that hold one of the codes, and the bits for each."""
         self._take_in_fresh()
         flat = codes.ravel()
         places = np.flatnonzero(self._sieves[0].take(_slots(flat, _SHIFTS[0])))
