@@ -1,10 +1,11 @@
 """Additions beside a sum, which its licence to reorder should not reach."""
 
+import numpy as np
 from support import mlir_opt, needs_mlir
 
 import transform_dsl as td
 
-T = "tensor<2000xf32>"
+T, ROWS = "tensor<2000xf32>", "tensor<2000x3xf32>"
 
 
 def elementwise(word, result, first, second):
@@ -12,10 +13,10 @@ def elementwise(word, result, first, second):
 
 
 def beside_a_sum(*lines):
-    return f"""func.func @f(%a: {T}, %p: {T}, %tiny: {T}, %rows: tensor<2000x3xf32>) -> ({T}, {T}) {{
+    return f"""func.func @f(%a: {T}, %p: {T}, %tiny: {T}, %rows: {ROWS}) -> ({T}, {T}) {{
       %e = tensor.empty() : {T}
       %zeros = arith.constant dense<0.0> : {T}
-      %sum = linalg.reduce {{ arith.addf }} ins(%rows : tensor<2000x3xf32>) outs(%zeros : {T}) dimensions = [1]
+      %sum = linalg.reduce {{ arith.addf }} ins(%rows : {ROWS}) outs(%zeros : {T}) dimensions = [1]
       {"".join(lines)}
       return %r, %sum : {T}, {T}
     }}"""
@@ -45,9 +46,9 @@ def test_the_operands_of_an_addition_may_change_places():
 
 def test_what_is_added_to_a_sum_may_become_its_initial_value():
     start = elementwise("add", "q", "a", "p")
-    folded = f"%r = linalg.reduce {{ arith.addf }} ins(%rows : tensor<2000x3xf32>) outs(%q : {T}) dimensions = [1]"
+    folded = f"%r = linalg.reduce {{ arith.addf }} ins(%rows : {ROWS}) outs(%q : {T}) dimensions = [1]"
     columns = "".join(
-        f"%x{k} = tensor.extract_slice %rows[0, {k}] [2000, 1] [1, 1] : tensor<2000x3xf32> to {T}\n" for k in range(3)
+        f"%x{k} = tensor.extract_slice %rows[0, {k}] [2000, 1] [1, 1] : {ROWS} to {T}\n" for k in range(3)
     )
     steps = [elementwise("add", *each) for each in (("s", "q", "x0"), ("t", "s", "x1"), ("r", "t", "x2"))]
     before = beside_a_sum(start, elementwise("add", "r", "q", "sum"))
@@ -68,3 +69,15 @@ def test_constants_are_not_regrouped_either():
     before = beside_a_sum(constants, elementwise("sub", "q", "one", "p"), elementwise("add", "r", "q", "least"))
     after = beside_a_sum(constants, elementwise("add", "q", "one", "least"), elementwise("sub", "r", "q", "p"))
     assert verdict(before, after).status == "different"
+
+
+def test_additions_of_constants_may_be_folded_beside_a_sum():
+    """The search keeps additions exact, but a folded constant is already rounded."""
+    third, tenth = (f"%{name} = arith.constant dense<{x}> : {T}" for name, x in (("third", 0.3), ("tenth", 0.1)))
+    sum = f"%q = arith.constant dense<{np.float32(0.3) + np.float32(0.1):.9e}> : {T}"
+    before = beside_a_sum(third, tenth, elementwise("add", "q", "third", "tenth"), elementwise("add", "r", "q", "sum"))
+    after = beside_a_sum(
+        sum, f"%r = linalg.reduce {{ arith.addf }} ins(%rows : {ROWS}) outs(%q : {T}) dimensions = [1]"
+    )
+    inputs = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in (2000, 2000, 2000, (2000, 3))]
+    assert td.verify(td.parse_module(before), td.parse_module(after), inputs=inputs).status == "equal"

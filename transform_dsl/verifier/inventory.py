@@ -125,15 +125,25 @@ class Inventory:
         return frozenset(nested_additions(self.ops, sums) if sums and not self._original else ())
 
     @cached_property
-    def constant_sums(self) -> int:
-        """How many of its float sums and products depend on no argument."""
-        varying, count = set(self.arguments), 0
+    def _constant_ops(self) -> list[Op]:
+        """Those that depend on no argument."""
+        varying, found = set(self.arguments), []
         for op in self.function.regions[0]:
             if op.is_pure and varying.isdisjoint(op.needs()):
-                count += sum(each in self.reductions and self.reductions[each].source.is_float for each in op.walk())
+                found += op.walk()
             else:
                 varying.update(op.results)
-        return count
+        return found
+
+    @cached_property
+    def constant_sums(self) -> int:
+        """How many of its float sums and products depend on no argument."""
+        return sum(op in self.reductions and self.reductions[op].source.is_float for op in self._constant_ops)
+
+    @cached_property
+    def constant_roundings(self) -> int:
+        """How many of its float additions and multiplications do, in a reduction or not."""
+        return sum(each.word in _ROUNDED_COMBINERS for op in self._constant_ops for each in _operations(op))
 
     @cached_property
     def long_recurrences(self) -> frozenset[object]:
@@ -383,7 +393,8 @@ def freedom_for(before: Inventory, after: Inventory) -> Freedom:
     fused = sums | contracted | before.uses("fma") | after.uses("fma")
     updates = frozenset(op for op, each in before.reductions.items() if each.word in _ROUNDED_COMBINERS)
     approximate = frozenset(op for op in before.ops if isinstance(op, Arith) and _is_approximate(op))
-    return Freedom(sums, products, fused, updates, approximate, before.constant_sums > after.constant_sums)
+    folds_sums = before.constant_sums > after.constant_sums or before.constant_roundings > after.constant_roundings
+    return Freedom(sums, products, fused, updates, approximate, folds_sums)
 
 
 def place_of(op: Op) -> str:
