@@ -134,6 +134,30 @@ def test_an_integer_division_by_zero_raises(divide, compilations):
     assert compilations == [2]
 
 
+def test_a_window_is_cut_to_the_image():
+    def model(x):
+        pool = nn.functional.avg_pool2d
+        return pool(x, 1280, ceil_mode=True), pool(x, (999, 3), (999, 2), 1, True), pool(x, 999, 999, 2, True, False)
+
+    module = td.from_torch(model, x := torch.randn(1, 2, 7, 7))
+    assert "1280x1280" not in str(module)
+    for got, want in zip(td.run(module, x.numpy()), model(x), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-6)
+
+
+def test_a_transposed_convolution_has_no_image_of_zeros():
+    layers = [nn.ConvTranspose2d(3, 2, 2, 2), nn.ConvTranspose2d(3, 2, (4, 3), (2, 3), (1, 0), (1, 2), bias=False)]
+    line, x = nn.ConvTranspose1d(4, 2, 4, 2, 3), torch.randn(2, 3, 4, 5)
+
+    def model(x):
+        return *(layer(x) for layer in layers), line(x[0])
+
+    module = td.from_torch(model, x)
+    assert "insert_slice" not in str(module)
+    for got, want in zip(td.run(module, x.numpy()), model(x), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-5)
+
+
 def test_a_linear_layer_is_one_matmul_for_any_layout():
     layer, x = nn.Linear(4, 5).requires_grad_(False), torch.randn(2, 3, 4)
     for function in (

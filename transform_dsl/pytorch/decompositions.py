@@ -1,12 +1,16 @@
 """Decompositions that are added to torch-mlir's.
 
 It has none for the fused ops that `torch.nn`'s attention layers use for inference. And its clamps, maxima and
-minima drop a NaN that PyTorch's keep. It divides integers as floats, and bytes as if they had a sign.
+minima drop a NaN that PyTorch's keep. It divides integers as floats, and bytes as if they had a sign. For some
+pools and transposed convolutions, it does most of its work on zeros.
 """
 
 from __future__ import annotations
 
+import math
+import operator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from transform_dsl.pytorch.extra import torch
@@ -112,6 +116,40 @@ def _divided(x: Any, y: Any, rounding_mode: str | None, part: int = 0) -> Any:
     return (quotient, rest)[part].to(dtype)
 
 
+def _average_pool(x: Any, kernel: Any, stride: Any = (), padding: Any = (0,), ceil: bool = False, *rest: Any) -> Any:
+    """A window that is larger than the image is cut to it. torch-mlir would pad the image to the window."""
+    kernel, padding = ([*sizes, *sizes][:2] for sizes in (kernel, padding))
+    cut = [min(size, extent + 2 * edge) for size, extent, edge in zip(kernel, x.shape[-2:], padding)]
+    return (
+        NotImplemented if cut == kernel else torch.nn.functional.avg_pool2d(x, cut, stride or cut, padding, ceil, *rest)
+    )
+
+
+def _convolution(
+    x: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, transposed: bool, extra: Any, groups: int
+) -> Any:
+    """A transposed one with strides is a plain one, with a set of filters for each position within a stride.
+
+    torch-mlir would spread the image out with zeros. A window must be whole strides: a zero weight would add NaNs.
+    """
+    (channels, filters, *window), (batch, _, *image), rank = weight.shape, x.shape, weight.dim() - 2
+    stride, padding, extra = ([*sizes] * (rank // len(sizes)) for sizes in (stride, padding, extra))
+    if not transposed or max(stride) == 1 or max(dilation) > 1 or groups > 1 or any(map(operator.mod, window, stride)):
+        return NotImplemented
+    taps, crops, borders = [*map(operator.floordiv, window, stride)], [], list[int]()
+    for extent, size, step, edge, more in zip(image, window, stride, padding, extra):
+        crops.append(slice(edge, end := (extent - 1) * step + size - edge + more))
+        borders[:0] = size // step - 1, max(0, -(-end // step) - extent)
+    weight = weight.reshape(channels, filters, *chain(*zip(taps, stride)))
+    weight = weight.permute(*range(3, 2 + 2 * rank, 2), 1, 0, *range(2, 2 + 2 * rank, 2)).reshape(-1, channels, *taps)
+    weight, bias = weight.flip([*range(2, 2 + rank)]), None if bias is None else bias.repeat(math.prod(stride))
+    ones, zeros = [1] * rank, [0] * rank
+    y = torch.convolution(torch.nn.functional.pad(x, borders), weight, bias, ones, zeros, ones, False, zeros, 1)
+    steps, woven = y.shape[2:], chain(*((rank + 2 + axis, 1 + axis) for axis in range(rank)))
+    y = y.reshape(batch, *stride, filters, *steps).permute(0, rank + 1, *woven)
+    return y.reshape(batch, filters, *map(operator.mul, steps, stride))[..., *crops].contiguous()
+
+
 def decompositions() -> dict[Any, Any]:
     aten = torch.ops.aten
     return {
@@ -134,6 +172,8 @@ def decompositions() -> dict[Any, Any]:
             [aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor],
             lambda x, y: _divided(x, y, "floor", 1),
         ),
+        aten.avg_pool2d.default: _average_pool,
+        aten.convolution.default: _convolution,
         aten.linear.default: _linear,
         aten._native_multi_head_attention.default: _attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
