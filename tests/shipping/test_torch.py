@@ -158,6 +158,24 @@ def test_a_transposed_convolution_has_no_image_of_zeros():
         np.testing.assert_allclose(got, want, atol=1e-5)
 
 
+def test_sums_of_weights_are_worked_out_once():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))
+            self.low = nn.Parameter(torch.randn(4, 2))
+
+        def forward(self, x):
+            variance, mean = torch.var_mean(self.low, 1)
+            return self.layer(x) + self.low @ self.low.t() * variance, mean
+
+    module = td.from_torch(model := Model(), x := torch.randn(4, 4))
+    assert '"reduction"' not in str(module)
+    assert str(module).count("linalg.matmul") == 1
+    for got, want in zip(td.run(module, x.numpy()), model(x), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-5)
+
+
 def test_a_linear_layer_is_one_matmul_for_any_layout():
     layer, x = nn.Linear(4, 5).requires_grad_(False), torch.randn(2, 3, 4)
     for function in (

@@ -21,6 +21,7 @@ from transform_dsl.errors import BadInput
 from transform_dsl.ir import Block, Dense, FunctionType
 from transform_dsl.pytorch.decompositions import decompositions
 from transform_dsl.pytorch.extra import require_extra, torch
+from transform_dsl.pytorch.precomputing import precomputed
 from transform_dsl.pytorch.weights import memory_of, row_major
 from transform_dsl.rewrite import Rewriter
 
@@ -64,6 +65,7 @@ def exported(model: Any, inputs: Sequence[Any], keywords: Mapping[str, Any], fro
     output.args = (tuple(node for node in output.args[0] if isinstance(node, torch.fx.Node)),)
     if not output.args[0]:
         raise BadInput("the model gives no tensor", fix="return the tensors that are wanted")
+    weights |= precomputed(graph, weights)
     module = _lowered(graph)
     _check_divisors(module)
     _freeze(module, weights)
