@@ -206,3 +206,36 @@ class TestInits:
         p = Program()
         text = p.text(p.generic("ij->iij", DOUBLE, p.unpacked_argument((3, 8), {1: 4}), p.argument(3, 3, 8)))
         assert names(after(text, PROPAGATE)) == "pack generic unpack"
+
+
+@pytest.mark.parametrize(
+    ("rows", "tiles", "order", "is_shared", "ops"),
+    [((8, 4), {0: 4}, (), False, "pack pack concat"), ((8, 3), {0: 4, 1: 4}, (1, 0), False, "pack pack concat"),
+     ((3, 2), {1: 3}, (), True, "pack pack concat unpack"), ((3, 5), {0: 4}, (), False, None)],
+)  # fmt: skip
+def test_a_pack_moves_above_a_concat_if_no_tile_spans_two_parts(rows, tiles, order, is_shared, ops):
+    p = Program()
+    a, b = (p.argument(count, 6) for count in rows)
+    joined = p.emit(f"tensor.concat dim(0) {a.name}, {b.name} : ({a.type}, {b.type}) -> TYPE", (sum(rows), 6))
+    text = p.text(p.pack(joined, tiles, order, None if is_shared else 7), *[joined] * is_shared)
+    if ops:
+        assert names(after(text, PROPAGATE)) == ops
+    else:
+        assert "would span two" in str(refusal(recipe(PROPAGATE), text))
+
+
+@pytest.mark.parametrize(
+    ("channel", "table", "is_packed"),
+    [("linalg.index 0 : index", range(8), True), ("arith.index_cast %w : i64 to index", range(8), True),
+     ("arith.index_cast %w : i64 to index", range(-1, 7), False), ("linalg.index 1 : index", range(8), False)],
+)  # fmt: skip
+def test_a_look_up_that_keeps_the_channel_reads_packed_channels(channel, table, is_packed):
+    p = Program()
+    source = p.unpacked_argument((8, 3), {0: 4})
+    table = p.emit(f"arith.constant dense<{list(table)}> : TYPE", (8,), "i64")
+    body = f"""%0 = arith.constant 0 : i64; %8 = arith.constant 8 : i64; %2 = arith.constant 2 : index
+      %n = arith.cmpi slt, %x, %0 : i64; %s = arith.addi %x, %8 : i64; %w = arith.select %n, %s, %x : i64
+      %c = {channel}; %j = linalg.index 1 : index; %h = arith.divui %j, %2 : index
+      %r = tensor.extract {source.name}[%c, %h] : {source.type}"""
+    text = p.text(p.pack(p.generic("i->ij", body, table, p.empty(8, 6)), {0: 4})).replace("%x: f32", "%x: i64")
+    assert ("unpack" not in names(after(text, PROPAGATE, "canonicalize: {}"))) == is_packed

@@ -245,6 +245,7 @@ class PackPropagate(Step, name="pack_propagate", group="Layout"):
     """Move packs toward producers and unpacks toward consumers, until they cancel or are blocked.
 
     They cross generics, named elementwise ops, pads and reshapes; slices move below generics and elementwise ops.
+    Packs also cross concats, and reach a tensor that a generic looks up in if it takes the packed dims as they are.
     The report says where each one stopped, and why.
     """
 

@@ -1,4 +1,4 @@
-"""Moving packs above, and unpacks below, pads and reshapes."""
+"""Moving packs above, and unpacks below, pads and reshapes. Packs also move above concats."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from transform_dsl.analysis.symbolic import expression, extents
 from transform_dsl.dialects.arith import constant_int, same_scalar
 from transform_dsl.dialects.linalg import Pack, Unpack
-from transform_dsl.dialects.tensor import CollapseShape, ExpandShape, Groups, Pad
+from transform_dsl.dialects.tensor import CollapseShape, Concat, ExpandShape, Groups, Pad
 from transform_dsl.errors import Refused
-from transform_dsl.ir import Expr, Value
+from transform_dsl.ir import Expr, Op, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.rebuild import emit_pad_like
 from transform_dsl.transforms.common.reshapes import Reshape, consecutive_groups, emit_collapse, emit_expand
@@ -46,16 +46,42 @@ def raise_above_pad(pack: Pack, pad: Pad, padding_is_seen: bool, rw: Rewriter) -
     value = _check_pad(pad, layout)
     if pack.padding and padding_is_seen and not same_scalar(pack.padding, value):
         raise Refused("its padding value differs from the pack's")
-    is_shared = not is_only_reader(pack, pad.result)
-    if is_shared and not all(v.dominates(pad) for v in (pack.padding, *pack.tiles) if isinstance(v, Value)):
-        raise Refused("it has other users, and the pack's tiles or padding are computed after it")
-    rw = rw.before(pad if is_shared else pack)
+    rw = rw.before(place := _place_of_raised(pack, pad))
     raised = emit_pack(rw, pad.source, layout, pack.padding)
-    padded = _emit_packed_pad(rw, pad, raised.result, layout)
-    rw.replace(pack, [emit_cast(rw, padded, pack.dest.type)], successor=raised)
-    if is_shared:
-        rw.replace(pad, emit_unpack(rw, padded, emit_empty_like(rw, pad.result), layout).results)
+    _replace_raised(pack, raised, _emit_packed_pad(rw, pad, raised.result, layout), place, rw)
     return raised
+
+
+def raise_above_concat(pack: Pack, concat: Concat, rw: Rewriter) -> list[Pack]:
+    """Pack each part instead. Any other reader of the concat gets an unpack."""
+    layout = Layout.of(pack)
+    if not all(value.type.is_static for value in (*concat.inputs, concat.result, pack.result)):
+        raise Refused("it has dynamic sizes")
+    tile = layout.tile_of.get(concat.dim, 1)
+    if not all(divides(tile, extents(part)[concat.dim]) for part in concat.inputs[:-1]):
+        raise Refused("a tile would span two of its parts")
+    rw = rw.before(place := _place_of_raised(pack, concat))
+    raised = [emit_pack(rw, part, layout, pack.padding) for part in concat.inputs]
+    joined = rw.add(Concat([part.result for part in raised], layout.order.index(concat.dim), pack.result.type))
+    rw.follow(concat, joined)
+    _replace_raised(pack, raised[0], joined.result, place, rw)
+    return raised
+
+
+def _place_of_raised(pack: Pack, producer: Op) -> Op:
+    """The pack, or its producer if that has other readers."""
+    if is_only_reader(pack, producer.result):
+        return pack
+    if not all(v.dominates(producer) for v in (pack.padding, *pack.tiles) if isinstance(v, Value)):
+        raise Refused("it has other users, and the pack's tiles or padding are computed after it")
+    return producer
+
+
+def _replace_raised(pack: Pack, raised: Pack, packed: Value, place: Op, rw: Rewriter) -> None:
+    layout = Layout.of(pack)
+    rw.replace(pack, [emit_cast(rw, packed, pack.dest.type)], successor=raised)
+    if place is not pack:
+        rw.replace(place, emit_unpack(rw, packed, emit_empty_like(rw, place.result), layout).results)
 
 
 def sink_below_pad(unpack: Unpack, pad: Pad, rw: Rewriter) -> Unpack:

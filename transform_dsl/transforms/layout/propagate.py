@@ -11,11 +11,12 @@ from typing import Literal
 
 from transform_dsl.analysis.contraction import is_elementwise
 from transform_dsl.analysis.padding import tolerates_any_padding
+from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.arith import Constant, same_scalar
 from transform_dsl.dialects.func import Func
 from transform_dsl.dialects.linalg import Pack, Structured, Unpack
-from transform_dsl.dialects.tensor import CollapseShape, Empty, ExpandShape, ExtractSlice, Pad
+from transform_dsl.dialects.tensor import CollapseShape, Concat, Empty, ExpandShape, ExtractSlice, Pad
 from transform_dsl.errors import Refused
 from transform_dsl.ir import Op, Size, Value
 from transform_dsl.ir.core import values_made
@@ -24,7 +25,8 @@ from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.layout import canonical, crossings, fold
 from transform_dsl.transforms.layout.lanes import emit_repadded, seen_padding
-from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, readers, transposition
+from transform_dsl.transforms.layout.layouts import Layout, divides, is_only_reader, readers, transposition
+from transform_dsl.transforms.layout.lookups import lookup_layouts, pack_lookups
 from transform_dsl.transforms.layout.pack import Packed, Plan, apply_packing, plan_packing
 from transform_dsl.transforms.layout.refine import refine_reader
 from transform_dsl.transforms.layout.slices import sink_slice
@@ -115,13 +117,17 @@ class _Mover:
             return Declined(f"stays below {_named(producer)}: {refusal.cause}")
 
     def lift_above(self, pack: Pack, producer: Op, rw: Rewriter) -> Outcome:
-        if not isinstance(producer, Structured | Pad | CollapseShape | ExpandShape):
+        if not isinstance(producer, Structured | Pad | Concat | CollapseShape | ExpandShape):
             raise Refused("a pack cannot move above this kind of op")
         if producer.parent is not pack.parent:
             raise Refused("it is outside the pack's loop or branch")
         if self.merge_twins(pack, rw):
             return EDITED
         is_seen = bool(self.seen_padding(pack))
+        if isinstance(producer, Concat):
+            parts = crossings.raise_above_concat(pack, producer, rw)
+            self.unseen.update([] if is_seen else parts)
+            return EDITED
         if isinstance(producer, Pad):
             raised = crossings.raise_above_pad(pack, producer, is_seen, rw)
         elif not all(is_only_reader(pack, result) for result in producer.results):
@@ -168,7 +174,13 @@ class _Mover:
 
     def pack_op(self, op: Structured, plan: Plan, rw: Rewriter) -> Packed:
         is_tolerant = tolerates_any_padding(op, plan.padded_loops)
+        is_exact = all(
+            isinstance(tile, int) and divides(tile, loop_extents(op)[loop]) for loop, tile in plan.tiles.items()
+        )
+        layouts = lookup_layouts(op, plan.tiles) if is_exact else []
         packed = apply_packing(op, plan, rw)
+        if any(layouts):
+            pack_lookups(packed.op, list(plan.tiles), layouts, rw)
         self.unseen.update(packed.packs.values() if is_tolerant else [])
         return packed
 
