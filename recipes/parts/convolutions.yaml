@@ -4,6 +4,7 @@ description: Convolutions of any rank that blocks.yaml has laid out, in register
 inputs: [convs] # matched by kind, so that their dims have roles
 params:
   pixels: 6 # in a register tile, along a row
+  height: 1 # rows in a register tile, for an image that is narrower than it
   band: 4 # image rows in one parallel task
   span: 0 # columns in one task, or 0 for all
   unroll: 1
@@ -55,7 +56,7 @@ steps:
             inputs: {conv: conv}
             params: {band: $band, span: $span}
             outputs: {tasks: tasks}
-        - tile: {target: conv, sizes: {rows: 1, cols: {balanced: $pixels}}}
+        - tile: {target: conv, sizes: {rows: {balanced: $height}, cols: {balanced: $pixels}}}
         - parent: {target: conv, kind: loop, as: tiles}
         - include: {file: ends.yaml, inputs: {tasks: tasks, tiles: tiles}}
         - include: {sequence: sums, inputs: {conv: conv, tasks: tasks}, params: {unroll: $unroll}}

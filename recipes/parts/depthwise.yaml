@@ -4,6 +4,7 @@ description: Depthwise convolutions and pools that blocks.yaml has laid out, in 
 inputs: [convs] # matched by kind, so that their dims have roles
 params:
   pixels: 4 # in a register tile, along a row
+  height: 1 # rows in a register tile, for an image that is narrower than it
   band: 16 # image rows in one parallel task
   span: 0 # columns in one task, or 0 for all
 allow_noop: true
@@ -18,7 +19,7 @@ steps:
             order: [batch, planes, rows, cols]
             loop: forall
             loops: [tasks]
-        - tile: {target: conv, sizes: {rows: 1, cols: {balanced: $pixels}}}
+        - tile: {target: conv, sizes: {rows: {balanced: $height}, cols: {balanced: $pixels}}}
         - parent: {target: conv, kind: loop, as: tiles}
         - include: {file: ends.yaml, inputs: {tasks: tasks, tiles: tiles}}
         # A row of the window is unrolled, so that neighbouring pixels share their loads.

@@ -15,6 +15,11 @@ steps:
   - include: {file: transposes.yaml}
   - match: {kind: reduction, as: reductions}
   - match: {target: reductions, in_loop: false, extents: {all: {at_least: $block}}, as: large}
+  # A narrow strip of very many rows would wait for memory at each. So a task takes a wide one, a few rows at a time.
+  - match: {target: large, extents: {across: {at_least: 64}, all_reduced: {at_least: 2048}}, output_count: 1, as: tall}
+  - tile: {target: tall, sizes: {all_kept: 1, across: 512}, loop: forall}
+  - tile: {target: tall, sizes: {all_reduced: 1, reduced: 8}}
+  - match: {target: large, in_loop: false, as: large}
   - tile: {target: large, sizes: {all_kept: 1, across: $lanes}, loop: forall, optional: true}
   # A reduction along memory keeps a partial result in each lane. One across memory has a result in each.
   - match: {target: reductions, extents: {across: 1}, as: along}
@@ -23,6 +28,11 @@ steps:
   - match: {target: along, output_count: 1, as: sums} # not an argmax, whose split could not be proved
   - tile_reduction: {target: sums, sizes: {all_reduced: 1, reduced: $lanes}, optional: true}
   - tile: {target: others, sizes: {all: 1, across: $lanes}, order: [all_kept], optional: true}
+
+  # A look-up keeps its dims: merged, they would be divided apart again in each lane, and its reads gathered.
+  - match: {kind: elementwise, contains: tensor.extract, in_loop: false, extents: {cols: {at_most: 511}}, as: lookups}
+  - match: {target: lookups, extents: {all: {at_least: $block}}, as: large}
+  - tile: {target: large, sizes: {all_batch: 1, rows: {balanced: 64}}, loop: forall, optional: true}
 
   # With their dims merged, short rows waste no lanes. An operand that is broadcast or transposed rules that out.
   - match: {kind: elementwise, in_loop: false, as: outer}

@@ -82,3 +82,26 @@ def test_the_kernel_fills_the_borders_on_two_threads():
     kernel = td.compile(td.apply(td.propose(module), module, verify="none").module, threads=2)
     kernel(*(3 * each for each in inputs))  # leaves other numbers in the scratch memory
     np.testing.assert_array_equal(kernel(*inputs), td.run(module, *inputs))
+
+
+def test_an_image_of_one_column_takes_tiles_of_several_rows():
+    text = """func.func @f(%x: tensor<1x16x26x1xf32>, %w: tensor<16x16x3x1xf32>, %y: OUT) -> OUT {
+      %r = linalg.conv_2d_nchw_fchw ins(%x, %w : tensor<1x16x26x1xf32>, tensor<16x16x3x1xf32>) outs(%y : OUT) -> OUT
+      return %r : OUT }"""
+    assert accumulators(proposed(td.parse_module(text.replace("OUT", "tensor<1x16x24x1xf32>")))[1]) == {"6x16"}
+
+
+def test_an_upsampling_and_a_concat_stay_in_blocks():
+    text = """func.func @f(%x: SMALL, %skip: HALF, %w: tensor<16x32x1x1xf32>, %y: HALF) -> HALF {
+      %two = arith.constant 2 : index
+      %up = linalg.generic {indexing_maps = [affine_map<(a, b, c, d) -> (a, b, c, d)>], iterator_types = [PARALLEL]} outs(%y : HALF) {
+      ^bb0(%old: f32):
+        %n = linalg.index 0 : index  %c = linalg.index 1 : index  %i = linalg.index 2 : index  %j = linalg.index 3 : index
+        %row = arith.divui %i, %two : index  %col = arith.divui %j, %two : index
+        %r = tensor.extract %x[%n, %c, %row, %col] : SMALL
+        linalg.yield %r : f32 } -> HALF
+      %all = tensor.concat dim(1) %up, %skip : (HALF, HALF) -> tensor<1x32x24x24xf32>
+      %r = linalg.conv_2d_nchw_fchw ins(%all, %w : tensor<1x32x24x24xf32>, tensor<16x32x1x1xf32>) outs(%y : HALF) -> HALF
+      return %r : HALF }""".replace("PARALLEL", ", ".join(['"parallel"'] * 4))
+    module = td.parse_module(text.replace("SMALL", "tensor<1x16x12x12xf32>").replace("HALF", "tensor<1x16x24x24xf32>"))
+    assert "vector.gather" not in str(proposed(module)[1])

@@ -17,6 +17,7 @@ _BLOCK_VECTORS = (2, 1, 4)  # the first is taken if nothing speaks for another
 _TYPICAL = 48  # what a dynamic number of rows or columns is taken to be
 _BANDS = (7, 6, 5, 4)  # rows in a task
 _SPAN = 512  # the most columns in a task
+_STACKS = 16  # register tiles in a task, where each has whole rows
 _SMALL_IMAGE = 16  # rows and columns
 _MOST_STREAMS = 32  # blocks of an image that can be read side by side at full speed
 _LEAST_REUSE = 10  # register tiles that read a panel of weights in one task
@@ -45,6 +46,7 @@ class Tiles(NamedTuple):
     edge_rows: int = 0
     depth: int = 0
     unroll: int = 0
+    height: int = 0
 
 
 def _image(layer: Layer) -> tuple[int, int]:
@@ -61,12 +63,20 @@ def _span(layer: Layer, pixels: int, most: int) -> int:
     return 0 if layer["cols"] <= most else pixels * _power_of_two(most // pixels)
 
 
+def _stacked(layer: Layer, pixels: int) -> Tiles | None:
+    """Tiles of several whole rows, if they fit. torch-mlir writes a grouped 1-D convolution as one on a single column."""
+    height = min(pixels // layer["cols"], layer["rows"])
+    return Tiles(pixels, height * _STACKS, height=height) if height > 1 else None
+
+
 def _register_tiles(plan: Plan, layer: Layer) -> Iterator[tuple[float, Tiles]]:
     """The ways to cover the image with register tiles, each after its cycles for one step of one block's sums."""
     (rows, cols), (processor, vectors, band) = _image(layer), plan
     pixels = max(count for count, width in processor.register_tiles() if width == vectors)
     cycles = partial(processor.tile_cycles, vectors=vectors, width=vectors)
     yield rows * cycles(pixels, height=cols), Tiles(pixels, band)
+    if stacked := _stacked(layer, pixels):
+        yield cycles(stacked.height * cols, height=rows * cols), stacked
     if cols > pixels and (rest := cols % pixels) and max(layer["rows"], layer["cols"]) <= _SMALL_IMAGE:
         edge, edge_rows = cols - rest, pixels // rest
         split = rows * cycles(pixels, height=edge) + cycles(edge_rows * rest, height=rows * rest)
@@ -103,6 +113,8 @@ def _dense_tiles(plan: Plan, layer: Layer) -> Tiles | None:
     block, window = plan.block(layer), layer["window_rows"] * layer["window_cols"]
     if window == 1 and layer["all_channels"] >= _MOST_STREAMS * block:
         tiles = tiles._replace(unroll=block)  # each load then has one stride, which the processor's prefetcher finds
+    if tiles.height:
+        return tiles
     if tiles.edge:
         blocks = plan.processor.l1_bytes // (block * block * window * layer.input.byte_size)
         return tiles._replace(depth=_power_of_two(blocks) if window > 1 else 0)
@@ -119,7 +131,9 @@ def _dense_tiles(plan: Plan, layer: Layer) -> Tiles | None:
 def _per_channel_tiles(plan: Plan, layer: Layer) -> Tiles | None:
     """Half of the registers are left for a row of the window and the pixels under it."""
     pixels = plan.processor.registers // 2 // plan.vectors
-    return Tiles(pixels, plan.band, _span(layer, pixels, _SPAN)) if layer["all_channels"] >= 4 else None
+    if layer["all_channels"] < 4:
+        return None
+    return _stacked(layer, pixels) or Tiles(pixels, plan.band, _span(layer, pixels, _SPAN))
 
 
 def _described(tiles: Tiles) -> str:
