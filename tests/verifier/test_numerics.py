@@ -98,3 +98,21 @@ def test_a_folded_multiplication_by_one_is_no_difference_in_a_reordered_sum():
 
     inputs = [np.float32([1, 0.75 * 2**-24, 0.75 * 2**-24]), np.float32(0.75)]
     assert td.verify(adding("%i", "%same"), adding("2 - %i", "%sum"), inputs=inputs).status == "equal"
+
+
+def test_an_overflow_of_rounding_noise_is_no_witness():
+    """The terms cancel in one order. In another, even f64 leaves a rest whose square is infinite."""
+
+    def squared_sum(order):
+        terms = "".join(f"%x{k} = tensor.extract %x[%c{k}] : tensor<4xf32> " for k in range(4))
+        places = "".join(f"%c{k} = arith.constant {at} : index " for k, at in enumerate(order))
+        return td.parse_module(f"""func.func @f(%x: tensor<4xf32>) -> f32 {{ {places} {terms}
+          %v = vector.from_elements %x0, %x1, %x2, %x3 : vector<4xf32>
+          %s = vector.reduction <add>, %v : vector<4xf32> into f32
+          %r = arith.mulf %s, %s : f32
+          return %r : f32 }}""")
+
+    x = np.array([2.0**126, 3 * 2.0**72, -(2.0**126), -3 * 2.0**72], np.float32)
+    first, second = squared_sum((0, 1, 2, 3)), squared_sum((0, 2, 1, 3))
+    assert (td.run(first, x), td.run(second, x)) == (np.inf, 0)
+    assert td.verify(first, second, inputs=[x]).status == "equal"

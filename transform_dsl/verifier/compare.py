@@ -195,13 +195,18 @@ def witnesses(before: Runner, after: Runner, freedom: Freedom, expected: list[Tr
     is_reordered = bool(freedom.sums or freedom.products)
     masks = [np.zeros_like(mask) for mask in plain]
     with suppress(Fault):
-        exact = before(ExactSums(freedom))
+        exact, other = before(ExactSums(freedom)), after(ExactSums(freedom))
         gaps = [
             np.where(mask & (gap > is_reordered * _F64_NOISE * size_of(each)), gap, 0)
-            for mask, each, gap in zip(plain, exact, map(distance, exact, after(ExactSums(freedom))))
+            for mask, each, gap in zip(plain, exact, map(distance, exact, other))
             if mask.shape == gap.shape
         ]
-        masks = _beyond_jitter(before, ExactSums, freedom, exact, gaps) if len(gaps) == len(plain) else masks
+        if len(gaps) == len(plain):
+            masks = _beyond_jitter(before, ExactSums, freedom, exact, gaps)
+            # An infinity does not move. It is no witness if jitter makes the other result overflow too.
+            hidden = [np.where(mask & np.isinf(each.values), np.inf, 0) for mask, each in zip(masks, exact)]
+            steady = _beyond_jitter(after, ExactSums, freedom, other, hidden)
+            masks = [mask & (stays | (gap == 0)) for mask, stays, gap in zip(masks, steady, hidden)]
     if any(mask.any() for mask in masks) or not (is_reordered or freedom.fused):
         return masks
     # Exact sums hide a program's use of rounding, as in (x + 2^23) - 2^23. That changes half the digits or more.
