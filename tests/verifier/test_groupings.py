@@ -81,3 +81,8 @@ def test_additions_of_constants_may_be_folded_beside_a_sum():
     )
     inputs = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in (2000, 2000, 2000, (2000, 3))]
     assert td.verify(td.parse_module(before), td.parse_module(after), inputs=inputs).status == "equal"
+
+
+def test_adding_a_zero_groups_nothing():
+    text = beside_a_sum(elementwise("sub", "q", "a", "p"), elementwise("add", "r", "q", "zeros"))
+    assert verdict(text, text.replace("%q, %zeros", "%zeros, %q")).basis == "proved"

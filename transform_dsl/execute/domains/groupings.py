@@ -38,13 +38,15 @@ class Groupings:
         """`addends` has one of the two for each sum."""
         if site in self._kept:
             places = np.linspace(0, sums.size - 1, min(sums.size, _SAMPLED_LANES)).astype(np.int64)
-            self._sums.add(sums.flat[places], sums.flat[places])
-            self._splits |= self._splits_at(places, sums, addends)
-        elif (places := self._sums.find(sums)[0]).size and self._splits_at(places, sums, addends) - self._splits:
+            totals, splits = self._splits_at(places, sums, addends)
+            self._sums.add(totals, totals)
+            self._splits |= splits
+        elif (places := self._sums.find(sums)[0]).size and self._splits_at(places, sums, addends)[1] - self._splits:
             self.changed = self.changed or site
 
-    def _splits_at(self, places: Plane, sums: Plane, addends: Plane) -> set[tuple[int, int]]:
-        """Adding a zero groups nothing."""
+    def _splits_at(self, places: Plane, sums: Plane, addends: Plane) -> tuple[Plane, set[tuple[int, int]]]:
+        """The sums at those places, and how they split. Adding a zero groups nothing, so such sums are left out."""
         total, first = (np.broadcast_to(each, sums.shape).flat[places] % self._field.prime for each in (sums, addends))
         lesser = np.minimum(first, self._field.add(total, self._field.prime - first))
-        return set(zip(total[lesser != 0].tolist(), lesser[lesser != 0].tolist()))
+        total, lesser = total[lesser != 0], lesser[lesser != 0]
+        return total, set(zip(total.tolist(), lesser.tolist()))
