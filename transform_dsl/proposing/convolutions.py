@@ -64,7 +64,7 @@ def _span(layer: Layer, pixels: int, most: int) -> int:
 
 
 def _stacked(layer: Layer, pixels: int) -> Tiles | None:
-    """Tiles of several whole rows, if they fit. torch-mlir writes a grouped 1-D convolution as one on a single column."""
+    """Tiles of several whole rows, if they fit. torch-mlir writes a grouped 1-D convolution on a single column."""
     height = min(pixels // layer["cols"], layer["rows"])
     return Tiles(pixels, height * _STACKS, height=height) if height > 1 else None
 

@@ -14,7 +14,6 @@ from transform_dsl.dialects.tensor import Extract
 from transform_dsl.ir import Dense, Dim, Size, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_index
-from transform_dsl.transforms.constants.arrays import bits_of
 from transform_dsl.transforms.layout.layouts import Layout, emit_pack
 
 
@@ -48,9 +47,9 @@ def _counting_loop(op: Structured, value: Value) -> int | None:
 
 def _is_range(table: Constant, length: int | None) -> bool:
     held, element = table.value, table.result.type.element
-    if not isinstance(held, Dense) or element.is_float or element.width < 32 or held.is_elided:
+    if not isinstance(held, Dense) or element.is_float or element.width < 32:
         return False
-    return bits_of(held).ravel().tolist() == list(range(length or 0))
+    return held.data == b"".join(number.to_bytes(element.byte_size, "little") for number in range(length or 0))
 
 
 def lookup_layouts(op: Structured, tiles: Mapping[int, Size]) -> list[Layout | None]:
