@@ -44,7 +44,7 @@ def main():
         metavar="STEP",
         help="judge only the cases that one of these changed",
     )
-    parser.add_argument("--judges", nargs="+", choices=kit.JUDGES, default=kit.JUDGES)
+    parser.add_argument("--judges", nargs="+", choices=kit.JUDGES, help="by default, all that suit the theme")
     parser.add_argument("--failures", type=Path, default=Path("random_failures"), help="the folder to save them in")
     options = parser.parse_args()
     themes = [kit.THEMES[name] for name in options.themes]
@@ -54,8 +54,9 @@ def main():
     all_seeds, counts = options.seeds or range(options.start, options.start + options.count), Counter()
     for turn, theme in enumerate(themes):
         seeds = all_seeds[turn :: len(themes)]
+        judges = options.judges or (kit.JUDGES if theme.proved else theme.share.judges)  # algebra rounds otherwise
         for first in range(0, len(seeds), BATCH):
-            for case in kit.judged(theme, seeds[first : first + BATCH], options.judges, options.steps):
+            for case in kit.judged(theme, seeds[first : first + BATCH], judges, options.steps):
                 counts += case.counts + Counter(["cases", *{f"changed by {step}" for step in case.changed_by}])
                 if case.failure:
                     kind, details = case.failure
