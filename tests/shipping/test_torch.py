@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import re
 import tomllib
 import warnings
 
@@ -140,7 +141,7 @@ def test_a_window_is_cut_to_the_image():
         return pool(x, 1280, ceil_mode=True), pool(x, (999, 3), (999, 2), 1, True), pool(x, 999, 999, 2, True, False)
 
     module = td.from_torch(model, x := torch.randn(1, 2, 7, 7))
-    assert "1280x1280" not in str(module)
+    assert not re.search(r"\d{3}x", str(module))
     for got, want in zip(td.run(module, x.numpy()), model(x), strict=True):
         np.testing.assert_allclose(got, want, atol=1e-6)
 

@@ -118,11 +118,13 @@ def _divided(x: Any, y: Any, rounding_mode: str | None, part: int = 0) -> Any:
 
 def _average_pool(x: Any, kernel: Any, stride: Any = (), padding: Any = (0,), ceil: bool = False, *rest: Any) -> Any:
     """A window that is larger than the image is cut to it. torch-mlir would pad the image to the window."""
-    kernel, padding = ([*sizes, *sizes][:2] for sizes in (kernel, padding))
+    kernel, stride, padding = ([*sizes, *sizes][:2] for sizes in (kernel, stride or kernel, padding))
     cut = [min(size, extent + 2 * edge) for size, extent, edge in zip(kernel, x.shape[-2:], padding)]
-    return (
-        NotImplemented if cut == kernel else torch.nn.functional.avg_pool2d(x, cut, stride or cut, padding, ceil, *rest)
-    )
+    if cut == kernel:
+        return NotImplemented
+    # A dim that is cut has one window, and torch-mlir would also pad it by a stride.
+    stride = [step if new == old else new for step, new, old in zip(stride, cut, kernel)]
+    return torch.nn.functional.avg_pool2d(x, cut, stride, padding, ceil, *rest)
 
 
 def _convolution(
