@@ -17,7 +17,7 @@ def check(root):
             _check_values(op, block, block.arguments)
             _check_block(op, block)
     for op in ops:
-        if any((op, index) not in value.uses for index, value in enumerate(op.operands)):
+        if any(value.uses.get(op.use_key + index) is not op for index, value in enumerate(op.operands)):
             raise op.invalid("is missing from the uses of an operand")
 
 
@@ -25,7 +25,7 @@ def _check_values(op, owner, values):
     for index, value in enumerate(values):
         if value.owner is not owner or value.index != index:
             raise op.invalid(f"defines {value!r}, which records another place")
-        for user, position in value.uses:
+        for user, position in value.each_use():
             if user.operands[position : position + 1] != [value]:
                 raise op.invalid(f"defines {value!r}, whose uses wrongly list {user.name}")
             if user.parent is None:

@@ -44,7 +44,7 @@ def updates_of(op: Structured, output: int) -> list[tuple[Arith, int]] | None:
     """The ops from an accumulator to its yield, each with the operand that carries it, if nothing else sees it."""
     value, steps = op.output_arguments[output], list[tuple[Arith, int]]()
     while len(value.uses) == 1:
-        ((user, position),) = value.uses
+        ((user, position),) = value.each_use()
         if user is op.body.terminator and position == output:
             return steps
         if not isinstance(user, Arith) or user.parent is not op.body:

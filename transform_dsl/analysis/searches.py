@@ -69,7 +69,7 @@ def match_search(op: Structured, outputs: Iterable[int]) -> Search:
             choices.setdefault((condition, takes_if), Choice(condition, takes_if)).outputs.append(output)
     searched = dependents(op, [op.output_arguments[output] for output in terms])
     for value in searched:
-        for user, position in value.uses:
+        for user, position in value.each_use():
             if not (position in terms if user is op.body.terminator else isinstance(user, Arith) and user.is_pure):
                 raise NoSearch(f"{user.name} sees an accumulator before it is final")
     for choice in choices.values():

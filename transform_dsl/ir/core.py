@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 OpT = TypeVar("OpT", bound="Op")
 
 _serials = count()
+_use_keys = count(step=(1 << 32) + 1)  # an odd step spreads their hashes
 _type_of = attrgetter("type")
 
 
@@ -38,7 +39,7 @@ class Value:
         self.type = type
         self.owner = owner
         self.index = index
-        self.uses: dict[tuple[Op, int], None] = {}  # an ordered set of users and operand indices
+        self.uses: dict[int, Op] = {}  # each user, by its `use_key` plus the operand's index
         self.hint: str | None = None  # a name to print it by
         self.serial = next(_serials)
         self.leaves: dict[int | None, Any] | None = None  # interns the expressions for it and for its dims
@@ -54,11 +55,11 @@ class Value:
 
     @property
     def users(self) -> list[Op]:
-        return list({user: None for user, _ in self.uses})
+        return list(dict.fromkeys(self.uses.values()))
 
-    def each_use(self) -> Iterator[Use]:
-        """`uses` holds plain tuples, which cost much less to make and to free."""
-        return map(Use._make, self.uses)
+    def each_use(self) -> list[Use]:
+        """`uses` holds no object for each, since the garbage collector would have to visit them all."""
+        return [Use(user, key - user.use_key) for key, user in self.uses.items()]
 
     def is_defined_in(self, op: Op) -> bool:
         """Whether it is defined inside one of the op's regions."""
@@ -107,7 +108,7 @@ class Op:
 
     __slots__ = (
         "__dict__", "attrs", "location", "next", "operands", "order", "parent", "previous", "props", "regions",
-        "results", "segments",
+        "results", "segments", "use_key",
     )  # fmt: skip
 
     registry: ClassVar[dict[str, type[Op]]] = {}
@@ -137,6 +138,7 @@ class Op:
     previous: Op | None
     next: Op | None
     order: int  # grows along the block
+    use_key: int  # of its first operand
 
     def __init_subclass__(cls, name: str | None = None, names: Iterable[str] = ()) -> None:
         """`name` registers one op, `names` a family; an abstract class gives neither. A field may be redeclared."""
@@ -197,7 +199,7 @@ class Op:
 
     def _start(self, types: Iterable[Type], attrs: Mapping[str, Attribute]) -> None:
         self.location = self.parent = self.previous = self.next = None
-        self.attrs, self.order = attrs or fields.EMPTY, 0
+        self.attrs, self.order, self.use_key = attrs or fields.EMPTY, 0, next(_use_keys)
         results = self.results = []
         for type in types:
             results.append(Value(type, self, len(results)))
@@ -205,15 +207,15 @@ class Op:
 
     def link(self) -> None:
         """Record its uses, and take its regions as its own."""
-        for index, value in enumerate(self.operands):
-            value.uses[self, index] = None
+        for key, value in enumerate(self.operands, self.use_key):
+            value.uses[key] = self
         for block in self.regions:
             block.parent = self
 
     def unlink(self) -> None:
         """Drop its uses."""
-        for index, value in enumerate(self.operands):
-            value.uses.pop((self, index), None)
+        for key, value in enumerate(self.operands, self.use_key):
+            value.uses.pop(key, None)
 
     def infer_types(self) -> Sequence[Type]:
         """The result types of an op that has no result field. By default they are those of its destination values."""
@@ -377,7 +379,7 @@ class Op:
         copy = object.__new__(type(self))
         copy.name, copy.segments, copy.props, copy.attrs = self.name, self.segments, self.props, self.attrs
         copy.parent = copy.previous = copy.next = None
-        copy.location, copy.order = self.location, 0
+        copy.location, copy.order, copy.use_key = self.location, 0, next(_use_keys)
         copy.operands = list(map(mapping.get, self.operands, self.operands))
         copy.regions = tuple(map(Block.clone, self.regions, repeat(mapping))) if self.regions else ()
         copy.results = _cloned(self.results, copy, mapping) if self.results else []

@@ -25,16 +25,16 @@ def forget_traced(op: Op, operand: int | None = None) -> None:
             for value in values:
                 if value.traced is not None:
                     value.traced = None
-                    stale += value.uses
+                    stale += value.each_use()
 
 
 def set_operand(op: Op, index: int, value: Value) -> None:
     if len(op.results) != 1 or op.results[0].traced is not None or (op.regions and op.dest_group is None):
         forget_traced(op, index)
-    use = op, index
-    del op.operands[index].uses[use]
+    key = op.use_key + index
+    del op.operands[index].uses[key]
     op.operands[index] = value
-    value.uses[use] = None
+    value.uses[key] = op
 
 
 def set_fields(op: Op, changes: Mapping[str, Any]) -> None:
@@ -49,9 +49,9 @@ def resize_operands(op: Op, count: int, values: Iterable[Value] = ()) -> None:
     """Keep `count` operands and append `values`, all in the op's last group. The cost is that of the change."""
     operands, before = op.operands, len(op.operands)
     while len(operands) > count:
-        del operands.pop().uses[op, len(operands)]
+        del operands.pop().uses[op.use_key + len(operands)]
     for value in values:
-        value.uses[op, len(operands)] = None
+        value.uses[op.use_key + len(operands)] = op
         operands.append(value)
     op.segments = (*op.segments[:-1], op.segments[-1] + len(operands) - before)
 

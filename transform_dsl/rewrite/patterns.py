@@ -92,7 +92,7 @@ class _Worklist(Listener):
         if op.is_terminator and op.parent_op is not None:
             self.pending[op.parent_op] = None
         for result in op.results:
-            for user, _ in result.uses:
+            for user in result.uses.values():
                 self.pending[user] = None
         self.pending[op] = None
 
@@ -103,7 +103,7 @@ class _Worklist(Listener):
             elif operand.owner.parent is not None and len(operand.uses) <= 2:
                 self.pending[operand.owner.parent] = None
             if len(operand.uses) == 2:  # the other user may become the only one
-                for user, _ in operand.uses:
+                for user in operand.uses.values():
                     self.pending[user] = None
 
 

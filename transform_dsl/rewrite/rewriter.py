@@ -220,9 +220,9 @@ class Rewriter:
     def replace_uses(self, old: Value, new: Value, where: Callable[[Op], bool] | None = None) -> None:
         """Point the users of `old`, or those that `where` picks, at `new`."""
         if old is not new:
-            for user, index in list(old.uses):
+            for key, user in list(old.uses.items()):
                 if where is None or where(user):
-                    self.set_operand(user, index, new)
+                    self.set_operand(user, key - user.use_key, new)
 
     def follow(self, op: Op, successor: Op) -> None:
         """Move handles from `op` to `successor`."""

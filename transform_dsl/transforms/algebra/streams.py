@@ -100,7 +100,7 @@ def producer_of(stream: Stream, like: Op) -> Along | None:
 
 
 def _readers_of(stream: Stream, like: Op) -> Iterator[Along]:
-    for user, position in stream.value.uses:
+    for user, position in stream.value.each_use():
         if user.parent is like.parent and isinstance(user, Structured):
             yield from filter(None, [along_loop(user, user.maps[position].positions[stream.axis])])
         elif user.parent is like.parent and isinstance(user, View):

@@ -45,7 +45,7 @@ def cse(scope: Op, rw: Rewriter) -> list[Op]:
 
 def affected_by(survivors: Iterable[Op]) -> list[Op]:
     """The ops that may match a pattern now that `cse` has merged their operands."""
-    users = {user: None for op in dict.fromkeys(survivors) for result in op.results for user, _ in result.uses}
+    users = {user: None for op in dict.fromkeys(survivors) for result in op.results for user in result.uses.values()}
     return [*users, *(user.parent_op for user in users if user.is_terminator and user.parent_op is not None)]
 
 

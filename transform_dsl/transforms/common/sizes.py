@@ -48,7 +48,7 @@ def _existing(rw: Rewriter, expr: Expr) -> Value | None:
             _gather_inputs(result, inputs)
         sources = [_existing(rw, operand) for operand in inputs if operand is not expr]
     for source in sources:
-        for user, _ in islice(reversed(source.uses), _USES_SEARCHED) if source else ():
+        for user in islice(reversed(source.uses.values()), _USES_SEARCHED) if source else ():
             if isinstance(user, _SIZE_OPS) and expression(user.result) is expr and rw.can_use(user.result):
                 return user.result
     return None

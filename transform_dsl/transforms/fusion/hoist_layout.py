@@ -190,7 +190,7 @@ def _undoes(last: Unpack | ExtractSlice, op: Pack | Pad) -> bool:
 
 def _user(value: Value) -> Op | None:
     """The one op that needs the value's elements."""
-    users = [user for user, _ in value.uses if not is_size_query(user)]
+    users = [user for user in value.uses.values() if not is_size_query(user)]
     return users[0] if len(users) == 1 else None
 
 

@@ -54,7 +54,7 @@ class ReshapeFusion:
             if isinstance(reshape := use.value.owner, self._before) and not (self._expands and use.role is Role.DEST):
                 yield reshape, use.operand
         for position, result in enumerate(op.results, _first_output(op)):
-            for user, _ in result.uses:
+            for user in result.uses.values():
                 if isinstance(user, self._after) and user.parent is op.parent:
                     yield user, position
 
@@ -168,7 +168,7 @@ def _are_known_at(op: Op, sizes: Sequence[Expr]) -> bool:
 
 
 def _can_wait(result: Value, reshape: Reshape) -> bool:
-    return all(user is reshape or reshape.result.dominates(user) for user, _ in result.uses)
+    return all(user is reshape or reshape.result.dominates(user) for user in result.uses.values())
 
 
 def _collapse(op: Structured, reshape: Reshape, indexing: AffineMap, rw: Rewriter) -> Op | Declined:

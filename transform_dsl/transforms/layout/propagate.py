@@ -248,7 +248,7 @@ class _Mover:
         is_tile = source.block is not window.parent or not (source.producer or isinstance(window.parent_op, Func))
         if is_tile or not self.moves(window) or len(window.result.uses) != 1:
             return None
-        ((user, index),) = window.result.uses
+        ((user, index),) = window.result.each_use()
         if not isinstance(user, Structured) or user.parent is not window.parent or index >= user.input_count:
             return None
         try:

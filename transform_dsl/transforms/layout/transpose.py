@@ -89,7 +89,7 @@ def _checked_permutation(op: Pack | Unpack, which: str, permutation: Sequence[in
 
 
 def _only_unpack(result: Value) -> Unpack:
-    user = next(iter(result.uses))[0] if len(result.uses) == 1 else None
+    user = result.users[0] if len(result.uses) == 1 else None
     if not isinstance(user, Unpack) or user.source is not result:
         cause = (
             f"the packed {result.type} has a user other than one unpack: {', '.join(op.name for op in result.users)}"

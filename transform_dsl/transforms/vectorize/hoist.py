@@ -114,7 +114,7 @@ def _home_of(write: Op, window: Window, loop: For, init: Value) -> _InRegisters 
 def _carry(loop: For, position: int, home: _InRegisters | _InTile, members: Iterable[Op], rw: Rewriter) -> None:
     """Carry the window in a new iter_arg, in place of its reads and writes, the `members`."""
     (value,) = add_carried(rw, loop, [home.load(rw.before(loop), loop.inits[position])])
-    uses = list(loop.results[position].uses)
+    uses = loop.results[position].each_use()
     stored = home.store(rw.after(loop), loop.results[-1], loop.results[position])
     for use in uses:
         rw.set_operand(*use, stored.result)

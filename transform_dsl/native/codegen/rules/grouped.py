@@ -63,7 +63,7 @@ def is_only_broadcast(value: Value) -> bool:
         is_only_broadcast(user.result)
         if _extension(user) or _is_select(user)
         else isinstance(user, vector.Contract) and operand < 2 and _row_loop(user) not in user.maps[operand].dims
-        for user, operand in value.uses
+        for user, operand in value.each_use()
     )
 
 
