@@ -1,6 +1,6 @@
 """Times the shipped recipes beside their peers, in f32, and gives ratios: above 1 we are faster.
 
-Usage: python benchmarks/kernels.py [SECTION]...
+Usage: python benchmarks/shipped.py [SECTION]...
 
   peers     the example payloads against NumPy and, if MLIR 22 is installed, against MLIR's own schedules
   lowering  the recipes' output through `transform-dsl passes` and MLIR, against our own back end
