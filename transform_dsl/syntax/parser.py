@@ -361,7 +361,7 @@ class Parser(Scanner):
         """Read the alias definitions that are next, and skip `{-# resources #-}`."""
         while self.peek(("#", "!", "{-#")):
             if self.peek("{-#"):
-                end = self.text.find("#-}", self.pos)
+                end = self.text.find("#-}", self.text.find("#", self.pos + 3))  # one character is found much sooner
                 if end < 0:
                     raise self.error("this '{-#' is never closed", "is the file cut short?")
                 self.move_to(end + 3)

@@ -37,7 +37,7 @@ _ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 class Scanner:
     def __init__(self, text: str, filename: str = "<string>", first_line: int = 1) -> None:
         text = text.removeprefix("\ufeff")
-        if _LONE_CR.search(text):  # as in MLIR, it ends a line, except inside a string
+        if "\r" in text and _LONE_CR.search(text):  # as in MLIR, it ends a line, except inside a string
             text = _STRING_COMMENT_OR_LONE_CR.sub(lambda match: "\n" if match[0] == "\r" else match[0], text)
         self.text = text if text.endswith("\n") else text + "\n"
         self.filename = filename

@@ -49,17 +49,19 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     if "\n" in path:
         raise BadInput("expected a path, not text of several lines", fix="read MLIR text with parse_module")
     name = "<stdin>" if path == "-" else path
-    data = bytearray()
+    chunks, length = list[bytes](), 0
     try:
         size = 0 if path == "-" else os.path.getsize(path)
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
-            while max(size, len(data)) <= MAX_FILE_BYTES and (chunk := stream.read(_CHUNK)):
-                data += chunk
+            while max(size, length) <= MAX_FILE_BYTES and (chunk := stream.read(max(size - length, _CHUNK))):
+                chunks.append(chunk)
+                length += len(chunk)
     except OSError as error:
         raise BadInput(f"cannot read it: {error.strerror}", Location(name), "check the path") from None
-    if max(size, len(data)) > MAX_FILE_BYTES:
+    if max(size, length) > MAX_FILE_BYTES:
         fix = "pass the weights as function arguments, or split the file"
         raise BadInput(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB", Location(name), fix)
+    data = b"".join(chunks)  # a file is one chunk, which is not copied
     try:
         return Source(data.decode(json.detect_encoding(data)), name)  # PowerShell's `>` writes UTF-16
     except UnicodeDecodeError as error:
