@@ -94,7 +94,7 @@ def consumers(op: AppliedOp) -> None:
     if position >= len(target.results):
         return op.run()
     value = target.results[position]
-    users = [user for user in value.uses.values()]
+    users = list(value.uses.values())
     if len(set(users)) > 1:
         order = {user: index for index, user in enumerate((target.parent_op or target).walk(post_order=True))}
         users.sort(key=order.__getitem__, reverse=True)
