@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from transform_dsl.proposing.draft import Draft, Tunable, flow
-from transform_dsl.proposing.layers import DYNAMIC, Layer, kinds_of_layer
-from transform_dsl.proposing.processor import Processor
+from transform_dsl.proposing.layers import Layer, kinds_of_layer
+from transform_dsl.proposing.processor import Processor, power_of_two
 
 _FIND_MIXES = "- include: {file: parts/heads, sequence: mixes, outputs: {mixes: mixes}}"
 _TYPICAL = {"m": 384, "k": 384, "n": 64}  # what dynamic extents are taken to be
@@ -23,7 +23,7 @@ class Tiles(NamedTuple):
 
 
 def _tiles(processor: Processor, layer: Layer) -> Tiles | None:
-    queries, keys, depth = (_TYPICAL[role] if layer[role] >= DYNAMIC else layer[role] for role in "mkn")
+    queries, keys, depth = (layer.estimate(role, _TYPICAL[role]) for role in "mkn")
     lanes = processor.lanes(layer.result.byte_size)
     if 2 * queries < lanes or depth < 2:  # most lanes would be padding
         return None
@@ -41,7 +41,7 @@ def _tiles(processor: Processor, layer: Layer) -> Tiles | None:
     tiles = ((rows, vectors) for rows, vectors in processor.register_tiles() if rows > 2 and fewest <= vectors <= most)
     rows, vectors = min(tiles, key=cycles)
     parts = max(1, min(-(-_TASKS // layer["all_batch"]), queries // _LEAST_QUERIES))
-    block = 1 << (3 * processor.l1_bytes // (4 * vectors * processor.vector_bytes)).bit_length() - 1
+    block = power_of_two(3 * processor.l1_bytes // (4 * vectors * processor.vector_bytes))
     is_long = 4 * keys * vectors * processor.vector_bytes >= processor.l2_bytes
     return Tiles(vectors, rows, block, -(-queries // (parts * vectors * lanes)), is_long)
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.proposing import winograd
 from transform_dsl.proposing.draft import Draft, flow
-from transform_dsl.proposing.layers import DYNAMIC, Layer, kinds_of_layer, layer_of
-from transform_dsl.proposing.processor import Processor
+from transform_dsl.proposing.layers import Layer, kinds_of_layer, layer_of
+from transform_dsl.proposing.processor import Processor, power_of_two
 
 _BLOCK_VECTORS = (2, 1, 4)  # the first is taken if nothing speaks for another
 _TYPICAL = 48  # what a dynamic number of rows or columns is taken to be
@@ -50,17 +50,13 @@ class Tiles(NamedTuple):
 
 
 def _image(layer: Layer) -> tuple[int, int]:
-    rows, cols = (_TYPICAL if layer[role] >= DYNAMIC else layer[role] for role in ("rows", "cols"))
+    rows, cols = (layer.estimate(role, _TYPICAL) for role in ("rows", "cols"))
     return rows, cols
-
-
-def _power_of_two(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1
 
 
 def _span(layer: Layer, pixels: int, most: int) -> int:
     """The columns of a task: whole register tiles, or 0 for a whole row."""
-    return 0 if layer["cols"] <= most else pixels * _power_of_two(most // pixels)
+    return 0 if layer["cols"] <= most else pixels * power_of_two(most // pixels)
 
 
 def _stacked(layer: Layer, pixels: int) -> Tiles | None:
@@ -117,7 +113,7 @@ def _dense_tiles(plan: Plan, layer: Layer) -> Tiles | None:
         return tiles
     if tiles.edge:
         blocks = plan.processor.l1_bytes // (block * block * window * layer.input.byte_size)
-        return tiles._replace(depth=_power_of_two(blocks) if window > 1 else 0)
+        return tiles._replace(depth=power_of_two(blocks) if window > 1 else 0)
     # A band is read once for each panel of weights, and shares the cache with the present panel and the next. A window
     # reads more than the band's own pixels. A band that few panels read loses little if it overflows.
     parts = 8 if window > 1 else 2 if 4 * layer["all_filters"] < layer["all_channels"] else 4
@@ -125,7 +121,7 @@ def _dense_tiles(plan: Plan, layer: Layer) -> Tiles | None:
     cached = max(fitting, _LEAST_REUSE * tiles.pixels)  # pixels
     span = _span(layer, tiles.pixels, min(_SPAN, cached))
     rows = 1 if span else cached // _image(layer)[1]
-    return tiles._replace(band=plan.band if rows >= plan.band else _power_of_two(rows), span=span)
+    return tiles._replace(band=plan.band if rows >= plan.band else power_of_two(rows), span=span)
 
 
 def _per_channel_tiles(plan: Plan, layer: Layer) -> Tiles | None:

@@ -33,6 +33,10 @@ class Layer:
     def __getitem__(self, role: str) -> int:
         return dict(self.extents).get(role, 1)
 
+    def estimate(self, role: str, typical: int) -> int:
+        """The extent, or `typical` if it has no bound."""
+        return typical if self[role] >= DYNAMIC else self[role]
+
     def meets(self, bound: Bound) -> bool:
         key, side, value = bound
         if not side:

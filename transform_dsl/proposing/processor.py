@@ -14,6 +14,11 @@ _FMAS_PER_CYCLE, _LOADS_PER_CYCLE = 2, 1.75  # as sustained
 _FMA_LATENCY = 4  # cycles
 
 
+def power_of_two(most: int) -> int:
+    """The greatest one up to `most`, and at least 1."""
+    return 1 << max(most, 1).bit_length() - 1
+
+
 class Processor(NamedTuple):
     name: str
     registers: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from transform_dsl.proposing.draft import Draft, flow
-from transform_dsl.proposing.layers import DYNAMIC, Layer, kinds_of_layer
+from transform_dsl.proposing.layers import Layer, kinds_of_layer
 from transform_dsl.proposing.processor import Processor
 
 _TYPICAL = 384  # what a dynamic extent is taken to be
@@ -23,7 +23,7 @@ class Tiles(NamedTuple):
 def _tiles(processor: Processor, layer: Layer) -> Tiles | None:
     if layer["n"] < 2:  # a row sum
         return None
-    m, n = (_TYPICAL if layer[role] >= DYNAMIC else layer[role] for role in "mn")
+    m, n = (layer.estimate(role, _TYPICAL) for role in "mn")
     width = -(-n // processor.lanes(layer.result.byte_size))
     rows, vectors = processor.best_tile(m, width)
     panel_count = -(-width // vectors)

@@ -12,7 +12,7 @@ from transform_dsl.analysis.roles import slides
 from transform_dsl.dialects.linalg import Structured
 from transform_dsl.ir import Op
 from transform_dsl.proposing.draft import Draft, flow
-from transform_dsl.proposing.layers import DYNAMIC, Kind, Layer, kinds_of_layer, layer_of
+from transform_dsl.proposing.layers import Kind, Layer, kinds_of_layer, layer_of
 from transform_dsl.proposing.processor import Processor
 
 _STAGES = ("image", "output", "last")
@@ -105,7 +105,8 @@ def _is_dense(op: Op | None) -> TypeGuard[Structured]:
     """Whether it is a convolution with a window, and with no gaps between its windows or in them."""
     if not isinstance(op, Structured) or not is_convolution(op) or not op.results:
         return False
-    is_wide = _layer(op)["window_rows"] * _layer(op)["window_cols"] > 1
+    layer = _layer(op)
+    is_wide = layer["window_rows"] * layer["window_cols"] > 1
     return is_wide and all(slide.stride == slide.dilation == 1 for slide in slides(op))
 
 
@@ -133,8 +134,8 @@ class _Model:
         self.processor, self.vectors, self.size = processor, vectors, layer.input.byte_size
         self.channels, self.filters = layer["all_channels"], layer["all_filters"]
         self.blocks = -(-self.filters // (vectors * processor.lanes(self.size)))
-        self.batch = 1 if layer["batch"] >= DYNAMIC else layer["batch"]
-        self.sides = [_TYPICAL_SIDE if layer[role] >= DYNAMIC else layer[role] for role in ("rows", "cols")]
+        self.batch = layer.estimate("batch", 1)
+        self.sides = [layer.estimate(role, _TYPICAL_SIDE) for role in ("rows", "cols")]
         self.window = [layer["window_rows"], layer["window_cols"]]
 
     def plans(self) -> Iterator[Plan]:
