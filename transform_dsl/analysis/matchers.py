@@ -27,9 +27,7 @@ def is_from_constants(operand: Value) -> bool:
         producer = value.producer
         if producer is None or len(pending) > _MOST_OPS_FROM_CONSTANT or producer.effects.is_opaque:
             return False
-        inside = producer.walk()
-        own = {block for inner in inside for block in inner.regions}
-        pending += {used for inner in inside for used in inner.operands if used.block not in own}.difference(pending)
+        pending += set(producer.needs()).difference(pending)
     return not isinstance(operand.owner, Empty)
 
 

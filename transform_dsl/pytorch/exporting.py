@@ -157,8 +157,8 @@ def _lowered(graph: Any) -> Module:
 
 def _check_divisors(module: Module) -> None:
     """PyTorch raises an error for an integer division by zero, which MLIR leaves undefined."""
-    for op in list(module.walk()):
-        if isinstance(op, Arith) and op.name == "arith.divsi" and not constant_int(divisor := op.inputs[1]):
+    for op in module.find(Arith):
+        if op.name == "arith.divsi" and not constant_int(divisor := op.inputs[1]):
             rw = Rewriter().before(op)
             is_valid = rw.emit(lanewise("arith.cmpi", divisor, rw.constant(0, divisor.type), predicate="ne"))
             rw.add(Assert(is_valid, "integer division by zero"))

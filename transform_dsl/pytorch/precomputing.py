@@ -18,8 +18,9 @@ def precomputed(graph: Any, weights: Mapping[int, Any]) -> dict[int, Any]:
     values = {inputs[position]: weight for position, weight in weights.items()}
     constant = dict.fromkeys(values)
     for node in graph.nodes:
-        if isinstance(node.target, torch._ops.OpOverload) or node.target is operator.getitem:
-            constant |= {node: None} if all(source in constant for source in node.all_input_nodes) else {}
+        is_op = isinstance(node.target, torch._ops.OpOverload) or node.target is operator.getitem
+        if is_op and all(source in constant for source in node.all_input_nodes):
+            constant[node] = None
     sums = [node for node in constant if _is_sum(node) and isinstance(node.meta.get("val"), torch.Tensor)]
     needed = set(sums)
     for node in reversed(constant):

@@ -83,9 +83,15 @@ def _fuse_with_borders(pad: Pad, loop: Forall, rw: Rewriter, keep_results: bool)
     within.add(Yield("tensor.yield", within.clone_body(pad.body, piece.body.arguments)))
     added.write(piece.result, window, Slicer(inside))
     rw.replace(pad, [added.result], successor=piece)
-    if not source.uses and not keep_results and (unused := TiledTensor.of(source)):
-        unused.remove(rw)
+    if not keep_results:
+        _stop_carrying_unused([source], rw)
     return piece
+
+
+def _stop_carrying_unused(results: Sequence[Value], rw: Rewriter) -> None:
+    for result in results:
+        if not result.uses and (unused := TiledTensor.of(result)):
+            unused.remove(rw)
 
 
 def _reshapes_of(value: Value) -> list[Reshape]:
@@ -192,9 +198,8 @@ def _fuse_into_nest(consumer: Op, loop: Op | None, rw: Rewriter, keep_results: b
             rw.set_operand(piece.op, index, carried[value].write.source)
     rw.replace(consumer, [iter_arg.result for iter_arg in added], successor=piece.op)
     drop_whole_inputs(slicer.slices, rw)
-    for value in feeds:
-        if not value.uses and not keep_results and (unused := TiledTensor.of(value)):
-            unused.remove(rw)
+    if not keep_results:
+        _stop_carrying_unused(feeds, rw)
     return piece.op
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.dialects.arith import Arith, Constant, constant_int
 from transform_dsl.dialects.linalg import Index, Structured
 from transform_dsl.dialects.tensor import Extract
 from transform_dsl.ir import Dense, Dim, Size, TensorType, Value
 from transform_dsl.rewrite import Rewriter
 from transform_dsl.transforms.common.bodies import emit_index
-from transform_dsl.transforms.layout.layouts import Layout, emit_pack
+from transform_dsl.transforms.layout.layouts import Layout, divides, emit_pack
 
 
 def _followed_loops(op: Structured, lookup: Extract) -> list[int | None]:
@@ -53,12 +54,15 @@ def _is_range(table: Constant, length: int | None) -> bool:
 
 
 def lookup_layouts(op: Structured, tiles: Mapping[int, Size]) -> list[Layout | None]:
-    """For each look-up, the layout of its source that suits these tiles, which must divide their loops."""
+    """For each look-up, the layout of its source that suits these tiles, if they divide their loops."""
     layouts: list[Layout | None] = []
     for lookup in _lookups(op):
         loops, whole = _followed_loops(op, lookup), lookup.source.type
         is_packable = isinstance(whole, TensorType) and not whole.encoding and lookup.source.dominates(op)
-        is_fit = is_packable and set(tiles) <= set(loops)
+        is_fit = is_packable and all(
+            loop in loops and isinstance(tile, int) and divides(tile, loop_extents(op)[loop])
+            for loop, tile in tiles.items()
+        )
         dims = tuple(map(loops.index, tiles)) if is_fit else ()
         layouts.append(Layout(tuple(range(len(loops))), dims, tuple(tiles.values())) if dims else None)
     return layouts

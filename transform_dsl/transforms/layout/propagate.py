@@ -11,7 +11,6 @@ from typing import Literal
 
 from transform_dsl.analysis.contraction import is_elementwise
 from transform_dsl.analysis.padding import tolerates_any_padding
-from transform_dsl.analysis.symbolic import loop_extents
 from transform_dsl.dialects import linalg
 from transform_dsl.dialects.arith import Constant, same_scalar
 from transform_dsl.dialects.func import Func
@@ -25,7 +24,7 @@ from transform_dsl.transforms.cleanup.uniform import fill_of
 from transform_dsl.transforms.common.tensors import emit_cast
 from transform_dsl.transforms.layout import canonical, crossings, fold
 from transform_dsl.transforms.layout.lanes import emit_repadded, seen_padding
-from transform_dsl.transforms.layout.layouts import Layout, divides, is_only_reader, readers, transposition
+from transform_dsl.transforms.layout.layouts import Layout, is_only_reader, readers, transposition
 from transform_dsl.transforms.layout.lookups import lookup_layouts, pack_lookups
 from transform_dsl.transforms.layout.pack import Packed, Plan, apply_packing, plan_packing
 from transform_dsl.transforms.layout.refine import refine_reader
@@ -174,10 +173,7 @@ class _Mover:
 
     def pack_op(self, op: Structured, plan: Plan, rw: Rewriter) -> Packed:
         is_tolerant = tolerates_any_padding(op, plan.padded_loops)
-        is_exact = all(
-            isinstance(tile, int) and divides(tile, loop_extents(op)[loop]) for loop, tile in plan.tiles.items()
-        )
-        layouts = lookup_layouts(op, plan.tiles) if is_exact else []
+        layouts = lookup_layouts(op, plan.tiles)
         packed = apply_packing(op, plan, rw)
         if any(layouts):
             pack_lookups(packed.op, list(plan.tiles), layouts, rw)

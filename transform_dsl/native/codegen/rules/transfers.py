@@ -33,9 +33,7 @@ class _Region(NamedTuple):
     shape: tuple[int, ...]
     limits: Sequence[Expr]
     mask: Lanes | None = None  # a further mask, of any form
-    width: int | None = (
-        None  # the most elements in one load or store, if that is not a register's count of 32-bit lanes
-    )
+    width: int | None = None  # the most elements in one load or store, if not a register's count of 32-bit lanes
 
 
 class _Piece(NamedTuple):
